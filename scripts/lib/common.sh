@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+# shellcheck shell=bash
+# Paths and reporting shared by the scripts.
+
+top=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+cache=${LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rust-rdma}
+suite=forky
+root=$cache/root-$suite
+export top cache root
+
+# die CAUSE_AND_CURE
+die() {
+	echo "lab: $*" >&2
+	exit 125
+}
+
+# Prints a short hash of standard input, to name what was built from it.
+key() {
+	sha256sum | cut -c1-12
+}
+
+# Prints the files' lines without comments and blank lines.
+settings() {
+	grep -hEv '^(#|$)' "$@"
+}
+
+# lock NAME: holds the cache's lock NAME until this shell exits.
+lock() {
+	mkdir -p "$cache/log" || die "cannot write to $cache; set LAB_CACHE to a writable folder"
+	exec 9>"$cache/$1.lock"
+	flock -n 9 && return
+	echo "lab: waiting for another process that is preparing $1" >&2
+	flock 9
+}
+
+# step LOG TITLE COMMAND...: runs COMMAND with its output in the log LOG, and
+# shows the elapsed time and the log's last line while it runs.
+step() {
+	local log=$cache/log/$1.log title=$2 ticker status=0
+	shift 2
+	echo "lab: $title" >&2
+	: >"$log"
+	tick "$log" 9>&- &
+	ticker=$!
+	"$@" >>"$log" 2>&1 </dev/null || status=$?
+	kill "$ticker"
+	wait "$ticker" || true
+	[ ! -t 2 ] || printf '\r\033[K' >&2
+	[ "$status" -ne 0 ] || return 0
+	tail -n 20 "$log" >&2
+	die "$title failed; read $log, then run the command again to resume"
+}
+
+tick() {
+	local start=$SECONDS period=30 format='lab:   %d:%02d  %.60s\n' elapsed
+	[ ! -t 2 ] || period=1 format='\r\033[Klab:   %d:%02d  %.60s'
+	trap 'kill $! 2>/dev/null; exit' TERM
+	while kill -0 $$ 2>/dev/null; do
+		sleep "$period" &
+		wait $!
+		elapsed=$((SECONDS - start))
+		# shellcheck disable=SC2059 # One of the two formats above.
+		printf "$format" $((elapsed / 60)) $((elapsed % 60)) "$(tail -n 1 "$1")" >&2
+	done
+}

@@ -1,0 +1,116 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+# shellcheck shell=bash disable=SC2154 # common.sh sets the paths.
+# Fetches the kernel source and builds the guest kernels.
+
+series=7.3
+
+# Prints the name, in the cache, of the source tree.
+source_name() {
+	if [ -z "${LAB_LINUX:-}" ]; then
+		echo "linux-$series"
+		return
+	fi
+	[ -e "$LAB_LINUX" ] ||
+		die "LAB_LINUX=$LAB_LINUX does not exist; name a Linux $series tarball or source tree"
+	echo "linux-$({ realpath "$LAB_LINUX" && find "$LAB_LINUX" -type f -printf '%P %s %T@\n'; } | key)"
+}
+
+# Debian moves each series between suites, so look in every likely one.
+download_source() {
+	# shellcheck disable=SC2016 # Expanded inside.
+	"$top/scripts/enter" sh -ec '
+		rm -rf /cache/download
+		mkdir -p /cache/download/lists/partial
+		cd /cache/download
+		uri=$(apt-get indextargets --format "\$(REPO_URI)" "Label: Debian" | sed -n 1p)
+		apt="apt-get -o Dir::Etc::SourceList=$PWD/sources.list -o Dir::Etc::SourceParts=-
+			-o Dir::State::Lists=$PWD/lists -o Dir::Cache=$PWD"
+		for suite in "$2" trixie-backports sid; do
+			echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $uri $suite main" >sources.list
+			if $apt update && $apt download "$1"; then
+				dpkg-deb -x "$1"_*.deb .
+				exit
+			fi
+		done
+		echo "no suite has $1; set LAB_LINUX to a tarball or source tree" >&2
+		exit 1' - "linux-source-$series" "$suite"
+}
+
+# unpack_source FROM TREE
+unpack_source() {
+	rm -rf "$2.new"
+	mkdir "$2.new"
+	if [ -d "$1" ]; then
+		cp -a "$1/." "$2.new"
+	else
+		"$top/scripts/enter" tar -xf "/host$(realpath "$1")" --strip-components=1 \
+			-C "/cache/${2##*/}.new"
+	fi
+}
+
+prepare_source() {
+	local tree=$cache/$1 version
+	[ ! -d "$tree" ] || return 0
+	lock source
+	[ ! -d "$tree" ] || return 0
+	[ -n "${LAB_LINUX:-}" ] || step download "downloading Linux $series" download_source
+	step source "unpacking Linux $series" unpack_source \
+		"${LAB_LINUX:-$cache/download/usr/src/linux-source-$series.tar.xz}" "$tree"
+	version=$(awk '/^(VERSION|PATCHLEVEL) =/ { printf "%s%s", dot, $3; dot = "." }' "$tree.new/Makefile")
+	[ "$version" = "$series" ] || die "the source is Linux $version; set LAB_LINUX to Linux $series"
+	mv "$tree.new" "$tree"
+	rm -rf "$cache/download"
+}
+
+# configure_kernel SOURCE NAME MAKE_FLAG: NAME/wanted.config holds the options.
+configure_kernel() {
+	local out=$cache/$2 lost
+	local make=("$top/scripts/enter" make -C "/cache/$1" O="/cache/$2" "$3")
+	"${make[@]}" tinyconfig || return
+	"$top/scripts/enter" env -C "/cache/$2" "/cache/$1/scripts/kconfig/merge_config.sh" \
+		-m .config wanted.config || return
+	"${make[@]}" olddefconfig || return
+	lost=$(
+		grep -v '=n$' "$out/wanted.config" | grep -Fxv -f "$out/.config"
+		sed -n 's/=n$/=y/p' "$out/wanted.config" | grep -Fx -f "$out/.config"
+	)
+	[ -z "$lost" ] && return
+	printf 'the kernel did not take these options:\n%s\n' "$lost"
+	return 1
+}
+
+# build_kernel SOURCE NAME MAKE_FLAG
+build_kernel() {
+	local make=("$top/scripts/enter" make -C "/cache/$1" O="/cache/$2" "$3" -j"$(nproc)")
+	"${make[@]}" bzImage modules &&
+		"${make[@]}" modules_install INSTALL_MOD_PATH="/cache/$2/install"
+}
+
+# prepare_kernel release|debug: leaves build/FLAVOUR/kernel pointing at the
+# build tree, as it is seen from inside the root.
+prepare_kernel() {
+	local flavour=$1 source wanted name flag=LLVM=
+	# Rust supports KASAN only when the C side is built with clang.
+	[ "$flavour" != debug ] || flag=LLVM=1
+	source=$(source_name)
+	wanted=$(settings "$top/scripts/config"/{base,"$flavour"}.config)
+	name=kernel-$flavour-$(cat - "$root/.toolchain" <<<"$source $flag $wanted" | key)
+	if [ ! -e "$cache/$name/.built" ]; then
+		(prepare_source "$source")
+		lock "kernel-$flavour"
+	fi
+	if [ ! -e "$cache/$name/.built" ]; then
+		mkdir -p "$cache/$name"
+		echo "$wanted" >"$cache/$name/wanted.config"
+		step "$flavour-config" "configuring the $flavour kernel" \
+			configure_kernel "$source" "$name" "$flag"
+		step "$flavour" "building the $flavour kernel, which is done once" \
+			build_kernel "$source" "$name" "$flag"
+		touch "$cache/$name/.built"
+	fi
+	if [ "$(readlink "$top/build/$flavour/kernel")" != "/cache/$name" ]; then
+		rm -rf "$top/build/$flavour"
+		mkdir -p "$top/build/$flavour"
+		ln -s "/cache/$name" "$top/build/$flavour/kernel"
+	fi
+}
