@@ -1,0 +1,334 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Whole entries of the admin command and completion rings.
+
+use super::{Command, Opcode, Status};
+use crate::{copy_prefix, from_union, regs::Version, to_union, Wire, U16};
+use zerocopy::{FromBytes, IntoBytes};
+
+/// Bytes in the largest command entry.
+pub const MAX_COMMAND_SIZE: usize = 128;
+/// Bytes of command payload that every [`Protocol`] can carry.
+pub const MAX_COMMAND_PAYLOAD: usize = 60;
+/// Bytes in a [`Completion`].
+pub const COMPLETION_SIZE: usize = size_of::<Completion>();
+/// The bits of a command id.
+pub const COMMAND_ID_MASK: u16 = 0xfff;
+
+bit_fields! {
+    /// Matches a completion to its command.
+    struct Tag(u16) {
+        /// Chosen by the driver and echoed by the device.
+        id, with_id: u16 = 0..=11;
+    }
+
+    /// Flags of a command entry.
+    struct CommandFlags(u8) {
+        /// Set on the first pass over the ring, and flipped on each later one.
+        phase, with_phase: bool = 0;
+        /// The payload's control buffer is valid.
+        control_data, with_control_data: bool = 1;
+        /// The control buffer is the first chunk of a chain.
+        indirect, with_indirect: bool = 2;
+    }
+
+    /// Flags of an entry that the device writes.
+    struct PhaseFlags(u8) {
+        /// Set on the first pass over the ring, and flipped on each later one.
+        /// The rest of the entry is valid once it matches.
+        phase, with_phase: bool = 0;
+    }
+}
+
+records! {
+    /// The start of every command entry.
+    struct CommandHeader {
+        /// The command's id.
+        tag: Tag,
+        /// What the payload is.
+        opcode: Opcode,
+        /// Phase, and the use of the control buffer.
+        flags: CommandFlags,
+    }
+
+    /// Follows the [`CommandHeader`] from [`Protocol::V0_3`] on.
+    struct CommandHeaderExtension {
+        /// [`crc16`] of the entry with this field zeroed.
+        checksum: U16,
+        /// Revision of the payload's layout; zero for all in this crate.
+        payload_version: u8,
+        _ reserved: 5,
+    }
+
+    /// The data of a completion, whose meaning depends on the command.
+    struct Payload {
+        /// A reply, then zeros.
+        bytes: [u8; 56],
+    }
+
+    /// An entry of the admin completion ring.
+    struct Completion {
+        /// The command's id.
+        tag: Tag,
+        /// How the command ended.
+        status: Status,
+        /// The phase.
+        flags: PhaseFlags,
+        /// [`crc16`] of the entry with this field zeroed, from [`Protocol::V0_2`] on.
+        checksum: U16,
+        _ reserved: 2,
+        /// The reply.
+        payload: Payload,
+    }
+}
+
+impl Payload {
+    /// Wraps a reply.
+    pub fn new<T: Wire>(reply: &T) -> Self {
+        Self {
+            bytes: to_union(reply),
+        }
+    }
+
+    /// Reads the payload as a `T`. One that is too large fails the build.
+    pub fn parse<T: Wire>(&self) -> T {
+        from_union(&self.bytes)
+    }
+}
+
+impl Completion {
+    fn expected_checksum(mut self) -> u16 {
+        self.checksum = U16::ZERO;
+        crc16(self.as_bytes())
+    }
+}
+
+/// How a command uses its [`ControlBuffer`](super::ControlBuffer).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ControlData {
+    /// It has none.
+    None,
+    /// The buffer holds the data.
+    Direct,
+    /// The buffer is the first chunk of a [chain](crate::page_list).
+    Indirect,
+}
+
+/// Why an entry cannot be decoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameError {
+    /// It is not of the protocol's size.
+    Length,
+    /// Its checksum is wrong.
+    Checksum,
+    /// Its header sets a reserved bit, or marks absent control data indirect.
+    Reserved,
+    /// Its payload has a revision that this crate does not know.
+    PayloadVersion,
+}
+
+/// An encoded command, ready to be copied to the ring.
+#[derive(Clone, Copy, Debug)]
+pub struct CommandEntry {
+    bytes: [u8; MAX_COMMAND_SIZE],
+    protocol: Protocol,
+}
+
+impl CommandEntry {
+    /// The entry: [`Protocol::command_size`] bytes.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        self.bytes
+            .get(..self.protocol.command_size())
+            .unwrap_or_default()
+    }
+}
+
+/// A decoded command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request<'a> {
+    /// The id to echo.
+    pub id: u16,
+    /// What the payload is.
+    pub opcode: Opcode,
+    /// The entry's phase.
+    pub phase: bool,
+    /// How the control buffer is used.
+    pub control: ControlData,
+    /// All that follows the header.
+    pub payload: &'a [u8],
+}
+
+/// The framing that a device speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Protocol {
+    /// 64-byte commands and no checksums.
+    V0_1,
+    /// Adds a checksum to completions.
+    V0_2,
+    /// 128-byte commands, with a checksum too.
+    V0_3,
+}
+
+impl Protocol {
+    /// The newest framing that a device of `version` speaks, if any.
+    pub fn from_version(version: Version) -> Option<Self> {
+        match (version.major(), version.minor()) {
+            (0, 0) => None,
+            (0, 1) => Some(Self::V0_1),
+            (0, 2) => Some(Self::V0_2),
+            _ => Some(Self::V0_3),
+        }
+    }
+
+    /// The version that introduced this framing.
+    pub fn version(self) -> Version {
+        Version::default().with_minor(match self {
+            Self::V0_1 => 1,
+            Self::V0_2 => 2,
+            Self::V0_3 => 3,
+        })
+    }
+
+    /// Bytes in a command entry.
+    #[inline]
+    pub const fn command_size(self) -> usize {
+        match self {
+            Self::V0_1 | Self::V0_2 => 64,
+            Self::V0_3 => MAX_COMMAND_SIZE,
+        }
+    }
+
+    /// Frames `command`. Only the [`COMMAND_ID_MASK`] bits of `id` are used.
+    pub fn encode_command<C: Command>(
+        self,
+        id: u16,
+        phase: bool,
+        control: ControlData,
+        command: &C,
+    ) -> CommandEntry {
+        self.encode_raw(id, phase, control, C::OPCODE, &to_union(command))
+    }
+
+    /// Frames a command whose type is not known; see [`Self::encode_command`].
+    pub fn encode_raw(
+        self,
+        id: u16,
+        phase: bool,
+        control: ControlData,
+        opcode: Opcode,
+        payload: &[u8; MAX_COMMAND_PAYLOAD],
+    ) -> CommandEntry {
+        let header = CommandHeader {
+            tag: Tag::default().with_id(id),
+            opcode,
+            flags: CommandFlags::default()
+                .with_phase(phase)
+                .with_control_data(control != ControlData::None)
+                .with_indirect(control == ControlData::Indirect),
+        };
+        let mut bytes = to_union(&header);
+        if self == Self::V0_3 {
+            copy_prefix(&mut bytes[EXTENDED_HEADER_SIZE..], payload);
+            let checksum = crc16(&bytes);
+            copy_prefix(&mut bytes[HEADER_SIZE..], &checksum.to_le_bytes());
+        } else {
+            copy_prefix(&mut bytes[HEADER_SIZE..], payload);
+        }
+        CommandEntry {
+            bytes,
+            protocol: self,
+        }
+    }
+
+    /// Checks a command entry and splits it into its parts.
+    pub fn decode_command(self, entry: &[u8]) -> Result<Request<'_>, FrameError> {
+        if entry.len() != self.command_size() {
+            return Err(FrameError::Length);
+        }
+        let (header, mut payload) =
+            CommandHeader::read_from_prefix(entry).map_err(|_| FrameError::Length)?;
+        if self == Self::V0_3 {
+            let (extension, rest) = CommandHeaderExtension::read_from_prefix(payload)
+                .map_err(|_| FrameError::Length)?;
+            let unsealed = CommandHeaderExtension {
+                checksum: U16::ZERO,
+                ..extension
+            };
+            let parts = [header.as_bytes(), unsealed.as_bytes(), rest];
+            if extension.checksum != !parts.into_iter().fold(!0, crc16_update) {
+                return Err(FrameError::Checksum);
+            }
+            if extension.payload_version != 0 {
+                return Err(FrameError::PayloadVersion);
+            }
+            if unsealed != CommandHeaderExtension::default() {
+                return Err(FrameError::Reserved);
+            }
+            payload = rest;
+        }
+        if header.tag.reserved_bits() != 0 || header.flags.reserved_bits() != 0 {
+            return Err(FrameError::Reserved);
+        }
+        let control = match (header.flags.control_data(), header.flags.indirect()) {
+            (false, false) => ControlData::None,
+            (true, false) => ControlData::Direct,
+            (true, true) => ControlData::Indirect,
+            (false, true) => return Err(FrameError::Reserved),
+        };
+        Ok(Request {
+            id: header.tag.id(),
+            opcode: header.opcode,
+            phase: header.flags.phase(),
+            control,
+            payload,
+        })
+    }
+
+    /// Frames a reply.
+    pub fn encode_completion(
+        self,
+        id: u16,
+        phase: bool,
+        status: Status,
+        payload: Payload,
+    ) -> Completion {
+        let mut completion = Completion {
+            tag: Tag::default().with_id(id),
+            status,
+            flags: PhaseFlags::default().with_phase(phase),
+            payload,
+            ..Default::default()
+        };
+        if self >= Self::V0_2 {
+            completion.checksum = completion.expected_checksum().into();
+        }
+        completion
+    }
+
+    /// Checks a completion's checksum, if this protocol has one.
+    pub fn verify_completion(self, completion: &Completion) -> Result<(), FrameError> {
+        if self >= Self::V0_2 && completion.checksum != completion.expected_checksum() {
+            return Err(FrameError::Checksum);
+        }
+        Ok(())
+    }
+}
+
+const HEADER_SIZE: usize = size_of::<CommandHeader>();
+const EXTENDED_HEADER_SIZE: usize = HEADER_SIZE + size_of::<CommandHeaderExtension>();
+
+/// The admin checksum, CRC-16/USB: polynomial 0x8005, reflected, inverted in and out.
+pub fn crc16(bytes: &[u8]) -> u16 {
+    !crc16_update(!0, bytes)
+}
+
+fn crc16_update(crc: u16, bytes: &[u8]) -> u16 {
+    bytes.iter().fold(crc, |crc, &byte| {
+        // For this polynomial, the remainder of a byte is two shifted copies of
+        // it and a term for its parity, so no table is needed.
+        let low = (crc ^ u16::from(byte)) & 0xff;
+        let parity = if low.count_ones() & 1 == 1 { 0xc001 } else { 0 };
+        (crc >> 8) ^ (low << 6) ^ (low << 7) ^ parity
+    })
+}

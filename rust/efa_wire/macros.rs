@@ -1,0 +1,247 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The three kinds of wire type: records, bit fields and open enumerations.
+
+/// What a bit field can be read as.
+pub(crate) trait FieldValue {
+    fn from_raw(raw: u64) -> Self;
+    fn into_raw(self) -> u64;
+}
+
+impl FieldValue for bool {
+    #[inline]
+    fn from_raw(raw: u64) -> Self {
+        raw != 0
+    }
+
+    #[inline]
+    fn into_raw(self) -> u64 {
+        self.into()
+    }
+}
+
+macro_rules! integer_field_values {
+    ($($int:ty),*) => {$(
+        impl FieldValue for $int {
+            #[inline]
+            fn from_raw(raw: u64) -> Self {
+                raw as $int
+            }
+
+            #[inline]
+            fn into_raw(self) -> u64 {
+                self.into()
+            }
+        }
+    )*};
+}
+
+integer_field_values!(u8, u16, u32);
+
+/// The mask of bits `low` to `high`, both included.
+pub(crate) const fn mask(low: u32, high: u32) -> u64 {
+    (u64::MAX << low) & !(u64::MAX << high << 1)
+}
+
+/// Gives a struct what [`Wire`](crate::Wire) needs, and a zero default.
+macro_rules! wire_type {
+    ($name:ident, $item:item) => {
+        #[derive(
+            Clone,
+            Copy,
+            PartialEq,
+            Eq,
+            zerocopy_derive::FromBytes,
+            zerocopy_derive::IntoBytes,
+            zerocopy_derive::Immutable,
+            zerocopy_derive::KnownLayout,
+            zerocopy_derive::Unaligned,
+        )]
+        #[repr(C)]
+        $item
+
+        impl Default for $name {
+            #[inline]
+            fn default() -> Self {
+                zerocopy::FromZeros::new_zeroed()
+            }
+        }
+    };
+}
+
+/// Gives a struct around little-endian bytes its conversions to and from `$int`.
+macro_rules! integer_type {
+    ($(#[$doc:meta])* $name:ident($int:ty)) => {
+        wire_type!($name, $(#[$doc])* pub struct $name([u8; size_of::<$int>()]););
+
+        impl $name {
+            /// Wraps a raw value, known or not.
+            #[inline]
+            pub const fn new(raw: $int) -> Self {
+                Self(raw.to_le_bytes())
+            }
+
+            /// The raw value.
+            #[inline]
+            pub const fn get(self) -> $int {
+                <$int>::from_le_bytes(self.0)
+            }
+        }
+    };
+}
+
+/// Defines records whose fields are all public and laid end to end.
+///
+/// Fields of type [`Reserved`](crate::Reserved) follow a `_`, and need no documentation.
+macro_rules! records {
+    ($(
+        $(#[$doc:meta])*
+        struct $name:ident {
+            $($(#[$field_doc:meta])* $field:ident: $type:ty, $(_ $gap:ident: $len:literal,)?)*
+        }
+    )*) => {$(
+        wire_type!($name, $(#[$doc])* #[derive(Debug)] pub struct $name {$(
+            $(#[$field_doc])*
+            pub $field: $type,
+            $(
+                /// Must be zero.
+                pub $gap: crate::Reserved<$len>,
+            )?
+        )*});
+
+        #[cfg(feature = "inspect")]
+        impl crate::inspect::Inspect for $name {
+            fn inspect(&self, name: &'static str, visitor: &mut dyn crate::inspect::Visitor) {
+                visitor.group(name, &|_visitor| {$(
+                    self.$field.inspect(stringify!($field), _visitor);
+                    $(self.$gap.inspect(stringify!($gap), _visitor);)?
+                )*});
+            }
+        }
+    )*};
+}
+
+/// Defines integers made of bit fields, each with a getter and a builder.
+///
+/// A builder drops the bits of its argument that do not fit. Bits that belong
+/// to no field are reserved.
+macro_rules! bit_fields {
+    (@mask $low:literal) => { const { crate::macros::mask($low, $low) } };
+    (@mask $low:literal $high:literal) => { const { crate::macros::mask($low, $high) } };
+    ($(
+        $(#[$doc:meta])*
+        struct $name:ident($int:ty) {$(
+            $(#[$field_doc:meta])*
+            $get:ident, $with:ident: $type:ty = $low:literal $(..= $high:literal)?;
+        )*}
+    )*) => {$(
+        integer_type!($(#[$doc])* $name($int));
+
+        impl $name {
+            $(
+                $(#[$field_doc])*
+                #[inline]
+                pub fn $get(self) -> $type {
+                    let field = u64::from(self.get()) & bit_fields!(@mask $low $($high)?);
+                    crate::macros::FieldValue::from_raw(field >> $low)
+                }
+
+                #[doc = concat!("Replaces [`Self::", stringify!($get), "`].")]
+                #[inline]
+                #[must_use]
+                pub fn $with(self, value: $type) -> Self {
+                    let mask = bit_fields!(@mask $low $($high)?);
+                    let field = (crate::macros::FieldValue::into_raw(value) << $low) & mask;
+                    Self::new(((u64::from(self.get()) & !mask) | field) as $int)
+                }
+            )*
+
+            /// The bits that are set but belong to no field.
+            #[inline]
+            pub fn reserved_bits(self) -> $int {
+                self.get() $(& !(bit_fields!(@mask $low $($high)?) as $int))*
+            }
+        }
+
+        impl core::fmt::Debug for $name {
+            #[inline]
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                write!(f, "{:#x}", self.get())
+            }
+        }
+
+        #[cfg(feature = "inspect")]
+        impl crate::inspect::Inspect for $name {
+            fn inspect(&self, name: &'static str, visitor: &mut dyn crate::inspect::Visitor) {
+                visitor.group(name, &|visitor| {
+                    $(self.$get().inspect(stringify!($get), visitor);)*
+                    crate::Reserved(self.reserved_bits().to_le_bytes()).inspect("reserved", visitor);
+                });
+            }
+        }
+    )*};
+}
+
+/// Defines enumerations that can also hold values with no name.
+macro_rules! codes {
+    ($(
+        $(#[$doc:meta])*
+        enum $name:ident($int:ty) {
+            $($(#[$code_doc:meta])* $code:ident = $value:literal,)*
+        }
+    )*) => {$(
+        integer_type!($(#[$doc])* $name($int));
+
+        impl $name {
+            $($(#[$code_doc])* pub const $code: Self = Self::new($value);)*
+
+            /// Every value that has a name.
+            pub const KNOWN: &'static [Self] = &[$(Self::$code),*];
+
+            /// The name of the constant with this value, if there is one.
+            #[inline]
+            pub const fn name(self) -> Option<&'static str> {
+                match self.get() {
+                    $($value => Some(stringify!($code)),)*
+                    _ => None,
+                }
+            }
+        }
+
+        impl crate::macros::FieldValue for $name {
+            #[inline]
+            fn from_raw(raw: u64) -> Self {
+                Self::new(raw as $int)
+            }
+
+            #[inline]
+            fn into_raw(self) -> u64 {
+                self.get().into()
+            }
+        }
+
+        impl core::fmt::Display for $name {
+            #[inline]
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                match self.name() {
+                    Some(name) => f.write_str(name),
+                    None => write!(f, "{}", self.get()),
+                }
+            }
+        }
+
+        impl core::fmt::Debug for $name {
+            #[inline]
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                core::fmt::Display::fmt(self, f)
+            }
+        }
+
+        #[cfg(feature = "inspect")]
+        impl crate::inspect::Inspect for $name {
+            fn inspect(&self, name: &'static str, visitor: &mut dyn crate::inspect::Visitor) {
+                visitor.field(name, crate::inspect::Value::Code(self.get().into(), self.name()));
+            }
+        }
+    )*};
+}
