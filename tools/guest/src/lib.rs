@@ -1,1 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What the programs inside the guest share: safe wrappers over the stock
+//! libibverbs, the raw uverbs ABI and sysfs. Only [`efa`] knows a vendor.
+
+pub mod buffer;
+pub mod efa;
+pub mod pattern;
+pub mod sysfs;
+pub mod uverbs;
+pub mod verbs;
+
+/// Generated bindings to the headers named in `headers.h`.
+#[allow(nonstandard_style, unnecessary_transmutes, clippy::all)]
+#[allow(clippy::undocumented_unsafe_blocks)]
+pub mod sys {
+    include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
+}

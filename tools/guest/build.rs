@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Generates bindings from the installed rdma-core and kernel headers.
+//!
+//! This runs the `bindgen` program, which the kernel build needs anyway,
+//! because the crate of that name takes minutes to compile.
+
+use std::{env, fs, path::PathBuf, process::Command};
+
+const ITEMS: &str = "_*(ibv|IBV|efa|EFA|ib_uverbs|IB_USER_VERBS|udmabuf|UDMABUF).*";
+
+fn run(command: &mut Command) {
+    let program = command.get_program().to_string_lossy().into_owned();
+    match command.status() {
+        Ok(status) => assert!(status.success(), "{program} failed: {status}"),
+        Err(error) => panic!("cannot run {program} ({error}); build through scripts/enter"),
+    }
+}
+
+fn main() {
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    let header = fs::canonicalize("headers.h").expect("headers.h is in the package");
+
+    // Much of libibverbs is inline functions, which need a compiled wrapper.
+    run(Command::new("bindgen")
+        .current_dir(&out)
+        .arg(&header)
+        .args(["--output", "bindings.rs", "--depfile", "bindings.d"])
+        .args(["--allowlist-item", ITEMS])
+        .args(["--wrap-static-fns", "--wrap-static-fns-path", "inline"])
+        .args(["--with-derive-default", "--no-prepend-enum-name"])
+        .arg("--no-doc-comments"));
+    run(Command::new("cc")
+        .current_dir(&out)
+        .args(["-O1", "-fPIC", "-w", "-c", "inline.c"]));
+    run(Command::new("ar")
+        .current_dir(&out)
+        .args(["crs", "libverbs_inline.a", "inline.o"]));
+
+    let depfile = fs::read_to_string(out.join("bindings.d")).expect("bindgen wrote it");
+    for input in depfile.split_whitespace().skip(1) {
+        println!("cargo::rerun-if-changed={input}");
+    }
+    println!("cargo::rustc-link-search={}", out.display());
+    println!("cargo::rustc-link-lib=static=verbs_inline");
+    println!("cargo::rustc-link-lib=ibverbs");
+    println!("cargo::rustc-link-lib=efa");
+}

@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/* The installed headers that build.rs turns into Rust bindings. */
+
+#include <infiniband/efadv.h>
+#include <infiniband/verbs.h>
+#include <linux/udmabuf.h>
+#include <rdma/efa-abi.h>
+#include <rdma/ib_user_verbs.h>
+
+/* bindgen cannot evaluate _IOW(), but the compiler can. */
+enum { UDMABUF_CREATE_LIST_REQUEST = UDMABUF_CREATE_LIST };

@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Objects under concurrency, refusal and sudden death.
+
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{self, Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{env, thread};
+
+use anyhow::{ensure, Context as _, Result};
+use libc::EINVAL;
+use rdma_guest::buffer::{Buffer, HugePages, PAGE};
+use rdma_guest::efa::{self, Endpoint, Options, Transport, ALL_ACCESS};
+use rdma_guest::sys::*;
+use rdma_guest::sysfs::Counters;
+use rdma_guest::verbs::{Context, Operation, Payload};
+
+use super::memory::IOVA;
+use crate::expect::{equal, errno, in_parallel};
+use crate::Target;
+
+/// More than the 32 slots of the admin queue.
+const CROWD: usize = 48;
+
+pub fn ah_sharing(target: &Target) -> Result<()> {
+    let mut link = target.link(Options::default())?;
+    let (context, gid) = (link.local.context.clone(), link.remote.context.gid()?);
+    let counters = Counters::device(&target.device);
+
+    // A handle that is shared costs no command, and outlives its first user.
+    let commands = counters.get("submitted_cmds")?;
+    let second = link.local.route_to(&link.remote)?;
+    equal(
+        "a second AH's number",
+        efa::ah_number(&second.ah)?,
+        efa::ah_number(&link.forward.ah)?,
+    )?;
+    link.forward = second;
+    equal("submitted_cmds", counters.get("submitted_cmds")?, commands)?;
+    link.exchange(64)?;
+
+    let pd = context.alloc_pd()?;
+    let mut elsewhere = gid;
+    elsewhere[15] ^= 0x80;
+    let others = [pd.create_ah(gid)?, link.local.pd.create_ah(elsewhere)?];
+    for ah in &others {
+        ensure!(
+            efa::ah_number(ah)? != efa::ah_number(&link.forward.ah)?,
+            "another PD or address shares the handle"
+        );
+    }
+    drop(others);
+
+    // Nothing else holds this one, so its last user often races a new first one.
+    in_parallel(16, |_| {
+        for _ in 0..20 {
+            let first = pd.create_ah(gid).context("create AH")?;
+            let second = pd.create_ah(gid).context("create AH")?;
+            equal(
+                "a live twin's number",
+                efa::ah_number(&second)?,
+                efa::ah_number(&first)?,
+            )?;
+            drop((first, second));
+            thread::yield_now();
+        }
+        Ok(())
+    })
+}
+
+/// Each thread must get the answers to its own commands.
+pub fn many_commands(target: &Target) -> Result<()> {
+    const ROUNDS: usize = 10;
+    let context = Context::open(&target.device)?;
+    let cq = context.create_cq(16, None)?;
+    let endpoint = |_| {
+        let end = Endpoint::new(context.clone(), cq.clone(), Options::default())?;
+        end.enter(IBV_QPS_INIT)?;
+        Ok(end)
+    };
+    let ends = (0..CROWD).map(endpoint).collect::<Result<Vec<_>>>()?;
+
+    let counters = Counters::device(&target.device);
+    let before = counters.snapshot()?;
+    in_parallel(CROWD, |index| {
+        let qp = &ends[index].qp;
+        (0..ROUNDS).try_for_each(|round| {
+            let qkey = (index << 16 | round) as u32;
+            qp.modify(
+                ibv_qp_attr {
+                    qkey,
+                    ..Default::default()
+                },
+                IBV_QP_QKEY,
+            )?;
+            equal("the queue key", qp.query(IBV_QP_QKEY)?.qkey, qkey)
+        })
+    })?;
+    let (after, commands) = (counters.snapshot()?, (2 * CROWD * ROUNDS) as u64);
+    equal(
+        "the counters' growth",
+        &after.since(&before)[..4],
+        &[
+            ("submitted_cmds", commands),
+            ("completed_cmds", commands),
+            ("cmds_err", 0),
+            ("no_completion_cmds", 0),
+        ],
+    )
+}
+
+pub fn refused_destroy(target: &Target) -> Result<()> {
+    let mut link = target.link(Options::default())?;
+    errno(
+        "the first deregistration",
+        link.local.mr.deregister(),
+        EINVAL,
+    )?;
+    errno("the first destroy", link.local.qp.destroy(), EINVAL)?;
+    link.exchange(100).context("after the refusals")?;
+    equal(
+        "the state",
+        link.local.qp.query(IBV_QP_STATE)?.qp_state,
+        IBV_QPS_RTS,
+    )?;
+    link.local.qp.destroy().context("the second destroy")?;
+    link.local
+        .mr
+        .deregister()
+        .context("the second deregistration")
+}
+
+/// Holds every kind of object, with work pending and commands in flight.
+pub fn hold(target: &Target) -> Result<()> {
+    let _ud = target.link(Options {
+        transport: Transport::Ud,
+        ..Options::default()
+    })?;
+    let link = target.link(Options {
+        memory: 8 * PAGE,
+        ..Options::default()
+    })?;
+    let Endpoint {
+        context,
+        pd,
+        qp,
+        mr,
+        ..
+    } = &link.local;
+    let channel = context.create_channel()?;
+    let armed = context.create_cq(16, Some((&channel, 0)))?;
+    armed.arm()?;
+    let memory = HugePages::new(1)?;
+    let _dma_buf = pd.register_dma_buf(memory.export([0])?, 0..PAGE, IOVA, ALL_ACCESS)?;
+    let (dma_buf, ring) = memory.export([1])?;
+    let _external = efa::create_external_cq(context, 16, &dma_buf, ring.into())?;
+    let _shared = link.local.route_to(&link.remote)?;
+    // A receive that nothing fills, and a send that is retried for ever.
+    qp.post_recv(1, &[mr.sge(0, 64)])?;
+    link.post(2, Operation::Send(None), Payload::Gather(&[mr.sge(64, 64)]))?;
+
+    thread::spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        process::exit(0);
+    });
+    let busy = AtomicUsize::new(0);
+    in_parallel(CROWD, |_| {
+        let churn = || {
+            context
+                .alloc_pd()?
+                .register(Buffer::new(PAGE)?, 0)
+                .map(drop)
+        };
+        churn()?;
+        if busy.fetch_add(1, Ordering::Relaxed) == CROWD - 1 {
+            println!("busy");
+        }
+        loop {
+            churn()?;
+        }
+    })
+}
+
+/// That nothing is left behind shows in the model; here, the device must live on.
+pub fn killed(target: &Target) -> Result<()> {
+    let mut child = Command::new(env::current_exe()?)
+        .args(["hold", "--device", &target.device, "--peer", &target.peer])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let mut line = String::new();
+    let read = BufReader::new(child.stdout.as_mut().context("no pipe")?).read_line(&mut line);
+    child.kill()?;
+    let status = child.wait()?;
+    read?;
+    equal("the child's report", line.as_str(), "busy\n")?;
+    equal("the child's signal", status.signal(), Some(libc::SIGKILL))?;
+    target.link(Options::default())?.exchange(64)
+}

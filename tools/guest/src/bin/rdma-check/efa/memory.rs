@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Memory regions and their page lists.
+//!
+//! Only the device sees a page list's form. Each check prints a line
+//! `region LABEL LKEY`, by which a test finds the command in the model's trace.
+
+use std::ops::Range;
+use std::{fs, io};
+
+use anyhow::{Context as _, Result};
+use libc::ENOMEM;
+use rdma_guest::buffer::{Buffer, HugePages, HUGE_PAGE, PAGE};
+use rdma_guest::efa::{self, Link, Options, ALL_ACCESS};
+use rdma_guest::sysfs::Counters;
+use rdma_guest::verbs::{Mr, Pd};
+
+use crate::expect::{equal, errno};
+use crate::Target;
+
+/// A device address with more alignment than any page needs.
+pub const IOVA: u64 = 1 << 40;
+
+/// Registers part of a buffer of huge pages so that the driver must describe it
+/// in small ones: device and physical addresses differ by one small page.
+pub fn register_small_pages(pd: &Pd, buffer: Buffer, range: Range<usize>) -> io::Result<Mr> {
+    let iova = IOVA + (PAGE + range.start) as u64;
+    pd.register_range(buffer, range, iova, ALL_ACCESS)
+}
+
+/// Links the peer to the device, which holds the regions.
+fn link_to_device(target: &Target) -> Result<Link> {
+    Link::open(&target.peer, &target.device, Options::default())
+}
+
+/// Moves data through the first, middle and last pages of `mr`, and announces it.
+fn prove(link: &Link, label: &str, mr: &Mr) -> Result<()> {
+    let len = mr.size().min(3000);
+    // The middle transfer crosses a page boundary if the region has one there.
+    for offset in [0, (mr.size() - len) / 2, mr.size() - len] {
+        link.write_and_read(mr, offset, len)
+            .with_context(|| format!("region {label}"))?;
+    }
+    println!("region {label} {}", mr.sge(0, 0).lkey);
+    Ok(())
+}
+
+pub fn small(target: &Target) -> Result<()> {
+    let link = link_to_device(target)?;
+    let memory = HugePages::new(1)?;
+    let mut regions = Vec::new();
+    for (label, range) in [
+        ("one-byte", PAGE - 1..PAGE),
+        ("four-pages", 0..4 * PAGE),
+        ("four-pages-unaligned", PAGE + 123..5 * PAGE - 45),
+        // No longer than four pages, but it touches five.
+        ("five-pages-unaligned", 1..4 * PAGE + 1),
+        ("full-list-page", 0..512 * PAGE),
+    ] {
+        let mr = register_small_pages(&link.remote.pd, memory.map(&[0])?, range);
+        regions.push((label, mr.with_context(|| format!("register {label}"))?));
+    }
+    // Ordinary memory, wherever its pages lie. How long a list may be and still
+    // be direct is the driver's choice.
+    for (label, pages) in [("scattered", 300), ("scattered-long", 1500)] {
+        let buffer = Buffer::new(pages * PAGE)?;
+        let iova = buffer.address() + 77;
+        regions.push((
+            label,
+            link.remote
+                .pd
+                .register_range(buffer, 77..pages * PAGE - 1, iova, ALL_ACCESS)?,
+        ));
+    }
+    regions
+        .iter()
+        .try_for_each(|(label, mr)| prove(&link, label, mr))
+}
+
+/// A list of more than 4 MiB cannot be contiguous, so every driver chains it.
+/// That takes over 2 GiB of small pages, here one huge page mapped many times.
+pub fn chained(target: &Target) -> Result<()> {
+    // A page of the list covers one slot, and a link of the chain 510 of them.
+    const SLOTS: usize = 1026;
+    // Only these have memory to themselves, so that a wrong entry shows.
+    const DISTINCT: [usize; 8] = [0, 509, 510, 512, 513, 1019, 1020, SLOTS - 1];
+
+    let mut layout = [DISTINCT.len(); SLOTS];
+    for (page, slot) in DISTINCT.into_iter().enumerate() {
+        layout[slot] = page;
+    }
+    let link = link_to_device(target)?;
+    let buffer = HugePages::new(DISTINCT.len() + 1)?.map(&layout)?;
+    let mr = register_small_pages(
+        &link.remote.pd,
+        buffer,
+        100..SLOTS * HUGE_PAGE - 5 * PAGE - 1,
+    )
+    .context("register")?;
+    for link_start in [510, 1020] {
+        link.write_and_read(&mr, link_start * HUGE_PAGE - 1000, 2000)?;
+    }
+    prove(&link, "chained", &mr)
+}
+
+pub fn huge(target: &Target) -> Result<()> {
+    let link = link_to_device(target)?;
+    let (pd, memory) = (&link.remote.pd, HugePages::new(5)?);
+    // The repeated page rules out any larger page size.
+    let inline = pd.register(memory.map(&[1, 0, 0, 2])?, ALL_ACCESS)?;
+    prove(&link, "huge-inline", &inline)?;
+    let buffer = memory.map(&[4, 1, 1, 3, 0, 2])?;
+    let range = 12345..buffer.size() - 54321;
+    let direct = pd.register_range(buffer, range, IOVA + 12345, ALL_ACCESS)?;
+    prove(&link, "huge-direct", &direct)
+}
+
+pub fn dma_buf(target: &Target) -> Result<()> {
+    let link = link_to_device(target)?;
+    let dma_buf = HugePages::new(1)?.export([9, 2, 7, 4, 11, 0, 5, 13])?;
+    let range = PAGE + 200..8 * PAGE - 9;
+    let mr = link
+        .remote
+        .pd
+        .register_dma_buf(dma_buf, range, IOVA + 200, ALL_ACCESS)
+        .context("register")?;
+    prove(&link, "dma-buf", &mr)
+}
+
+pub fn query(target: &Target) -> Result<()> {
+    let link = link_to_device(target)?;
+    let ids = efa::query_mr(&link.remote.mr)?;
+    prove(&link, "queried", &link.remote.mr)?;
+    println!(
+        "interconnects {} {} {} {}",
+        ids.ic_id_validity, ids.recv_ic_id, ids.rdma_read_ic_id, ids.rdma_recv_ic_id
+    );
+    Ok(())
+}
+
+/// The line of `/proc/self/status` that counts pinned memory.
+fn pinned() -> Result<String> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find(|line| line.starts_with("VmPin:"));
+    Ok(line
+        .context("the kernel does not report pinned memory")?
+        .into())
+}
+
+/// The device limits pages, not bytes, so huge pages fit where small ones do not.
+pub fn budget(target: &Target) -> Result<()> {
+    let link = link_to_device(target)?;
+    let pd = &link.remote.pd;
+    let counters = Counters::device(&target.device);
+    let errors = || anyhow::Ok([counters.get("reg_mr_err")?, counters.get("cmds_err")?]);
+    let (errors_before, pinned_before) = (errors()?, pinned()?);
+
+    errno(
+        "4 MiB of small pages",
+        pd.register(Buffer::new(2 * HUGE_PAGE)?, ALL_ACCESS),
+        ENOMEM,
+    )?;
+    equal(
+        "[reg_mr_err, cmds_err]",
+        errors()?,
+        errors_before.map(|count| count + 1),
+    )?;
+    equal("pinned memory", pinned()?, pinned_before)?;
+
+    let mr = pd
+        .register(HugePages::new(2)?.map(&[0, 1])?, ALL_ACCESS)
+        .context("4 MiB of huge pages")?;
+    prove(&link, "within-budget", &mr)
+}

@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The checks of EFA drivers.
+
+mod abi;
+mod bad_requests;
+mod completions;
+mod inline;
+mod lifetime;
+mod memory;
+mod qp_states;
+mod raw;
+mod statistics;
+mod transfer;
+mod workloads;
+
+use anyhow::Result;
+use rdma_guest::efa::{Link, Options};
+
+use crate::{Check, Target};
+
+macro_rules! checks {
+    ($($synopsis:literal, $run:path, $about:literal;)*) => {
+        &[$(Check { synopsis: $synopsis, about: $about, run: $run }),*]
+    };
+}
+
+/// Every check.
+pub const CHECKS: &[Check] = checks! {
+    "traffic", workloads::traffic, "one short exchange of each kind";
+    "each-verb", workloads::each_verb, "every verb, in a fixed order";
+    "inline SIZE SIZE_EX", inline::check, "inline sends up to the device's limit";
+    "context-abi SIZE SIZE_EX", abi::context, "the context response, at every length";
+    "inline-abi SIZE_EX", abi::inline_bound, "the kernel's own bound on inline data";
+    "bad-requests", bad_requests::check, "the errno of malformed raw requests";
+    "send", transfer::send, "UD and SRD sends, with and without immediate data";
+    "rdma", transfer::rdma, "RDMA reads and writes";
+    "ring-wrap", transfer::ring_wrap, "many laps of every ring";
+    "rnr", completions::rnr, "a receiver that is not ready";
+    "errors", completions::errors, "the completions of bad keys, bounds and addresses";
+    "events", completions::events, "completion channels, on every vector";
+    "external-cq", completions::external_cq, "a CQ whose ring is a dma-buf";
+    "qp-states", qp_states::walk, "QP modify and query";
+    "bad-transitions", qp_states::refusals, "the errno of bad QP transitions and masks";
+    "mr-small", memory::small, "inline and direct page lists, and unaligned regions";
+    "mr-chained", memory::chained, "a chained page list";
+    "mr-huge", memory::huge, "huge pages";
+    "mr-dma-buf", memory::dma_buf, "a region in a dma-buf";
+    "mr-query", memory::query, "prints a region's interconnect ids";
+    "page-budget", memory::budget, "needs max-pages=64";
+    "port-statistics", statistics::port, "names, order and values; needs another --peer";
+    "device-statistics", statistics::device, "names, order and values";
+    "ah-sharing", lifetime::ah_sharing, "one address from 16 threads";
+    "many-commands", lifetime::many_commands, "commands from 48 threads";
+    "refused-destroy", lifetime::refused_destroy, "needs refuse=destroy_qp:1,refuse=dereg_mr:1";
+    "stale-mappings", abi::stale_mappings, "mappings that outlive their QP";
+    "killed", lifetime::killed, "kills a busy process that holds every kind of object";
+    "hold", lifetime::hold, "that process; it stops when its input ends";
+};
+
+impl Target {
+    /// Links a new endpoint on the device to one on the peer.
+    fn link(&self, options: Options) -> Result<Link> {
+        Link::open(&self.device, &self.peer, options)
+    }
+}

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Well-formed raw requests, for checks to use or to spoil.
+
+use std::io;
+
+use anyhow::{Context as _, Result};
+use rdma_guest::buffer::PAGE;
+use rdma_guest::sys::*;
+use rdma_guest::uverbs::{Plain, Request, Uverbs};
+use rdma_guest::verbs::Context;
+
+/// The depth of every queue made here.
+const DEPTH: u32 = 64;
+/// The size of a receive descriptor.
+const RECV_ENTRY: u32 = 16;
+/// The size of a wide send queue entry.
+const SEND_ENTRY: u32 = 128;
+
+/// Room for the driver's response to any request.
+const ROOM: usize = 128;
+
+/// A request: the core's part, and the driver's.
+pub struct Call<R, D> {
+    pub core: R,
+    pub efa: D,
+    /// The length to cut the driver's part to.
+    pub cut: Option<usize>,
+    /// Bytes to send after the driver's part.
+    pub tail: &'static [u8],
+}
+
+impl<R: Request, D: Plain> Call<R, D> {
+    fn new(core: R, efa: D) -> Self {
+        Self {
+            core,
+            efa,
+            cut: None,
+            tail: &[],
+        }
+    }
+
+    /// Issues the request with `room` bytes for the driver's response.
+    pub fn issue_into(&self, node: &Uverbs, room: usize) -> io::Result<(R::Response, Vec<u8>)> {
+        let mut input = [self.efa.bytes(), self.tail].concat();
+        input.truncate(self.cut.unwrap_or(usize::MAX));
+        node.call(&self.core, &input, room)
+    }
+
+    /// Issues the request, and decodes the driver's response as a `T`.
+    pub fn issue<T: Plain>(&self, node: &Uverbs) -> io::Result<(R::Response, T)> {
+        let (core, efa) = self.issue_into(node, ROOM)?;
+        Ok((core, T::from_bytes(&efa)))
+    }
+}
+
+pub type ContextCall = Call<ib_uverbs_get_context, efa_ibv_alloc_ucontext_cmd>;
+pub type CqCall = Call<ib_uverbs_create_cq, efa_ibv_create_cq>;
+pub type QpCall = Call<ib_uverbs_create_qp, efa_ibv_create_qp>;
+
+/// The request for a context that today's provider makes.
+pub fn context_call() -> ContextCall {
+    let supported_caps =
+        EFA_ALLOC_UCONTEXT_CMD_SUPP_CAPS_TX_BATCH | EFA_ALLOC_UCONTEXT_CMD_SUPP_CAPS_MIN_SQ_WR;
+    Call::new(
+        Default::default(),
+        efa_ibv_alloc_ucontext_cmd {
+            supported_caps,
+            ..Default::default()
+        },
+    )
+}
+
+/// A raw context with a PD and a CQ.
+pub struct Session {
+    pub node: Uverbs,
+    pub limits: efa_ibv_alloc_ucontext_resp,
+    pub pd: u32,
+    pub cq: u32,
+    pub cq_keys: efa_ibv_create_cq_resp,
+}
+
+impl Session {
+    pub fn open(context: &Context) -> Result<Self> {
+        let node = Uverbs::open(&context.node())?;
+        let (_, limits) = context_call().issue(&node).context("get context")?;
+        let (pd, _) = node
+            .call(&ib_uverbs_alloc_pd::default(), &[], ROOM)
+            .context("allocate PD")?;
+        let mut session = Self {
+            node,
+            limits,
+            pd: pd.pd_handle,
+            cq: 0,
+            cq_keys: Default::default(),
+        };
+        let (cq, keys) = session
+            .cq_call()
+            .issue(&session.node)
+            .context("create CQ")?;
+        (session.cq, session.cq_keys) = (cq.cq_handle, keys);
+        Ok(session)
+    }
+
+    pub fn cq_call(&self) -> CqCall {
+        Call::new(
+            ib_uverbs_create_cq {
+                cqe: DEPTH,
+                comp_channel: -1,
+                ..Default::default()
+            },
+            efa_ibv_create_cq {
+                cq_entry_size: 32,
+                num_sub_cqs: self.limits.sub_cqs_per_cq,
+                ..Default::default()
+            },
+        )
+    }
+
+    /// A request for an SRD QP.
+    pub fn qp_call(&self) -> QpCall {
+        Call::new(
+            ib_uverbs_create_qp {
+                pd_handle: self.pd,
+                send_cq_handle: self.cq,
+                recv_cq_handle: self.cq,
+                max_send_wr: DEPTH,
+                max_recv_wr: DEPTH,
+                max_send_sge: 1,
+                max_recv_sge: 1,
+                qp_type: IBV_QPT_DRIVER as u8,
+                ..Default::default()
+            },
+            efa_ibv_create_qp {
+                rq_ring_size: DEPTH * RECV_ENTRY,
+                sq_ring_size: DEPTH * SEND_ENTRY / 2,
+                driver_qp_type: EFA_QP_DRIVER_TYPE_SRD,
+                ..Default::default()
+            },
+        )
+    }
+
+    /// Like [`Session::qp_call`], with entries that fit `inline` bytes.
+    pub fn inline_qp_call(&self, inline: u32) -> QpCall {
+        let mut call = self.qp_call();
+        call.core.max_inline_data = inline;
+        if inline > 32 {
+            call.efa.sq_ring_size = DEPTH * SEND_ENTRY;
+        }
+        call
+    }
+
+    /// Creates a QP. Returns its handle, and the key and length of its receive
+    /// ring, receive doorbell, send ring and send doorbell.
+    pub fn mappable_qp(&self) -> Result<(u32, [(u64, usize); 4])> {
+        let call = self.qp_call();
+        let (qp, efa) = call
+            .issue::<efa_ibv_create_qp_resp>(&self.node)
+            .context("create QP")?;
+        let send_ring = (call.efa.sq_ring_size + efa.llq_desc_offset) as usize;
+        let areas = [
+            (efa.rq_mmap_key, efa.rq_mmap_size as usize),
+            (efa.rq_db_mmap_key, PAGE),
+            (efa.llq_desc_mmap_key, send_ring.next_multiple_of(PAGE)),
+            (efa.sq_db_mmap_key, PAGE),
+        ];
+        Ok((qp.qp_handle, areas))
+    }
+}

@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The hardware counters in sysfs.
+
+use std::time::Instant;
+
+use anyhow::{ensure, Result};
+use rdma_guest::efa::{Options, Transport};
+use rdma_guest::sysfs::Counters;
+use rdma_guest::verbs::{Context, Cq, Operation, Payload};
+
+use crate::expect::{equal, Table};
+use crate::Target;
+
+/// Checks the names, order and growth of counters.
+fn compare(table: &mut Table, owner: &str, got: &[(&str, u64)], want: &[(&str, u64)]) {
+    table.row(equal(
+        &format!("the number of counters of {owner}"),
+        got.len(),
+        want.len(),
+    ));
+    for (index, (got, want)) in got.iter().zip(want).enumerate() {
+        table.row(equal(
+            &format!("the growth of counter {index} of {owner}"),
+            got,
+            want,
+        ));
+    }
+}
+
+/// The workload gives most counters a value of their own, so that a swap shows.
+pub fn port(target: &Target) -> Result<()> {
+    /// Each counter's growth at the requester and at the responder.
+    const GROWTH: [(&str, [u64; 2]); 22] = [
+        ("tx_bytes", [0, 0]),
+        ("tx_pkts", [0, 0]),
+        ("rx_bytes", [0, 0]),
+        ("rx_pkts", [0, 0]),
+        ("rx_drops", [0, 1]),
+        ("send_bytes", [760, 0]),
+        ("send_wrs", [8, 0]),
+        ("recv_bytes", [0, 700]),
+        ("recv_wrs", [0, 7]),
+        ("rdma_read_wrs", [5, 0]),
+        ("rdma_read_bytes", [3000, 0]),
+        ("rdma_read_wr_err", [2, 0]),
+        ("rdma_read_resp_bytes", [0, 3000]),
+        ("rdma_write_wrs", [9, 0]),
+        ("rdma_write_bytes", [10000, 0]),
+        ("rdma_write_wr_err", [4, 0]),
+        ("rdma_write_recv_bytes", [0, 10000]),
+        ("retrans_bytes", [0, 0]),
+        ("retrans_pkts", [0, 0]),
+        ("retrans_timeout_events", [0, 0]),
+        ("unresponsive_remote_events", [0, 0]),
+        ("impaired_remote_conn_events", [0, 0]),
+    ];
+    ensure!(
+        target.device != target.peer,
+        "one device cannot tell the sides apart; give --peer"
+    );
+    let devices = [&target.device, &target.peer];
+    let before = [
+        Counters::port(devices[0]).snapshot()?,
+        Counters::port(devices[1]).snapshot()?,
+    ];
+
+    let ud = target.link(Options {
+        transport: Transport::Ud,
+        ..Options::default()
+    })?;
+    ud.run(Operation::Send(None), ud.local.mr.sge(0, 60))?;
+    let link = target.link(Options::default())?;
+    let (local, remote) = (&link.local.mr, &link.remote.mr);
+    (0..7).try_for_each(|_| link.exchange(100))?;
+    (0..3).try_for_each(|_| link.run(Operation::Read(remote.remote(0)), local.sge(0, 1000)))?;
+    (0..5)
+        .try_for_each(|_| link.run(Operation::Write(remote.remote(0), None), local.sge(0, 2000)))?;
+    let outside = remote.remote(remote.size());
+    for (operation, count) in [
+        (Operation::Read(outside), 2),
+        (Operation::Write(outside, None), 4),
+    ] {
+        for _ in 0..count {
+            link.post(0, operation, Payload::Gather(&[local.sge(0, 10)]))?;
+            ensure!(
+                link.local.send_cq.wait()?.status != 0,
+                "an access out of bounds succeeded"
+            );
+        }
+    }
+
+    let mut table = Table::default();
+    for (side, device) in devices.into_iter().enumerate() {
+        let after = Counters::port(device).snapshot()?;
+        let want = GROWTH.map(|(name, growth)| (name, growth[side]));
+        compare(&mut table, device, &after.since(&before[side]), &want);
+    }
+    table.finish()
+}
+
+/// `bad-requests` and `page-budget` make each of the error counters grow.
+pub fn device(target: &Target) -> Result<()> {
+    let context = Context::open(&target.device)?;
+    let counters = Counters::device(&target.device);
+    let before = counters.snapshot()?;
+    for _ in 0..5 {
+        context.alloc_pd()?;
+    }
+    // The device sends keep-alives in its own time.
+    let (start, alive) = (Instant::now(), counters.get("keep_alive_rcvd")?);
+    while counters.get("keep_alive_rcvd")? == alive {
+        ensure!(start.elapsed() < Cq::PATIENCE, "no keep-alive is counted");
+    }
+    let after = counters.snapshot()?;
+    let got = after.since(&before);
+
+    let want = [
+        ("submitted_cmds", 10),
+        ("completed_cmds", 10),
+        ("cmds_err", 0),
+        ("no_completion_cmds", 0),
+        (
+            "keep_alive_rcvd",
+            got.get(4).map_or(1, |counter| counter.1.max(1)),
+        ),
+        ("alloc_pd_err", 0),
+        ("create_qp_err", 0),
+        ("create_cq_err", 0),
+        ("reg_mr_err", 0),
+        ("alloc_ucontext_err", 0),
+        ("create_ah_err", 0),
+        ("mmap_err", 0),
+    ];
+    let mut table = Table::default();
+    compare(&mut table, &target.device, &got, &want);
+    table.finish()
+}

@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Workloads for tests that watch the driver from outside.
+
+use anyhow::{ensure, Result};
+use rdma_guest::buffer::{HugePages, HUGE_PAGE, PAGE};
+use rdma_guest::efa::{self, Endpoint, Link, Options, Transport, ALL_ACCESS};
+use rdma_guest::pattern::pattern;
+use rdma_guest::sys::*;
+use rdma_guest::sysfs::Counters;
+use rdma_guest::verbs::{Context, Cq, Payload};
+
+use super::memory::{register_small_pages, IOVA};
+use crate::expect::equal;
+use crate::Target;
+
+/// Moves data in each way that an SRD QP can.
+fn exercise(link: &Link, inline: u32) -> Result<()> {
+    let data = pattern(0, inline as usize);
+    link.deliver(Payload::Inline(&data), &data, Some(1))?;
+    link.exchange(1000)?;
+    link.write_and_read(&link.remote.mr, 8, 2000)
+}
+
+pub fn traffic(target: &Target) -> Result<()> {
+    let inline = efa::attributes(&Context::open(&target.device)?)?
+        .inline_buf_size_ex
+        .into();
+    exercise(
+        &target.link(Options {
+            inline,
+            ..Options::default()
+        })?,
+        inline,
+    )
+}
+
+/// Issues the same commands on every run: there is one thread, and no page list
+/// depends on where the kernel happened to put memory.
+pub fn each_verb(target: &Target) -> Result<()> {
+    let context = Context::open(&target.device)?;
+    ensure!(context.attributes()?.max_qp > 0, "the device has no QPs");
+    equal("the port state", context.port()?.state, IBV_PORT_ACTIVE)?;
+    ensure!(context.port_speed()? > 0, "the port has no speed");
+    equal("the partition key", context.pkey()?, 0xffff)?;
+
+    let inline = efa::attributes(&context)?.inline_buf_size_ex.into();
+    let options = Options {
+        inline,
+        rnr_retry: Some(3),
+        ..Options::default()
+    };
+    let channel = context.create_channel()?;
+    let cq = context.create_cq(options.depth, Some((&channel, 0)))?;
+    let remote = Endpoint::new(context, cq, options)?;
+    remote.activate()?;
+    let link = Link::new(Endpoint::open(&target.peer, options)?, remote)?;
+    let remote = &link.remote;
+    remote.recv_cq.arm()?;
+    exercise(&link, inline)?;
+    ensure!(
+        channel.wait(&remote.recv_cq, Cq::PATIENCE)?,
+        "no completion event"
+    );
+
+    // A second handle for one address, which costs no command.
+    drop(link.local.route_to(remote)?);
+
+    let memory = HugePages::new(1)?;
+    for pages in [4, 64] {
+        let mr = register_small_pages(&remote.pd, memory.map(&[0])?, 0..pages * PAGE)?;
+        link.write_and_read(&mr, mr.size() - 100, 100)?;
+    }
+    let huge = remote
+        .pd
+        .register_range(memory.map(&[0])?, 0..HUGE_PAGE, IOVA, ALL_ACCESS)?;
+    efa::query_mr(&huge)?;
+    drop(huge);
+    let dma_buf =
+        remote
+            .pd
+            .register_dma_buf(memory.export([3, 1])?, 0..2 * PAGE, IOVA, ALL_ACCESS)?;
+    link.write_and_read(&dma_buf, PAGE - 50, 100)?;
+    drop(dma_buf);
+    let (dma_buf, ring) = memory.export([100, 101])?;
+    drop(efa::create_external_cq(
+        &remote.context,
+        16,
+        &dma_buf,
+        ring.into(),
+    )?);
+
+    for state in [IBV_QPS_SQD, IBV_QPS_ERR, IBV_QPS_RESET] {
+        remote.enter(state)?;
+        equal(
+            "the QP state",
+            remote.qp.query(IBV_QP_STATE)?.qp_state,
+            state,
+        )?;
+    }
+    target
+        .link(Options {
+            transport: Transport::Ud,
+            ..Options::default()
+        })?
+        .exchange(100)?;
+    ensure!(
+        Counters::port(&target.device).get("rx_pkts")? > 0,
+        "no packet was counted"
+    );
+    Ok(())
+}

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Completion queues and their event channels.
+
+use std::ffi::CStr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{io, ptr, thread};
+
+use anyhow::{bail, ensure, Result};
+
+use super::{status, Context, Handle, Parent};
+use crate::sys;
+
+/// A work completion.
+#[derive(Clone, Copy, Debug)]
+pub struct Completion {
+    /// The id given when the request was posted.
+    pub id: u64,
+    /// An `IBV_WC_*` status.
+    pub status: u32,
+    /// The device's own status.
+    pub vendor_status: u32,
+    /// An `IBV_WC_*` opcode.
+    pub opcode: u32,
+    /// The bytes received.
+    pub len: usize,
+    /// The immediate data, in host order.
+    pub immediate: Option<u32>,
+    /// The sender's QP number.
+    pub source_qp: u32,
+}
+
+/// A completion queue.
+#[derive(Clone)]
+pub struct Cq(pub(crate) Arc<Handle<sys::ibv_cq>>);
+
+/// A channel that delivers the events of armed completion queues.
+pub struct Channel(Arc<Handle<sys::ibv_comp_channel>>);
+
+impl Context {
+    /// Creates a completion channel.
+    pub fn create_channel(&self) -> io::Result<Channel> {
+        // SAFETY: The context is live, and is the new object's only parent.
+        let handle = unsafe {
+            let channel = sys::ibv_create_comp_channel(self.0.raw());
+            Handle::new(channel, sys::ibv_destroy_comp_channel, vec![self.0.clone()])
+        };
+        Ok(Channel(Arc::new(handle?)))
+    }
+
+    /// Creates a CQ, with events going to a channel through a vector if given.
+    pub fn create_cq(&self, depth: u32, events: Option<(&Channel, u32)>) -> io::Result<Cq> {
+        let mut parents: Vec<Parent> = vec![self.0.clone()];
+        let (mut channel, mut vector) = (ptr::null_mut(), 0);
+        if let Some((Channel(handle), number)) = events {
+            parents.push(handle.clone());
+            (channel, vector) = (handle.raw(), number as i32);
+        }
+        // SAFETY: The context and channel are live, and are the parents.
+        let handle = unsafe {
+            let cq =
+                sys::ibv_create_cq(self.0.raw(), depth as i32, ptr::null_mut(), channel, vector);
+            Handle::new(cq, sys::ibv_destroy_cq, parents)
+        };
+        Ok(Cq(Arc::new(handle?)))
+    }
+}
+
+impl Cq {
+    /// How long to wait for something that should happen at once. It is
+    /// generous because guests are emulated and hosts are busy.
+    pub const PATIENCE: Duration = Duration::from_secs(30);
+
+    /// Takes the next completion, if there is one.
+    pub fn poll(&self) -> io::Result<Option<Completion>> {
+        let mut wc = sys::ibv_wc::default();
+        // SAFETY: The CQ is live and there is room for one entry.
+        match unsafe { sys::ibv_poll_cq(self.0.raw(), 1, &mut wc) } {
+            1 => {}
+            code => return status(code).map(|()| None),
+        }
+        // SAFETY: Both members of the union are plain 32-bit numbers.
+        let immediate = u32::from_be(unsafe { wc.__bindgen_anon_1.imm_data });
+        Ok(Some(Completion {
+            id: wc.wr_id,
+            status: wc.status,
+            vendor_status: wc.vendor_err,
+            opcode: wc.opcode,
+            len: wc.byte_len as usize,
+            immediate: (wc.wc_flags & sys::IBV_WC_WITH_IMM != 0).then_some(immediate),
+            source_qp: wc.src_qp,
+        }))
+    }
+
+    /// Waits for the next completion, whatever its status.
+    pub fn wait(&self) -> Result<Completion> {
+        let start = Instant::now();
+        while start.elapsed() < Self::PATIENCE {
+            if let Some(completion) = self.poll()? {
+                return Ok(completion);
+            }
+            // Leave the host's processor to the device model.
+            thread::sleep(Duration::from_micros(200));
+        }
+        bail!("no completion within {:?}", Self::PATIENCE)
+    }
+
+    /// Waits for the next completion, which must be the success of request `id`.
+    pub fn expect(&self, id: u64) -> Result<Completion> {
+        let completion = self.wait()?;
+        // SAFETY: The function returns a static string for any value.
+        let text = unsafe { CStr::from_ptr(sys::ibv_wc_status_str(completion.status)) };
+        ensure!(
+            completion.status == sys::IBV_WC_SUCCESS,
+            "request {} ended with {text:?} (device status {})",
+            completion.id,
+            completion.vendor_status
+        );
+        ensure!(
+            completion.id == id,
+            "request {} completed, expected {id}",
+            completion.id
+        );
+        Ok(completion)
+    }
+
+    /// Asks for one event at the next completion.
+    pub fn arm(&self) -> io::Result<()> {
+        // SAFETY: The CQ is live.
+        status(unsafe { sys::ibv_req_notify_cq(self.0.raw(), 0) })
+    }
+}
+
+impl Channel {
+    /// Waits up to `timeout` for an event, which must be for `cq`, and
+    /// acknowledges it. Returns whether there was one.
+    pub fn wait(&self, cq: &Cq, timeout: Duration) -> Result<bool> {
+        // SAFETY: The channel is live.
+        let fd = unsafe { (*self.0.raw()).fd };
+        let mut ready = libc::pollfd {
+            fd,
+            events: libc::POLLIN,
+            revents: 0,
+        };
+        // SAFETY: There is one entry.
+        match unsafe { libc::poll(&mut ready, 1, timeout.as_millis() as i32) } {
+            0 => return Ok(false),
+            1 => {}
+            _ => bail!("poll: {}", io::Error::last_os_error()),
+        }
+        let (mut source, mut cookie) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: The channel is live. A CQ cannot be destroyed between the
+        // delivery of an event and its acknowledgement.
+        unsafe {
+            status(sys::ibv_get_cq_event(
+                self.0.raw(),
+                &mut source,
+                &mut cookie,
+            ))?;
+            sys::ibv_ack_cq_events(source, 1);
+        }
+        ensure!(source == cq.0.raw(), "the event is for another CQ");
+        Ok(true)
+    }
+}

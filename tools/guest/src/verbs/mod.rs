@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Safe, vendor-neutral wrappers over libibverbs.
+//!
+//! Each object keeps the objects it was made from alive, so they can be dropped
+//! in any order. Attributes are libibverbs' own plain structs. Failures carry
+//! the errno that the library reported.
+
+mod context;
+mod cq;
+mod memory;
+mod qp;
+
+use std::any::Any;
+use std::io;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+pub use context::{device_names, Ah, Context, Gid, Pd};
+pub use cq::{Channel, Completion, Cq};
+pub use memory::{Mr, RemoteAddress};
+pub use qp::{Destination, Operation, Payload, Qp};
+
+/// The port that every program uses.
+pub const PORT: u8 = 1;
+
+/// Something that must outlive a [`Handle`].
+pub(crate) type Parent = Arc<dyn Any + Send + Sync>;
+
+/// Owns one libibverbs object.
+pub(crate) struct Handle<T> {
+    /// Live until `destroy` succeeds on it, and then `None`.
+    object: Option<NonNull<T>>,
+    destroy: unsafe extern "C" fn(*mut T) -> i32,
+    _parents: Vec<Parent>,
+}
+
+// SAFETY: libibverbs objects are not tied to a thread.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: libibverbs locks its objects, unless a thread domain is asked for.
+unsafe impl<T> Sync for Handle<T> {}
+
+impl<T> Handle<T> {
+    /// Takes the result of a constructor that returns null and sets errno.
+    ///
+    /// # Safety
+    ///
+    /// `object` is null, or a new object that `destroy` frees and that depends
+    /// on nothing but `parents`.
+    pub(crate) unsafe fn new(
+        object: *mut T,
+        destroy: unsafe extern "C" fn(*mut T) -> i32,
+        parents: Vec<Parent>,
+    ) -> io::Result<Self> {
+        let object = Some(NonNull::new(object).ok_or_else(io::Error::last_os_error)?);
+        Ok(Self {
+            object,
+            destroy,
+            _parents: parents,
+        })
+    }
+
+    /// The live object. Panics once it has been destroyed.
+    pub(crate) fn raw(&self) -> *mut T {
+        self.object.expect("the object was destroyed").as_ptr()
+    }
+
+    /// Destroys the object, which stays usable if that fails.
+    fn destroy(&mut self) -> io::Result<()> {
+        // SAFETY: The object is live, and `&mut self` excludes other users.
+        status(unsafe { (self.destroy)(self.raw()) })?;
+        self.object = None;
+        Ok(())
+    }
+}
+
+impl<T> Drop for Handle<T> {
+    fn drop(&mut self) {
+        // A failed destroy is a finding, so it must not pass unnoticed.
+        if let Some(Err(error)) = self.object.map(|_| self.destroy()) {
+            eprintln!("cannot destroy {}: {error}", std::any::type_name::<T>());
+            std::process::exit(1);
+        }
+    }
+}
+
+/// Converts a result that is zero, an errno, or -1 with errno set.
+pub(crate) fn status(code: i32) -> io::Result<()> {
+    match code {
+        0 => Ok(()),
+        -1 => Err(io::Error::last_os_error()),
+        _ => Err(io::Error::from_raw_os_error(code.abs())),
+    }
+}
+
+/// Returns the struct that `call` fills in.
+pub(crate) fn query<T: Default>(call: impl FnOnce(&mut T) -> i32) -> io::Result<T> {
+    let mut value = T::default();
+    status(call(&mut value))?;
+    Ok(value)
+}
