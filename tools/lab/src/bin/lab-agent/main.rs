@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The guest's init: sets the system up and serves the host's requests.
+
+mod job;
+mod system;
+
+use std::fs::{self, File};
+use std::io::BufReader;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Mutex;
+use std::time::Duration;
+use std::{env, process, thread};
+
+use anyhow::{bail, Context, Result};
+use rdma_lab::protocol::{self, Event, Request};
+use rustix::process::{wait, Pid, WaitOptions};
+use rustix::system::{reboot, RebootCommand};
+
+use job::Job;
+
+/// The sending side of the port to the host.
+struct Host {
+    port: Mutex<File>,
+    requests_done: AtomicU64,
+}
+
+impl Host {
+    /// A failure means that the host is gone, and the guest is about to be.
+    fn send(&self, event: &Event) {
+        if let Ok(port) = self.port.lock() {
+            let _ = protocol::send(&*port, event);
+        }
+    }
+
+    /// Ends the current request.
+    fn done(&self, status: u8) {
+        let serial = self.requests_done.fetch_add(1, Ordering::Relaxed);
+        let mark = format!("lab: step {serial} is done");
+        let _ = fs::write("/dev/kmsg", format!("<6>{mark}\n"));
+        self.send(&Event::Done { status, mark });
+    }
+
+    /// Ends the current request, which could not be carried out.
+    fn refuse(&self, status: u8, message: String) {
+        self.send(&Event::Stderr((message + "\n").into_bytes().into()));
+        self.done(status);
+    }
+}
+
+/// Opens the only virtio serial port, which the kernel adds asynchronously.
+fn open_port() -> Result<File> {
+    loop {
+        if let Some(entry) = fs::read_dir("/sys/class/virtio-ports")?.next() {
+            let path = Path::new("/dev").join(entry?.file_name());
+            if let Ok(port) = File::options().read(true).write(true).open(path) {
+                return Ok(port);
+            }
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+fn serve() -> Result<()> {
+    let port = open_port()?;
+    let host: &Host = Box::leak(Box::new(Host {
+        port: Mutex::new(port.try_clone()?),
+        requests_done: AtomicU64::new(0),
+    }));
+    // A write waits for the host's side to open, whereas a read would see an
+    // end of file. So the agent speaks first.
+    host.send(&Event::Hello);
+
+    let mut requests = BufReader::new(port);
+    let mut job = Job::default();
+    loop {
+        match protocol::receive(&mut requests).context("cannot read from the host")? {
+            Request::Prepare { share, modules } => match system::prepare(share, &modules) {
+                Ok(()) => host.done(0),
+                Err(error) => host.refuse(1, format!("{error:#}")),
+            },
+            Request::Run(command) => job = Job::start(&command, host),
+            Request::Input(data) => job.input(data.into_vec()),
+            Request::EndOfInput => job.end_input(),
+            Request::Resize(size) => job.resize(size),
+            Request::Shutdown => {
+                rustix::fs::sync();
+                reboot(RebootCommand::Restart)?;
+            }
+        }
+    }
+}
+
+/// Process 1 only reaps orphans, so that it never takes a status that the
+/// server is waiting for.
+fn init() -> Result<()> {
+    system::boot()?;
+    let server = process::Command::new(env::current_exe()?)
+        .arg("--serve")
+        .env_clear()
+        .envs(system::environment())
+        .process_group(0)
+        .spawn()?;
+    let server = Pid::from_child(&server);
+    while !matches!(wait(WaitOptions::empty()), Ok(Some((pid, _))) if pid == server) {}
+    bail!("the lab's agent ended")
+}
+
+fn main() -> Result<()> {
+    if process::id() == 1 {
+        init()
+    } else if env::args().nth(1).as_deref() == Some("--serve") {
+        serve()
+    } else {
+        bail!("this is the init of the lab's guests; use scripts/lab")
+    }
+}

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Brings the guest to the state that commands are promised.
+
+use std::ffi::CStr;
+use std::fmt::Write;
+use std::net::UdpSocket;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs, io, mem};
+
+use anyhow::{ensure, Context, Result};
+use rdma_lab::paths::{GUEST_MODULES, GUEST_SHARE, GUEST_TOOLS};
+use rustix::mount::{self, MountFlags};
+use rustix::process::{setrlimit, Resource, Rlimit};
+
+const HOSTNAME: &str = "lab";
+
+/// Type, place and options of each file system besides the root and `/dev`.
+const MOUNTS: &[(&str, &str, &CStr)] = &[
+    ("proc", "/proc", c""),
+    ("sysfs", "/sys", c""),
+    ("debugfs", "/sys/kernel/debug", c""),
+    ("devpts", "/dev/pts", c""),
+    ("hugetlbfs", "/dev/hugepages", c""),
+    ("tmpfs", "/dev/shm", c""),
+    ("tmpfs", "/run", c"mode=755"),
+    ("tmpfs", "/root", c"mode=700"),
+    ("tmpfs", "/tmp", c""),
+    ("tmpfs", "/var/tmp", c""),
+];
+
+/// The whole environment of a command.
+pub fn environment() -> [(&'static str, String); 4] {
+    [
+        ("PATH", format!("{GUEST_TOOLS}:/usr/sbin:/usr/bin")),
+        ("HOME", "/root".into()),
+        ("USER", "root".into()),
+        ("LANG", "C.UTF-8".into()),
+    ]
+}
+
+/// The part of the set-up that is the same in every guest.
+pub fn boot() -> Result<()> {
+    for &(kind, place, options) in MOUNTS {
+        fs::create_dir_all(place)?;
+        mount::mount(kind, place, kind, MountFlags::empty(), options)
+            .with_context(|| format!("cannot mount {place}"))?;
+    }
+    // No command can now hide a report from the console by lowering its level.
+    fs::write("/sys/module/printk/parameters/ignore_loglevel", "1")?;
+
+    symlink("/proc/self/fd", "/dev/fd")?;
+    for (fd, name) in ["stdin", "stdout", "stderr"].iter().enumerate() {
+        symlink(format!("/proc/self/fd/{fd}"), format!("/dev/{name}"))?;
+    }
+
+    rustix::system::sethostname(HOSTNAME.as_bytes())?;
+    fs::write(
+        "/run/hosts",
+        format!("127.0.0.1 localhost {HOSTNAME}\n::1 ip6-localhost\n"),
+    )?;
+    mount::mount_bind("/run/hosts", "/etc/hosts")?;
+    raise_loopback().context("cannot bring lo up")?;
+
+    let unlimited = Rlimit {
+        current: None,
+        maximum: None,
+    };
+    setrlimit(Resource::Memlock, unlimited)?;
+    Ok(env::set_current_dir("/tmp")?)
+}
+
+/// Starting `ip` for this would add a tenth to the time of a boot.
+fn raise_loopback() -> io::Result<()> {
+    let socket = UdpSocket::bind("0.0.0.0:0")?;
+    // SAFETY: `ifreq` is plain data, for which all zeros are valid.
+    let mut request: libc::ifreq = unsafe { mem::zeroed() };
+    request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+    request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
+    // SAFETY: `SIOCSIFFLAGS` reads one `ifreq`, which outlives the call.
+    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// The part of the set-up that the host chooses.
+pub fn prepare(share: bool, modules: &[String]) -> Result<()> {
+    if share {
+        let options = c"trans=virtio,version=9p2000.L,msize=512000";
+        mount::mount("share", GUEST_SHARE, "9p", MountFlags::empty(), options)
+            .context("cannot mount the shared folder")?;
+        env::set_current_dir(GUEST_SHARE)?;
+    }
+    teach_modprobe()?;
+    let output = Command::new("modprobe")
+        .args(["--all", "ib_uverbs", "rdma_ucm"])
+        .args(modules)
+        .output()?;
+    // With --all, modprobe only warns of a module that it cannot find.
+    let loaded = |module: &String| Path::new("/sys/module").join(module).exists();
+    ensure!(
+        output.status.success() && modules.iter().all(loaded),
+        "cannot load the drivers: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(())
+}
+
+/// Makes `modprobe` find this project's modules, which depmod has not seen.
+fn teach_modprobe() -> Result<()> {
+    let mut rules = String::new();
+    for entry in fs::read_dir(GUEST_MODULES)? {
+        let file = entry?.file_name();
+        if let Some(name) = file.to_string_lossy().strip_suffix(".ko") {
+            writeln!(
+                rules,
+                "install {name} test -d /sys/module/ib_uverbs || modprobe ib_uverbs; \
+                 exec insmod {GUEST_MODULES}/{name}.ko $CMDLINE_OPTS"
+            )?;
+        }
+    }
+    fs::create_dir("/run/modprobe.d")?;
+    Ok(fs::write("/run/modprobe.d/lab.conf", rules)?)
+}

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The part of `scripts/lab` that runs inside the root, once all is built.
+
+mod terminal;
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
+use std::process::{self, ExitCode};
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::Result;
+use clap::Parser;
+use rdma_lab::protocol::Command;
+use rdma_lab::{paths, Config, Finding, Guest, Observer};
+
+/// The exit statuses of the lab itself, which follow `timeout` and `env`.
+const TIMED_OUT: u8 = 124;
+const FAILED: u8 = 125;
+const BROKEN_PIPE: u8 = 128 + libc::SIGPIPE as u8;
+
+/// How much of a kernel report is shown.
+const REPORT_LINES: usize = 80;
+
+/// Runs a command in a fresh guest. Use it through scripts/lab.
+#[derive(Parser)]
+struct Arguments {
+    #[command(flatten)]
+    config: Config,
+    /// Stops the guest when the command has run for this many seconds.
+    #[arg(long)]
+    timeout: Option<f64>,
+    /// Gives the command a terminal, if this program has one.
+    #[arg(long)]
+    terminal: bool,
+    /// The program to run, and its arguments.
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+/// Passes the command's streams on as they are, and announces findings.
+#[derive(Default)]
+struct Relay {
+    findings: Vec<Finding>,
+    raw_mode: Option<terminal::RawMode>,
+}
+
+impl Observer for Relay {
+    fn stdout(&mut self, data: &[u8]) -> io::Result<()> {
+        let mut stdout = io::stdout();
+        stdout.write_all(data)?;
+        stdout.flush()
+    }
+
+    fn stderr(&mut self, data: &[u8]) -> io::Result<()> {
+        io::stderr().write_all(data)
+    }
+
+    fn finding(&mut self, finding: Finding) {
+        let carriage_return = if self.raw_mode.is_some() { "\r" } else { "" };
+        eprintln!("lab: {finding}{carriage_return}");
+        self.findings.push(finding);
+    }
+}
+
+/// Shows the kernel's first report, and keeps the whole log.
+fn show_kernel_report(log: &[String]) -> Result<()> {
+    let Some(first) = log
+        .iter()
+        .position(|line| Finding::in_console(line).is_some())
+    else {
+        return Ok(());
+    };
+    for line in log[first.saturating_sub(2)..].iter().take(REPORT_LINES) {
+        eprintln!("{line}");
+    }
+    let folder = paths::build().join("log");
+    let path = folder.join(format!("kernel-{}.log", process::id()));
+    fs::create_dir_all(folder)?;
+    fs::write(&path, log.join("\n") + "\n")?;
+    eprintln!(
+        "lab: the kernel log is in {}",
+        paths::on_host(&path).display()
+    );
+    Ok(())
+}
+
+fn run(arguments: Arguments) -> Result<u8> {
+    let timeout = arguments
+        .timeout
+        .map(Duration::try_from_secs_f64)
+        .transpose()?;
+    let mut guest = Guest::boot(&arguments.config)?;
+    let mut relay = Relay::default();
+    let mut command = Command {
+        argv: arguments.command,
+        terminal: None,
+    };
+    if arguments.terminal && io::stdin().is_terminal() {
+        let kind = env::var("TERM").unwrap_or_else(|_| "vt100".into());
+        command.terminal = Some((kind, terminal::size()?));
+        relay.raw_mode = Some(terminal::RawMode::enter()?);
+        terminal::follow_size(guest.remote());
+    }
+
+    let status = guest.execute(command, Some(Box::new(io::stdin())), timeout, &mut relay);
+    relay.raw_mode = None;
+    let end = guest.shutdown();
+    end.findings
+        .into_iter()
+        .for_each(|finding| relay.finding(finding));
+    show_kernel_report(&end.kernel_log)?;
+
+    let broken_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    match (relay.findings.as_slice(), status) {
+        ([], Ok(Some(status))) => Ok(status),
+        ([], Err(error)) if error.downcast_ref().is_some_and(broken_pipe) => Ok(BROKEN_PIPE),
+        ([Finding::Timeout(_)], _) => Ok(TIMED_OUT),
+        (_, Err(error)) => Err(error.context("cannot pass the command's output on")),
+        _ => Ok(FAILED),
+    }
+}
+
+fn main() -> ExitCode {
+    // In a background job, reading the terminal now ends the command's input
+    // instead of stopping the lab.
+    // SAFETY: Ignoring a signal installs no handler.
+    unsafe { libc::signal(libc::SIGTTIN, libc::SIG_IGN) };
+    ExitCode::from(run(Arguments::parse()).unwrap_or_else(|error| {
+        eprintln!("lab: {error:#}");
+        FAILED
+    }))
+}

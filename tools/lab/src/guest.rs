@@ -1,0 +1,400 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A running guest.
+
+use std::fs;
+use std::io::{self, BufReader, Read};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::{mem, thread};
+
+use anyhow::{anyhow, ensure, Context, Result};
+
+use crate::emulator::Emulator;
+use crate::findings::Tail;
+use crate::process::Process;
+use crate::protocol::{self, Command, Event, Request, WindowSize, CHUNK};
+use crate::{qemu, Config, DeviceReport, Finding};
+
+/// How long a boot may take. This allows for the debug kernel on a busy host.
+const BOOT_LIMIT: Duration = Duration::from_secs(900);
+/// How long a shutdown, or the console's catching up, may take.
+const SETTLE_LIMIT: Duration = Duration::from_secs(180);
+/// How often the logs are read while a command runs.
+const WATCH_PERIOD: Duration = Duration::from_millis(200);
+
+/// Receives what happens while a command runs.
+pub trait Observer {
+    /// Takes a piece of the command's stdout. An error abandons the command.
+    fn stdout(&mut self, data: &[u8]) -> io::Result<()>;
+    /// Takes a piece of the command's stderr. An error abandons the command.
+    fn stderr(&mut self, data: &[u8]) -> io::Result<()>;
+    /// Takes a finding as soon as it is made.
+    fn finding(&mut self, finding: Finding);
+}
+
+/// All that a command did.
+#[derive(Clone, Debug, Default)]
+pub struct Output {
+    /// The exit status as a shell gives it, or `None` if the command never ended.
+    pub status: Option<u8>,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+    /// The findings since the previous command.
+    pub findings: Vec<Finding>,
+}
+
+impl Observer for Output {
+    fn stdout(&mut self, data: &[u8]) -> io::Result<()> {
+        self.stdout.extend(data);
+        Ok(())
+    }
+
+    fn stderr(&mut self, data: &[u8]) -> io::Result<()> {
+        self.stderr.extend(data);
+        Ok(())
+    }
+
+    fn finding(&mut self, finding: Finding) {
+        self.findings.push(finding);
+    }
+}
+
+/// What is known once a guest has ended.
+#[derive(Debug, Default)]
+pub struct Shutdown {
+    /// The findings since the last command.
+    pub findings: Vec<Finding>,
+    /// The models' reports, in the order of [`Config::devices`].
+    pub devices: Vec<DeviceReport>,
+    /// All that the console showed.
+    pub kernel_log: Vec<String>,
+}
+
+/// Lets another thread send to the guest.
+#[derive(Clone)]
+pub struct Remote(Arc<Mutex<UnixStream>>);
+
+impl Remote {
+    /// Resizes the running command's terminal.
+    pub fn resize(&self, size: WindowSize) {
+        self.send(&Request::Resize(size));
+    }
+
+    /// A failure means that QEMU is gone, which the receiving side reports.
+    fn send(&self, request: &Request) {
+        if let Ok(channel) = self.0.lock() {
+            let _ = protocol::send(&*channel, request);
+        }
+    }
+
+    /// Copies `input` to the command, sending each piece once the last is taken.
+    fn feed(&self, mut input: impl Read, taken: &Receiver<()>) {
+        let mut buffer = vec![0; CHUNK];
+        while let Ok(length @ 1..) = input.read(&mut buffer) {
+            self.send(&Request::Input(buffer[..length].to_vec().into()));
+            if taken.recv().is_err() {
+                return;
+            }
+        }
+        self.send(&Request::EndOfInput);
+    }
+}
+
+/// A folder for sockets. `scripts/enter` mounts a private `/run`, so it
+/// vanishes even if this process is killed.
+struct Scratch(PathBuf);
+
+impl Scratch {
+    fn create() -> io::Result<Self> {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        let serial = NEXT.fetch_add(1, Ordering::Relaxed);
+        let path = PathBuf::from(format!("/run/lab-{}-{serial}", std::process::id()));
+        fs::create_dir_all(&path)?;
+        Ok(Self(path))
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+/// A booted guest, which runs one command at a time. Dropping it pulls the plug.
+pub struct Guest {
+    qemu: Process,
+    qemu_log: PathBuf,
+    emulator: Option<Emulator>,
+    remote: Remote,
+    events: Receiver<Event>,
+    console: Tail,
+    kernel_log: Vec<String>,
+    /// Findings that have not been handed out yet.
+    findings: Vec<Finding>,
+    running: bool,
+    _scratch: Scratch,
+}
+
+impl Guest {
+    /// The name of the console's file in [`Config::logs`].
+    pub const KERNEL_LOG: &str = "kernel.log";
+
+    /// Boots a guest and loads its drivers.
+    ///
+    /// A device that fails to probe is not an error. Findings made during the
+    /// boot come with the first command.
+    pub fn boot(config: &Config) -> Result<Self> {
+        let mut guest = Self::start(config)?;
+        let mut output = Output::default();
+        let prepare = Request::Prepare {
+            share: config.share.is_some(),
+            modules: config.modules(),
+        };
+        let status = guest.follow(Some(prepare), Some(BOOT_LIMIT), None, &mut output)?;
+        if status != Some(0) {
+            let mut lines = vec![String::from_utf8_lossy(&output.stderr).trim().to_owned()];
+            let end = guest.shutdown();
+            lines.extend(
+                output
+                    .findings
+                    .iter()
+                    .chain(&end.findings)
+                    .map(Finding::to_string),
+            );
+            lines.extend_from_slice(&end.kernel_log[end.kernel_log.len().saturating_sub(60)..]);
+            lines.retain(|line| !line.is_empty());
+            return Err(anyhow!(lines.join("\n")).context("the guest did not come up"));
+        }
+        guest.findings = output.findings;
+        Ok(guest)
+    }
+
+    fn start(config: &Config) -> Result<Self> {
+        let scratch = Scratch::create()?;
+        let logs: &Path = config.logs.as_ref().unwrap_or(&scratch.0);
+        fs::create_dir_all(logs).with_context(|| format!("cannot create {}", logs.display()))?;
+        let (console_path, qemu_log) = (logs.join(Self::KERNEL_LOG), logs.join("qemu.log"));
+        let console = Tail::create(&console_path)?;
+        let emulator = (!config.devices.is_empty())
+            .then(|| Emulator::start(config, &scratch.0, logs))
+            .transpose()?;
+        let (channel, far_end) = UnixStream::pair()?;
+        let qemu = qemu::start(config, &scratch.0, far_end, &console_path, &qemu_log)?;
+
+        // Bounded, so that a slow reader slows the command down.
+        let (deliver, events) = mpsc::sync_channel(16);
+        let mut incoming = BufReader::new(channel.try_clone()?);
+        thread::spawn(move || {
+            while protocol::receive(&mut incoming).is_ok_and(|event| deliver.send(event).is_ok()) {}
+        });
+        Ok(Self {
+            qemu,
+            qemu_log,
+            emulator,
+            remote: Remote(Arc::new(Mutex::new(channel))),
+            events,
+            console,
+            kernel_log: Vec::new(),
+            findings: Vec::new(),
+            running: true,
+            _scratch: scratch,
+        })
+    }
+
+    /// Runs a bash script with empty input, and collects what it does.
+    pub fn run(&mut self, script: &str, timeout: Duration) -> Result<Output> {
+        let command = Command {
+            argv: ["bash", "-c", script].map(Into::into).into(),
+            terminal: None,
+        };
+        let mut output = Output::default();
+        output.status = self.execute(command, None, Some(timeout), &mut output)?;
+        Ok(output)
+    }
+
+    /// Runs a command and returns its exit status.
+    ///
+    /// `None` means that the command never ended, and that the guest has been
+    /// stopped; `observer` was told why. When a command ends, the rest of its
+    /// process group is killed.
+    pub fn execute(
+        &mut self,
+        command: Command,
+        input: Option<Box<dyn Read + Send>>,
+        timeout: Option<Duration>,
+        observer: &mut dyn Observer,
+    ) -> Result<Option<u8>> {
+        ensure!(self.running, "the guest has stopped");
+        self.remote.send(&Request::Run(command));
+        let (acknowledge, taken) = mpsc::channel();
+        match input {
+            Some(input) => {
+                let remote = self.remote();
+                thread::spawn(move || remote.feed(input, &taken));
+            }
+            None => self.remote.send(&Request::EndOfInput),
+        }
+        let status = self.follow(None, timeout, Some(acknowledge), observer);
+        if status.is_err() {
+            self.stop();
+        }
+        Ok(status?)
+    }
+
+    /// Passes events on until the current request is done. `on_hello` is sent
+    /// when the agent first speaks.
+    fn follow(
+        &mut self,
+        on_hello: Option<Request>,
+        timeout: Option<Duration>,
+        acknowledge: Option<Sender<()>>,
+        observer: &mut dyn Observer,
+    ) -> io::Result<Option<u8>> {
+        let start = Instant::now();
+        let mut status = None;
+        while self.running && status.is_none() {
+            match self.events.recv_timeout(WATCH_PERIOD) {
+                Ok(Event::Hello) => on_hello
+                    .iter()
+                    .for_each(|request| self.remote.send(request)),
+                Ok(Event::Stdout(data)) => observer.stdout(&data)?,
+                Ok(Event::Stderr(data)) => observer.stderr(&data)?,
+                Ok(Event::InputTaken) => drop(acknowledge.as_ref().map(|to| to.send(()))),
+                Ok(Event::Done { status: code, mark }) => {
+                    self.await_console(&mark);
+                    status = Some(code);
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => {
+                    let finding = self.explain_exit();
+                    self.fail(finding);
+                }
+            }
+            if self.running && status.is_none() {
+                if let Some(limit) = timeout.filter(|&limit| start.elapsed() > limit) {
+                    self.fail(Finding::Timeout(limit));
+                } else if self.emulator.as_mut().is_some_and(Emulator::has_ended) {
+                    let finding = self.explain_exit_of_model();
+                    self.fail(finding);
+                }
+            }
+            self.read_logs();
+            self.findings
+                .drain(..)
+                .for_each(|finding| observer.finding(finding));
+        }
+        Ok(status)
+    }
+
+    /// Says why QEMU closed the agent's channel.
+    fn explain_exit(&mut self) -> Finding {
+        Finding::Stopped(match self.qemu.wait(SETTLE_LIMIT) {
+            Some(status) if status.success() => "the guest stopped before the command ended".into(),
+            Some(status) => {
+                let log = fs::read_to_string(&self.qemu_log).unwrap_or_default();
+                format!(
+                    "QEMU failed ({status}): {}",
+                    log.lines().last().unwrap_or_default()
+                )
+            }
+            None => "the guest's agent sent a malformed message".into(),
+        })
+    }
+
+    /// The model also ends when QEMU does, and then is not the cause.
+    fn explain_exit_of_model(&mut self) -> Finding {
+        match self.qemu.wait(Duration::from_secs(2)) {
+            Some(_) => self.explain_exit(),
+            None => Finding::Stopped("rdma-emu ended while the guest was running".into()),
+        }
+    }
+
+    /// Waits until the console has shown `mark`.
+    fn await_console(&mut self, mark: &str) {
+        let start = Instant::now();
+        while !self
+            .kernel_log
+            .iter()
+            .rev()
+            .any(|line| line.ends_with(mark))
+        {
+            if self.qemu.wait(Duration::from_millis(2)).is_some() || start.elapsed() > SETTLE_LIMIT
+            {
+                return self.fail(Finding::Stopped("the guest's console fell silent".into()));
+            }
+            self.read_logs();
+        }
+    }
+
+    fn read_logs(&mut self) {
+        for line in self.console.lines() {
+            self.findings.extend(Finding::in_console(&line));
+            self.kernel_log.push(line);
+        }
+        if let Some(emulator) = &mut self.emulator {
+            self.findings.extend(emulator.violations());
+        }
+    }
+
+    fn stop(&mut self) {
+        self.qemu.kill();
+        self.running = false;
+        self.read_logs();
+    }
+
+    fn fail(&mut self, finding: Finding) {
+        self.stop();
+        self.findings.push(finding);
+    }
+
+    /// A handle for other threads.
+    pub fn remote(&self) -> Remote {
+        self.remote.clone()
+    }
+
+    /// The console's lines so far: warnings from the boot, and all that followed.
+    pub fn kernel_log(&self) -> &[String] {
+        &self.kernel_log
+    }
+
+    /// Shuts the guest down in order, so that the drivers' shutdown hooks run,
+    /// and collects the models' report.
+    pub fn shutdown(mut self) -> Shutdown {
+        if self.running {
+            self.remote.send(&Request::Shutdown);
+            match self.qemu.wait(SETTLE_LIMIT) {
+                Some(status) if status.success() => self.stop(),
+                Some(_) => {
+                    let finding = self.explain_exit();
+                    self.fail(finding);
+                }
+                None => self.fail(Finding::Stopped(
+                    "the guest hung while shutting down".into(),
+                )),
+            }
+        }
+        let mut findings = mem::take(&mut self.findings);
+        let devices = match self
+            .emulator
+            .take()
+            .map(|model| model.finish(&mut findings))
+        {
+            Some(Ok(devices)) => devices,
+            Some(Err(error)) => {
+                findings.push(Finding::Stopped(format!("{error:#}")));
+                Vec::new()
+            }
+            None => Vec::new(),
+        };
+        Shutdown {
+            findings,
+            devices,
+            kernel_log: self.kernel_log,
+        }
+    }
+}

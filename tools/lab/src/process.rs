@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Child processes that cannot outlive this one.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitStatus};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::process::{self, Pid, PidfdFlags, Signal};
+
+/// A child that is killed when this value is dropped or this process dies.
+pub(crate) struct Process {
+    pidfd: OwnedFd,
+    ended: Receiver<ExitStatus>,
+    status: Option<ExitStatus>,
+}
+
+impl Process {
+    /// Starts `command`.
+    ///
+    /// The kernel sends the parent-death signal when the *thread* that made
+    /// the child ends, so each child has a thread of its own. `prepare` runs on
+    /// that thread first, and may move it to other namespaces.
+    pub(crate) fn spawn(
+        mut command: Command,
+        prepare: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Result<Self> {
+        let parent = process::getpid();
+        let tie_to_parent = move || {
+            process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            if process::getppid() != Some(parent) {
+                return Err(io::ErrorKind::NotFound.into());
+            }
+            Ok(())
+        };
+        // SAFETY: The closure only makes system calls: it takes no lock and
+        // does not allocate.
+        unsafe { command.pre_exec(tie_to_parent) };
+        // Keep Ctrl-C from it, lest its death be taken for a fault.
+        command.process_group(0);
+
+        let (report_start, started) = mpsc::channel();
+        let (report_end, ended) = mpsc::channel();
+        thread::spawn(move || {
+            let start = move || {
+                prepare()?;
+                let child = command
+                    .spawn()
+                    .with_context(|| format!("cannot start {:?}", command.get_program()))?;
+                let pidfd = process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
+                anyhow::Ok((child, pidfd))
+            };
+            match start() {
+                Ok((mut child, pidfd)) => {
+                    let _ = report_start.send(Ok(pidfd));
+                    if let Ok(status) = child.wait() {
+                        let _ = report_end.send(status);
+                    }
+                }
+                Err(error) => drop(report_start.send(Err(error))),
+            }
+        });
+        Ok(Self {
+            pidfd: started.recv()??,
+            ended,
+            status: None,
+        })
+    }
+
+    /// Returns how the process ended, or `None` if it outlasts `patience`.
+    pub(crate) fn wait(&mut self, patience: Duration) -> Option<ExitStatus> {
+        if self.status.is_none() {
+            self.status = self.ended.recv_timeout(patience).ok();
+        }
+        self.status
+    }
+
+    /// Sends `signal`, unless the process has ended.
+    pub(crate) fn signal(&self, signal: Signal) {
+        let _ = process::pidfd_send_signal(&self.pidfd, signal);
+    }
+
+    /// Ends the process and waits until it is gone.
+    pub(crate) fn kill(&mut self) {
+        self.signal(Signal::KILL);
+        self.wait(Duration::MAX);
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

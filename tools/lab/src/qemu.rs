@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Starts QEMU, and lays out the file system that the guest sees.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{ensure, Context, Result};
+use rustix::mount::{mount, mount_bind, MountFlags};
+use rustix::thread::{unshare_unsafe, UnshareFlags};
+use serde_json::json;
+
+use crate::emulator::Emulator;
+use crate::process::Process;
+use crate::{paths, Config, Kernel};
+
+/// The PCI slot of the first emulated device. The kernel probes in slot order,
+/// so the RDMA devices are numbered in the order of their flags.
+const FIRST_SLOT: usize = 8;
+/// Slot 31 belongs to the chipset.
+const MAX_DEVICES: usize = 31 - FIRST_SLOT;
+
+const KERNEL_ARGUMENTS: &[&str] = &[
+    "root=/dev/root rootfstype=9p ro",
+    "rootflags=trans=virtio,version=9p2000.L,cache=loose,msize=512000",
+    // Until the agent starts, print only warnings and worse.
+    "console=ttyS0 loglevel=5 printk.devkmsg=on",
+    // QEMU exits on a reboot, and so on an oops or a panic.
+    "oops=panic panic=-1 reboot=pci",
+    // A busy host upsets the kernel's checks of its timers.
+    "no_timer_check tsc=reliable",
+    "kunit.enable=1 kunit.autorun=0",
+];
+
+/// Starts QEMU, with the agent's port on `channel` and the console in `console`.
+pub(crate) fn start(
+    config: &Config,
+    sockets: &Path,
+    channel: UnixStream,
+    console: &Path,
+    log: &Path,
+) -> Result<Process> {
+    ensure!(
+        config.devices.len() <= MAX_DEVICES,
+        "a guest has slots for {MAX_DEVICES} devices; give fewer"
+    );
+    let root = paths::root()?;
+    let memory = config.memory.as_deref().unwrap_or(match config.kernel {
+        Kernel::Release => "1G",
+        Kernel::Debug => "1536M",
+    });
+
+    let mut qemu = Command::new("qemu-system-x86_64");
+    qemu.args([
+        "-nodefaults",
+        "-no-user-config",
+        "-no-reboot",
+        "-display",
+        "none",
+    ])
+    .args([
+        "-accel",
+        "tcg,thread=multi",
+        "-cpu",
+        "max,la57=off",
+        "-smp",
+        "2",
+    ])
+    .args([
+        "-machine",
+        "q35,memory-backend=ram,sata=off,smbus=off,i8042=off",
+        "-m",
+        memory,
+    ])
+    // The models reach guest memory through this file.
+    .args([
+        "-object",
+        &format!("memory-backend-memfd,id=ram,size={memory},share=on"),
+    ])
+    .arg("-kernel")
+    .arg(paths::kernel(config.kernel).join("arch/x86/boot/bzImage"))
+    .arg("-append")
+    .arg(format!(
+        "{} init={}/lab-agent",
+        KERNEL_ARGUMENTS.join(" "),
+        paths::GUEST_TOOLS
+    ))
+    .arg("-chardev")
+    .arg(with_path("file,id=console,append=on", console))
+    .args(["-serial", "chardev:console"])
+    .args(["-chardev", "socket,id=agent,fd=0"])
+    .args(["-device", "virtio-serial-pci,max_ports=2"])
+    .args(["-device", "virtserialport,chardev=agent"]);
+    export(
+        &mut qemu,
+        "root,readonly=on",
+        "root,mount_tag=/dev/root",
+        &root,
+    );
+    if let Some(share) = &config.share {
+        export(&mut qemu, "share", "share,mount_tag=share", share);
+    }
+    for index in 0..config.devices.len() {
+        let device = json!({
+            "driver": "vfio-user-pci",
+            "addr": format!("{:x}", FIRST_SLOT + index),
+            "socket": { "type": "unix", "path": Emulator::socket(sockets, index) },
+        });
+        qemu.args(["-device", &device.to_string()]);
+    }
+    qemu.stdin(OwnedFd::from(channel))
+        .stdout(Stdio::null())
+        .stderr(File::create(log)?);
+
+    // The modules are missing if only the C drivers have been used so far.
+    fs::create_dir_all(paths::modules(config.kernel))?;
+    let grafts = [
+        (PathBuf::from(paths::CHECKOUT), paths::CHECKOUT),
+        (paths::tools()?, paths::GUEST_TOOLS),
+        (paths::modules(config.kernel), paths::GUEST_MODULES),
+        (
+            paths::kernel(config.kernel).join("install/lib/modules"),
+            "/usr/lib/modules",
+        ),
+    ];
+    Process::spawn(qemu, move || graft(&root, &grafts))
+}
+
+/// Offers the folder `path` to the guest over 9p.
+fn export(qemu: &mut Command, backend: &str, device: &str, path: &Path) {
+    let options = format!("local,security_model=none,multidevs=remap,id={backend}");
+    qemu.arg("-fsdev").arg(with_path(&options, path));
+    qemu.args(["-device", &format!("virtio-9p-pci,fsdev={device}")]);
+}
+
+/// Appends `path=` to QEMU options, in which a literal comma is written twice.
+fn with_path(options: &str, path: &Path) -> OsString {
+    let mut text = format!("{options},path=").into_bytes();
+    for &byte in path.as_os_str().as_bytes() {
+        text.push(byte);
+        if byte == b',' {
+            text.push(byte);
+        }
+    }
+    OsString::from_vec(text)
+}
+
+/// Mounts each folder at its place under `root`, for this thread and its
+/// children only.
+fn graft(root: &Path, grafts: &[(PathBuf, &str)]) -> Result<()> {
+    // SAFETY: The table of file descriptors stays shared with other threads.
+    unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.context("cannot create a mount namespace")?;
+    mount(
+        "tmpfs",
+        root.join("opt"),
+        "tmpfs",
+        MountFlags::empty(),
+        c"mode=755",
+    )?;
+    for (source, place) in grafts {
+        let target = root.join(place.trim_start_matches('/'));
+        fs::create_dir_all(&target)?;
+        mount_bind(source, &target)
+            .with_context(|| format!("cannot give the guest {}", source.display()))?;
+    }
+    Ok(())
+}
