@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+# The entry points. Kbuild describes the modules; scripts/ does the work.
+
+define help
+make               build the tools, and the modules for the lab's kernel
+make KDIR=DIR      build the modules against the kernel tree DIR, into build/external
+make demo          boot a guest, load the Rust driver and show traffic
+make test          lint, host tests, KUnit and guest tests, a slice on the debug kernel
+make test T=NAME   the test NAME, or else the tests whose names contain NAME
+make test-debug    all guest tests on the debug kernel; takes T=NAME too
+make lint          only the lint checks
+make clean         remove build/; the cache outside the checkout stays
+endef
+
+.PHONY: all demo test test-debug lint clean help
+.NOTPARALLEL:
+
+# The recipes take these from the environment, which keeps their spaces and quotes.
+export KDIR T help
+
+ifdef KDIR
+all:
+	@test -e "$$KDIR/include/config/auto.conf" || { \
+		echo "make: $$KDIR is not a built kernel tree; set KDIR to one" >&2; exit 1; }
+	@grep -qx CONFIG_RUST=y "$$KDIR/include/config/auto.conf" || { \
+		echo "make: the kernel in $$KDIR has no Rust support; build it with CONFIG_RUST=y" >&2; exit 1; }
+	@$(MAKE) -C "$$KDIR" M="$(CURDIR)" MO="$(CURDIR)/build/external" modules
+else
+all:
+	@scripts/setup release
+	@scripts/build tools release
+endif
+
+demo:
+	@scripts/lab run --device efa --device efa --driver rust --timeout 300 -- rdma-demo </dev/null
+
+test:
+	@scripts/test $${T:+"$$T"}
+
+test-debug:
+	@scripts/test --debug $${T:+"$$T"}
+
+lint:
+	@scripts/test lint::
+
+clean:
+	rm -rf build
+
+help:
+	@echo "$$help"

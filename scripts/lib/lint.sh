@@ -1,0 +1,49 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+# Usage: scripts/lib/lint.sh --list | CHECK
+#
+# One of the checks of `make lint`. Runs inside the root, from the checkout.
+set -euo pipefail
+
+# sources FIND_TEST...: the checkout's files that match, for xargs -0.
+sources() {
+	find . \( -name .git -o -path ./build -o -name target \) -prune -o -type f \( "$@" \) -print0
+}
+
+check_rustfmt() {
+	sources -name '*.rs' | xargs -0 rustfmt --check
+}
+
+check_clippy() {
+	cargo clippy --locked --manifest-path tools/Cargo.toml --workspace --all-targets -- -D warnings
+}
+
+# Kbuild shows a warning only when it compiles, so start from nothing.
+check_kernel-clippy() {
+	local output status=0
+	rm -rf build/release/clippy
+	output=$(make -j"$(nproc)" -C build/release/kernel M=/src MO=/src/build/release/clippy \
+		CLIPPY=1 RDMA_RS_KUNIT=y modules 2>&1) || status=$?
+	echo "$output"
+	[ "$status" -eq 0 ] && ! grep -qi 'warning[:[]' <<<"$output"
+}
+
+check_shellcheck() {
+	sources -path './scripts/*' ! -path './scripts/config/*' -o -path ./.ci/run -o -name '*.sh' |
+		xargs -0 shellcheck --external-sources
+}
+
+check_ruff() {
+	sources -name '*.py' | xargs -0r ruff check --no-cache
+	sources -name '*.py' | xargs -0r ruff format --no-cache --diff
+}
+
+check_docs() {
+	sources -name '*.rst' | xargs -0r -n1 rst2pseudoxml --halt=warning --output=/dev/null
+}
+
+if [ "$1" = --list ]; then
+	compgen -A function check_ | sed 's/^check_//'
+else
+	"check_$1"
+fi

@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! How a test case is declared.
+
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::Result;
+use rdma_lab::{Driver, Kernel};
+
+use super::{Lab, Session};
+
+type Function<T> = Arc<dyn Fn(&mut T) -> Result<()> + Send + Sync>;
+
+#[derive(Clone)]
+pub(super) enum Body {
+    Host(Function<()>),
+    Guest(Function<Session>),
+    Lab(Function<Lab>),
+}
+
+/// The error of a case that found it does not apply. It is a failure unless the
+/// case was declared with [`Case::expect_skip`].
+#[derive(Debug)]
+pub struct Skipped(pub String);
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "skipped: {}", self.0)
+    }
+}
+
+impl std::error::Error for Skipped {}
+
+/// A check, and the guests that it is made in.
+#[derive(Clone)]
+pub struct Case {
+    name: String,
+    pub(super) body: Body,
+    devices: Vec<String>,
+    drivers: Vec<Driver>,
+    kernels: Vec<Kernel>,
+    debug_slice: bool,
+    alone: bool,
+    pub(super) expected_skip: Option<String>,
+}
+
+impl Case {
+    fn new(name: impl Into<String>, body: Body) -> Self {
+        Self {
+            name: name.into(),
+            body,
+            devices: vec!["efa".into(); 2],
+            drivers: vec![Driver::C, Driver::Rust],
+            kernels: vec![Kernel::Release, Kernel::Debug],
+            debug_slice: false,
+            alone: false,
+            expected_skip: None,
+        }
+    }
+
+    /// A case that needs no guest.
+    pub fn host(
+        name: impl Into<String>,
+        body: impl Fn() -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(name, Body::Host(Arc::new(move |()| body())))
+    }
+
+    /// A case that is given a booted guest, once per driver. The guest has two
+    /// default EFA devices unless [`Case::devices`] says otherwise.
+    ///
+    /// Cases with the same devices share a boot, so a case that passes must
+    /// leave the guest as it found it, or be declared [`Case::alone`].
+    pub fn guest(
+        name: impl Into<String>,
+        body: impl Fn(&mut Session) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(name, Body::Guest(Arc::new(body)))
+    }
+
+    /// A case that boots guests by itself, for example to compare two.
+    pub fn lab(
+        name: impl Into<String>,
+        body: impl Fn(&mut Lab) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(name, Body::Lab(Arc::new(body)))
+    }
+
+    /// Sets the guest's devices, each written as for `--device`. Every distinct
+    /// list costs a boot per driver and kernel.
+    pub fn devices(mut self, devices: &[impl AsRef<str>]) -> Self {
+        self.devices = devices
+            .iter()
+            .map(|device| device.as_ref().into())
+            .collect();
+        self
+    }
+
+    /// Runs the case under this driver only.
+    pub fn driver(mut self, driver: Driver) -> Self {
+        self.drivers = vec![driver];
+        self
+    }
+
+    /// Runs the case on this kernel only.
+    pub fn kernel(mut self, kernel: Kernel) -> Self {
+        self.kernels = vec![kernel];
+        self
+    }
+
+    /// Makes `make test` run the case on the debug kernel too, under the Rust
+    /// driver. `make test-debug` runs it there in any case.
+    pub fn debug_slice(mut self) -> Self {
+        self.debug_slice = true;
+        self
+    }
+
+    /// Gives the case a boot of its own.
+    pub fn alone(mut self) -> Self {
+        self.alone = true;
+        self
+    }
+
+    /// Declares that the case must end with [`Skipped`], and why.
+    pub fn expect_skip(mut self, reason: impl Into<String>) -> Self {
+        self.expected_skip = Some(reason.into());
+        self
+    }
+
+    fn test(&self, kernel: Option<Kernel>, driver: Option<Driver>) -> Test {
+        let mut name = self.name.clone();
+        if let Some(driver) = driver {
+            name += &format!("::{driver}");
+        }
+        if kernel == Some(Kernel::Debug) {
+            name += "::debug";
+        }
+        let boot = driver.map(|driver| Boot {
+            driver,
+            devices: self.devices.clone(),
+            owner: self.alone.then(|| name.clone()),
+        });
+        Test {
+            name,
+            kernel,
+            boot,
+            case: self.clone(),
+        }
+    }
+}
+
+/// Tests with the same kernel and the same `Boot` run in one guest.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Boot {
+    pub driver: Driver,
+    pub devices: Vec<String>,
+    owner: Option<String>,
+}
+
+/// A case on one kernel under one driver.
+pub struct Test {
+    pub name: String,
+    pub kernel: Option<Kernel>,
+    pub(super) boot: Option<Boot>,
+    pub(super) case: Case,
+}
+
+/// Returns the tests of `make test`, or with `debug` those of `make test-debug`.
+pub fn expand(cases: Vec<Case>, debug: bool) -> Vec<Test> {
+    let mut tests = Vec::new();
+    for case in cases {
+        let drivers = match case.body {
+            Body::Host(_) => {
+                tests.extend((!debug).then(|| case.test(None, None)));
+                continue;
+            }
+            Body::Guest(_) => case.drivers.iter().copied().map(Some).collect(),
+            Body::Lab(_) => vec![None],
+        };
+        for &kernel in &case.kernels {
+            for &driver in &drivers {
+                let in_slice = case.debug_slice && driver != Some(Driver::C);
+                let wanted = match kernel {
+                    Kernel::Release => !debug,
+                    Kernel::Debug => debug || in_slice,
+                };
+                tests.extend(wanted.then(|| case.test(Some(kernel), driver)));
+            }
+        }
+    }
+    tests
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(debug: bool) -> Vec<String> {
+        let cases = vec![
+            Case::host("host", || Ok(())),
+            Case::guest("plain", |_| Ok(())),
+            Case::guest("slice", |_| Ok(())).debug_slice(),
+            Case::lab("lab", |_| Ok(())).kernel(Kernel::Release),
+        ];
+        expand(cases, debug)
+            .into_iter()
+            .map(|test| test.name)
+            .collect()
+    }
+
+    #[test]
+    fn the_default_suite_has_only_a_slice_on_the_debug_kernel() {
+        let expected = "host plain::c plain::rust slice::c slice::rust slice::rust::debug lab";
+        assert_eq!(names(false).join(" "), expected);
+    }
+
+    #[test]
+    fn the_debug_suite_has_every_guest_case() {
+        let expected = "plain::c::debug plain::rust::debug slice::c::debug slice::rust::debug";
+        assert_eq!(names(true).join(" "), expected);
+    }
+}

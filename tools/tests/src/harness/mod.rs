@@ -1,0 +1,11 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Turns [`Case`]s into tests, and runs them with as few boots as it can.
+
+mod case;
+mod runner;
+mod session;
+
+pub use case::{expand, Case, Skipped, Test};
+pub use runner::run;
+pub use session::{Lab, Session};

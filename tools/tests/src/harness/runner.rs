@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Runs tests one after the other, and keeps a guest for as long as it serves.
+
+use std::fs;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{anyhow, bail, Context, Result};
+use libtest_mimic::{Arguments, Completion, Trial};
+use rdma_lab::paths;
+
+use super::case::Body;
+use super::{Lab, Session, Skipped, Test};
+
+/// Runs the tests and prints the totals. Returns whether none failed.
+pub fn run(mut tests: Vec<Test>) -> bool {
+    tests.sort_by(|a, b| (a.kernel, &a.boot).cmp(&(b.kernel, &b.boot)));
+    let shared = Arc::new(Mutex::new(None));
+    let mut trials = Vec::new();
+    let mut tests = tests.into_iter().peekable();
+    while let Some(test) = tests.next() {
+        let same_boot = |next: &Test| (next.kernel, &next.boot) == (test.kernel, &test.boot);
+        let last_of_boot = !tests.peek().is_some_and(same_boot);
+        let shared = Arc::clone(&shared);
+        trials.push(Trial::ignorable_test(test.name.clone(), move || {
+            let mut session = shared.lock().unwrap_or_else(PoisonError::into_inner);
+            Ok(run_one(&test, &mut session, last_of_boot).map_err(|error| format!("{error:#}"))?)
+        }));
+    }
+
+    // A guest has two processors and its programs poll, so one is enough.
+    let arguments = Arguments {
+        test_threads: Some(1),
+        ..Arguments::default()
+    };
+    let totals = libtest_mimic::run(&arguments, trials);
+    println!(
+        "{} passed, {} failed, {} skipped",
+        totals.num_passed, totals.num_failed, totals.num_ignored
+    );
+    !totals.has_failed()
+}
+
+/// `shared` holds the previous test's guest if that is fit for this test.
+fn run_one(test: &Test, shared: &mut Option<Session>, last_of_boot: bool) -> Result<Completion> {
+    let folder = paths::build()
+        .join("tests")
+        .join(test.name.replace("::", "."));
+    let _ = fs::remove_dir_all(&folder);
+    let mut lab = Lab::new(test.kernel.unwrap_or_default(), folder);
+    match &test.case.body {
+        Body::Host(body) => judge(test, body(&mut ())),
+        Body::Lab(body) => {
+            fs::create_dir_all(&lab.folder)?;
+            judge(test, body(&mut lab)).map_err(|error| with_logs(error, &lab))
+        }
+        Body::Guest(body) => {
+            let boot = test.boot.as_ref().context("a guest test has no boot")?;
+            // After a failure the guest is not put back, so the next test boots anew.
+            let mut session = match shared.take() {
+                Some(session) => session,
+                None => lab
+                    .boot(boot.driver, &boot.devices)
+                    .map_err(|error| with_logs(error, &lab))?,
+            };
+            let result = judge(test, body(&mut session)).and_then(|completion| {
+                if last_of_boot && session.is_running() {
+                    session
+                        .finish()
+                        .context("after this test and those that shared its guest")?;
+                }
+                Ok(completion)
+            });
+            if result.is_err() && session.is_running() {
+                // This completes the trace. The test has failed, whatever it finds.
+                let _ = session.shutdown();
+            }
+            let completion =
+                result.map_err(|error| anyhow!("{error:#}\n{}", session.locations()))?;
+            session.next_case();
+            *shared = Some(session).filter(Session::is_running);
+            Ok(completion)
+        }
+    }
+}
+
+fn with_logs(error: anyhow::Error, lab: &Lab) -> anyhow::Error {
+    anyhow!(
+        "{error:#}\nkernel logs and traces: {}",
+        paths::on_host(&lab.folder).display()
+    )
+}
+
+/// A test is skipped only if it says so and was expected to.
+fn judge(test: &Test, result: Result<()>) -> Result<Completion> {
+    match (result, &test.case.expected_skip) {
+        (Ok(()), None) => Ok(Completion::Completed),
+        (Ok(()), Some(reason)) => bail!("it passed, but is listed as skipped ({reason})"),
+        (Err(error), Some(reason)) if error.is::<Skipped>() => Ok(Completion::ignored_with(reason)),
+        (Err(error), _) => Err(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::harness::{expand, Case};
+
+    #[test]
+    fn only_an_expected_skip_is_not_a_failure() {
+        let case = Case::host("case", || Ok(()));
+        let tests = expand(vec![case.clone(), case.expect_skip("reason")], false);
+        let (plain, listed) = (&tests[0], &tests[1]);
+        let skip = || Err(Skipped("no device".into()).into());
+
+        assert!(matches!(judge(plain, Ok(())), Ok(Completion::Completed)));
+        assert!(matches!(
+            judge(listed, skip()),
+            Ok(Completion::Ignored { .. })
+        ));
+        assert!(judge(plain, skip()).is_err());
+        assert!(judge(listed, Ok(())).is_err());
+        assert!(judge(listed, Err(anyhow!("broken"))).is_err());
+    }
+}

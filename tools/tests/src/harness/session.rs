@@ -1,0 +1,225 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What a case is given to work with.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{bail, ensure, Context, Result};
+use rdma_lab::{paths, Config, DeviceReport, Driver, Finding, Guest, Kernel, Output};
+
+/// A command's limit on the release kernel. It only has to catch a hang, so it
+/// allows for a very busy host.
+const TIMEOUT: Duration = Duration::from_secs(180);
+/// How much longer a command may take on the debug kernel.
+const DEBUG_FACTOR: u32 = 4;
+/// How much of the kernel log a failure shows.
+const LOG_LINES: usize = 60;
+
+/// Boots guests for one test.
+pub struct Lab {
+    /// The kernel that the test is for.
+    pub kernel: Kernel,
+    /// The folder for the test's logs and other files.
+    pub folder: PathBuf,
+    boots: usize,
+}
+
+impl Lab {
+    pub(super) fn new(kernel: Kernel, folder: PathBuf) -> Self {
+        Self {
+            kernel,
+            folder,
+            boots: 0,
+        }
+    }
+
+    /// The description of a new guest, with logs and a trace in [`Lab::folder`].
+    pub fn config(&mut self, driver: Driver, devices: &[impl AsRef<str>]) -> Config {
+        self.boots += 1;
+        let logs = self.folder.join(format!("{}-{driver}", self.boots));
+        Config {
+            devices: devices
+                .iter()
+                .map(|device| device.as_ref().into())
+                .collect(),
+            driver,
+            kernel: self.kernel,
+            trace: Some(logs.join("trace.jsonl")),
+            logs: Some(logs),
+            ..Config::default()
+        }
+    }
+
+    /// Boots a guest.
+    pub fn boot(&mut self, driver: Driver, devices: &[impl AsRef<str>]) -> Result<Session> {
+        let config = self.config(driver, devices);
+        Ok(Session {
+            guest: Some(Guest::boot(&config)?),
+            config,
+            log_start: 0,
+            timeout: TIMEOUT,
+        })
+    }
+}
+
+/// A guest in which any kernel report, violation or timeout is an error.
+pub struct Session {
+    guest: Option<Guest>,
+    config: Config,
+    /// Where the current case begins in the kernel log.
+    log_start: usize,
+    timeout: Duration,
+}
+
+impl Session {
+    /// The driver that is loaded.
+    pub fn driver(&self) -> Driver {
+        self.config.driver
+    }
+
+    /// The kernel that runs.
+    pub fn kernel(&self) -> Kernel {
+        self.config.kernel
+    }
+
+    /// Changes the limit of this case's commands, as on the release kernel.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+    }
+
+    /// Runs a script under `bash -e -o pipefail`, and returns its stdout. Any
+    /// status but 0 is an error.
+    pub fn run(&mut self, script: &str) -> Result<String> {
+        let output = self.try_run(script)?;
+        ensure!(
+            output.status == Some(0),
+            "{}",
+            self.describe(script, &output)
+        );
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    /// Like [`Session::run`], but leaves the exit status to the caller.
+    pub fn try_run(&mut self, script: &str) -> Result<Output> {
+        let timeout = match self.kernel() {
+            Kernel::Release => self.timeout,
+            Kernel::Debug => self.timeout * DEBUG_FACTOR,
+        };
+        let guest = self
+            .guest
+            .as_mut()
+            .context("the guest has been shut down")?;
+        let output = guest.run(&format!("set -e -o pipefail\n{script}"), timeout)?;
+        ensure!(
+            output.findings.is_empty(),
+            "{}",
+            self.describe(script, &output)
+        );
+        Ok(output)
+    }
+
+    /// What the kernel has logged during this case. For the first case of a
+    /// boot, that includes the probe.
+    pub fn kernel_log(&self) -> &[String] {
+        self.guest
+            .as_ref()
+            .map_or(&[], |guest| &guest.kernel_log()[self.log_start..])
+    }
+
+    /// The model's trace, which is complete once the guest is shut down.
+    pub fn trace(&self) -> Result<&Path> {
+        self.config
+            .trace
+            .as_deref()
+            .context("the guest has no trace")
+    }
+
+    /// Shuts the guest down and returns the models' reports, without judging
+    /// the objects in them.
+    pub fn shutdown(&mut self) -> Result<Vec<DeviceReport>> {
+        let end = self
+            .guest
+            .take()
+            .context("the guest has been shut down")?
+            .shutdown();
+        ensure!(
+            end.findings.is_empty(),
+            "while shutting down:\n{}",
+            explain(&end.findings, &end.kernel_log[self.log_start..])
+        );
+        Ok(end.devices)
+    }
+
+    /// Shuts the guest down, and fails if the driver left an object in a model.
+    pub fn finish(&mut self) -> Result<Vec<DeviceReport>> {
+        let devices = self.shutdown()?;
+        for (index, device) in devices.iter().enumerate() {
+            for (state, objects) in [("live", &device.objects), ("abandoned", &device.abandoned)] {
+                if objects.values().any(|&count| count > 0) {
+                    bail!("device {index} has {state} objects after shutdown: {objects:?}");
+                }
+            }
+        }
+        Ok(devices)
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.guest.is_some()
+    }
+
+    /// Forgets the case that has just ended.
+    pub(super) fn next_case(&mut self) {
+        self.log_start += self.kernel_log().len();
+        self.timeout = TIMEOUT;
+    }
+
+    /// Says where the logs are.
+    pub(super) fn locations(&self) -> String {
+        let kernel_log = self
+            .config
+            .logs
+            .as_ref()
+            .map(|logs| logs.join(Guest::KERNEL_LOG));
+        let mut text = String::new();
+        for (label, path) in [("kernel log", &kernel_log), ("trace", &self.config.trace)] {
+            if let Some(path) = path {
+                let _ = writeln!(text, "{label}: {}", paths::on_host(path).display());
+            }
+        }
+        text
+    }
+
+    fn describe(&self, script: &str, output: &Output) -> String {
+        let mut text = format!("$ {}\n", script.trim());
+        for (name, data) in [("stdout", &output.stdout), ("stderr", &output.stderr)] {
+            if !data.is_empty() {
+                let _ = writeln!(
+                    text,
+                    "--- {name}\n{}",
+                    String::from_utf8_lossy(data).trim_end()
+                );
+            }
+        }
+        if let Some(status) = output.status {
+            let _ = writeln!(text, "--- exit status {status}");
+        }
+        text + &explain(&output.findings, self.kernel_log())
+    }
+}
+
+/// Lists the findings, then the log from its first report on, or else its end.
+fn explain(findings: &[Finding], log: &[String]) -> String {
+    let first = log
+        .iter()
+        .position(|line| Finding::in_console(line).is_some());
+    let first = first.unwrap_or(log.len().saturating_sub(LOG_LINES / 4));
+    let mut lines: Vec<_> = findings
+        .iter()
+        .map(|finding| format!("--- {finding}"))
+        .collect();
+    lines.push("--- from the kernel log".into());
+    lines.extend(log[first..].iter().take(LOG_LINES).cloned());
+    lines.join("\n")
+}

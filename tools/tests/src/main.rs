@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The test suite. `scripts/test` prepares what it needs and starts it.
+
+mod cases;
+mod harness;
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+
+use anyhow::{ensure, Result};
+use clap::Parser;
+
+use harness::Test;
+
+/// Runs the project's tests. Use it through `make test` or scripts/test.
+#[derive(Parser)]
+#[command(name = "scripts/test")]
+struct Arguments {
+    /// Selects all guest tests on the debug kernel, and nothing else.
+    #[arg(long)]
+    debug: bool,
+    /// Prints the names of the selected tests instead of running them.
+    #[arg(long)]
+    list: bool,
+    /// Prints the kernels that the selected tests need instead of running them.
+    #[arg(long, hide = true)]
+    kernels: bool,
+    /// Selects the test with this name, or else those whose names contain it.
+    name: Option<String>,
+}
+
+fn select(arguments: &Arguments) -> Result<Vec<Test>> {
+    let name = arguments.name.as_deref().unwrap_or_default();
+    let mut tests = harness::expand(cases::all()?, arguments.debug);
+    // Cargo has to build its tests to list them, so ask only if they may be meant.
+    let found = tests.iter().any(|test| test.name.contains(name));
+    let may_be_meant = !found || (name.is_empty() && !arguments.kernels);
+    if may_be_meant && !arguments.debug {
+        tests.extend(harness::expand(cases::host::cases()?, false));
+    }
+
+    if tests.iter().any(|test| test.name == name) {
+        tests.retain(|test| test.name == name);
+    } else {
+        tests.retain(|test| test.name.contains(name));
+    }
+    ensure!(
+        !tests.is_empty(),
+        "no test matches '{name}'; scripts/test --list prints the names"
+    );
+    Ok(tests)
+}
+
+fn run(arguments: &Arguments) -> Result<bool> {
+    let tests = select(arguments)?;
+    if arguments.kernels {
+        let kernels: BTreeSet<_> = tests.iter().filter_map(|test| test.kernel).collect();
+        kernels.iter().for_each(|kernel| println!("{kernel}"));
+    } else if arguments.list {
+        tests.iter().for_each(|test| println!("{}", test.name));
+    } else {
+        return Ok(harness::run(tests));
+    }
+    Ok(true)
+}
+
+fn main() -> ExitCode {
+    match run(&Arguments::parse()) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("test: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
