@@ -23,3 +23,4 @@ pub use config::{Config, Driver, Kernel};
 pub use emulator::DeviceReport;
 pub use findings::Finding;
 pub use guest::{Guest, Observer, Output, Remote, Shutdown};
+pub use qemu::pci_address;

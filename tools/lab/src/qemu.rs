@@ -19,6 +19,11 @@ use crate::emulator::Emulator;
 use crate::process::Process;
 use crate::{paths, Config, Kernel};
 
+/// The PCI address of the device with this index in [`Config::devices`].
+pub fn pci_address(index: usize) -> String {
+    format!("0000:00:{:02x}.0", FIRST_SLOT + index)
+}
+
 /// The PCI slot of the first emulated device. The kernel probes in slot order,
 /// so the RDMA devices are numbered in the order of their flags.
 const FIRST_SLOT: usize = 8;
@@ -109,6 +114,10 @@ pub(crate) fn start(
         let device = json!({
             "driver": "vfio-user-pci",
             "addr": format!("{:x}", FIRST_SLOT + index),
+            // A register write has had its effect when the store returns, so
+            // a busy host cannot make a driver's short polls expire.
+            "x-no-posted-writes": true,
+            "x-msg-timeout": 60_000,
             "socket": { "type": "unix", "path": Emulator::socket(sockets, index) },
         });
         qemu.args(["-device", &device.to_string()]);

@@ -2,8 +2,12 @@
 
 //! The test cases, one module per subject.
 
+mod checkers;
 pub mod host;
+mod kunit;
+mod lab;
 mod lint;
+mod pyverbs;
 
 use anyhow::Result;
 
@@ -13,5 +17,9 @@ use crate::harness::Case;
 pub fn all() -> Result<Vec<Case>> {
     let mut cases = Vec::new();
     cases.extend(lint::cases()?);
+    cases.extend(lab::cases());
+    cases.extend(checkers::cases());
+    cases.extend(kunit::cases()?);
+    cases.extend(pyverbs::cases()?);
     Ok(cases)
 }

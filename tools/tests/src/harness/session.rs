@@ -74,6 +74,14 @@ pub struct Session {
 }
 
 impl Session {
+    /// Prints kmemleak's findings. It reports an object only if that is five
+    /// seconds old and has not changed since an earlier scan.
+    pub const LEAK_SCAN: &str = "sleep 5 &
+        echo scan >/sys/kernel/debug/kmemleak
+        wait
+        echo scan >/sys/kernel/debug/kmemleak
+        cat /sys/kernel/debug/kmemleak";
+
     /// The driver that is loaded.
     pub fn driver(&self) -> Driver {
         self.config.driver
@@ -152,8 +160,19 @@ impl Session {
         Ok(end.devices)
     }
 
-    /// Shuts the guest down, and fails if the driver left an object in a model.
+    /// On the debug kernel, fails if kmemleak finds a leak.
+    pub fn check_for_leaks(&mut self) -> Result<()> {
+        if self.kernel() == Kernel::Debug {
+            let leaks = self.run(Self::LEAK_SCAN)?;
+            ensure!(leaks.is_empty(), "kmemleak reports:\n{leaks}");
+        }
+        Ok(())
+    }
+
+    /// Shuts the guest down, and fails if the driver leaked memory or left an
+    /// object in a model.
     pub fn finish(&mut self) -> Result<Vec<DeviceReport>> {
+        self.check_for_leaks()?;
         let devices = self.shutdown()?;
         for (index, device) in devices.iter().enumerate() {
             for (state, objects) in [("live", &device.objects), ("abandoned", &device.abandoned)] {

@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The debug kernel's checkers are on, and the lab notices what they report.
+
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{ensure, Result};
+use rdma_lab::{paths, Driver, Finding, Guest, Kernel};
+
+use super::host::output_of;
+use crate::harness::{Case, Lab, Session};
+
+/// Each mistake of `provoke.ko`, and a part of the report that it must cause.
+/// Most reports turn lockdep off, so that one comes first.
+const MISTAKES: &[(&str, &str)] = &[
+    ("lock-inversion", "possible circular locking dependency"),
+    ("use-after-free", "KASAN: slab-use-after-free"),
+    (
+        "atomic-sleep",
+        "sleeping function called from invalid context",
+    ),
+    ("stray-unmap", "check_unmap"),
+];
+
+/// Builds the module that makes mistakes, and returns its path in the guest.
+pub fn build_provoke(kernel: Kernel) -> Result<String> {
+    let out = paths::build().join(format!("{kernel}/provoke"));
+    let mut make = Command::new("make");
+    make.arg("-C")
+        .arg(paths::kernel(kernel))
+        .args([
+            "M=/src/tools/tests/provoke",
+            &format!("MO={}", out.display()),
+            "modules",
+        ])
+        .args((kernel == Kernel::Debug).then_some("LLVM=1"));
+    output_of(&mut make)?;
+    Ok(format!("{}/provoke.ko", out.display()))
+}
+
+fn reports_are_noticed(lab: &mut Lab) -> Result<()> {
+    let module = build_provoke(lab.kernel)?;
+    let mut guest = Guest::boot(&lab.config(Driver::C, &[""; 0]))?;
+    let mut provoke = |mistake: &str, then: &str, expected: &str| {
+        let script = format!("insmod {module} mistake={mistake} && rmmod provoke\n{then}");
+        let output = guest.run(&script, Duration::from_secs(600))?;
+        let wanted =
+            |finding: &Finding| matches!(finding, Finding::Kernel(line) if line.contains(expected));
+        ensure!(
+            output.findings.iter().any(wanted),
+            "{mistake} was not reported: {:?}\n{}",
+            output.findings,
+            String::from_utf8_lossy(&output.stderr)
+        );
+        Ok(())
+    };
+    for (mistake, expected) in MISTAKES {
+        provoke(mistake, "", expected)?;
+    }
+    provoke("leak", Session::LEAK_SCAN, "new suspected memory leaks")
+}
+
+pub fn cases() -> Vec<Case> {
+    vec![Case::lab("checkers::each_report_is_noticed", reports_are_noticed).kernel(Kernel::Debug)]
+}

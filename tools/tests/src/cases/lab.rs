@@ -1,0 +1,381 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What `scripts/lab` promises, tried from the host as a user would.
+
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use anyhow::{ensure, Context, Result};
+use rdma_lab::{paths, pci_address, Kernel};
+
+use super::checkers::build_provoke;
+use super::host::output_of;
+use crate::harness::{Case, Lab};
+
+/// Runs `program` outside the root, with piped streams.
+fn on_host(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new("chroot");
+    command
+        .arg("/host")
+        .arg(program)
+        .env(
+            "LAB_CACHE",
+            env::var_os("LAB_HOST_CACHE").unwrap_or_default(),
+        )
+        .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    command
+}
+
+fn script() -> std::path::PathBuf {
+    paths::on_host(Path::new("/src/scripts/lab"))
+}
+
+/// `scripts/lab run FLAGS`, with a limit that a later `--timeout` overrides.
+fn lab_run(flags: &str) -> Command {
+    let mut command = on_host(script());
+    command
+        .args(["run", "--timeout", "300"])
+        .args(flags.split_whitespace());
+    command
+}
+
+/// `scripts/lab run FLAGS -- bash -c SCRIPT`.
+fn lab_bash(flags: &str, script: &str) -> Command {
+    let mut command = lab_run(flags);
+    command.args(["--", "bash", "-c", script]);
+    command
+}
+
+fn feed(command: &mut Command, input: Vec<u8>) -> Result<Output> {
+    let mut child = command.spawn()?;
+    let mut stdin = child.stdin.take().context("stdin is not piped")?;
+    thread::spawn(move || stdin.write_all(&input));
+    Ok(child.wait_with_output()?)
+}
+
+/// Checks the exit status, and that stderr has `cause`. Returns stdout.
+fn expect(command: &mut Command, status: i32, cause: &str) -> Result<String> {
+    let output = command.output()?;
+    ensure!(
+        output.status.code() == Some(status)
+            && String::from_utf8_lossy(&output.stderr).contains(cause),
+        "expected status {status} and '{cause}' from {command:?}, got {output:?}"
+    );
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Starts a run whose script prints a line, and waits for that line.
+fn start(command: &mut Command) -> Result<Child> {
+    let mut child = command.spawn()?;
+    let mut line = String::new();
+    BufReader::new(child.stdout.as_mut().context("stdout is not piped")?).read_line(&mut line)?;
+    ensure!(
+        !line.is_empty(),
+        "the run ended early: {:?}",
+        child.wait_with_output()?
+    );
+    Ok(child)
+}
+
+fn streams_and_status(_: &mut Lab) -> Result<()> {
+    let arguments: [&[u8]; 6] = [
+        b"two words",
+        b"",
+        b"'\"$HOME`\\",
+        b"a\nb",
+        b"--help",
+        b"\xff",
+    ];
+    let input: Vec<u8> = (0..1_000_003u32).map(|i| (i ^ (i >> 9)) as u8).collect();
+    let mut command = lab_bash("--device efa", r#"cat; printf '%s\0' "$@" >&2; exit 42"#);
+    command.arg("bash").args(arguments.map(OsStr::from_bytes));
+    let output = feed(&mut command, input.clone())?;
+    let stderr = output.stderr.escape_ascii();
+    ensure!(
+        output.status.code() == Some(42),
+        "{}: {stderr}",
+        output.status
+    );
+    ensure!(output.stdout == input, "stdout differs from stdin");
+    ensure!(
+        output.stderr == [arguments.join(&0), vec![0]].concat(),
+        "stderr is {stderr}"
+    );
+    Ok(())
+}
+
+fn abnormal_ends(_: &mut Lab) -> Result<()> {
+    expect(
+        &mut lab_run("-- no-such-program"),
+        127,
+        "no-such-program: command not found",
+    )?;
+    // Input that is never read must not hold the run up.
+    let killed = feed(
+        &mut lab_bash("", "sleep 1000 & kill -TERM $$"),
+        vec![0; 4 << 20],
+    )?;
+    ensure!(killed.status.code() == Some(128 + 15), "{killed:?}");
+    let mut closed = start(&mut lab_run("-- yes"))?;
+    closed.stdout = None;
+    let closed = closed.wait_with_output()?;
+    ensure!(
+        closed.status.code() == Some(128 + 13) && closed.stderr.is_empty(),
+        "{closed:?}"
+    );
+    Ok(())
+}
+
+fn timeout(_: &mut Lab) -> Result<()> {
+    expect(
+        &mut lab_run("--timeout 1 -- sleep 1000"),
+        124,
+        "lab: timeout",
+    )
+    .map(drop)
+}
+
+fn kernel_warning(lab: &mut Lab) -> Result<()> {
+    let module = build_provoke(lab.kernel)?;
+    let script = format!("dmesg --console-off; insmod {module} mistake=warning && echo survived");
+    let stdout = expect(
+        &mut lab_bash("", &script),
+        125,
+        "lab: kernel report: WARNING:",
+    )?;
+    ensure!(stdout == "survived\n", "stdout is {stdout:?}");
+    Ok(())
+}
+
+fn kernel_panic(_: &mut Lab) -> Result<()> {
+    let mut command = lab_bash("", "echo c >/proc/sysrq-trigger");
+    expect(&mut command, 125, "lab: kernel report: Kernel panic").map(drop)
+}
+
+fn model_violation(_: &mut Lab) -> Result<()> {
+    // The first register is the device's version, which is read-only.
+    let program = format!(
+        "import mmap, os
+bar = mmap.mmap(os.open('/sys/bus/pci/devices/{}/resource0', os.O_RDWR), 4096)
+memoryview(bar).cast('I')[0] = 1",
+        pci_address(0)
+    );
+    let mut command = lab_run("--device efa -- python3 -c");
+    expect(command.arg(program), 125, "lab: model violation: ").map(drop)
+}
+
+fn bad_flags(lab: &mut Lab) -> Result<()> {
+    let one_line = |command: &mut Command, cause: &str| {
+        let output = command.output()?;
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let clear = stderr.lines().count() == 1 && stderr.contains(cause);
+        ensure!(
+            output.status.code() == Some(125) && clear,
+            "{command:?} gave {output:?}"
+        );
+        Ok(())
+    };
+    // A cache that cannot be made shows that set-up is not reached, and keeps
+    // a missed refusal from starting a long one.
+    fs::write(lab.folder.join("file"), "")?;
+    let no_cache = paths::on_host(&lab.folder.join("file/cache"));
+    for (arguments, cause) in [
+        ("", "no action"),
+        ("walk", "unknown action 'walk'"),
+        ("run", "no command"),
+        ("run true", "'true' is not a flag"),
+        ("shell -- true", "shell takes no command"),
+        ("run --fast -- true", "unknown flag '--fast'"),
+        ("run --device", "--device needs a value"),
+        ("run --device -- true", "--device needs a value"),
+        ("run --device=mlx5,a=b -- true", "unknown device 'mlx5'"),
+        ("run --driver go -- true", "unknown driver 'go'"),
+        ("run --kernel fast -- true", "unknown kernel 'fast'"),
+        ("run --share /no/such -- true", "is not a folder"),
+        ("run --memory lots -- true", "is not a size"),
+        ("run --memory 1M -- true", "too little"),
+        ("run --timeout 0 -- true", "is not a time"),
+        (
+            "run --device efa --trace /no/such/file -- true",
+            "cannot write the trace",
+        ),
+        ("run --trace file -- true", "--trace needs a device"),
+    ] {
+        let mut command = on_host(script());
+        one_line(
+            command
+                .args(arguments.split_whitespace())
+                .env("LAB_CACHE", &no_cache),
+            cause,
+        )?;
+    }
+    one_line(&mut lab_run("--device efa,colour=red -- true"), "colour")?;
+    one_line(&mut lab_run("--device mana -- true"), "mana")
+}
+
+fn only_the_share_is_writable(lab: &mut Lab) -> Result<()> {
+    let share = lab.folder.join("a folder, shared");
+    fs::create_dir(&share)?;
+    fs::write(share.join("in"), "from the host")?;
+    let script = "cp in /share/out
+        mount -o remount,rw /
+        for folder in / /src/build /opt/lab/bin /usr/lib/modules; do
+            ! touch $folder/written-by-a-guest || exit 1
+        done
+        awk '/MemTotal/ { exit !($2 > 200000 && $2 < 300 * 1024) }' /proc/meminfo";
+    let mut command = lab_run("--memory 300M --share");
+    command
+        .arg(paths::on_host(&share))
+        .args(["--", "bash", "-ec", script]);
+    expect(&mut command, 0, "Read-only file system")?;
+    ensure!(fs::read_to_string(share.join("out"))? == "from the host");
+    Ok(())
+}
+
+fn is_running(pid: &str) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+fn nothing_is_left_after(signal: i32) -> Result<()> {
+    let mut command = lab_bash("--device efa", "echo started; sleep 1000");
+    let mut run = start(command.process_group(0))?;
+    let pid = run.id().to_string();
+    let children = output_of(Command::new("pgrep").args(["--parent", &pid]))?;
+    // Its sockets are in its /run, which must be one that ends with its processes.
+    let device_of = |path: &str| output_of(Command::new("stat").args(["--format=%d", path]));
+    let private = device_of(&format!("/proc/{pid}/root/run"))?
+        != device_of(&format!("/proc/{pid}/root/usr"))?;
+
+    // A terminal sends Ctrl-C to the whole process group.
+    output_of(Command::new("kill").args([&format!("-{signal}"), "--", &format!("-{pid}")]))?;
+    let status = run.wait()?;
+    ensure!(
+        status.signal() == Some(signal),
+        "the run ended with {status}"
+    );
+    ensure!(private, "the run's sockets were on disk");
+    ensure!(
+        children.lines().count() == 2,
+        "expected QEMU and rdma-emu, found {children:?}"
+    );
+    let start = Instant::now();
+    while let Some(left) = children.lines().find(|pid| is_running(pid)) {
+        ensure!(
+            start.elapsed() < Duration::from_secs(60),
+            "process {left} was left running"
+        );
+        thread::sleep(Duration::from_millis(20));
+    }
+    Ok(())
+}
+
+fn two_at_once(lab: &mut Lab) -> Result<()> {
+    // Neither command ends before its input does, so the guests live side by side.
+    let mut runs = Vec::new();
+    for driver in ["c", "rust"] {
+        let trace = lab.folder.join(format!("{driver}.jsonl"));
+        let mut command = lab_run(&format!("--device efa --driver {driver} --trace"));
+        command.arg(paths::on_host(&trace));
+        command.args(["--", "bash", "-c", "echo started; cat; rdma-check traffic"]);
+        runs.push((start(&mut command)?, trace));
+    }
+    for (run, trace) in runs {
+        let output = run.wait_with_output()?;
+        ensure!(output.status.success(), "{output:?}");
+        ensure!(
+            fs::read_to_string(trace)?.contains("\"create_qp\""),
+            "the trace has no create_qp"
+        );
+    }
+    Ok(())
+}
+
+fn shell_has_a_terminal(_: &mut Lab) -> Result<()> {
+    // The lab is typed at only once it shows a prompt, and so is in raw mode.
+    let typist = r#"
+import os, pty, sys
+pid, terminal = pty.fork()
+if pid == 0:
+    os.execvp("chroot", ["chroot", "/host", sys.argv[1], "shell", "--timeout", "300"])
+def wait_for(text):
+    seen = b""
+    while text not in seen:
+        seen += os.read(terminal, 4096)
+for text, keys in [
+    (b"root@lab", b"sh -c 'tty; exec sleep 1000'\r"),
+    (b"/dev/pts/0", b"\x03"),
+    (b"root@lab", b"exit 7\r"),
+]:
+    wait_for(text)
+    os.write(terminal, keys)
+sys.exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+"#;
+    let mut python = Command::new("python3");
+    python.args(["-c", typist]).arg(script());
+    for (name, value) in on_host("").get_envs() {
+        python.env(name, value.unwrap_or_default());
+    }
+    expect(&mut python, 7, "").map(drop)
+}
+
+fn unknown_test_name(_: &mut Lab) -> Result<()> {
+    let mut make = on_host("make");
+    make.arg("-C")
+        .arg(paths::on_host(Path::new(paths::CHECKOUT)));
+    expect(
+        make.args(["test", "T=no such test"]),
+        2,
+        "no test matches 'no such test'",
+    )
+    .map(drop)
+}
+
+pub fn cases() -> Vec<Case> {
+    let case = |name: &str, body: fn(&mut Lab) -> Result<()>| {
+        Case::lab(format!("lab::{name}"), body).kernel(Kernel::Release)
+    };
+    vec![
+        case("bad_flags_are_refused_in_one_line", bad_flags),
+        case("streams_arguments_and_status_are_exact", streams_and_status),
+        case("abnormal_ends_have_a_shells_status", abnormal_ends),
+        case("timeout_fails_the_run", timeout),
+        case("kernel_warning_fails_the_run", kernel_warning),
+        case("kernel_panic_fails_the_run", kernel_panic),
+        case("model_violation_fails_the_run", model_violation),
+        case("only_the_share_is_writable", only_the_share_is_writable),
+        case("nothing_is_left_after_ctrl_c", |_| nothing_is_left_after(2)),
+        case("nothing_is_left_after_sigkill", |_| {
+            nothing_is_left_after(9)
+        }),
+        case("two_guests_run_at_once", two_at_once),
+        case("shell_has_a_terminal", shell_has_a_terminal),
+        case("unknown_test_name_fails", unknown_test_name),
+        Case::guest("lab::guest_starts_as_promised", |guest| {
+            let module = guest.driver().module("efa");
+            let state = guest.run(&format!(
+                "cut -d' ' -f1 /proc/modules | grep -E '^(efa|mana|rdma_rxe|rdma_ucm$|ib_uverbs$)' | sort
+                cat /sys/class/infiniband/efa_{{0,1}}/ports/1/state /sys/class/net/lo/flags
+                ulimit -l; id -u; nproc
+                [ /sys/class/infiniband/efa_1/device -ef /sys/bus/pci/devices/{} ]
+                rm \"$(mktemp -p /tmp)\"
+                getent hosts localhost >/dev/null
+                hash gcc ib_send_bw fi_pingpong ip ethtool iperf3",
+                pci_address(1)
+            ))?;
+            let promised = format!(
+                "{module}\nib_uverbs\nrdma_ucm\n4: ACTIVE\n4: ACTIVE\n0x9\nunlimited\n0\n2\n"
+            );
+            ensure!(state == promised, "expected:\n{promised}found:\n{state}");
+            Ok(())
+        }),
+    ]
+}
