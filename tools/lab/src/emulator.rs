@@ -30,7 +30,7 @@ pub struct DeviceReport {
     /// The objects that were still live when a reset wiped them, by type.
     pub abandoned: BTreeMap<String, u64>,
     /// The reason that the driver gave for each reset.
-    pub resets: Vec<u32>,
+    pub resets: Vec<String>,
     /// The device's counters, by name.
     pub counters: BTreeMap<String, u64>,
 }

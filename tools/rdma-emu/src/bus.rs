@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A device's view of its host: DMA, interrupts, time, and the record of what happened.
+
+use crate::memory::{Access, GuestMemory, Unmapped};
+use crate::trace::Trace;
+use serde_json::{json, Value};
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::atomic::{fence, Ordering};
+use std::time::Duration;
+use zerocopy::{FromBytes, IntoBytes};
+
+/// Violations kept for each device, so that a guest cannot fill the host's memory.
+const MAX_VIOLATIONS: usize = 1000;
+
+/// Delivers one MSI-X vector to the guest.
+pub type Interrupt = Box<dyn Fn() + Send>;
+
+/// Connects one device to its host. DMA that fails is recorded as a violation.
+pub struct Bus {
+    /// The device's DMA address space.
+    pub memory: GuestMemory,
+    /// The vectors that the guest has set up.
+    pub interrupts: HashMap<u32, Interrupt>,
+    /// Whether configuration space allows DMA.
+    pub(crate) mastering: bool,
+    /// Time since the fabric was made.
+    pub(crate) now: Duration,
+    device: usize,
+    trace: Trace,
+    violations: Vec<String>,
+}
+
+impl Bus {
+    pub(crate) fn new(device: usize, trace: Trace) -> Self {
+        Self {
+            memory: GuestMemory::default(),
+            interrupts: HashMap::new(),
+            mastering: false,
+            now: Duration::ZERO,
+            device,
+            trace,
+            violations: Vec::new(),
+        }
+    }
+
+    /// Traces an event. `fields` makes a JSON object, and runs only if there is a trace.
+    pub(crate) fn trace(&self, event: &str, fields: impl FnOnce() -> Value) {
+        self.trace.event(self.device, event, fields);
+    }
+
+    /// Records something that a driver must never do.
+    pub(crate) fn violation(&mut self, message: impl Display) {
+        if self.violations.len() < MAX_VIOLATIONS {
+            let message = message.to_string();
+            // The report and the exit status still tell if nobody reads this.
+            let _ = writeln!(
+                io::stderr(),
+                "rdma-emu: violation: device {}: {message}",
+                self.device
+            );
+            self.trace("violation", || json!({ "message": message }));
+            self.violations.push(message);
+        }
+    }
+
+    pub(crate) fn violations(&self) -> &[String] {
+        &self.violations
+    }
+
+    pub(crate) fn interrupt(&self, vector: u8) {
+        if let Some(raise) = self.interrupts.get(&vector.into()) {
+            raise();
+        }
+    }
+
+    /// Whether an access would succeed.
+    pub(crate) fn reaches(&self, address: u64, length: usize, access: Access) -> bool {
+        self.mastering && self.memory.check(address, length, access).is_ok()
+    }
+
+    fn dma(
+        &mut self,
+        verb: &str,
+        address: u64,
+        length: usize,
+        copy: impl FnOnce(&GuestMemory) -> Result<(), Unmapped>,
+    ) -> Result<(), Unmapped> {
+        let cause = if !self.mastering {
+            "bus mastering is off"
+        } else if copy(&self.memory).is_err() {
+            "it is not mapped for that"
+        } else {
+            return Ok(());
+        };
+        self.violation(format_args!(
+            "stray DMA: cannot {verb} {length} bytes at {address:#x}: {cause}"
+        ));
+        Err(Unmapped)
+    }
+
+    pub(crate) fn read(&mut self, address: u64, data: &mut [u8]) -> Result<(), Unmapped> {
+        self.dma("read", address, data.len(), |memory| {
+            memory.read(address, data)
+        })
+    }
+
+    pub(crate) fn read_value<T: FromBytes + IntoBytes>(
+        &mut self,
+        address: u64,
+    ) -> Result<T, Unmapped> {
+        let mut value = T::new_zeroed();
+        self.read(address, value.as_mut_bytes())?;
+        Ok(value)
+    }
+
+    pub(crate) fn write(&mut self, address: u64, data: &[u8]) -> Result<(), Unmapped> {
+        self.dma("write", address, data.len(), |memory| {
+            memory.write(address, data)
+        })
+    }
+
+    /// Writes an entry that the guest polls for. The bytes at `flag` become
+    /// visible after the rest, and after all earlier writes.
+    pub(crate) fn publish(&mut self, address: u64, entry: &[u8], flag: Range<usize>) {
+        // Failure is recorded, and the guest has no way to be told.
+        let _ = self.dma("write", address, entry.len(), |memory| {
+            memory.check(address, entry.len(), Access::Write)?;
+            memory.write(address, &entry[..flag.start])?;
+            memory.write(address + flag.end as u64, &entry[flag.end..])?;
+            fence(Ordering::SeqCst);
+            memory.write(address + flag.start as u64, &entry[flag])
+        });
+    }
+}

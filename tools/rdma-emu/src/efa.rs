@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A strict model of the Elastic Fabric Adapter.
+//!
+//! `registers` brings the device up, `admin` carries out commands on
+//! `objects`, and `data` moves traffic.
+
+mod admin;
+mod config;
+mod counters;
+mod data;
+mod describe;
+mod events;
+mod mr;
+mod objects;
+mod registers;
+mod ring;
+
+pub use config::Config;
+pub(crate) use data::Packet;
+
+use crate::bus::Bus;
+use crate::fabric::{Frame, Model};
+use crate::memory::SharedMemory;
+use crate::pci::{Bar, Function, Msix};
+use crate::report::{Counts, DeviceReport};
+use efa_wire::{Gid, MEMORY_BAR, PCI_VENDOR, REGISTER_BAR};
+use serde_json::json;
+use std::{io, mem, net::Ipv6Addr, sync::Arc, time::Duration};
+
+const ETHERNET_CLASS: u32 = 0x02_00_00;
+const REGISTER_BAR_SIZE: u64 = 0x4000;
+const DOORBELL_BAR: u8 = 4;
+const MSIX: Msix = Msix {
+    vectors: 1 + config::MAX_EQ as u16,
+    table: 0x2000,
+    pending: 0x3000,
+};
+
+pub(crate) struct Efa {
+    config: Config,
+    gid: Gid,
+    bus: Bus,
+    /// [`MEMORY_BAR`]: a send ring for each QP slot.
+    send_rings: Arc<SharedMemory>,
+
+    // A reset clears these.
+    registers: registers::Registers,
+    objects: objects::Objects,
+    scheduler: data::Scheduler,
+
+    // These last for the whole run.
+    counters: counters::Counters,
+    abandoned: Counts,
+    resets: Vec<String>,
+}
+
+impl Efa {
+    pub(crate) fn new(config: Config, index: usize, bus: Bus) -> io::Result<Self> {
+        let link_local = Ipv6Addr::new(0xfe80, 0, 0, 0, 0x02ef, 0xa0ff, 0xfe00, 0);
+        let objects = objects::Objects::new(&config);
+        let ring_bytes = u64::from(config.qp_slots()) * u64::from(config::MAX_LLQ_SIZE);
+        Ok(Self {
+            gid: (link_local.to_bits() + index as u128 + 1).to_be_bytes(),
+            bus,
+            send_rings: Arc::new(SharedMemory::new(ring_bytes)?),
+            registers: Default::default(),
+            scheduler: Default::default(),
+            counters: Default::default(),
+            abandoned: objects.census(),
+            resets: Vec::new(),
+            objects,
+            config,
+        })
+    }
+
+    /// Returns the device to its state at power-on.
+    fn wipe(&mut self, reason: String) {
+        self.bus.trace("reset", || json!({ "reason": reason }));
+        self.resets.push(reason);
+        self.registers = Default::default();
+        self.scheduler = Default::default();
+        let mut old = mem::replace(&mut self.objects, objects::Objects::new(&self.config));
+        for (kind, count) in old.census() {
+            *self.abandoned.entry(kind).or_default() += count;
+        }
+        for qp in old.qps.values_mut() {
+            self.scheduler.wake_senders(self.gid, qp);
+        }
+        self.send_rings.discard(0, self.send_rings.size());
+    }
+}
+
+impl Model for Efa {
+    fn function(&self) -> Function {
+        let trapped = |index, size| Bar {
+            index,
+            size,
+            memory: None,
+        };
+        Function {
+            vendor: PCI_VENDOR,
+            device: self.config.device_id,
+            class: ETHERNET_CLASS,
+            bars: vec![
+                trapped(REGISTER_BAR, REGISTER_BAR_SIZE),
+                Bar {
+                    index: MEMORY_BAR,
+                    size: self.send_rings.size(),
+                    memory: Some(self.send_rings.clone()),
+                },
+                trapped(DOORBELL_BAR, data::DOORBELL_BAR_SIZE),
+            ],
+            msix: MSIX,
+        }
+    }
+
+    fn bus(&mut self) -> &mut Bus {
+        &mut self.bus
+    }
+
+    fn read(&mut self, bar: u8, offset: u64, data: &mut [u8]) {
+        if bar == REGISTER_BAR && offset >= MSIX.table.into() {
+            return;
+        }
+        self.bus.violation(format_args!(
+            "load of {} bytes from BAR {bar} at {offset:#x}; registers are read by DMA, and doorbells never",
+            data.len()
+        ));
+    }
+
+    fn write(&mut self, bar: u8, offset: u64, data: &[u8]) {
+        let word = data.try_into().ok().filter(|_| offset.is_multiple_of(4));
+        let outcome = match (bar, word.map(u32::from_le_bytes)) {
+            (REGISTER_BAR, _) if offset >= MSIX.table.into() => Ok(()),
+            (REGISTER_BAR, Some(value)) => self.write_register(offset as usize, value),
+            (DOORBELL_BAR, Some(value)) => self.ring_doorbell(offset, value),
+            _ => Err(format!(
+                "store of {} bytes to BAR {bar} at {offset:#x}; only aligned 32-bit stores work",
+                data.len()
+            )),
+        };
+        if let Err(message) = outcome {
+            self.bus.violation(message);
+        }
+    }
+
+    fn reset(&mut self) {
+        // QEMU resets every function at power-on, which is not worth a record.
+        if self.registers.touched {
+            self.wipe("pci".into());
+        }
+    }
+
+    fn transmit(&mut self) -> Option<Frame> {
+        self.next_packet().map(Frame::Efa)
+    }
+
+    fn accepts(&self, Frame::Efa(packet): &Frame) -> bool {
+        packet.to.gid == self.gid && self.registers.admin_queue_exists()
+    }
+
+    fn receive(&mut self, Frame::Efa(packet): Frame) -> Option<Frame> {
+        self.respond(packet).map(Frame::Efa)
+    }
+
+    fn transmitted(&mut self, answer: Option<Frame>) {
+        self.acknowledge(answer.map(|Frame::Efa(packet)| packet));
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        let deadlines = [
+            self.registers.aenq.next_keep_alive,
+            self.scheduler.rnr_deadline,
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
+    fn tick(&mut self) {
+        self.keep_alive();
+        self.retry_expired();
+    }
+
+    fn report(&self) -> DeviceReport {
+        DeviceReport {
+            kind: "efa".into(),
+            violations: self.bus.violations().to_vec(),
+            objects: self.objects.census(),
+            abandoned: self.abandoned.clone(),
+            resets: self.resets.clone(),
+            counters: self.counters.by_name(),
+        }
+    }
+}

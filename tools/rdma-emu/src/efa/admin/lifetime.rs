@@ -1,0 +1,254 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Commands that create the simple objects, and those that destroy any.
+
+use super::{Efa, Failure, Handler, Object, Outcome};
+use crate::efa::config::{MAX_CQ_DEPTH, MAX_EQ_DEPTH, MAX_LLQ_SIZE};
+use crate::efa::data::Doorbell;
+use crate::efa::events::{Cq, Eq};
+use crate::efa::objects::Ah;
+use crate::efa::registers::{check_vector, NotifyingRing};
+use crate::efa::ring::Ring;
+use crate::memory::Access;
+use efa_wire::admin::*;
+use efa_wire::event::EqEntry;
+use efa_wire::io::{CQE_SIZE, WIDE_CQE_SIZE};
+use efa_wire::U16;
+
+/// The id that a table handed out, if it had room.
+fn new_id(id: Option<u32>, what: &str) -> Outcome<U16> {
+    id.map(|id| U16::new(id as u16))
+        .ok_or_else(|| Failure::exhausted(what))
+}
+
+impl Handler for AllocPd {
+    fn run(&self, efa: &mut Efa, _: ControlData) -> Outcome<AllocPdResponse> {
+        let pd = new_id(efa.objects.pds.add(drop), "PDs")?;
+        Ok(AllocPdResponse {
+            pd,
+            ..Default::default()
+        })
+    }
+}
+
+impl Handler for AllocUar {
+    fn run(&self, efa: &mut Efa, _: ControlData) -> Outcome<AllocUarResponse> {
+        let uar = new_id(efa.objects.uars.add(drop), "UARs")?;
+        Ok(AllocUarResponse {
+            uar,
+            ..Default::default()
+        })
+    }
+}
+
+impl Handler for CreateAh {
+    fn run(&self, efa: &mut Efa, _: ControlData) -> Outcome<CreateAhResponse> {
+        let (pd, gid) = (efa.existing(Object::Pd, self.pd)?, self.gid);
+        if let Some(old) = efa
+            .objects
+            .find_ah(pd, gid)
+            .filter(|_| !efa.config.duplicate_ah)
+        {
+            let cause = format!("PD {pd} already has AH {old} for this GID");
+            expect!(
+                !efa.objects.spared.contains(&Object::Ah(old.into())),
+                "{cause}"
+            );
+            return Err(cause.into());
+        }
+        let ah = new_id(efa.objects.ahs.add(|_| Ah { pd, gid }), "AHs")?;
+        efa.objects.peers.insert((pd, gid, ah.into()));
+        Ok(CreateAhResponse {
+            ah,
+            ..Default::default()
+        })
+    }
+}
+
+impl Handler for CreateEq {
+    fn run(&self, efa: &mut Efa, _: ControlData) -> Outcome<CreateEqResponse> {
+        let (depth, entry_size) = (self.depth.get(), usize::from(self.flags.entry_words()) * 4);
+        require!(
+            entry_size == size_of::<EqEntry>(),
+            "entries cannot have {entry_size} bytes"
+        );
+        require!(
+            u32::from(depth) <= MAX_EQ_DEPTH,
+            "depth {depth} is over the limit"
+        );
+        require!(self.events.completion(), "no event is enabled");
+        let queue = NotifyingRing {
+            ring: Ring::new(
+                &efa.bus,
+                self.address.get(),
+                depth,
+                entry_size,
+                Access::Write,
+            )?,
+            vector: check_vector(self.vector)?,
+        };
+        let eqn = new_id(efa.objects.eqs.add(|_| Eq::new(queue)), "EQs")?;
+        Ok(CreateEqResponse {
+            eqn,
+            ..Default::default()
+        })
+    }
+}
+
+impl Handler for CreateCq {
+    fn run(&self, efa: &mut Efa, _: ControlData) -> Outcome<CreateCqResponse> {
+        let (flags, depth) = (self.flags, self.sub_cq_depth.get());
+        let uar = efa.existing(Object::Uar, self.uar)?;
+        let eq = flags
+            .interrupts()
+            .then(|| efa.existing(Object::Eq, self.eqn))
+            .transpose()?;
+        let entry_size = usize::from(flags.entry_words()) * 4;
+        let sub_cqs = efa.config.sub_cqs();
+        require!(
+            entry_size == WIDE_CQE_SIZE || (entry_size == CQE_SIZE && !flags.source_gid()),
+            "entries cannot have {entry_size} bytes"
+        );
+        require!(
+            self.sub_cq_count == sub_cqs,
+            "there must be {sub_cqs} sub-CQs"
+        );
+        require!(
+            u32::from(depth) <= MAX_CQ_DEPTH,
+            "depth {depth} is over the limit"
+        );
+        expect!(
+            depth.is_power_of_two(),
+            "depth {depth} is not a power of two"
+        );
+        expect!(
+            !flags.virtual_address(),
+            "rings within memory regions are not modelled"
+        );
+        expect!(
+            efa.config.wide_request_ids || !flags.wide_request_ids(),
+            "64-bit request ids are not advertised"
+        );
+
+        let ring_size = u64::from(depth) * entry_size as u64;
+        let rings = (0..u64::from(sub_cqs)).map(|index| {
+            let base = self.address.get().wrapping_add(index * ring_size);
+            Ring::new(&efa.bus, base, depth, entry_size, Access::Write)
+        });
+        let cq = Cq {
+            uar,
+            rings: rings.collect::<Result<_, _>>()?,
+            doorbell: flags.interrupts(),
+            eq,
+            source_gid: flags.source_gid(),
+            wide_request_ids: flags.wide_request_ids(),
+            armed: false,
+        };
+        let cq = new_id(efa.objects.cqs.add(|_| cq), "CQs")?;
+        let doorbell = flags
+            .interrupts()
+            .then(|| Doorbell::Cq(cq.into()).offset(uar));
+        Ok(CreateCqResponse {
+            cq,
+            sub_cq_depth: self.sub_cq_depth,
+            doorbell_offset: doorbell.unwrap_or(0).into(),
+            flags: CqResponseFlags::default().with_doorbell_valid(doorbell.is_some()),
+        })
+    }
+}
+
+macro_rules! destroyers {
+    ($($command:ident: $kind:ident($field:ident);)*) => {$(
+        impl Handler for $command {
+            fn run(&self, efa: &mut Efa, _: ControlData) -> Outcome<Empty> {
+                efa.destroy(Object::$kind(self.$field.into()))
+            }
+
+            fn victim(&self) -> Option<Object> {
+                Some(Object::$kind(self.$field.into()))
+            }
+        }
+    )*};
+}
+
+destroyers! {
+    DeallocPd: Pd(pd);
+    DeallocUar: Uar(uar);
+    DeregMr: Mr(lkey);
+    DestroyCq: Cq(cq);
+    DestroyEq: Eq(eqn);
+    DestroyQp: Qp(qp_handle);
+}
+
+impl Handler for DestroyAh {
+    fn run(&self, efa: &mut Efa, _: ControlData) -> Outcome<Empty> {
+        let id = efa.existing(Object::Ah, self.ah)?;
+        require!(
+            efa.objects.ahs[&id].pd == u32::from(self.pd),
+            "AH {id} is not in PD {}",
+            self.pd
+        );
+        efa.destroy(Object::Ah(id))
+    }
+
+    fn victim(&self) -> Option<Object> {
+        Some(Object::Ah(self.ah.into()))
+    }
+}
+
+impl Efa {
+    fn destroy(&mut self, object: Object) -> Outcome<Empty> {
+        let objects = &mut self.objects;
+        require!(objects.exists(object), "there is no {object}");
+        let users = objects.users(object);
+        if let Some(user) = users.iter().find(|user| !objects.spared.contains(user)) {
+            return Err(Failure::violation(
+                Status::RESOURCE_BUSY,
+                format!("{object} is still used by {user}"),
+            ));
+        }
+        // The driver kept the right order; it is the device that held on.
+        if let Some(user) = users.first() {
+            objects.spared.insert(object);
+            return Err(Failure::refusal(
+                Status::RESOURCE_BUSY,
+                format!("{object} is still used by {user}"),
+            ));
+        }
+
+        objects.spared.remove(&object);
+        match object {
+            Object::Ah(id) => {
+                if let Some(Ah { pd, gid }) = objects.ahs.remove(&id) {
+                    objects.peers.remove(&(pd, gid, id));
+                }
+            }
+            Object::Cq(id) => drop(objects.cqs.remove(&id)),
+            Object::Eq(id) => {
+                objects.eqs.remove(&id);
+                for cq in objects.cqs.values_mut() {
+                    cq.eq.take_if(|eq| *eq == id);
+                }
+            }
+            Object::Mr(lkey) => {
+                objects.pages -= objects
+                    .mrs
+                    .remove(&lkey)
+                    .map_or(0, |mr| mr.pages.len() as u64)
+            }
+            Object::Pd(id) => objects.pds.remove(&id).unwrap_or_default(),
+            Object::Qp(handle) => {
+                if let Some(mut qp) = objects
+                    .slot_of_handle(handle)
+                    .and_then(|slot| objects.qps.remove(&slot))
+                {
+                    self.scheduler.wake_senders(self.gid, &mut qp);
+                    self.send_rings
+                        .discard(qp.sq.ring_offset.into(), MAX_LLQ_SIZE.into());
+                }
+            }
+            Object::Uar(id) => objects.uars.remove(&id).unwrap_or_default(),
+        }
+        Ok(Empty {})
+    }
+}

@@ -1,0 +1,212 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The options of an EFA device, and the limits that have none.
+
+use super::describe::code_name;
+use crate::options::Setting;
+use efa_wire::admin::{Opcode, Protocol};
+use efa_wire::{io, PCI_DEVICES};
+use std::time::Duration;
+
+pub(super) const MTU: u32 = 8928;
+pub(super) const MAX_RDMA_SIZE: u32 = 1 << 30;
+/// Every power of two from 4 KiB to 2 GiB.
+pub(super) const PAGE_SIZES: u64 = 0xffff_f000;
+pub(super) const MAX_SQ_DEPTH: u32 = 4096;
+pub(super) const MAX_LLQ_SIZE: u32 = MAX_SQ_DEPTH * io::WQE_SIZE as u32;
+pub(super) const MAX_RQ_DEPTH: u32 = 32768;
+pub(super) const MAX_RECV_BUFFERS: u16 = 3;
+pub(super) const MAX_CQ_DEPTH: u32 = 32768;
+pub(super) const MAX_EQ: u32 = 32;
+pub(super) const MAX_EQ_DEPTH: u32 = 4096;
+pub(super) const MAX_UAR: u32 = 1024;
+/// The most that `max-qp` can be.
+pub(super) const QP_LIMIT: u32 = 1024;
+/// The most that `max-cq` can be.
+pub(super) const CQ_LIMIT: u32 = 2048;
+
+/// How the device treats the second page of queue attributes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum QueueAttr2Mode {
+    On,
+    /// Older firmware: no such feature, and no 128-byte WQEs.
+    Off,
+    /// Advertised, but the query is refused.
+    Fail,
+}
+
+/// The settings of one EFA device. `Documentation/emulator.rst` describes them.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub(super) device_id: u16,
+    pub(super) protocol: Protocol,
+    pub(super) queue_attr_2: QueueAttr2Mode,
+    pub(super) junk_feature: bool,
+    pub(super) inline_size: u16,
+    pub(super) inline_size_ex: u16,
+    pub(super) rdma_read: bool,
+    pub(super) rdma_write: bool,
+    pub(super) wide_request_ids: bool,
+    pub(super) link_speed_gbps: u16,
+    pub(super) min_sq_depth: u16,
+    pub(super) max_tx_batch: u16,
+    pub(super) max_qp: u32,
+    pub(super) max_cq: u32,
+    pub(super) max_mr: u32,
+    pub(super) max_pd: u32,
+    pub(super) max_ah: u32,
+    pub(super) max_pages: u32,
+    pub(super) duplicate_ah: bool,
+    /// Zero sends none.
+    pub(super) keep_alive: Duration,
+    /// Commands to refuse, each with its ordinal among those of its opcode.
+    pub(super) refusals: Vec<(Opcode, u64)>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            device_id: 0xefa3,
+            protocol: Protocol::V0_3,
+            queue_attr_2: QueueAttr2Mode::On,
+            junk_feature: false,
+            inline_size: io::INLINE_SIZE as u16,
+            inline_size_ex: io::WIDE_INLINE_SIZE as u16,
+            rdma_read: true,
+            rdma_write: true,
+            wide_request_ids: true,
+            link_speed_gbps: 200,
+            min_sq_depth: 16,
+            max_tx_batch: 16,
+            max_qp: 256,
+            max_cq: 512,
+            max_mr: 65536,
+            max_pd: 256,
+            max_ah: 8192,
+            max_pages: 1 << 22,
+            duplicate_ah: false,
+            keep_alive: Duration::from_secs(1),
+            refusals: Vec::new(),
+        }
+    }
+}
+
+type Setter = fn(&mut Config, Setting<'_>) -> Result<(), String>;
+
+/// Makes [`OPTIONS`] from `"key" => field = value` rows, in which `$s` is the [`Setting`].
+macro_rules! options {
+    ($s:ident; $($key:literal => $field:ident = $value:expr,)*) => {
+        const OPTIONS: &[(&str, Setter)] = &[
+            $(($key, |config, $s| $value.map(|value| config.$field = value)),)*
+            ("refuse", |config, s| refusal(s).map(|refusal| config.refusals.push(refusal))),
+        ];
+    };
+}
+
+options! { s;
+    "id" => device_id = device_id(s),
+    "admin-version" => protocol =
+        s.choice(&[("0.1", Protocol::V0_1), ("0.2", Protocol::V0_2), ("0.3", Protocol::V0_3)]),
+    "queue-attr-2" => queue_attr_2 = s.choice(&[
+        ("on", QueueAttr2Mode::On),
+        ("off", QueueAttr2Mode::Off),
+        ("fail", QueueAttr2Mode::Fail),
+    ]),
+    "feature-8" => junk_feature = s.choice(&[("off", false), ("junk", true)]),
+    "inline-size" => inline_size = s.number(0..=io::INLINE_SIZE as u16),
+    "inline-size-ex" => inline_size_ex = s.number(0..=io::WIDE_INLINE_SIZE as u16),
+    "rdma-read" => rdma_read = s.switch(),
+    "rdma-write" => rdma_write = s.switch(),
+    "wide-request-ids" => wide_request_ids = s.switch(),
+    "link-speed" => link_speed_gbps = s.number(0..=u16::MAX),
+    "min-sq-depth" => min_sq_depth = s.number(0..=1024),
+    "max-tx-batch" => max_tx_batch = s.number(0..=4096),
+    "max-qp" => max_qp = s.number(1..=QP_LIMIT),
+    "max-cq" => max_cq = s.number(1..=CQ_LIMIT),
+    "max-mr" => max_mr = s.number(1..=1 << 20),
+    "max-pd" => max_pd = s.number(1..=0xffff),
+    "max-ah" => max_ah = s.number(1..=io::UNKNOWN_AH.into()),
+    "max-pages" => max_pages = s.number(1..=1 << 26),
+    "duplicate-ah" => duplicate_ah = s.choice(&[("allow", true), ("refuse", false)]),
+    "keep-alive-ms" => keep_alive = s.number(0..=60_000).map(Duration::from_millis),
+}
+
+fn device_id(setting: Setting<'_>) -> Result<u16, String> {
+    let id = PCI_DEVICES
+        .into_iter()
+        .find(|id| format!("{id:x}") == setting.value);
+    id.ok_or_else(|| setting.bad("efa0 to efa4"))
+}
+
+fn refusal(setting: Setting<'_>) -> Result<(Opcode, u64), String> {
+    let name = |opcode: &Opcode| code_name(opcode.name(), opcode.get());
+    let parse = || {
+        let (command, ordinal) = setting.value.split_once(':')?;
+        let opcode = Opcode::KNOWN
+            .iter()
+            .find(|opcode| name(opcode) == command)?;
+        Some((*opcode, ordinal.parse().ok().filter(|&n| n > 0)?))
+    };
+    parse().ok_or_else(|| {
+        let names: Vec<_> = Opcode::KNOWN.iter().map(name).collect();
+        setting.bad(format!(
+            "COMMAND:N, with N from 1 and COMMAND one of {}",
+            names.join(", ")
+        ))
+    })
+}
+
+impl Config {
+    pub(crate) fn parse(settings: &[Setting<'_>]) -> Result<Self, String> {
+        let mut config = Self::default();
+        for &setting in settings {
+            let Some((_, set)) = OPTIONS.iter().find(|(key, _)| *key == setting.key) else {
+                let keys: Vec<_> = OPTIONS.iter().map(|&(key, _)| key).collect();
+                return Err(format!(
+                    "efa has no option '{}'; use one of {}",
+                    setting.key,
+                    keys.join(", ")
+                ));
+            };
+            set(&mut config, setting)?;
+        }
+        if config.max_tx_batch == 1 {
+            return Err(
+                "max-tx-batch=1 leaves no room for a 128-byte WQE; use 0, or 2 and up".into(),
+            );
+        }
+        Ok(config)
+    }
+
+    /// Live QP numbers differ modulo this.
+    pub(super) fn qp_slots(&self) -> u32 {
+        self.max_qp.next_power_of_two()
+    }
+
+    /// libfabric assumes one ring on every generation but the first.
+    pub(super) fn sub_cqs(&self) -> u16 {
+        if self.device_id == PCI_DEVICES[0] {
+            2
+        } else {
+            1
+        }
+    }
+
+    /// The most inline bytes in a WQE of `wqe_size` bytes, or `None` if there is no such WQE.
+    pub(super) fn inline_limit(&self, wqe_size: usize) -> Option<usize> {
+        let extended = match self.queue_attr_2 {
+            QueueAttr2Mode::On => Some(usize::from(self.inline_size_ex)),
+            QueueAttr2Mode::Off | QueueAttr2Mode::Fail => None,
+        };
+        match wqe_size {
+            io::WQE_SIZE => Some(
+                extended
+                    .unwrap_or(0)
+                    .max(self.inline_size.into())
+                    .min(io::INLINE_SIZE),
+            ),
+            io::WIDE_WQE_SIZE => extended,
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What the device counts.
+
+use crate::report::{counts, Counts};
+use efa_wire::{admin::Opcode, stats::*};
+use std::collections::HashMap;
+
+#[derive(Default)]
+pub(super) struct Counters {
+    pub(super) basic: BasicStats,
+    pub(super) messages: MessageStats,
+    pub(super) reads: RdmaReadStats,
+    pub(super) writes: RdmaWriteStats,
+    pub(super) network: NetworkStats,
+    pub(super) keep_alives: u64,
+    pub(super) completion_events: u64,
+    commands: HashMap<u8, u64>,
+}
+
+impl Counters {
+    /// Counts a command, and returns its ordinal among those of its opcode.
+    pub(super) fn command(&mut self, opcode: Opcode) -> u64 {
+        let count = self.commands.entry(opcode.get()).or_default();
+        *count += 1;
+        *count
+    }
+
+    pub(super) fn sent(&mut self, bytes: usize) {
+        self.basic.tx_pkts += 1;
+        self.basic.tx_bytes += bytes as u64;
+    }
+
+    pub(super) fn received(&mut self, bytes: usize) {
+        self.basic.rx_pkts += 1;
+        self.basic.rx_bytes += bytes as u64;
+    }
+
+    /// The port's counters have the names that Linux gives them.
+    pub(super) fn by_name(&self) -> Counts {
+        let Self {
+            basic,
+            messages,
+            reads,
+            writes,
+            network,
+            ..
+        } = self;
+        let port = [
+            ("tx_bytes", basic.tx_bytes),
+            ("tx_pkts", basic.tx_pkts),
+            ("rx_bytes", basic.rx_bytes),
+            ("rx_pkts", basic.rx_pkts),
+            ("rx_drops", basic.rx_drops),
+            ("qkey_violations", basic.qkey_violations),
+            ("send_bytes", messages.send_bytes),
+            ("send_wrs", messages.send_wrs),
+            ("recv_bytes", messages.recv_bytes),
+            ("recv_wrs", messages.recv_wrs),
+            ("rdma_read_wrs", reads.wrs),
+            ("rdma_read_bytes", reads.bytes),
+            ("rdma_read_wr_err", reads.wr_errors),
+            ("rdma_read_resp_bytes", reads.response_bytes),
+            ("rdma_write_wrs", writes.wrs),
+            ("rdma_write_bytes", writes.bytes),
+            ("rdma_write_wr_err", writes.wr_errors),
+            ("rdma_write_recv_bytes", writes.recv_bytes),
+            ("retrans_bytes", network.retrans_bytes),
+            ("retrans_pkts", network.retrans_pkts),
+            ("retrans_timeout_events", network.retrans_timeout_events),
+            (
+                "unresponsive_remote_events",
+                network.unresponsive_remote_events,
+            ),
+            (
+                "impaired_remote_conn_events",
+                network.impaired_remote_conn_events,
+            ),
+        ];
+        let own = [
+            ("commands", self.commands.values().sum()),
+            ("completion_events", self.completion_events),
+            ("keep_alives", self.keep_alives),
+        ];
+        counts(
+            port.map(|(name, count)| (name, count.get()))
+                .into_iter()
+                .chain(own),
+        )
+    }
+}

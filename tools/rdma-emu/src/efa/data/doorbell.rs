@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The doorbell BAR: a few pages for each UAR, with a word for every queue.
+
+use super::work::Work;
+use crate::efa::config::{CQ_LIMIT, MAX_UAR, QP_LIMIT};
+use crate::efa::{registers::clean, Efa};
+use efa_wire::admin::{QpState, RNR_RETRY_FOREVER};
+use efa_wire::io::{CqDoorbell, WIDE_WQE_SIZE, WQE_SIZE};
+use std::time::Duration;
+
+const WORD: u32 = 4;
+const FIRST_CQ_WORD: u32 = 2 * QP_LIMIT;
+const UAR_SIZE: u32 = (FIRST_CQ_WORD + CQ_LIMIT) * WORD;
+pub(in crate::efa) const DOORBELL_BAR_SIZE: u64 = (MAX_UAR * UAR_SIZE) as u64;
+
+/// How long each RNR retry gives the receiver. Emulated guests are slow.
+const RNR_DELAY: Duration = Duration::from_millis(10);
+
+/// A doorbell, with its QP's slot or its CQ's number.
+#[derive(Clone, Copy)]
+pub(in crate::efa) enum Doorbell {
+    Send(u32),
+    Recv(u32),
+    Cq(u32),
+}
+
+impl Doorbell {
+    pub(in crate::efa) fn offset(self, uar: u32) -> u32 {
+        let word = match self {
+            Self::Send(slot) => 2 * slot,
+            Self::Recv(slot) => 2 * slot + 1,
+            Self::Cq(id) => FIRST_CQ_WORD + id,
+        };
+        uar * UAR_SIZE + word * WORD
+    }
+
+    /// The inverse of [`Self::offset`].
+    fn at(offset: u32) -> (Self, u32) {
+        let doorbell = match offset % UAR_SIZE / WORD {
+            word @ FIRST_CQ_WORD.. => Self::Cq(word - FIRST_CQ_WORD),
+            word if word % 2 == 0 => Self::Send(word / 2),
+            word => Self::Recv(word / 2),
+        };
+        (doorbell, offset / UAR_SIZE)
+    }
+}
+
+impl Efa {
+    /// Carries out a store to the doorbell BAR. An error is a violation.
+    pub(in crate::efa) fn ring_doorbell(&mut self, offset: u64, value: u32) -> Result<(), String> {
+        let (doorbell, uar) = Doorbell::at(offset.try_into().unwrap_or(u32::MAX));
+        // A process cannot know that a reset has wiped its queues.
+        if !self.objects.uars.contains_key(&uar) && self.abandoned["uar"] > 0 {
+            return Ok(());
+        }
+        let owner = match doorbell {
+            Doorbell::Send(slot) | Doorbell::Recv(slot) => {
+                self.objects.qps.get(&slot).map(|qp| qp.uar)
+            }
+            Doorbell::Cq(id) => self
+                .objects
+                .cqs
+                .get(&id)
+                .filter(|cq| cq.doorbell)
+                .map(|cq| cq.uar),
+        };
+        if owner != Some(uar) {
+            return Err(format!(
+                "store to doorbell {offset:#x}, which belongs to no queue"
+            ));
+        }
+
+        // Only the low half of a free-running count matters.
+        let (queue, slot, outcome) = match doorbell {
+            Doorbell::Send(slot) => ("send", slot, self.ring_send(slot, value as u16)),
+            Doorbell::Recv(slot) => ("receive", slot, self.ring_recv(slot, value as u16)),
+            Doorbell::Cq(id) => {
+                let doorbell = clean(CqDoorbell::new(value))
+                    .map_err(|cause| format!("doorbell of CQ {id}: {cause}"))?;
+                self.ring_cq(id, doorbell);
+                return Ok(());
+            }
+        };
+        self.progress(slot);
+        outcome.map_err(|cause| {
+            format!(
+                "{queue} queue of QP number {}: {cause}",
+                self.objects.qps[&slot].number
+            )
+        })
+    }
+
+    fn ring_recv(&mut self, slot: u32, posted: u16) -> Result<(), String> {
+        let qp = self.objects.qp(slot);
+        // The provider rings even when it has posted nothing.
+        if qp.state == QpState::RESET && posted != 0 {
+            return Err("a request is posted in state RESET".into());
+        }
+        if qp.rq.post(posted)? > 0 {
+            self.scheduler.wake_senders(self.gid, qp);
+        }
+        Ok(())
+    }
+
+    /// Copies the new WQEs out of the ring. Their phase bits are not looked at:
+    /// the provider keeps its phase over a move to RESET, which zeroes the count.
+    fn ring_send(&mut self, slot: u32, posted: u16) -> Result<(), String> {
+        let qp = self.objects.qp(slot);
+        let sq = &mut qp.sq;
+        let new = usize::from(posted.wrapping_sub(sq.posted));
+        let batch = usize::from(self.config.max_tx_batch) * WQE_SIZE;
+        if new > 0 && matches!(qp.state, QpState::RESET | QpState::INIT | QpState::RTR) {
+            return Err(format!("a request is posted in state {}", qp.state));
+        }
+        if new + sq.ready.len() + sq.stalled.len() > sq.depth.into() {
+            return Err(format!("{new} more requests overflow the ring"));
+        }
+        if batch > 0 && new * sq.wqe_size > batch {
+            return Err(format!("{new} requests are too many for one doorbell"));
+        }
+
+        let inline_limit = self.config.inline_limit(sq.wqe_size).unwrap_or(0);
+        let give_up = (qp.rnr_retry != RNR_RETRY_FOREVER)
+            .then(|| self.bus.now + RNR_DELAY * qp.rnr_retry.into());
+        let mut outcome = Ok(());
+        while sq.posted != posted {
+            let wqe = &mut [0; WIDE_WQE_SIZE][..sq.wqe_size];
+            let offset =
+                u64::from(sq.ring_offset) + u64::from(sq.posted % sq.depth) * wqe.len() as u64;
+            self.send_rings
+                .read(offset, wqe)
+                .map_err(|_| "the ring is outside its BAR")?;
+            let (work, verdict) =
+                Work::decode(wqe, inline_limit, qp.flags.wide_request_ids(), give_up);
+            outcome = outcome.and(verdict);
+            sq.ready.push_back(work);
+            sq.posted = sq.posted.wrapping_add(1);
+        }
+        outcome
+    }
+}

@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Queue pairs: their rings, and what a change of state does to them.
+
+use super::{packet::Endpoint, work::Work};
+use crate::bus::Bus;
+use crate::efa::config::MAX_RECV_BUFFERS;
+use crate::efa::{events::CqRing, objects::QP_HANDLE_TAG, ring::Ring, Efa};
+use efa_wire::admin::{QpFlags, QpState, QpType};
+use efa_wire::inspect::Inspect;
+use efa_wire::io::*;
+use std::collections::{BTreeSet, VecDeque};
+use std::mem;
+
+pub(in crate::efa) struct Qp {
+    pub(in crate::efa) number: u16,
+    pub(in crate::efa) pd: u32,
+    pub(in crate::efa) uar: u32,
+    pub(in crate::efa) qp_type: QpType,
+    pub(in crate::efa) flags: QpFlags,
+    pub(in crate::efa) state: QpState,
+    pub(in crate::efa) qkey: u32,
+    pub(in crate::efa) sq_psn: u32,
+    pub(in crate::efa) rnr_retry: u8,
+    pub(in crate::efa) sq: SendQueue,
+    pub(in crate::efa) rq: RecvQueue,
+}
+
+impl Qp {
+    pub(in crate::efa) fn handle(&self) -> u32 {
+        QP_HANDLE_TAG | u32::from(self.number)
+    }
+
+    pub(super) fn completion_header(
+        &self,
+        request_id: u16,
+        status: CompletionStatus,
+        flags: CompletionFlags,
+    ) -> CompletionHeader {
+        CompletionHeader {
+            request_id: request_id.into(),
+            status,
+            flags,
+            qp_num: self.number.into(),
+        }
+    }
+}
+
+pub(in crate::efa) struct SendQueue {
+    /// Where the ring is in the memory BAR.
+    pub(in crate::efa) ring_offset: u32,
+    pub(in crate::efa) completions: CqRing,
+    pub(super) depth: u16,
+    pub(super) wqe_size: usize,
+    /// The doorbell's last value.
+    pub(super) posted: u16,
+    /// Work to carry out, in order.
+    pub(super) ready: VecDeque<Work>,
+    /// Work whose receiver was not ready. It holds up no other work.
+    pub(super) stalled: VecDeque<Work>,
+}
+
+impl SendQueue {
+    pub(in crate::efa) fn new(
+        ring_offset: u32,
+        depth: u16,
+        wqe_size: usize,
+        completions: CqRing,
+    ) -> Self {
+        Self {
+            ring_offset,
+            completions,
+            depth,
+            wqe_size,
+            posted: 0,
+            ready: VecDeque::new(),
+            stalled: VecDeque::new(),
+        }
+    }
+
+    /// Puts the stalled work back, ahead of the rest.
+    pub(super) fn unstall(&mut self) {
+        self.stalled.append(&mut self.ready);
+        mem::swap(&mut self.stalled, &mut self.ready);
+    }
+}
+
+pub(in crate::efa) struct RecvQueue {
+    pub(in crate::efa) completions: CqRing,
+    ring: Option<Ring>,
+    /// The doorbell's last value.
+    posted: u16,
+    /// Senders that were told that no receive was posted.
+    pub(super) starved: BTreeSet<Endpoint>,
+}
+
+/// A posted receive.
+pub(super) struct Receive {
+    pub(super) request_id: u16,
+    /// `None` if its descriptors are malformed.
+    pub(super) buffers: Option<Vec<RecvDescriptor>>,
+}
+
+impl RecvQueue {
+    pub(in crate::efa) fn new(ring: Option<Ring>, completions: CqRing) -> Self {
+        Self {
+            completions,
+            ring,
+            posted: 0,
+            starved: BTreeSet::new(),
+        }
+    }
+
+    /// Descriptors posted and not yet consumed.
+    pub(super) fn available(&self) -> u16 {
+        self.ring
+            .map_or(0, |ring| self.posted.wrapping_sub(ring.count()))
+    }
+
+    /// Takes a doorbell, and returns how many descriptors it adds.
+    pub(super) fn post(&mut self, posted: u16) -> Result<u16, String> {
+        let new = posted.wrapping_sub(self.posted);
+        if new > self.ring.map_or(0, |ring| ring.depth()) - self.available() {
+            return Err(format!("{new} more descriptors overflow the ring"));
+        }
+        self.posted = posted;
+        Ok(new)
+    }
+
+    /// Consumes the oldest receive.
+    pub(super) fn take(&mut self, bus: &mut Bus) -> Option<Receive> {
+        let limit = self.available().min(MAX_RECV_BUFFERS);
+        let ring = self.ring.as_mut().filter(|_| limit > 0)?;
+        let mut buffers = Vec::<RecvDescriptor>::new();
+        let mut cause = "no last descriptor is within reach";
+        for index in 0..limit {
+            let Ok(descriptor) = bus.read_value::<RecvDescriptor>(ring.advance()) else {
+                cause = "a descriptor cannot be read";
+                break;
+            };
+            buffers.push(descriptor);
+            if descriptor.has_reserved_bits() || descriptor.key.first() != (index == 0) {
+                cause = "a descriptor sets reserved bits or has the wrong first flag";
+                break;
+            }
+            if descriptor.key.last() {
+                return Some(Receive {
+                    request_id: buffers[0].request_id.get(),
+                    buffers: Some(buffers),
+                });
+            }
+        }
+        bus.violation(format_args!("receive request: {cause}"));
+        let request_id = buffers.first().map_or(0, |first| first.request_id.get());
+        Some(Receive {
+            request_id,
+            buffers: None,
+        })
+    }
+
+    fn rewind(&mut self) {
+        self.posted = 0;
+        self.ring.iter_mut().for_each(Ring::rewind);
+    }
+}
+
+impl Efa {
+    pub(in crate::efa) fn move_qp(&mut self, slot: u32, state: QpState) {
+        let qp = self.objects.qp(slot);
+        qp.state = state;
+        if state == QpState::RESET {
+            let sq = &qp.sq;
+            qp.sq = SendQueue::new(sq.ring_offset, sq.depth, sq.wqe_size, sq.completions);
+            qp.rq.rewind();
+        }
+        self.progress(slot);
+    }
+
+    /// Does with a QP's posted work what its state calls for.
+    pub(super) fn progress(&mut self, slot: u32) {
+        let qp = self.objects.qp(slot);
+        match qp.state {
+            QpState::RTS => self.scheduler.activate(slot),
+            QpState::ERR => {
+                qp.sq.unstall();
+                while self.finish_work(slot, CompletionStatus::FLUSHED) {}
+                self.flush_receives(slot);
+            }
+            _ => {}
+        }
+    }
+
+    fn flush_receives(&mut self, slot: u32) {
+        while let Some(receive) = self.objects.qp(slot).rq.take(&mut self.bus) {
+            let qp = &self.objects.qps[&slot];
+            let flags = CompletionFlags::default().with_queue(QueueType::RECV);
+            let header = qp.completion_header(receive.request_id, CompletionStatus::FLUSHED, flags);
+            self.complete(qp.rq.completions, &header);
+        }
+    }
+}

@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Telling the guest: asynchronous events, event queues and completion queues.
+
+use super::{registers::NotifyingRing, ring::Ring, Efa};
+use crate::{bus::Bus, memory::Access};
+use efa_wire::admin::PhaseFlags;
+use efa_wire::event::{AenqEntry, AenqGroup, AenqGroups, EqEntry, EqHeader, EventType};
+use efa_wire::io::{CompletionHeader, CqDoorbell, WIDE_CQE_SIZE};
+use efa_wire::Wire;
+use std::mem::{self, offset_of};
+use std::time::Duration;
+use zerocopy::IntoBytes;
+
+/// The asynchronous event queue.
+#[derive(Default)]
+pub(super) struct Aenq {
+    pub(super) ring: Option<NotifyingRing>,
+    pub(super) enabled: AenqGroups,
+    pub(super) next_keep_alive: Option<Duration>,
+    consumed: u16,
+    /// The ring could not be reached at the last keep-alive.
+    unreachable: bool,
+}
+
+impl Aenq {
+    pub(super) fn consume(&mut self, count: u16) -> Result<(), String> {
+        let posted = self.ring.ok_or("the ring is not set up")?.ring.count();
+        if count.wrapping_sub(self.consumed) > posted.wrapping_sub(self.consumed) {
+            return Err(format!("only {posted} events were posted"));
+        }
+        self.consumed = count;
+        Ok(())
+    }
+}
+
+pub(super) struct Eq {
+    queue: NotifyingRing,
+    armed: bool,
+    /// There are entries that no interrupt has told of.
+    untold: bool,
+}
+
+impl Eq {
+    pub(super) fn new(queue: NotifyingRing) -> Self {
+        Self {
+            queue,
+            armed: false,
+            untold: false,
+        }
+    }
+
+    pub(super) fn arm(&mut self, bus: &Bus) {
+        self.armed = true;
+        self.notify(bus);
+    }
+
+    fn post(&mut self, bus: &mut Bus, cq: u16) {
+        let ring = &mut self.queue.ring;
+        let header = EqHeader::default()
+            .with_phase(ring.phase())
+            .with_event_type(EventType::COMPLETION);
+        let entry = EqEntry {
+            header,
+            cq: cq.into(),
+            ..Default::default()
+        };
+        ring.push(bus, entry.as_bytes(), offset_of!(EqEntry, header));
+        self.untold = true;
+        self.notify(bus);
+    }
+
+    fn notify(&mut self, bus: &Bus) {
+        if self.armed && self.untold {
+            (self.armed, self.untold) = (false, false);
+            bus.interrupt(self.queue.vector);
+        }
+    }
+}
+
+pub(super) struct Cq {
+    pub(super) uar: u32,
+    pub(super) rings: Vec<Ring>,
+    /// Whether it has a doorbell, which only a CQ with interrupts needs.
+    pub(super) doorbell: bool,
+    pub(super) eq: Option<u32>,
+    pub(super) source_gid: bool,
+    pub(super) wide_request_ids: bool,
+    pub(super) armed: bool,
+}
+
+impl Cq {
+    /// Entries written to all rings, as the doorbell counts them.
+    fn produced(&self) -> u16 {
+        self.rings
+            .iter()
+            .fold(0, |sum, ring| sum.wrapping_add(ring.count()))
+    }
+}
+
+/// Where one of a QP's queues completes.
+#[derive(Clone, Copy)]
+pub(super) struct CqRing {
+    pub(super) cq: u32,
+    pub(super) sub_cq: u16,
+}
+
+impl Efa {
+    /// Posts a keep-alive event, if one is due and the ring has room.
+    pub(super) fn keep_alive(&mut self) {
+        let aenq = &mut self.registers.aenq;
+        let due = aenq
+            .next_keep_alive
+            .is_some_and(|time| time <= self.bus.now);
+        let Some(NotifyingRing { ring, vector }) = aenq.ring.as_mut().filter(|_| due) else {
+            return;
+        };
+        aenq.next_keep_alive = Some(self.bus.now + self.config.keep_alive);
+
+        // QEMU unmaps memory just before it exits, so one miss is no fault of the driver's.
+        let unreachable = !self
+            .bus
+            .reaches(ring.address(), size_of::<AenqEntry>(), Access::Write);
+        let first_miss = !mem::replace(&mut aenq.unreachable, unreachable) && unreachable;
+        if first_miss || ring.count().wrapping_sub(aenq.consumed) >= ring.depth() {
+            return;
+        }
+        let entry = AenqEntry {
+            group: AenqGroup::KEEP_ALIVE,
+            flags: PhaseFlags::default().with_phase(ring.phase()),
+            timestamp: (self.bus.now.as_micros() as u64).into(),
+            ..Default::default()
+        };
+        ring.push(
+            &mut self.bus,
+            entry.as_bytes(),
+            offset_of!(AenqEntry, flags),
+        );
+        let vector = *vector;
+        self.counters.keep_alives += 1;
+        self.management_interrupt(vector);
+    }
+
+    /// Writes `completion`, which starts with a [`CompletionHeader`], and sets its phase.
+    pub(super) fn complete(&mut self, target: CqRing, completion: &impl Wire) {
+        const FLAGS: usize = offset_of!(CompletionHeader, flags);
+        let Some(cq) = self.objects.cqs.get_mut(&target.cq) else {
+            return;
+        };
+        let ring = &mut cq.rings[usize::from(target.sub_cq)];
+        let mut entry = [0; WIDE_CQE_SIZE];
+        entry[..size_of_val(completion)].copy_from_slice(completion.as_bytes());
+        entry[FLAGS] = PhaseFlags::new(entry[FLAGS]).with_phase(ring.phase()).get();
+        ring.push(&mut self.bus, &entry, FLAGS);
+        self.notify_if_armed(target.cq);
+    }
+
+    pub(super) fn ring_cq(&mut self, id: u32, doorbell: CqDoorbell) {
+        if let Some(cq) = self.objects.cqs.get_mut(&id).filter(|_| doorbell.arm()) {
+            cq.armed = true;
+            if cq.produced() != doorbell.consumed() {
+                self.notify_if_armed(id);
+            }
+        }
+    }
+
+    fn notify_if_armed(&mut self, id: u32) {
+        let Some(cq) = self.objects.cqs.get_mut(&id).filter(|cq| cq.armed) else {
+            return;
+        };
+        cq.armed = false;
+        if let Some(eq) = cq.eq.and_then(|eqn| self.objects.eqs.get_mut(&eqn)) {
+            eq.post(&mut self.bus, id as u16);
+            self.counters.completion_events += 1;
+        }
+    }
+}

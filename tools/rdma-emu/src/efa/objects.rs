@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Everything that a driver creates, and what depends on what.
+
+use super::config::{Config, MAX_EQ, MAX_UAR};
+use super::data::Qp;
+use super::events::{Cq, Eq};
+use super::mr::{Mr, LKEYS};
+use crate::report::{counts, Counts};
+use crate::table::Table;
+use efa_wire::admin::Permissions;
+use efa_wire::Gid;
+use std::collections::{BTreeSet, HashSet};
+use std::fmt;
+
+/// Tells a QP's handle from its number, so that mixing them up is caught.
+pub(super) const QP_HANDLE_TAG: u32 = 0x51 << 24;
+
+/// An object, by the id that commands use for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Object {
+    Ah(u32),
+    Cq(u32),
+    Eq(u32),
+    Mr(u32),
+    Pd(u32),
+    Qp(u32),
+    Uar(u32),
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ah(id) => write!(f, "AH {id}"),
+            Self::Cq(id) => write!(f, "CQ {id}"),
+            Self::Eq(id) => write!(f, "EQ {id}"),
+            Self::Mr(lkey) => write!(f, "MR {lkey:#x}"),
+            Self::Pd(id) => write!(f, "PD {id}"),
+            Self::Qp(handle) => write!(f, "QP {handle:#x}"),
+            Self::Uar(id) => write!(f, "UAR {id}"),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Ah {
+    pub(super) pd: u32,
+    pub(super) gid: Gid,
+}
+
+pub(super) struct Objects {
+    pub(super) ahs: Table<Ah>,
+    /// `ahs` again, as (PD, GID, handle).
+    pub(super) peers: BTreeSet<(u32, Gid, u32)>,
+    pub(super) cqs: Table<Cq>,
+    pub(super) eqs: Table<Eq>,
+    pub(super) mrs: Table<Mr>,
+    /// Pages in all of `mrs`.
+    pub(super) pages: u64,
+    pub(super) pds: Table<()>,
+    /// By slot: the low bits of the QP number.
+    pub(super) qps: Table<Qp>,
+    qp_slots: u32,
+    qps_created: u32,
+    pub(super) uars: Table<()>,
+    /// Objects that live on only because the device refused to destroy them.
+    pub(super) spared: HashSet<Object>,
+}
+
+impl Objects {
+    pub(super) fn new(config: &Config) -> Self {
+        Self {
+            ahs: Table::new(config.max_ah),
+            peers: BTreeSet::new(),
+            cqs: Table::new(config.max_cq),
+            eqs: Table::new(MAX_EQ),
+            mrs: Table::with_ids(config.max_mr, LKEYS),
+            pages: 0,
+            pds: Table::new(config.max_pd),
+            qps: Table::new(config.max_qp),
+            qp_slots: config.qp_slots(),
+            qps_created: 0,
+            uars: Table::new(MAX_UAR),
+            spared: HashSet::new(),
+        }
+    }
+
+    pub(super) fn census(&self) -> Counts {
+        let live = [
+            ("ah", self.ahs.len()),
+            ("cq", self.cqs.len()),
+            ("eq", self.eqs.len()),
+            ("mr", self.mrs.len()),
+            ("pd", self.pds.len()),
+            ("qp", self.qps.len()),
+            ("uar", self.uars.len()),
+        ];
+        counts(live.map(|(kind, count)| (kind, count as u64)))
+    }
+
+    /// Adds the QP that `make` builds for a slot and a number, and returns the slot.
+    pub(super) fn add_qp(&mut self, make: impl FnOnce(u32, u16) -> Qp) -> Option<u32> {
+        // The bits above the slot change over time, so a stale number finds no QP.
+        let generation = self.qps_created & !(self.qp_slots - 1);
+        let slot = self
+            .qps
+            .add(|slot| make(slot, (generation | slot) as u16))?;
+        self.qps_created = self.qps_created.wrapping_add(1);
+        Some(slot)
+    }
+
+    pub(super) fn slot_of_number(&self, number: u16) -> Option<u32> {
+        let slot = u32::from(number) % self.qp_slots;
+        (self.qps.get(&slot)?.number == number).then_some(slot)
+    }
+
+    pub(super) fn slot_of_handle(&self, handle: u32) -> Option<u32> {
+        self.slot_of_number((handle ^ QP_HANDLE_TAG).try_into().ok()?)
+    }
+
+    /// The QP in `slot`, which the caller has looked up.
+    pub(super) fn qp(&mut self, slot: u32) -> &mut Qp {
+        self.qps.get_mut(&slot).expect("the slot holds a QP")
+    }
+
+    /// A handle that `pd` has for `gid`.
+    pub(super) fn find_ah(&self, pd: u32, gid: Gid) -> Option<u16> {
+        let mut handles = self.peers.range((pd, gid, 0)..=(pd, gid, u32::MAX));
+        handles.next().map(|&(_, _, ah)| ah as u16)
+    }
+
+    /// The region with `lkey`, if it is in `pd`, covers the range and grants `needed`.
+    pub(super) fn find_mr(
+        &self,
+        pd: u32,
+        lkey: u32,
+        address: u64,
+        length: u32,
+        needed: Permissions,
+    ) -> Option<&Mr> {
+        let grants = |mr: &Mr| needed.get() & !mr.permissions.get() == 0;
+        self.mrs
+            .get(&lkey)
+            .filter(|mr| mr.pd == pd && grants(mr) && mr.covers(address, length.into()))
+    }
+
+    pub(super) fn exists(&self, object: Object) -> bool {
+        match object {
+            Object::Ah(id) => self.ahs.contains_key(&id),
+            Object::Cq(id) => self.cqs.contains_key(&id),
+            Object::Eq(id) => self.eqs.contains_key(&id),
+            Object::Mr(lkey) => self.mrs.contains_key(&lkey),
+            Object::Pd(id) => self.pds.contains_key(&id),
+            Object::Qp(handle) => self.slot_of_handle(handle).is_some(),
+            Object::Uar(id) => self.uars.contains_key(&id),
+        }
+    }
+
+    /// The objects that must be destroyed before `object`.
+    ///
+    /// CQs do not hold their EQ: at shutdown, Linux destroys the EQs under them.
+    pub(super) fn users(&self, object: Object) -> Vec<Object> {
+        fn ids<'a, T>(
+            table: &'a Table<T>,
+            uses: impl Fn(&T) -> bool + 'a,
+        ) -> impl Iterator<Item = u32> + 'a {
+            table
+                .iter()
+                .filter(move |(_, item)| uses(item))
+                .map(|(&id, _)| id)
+        }
+        let qps = |uses: &dyn Fn(&Qp) -> bool| -> Vec<_> {
+            self.qps
+                .values()
+                .filter(|qp| uses(qp))
+                .map(|qp| Object::Qp(qp.handle()))
+                .collect()
+        };
+        match object {
+            Object::Cq(id) => qps(&|qp| qp.sq.completions.cq == id || qp.rq.completions.cq == id),
+            Object::Pd(id) => {
+                let mut users = qps(&|qp| qp.pd == id);
+                users.extend(ids(&self.mrs, |mr| mr.pd == id).map(Object::Mr));
+                users.extend(ids(&self.ahs, |ah| ah.pd == id).map(Object::Ah));
+                users
+            }
+            Object::Uar(id) => {
+                let mut users = qps(&|qp| qp.uar == id);
+                users.extend(ids(&self.cqs, |cq| cq.uar == id).map(Object::Cq));
+                users
+            }
+            Object::Ah(_) | Object::Eq(_) | Object::Mr(_) | Object::Qp(_) => Vec::new(),
+        }
+    }
+}

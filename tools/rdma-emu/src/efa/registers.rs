@@ -1,0 +1,266 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The register BAR: reset, register reads, and setting up the management rings.
+
+use super::{describe::code_name, events::Aenq, ring::Ring, Efa, MSIX};
+use crate::memory::Access;
+use efa_wire::admin::COMPLETION_SIZE;
+use efa_wire::event::AenqEntry;
+use efa_wire::inspect::Inspect;
+use efa_wire::regs::{self, *};
+use serde_json::json;
+use std::collections::HashMap;
+use zerocopy::IntoBytes;
+
+/// Time allowed for each step of a reset, in [`TIMEOUT_UNIT_MS`].
+const RESET_TIMEOUT: u8 = 20;
+pub(super) const DMA_WIDTH: u8 = 48;
+
+/// A ring that the device fills, and the vector that tells of it.
+#[derive(Clone, Copy)]
+pub(super) struct NotifyingRing {
+    pub(super) ring: Ring,
+    pub(super) vector: u8,
+}
+
+#[derive(Default)]
+pub(super) struct Registers {
+    /// Whether a driver has stored to any register since the last reset.
+    pub(super) touched: bool,
+    /// The halves of addresses, by offset.
+    halves: HashMap<usize, u32>,
+    in_reset: bool,
+    reset_finished: bool,
+    masked: bool,
+    /// Vectors held back by the mask.
+    pending: Vec<u8>,
+    pub(super) commands: Option<Ring>,
+    pub(super) completions: Option<NotifyingRing>,
+    pub(super) aenq: Aenq,
+}
+
+impl Registers {
+    pub(super) fn admin_queue_exists(&self) -> bool {
+        self.commands.is_some()
+    }
+
+    /// The address whose low half is at `offset`. Both halves must have been stored.
+    fn address(&self, offset: usize) -> Result<u64, String> {
+        match (self.halves.get(&offset), self.halves.get(&(offset + 4))) {
+            (Some(&low), Some(&high)) => Ok(u64::from(high) << 32 | u64::from(low)),
+            _ => Err(format!(
+                "{} and {} must both be set first",
+                name(offset),
+                name(offset + 4)
+            )),
+        }
+    }
+}
+
+fn name(offset: usize) -> String {
+    macro_rules! names {
+        ($($register:ident)*) => {
+            match offset {
+                $(regs::$register => Some(stringify!($register)),)*
+                _ => None,
+            }
+        };
+    }
+    let name = names! {
+        VERSION CONTROLLER_VERSION CAPS AQ_BASE_LO AQ_BASE_HI AQ_CAPS ACQ_BASE_LO ACQ_BASE_HI
+        ACQ_CAPS AQ_DOORBELL AENQ_CAPS AENQ_BASE_LO AENQ_BASE_HI AENQ_DOORBELL INTERRUPT_MASK
+        CONTROL STATUS READ_REQUEST READ_RESPONSE_LO READ_RESPONSE_HI EQ_DOORBELL
+    };
+    code_name(name, format_args!("{offset:#x}"))
+}
+
+/// Passes on a value that sets no reserved bit.
+pub(super) fn clean<T: Inspect>(value: T) -> Result<T, String> {
+    if value.has_reserved_bits() {
+        return Err("reserved bits are set".into());
+    }
+    Ok(value)
+}
+
+pub(super) fn check_vector(vector: u8) -> Result<u8, String> {
+    if u16::from(vector) >= MSIX.vectors {
+        return Err(format!("there is no MSI-X vector {vector}"));
+    }
+    Ok(vector)
+}
+
+fn check_entry_size(given: usize, wanted: usize) -> Result<(), String> {
+    if given != wanted {
+        return Err(format!("entries have {wanted} bytes, not {given}"));
+    }
+    Ok(())
+}
+
+impl Efa {
+    /// Carries out a store. An error is a violation.
+    pub(super) fn write_register(&mut self, offset: usize, value: u32) -> Result<(), String> {
+        if offset != READ_REQUEST {
+            self.bus.trace(
+                "reg_write",
+                || json!({ "name": name(offset), "offset": offset, "value": value }),
+            );
+        }
+        let outcome = self.store(offset, value);
+        self.registers.touched = true;
+        outcome
+            .map_err(|cause| format!("store of {value:#x} to register {}: {cause}", name(offset)))
+    }
+
+    fn store(&mut self, offset: usize, value: u32) -> Result<(), String> {
+        match offset {
+            CONTROL => self.control(clean(Control::new(value))?)?,
+            READ_REQUEST => self.answer_read(ReadRequest::new(value))?,
+            READ_RESPONSE_LO | READ_RESPONSE_HI => {
+                self.registers.halves.insert(offset, value);
+            }
+            // An interrupt handler can still be running when a reset begins.
+            AENQ_DOORBELL | EQ_DOORBELL if self.registers.in_reset || self.just_reset() => {}
+            _ if self.registers.in_reset => return Err("the device is in reset".into()),
+            AQ_BASE_LO | AQ_BASE_HI | ACQ_BASE_LO | ACQ_BASE_HI | AENQ_BASE_LO | AENQ_BASE_HI => {
+                self.registers.halves.insert(offset, value);
+            }
+            AQ_CAPS => {
+                let caps = AqCaps::new(value);
+                let entry_size = self.config.protocol.command_size();
+                check_entry_size(caps.entry_size().into(), entry_size)?;
+                let old = self.registers.commands.is_some();
+                self.registers.commands =
+                    Some(self.ring(old, AQ_BASE_LO, caps.depth(), entry_size, Access::Read)?);
+            }
+            ACQ_CAPS => {
+                let old = self.registers.completions.is_some();
+                self.registers.completions =
+                    Some(self.notifying_ring(old, ACQ_BASE_LO, value, COMPLETION_SIZE)?);
+            }
+            AENQ_CAPS => {
+                let old = self.registers.aenq.ring.is_some();
+                self.registers.aenq.ring =
+                    Some(self.notifying_ring(old, AENQ_BASE_LO, value, size_of::<AenqEntry>())?);
+            }
+            // Only the low half of a free-running count matters.
+            AQ_DOORBELL => self.run_commands(value as u16)?,
+            AENQ_DOORBELL => self.registers.aenq.consume(value as u16)?,
+            INTERRUPT_MASK => {
+                self.registers.masked = clean(InterruptMask::new(value))?.masked();
+                for vector in std::mem::take(&mut self.registers.pending) {
+                    self.management_interrupt(vector);
+                }
+            }
+            EQ_DOORBELL => {
+                let doorbell = clean(EqDoorbell::new(value))?;
+                let eq = self.objects.eqs.get_mut(&doorbell.eqn().into());
+                let eq = eq.ok_or("there is no such event queue")?;
+                if doorbell.arm() {
+                    eq.arm(&self.bus);
+                }
+            }
+            _ => return Err("it cannot be written".into()),
+        }
+        Ok(())
+    }
+
+    /// Whether a reset has ended and the driver has set nothing up since.
+    fn just_reset(&self) -> bool {
+        self.registers.reset_finished && !self.registers.admin_queue_exists()
+    }
+
+    fn ring(
+        &self,
+        exists: bool,
+        base: usize,
+        depth: u16,
+        entry_size: usize,
+        access: Access,
+    ) -> Result<Ring, String> {
+        if exists {
+            return Err("the ring is already set up; reset the device first".into());
+        }
+        Ring::new(
+            &self.bus,
+            self.registers.address(base)?,
+            depth,
+            entry_size,
+            access,
+        )
+    }
+
+    fn notifying_ring(
+        &self,
+        exists: bool,
+        base: usize,
+        caps: u32,
+        entry_size: usize,
+    ) -> Result<NotifyingRing, String> {
+        let caps = RingCaps::new(caps);
+        check_entry_size(caps.entry_size().into(), entry_size)?;
+        Ok(NotifyingRing {
+            ring: self.ring(exists, base, caps.depth(), entry_size, Access::Write)?,
+            vector: check_vector(caps.vector())?,
+        })
+    }
+
+    fn control(&mut self, control: Control) -> Result<(), String> {
+        let reason = control.reason();
+        if control.aq_restart() {
+            return Err("the admin queue cannot be restarted alone".into());
+        }
+        if control.reset() {
+            self.wipe(code_name(reason.name(), reason.get()));
+        }
+        self.registers.reset_finished |= self.registers.in_reset && !control.reset();
+        self.registers.in_reset = control.reset();
+        reason
+            .name()
+            .map(drop)
+            .ok_or_else(|| format!("there is no reset reason {reason}"))
+    }
+
+    fn answer_read(&mut self, request: ReadRequest) -> Result<(), String> {
+        let offset = usize::from(request.offset());
+        let value = match offset {
+            VERSION => self.config.protocol.version().get(),
+            CONTROLLER_VERSION => ControllerVersion::default()
+                .with_sub_minor(1)
+                .with_implementation(1)
+                .get(),
+            CAPS => Caps::default()
+                .with_contiguous_queues(true)
+                .with_reset_timeout(RESET_TIMEOUT)
+                .with_dma_width(DMA_WIDTH)
+                .get(),
+            STATUS => Status::default()
+                .with_ready(!self.registers.in_reset)
+                .with_reset_in_progress(self.registers.in_reset)
+                .with_reset_finished(self.registers.reset_finished)
+                .get(),
+            _ => return Err(format!("register {} cannot be read", name(offset))),
+        };
+        self.bus.trace(
+            "reg_read",
+            || json!({ "name": name(offset), "offset": offset, "value": value }),
+        );
+        let response = ReadResponse {
+            id: request.id().into(),
+            offset: request.offset().into(),
+            value: value.into(),
+        };
+        let address = self.registers.address(READ_RESPONSE_LO)?;
+        self.bus
+            .publish(address, response.as_bytes(), 0..size_of_val(&response.id));
+        Ok(())
+    }
+
+    /// Raises the interrupt of a management ring, now or when it is unmasked.
+    pub(super) fn management_interrupt(&mut self, vector: u8) {
+        if !self.registers.masked {
+            self.bus.interrupt(vector);
+        } else if !self.registers.pending.contains(&vector) {
+            self.registers.pending.push(vector);
+        }
+    }
+}

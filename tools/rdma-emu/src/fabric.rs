@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The devices of one run, and the network between them.
+//!
+//! The fabric has no threads and no clock. Each call from the transport runs
+//! until no device has anything left to send, so between two calls nothing is
+//! in flight.
+
+use crate::bus::Bus;
+use crate::options::DeviceOptions;
+use crate::pci::{ConfigSpace, Function};
+use crate::report::{DeviceReport, Report};
+use crate::{efa, trace::Trace};
+use std::{io, time::Duration};
+
+/// What crosses the fabric. A model ignores frames of other kinds.
+pub(crate) enum Frame {
+    Efa(efa::Packet),
+}
+
+/// The behaviour of one kind of adapter.
+pub(crate) trait Model: Send {
+    fn function(&self) -> Function;
+
+    fn bus(&mut self) -> &mut Bus;
+
+    /// A load from a BAR that is not plain memory. `data` starts zeroed.
+    fn read(&mut self, bar: u8, offset: u64, data: &mut [u8]);
+
+    /// A store to a BAR that is not plain memory.
+    fn write(&mut self, bar: u8, offset: u64, data: &[u8]);
+
+    /// A reset of the PCI function.
+    fn reset(&mut self);
+
+    /// The next frame to send. [`Self::transmitted`] follows before another call.
+    fn transmit(&mut self) -> Option<Frame>;
+
+    /// Whether `frame` is addressed to this device.
+    fn accepts(&self, frame: &Frame) -> bool;
+
+    /// Takes a frame, and may answer it.
+    fn receive(&mut self, frame: Frame) -> Option<Frame>;
+
+    /// Takes the answer, if any, to the last frame sent.
+    fn transmitted(&mut self, answer: Option<Frame>);
+
+    /// When [`Self::tick`] is next needed.
+    fn deadline(&self) -> Option<Duration>;
+
+    /// Runs the timers that are due.
+    fn tick(&mut self);
+
+    fn report(&self) -> DeviceReport;
+}
+
+/// A part of a PCI function that can be loaded from and stored to.
+#[derive(Clone, Copy, Debug)]
+pub enum Region {
+    /// Configuration space.
+    Config,
+    /// The BAR with this index.
+    Bar(u8),
+}
+
+struct Device {
+    function: Function,
+    config: ConfigSpace,
+    model: Box<dyn Model>,
+    plugged: bool,
+}
+
+/// Devices, numbered from zero. A method panics if given a number that is not a device's.
+pub struct Fabric {
+    devices: Vec<Device>,
+}
+
+impl Fabric {
+    /// Makes one device for each of `options`.
+    pub fn new(options: &[DeviceOptions], trace: &Trace) -> io::Result<Self> {
+        let devices = options.iter().enumerate().map(|(index, options)| {
+            let model = options.build(index, Bus::new(index, trace.clone()))?;
+            let function = model.function();
+            Ok(Device {
+                config: ConfigSpace::new(&function),
+                function,
+                model,
+                plugged: true,
+            })
+        });
+        Ok(Self {
+            devices: devices.collect::<io::Result<_>>()?,
+        })
+    }
+
+    /// What each device shows on the PCI bus.
+    pub fn functions(&self) -> impl Iterator<Item = &Function> {
+        self.devices.iter().map(|device| &device.function)
+    }
+
+    /// A device's connection to its host.
+    pub fn bus(&mut self, device: usize) -> &mut Bus {
+        self.devices[device].model.bus()
+    }
+
+    /// A load by the guest.
+    pub fn read(&mut self, device: usize, region: Region, offset: u64, data: &mut [u8]) {
+        let device = &mut self.devices[device];
+        data.fill(0);
+        match region {
+            Region::Config => device.config.read(offset, data),
+            Region::Bar(bar) => match device.bar_memory(bar) {
+                Some(memory) => memory.read(offset, data).unwrap_or_default(),
+                None => device.model.read(bar, offset, data),
+            },
+        }
+    }
+
+    /// A store by the guest.
+    pub fn write(&mut self, device: usize, region: Region, offset: u64, data: &[u8]) {
+        let device = &mut self.devices[device];
+        match region {
+            Region::Config => {
+                device.config.write(offset, data);
+                device.model.bus().mastering = device.config.bus_master();
+            }
+            Region::Bar(bar) => match device.bar_memory(bar) {
+                Some(memory) => memory.write(offset, data).unwrap_or_default(),
+                None => device.model.write(bar, offset, data),
+            },
+        }
+        self.carry();
+    }
+
+    /// Resets a PCI function. Like VFIO, this keeps its configuration space.
+    pub fn reset(&mut self, device: usize) {
+        self.devices[device].model.reset();
+        self.carry();
+    }
+
+    /// Takes a device off the fabric for good, leaving its state for the report.
+    pub fn unplug(&mut self, device: usize) {
+        self.devices[device].plugged = false;
+        self.bus(device).memory = Default::default();
+    }
+
+    /// When [`Self::advance`] is next needed.
+    pub fn deadline(&self) -> Option<Duration> {
+        let plugged = self.devices.iter().filter(|device| device.plugged);
+        plugged.filter_map(|device| device.model.deadline()).min()
+    }
+
+    /// Sets the time since the fabric was made, and runs the timers that are due.
+    pub fn advance(&mut self, now: Duration) {
+        for device in self.devices.iter_mut().filter(|device| device.plugged) {
+            device.model.bus().now = now;
+            device.model.tick();
+        }
+        self.carry();
+    }
+
+    /// The state of every device.
+    pub fn report(&self) -> Report {
+        Report {
+            devices: self
+                .devices
+                .iter()
+                .map(|device| device.model.report())
+                .collect(),
+        }
+    }
+
+    /// Carries frames until none is left.
+    fn carry(&mut self) {
+        while let Some((sender, frame)) = self.next_frame() {
+            let mut devices = self.devices.iter_mut();
+            let receiver = devices.find(|device| device.plugged && device.model.accepts(&frame));
+            let answer = receiver.and_then(|device| device.model.receive(frame));
+            self.devices[sender].model.transmitted(answer);
+        }
+    }
+
+    fn next_frame(&mut self) -> Option<(usize, Frame)> {
+        let mut plugged = self
+            .devices
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, device)| device.plugged);
+        plugged.find_map(|(index, device)| Some((index, device.model.transmit()?)))
+    }
+}
+
+impl Device {
+    fn bar_memory(&self, index: u8) -> Option<&crate::memory::SharedMemory> {
+        let bar = self.function.bars.iter().find(|bar| bar.index == index)?;
+        bar.memory.as_deref()
+    }
+}

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The `rdma-emu` program. See `Documentation/emulator.rst`.
+
+use clap::Parser;
+use nix::sys::signal::{SigSet, Signal};
+use rdma_emu::{fabric::Fabric, options::DeviceOptions, trace::Trace, transport::Transport};
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::thread;
+
+/// Serves models of RDMA adapters to QEMU's vfio-user-pci device.
+#[derive(Parser)]
+#[command(version)]
+struct Args {
+    /// Listen on DIR/dev0.sock, DIR/dev1.sock, ...
+    #[arg(long, value_name = "DIR")]
+    socket_dir: PathBuf,
+
+    /// Add a device to the fabric (repeatable)
+    #[arg(long, value_name = "KIND[,KEY=VALUE...]", required = true)]
+    device: Vec<DeviceOptions>,
+
+    /// Write register accesses and commands to FILE as JSON lines
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+
+    /// At exit, write violations, live objects and counters to FILE as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+}
+
+fn cannot(action: impl Display) -> impl FnOnce(io::Error) -> String {
+    move |error| format!("cannot {action}: {error}")
+}
+
+fn create(path: &Option<PathBuf>) -> Result<Option<File>, String> {
+    let create = |path: &Path| {
+        File::create(path).map_err(|error| {
+            format!(
+                "cannot create {}: {error}; name a file in a writable directory",
+                path.display()
+            )
+        })
+    };
+    path.as_deref().map(create).transpose()
+}
+
+/// Serves the devices, and returns whether they saw no violation.
+fn run(args: Args) -> Result<bool, String> {
+    // Blocked before any thread starts, so that only the waiter below takes them.
+    let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+    signals
+        .thread_block()
+        .map_err(io::Error::from)
+        .map_err(cannot("block signals"))?;
+
+    let trace = create(&args.trace)?.map(Trace::new).unwrap_or_default();
+    let report_file = create(&args.report)?;
+    let fabric = Fabric::new(&args.device, &trace).map_err(cannot("make the devices"))?;
+    let transport = Transport::listen(fabric, &args.socket_dir)?;
+    let stop = transport.stopper();
+    thread::spawn(move || {
+        if signals.wait().is_ok() {
+            stop();
+        }
+    });
+    writeln!(io::stdout(), "ready").map_err(cannot("write to standard output"))?;
+
+    let report = transport.wait();
+    if let Some(mut file) = report_file {
+        let text = serde_json::to_string_pretty(&report).map_err(io::Error::from);
+        text.and_then(|text| writeln!(file, "{text}"))
+            .map_err(cannot("write the report"))?;
+    }
+    trace.finish().map_err(cannot("write the trace"))?;
+    Ok(report
+        .devices
+        .iter()
+        .all(|device| device.violations.is_empty()))
+}
+
+/// Joins the first paragraph of a usage error into one line.
+fn one_line(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let lines = text.trim_start_matches("error: ").lines().map(str::trim);
+    let cause: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    format!("{} (see --help)", cause.join(" "))
+}
+
+fn main() -> ExitCode {
+    let outcome = match Args::try_parse() {
+        Ok(args) => run(args),
+        Err(error) if error.use_stderr() => Err(one_line(&error)),
+        Err(help) => help.exit(),
+    };
+    match outcome {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::from(1),
+        Err(message) => {
+            eprintln!("rdma-emu: {message}");
+            ExitCode::from(2)
+        }
+    }
+}

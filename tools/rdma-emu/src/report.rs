@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What `--report` writes at exit.
+
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// Counts by name.
+pub type Counts = BTreeMap<String, u64>;
+
+/// The state of every device.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Report {
+    /// In the order of the `--device` options.
+    pub devices: Vec<DeviceReport>,
+}
+
+/// The state of one device.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct DeviceReport {
+    /// The kind given to `--device`.
+    pub kind: String,
+    /// What the guest did that it must never do.
+    pub violations: Vec<String>,
+    /// Objects that are live now, by kind.
+    pub objects: Counts,
+    /// Objects that were live when a reset wiped them, by kind.
+    pub abandoned: Counts,
+    /// The reason for each reset.
+    pub resets: Vec<String>,
+    /// Traffic and command counters. A reset does not clear them.
+    pub counters: Counts,
+}
+
+pub(crate) fn counts<'a>(pairs: impl IntoIterator<Item = (&'a str, u64)>) -> Counts {
+    pairs
+        .into_iter()
+        .map(|(name, count)| (name.to_owned(), count))
+        .collect()
+}

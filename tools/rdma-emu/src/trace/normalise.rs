@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Removes from a trace what differs between two correct runs of one workload.
+
+use super::HEADER;
+use serde_json::Value;
+use std::collections::{HashMap, HashSet};
+
+/// Replaces a value that depends on the run.
+const MASK: &str = "*";
+
+/// Addresses. Zero means "none", and is kept.
+const ADDRESSES: &[&str] = &["address", "rq_address", "sq_address"];
+
+/// Fields that follow from the guest's memory layout, its kernel, or the ids handed out.
+const INCIDENTAL: &[&str] = &[
+    "bdf",
+    "doorbell_offset",
+    "iova",
+    "kernel_version",
+    "kernel_version_text",
+    "llq_offset",
+    "os_release",
+    "page_shift",
+    "pages",
+    "qp_num",
+    "recv_sub_cq",
+    "rkey",
+    "rq_doorbell_offset",
+    "send_sub_cq",
+    "sq_doorbell_offset",
+];
+
+/// The kind of object that a field names.
+fn object_kind(field: &str) -> Option<&'static str> {
+    Some(match field {
+        "ah" => "ah",
+        "cq" | "send_cq" | "recv_cq" => "cq",
+        "eqn" => "eq",
+        "lkey" => "mr",
+        "pd" => "pd",
+        "qp_handle" => "qp",
+        "uar" => "uar",
+        _ => return None,
+    })
+}
+
+/// What is known of one device.
+#[derive(Default)]
+struct Device {
+    /// The name given to each id, such as `pd#2` for the third PD created.
+    names: HashMap<(&'static str, u64), String>,
+    created: HashMap<&'static str, usize>,
+    /// Values stored to the EQ doorbell since the last reset.
+    eq_doorbells: HashSet<Option<u64>>,
+}
+
+impl Device {
+    /// Rewrites `event`, and returns whether to keep it.
+    fn rewrite(&mut self, event: &mut Value) -> bool {
+        match event["event"].as_str() {
+            Some("reg_write") => match event["name"].as_str().unwrap_or_default() {
+                "aq_doorbell" => return false,
+                "aenq_doorbell" => return event["value"] == 0,
+                "eq_doorbell" => return self.eq_doorbells.insert(event["value"].as_u64()),
+                name if name.ends_with("_lo") || name.ends_with("_hi") => {
+                    event["value"] = MASK.into()
+                }
+                _ => {}
+            },
+            Some("command") => {
+                self.rewrite_fields(&mut event["request"], false);
+                if event["name"] == "get_stats" {
+                    event["response"] = MASK.into();
+                }
+                self.rewrite_fields(&mut event["response"], true);
+                if let Some(fields) = event.as_object_mut() {
+                    // Prose, which may quote ids.
+                    fields.remove("cause");
+                }
+            }
+            Some("reset") => {
+                self.names.clear();
+                self.eq_doorbells.clear();
+            }
+            _ => {}
+        }
+        true
+    }
+
+    /// An id in a response is a new object's; one in a request refers back to it.
+    fn rewrite_fields(&mut self, fields: &mut Value, response: bool) {
+        for (field, value) in fields.as_object_mut().into_iter().flatten() {
+            let field = field.as_str();
+            if INCIDENTAL.contains(&field) || (ADDRESSES.contains(&field) && *value != 0) {
+                *value = MASK.into();
+            } else if let Some((kind, id)) = object_kind(field).zip(value.as_u64()) {
+                if response {
+                    let count = self.created.entry(kind).or_default();
+                    self.names.insert((kind, id), format!("{kind}#{count}"));
+                    *count += 1;
+                }
+                if let Some(name) = self.names.get(&(kind, id)) {
+                    *value = name.as_str().into();
+                }
+            } else {
+                self.rewrite_fields(value, response);
+            }
+        }
+    }
+}
+
+/// Parses a trace into events that can be compared with another run's.
+///
+/// Events are grouped by device, and otherwise keep their order. Addresses and
+/// host-specific values become `"*"`; ids become names in order of creation,
+/// such as `"pd#0"`; and doorbells whose number depends on timing are dropped.
+pub fn normalise(trace: &str) -> Result<Vec<Value>, String> {
+    let mut lines = trace.lines().zip(1..);
+    if lines.next().map(|(line, _)| line) != Some(HEADER) {
+        return Err(format!(
+            "this is not a trace: its first line must be {HEADER}"
+        ));
+    }
+    let mut devices = HashMap::<u64, Device>::new();
+    let mut events = Vec::new();
+    for (line, number) in lines {
+        let mut event: Value = serde_json::from_str(line)
+            .map_err(|error| format!("line {number} of the trace is not JSON: {error}"))?;
+        let device = event["device"]
+            .as_u64()
+            .ok_or_else(|| format!("line {number} of the trace names no device"))?;
+        if devices.entry(device).or_default().rewrite(&mut event) {
+            events.push(event);
+        }
+    }
+    events.sort_by_key(|event| event["device"].as_u64());
+    Ok(events)
+}
