@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Macros and inline functions that the kernel crate has no helper for. */
+
+#include <linux/cpumask.h>
+#include <linux/dma-mapping.h>
+#include <linux/gfp.h>
+#include <linux/interrupt.h>
+#include <linux/mm.h>
+#include <linux/ratelimit.h>
+#include <linux/utsname.h>
+#include <linux/version.h>
+
+void *rdma_rs_helper_alloc_pages_exact(size_t size, gfp_t gfp)
+{
+	return alloc_pages_exact(size, gfp);
+}
+
+gfp_t rdma_rs_helper_gfp_noretry(void)
+{
+	return __GFP_NORETRY;
+}
+
+struct page *rdma_rs_helper_virt_to_page(const void *addr)
+{
+	return virt_to_page(addr);
+}
+
+dma_addr_t rdma_rs_helper_dma_map_single(struct device *dev, void *addr, size_t size,
+					 enum dma_data_direction dir)
+{
+	return dma_map_single(dev, addr, size, dir);
+}
+
+void rdma_rs_helper_dma_unmap_single(struct device *dev, dma_addr_t addr, size_t size,
+				     enum dma_data_direction dir)
+{
+	dma_unmap_single(dev, addr, size, dir);
+}
+
+int rdma_rs_helper_dma_mapping_error(struct device *dev, dma_addr_t addr)
+{
+	return dma_mapping_error(dev, addr);
+}
+
+unsigned int rdma_rs_helper_num_online_cpus(void)
+{
+	return num_online_cpus();
+}
+
+int rdma_rs_helper_irq_spread(unsigned int irq, struct device *dev, unsigned int nth)
+{
+	return irq_set_affinity_and_hint(irq, cpumask_of(cpumask_local_spread(nth, dev_to_node(dev))));
+}
+
+void rdma_rs_helper_irq_clear_affinity_hint(unsigned int irq)
+{
+	irq_update_affinity_hint(irq, NULL);
+}
+
+void rdma_rs_helper_ratelimit_default_init(struct ratelimit_state *state)
+{
+	ratelimit_default_init(state);
+}
+
+const char *rdma_rs_helper_uts_release(void)
+{
+	return init_utsname()->release;
+}
+
+const char *rdma_rs_helper_uts_version(void)
+{
+	return init_utsname()->version;
+}
+
+u32 rdma_rs_helper_linux_version_code(void)
+{
+	return LINUX_VERSION_CODE;
+}

@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Rate-limited device messages.
+
+use crate::bindings;
+use kernel::{
+    device::Device,
+    fmt,
+    prelude::*,
+    sync::aref::ARef,
+    types::Opaque, //
+};
+
+/// A log for errors that a device or a user can cause at will.
+///
+/// # Invariants
+///
+/// `limit` is initialised.
+#[pin_data]
+pub struct Log {
+    dev: ARef<Device>,
+    #[pin]
+    limit: Opaque<bindings::ratelimit_state>,
+}
+
+// SAFETY: Neither field is tied to a thread.
+unsafe impl Send for Log {}
+
+// SAFETY: `Device` is `Sync`, and the rate limit does its own locking.
+unsafe impl Sync for Log {}
+
+impl Log {
+    /// Creates a log for `dev`, with the kernel's default limit.
+    pub fn new(dev: ARef<Device>) -> impl PinInit<Self> {
+        // INVARIANT: `ratelimit_default_init` initialises `limit`.
+        pin_init!(Self {
+            dev,
+            // SAFETY: `slot` is valid for writes and pinned.
+            limit <- Opaque::ffi_init(|slot| unsafe { bindings::ratelimit_default_init(slot) }),
+        })
+    }
+
+    /// Prints an error, unless there were too many of late. May be called in any context.
+    pub fn error(&self, message: fmt::Arguments<'_>) {
+        // SAFETY: `limit` is initialised, by the type invariant, and the name is a C string.
+        if unsafe { bindings::___ratelimit(self.limit.get(), self.dev.name().as_char_ptr()) } != 0 {
+            self.dev.pr_err(message);
+        }
+    }
+}

@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! PCI drivers with a shutdown callback and safe set-up.
+
+use crate::bindings;
+use core::marker::PhantomData;
+use kernel::{
+    device::{
+        Core,
+        CoreInternal,
+        DeviceContext, //
+    },
+    devres::{
+        self,
+        Devres, //
+    },
+    dma::{
+        Coherent,
+        Device as _,
+        DmaMask, //
+    },
+    driver::{
+        DriverLayout,
+        RegistrationOps, //
+    },
+    pci::{
+        self,
+        DevresBar, //
+    },
+    prelude::*,
+    sync::aref::ARef,
+    types::Opaque, //
+};
+
+mod irq;
+mod region;
+
+pub use irq::{
+    Irq,
+    MsixVectors, //
+};
+pub use region::Region;
+
+fn raw<Ctx: DeviceContext>(pdev: &pci::Device<Ctx>) -> *mut bindings::pci_dev {
+    // CAST: `pci::Device` is a transparent wrapper of `Opaque<bindings::pci_dev>`.
+    core::ptr::from_ref(pdev).cast_mut().cast()
+}
+
+/// A PCI driver. A value is the data of one bound device, and is dropped when that is unbound.
+///
+/// Register it with `kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, { .. })`.
+pub trait Driver: Send + Sized + 'static {
+    /// The devices that the driver binds to.
+    const ID_TABLE: pci::IdTable<()>;
+
+    /// Takes over a device, whose memory BARs are already enabled.
+    fn probe(probe: Probe<'_, '_>) -> Result<Self>;
+
+    /// Stops the device's DMA and interrupts before a reboot or kexec. The driver stays bound.
+    fn shutdown(&self);
+}
+
+/// The first stage of a probe, which ends when the DMA mask is set.
+///
+/// Setting the mask must not race with DMA allocations. Those need a bound device, so this stage
+/// offers what it takes to ask the device for its address width, and holds the device back.
+pub struct Probe<'a, 'core>(&'a pci::Device<Core<'core>>);
+
+impl<'a, 'core> Probe<'a, 'core> {
+    /// Returns the device, for its ids and for messages.
+    pub fn device(&self) -> &'a pci::Device {
+        self.0
+    }
+
+    /// Lets the device start DMA.
+    pub fn enable_bus_master(&self) -> Result<BusMaster> {
+        self.0.set_master();
+        Devres::new(self.0.as_ref(), Mastering(self.device().into())).map(BusMaster)
+    }
+
+    /// Claims and maps BAR `index`, which must have at least `SIZE` bytes.
+    pub fn map_bar<const SIZE: usize>(
+        &self,
+        index: u32,
+        name: &'static CStr,
+    ) -> Result<DevresBar<SIZE>> {
+        self.0.iomap_region_sized(index, name)?.into_devres()
+    }
+
+    /// Allocates `len` zero bytes of coherent memory, below 4 GiB.
+    pub fn alloc_coherent(&self, len: usize) -> Result<Coherent<[u8]>> {
+        Coherent::zeroed_slice(self.0.as_ref(), len, GFP_KERNEL)
+    }
+
+    /// Sets the DMA mask and the largest DMA segment, and releases the device to the driver.
+    pub fn configure_dma(
+        self,
+        mask: DmaMask,
+        max_segment: u32,
+    ) -> Result<&'a pci::Device<Core<'core>>> {
+        // SAFETY: No allocation or mapping runs concurrently. `self` is the driver's only way to
+        // make one so far, and it is consumed.
+        unsafe {
+            self.0.dma_set_mask_and_coherent(mask)?;
+            self.0.dma_set_max_seg_size(max_segment);
+        }
+        Ok(self.0)
+    }
+}
+
+/// The device's permission to start DMA, which ends when this is dropped.
+pub struct BusMaster(Devres<Mastering>);
+
+impl BusMaster {
+    /// Cuts the device off from memory, whatever state it is in.
+    pub fn disable(&self) {
+        self.0.try_access_with(Mastering::clear);
+    }
+}
+
+struct Mastering(ARef<pci::Device>);
+
+impl Mastering {
+    fn clear(&self) {
+        // SAFETY: We hold a reference to the device.
+        unsafe { bindings::pci_clear_master(raw(&self.0)) }
+    }
+}
+
+impl Drop for Mastering {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+/// Balances one successful `pci_enable_device_mem`.
+struct Enabled(ARef<pci::Device>);
+
+impl Drop for Enabled {
+    fn drop(&mut self) {
+        // SAFETY: We hold a reference to the device, and have enabled it once.
+        unsafe { bindings::pci_disable_device(raw(&self.0)) }
+    }
+}
+
+/// Registers a [`Driver`] with the PCI bus.
+pub struct Adapter<T>(PhantomData<T>);
+
+impl<T: Driver> pci::Driver for Adapter<T> {
+    type IdInfo = ();
+    type Data<'bound> = T;
+    const ID_TABLE: pci::IdTable<()> = T::ID_TABLE;
+
+    fn probe<'bound>(
+        pdev: &'bound pci::Device<Core<'_>>,
+        _: Option<&'bound ()>,
+    ) -> impl PinInit<T, Error> + 'bound {
+        pdev.enable_device_mem().and_then(|()| {
+            devres::register(pdev.as_ref(), Enabled(pdev.into()), GFP_KERNEL)?;
+            T::probe(Probe(pdev))
+        })
+    }
+}
+
+impl<T: Driver> Adapter<T> {
+    /// # Safety
+    ///
+    /// `pdev` must be a locked device that this driver has probed with success.
+    unsafe extern "C" fn shutdown(pdev: *mut bindings::pci_dev) {
+        // SAFETY: `pci::Device` is a transparent wrapper, and this is a bus callback under the
+        // device lock.
+        let pdev = unsafe { &*pdev.cast::<pci::Device<CoreInternal<'_>>>() };
+        // SAFETY: The probe stored a `T`, and the lock excludes both an unbind and any other borrow.
+        unsafe { pdev.as_ref().drvdata_borrow::<T>() }.shutdown();
+    }
+}
+
+// SAFETY: The layout is that of the `kernel` crate's adapter, to which registration is delegated.
+unsafe impl<T: Driver> DriverLayout for Adapter<T> {
+    type DriverType = bindings::pci_driver;
+    type DriverData<'bound> = T;
+    const DEVICE_DRIVER_OFFSET: usize = pci::Adapter::<Self>::DEVICE_DRIVER_OFFSET;
+}
+
+// SAFETY: `register` succeeds only if the `kernel` crate's adapter does, and `unregister` is its.
+unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
+    unsafe fn register(
+        driver: &Opaque<bindings::pci_driver>,
+        name: &'static CStr,
+        module: &'static ThisModule,
+    ) -> Result {
+        // SAFETY: `driver` is initialised and not yet shared with the bus.
+        unsafe { (*driver.get()).shutdown = Some(Self::shutdown) };
+        // SAFETY: The caller meets the same requirements.
+        unsafe { pci::Adapter::<Self>::register(driver, name, module) }
+    }
+
+    unsafe fn unregister(driver: &Opaque<bindings::pci_driver>) {
+        // SAFETY: The caller meets the same requirements.
+        unsafe { pci::Adapter::<Self>::unregister(driver) }
+    }
+}
