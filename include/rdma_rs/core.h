@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The RDMA core's driver interface. */
+
+#ifndef RDMA_RS_CORE_H
+#define RDMA_RS_CORE_H
+
+#include <rdma/ib_umem.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/iter.h>
+#include <rdma/uverbs_ioctl.h>
+#include <rdma/uverbs_types.h>
+
+/**
+ * struct rdma_rs_device - an RDMA device whose driver is written in Rust
+ * @ibdev: the core's part, which must come first
+ * @driver: the driver's data, valid while the core can call into the driver
+ * @link_layer: the link layer of every port
+ */
+struct rdma_rs_device {
+	struct ib_device ibdev;
+	const void *driver;
+	enum rdma_link_layer link_layer;
+};
+
+#endif

@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! User contexts: one for each time a process opens the device.
+
+use crate::{
+    bindings,
+    device::{
+        errno,
+        run_verb, //
+    },
+    mmap,
+    object::Object,
+    Driver,
+    Udata,
+    Verb, //
+};
+use kernel::{
+    prelude::*,
+    sync::atomic::{
+        AtomicFlag,
+        Relaxed, //
+    }, //
+};
+
+/// A driver's data for a user context. It is dropped after all of the context's objects.
+pub trait Context<D: Driver>: Send + Sync + Sized + 'static {
+    /// Opens a context.
+    fn new(driver: &D, udata: &Udata) -> Result<Self>;
+}
+
+pub(crate) struct State<D: Driver> {
+    pub(crate) data: D::Context,
+    pub(crate) mappings: mmap::Table,
+    closing: AtomicFlag,
+}
+
+impl<D: Driver> State<D> {
+    /// Returns whether the core has begun to destroy what the process left behind.
+    pub(crate) fn is_closing(&self) -> bool {
+        // The task that sets the flag is the one that destroys the objects.
+        self.closing.load(Relaxed)
+    }
+}
+
+pub(crate) type ContextObject<D> = Object<bindings::ib_ucontext, State<D>>;
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn alloc<D: Driver>(
+    context: *mut bindings::ib_ucontext,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    let body = |driver: &D| {
+        // SAFETY: The udata is this callback's.
+        let udata = unsafe { Udata::from_raw(udata) }.ok_or(EINVAL)?;
+        let state = State {
+            mappings: mmap::Table::new()?,
+            data: D::Context::new(driver, udata)?,
+            closing: AtomicFlag::new(false),
+        };
+        // SAFETY: The core has just allocated the context with our size, and has not published it.
+        unsafe { ContextObject::<D>::init(context, state) };
+        Ok(())
+    };
+    // SAFETY: The arguments are valid, by the callback contract.
+    errno(unsafe { run_verb((*context).device, Verb::AllocContext, body) })
+}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn begin_cleanup<D: Driver>(file: *mut bindings::ib_uverbs_file) {
+    // SAFETY: The core cleans up only a file that has a context, and drops that afterwards.
+    let state = unsafe { ContextObject::<D>::get((*file).ucontext) };
+    state.closing.store(true, Relaxed);
+}
+
+/// Its presence lets the core remove a device that processes still have open.
+extern "C" fn disassociate(_: *mut bindings::ib_ucontext) {}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn dealloc<D: Driver>(context: *mut bindings::ib_ucontext) {
+    // SAFETY: `alloc` succeeded for this context, the table is its own, and the core has ended
+    // every verb and mapping on it.
+    unsafe { ContextObject::<D>::get(context).mappings.close(context) };
+    // SAFETY: This is the context's last callback.
+    unsafe { ContextObject::<D>::destroy(context) }
+}
+
+pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_ucontext = ContextObject::<D>::SIZE;
+    ops.alloc_ucontext = Some(alloc::<D>);
+    ops.ufile_hw_cleanup = Some(begin_cleanup::<D>);
+    ops.disassociate_ucontext = Some(disassociate);
+    ops.dealloc_ucontext = Some(dealloc::<D>);
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completion queues.
+
+use crate::{
+    bindings,
+    device::{
+        errno,
+        run_verb, //
+    },
+    event::{
+        CqNotifier,
+        Subscription, //
+    },
+    mr::AccessFlag,
+    object::Object,
+    umem::Umem,
+    Caller,
+    Driver,
+    Verb, //
+};
+use kernel::{
+    error::from_err_ptr,
+    prelude::*, //
+};
+
+/// A driver's data for a completion queue.
+///
+/// Destruction cannot fail, because the core frees a kernel CQ whatever the driver says.
+pub trait Cq<D: Driver>: Send + Sync + Sized + 'static {
+    /// Creates a completion queue with at least [`CqInit::entries`] entries.
+    fn new(driver: &D, init: &CqInit<'_>, caller: &Caller<'_, D>) -> Result<Self>;
+
+    /// Returns the number of entries that the queue really has.
+    fn entries(&self) -> u32;
+}
+
+/// A request for a completion queue.
+///
+/// # Invariants
+///
+/// The current task is in the callback that creates `cq`, and `bundle` is that callback's. Whatever
+/// is put in `subscription` is dropped before `cq` is freed.
+pub struct CqInit<'a> {
+    attr: bindings::ib_cq_init_attr,
+    cq: *mut bindings::ib_cq,
+    bundle: *mut bindings::uverbs_attr_bundle,
+    subscription: &'a core::cell::Cell<Option<Subscription<bindings::ib_cq>>>,
+}
+
+impl CqInit<'_> {
+    /// Returns the least number of entries that will do.
+    pub fn entries(&self) -> u32 {
+        self.attr.cqe
+    }
+
+    /// Returns the completion vector that is to carry the queue's events.
+    pub fn vector(&self) -> u32 {
+        self.attr.comp_vector
+    }
+
+    /// Returns the `IB_UVERBS_CQ_FLAGS_*` bits that are asked for.
+    pub fn flags(&self) -> u32 {
+        self.attr.flags
+    }
+
+    /// Returns a handle that raises the queue's completion events.
+    pub fn notifier(&self) -> Result<CqNotifier> {
+        let mut slot = self.subscription.take();
+        // SAFETY: The core sets a user CQ's handler before the callback, and the subscription is
+        // put back, so by the type invariant it ends before the CQ is freed.
+        let link = unsafe { Subscription::link(&mut slot, self.cq) };
+        self.subscription.set(slot);
+        link.map(CqNotifier)
+    }
+
+    /// Pins the memory that the process offers for the entries, if it offers any.
+    ///
+    /// Gives `EINVAL` if that has fewer than `size` bytes.
+    pub fn user_buffer(&self, size: usize) -> Result<Option<Umem>> {
+        let access = AccessFlag::LocalWrite as c_int;
+        // SAFETY: By the type invariant a callback runs on the CQ's device, with this bundle. What
+        // the core returns is a new umem of that device, an error or null.
+        unsafe {
+            let ibdev = (*self.cq).device;
+            let umem = from_err_ptr(bindings::ib_umem_get_cq_buf(
+                ibdev,
+                self.bundle,
+                size,
+                access,
+            ))?;
+            Ok(Umem::from_raw(ibdev, umem))
+        }
+    }
+}
+
+pub(crate) struct State<D: Driver> {
+    /// First, so that no event is raised while `data` is dropped.
+    _subscription: Option<Subscription<bindings::ib_cq>>,
+    pub(crate) data: D::Cq,
+}
+
+pub(crate) type CqObject<D> = Object<bindings::ib_cq, State<D>>;
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn create_user<D: Driver>(
+    cq: *mut bindings::ib_cq,
+    attr: *const bindings::ib_cq_init_attr,
+    bundle: *mut bindings::uverbs_attr_bundle,
+) -> c_int {
+    let body = |driver: &D| {
+        // SAFETY: The arguments are this callback's, and a user CQ always comes with a bundle.
+        let (caller, attr) =
+            unsafe { (Caller::new(bindings::uverbs_driver_udata(bundle))?, *attr) };
+        let subscription = core::cell::Cell::new(None);
+        // INVARIANT: On failure the subscription is dropped here, and otherwise by `destroy`.
+        let init = CqInit {
+            attr,
+            cq,
+            bundle,
+            subscription: &subscription,
+        };
+        let data = D::Cq::new(driver, &init, &caller)?;
+        let entries = data.entries().try_into()?;
+        let state = State {
+            _subscription: subscription.take(),
+            data,
+        };
+        // SAFETY: The core has just allocated the CQ with our size, and has not published it.
+        unsafe {
+            (*cq).cqe = entries;
+            CqObject::<D>::init(cq, state);
+        }
+        Ok(())
+    };
+    // SAFETY: The arguments are valid, by the callback contract.
+    errno(unsafe { run_verb((*cq).device, Verb::CreateCq, body) })
+}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn destroy<D: Driver>(
+    cq: *mut bindings::ib_cq,
+    _: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: Creation succeeded for this CQ, no verb is using it, and the core frees it next.
+    unsafe { CqObject::<D>::destroy(cq) };
+    0
+}
+
+pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_cq = CqObject::<D>::SIZE;
+    ops.create_user_cq = Some(create_user::<D>);
+    ops.destroy_cq = Some(destroy::<D>);
+}

@@ -1,0 +1,288 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver's view of a device, and the callbacks that query it.
+//!
+//! Every callback in this crate is an `unsafe fn` with the same contract: only the RDMA core calls
+//! it, through the operations of a device that was registered for the same `D`, and with valid
+//! arguments. Objects among those belong to that device and stay alive during the call.
+
+use crate::{
+    ah::Ah,
+    attr::{
+        DeviceAttr,
+        Gid,
+        PortAttr, //
+    },
+    bindings,
+    context::Context,
+    cq::Cq,
+    method::Method,
+    mr::Mr,
+    pd::Pd,
+    qp::Qp,
+    stats::Stat,
+    Udata, //
+};
+use kernel::{
+    device::Device,
+    error::{
+        from_result,
+        VTABLE_DEFAULT_ERROR, //
+    },
+    prelude::*, //
+};
+
+/// An RDMA driver. A value is the data of one device.
+///
+/// All methods may sleep and may run concurrently. The queries are first called during
+/// registration. Ports are numbered from 1.
+#[vtable]
+pub trait Driver: Send + Sync + Sized + 'static {
+    /// The `enum rdma_driver_id` by which user space picks its provider.
+    const ID: u32;
+    /// The version of the driver's user-space ABI.
+    const ABI_VERSION: u32;
+    /// The driver's own ioctl methods.
+    const METHODS: &'static [Method<Self>] = &[];
+    /// The statistics of the whole device.
+    const DEVICE_STATS: &'static [Stat] = &[];
+    /// The statistics of each port.
+    const PORT_STATS: &'static [Stat] = &[];
+
+    /// The data of a user context.
+    type Context: Context<Self>;
+    /// The data of a protection domain.
+    type Pd: Pd<Self>;
+    /// The data of a completion queue.
+    type Cq: Cq<Self>;
+    /// The data of a queue pair.
+    type Qp: Qp<Self>;
+    /// The data of an address handle.
+    type Ah: Ah<Self>;
+    /// The data of a memory region.
+    type Mr: Mr<Self>;
+
+    /// Describes the device. `udata` is present when a process asks.
+    fn query_device(&self, attr: &mut DeviceAttr, udata: Option<&Udata>) -> Result;
+
+    /// Describes a port.
+    fn query_port(&self, port: u32, attr: &mut PortAttr) -> Result;
+
+    /// Returns a port's exact speed, in units of 100 Mb/s.
+    fn query_port_speed(&self, _port: u32) -> Result<u64> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Returns an entry of a port's GID table.
+    fn query_gid(&self, port: u32, index: u16) -> Result<Gid>;
+
+    /// Returns an entry of a port's partition key table.
+    fn query_pkey(&self, port: u32, index: u16) -> Result<u16>;
+
+    /// Fills in one value for each of [`Self::DEVICE_STATS`].
+    fn device_stats(&self, _values: &mut [u64]) -> Result {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Fills in one value for each of [`Self::PORT_STATS`].
+    fn port_stats(&self, _port: u32, _values: &mut [u64]) -> Result {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Notes that a verb has failed, in the driver or in this crate, so that it can be counted.
+    fn verb_failed(&self, _verb: Verb) {}
+}
+
+/// A verb that makes something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verb {
+    /// Opening a user context.
+    AllocContext,
+    /// Allocating a protection domain.
+    AllocPd,
+    /// Creating a completion queue.
+    CreateCq,
+    /// Creating a queue pair.
+    CreateQp,
+    /// Creating an address handle.
+    CreateAh,
+    /// Registering a memory region.
+    RegisterMr,
+    /// Mapping a queue or a doorbell.
+    Mmap,
+}
+
+/// Returns the driver's data.
+///
+/// # Safety
+///
+/// `ibdev` must be a `D` device on which a callback runs for all of `'a`.
+pub(crate) unsafe fn driver<'a, D: Driver>(ibdev: *mut bindings::ib_device) -> &'a D {
+    // SAFETY: The registration stores a `D` here before the first callback, and drops it after the
+    // last.
+    unsafe { &*(*ibdev.cast::<bindings::rdma_rs_device>()).driver.cast() }
+}
+
+/// Returns the device that does the DMA.
+///
+/// # Safety
+///
+/// `ibdev` must be a device of this crate on which a callback runs for all of `'a`.
+pub(crate) unsafe fn parent<'a>(ibdev: *mut bindings::ib_device) -> &'a Device {
+    // SAFETY: The registration passed its parent as the DMA device, and holds a reference to it.
+    unsafe { Device::from_raw((*ibdev).dma_device.cast()) }
+}
+
+/// Runs `body` as `verb`, and tells the driver if it fails.
+///
+/// # Safety
+///
+/// `ibdev` must be a `D` device on which a callback is running.
+pub(crate) unsafe fn run_verb<D: Driver, T>(
+    ibdev: *mut bindings::ib_device,
+    verb: Verb,
+    body: impl FnOnce(&D) -> Result<T>,
+) -> Result<T> {
+    // SAFETY: The caller meets the same requirements.
+    let driver = unsafe { driver::<D>(ibdev) };
+    body(driver).inspect_err(|_| driver.verb_failed(verb))
+}
+
+/// Converts a result into a callback's return value.
+pub(crate) fn errno(result: Result) -> c_int {
+    from_result(|| result.map(|()| 0))
+}
+
+/// Stores what `query` returns in `out`.
+///
+/// # Safety
+///
+/// `ibdev` must be a `D` device on which a callback is running, and `out` valid for writes.
+unsafe fn answer<D: Driver, T>(
+    ibdev: *mut bindings::ib_device,
+    out: *mut T,
+    query: impl FnOnce(&D) -> Result<T>,
+) -> c_int {
+    // SAFETY: The caller vouches for both pointers.
+    errno(query(unsafe { driver(ibdev) }).map(|value| unsafe { out.write(value) }))
+}
+
+fn port_attr<D: Driver>(driver: &D, port: u32) -> Result<PortAttr> {
+    let mut attr = PortAttr::default();
+    driver.query_port(port, &mut attr)?;
+    Ok(attr)
+}
+
+/// # Safety
+///
+/// See the [callback contract](self).
+unsafe extern "C" fn query_device<D: Driver>(
+    ibdev: *mut bindings::ib_device,
+    out: *mut bindings::ib_device_attr,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The udata is this callback's.
+    let udata = unsafe { Udata::from_raw(udata) };
+    let query = |driver: &D| {
+        let mut attr = DeviceAttr::default();
+        driver.query_device(&mut attr, udata)?;
+        Ok(attr.to_raw())
+    };
+    // SAFETY: The arguments are valid, by the callback contract.
+    unsafe { answer(ibdev, out, query) }
+}
+
+/// # Safety
+///
+/// See the [callback contract](self).
+unsafe extern "C" fn query_port<D: Driver>(
+    ibdev: *mut bindings::ib_device,
+    port: u32,
+    out: *mut bindings::ib_port_attr,
+) -> c_int {
+    // SAFETY: The arguments are valid, by the callback contract.
+    unsafe {
+        answer(ibdev, out, |driver: &D| {
+            Ok(port_attr(driver, port)?.to_raw())
+        })
+    }
+}
+
+/// # Safety
+///
+/// See the [callback contract](self).
+unsafe extern "C" fn get_port_immutable<D: Driver>(
+    ibdev: *mut bindings::ib_device,
+    port: u32,
+    out: *mut bindings::ib_port_immutable,
+) -> c_int {
+    let query = |driver: &D| {
+        port_attr(driver, port).map(|attr| bindings::ib_port_immutable {
+            gid_tbl_len: attr.gid_table_len.into(),
+            pkey_tbl_len: attr.pkey_table_len.into(),
+            ..Default::default()
+        })
+    };
+    // SAFETY: The arguments are valid, by the callback contract.
+    unsafe { answer(ibdev, out, query) }
+}
+
+/// # Safety
+///
+/// See the [callback contract](self).
+unsafe extern "C" fn query_port_speed<D: Driver>(
+    ibdev: *mut bindings::ib_device,
+    port: u32,
+    out: *mut u64,
+) -> c_int {
+    // SAFETY: The arguments are valid, by the callback contract.
+    unsafe { answer(ibdev, out, |driver: &D| driver.query_port_speed(port)) }
+}
+
+/// # Safety
+///
+/// See the [callback contract](self).
+unsafe extern "C" fn query_gid<D: Driver>(
+    ibdev: *mut bindings::ib_device,
+    port: u32,
+    index: c_int,
+    out: *mut bindings::ib_gid,
+) -> c_int {
+    let query = |driver: &D| {
+        let raw = driver.query_gid(port, index.try_into()?)?;
+        Ok(bindings::ib_gid { raw })
+    };
+    // SAFETY: The arguments are valid, by the callback contract.
+    unsafe { answer(ibdev, out, query) }
+}
+
+/// # Safety
+///
+/// See the [callback contract](self).
+unsafe extern "C" fn query_pkey<D: Driver>(
+    ibdev: *mut bindings::ib_device,
+    port: u32,
+    index: u16,
+    out: *mut u16,
+) -> c_int {
+    // SAFETY: The arguments are valid, by the callback contract.
+    unsafe { answer(ibdev, out, |driver: &D| driver.query_pkey(port, index)) }
+}
+
+pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {
+    ops.owner = kernel::module::this_module::<D::OwnerModule>()
+        .as_ptr()
+        .cast();
+    ops.driver_id = D::ID;
+    ops.uverbs_abi_ver = D::ABI_VERSION;
+    ops.query_device = Some(query_device::<D>);
+    ops.query_port = Some(query_port::<D>);
+    ops.get_port_immutable = Some(get_port_immutable::<D>);
+    ops.get_link_layer = Some(bindings::get_link_layer);
+    ops.query_gid = Some(query_gid::<D>);
+    ops.query_pkey = Some(query_pkey::<D>);
+    if D::HAS_QUERY_PORT_SPEED {
+        ops.query_port_speed = Some(query_port_speed::<D>);
+    }
+}

@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs.
+
+use crate::{
+    bindings,
+    caller::will_retry,
+    cq::CqObject,
+    device::{
+        driver,
+        errno,
+        run_verb, //
+    },
+    object::Object,
+    pd::PdObject,
+    Caller,
+    Driver,
+    Verb, //
+};
+use kernel::{
+    error::from_result,
+    prelude::*, //
+};
+
+mod attr;
+
+pub use attr::{
+    Attr,
+    AttrMask,
+    QpAttr,
+    QpCap,
+    QpModify,
+    QpState,
+    QpType, //
+};
+
+/// A request for a queue pair.
+#[non_exhaustive]
+pub struct QpInit<'a, D: Driver> {
+    /// The service asked for.
+    pub qp_type: QpType,
+    /// The least sizes that will do.
+    pub cap: QpCap,
+    /// The `IB_QP_CREATE_*` bits that are asked for.
+    pub flags: u32,
+    /// The protection domain.
+    pub pd: &'a D::Pd,
+    /// Where sends complete, unless there is no send queue.
+    pub send_cq: Option<&'a D::Cq>,
+    /// Where receives complete, unless there is no receive queue.
+    pub recv_cq: Option<&'a D::Cq>,
+}
+
+/// A driver's data for a queue pair.
+pub trait Qp<D: Driver>: Send + Sync + Sized + 'static {
+    /// Creates a queue pair in the reset state.
+    fn new(driver: &D, init: &QpInit<'_, D>, caller: &Caller<'_, D>) -> Result<Self>;
+
+    /// Returns the number by which peers address the queue pair.
+    fn number(&self) -> u32;
+
+    /// Returns the sizes that the queue pair really has.
+    fn cap(&self) -> QpCap;
+
+    /// Changes attributes. The core neither serialises calls nor checks the transition.
+    fn modify(&self, driver: &D, change: &QpModify, caller: &Caller<'_, D>) -> Result;
+
+    /// Reports at least the attributes in `mask`.
+    fn query(&self, driver: &D, mask: AttrMask, attr: &mut QpAttr) -> Result;
+
+    /// Destroys the queue pair in the device, just before it is dropped.
+    ///
+    /// After an error it must still work; see [the crate's notes](crate#objects).
+    fn destroy(&self, driver: &D) -> Result;
+}
+
+type QpObject<D> = Object<bindings::ib_qp, <D as Driver>::Qp>;
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn create<D: Driver>(
+    qp: *mut bindings::ib_qp,
+    attr: *mut bindings::ib_qp_init_attr,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    let body = |driver: &D| {
+        // SAFETY: The arguments are this callback's, and nobody else uses the attributes.
+        let (caller, attr, pd) = unsafe { (Caller::new(udata)?, &mut *attr, (*qp).pd) };
+        if pd.is_null() || !attr.srq.is_null() {
+            return Err(EOPNOTSUPP);
+        }
+        let cq = |cq: *mut bindings::ib_cq| {
+            // SAFETY: A CQ that the attributes name is this device's, and lives during the call.
+            (!cq.is_null()).then(|| &unsafe { CqObject::<D>::get(cq) }.data)
+        };
+        let init = QpInit {
+            qp_type: QpType::from_raw(attr.qp_type)?,
+            cap: QpCap::from_raw(&attr.cap),
+            flags: attr.create_flags,
+            // SAFETY: The PD is this device's, and lives during the call.
+            pd: unsafe { PdObject::<D>::get(pd) },
+            send_cq: cq(attr.send_cq),
+            recv_cq: cq(attr.recv_cq),
+        };
+        let data = D::Qp::new(driver, &init, &caller)?;
+        data.cap().store(&mut attr.cap);
+        // SAFETY: The core has just allocated the QP with our size, and has not published it.
+        unsafe {
+            (*qp).qp_num = data.number();
+            QpObject::<D>::init(qp, data);
+        }
+        Ok(())
+    };
+    // SAFETY: The arguments are valid, by the callback contract.
+    errno(unsafe { run_verb((*qp).device, Verb::CreateQp, body) })
+}
+
+/// # Safety
+///
+/// `qp` must be a created QP of a `D` device, on which a callback runs for all of `'a`.
+unsafe fn parts<'a, D: Driver>(qp: *mut bindings::ib_qp) -> (&'a D, &'a D::Qp) {
+    // SAFETY: Both live as long as the callback runs.
+    unsafe { (driver((*qp).device), QpObject::<D>::get(qp)) }
+}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn modify<D: Driver>(
+    qp: *mut bindings::ib_qp,
+    attr: *mut bindings::ib_qp_attr,
+    mask: c_int,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    from_result(|| {
+        // SAFETY: The arguments are this callback's, and the mask says which attributes are set.
+        let ((driver, data), change, caller) = unsafe {
+            let change = QpModify::from_raw(attr, AttrMask::from_raw(mask))?;
+            (parts::<D>(qp), change, Caller::new(udata)?)
+        };
+        data.modify(driver, &change, &caller).map(|()| 0)
+    })
+}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn query<D: Driver>(
+    qp: *mut bindings::ib_qp,
+    attr_out: *mut bindings::ib_qp_attr,
+    mask: c_int,
+    init_out: *mut bindings::ib_qp_init_attr,
+) -> c_int {
+    from_result(|| {
+        // SAFETY: The QP is this callback's.
+        let (driver, data) = unsafe { parts::<D>(qp) };
+        let mut attr = QpAttr::default();
+        data.query(driver, AttrMask::from_raw(mask), &mut attr)?;
+        let mut cap = bindings::ib_qp_cap::default();
+        data.cap().store(&mut cap);
+        // SAFETY: Both outputs are valid for writes, and the fields read are fixed at creation.
+        unsafe {
+            attr_out.write(attr.to_raw(cap));
+            init_out.write(bindings::ib_qp_init_attr {
+                qp_type: (*qp).qp_type,
+                qp_context: (*qp).qp_context,
+                send_cq: (*qp).send_cq,
+                recv_cq: (*qp).recv_cq,
+                cap,
+                ..Default::default()
+            });
+        }
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn destroy<D: Driver>(
+    qp: *mut bindings::ib_qp,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The arguments are this callback's.
+    let ((driver, data), retry) = unsafe { (parts::<D>(qp), will_retry::<D>(udata)) };
+    match data.destroy(driver) {
+        Err(error) if retry => error.to_errno(),
+        _ => {
+            // SAFETY: No verb is using the QP, and after our success the core frees it.
+            unsafe { QpObject::<D>::destroy(qp) };
+            0
+        }
+    }
+}
+
+pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_qp = QpObject::<D>::SIZE;
+    ops.create_qp = Some(create::<D>);
+    ops.modify_qp = Some(modify::<D>);
+    ops.query_qp = Some(query::<D>);
+    ops.destroy_qp = Some(destroy::<D>);
+}

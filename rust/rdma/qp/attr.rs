@@ -1,0 +1,261 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Types, states and attributes of queue pairs.
+
+use crate::bindings;
+use kernel::{
+    impl_flags,
+    prelude::*, //
+};
+
+/// The service that a queue pair gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[repr(u32)]
+pub enum QpType {
+    /// General services, for management datagrams.
+    Gsi = bindings::IB_QPT_GSI,
+    /// Reliable connection.
+    Rc = bindings::IB_QPT_RC,
+    /// Unreliable connection.
+    Uc = bindings::IB_QPT_UC,
+    /// Unreliable datagram.
+    Ud = bindings::IB_QPT_UD,
+    /// Raw Ethernet frames.
+    RawPacket = bindings::IB_QPT_RAW_PACKET,
+    /// A type that the driver's own request names.
+    Driver = bindings::IB_QPT_DRIVER,
+}
+
+impl QpType {
+    pub(super) fn from_raw(raw: bindings::ib_qp_type) -> Result<Self> {
+        [
+            Self::Gsi,
+            Self::Rc,
+            Self::Uc,
+            Self::Ud,
+            Self::RawPacket,
+            Self::Driver,
+        ]
+        .into_iter()
+        .find(|known| *known as u32 == raw)
+        .ok_or(EOPNOTSUPP)
+    }
+
+    /// Returns whether InfiniBand lets a queue pair of this type make the given change.
+    ///
+    /// It has no rules for [`Self::Driver`], which is thus allowed nothing.
+    pub fn allows(self, from: QpState, to: QpState, mask: AttrMask) -> bool {
+        self != Self::Driver
+            // SAFETY: The states, and every other type, are within the core's table.
+            && unsafe { bindings::ib_modify_qp_is_ok(from as u32, to as u32, self as u32, mask.0) }
+    }
+}
+
+/// The state of a queue pair.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u32)]
+pub enum QpState {
+    /// New, or reset.
+    #[default]
+    Reset = bindings::IB_QPS_RESET,
+    /// Receives may be posted.
+    Init = bindings::IB_QPS_INIT,
+    /// Ready to receive.
+    Rtr = bindings::IB_QPS_RTR,
+    /// Ready to send.
+    Rts = bindings::IB_QPS_RTS,
+    /// The send queue is drained, or being drained.
+    Sqd = bindings::IB_QPS_SQD,
+    /// The send queue has failed.
+    Sqe = bindings::IB_QPS_SQE,
+    /// Both queues have failed.
+    Error = bindings::IB_QPS_ERR,
+}
+
+impl QpState {
+    /// Every state, in InfiniBand's order.
+    pub const ALL: [Self; 7] = [
+        Self::Reset,
+        Self::Init,
+        Self::Rtr,
+        Self::Rts,
+        Self::Sqd,
+        Self::Sqe,
+        Self::Error,
+    ];
+}
+
+impl TryFrom<u32> for QpState {
+    type Error = Error;
+
+    fn try_from(raw: u32) -> Result<Self> {
+        Self::ALL
+            .into_iter()
+            .find(|state| *state as u32 == raw)
+            .ok_or(EINVAL)
+    }
+}
+
+impl_flags!(
+    /// A set of queue pair attributes. One from user space may have bits that [`Attr`] lacks.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct AttrMask(u32);
+
+    /// An attribute of a queue pair.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub enum Attr {
+        /// The state to move to.
+        State = bindings::IB_QP_STATE,
+        /// The state that the caller believes it is in.
+        CurrentState = bindings::IB_QP_CUR_STATE,
+        /// Whether an event tells that the send queue has drained.
+        DrainedEvent = bindings::IB_QP_EN_SQD_ASYNC_NOTIFY,
+        /// The index of the partition key.
+        PkeyIndex = bindings::IB_QP_PKEY_INDEX,
+        /// The port.
+        Port = bindings::IB_QP_PORT,
+        /// The key that incoming datagrams must carry.
+        Qkey = bindings::IB_QP_QKEY,
+        /// How often to retry when the receiver is not ready.
+        RnrRetry = bindings::IB_QP_RNR_RETRY,
+        /// The next sequence number to send.
+        SqPsn = bindings::IB_QP_SQ_PSN,
+        /// The sizes of the queues.
+        Cap = bindings::IB_QP_CAP,
+    }
+);
+
+impl AttrMask {
+    pub(super) fn from_raw(raw: c_int) -> Self {
+        Self(raw as u32)
+    }
+
+    /// Returns the set without `attr`.
+    pub fn without(self, attr: Attr) -> Self {
+        Self(self.0 & !(attr as u32))
+    }
+}
+
+/// The sizes of a queue pair.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct QpCap {
+    /// The most outstanding sends.
+    pub max_send_wr: u32,
+    /// The most outstanding receives.
+    pub max_recv_wr: u32,
+    /// The most scatter-gather entries in a send.
+    pub max_send_sge: u32,
+    /// The most scatter-gather entries in a receive.
+    pub max_recv_sge: u32,
+    /// The most bytes that a send can carry inline.
+    pub max_inline_data: u32,
+}
+
+impl QpCap {
+    pub(super) fn from_raw(raw: &bindings::ib_qp_cap) -> Self {
+        Self {
+            max_send_wr: raw.max_send_wr,
+            max_recv_wr: raw.max_recv_wr,
+            max_send_sge: raw.max_send_sge,
+            max_recv_sge: raw.max_recv_sge,
+            max_inline_data: raw.max_inline_data,
+        }
+    }
+
+    pub(super) fn store(self, raw: &mut bindings::ib_qp_cap) {
+        raw.max_send_wr = self.max_send_wr;
+        raw.max_recv_wr = self.max_recv_wr;
+        raw.max_send_sge = self.max_send_sge;
+        raw.max_recv_sge = self.max_recv_sge;
+        raw.max_inline_data = self.max_inline_data;
+    }
+}
+
+/// A request to change a queue pair. An attribute that is not in the mask is `None`.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct QpModify {
+    /// The attributes to change, including any that have no field here.
+    pub mask: AttrMask,
+    /// See [`Attr::State`].
+    pub state: Option<QpState>,
+    /// See [`Attr::CurrentState`].
+    pub current_state: Option<QpState>,
+    /// See [`Attr::DrainedEvent`].
+    pub drained_event: Option<bool>,
+    /// See [`Attr::PkeyIndex`].
+    pub pkey_index: Option<u16>,
+    /// See [`Attr::Port`].
+    pub port: Option<u32>,
+    /// See [`Attr::Qkey`].
+    pub qkey: Option<u32>,
+    /// See [`Attr::RnrRetry`].
+    pub rnr_retry: Option<u8>,
+    /// See [`Attr::SqPsn`].
+    pub sq_psn: Option<u32>,
+}
+
+impl QpModify {
+    /// # Safety
+    ///
+    /// `raw` must be valid for reads, and initialised in the fields that `mask` names.
+    pub(super) unsafe fn from_raw(
+        raw: *const bindings::ib_qp_attr,
+        mask: AttrMask,
+    ) -> Result<Self> {
+        macro_rules! field {
+            ($attr:ident, $field:ident) => {
+                // SAFETY: The field is read only if the mask names it.
+                mask.contains(Attr::$attr).then(|| unsafe { (*raw).$field })
+            };
+        }
+        Ok(Self {
+            mask,
+            state: field!(State, qp_state).map(QpState::try_from).transpose()?,
+            current_state: field!(CurrentState, cur_qp_state)
+                .map(QpState::try_from)
+                .transpose()?,
+            drained_event: field!(DrainedEvent, en_sqd_async_notify).map(|on| on != 0),
+            pkey_index: field!(PkeyIndex, pkey_index),
+            port: field!(Port, port_num),
+            qkey: field!(Qkey, qkey),
+            rnr_retry: field!(RnrRetry, rnr_retry),
+            sq_psn: field!(SqPsn, sq_psn),
+        })
+    }
+}
+
+/// The attributes that a query of a queue pair reports, beside its sizes.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct QpAttr {
+    /// The state.
+    pub state: QpState,
+    /// Whether the send queue is still draining.
+    pub draining: bool,
+    /// See [`Attr::Port`].
+    pub port: u32,
+    /// See [`Attr::Qkey`].
+    pub qkey: u32,
+    /// See [`Attr::RnrRetry`].
+    pub rnr_retry: u8,
+    /// See [`Attr::SqPsn`].
+    pub sq_psn: u32,
+}
+
+impl QpAttr {
+    pub(super) fn to_raw(&self, cap: bindings::ib_qp_cap) -> bindings::ib_qp_attr {
+        bindings::ib_qp_attr {
+            qp_state: self.state as u32,
+            sq_draining: self.draining.into(),
+            port_num: self.port,
+            qkey: self.qkey,
+            rnr_retry: self.rnr_retry,
+            sq_psn: self.sq_psn,
+            cap,
+            ..Default::default()
+        }
+    }
+}

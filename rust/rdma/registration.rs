@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Making a device known to the RDMA core.
+
+use crate::{
+    ah,
+    bindings,
+    context,
+    cq,
+    device,
+    event::{
+        DeviceEvents,
+        Subscription, //
+    },
+    method,
+    mmap,
+    mr,
+    pd,
+    qp,
+    stats,
+    Driver, //
+};
+use core::ptr::NonNull;
+use kernel::{
+    device::{
+        Bound,
+        Device, //
+    },
+    devres::Devres,
+    error::to_result,
+    prelude::*,
+    str::CString, //
+};
+use kernel_ext::raw_device;
+
+/// The protocol that a device's ports speak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Transport {
+    /// The vendor's own, with neither management datagrams nor a connection manager.
+    Vendor,
+}
+
+/// What the core must know about a device before it can query it.
+#[non_exhaustive]
+pub struct Config<'a> {
+    /// The stem of the device's name: `abc` gives `abc_0`, `abc_1` and so on.
+    pub name: &'a str,
+    /// The protocol of every port.
+    pub transport: Transport,
+    /// The node's GUID, in network byte order.
+    pub node_guid: [u8; 8],
+    /// The number of ports, from 1 to 255.
+    pub ports: u8,
+    /// The number of vectors over which CQs can spread their events, at least 1.
+    pub completion_vectors: u16,
+    /// A handle that is to raise events on the device while it is registered.
+    pub events: Option<&'a DeviceEvents>,
+}
+
+impl<'a> Config<'a> {
+    /// Describes a device with one port, one completion vector and no GUID.
+    pub fn new(name: &'a str, transport: Transport) -> Self {
+        Self {
+            name,
+            transport,
+            node_guid: [0; 8],
+            ports: 1,
+            completion_vectors: 1,
+            events: None,
+        }
+    }
+}
+
+/// A registered device. Dropping it removes the device, and then drops the driver's data.
+///
+/// A registration that is leaked ends when its parent is unbound.
+pub struct Registration<D: Driver> {
+    _registered: Devres<Registered<D>>,
+}
+
+impl<D: Driver> Registration<D> {
+    /// Registers a device that does its DMA through `parent`.
+    pub fn new(parent: &Device<Bound>, config: &Config<'_>, driver: D) -> Result<Self> {
+        let registered = Registered::new(parent, config, driver)?;
+        Ok(Self {
+            _registered: Devres::new(parent, registered)?,
+        })
+    }
+}
+
+/// An `ib_device` from `ib_alloc_device`, which this value owns.
+struct Allocation(NonNull<bindings::rdma_rs_device>);
+
+// SAFETY: Any thread may unregister and free a device.
+unsafe impl Send for Allocation {}
+
+impl Allocation {
+    fn ib_device(&self) -> *mut bindings::ib_device {
+        // CAST: `ibdev` is the first field.
+        self.0.as_ptr().cast()
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: We own the device, and `Registered` has unregistered it if need be.
+        unsafe { bindings::ib_dealloc_device(self.ib_device()) }
+    }
+}
+
+/// # Invariants
+///
+/// `device` is registered, and points to `_driver` and `_methods`.
+struct Registered<D: Driver> {
+    events: Option<Subscription<bindings::ib_device>>,
+    device: Allocation,
+    _methods: method::Tables,
+    _driver: Pin<KBox<D>>,
+}
+
+impl<D: Driver> Registered<D> {
+    fn new(parent: &Device<Bound>, config: &Config<'_>, driver: D) -> Result<Self> {
+        // The core uses the name as a format string.
+        let plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
+        if !config.name.bytes().all(plain) || config.ports == 0 || config.completion_vectors == 0 {
+            return Err(EINVAL);
+        }
+        let name = CString::try_from_fmt(fmt!("{}_%d", config.name))?;
+        let (node_type, link_layer) = match config.transport {
+            Transport::Vendor => (
+                bindings::RDMA_NODE_UNSPECIFIED,
+                bindings::IB_LINK_LAYER_UNSPECIFIED,
+            ),
+        };
+
+        let driver = KBox::pin(driver, GFP_KERNEL)?;
+        let methods = method::Tables::new(D::METHODS)?;
+        // SAFETY: The function has no requirements.
+        let device =
+            Allocation(NonNull::new(unsafe { bindings::ib_alloc_device() }).ok_or(ENOMEM)?);
+        let (raw, ibdev) = (device.0.as_ptr(), device.ib_device());
+        let parent = raw_device(parent).cast();
+
+        // SAFETY: The device is allocated and not yet shared.
+        unsafe {
+            (*raw).driver = core::ptr::from_ref::<D>(&driver).cast();
+            (*raw).link_layer = link_layer;
+            (*ibdev).node_type = node_type as u8;
+            (*ibdev).node_guid = u64::from_ne_bytes(config.node_guid);
+            (*ibdev).phys_port_cnt = config.ports.into();
+            (*ibdev).num_comp_vectors = config.completion_vectors.into();
+            (*ibdev).driver_def = methods.as_raw();
+            (*bindings::ib_device_dev(ibdev)).parent = parent;
+            set_ops::<D>(ibdev);
+        }
+        // SAFETY: The device is filled in, and the name has one `%d` and no other conversion. What
+        // the device points to outlives the callbacks: a failure leaves none running, and `drop`
+        // unregisters first.
+        to_result(unsafe { bindings::ib_register_device(ibdev, name.as_char_ptr(), parent) })?;
+
+        // INVARIANT: The device was just registered, with these pointers.
+        let mut this = Self {
+            events: None,
+            device,
+            _methods: methods,
+            _driver: driver,
+        };
+        if let Some(events) = config.events {
+            // SAFETY: The device is registered, and `drop` ends the subscription before it is not.
+            this.events = Some(unsafe { events.subscribe(ibdev) }?);
+        }
+        Ok(this)
+    }
+}
+
+impl<D: Driver> Drop for Registered<D> {
+    fn drop(&mut self) {
+        // Events are delivered by a work queue that unregistering flushes, so they stop first.
+        self.events = None;
+        // SAFETY: The device is registered, by the type invariant.
+        unsafe { bindings::ib_unregister_device(self.device.ib_device()) }
+    }
+}
+
+/// Not inlined, as the table is a large part of a stack frame.
+///
+/// # Safety
+///
+/// `ibdev` must be a device that is about to be registered for `D`.
+#[inline(never)]
+unsafe fn set_ops<D: Driver>(ibdev: *mut bindings::ib_device) {
+    let mut ops = bindings::ib_device_ops::default();
+    device::set_ops::<D>(&mut ops);
+    context::set_ops::<D>(&mut ops);
+    mmap::set_ops::<D>(&mut ops);
+    pd::set_ops::<D>(&mut ops);
+    cq::set_ops::<D>(&mut ops);
+    qp::set_ops::<D>(&mut ops);
+    ah::set_ops::<D>(&mut ops);
+    mr::set_ops::<D>(&mut ops);
+    stats::set_ops::<D>(&mut ops);
+    // SAFETY: The device is valid, and the core copies the table.
+    unsafe { bindings::ib_set_device_ops(ibdev, &ops) }
+}

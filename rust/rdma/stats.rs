@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Statistics, as shown in `hw_counters` and by `rdma statistic`.
+
+use crate::{
+    bindings,
+    device::driver,
+    Driver, //
+};
+use kernel::{
+    error::from_result,
+    prelude::*,
+    str::as_char_ptr_in_const_context, //
+};
+
+/// The description of one counter.
+///
+/// # Invariants
+///
+/// The name is a `'static` C string.
+#[repr(transparent)]
+pub struct Stat(bindings::rdma_stat_desc);
+
+impl Stat {
+    /// Describes a counter that is always on.
+    pub const fn new(name: &'static CStr) -> Self {
+        // INVARIANT: By the type of `name`.
+        Self(bindings::rdma_stat_desc {
+            name: as_char_ptr_in_const_context(name),
+            flags: 0,
+            priv_: core::ptr::null(),
+        })
+    }
+}
+
+fn allocate(stats: &'static [Stat]) -> *mut bindings::rdma_hw_stats {
+    let Ok(count) = stats.len().try_into() else {
+        return core::ptr::null_mut();
+    };
+    let lifespan = bindings::RDMA_HW_STATS_DEFAULT_LIFESPAN as c_ulong;
+    // SAFETY: The core keeps the pointer, which is to `count` static descriptions.
+    unsafe { bindings::rdma_alloc_hw_stats_struct(stats.as_ptr().cast(), count, lifespan) }
+}
+
+extern "C" fn allocate_device<D: Driver>(
+    _: *mut bindings::ib_device,
+) -> *mut bindings::rdma_hw_stats {
+    allocate(D::DEVICE_STATS)
+}
+
+extern "C" fn allocate_port<D: Driver>(
+    _: *mut bindings::ib_device,
+    _port: u32,
+) -> *mut bindings::rdma_hw_stats {
+    allocate(D::PORT_STATS)
+}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn get<D: Driver>(
+    ibdev: *mut bindings::ib_device,
+    stats: *mut bindings::rdma_hw_stats,
+    port: u32,
+    _index: c_int,
+) -> c_int {
+    // SAFETY: The arguments are this callback's. `allocate` made room for `count` zeroed values,
+    // and the core either holds their lock or has not published them.
+    let (driver, count, values) = unsafe {
+        let count = (*stats).num_counters;
+        let first = (&raw mut (*stats).value).cast();
+        (
+            driver::<D>(ibdev),
+            count,
+            core::slice::from_raw_parts_mut(first, count as usize),
+        )
+    };
+    from_result(|| {
+        match port {
+            0 if D::HAS_DEVICE_STATS => driver.device_stats(values),
+            1.. if D::HAS_PORT_STATS => driver.port_stats(port, values),
+            _ => Err(EOPNOTSUPP),
+        }?;
+        Ok(count)
+    })
+}
+
+pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {
+    if D::HAS_DEVICE_STATS && !D::DEVICE_STATS.is_empty() {
+        ops.alloc_hw_device_stats = Some(allocate_device::<D>);
+    }
+    if D::HAS_PORT_STATS && !D::PORT_STATS.is_empty() {
+        ops.alloc_hw_port_stats = Some(allocate_port::<D>);
+    }
+    ops.get_hw_stats = Some(get::<D>);
+}

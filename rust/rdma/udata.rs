@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver-specific request and response of a user verb.
+
+use crate::bindings;
+use kernel::{
+    error::to_result,
+    prelude::*,
+    types::Opaque,
+    uaccess::UserSlice, //
+};
+use zerocopy::Immutable;
+
+/// The buffers that a provider library passes to its driver with a verb.
+///
+/// Requests are copied in once, and responses have no padding that could leak kernel memory.
+///
+/// # Invariants
+///
+/// This is the `driver_udata` of a system call that the current task is making.
+#[repr(transparent)]
+pub struct Udata(Opaque<bindings::ib_udata>);
+
+impl Udata {
+    /// # Safety
+    ///
+    /// `raw` must be null, or the udata that the core passed to a callback that runs for all `'a`.
+    pub(crate) unsafe fn from_raw<'a>(raw: *mut bindings::ib_udata) -> Option<&'a Self> {
+        // INVARIANT: The core passes no other udata, and `&Self` cannot leave the task.
+        // SAFETY: `Self` is a transparent wrapper, and the caller vouches for the pointer.
+        unsafe { raw.cast::<Self>().as_ref() }
+    }
+
+    pub(crate) fn as_raw(&self) -> *mut bindings::ib_udata {
+        self.0.get()
+    }
+
+    /// Reads a request that an older library may cut short, though not below `min_len` bytes.
+    ///
+    /// Missing fields read as zero. Gives `EINVAL` for a request that is too short, and
+    /// `EOPNOTSUPP` for one with anything but zeros after the fields of `T`.
+    pub fn read<T: FromBytes + IntoBytes>(&self, min_len: usize) -> Result<T> {
+        let mut request = T::new_zeroed();
+        let bytes = request.as_mut_bytes();
+        // SAFETY: The udata is valid by the type invariant, and `bytes` is valid for writes.
+        to_result(unsafe {
+            bindings::_ib_copy_validate_udata_in(
+                self.as_raw(),
+                bytes.as_mut_ptr().cast(),
+                bytes.len(),
+                min_len,
+            )
+        })?;
+        Ok(request)
+    }
+
+    /// Reads a request of any length, and ignores what follows the fields of `T`.
+    ///
+    /// This suits an ABI in which the response says which fields were understood.
+    pub fn read_lenient<T: FromBytes + IntoBytes>(&self) -> Result<T> {
+        // SAFETY: The udata is valid by the type invariant, and only this task uses it.
+        let raw = unsafe { *self.as_raw() };
+        let mut request = T::new_zeroed();
+        let len = raw.inlen.min(size_of::<T>());
+        UserSlice::new(UserPtr::from_ptr(raw.inbuf.cast_mut()), len)
+            .reader()
+            .read_slice(&mut request.as_mut_bytes()[..len])?;
+        Ok(request)
+    }
+
+    /// Gives `EOPNOTSUPP` unless the request is absent or all zeros.
+    pub fn expect_empty(&self) -> Result {
+        // SAFETY: The udata is valid by the type invariant.
+        to_result(unsafe { bindings::ib_is_udata_in_empty(self.as_raw()) })
+    }
+
+    /// Writes the response, cut or padded with zeros to the size of the library's buffer.
+    pub fn respond<T: IntoBytes + Immutable>(&self, response: &T) -> Result {
+        let bytes = response.as_bytes();
+        // SAFETY: The udata is valid by the type invariant, and `bytes` is valid for reads.
+        to_result(unsafe {
+            bindings::_ib_respond_udata(self.as_raw(), bytes.as_ptr().cast(), bytes.len())
+        })
+    }
+}

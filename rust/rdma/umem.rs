@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory of a process that is pinned and mapped for a device.
+
+use crate::{
+    bindings,
+    device,
+    mr::Access,
+    Driver,
+    User, //
+};
+use core::{
+    marker::PhantomData,
+    ptr::NonNull, //
+};
+use kernel::{
+    device::Device,
+    dma::DmaAddress,
+    error::from_err_ptr,
+    prelude::*,
+    sync::aref::ARef, //
+};
+
+/// Where memory of a process is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Source {
+    /// In its address space.
+    Virtual {
+        /// The address of the first byte.
+        address: u64,
+    },
+    /// In a dma-buf.
+    DmaBuf {
+        /// The dma-buf's file descriptor.
+        fd: c_int,
+        /// The offset of the first byte.
+        offset: u64,
+    },
+}
+
+impl<D: Driver> User<'_, D> {
+    /// Pins `length` bytes of the process's memory, and maps them for the device.
+    pub fn pin(&self, source: Source, length: u64, access: Access) -> Result<Umem> {
+        let ibdev = self.ib_device();
+        let length = length.try_into()?;
+        let access = u32::from(access) as c_int;
+        // SAFETY: The current task is in a callback of the device, by `User`'s invariant. The core
+        // checks the other arguments.
+        let umem = from_err_ptr(unsafe {
+            match source {
+                Source::Virtual { address } => {
+                    bindings::ib_umem_get_va(ibdev, address.try_into()?, length, access)
+                }
+                // CAST: `umem` is the first field of `ib_umem_dmabuf`.
+                Source::DmaBuf { fd, offset } => {
+                    let offset = offset.try_into()?;
+                    bindings::ib_umem_dmabuf_get_pinned(ibdev, offset, length, fd, access).cast()
+                }
+            }
+        })?;
+        // SAFETY: The umem is new and this device's, on which a callback is running.
+        unsafe { Umem::from_raw(ibdev, umem) }.ok_or(EINVAL)
+    }
+}
+
+static_assert!(core::mem::offset_of!(bindings::ib_umem_dmabuf, umem) == 0);
+
+/// Pinned memory of a process. Dropping it unpins the memory, and may sleep.
+///
+/// It may outlive its context and the registration, so a driver can hold on to it until the device
+/// is known to have let go. As with [`kernel::dma::Coherent`], the driver must drop it before it is
+/// unbound.
+///
+/// # Invariants
+///
+/// This value owns `raw`, which is mapped for DMA. `_devices` keeps alive what `raw` points to.
+pub struct Umem {
+    raw: NonNull<bindings::ib_umem>,
+    _devices: [ARef<Device>; 2],
+}
+
+// SAFETY: Any thread may release a umem.
+unsafe impl Send for Umem {}
+
+// SAFETY: A shared reference gives no access to the umem.
+unsafe impl Sync for Umem {}
+
+impl Umem {
+    /// # Safety
+    ///
+    /// A callback must be running on `ibdev`. `raw` must be null, or a pinned and mapped umem of
+    /// that device which the caller owns.
+    pub(crate) unsafe fn from_raw(
+        ibdev: *mut bindings::ib_device,
+        raw: *mut bindings::ib_umem,
+    ) -> Option<Self> {
+        // INVARIANT: Ownership comes from the caller. A umem points to its RDMA device, and that to
+        // the DMA device.
+        NonNull::new(raw).map(|raw| Self {
+            raw,
+            // SAFETY: Both devices are alive while a callback runs.
+            _devices: unsafe {
+                [
+                    Device::get_device(bindings::ib_device_dev(ibdev).cast()),
+                    device::parent(ibdev).into(),
+                ]
+            },
+        })
+    }
+
+    /// Returns the address at which the device sees the memory, if it sees it in one piece.
+    pub fn contiguous_address(&mut self) -> Option<DmaAddress> {
+        let raw = self.raw.as_ptr();
+        // SAFETY: We own the umem, and have it to ourselves while the check writes its `iova`.
+        unsafe {
+            bindings::ib_umem_is_contiguous(raw).then(|| bindings::ib_umem_start_dma_addr(raw))
+        }
+    }
+
+    /// Splits the memory into the largest pages with which the device can show it at `iova`.
+    ///
+    /// `page_sizes` has a bit for each size that the device takes. If none fits, this gives
+    /// `EOPNOTSUPP`.
+    pub fn pages(&mut self, page_sizes: u64, iova: u64) -> Result<DevicePages<'_>> {
+        let raw = self.raw.as_ptr();
+        // SAFETY: We own the umem, and have it to ourselves while the search writes its `iova`.
+        let size = unsafe { bindings::ib_umem_find_best_pgsz(raw, page_sizes as c_ulong, iova) };
+        if size == 0 {
+            return Err(EOPNOTSUPP);
+        }
+        let mut iter = bindings::ib_block_iter::default();
+        // SAFETY: The umem is mapped, and `size` is the power of two that was chosen for it.
+        unsafe { bindings::rdma_umem_block_iter_start(&mut iter, raw, size) };
+        // INVARIANT: The iterator was started on this umem, which stays borrowed.
+        Ok(DevicePages {
+            remaining: iter.__sg_numblocks,
+            iter,
+            _umem: PhantomData,
+        })
+    }
+}
+
+impl Drop for Umem {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant we own the umem, and its devices are alive.
+        unsafe { bindings::ib_umem_release(self.raw.as_ptr()) }
+    }
+}
+
+/// The DMA addresses of a [`Umem`]'s pages, in order.
+///
+/// # Invariants
+///
+/// `iter` walks the scatterlist of a umem that lives for `'a`.
+pub struct DevicePages<'a> {
+    iter: bindings::ib_block_iter,
+    remaining: usize,
+    _umem: PhantomData<&'a mut Umem>,
+}
+
+impl DevicePages<'_> {
+    /// Returns the base-2 logarithm of the page size.
+    pub fn shift(&self) -> u32 {
+        self.iter.__pg_bit
+    }
+}
+
+impl Iterator for DevicePages<'_> {
+    type Item = DmaAddress;
+
+    fn next(&mut self) -> Option<DmaAddress> {
+        self.remaining = self.remaining.checked_sub(1)?;
+        // SAFETY: The scatterlist is alive, by the type invariant.
+        unsafe {
+            bindings::__rdma_block_iter_next(&mut self.iter)
+                .then(|| bindings::rdma_block_iter_dma_address(&mut self.iter))
+        }
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.remaining, Some(self.remaining))
+    }
+}
+
+impl ExactSizeIterator for DevicePages<'_> {}

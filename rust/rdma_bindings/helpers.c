@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Macros and inline functions of the RDMA core, as functions that Rust can call. */
+
+#include <linux/mm.h>
+#include <rdma_rs/core.h>
+
+struct rdma_rs_device *rdma_rs_helper_ib_alloc_device(void)
+{
+	return ib_alloc_device(rdma_rs_device, ibdev);
+}
+
+struct device *rdma_rs_helper_ib_device_dev(struct ib_device *ibdev)
+{
+	return &ibdev->dev;
+}
+
+/* Under kCFI, a callback that returns a C enum cannot be written in Rust. */
+enum rdma_link_layer rdma_rs_helper_get_link_layer(struct ib_device *ibdev, u32 port)
+{
+	return container_of(ibdev, struct rdma_rs_device, ibdev)->link_layer;
+}
+
+enum ib_mtu rdma_rs_helper_ib_mtu_int_to_enum(int mtu)
+{
+	return ib_mtu_int_to_enum(mtu);
+}
+
+struct ib_ucontext *rdma_rs_helper_ib_udata_context(struct ib_udata *udata)
+{
+	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
+}
+
+struct ib_udata *rdma_rs_helper_uverbs_driver_udata(struct uverbs_attr_bundle *attrs)
+{
+	return &attrs->driver_udata;
+}
+
+int rdma_rs_helper_ib_is_udata_in_empty(struct ib_udata *udata)
+{
+	return ib_is_udata_in_empty(udata);
+}
+
+struct ib_umem *rdma_rs_helper_ib_umem_get_va(struct ib_device *ibdev, unsigned long addr,
+					      size_t size, int access)
+{
+	return ib_umem_get_va(ibdev, addr, size, access);
+}
+
+bool rdma_rs_helper_ib_umem_is_contiguous(struct ib_umem *umem)
+{
+	return ib_umem_is_contiguous(umem);
+}
+
+dma_addr_t rdma_rs_helper_ib_umem_start_dma_addr(struct ib_umem *umem)
+{
+	return ib_umem_start_dma_addr(umem);
+}
+
+void rdma_rs_helper_rdma_umem_block_iter_start(struct ib_block_iter *iter, struct ib_umem *umem,
+					       unsigned long page_size)
+{
+	__rdma_umem_block_iter_start(iter, umem, page_size);
+}
+
+dma_addr_t rdma_rs_helper_rdma_block_iter_dma_address(struct ib_block_iter *iter)
+{
+	return rdma_block_iter_dma_address(iter);
+}
+
+u64 rdma_rs_helper_rdma_user_mmap_get_offset(const struct rdma_user_mmap_entry *entry)
+{
+	return rdma_user_mmap_get_offset(entry);
+}
+
+pgprot_t rdma_rs_helper_vma_noncached(struct vm_area_struct *vma)
+{
+	return pgprot_noncached(vma->vm_page_prot);
+}
+
+pgprot_t rdma_rs_helper_vma_writecombine(struct vm_area_struct *vma)
+{
+	return pgprot_writecombine(vma->vm_page_prot);
+}
+
+struct rdma_user_mmap_entry *rdma_rs_helper_find_mmap_entry(struct ib_ucontext *context,
+							    unsigned long *index)
+{
+	return xa_find(&context->mmap_xa, index, ULONG_MAX, XA_PRESENT);
+}
+
+void *rdma_rs_helper_uverbs_attr_get_obj(const struct uverbs_attr_bundle *attrs, u16 id)
+{
+	return uverbs_attr_get_obj(attrs, id);
+}
+
+void rdma_rs_helper_uverbs_attr_handle(struct uverbs_attr_def *def, u16 id, u16 object)
+{
+	*def = *UVERBS_ATTR_IDR(id, object, UVERBS_ACCESS_READ, UA_MANDATORY);
+}
+
+void rdma_rs_helper_uverbs_attr_output(struct uverbs_attr_def *def, u16 id, u16 size)
+{
+	*def = *UVERBS_ATTR_PTR_OUT(id, UVERBS_ATTR_SIZE(size, size), UA_MANDATORY);
+}
+
+void rdma_rs_helper_uapi_def_chain_obj_tree(struct uapi_definition *def,
+					    const struct uverbs_object_def *object)
+{
+	const struct uapi_definition chain[] = { UAPI_DEF_CHAIN_OBJ_TREE(object->id, object) };
+
+	*def = chain[0];
+}
