@@ -1,0 +1,76 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# Each driver is one self-contained module: the library crates under rust/ are
+# linked into it. RDMA_RS_KUNIT=y adds the KUnit suites.
+
+obj-m += efa_rs.o
+
+rdma_rs_crates := kernel_ext rdma_bindings rdma efa_wire
+
+efa_rs-y := drivers/efa/efa_rs.o $(rdma_rs_crates:%=rust/%.o)
+efa_rs-y += rust/kernel_ext/helpers.o rust/rdma_bindings/helpers.o
+efa_rs-$(RDMA_RS_KUNIT) += rust/rdma_bindings/layout.o
+
+ccflags-y += -I$(src)/include
+# The helpers' prototypes are the ones that bindgen generates.
+CFLAGS_REMOVE_rust/kernel_ext/helpers.o := -Wmissing-prototypes -Wmissing-declarations
+CFLAGS_REMOVE_rust/rdma_bindings/helpers.o := -Wmissing-prototypes -Wmissing-declarations
+
+# Crates
+
+# Where include!() finds the generated bindings.
+export RDMA_RS_GENERATED := $(abspath $(obj))/rust
+
+rustflags-y += -L $(obj)/rust
+rustflags-$(RDMA_RS_KUNIT) += --cfg RDMA_RS_KUNIT
+
+# $(call rdma_rs_uses,OBJECT,CRATES)
+define rdma_rs_uses
+RUSTFLAGS_$(1) += $(addprefix --extern ,$(2))
+$(obj)/$(1): $(2:%=$(obj)/rust/%.o)
+endef
+
+$(foreach crate,$(rdma_rs_crates),$(eval RUSTFLAGS_rust/$(crate).o += \
+	--crate-name $(crate) --emit=metadata=$(obj)/rust/lib$(crate).rmeta))
+$(eval $(call rdma_rs_uses,rust/rdma.o,kernel_ext rdma_bindings))
+$(eval $(call rdma_rs_uses,drivers/efa/efa_rs.o,$(rdma_rs_crates)))
+
+$(rdma_rs_crates:%=$(obj)/rust/%.o): $(obj)/rust/%.o: $(src)/rust/%/lib.rs FORCE
+	+$(call if_changed_rule,rustc_o_rs)
+
+# Bindings
+#
+# The kernel's bindgen rule is out of an external module's reach. Only flags
+# that decide what the headers declare, or how it is laid out, are passed on,
+# because clang rejects many of GCC's others.
+
+rdma_rs_target_x86 := x86_64-linux-gnu
+rdma_rs_target_arm64 := aarch64-linux-gnu
+
+rdma_rs_clang_flags = --target=$(rdma_rs_target_$(SRCARCH)) -w -fno-builtin -D__BINDGEN__ \
+	-Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
+	-include $(srctree)/include/linux/compiler_types.h $(modname_flags) -DMODULE \
+	$(filter -D% -U% -I% -std=% -fms-% -funsigned-char -fshort-wchar -m%-endian \
+		-frandomize-layout-seed-file=%,$(_c_flags))
+
+quiet_cmd_rdma_rs_bindgen = BINDGEN $@
+      cmd_rdma_rs_bindgen = \
+	$(BINDGEN) $< $(shell grep -Ev '^$(pound)|^$$' $(word 2,$^)) \
+		--rust-target 1.85 --use-core --ctypes-prefix kernel::ffi --with-derive-default \
+		--no-layout-tests --no-doc-comments --no-debug '.*' \
+		-o $@ -- $(rdma_rs_clang_flags); \
+	sed -Ei 's/pub fn rdma_rs_helper_([a-z0-9_]*)/$(pound)[link_name = "rdma_rs_helper_\1"] pub fn \1/' $@
+
+# $(call rdma_rs_bindings,CRATE,NAME,SOURCE): the options are in CRATE/NAME.bindgen.
+define rdma_rs_bindings
+targets += rust/$(1)/$(2)_generated.rs
+$(obj)/rust/$(1).o: $(obj)/rust/$(1)/$(2)_generated.rs
+$(obj)/rust/$(1)/$(2)_generated.rs: $(src)/$(3) $(src)/rust/$(1)/$(2).bindgen FORCE
+	$$(call if_changed_dep,rdma_rs_bindgen)
+endef
+
+$(eval $(call rdma_rs_bindings,kernel_ext,helpers,rust/kernel_ext/helpers.c))
+$(eval $(call rdma_rs_bindings,rdma_bindings,core,rust/rdma_bindings/helpers.c))
+$(eval $(call rdma_rs_bindings,rdma_bindings,uapi,include/rdma_rs/uapi.h))
+
+clean-files += $(rdma_rs_crates:%=rust/lib%.rmeta)

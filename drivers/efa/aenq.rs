@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The asynchronous event queue (AENQ), on which the device reports on itself.
+
+use crate::{
+    regs::Registers,
+    ring::{
+        Consumer,
+        Entry, //
+    }, //
+};
+use efa_wire::{
+    event::{
+        AenqEntry,
+        AenqGroup, //
+    },
+    regs::{
+        self,
+        RingCaps, //
+    }, //
+};
+use kernel::{
+    device::{
+        Bound,
+        Device, //
+    },
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        new_spinlock_irq,
+        Arc,
+        SpinLockIrq, //
+    }, //
+};
+use rdma::event::{
+    DeviceEvent,
+    DeviceEvents, //
+};
+
+const DEPTH: u16 = 16;
+
+impl Entry for AenqEntry {
+    fn phase(&self) -> bool {
+        self.flags.phase()
+    }
+}
+
+#[pin_data]
+pub(crate) struct Aenq {
+    regs: Arc<Registers>,
+    /// Where the device's events go once it is registered.
+    pub(crate) events: DeviceEvents,
+    keep_alives: Atomic<u64>,
+    #[pin]
+    ring: SpinLockIrq<Consumer<AenqEntry>>,
+}
+
+impl Aenq {
+    /// Allocates a queue that the device does not know of yet.
+    pub(crate) fn new(dev: &Device<Bound>, regs: Arc<Registers>) -> Result<Arc<Self>> {
+        let init = try_pin_init!(Self {
+            regs,
+            events: DeviceEvents::new()?,
+            keep_alives: Atomic::new(0),
+            ring <- new_spinlock_irq!(Consumer::new(dev, DEPTH)?),
+        });
+        Arc::pin_init(init, GFP_KERNEL)
+    }
+
+    /// Tells the device where the ring is, and which vector announces events.
+    pub(crate) fn announce(&self, vector: u8) {
+        let caps = RingCaps::default()
+            .with_depth(DEPTH)
+            .with_entry_size(size_of::<AenqEntry>() as u8)
+            .with_vector(vector);
+        let ring = self.ring.lock();
+        self.regs
+            .write_address::<{ regs::AENQ_BASE_LO }, { regs::AENQ_BASE_HI }>(ring.address());
+        self.regs.write::<{ regs::AENQ_CAPS }>(caps.get());
+        self.regs.write::<{ regs::AENQ_DOORBELL }>(ring.count());
+    }
+
+    pub(crate) fn keep_alives(&self) -> u64 {
+        self.keep_alives.load(Relaxed)
+    }
+
+    pub(crate) fn handle_interrupt(&self) {
+        let mut ring = self.ring.lock();
+        let before = ring.count();
+        ring.drain().for_each(|event| self.handle(&event));
+        if ring.count() != before {
+            self.regs.write::<{ regs::AENQ_DOORBELL }>(ring.count());
+        }
+    }
+
+    fn handle(&self, event: &AenqEntry) {
+        if event.group == AenqGroup::KEEP_ALIVE {
+            self.keep_alives.add(1, Relaxed);
+            return;
+        }
+        let (group, syndrome) = (event.group, event.syndrome.get());
+        self.regs.log.error(fmt!(
+            "the device reports {:?}, syndrome {:#x}\n",
+            group,
+            syndrome
+        ));
+        if group == AenqGroup::FATAL_ERROR {
+            self.events.raise(DeviceEvent::Fatal);
+        }
+    }
+}

@@ -1,0 +1,254 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The device as the RDMA core sees it.
+
+use crate::{
+    admin::Admin,
+    aenq::Aenq,
+    eq::EventQueue,
+    features::Features,
+    management::Management,
+    stats::{
+        self,
+        VerbErrors, //
+    },
+    verbs, //
+};
+use efa_wire::{
+    MEMORY_BAR,
+    REGISTER_BAR, //
+};
+use kernel::{
+    device::Bound,
+    page::PAGE_SIZE,
+    pci,
+    prelude::*,
+    sync::{
+        aref::ARef,
+        Arc, //
+    }, //
+};
+use kernel_ext::pci::Region;
+use rdma::{
+    attr::{
+        DeviceAttr,
+        Gid,
+        PortAttr,
+        Speed,
+        Width, //
+    },
+    method::Method,
+    stats::Stat,
+    Udata,
+    Verb, //
+};
+use rdma_bindings::uapi;
+
+/// The number of the only port.
+pub(crate) const PORT: u32 = 1;
+
+/// The BARs that processes map parts of.
+pub(crate) struct Bars {
+    pub(crate) send_rings: Region,
+    pub(crate) doorbells: Region,
+}
+
+impl Bars {
+    pub(crate) fn claim(pdev: &pci::Device<Bound>, doorbell_bar: u16) -> Result<Self> {
+        let unusable = |index: u16, purpose: &'static str| {
+            move |error: &Error| {
+                dev_err!(
+                    pdev,
+                    "cannot use BAR {} for {}: {:?}\n",
+                    index,
+                    purpose,
+                    error
+                )
+            }
+        };
+        let send_rings = Region::claim(pdev, MEMORY_BAR.into(), crate::NAME)
+            .inspect_err(unusable(MEMORY_BAR.into(), "send rings"))?;
+        let doorbells = match u8::try_from(doorbell_bar) {
+            Ok(claimed @ (REGISTER_BAR | MEMORY_BAR)) => Region::new(pdev, claimed.into()),
+            _ => Region::claim(pdev, doorbell_bar.into(), crate::NAME),
+        };
+        Ok(Self {
+            send_rings,
+            doorbells: doorbells.inspect_err(unusable(doorbell_bar, "doorbells"))?,
+        })
+    }
+}
+
+pub(crate) struct Efa {
+    pdev: ARef<pci::Device>,
+    pub(crate) admin: Arc<Admin>,
+    pub(crate) aenq: Arc<Aenq>,
+    pub(crate) features: Features,
+    pub(crate) bars: Bars,
+    /// One for each completion vector, or none if the device cannot raise completion events.
+    pub(crate) event_queues: KVec<EventQueue>,
+    pub(crate) errors: VerbErrors,
+}
+
+impl Efa {
+    pub(crate) fn new(
+        pdev: &pci::Device,
+        management: &Management,
+        features: Features,
+        bars: Bars,
+        event_queues: KVec<EventQueue>,
+    ) -> Self {
+        Self {
+            pdev: pdev.into(),
+            admin: management.admin().clone(),
+            aenq: management.aenq().clone(),
+            features,
+            bars,
+            event_queues,
+            errors: VerbErrors::new(),
+        }
+    }
+
+    /// Returns the `EFA_QUERY_DEVICE_CAPS_*` bits.
+    fn user_caps(&self) -> u32 {
+        let caps = self.features.device.caps;
+        [
+            (true, uapi::EFA_QUERY_DEVICE_CAPS_CQ_WITH_SGID),
+            (true, uapi::EFA_QUERY_DEVICE_CAPS_CQ_WITH_EXT_MEM),
+            (
+                !self.event_queues.is_empty(),
+                uapi::EFA_QUERY_DEVICE_CAPS_CQ_NOTIFICATIONS,
+            ),
+            (caps.rdma_read(), uapi::EFA_QUERY_DEVICE_CAPS_RDMA_READ),
+            (caps.rdma_write(), uapi::EFA_QUERY_DEVICE_CAPS_RDMA_WRITE),
+            (caps.rnr_retry(), uapi::EFA_QUERY_DEVICE_CAPS_RNR_RETRY),
+            (
+                caps.data_polling_128(),
+                uapi::EFA_QUERY_DEVICE_CAPS_DATA_POLLING_128,
+            ),
+            (
+                caps.unsolicited_write_recv(),
+                uapi::EFA_QUERY_DEVICE_CAPS_UNSOLICITED_WRITE_RECV,
+            ),
+            (
+                caps.wide_request_ids(),
+                uapi::EFA_QUERY_DEVICE_CAPS_SQ_64_BIT_REQ_ID,
+            ),
+        ]
+        .into_iter()
+        .fold(
+            0,
+            |bits, (present, bit)| if present { bits | bit } else { bits },
+        )
+    }
+}
+
+/// Returns the InfiniBand link that is shown for a speed: the fastest that does not exceed it.
+fn link(gbps: u16) -> (Width, Speed) {
+    match gbps {
+        1600.. => (Width::X8, Speed::Xdr),
+        800.. => (Width::X8, Speed::Ndr),
+        400.. => (Width::X8, Speed::Hdr),
+        200.. => (Width::X4, Speed::Hdr),
+        120.. => (Width::X12, Speed::Fdr10),
+        100.. => (Width::X4, Speed::Edr),
+        60.. => (Width::X12, Speed::Ddr),
+        50.. => (Width::X1, Speed::Hdr),
+        40.. => (Width::X4, Speed::Fdr10),
+        30.. => (Width::X12, Speed::Sdr),
+        _ => (Width::X1, Speed::Edr),
+    }
+}
+
+#[vtable]
+impl rdma::Driver for Efa {
+    const ID: u32 = uapi::RDMA_DRIVER_EFA;
+    const ABI_VERSION: u32 = uapi::EFA_UVERBS_ABI_VERSION;
+    const METHODS: &'static [Method<Self>] = &[Method::on_mr::<verbs::QueryMr>()];
+    const DEVICE_STATS: &'static [Stat] = &stats::DEVICE;
+    const PORT_STATS: &'static [Stat] = &stats::PORT;
+
+    type Context = verbs::Context;
+    type Pd = verbs::Pd;
+    type Cq = verbs::Cq;
+    type Qp = verbs::Qp;
+    type Ah = verbs::Ah;
+    type Mr = verbs::Mr;
+
+    fn query_device(&self, attr: &mut DeviceAttr, udata: Option<&Udata>) -> Result {
+        let Features { device, queues, .. } = &self.features;
+        attr.vendor_id = self.pdev.vendor_id().as_raw().into();
+        attr.vendor_part_id = self.pdev.device_id().into();
+        attr.hw_ver = self.pdev.subsystem_device_id().into();
+        attr.max_mr_size = u64::from(queues.max_mr_pages.get()) * PAGE_SIZE as u64;
+        attr.page_size_cap = device.page_sizes.get();
+        attr.max_qp = queues.max_qp.get();
+        attr.max_qp_wr = queues.max_sq_depth.get().min(queues.max_rq_depth.get());
+        attr.max_send_sge = queues.max_send_sges.get().into();
+        attr.max_recv_sge = queues.max_recv_sges.get().into();
+        attr.max_sge_rd = queues.max_rdma_sges.get().into();
+        attr.max_cq = queues.max_cq.get();
+        attr.max_cqe = queues.max_cq_depth.get();
+        attr.max_mr = queues.max_mr.get();
+        attr.max_pd = queues.max_pd.get();
+        attr.max_ah = queues.max_ah.get();
+        attr.max_pkeys = 1;
+
+        let Some(udata) = udata else {
+            return Ok(());
+        };
+        udata.expect_empty()?;
+        udata.respond(&uapi::efa_ibv_ex_query_device_resp {
+            max_sq_wr: queues.max_sq_depth.get(),
+            max_rq_wr: queues.max_rq_depth.get(),
+            max_sq_sge: queues.max_send_sges.get(),
+            max_rq_sge: queues.max_recv_sges.get(),
+            max_rdma_size: device.max_rdma_size.get(),
+            device_caps: self.user_caps(),
+            ..Default::default()
+        })
+    }
+
+    fn query_port(&self, _port: u32, attr: &mut PortAttr) -> Result {
+        let mtu = self.features.network.mtu.get();
+        attr.active = true;
+        attr.max_mtu = mtu;
+        attr.active_mtu = mtu;
+        attr.max_msg_size = mtu;
+        attr.gid_table_len = 1;
+        attr.pkey_table_len = 1;
+        attr.lmc = 1;
+        attr.max_vl_num = 1;
+        (attr.width, attr.speed) = link(self.features.link_gbps());
+        Ok(())
+    }
+
+    fn query_port_speed(&self, _port: u32) -> Result<u64> {
+        Ok(u64::from(self.features.link_gbps()) * 10)
+    }
+
+    fn query_gid(&self, _port: u32, index: u16) -> Result<Gid> {
+        (index == 0)
+            .then_some(self.features.network.gid)
+            .ok_or(EINVAL)
+    }
+
+    fn query_pkey(&self, _port: u32, index: u16) -> Result<u16> {
+        const DEFAULT_PARTITION: u16 = 0xffff;
+        (index == 0).then_some(DEFAULT_PARTITION).ok_or(EINVAL)
+    }
+
+    fn device_stats(&self, values: &mut [u64]) -> Result {
+        stats::fill(values, stats::device(self));
+        Ok(())
+    }
+
+    fn port_stats(&self, _port: u32, values: &mut [u64]) -> Result {
+        stats::fill(values, stats::port(self)?);
+        Ok(())
+    }
+
+    fn verb_failed(&self, verb: Verb) {
+        self.errors.count(verb);
+    }
+}

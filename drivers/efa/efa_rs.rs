@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Driver for Amazon's Elastic Fabric Adapter (EFA).
+//!
+//! Data moves between a process and the device without the kernel. The driver's job is to create
+//! the device's objects with admin commands, and to hand their queues and doorbells to processes.
+//!
+//! Each layer calls only those below it: [`verbs`] and [`stats`], then [`object`] and [`features`],
+//! then [`admin`], then [`ring`] and [`regs`].
+
+#![forbid(unsafe_code)]
+
+use efa_wire::{
+    PCI_DEVICES,
+    PCI_VENDOR, //
+};
+use kernel::{
+    pci,
+    prelude::*, //
+};
+
+mod admin;
+mod aenq;
+mod device;
+mod eq;
+mod features;
+mod function;
+mod host_info;
+mod management;
+mod object;
+mod regs;
+mod ring;
+mod stats;
+mod verbs;
+
+/// The name under which the driver claims BARs.
+const NAME: &CStr = <LocalModule as kernel::ModuleMetadata>::NAME;
+
+static_assert!(pci::Vendor::AMAZON.as_raw() == PCI_VENDOR);
+
+const fn id(generation: usize) -> pci::DeviceId {
+    pci::DeviceId::from_id(pci::Vendor::AMAZON, PCI_DEVICES[generation] as u32)
+}
+
+kernel::pci_device_table!(
+    PCI_TABLE,
+    (),
+    [
+        (id(0), ()),
+        (id(1), ()),
+        (id(2), ()),
+        (id(3), ()),
+        (id(4), ())
+    ]
+);
+
+kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {
+    type: function::Function,
+    name: "efa_rs",
+    description: "Elastic Fabric Adapter (EFA) driver in Rust",
+    license: "GPL",
+});

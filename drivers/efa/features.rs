@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Asking the device what it can do.
+
+use crate::admin::Admin;
+use efa_wire::{
+    admin::Payload,
+    event::AenqGroups,
+    feature::{
+        AenqConfig,
+        DeviceAttr,
+        EventQueueAttr,
+        Feature,
+        GetFeature,
+        HwHints,
+        NetworkAttr,
+        QueueAttr1,
+        QueueAttr2, //
+    }, //
+};
+use kernel::prelude::*;
+
+#[cfg(RDMA_RS_KUNIT)]
+mod tests;
+
+/// The speed of the devices that are too old to report one.
+const DEFAULT_LINK_GBPS: u16 = 100;
+
+/// The largest power of two in the 16-bit depth of an event queue.
+const MAX_EVENT_QUEUE_DEPTH: u32 = 1 << 15;
+
+/// Something that answers feature queries.
+pub(crate) trait Source {
+    fn get(&self, query: &GetFeature) -> Result<Payload>;
+}
+
+impl Source for Admin {
+    fn get(&self, query: &GetFeature) -> Result<Payload> {
+        self.run(query)
+    }
+}
+
+/// Why the device cannot be used.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Failure {
+    /// The feature at fault, in words for the log.
+    pub(crate) feature: &'static str,
+    pub(crate) error: Error,
+}
+
+/// A feature that the driver reads.
+trait Named: Feature {
+    const NAME: &'static str;
+
+    fn failure(error: Error) -> Failure {
+        Failure {
+            feature: Self::NAME,
+            error,
+        }
+    }
+
+    fn read(source: &impl Source) -> Result<Self, Failure> {
+        let payload = source.get(&GetFeature::of::<Self>());
+        Ok(payload.map_err(Self::failure)?.parse())
+    }
+
+    /// Reads the feature if the device has it. One that is advertised must be readable.
+    fn optional(source: &impl Source, device: &DeviceAttr) -> Result<Option<Self>, Failure> {
+        device
+            .supports(Self::ID)
+            .then(|| Self::read(source))
+            .transpose()
+    }
+
+    fn required(source: &impl Source, device: &DeviceAttr) -> Result<Self, Failure> {
+        Self::optional(source, device)?.ok_or(Self::failure(EOPNOTSUPP))
+    }
+}
+
+macro_rules! names {
+    ($($feature:ty: $name:literal,)*) => {$(
+        impl Named for $feature {
+            const NAME: &'static str = $name;
+        }
+    )*};
+}
+
+names! {
+    DeviceAttr: "device attributes",
+    QueueAttr1: "queue attributes 1",
+    QueueAttr2: "queue attributes 2",
+    NetworkAttr: "network attributes",
+    EventQueueAttr: "event queue attributes",
+    HwHints: "hardware hints",
+    AenqConfig: "asynchronous event groups",
+}
+
+/// The device's attributes and limits, which are fixed from one reset to the next.
+pub(crate) struct Features {
+    pub(crate) device: DeviceAttr,
+    pub(crate) queues: QueueAttr1,
+    pub(crate) network: NetworkAttr,
+    pub(crate) hints: HwHints,
+    queues2: Option<QueueAttr2>,
+    event_queues: EventQueueAttr,
+}
+
+impl Features {
+    pub(crate) fn query(source: &impl Source) -> Result<Self, Failure> {
+        let device = DeviceAttr::read(source)?;
+        if device.admin_api_version == 0 {
+            return Err(DeviceAttr::failure(EINVAL));
+        }
+        let this = Self {
+            queues: QueueAttr1::required(source, &device)?,
+            queues2: QueueAttr2::optional(source, &device)?,
+            network: NetworkAttr::required(source, &device)?,
+            event_queues: EventQueueAttr::optional(source, &device)?.unwrap_or_default(),
+            hints: HwHints::required(source, &device)?,
+            device,
+        };
+        if !AenqConfig::required(source, &device)?
+            .supported
+            .contains(AenqGroups::ALL)
+        {
+            return Err(AenqConfig::failure(EOPNOTSUPP));
+        }
+        Ok(this)
+    }
+
+    /// Returns how many bytes fit inline in a 64-byte work request.
+    pub(crate) fn inline_size(&self) -> u16 {
+        self.queues.inline_size.get().try_into().unwrap_or(u16::MAX)
+    }
+
+    /// Returns how many bytes fit inline in the largest work request that the device takes.
+    pub(crate) fn extended_inline_size(&self) -> u16 {
+        self.queues2
+            .map_or(self.inline_size(), |queues| queues.inline_size_ex.get())
+    }
+
+    pub(crate) fn link_gbps(&self) -> u16 {
+        match self.device.max_link_speed_gbps.get() {
+            0 => DEFAULT_LINK_GBPS,
+            gbps => gbps,
+        }
+    }
+
+    /// Returns how many event queues the device can have.
+    pub(crate) fn event_queue_count(&self) -> usize {
+        match self.event_queue_depth() {
+            0 => 0,
+            _ => self.event_queues.max_eq.get() as usize,
+        }
+    }
+
+    /// Returns the greatest depth of an event queue that is a power of two, or zero.
+    pub(crate) fn event_queue_depth(&self) -> u16 {
+        let limit = self
+            .event_queues
+            .max_eq_depth
+            .get()
+            .min(MAX_EVENT_QUEUE_DEPTH);
+        limit.checked_ilog2().map_or(0, |shift| 1 << shift)
+    }
+}

@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Telling the device which kernel drives it, for its maker's diagnostics.
+
+use crate::{
+    admin::Admin,
+    features::Features,
+    ring::Memory, //
+};
+use efa_wire::{
+    admin::ControlData,
+    feature::{
+        Bdf,
+        Feature,
+        HostInfo,
+        OsType,
+        SetFeature,
+        SpecVersion, //
+    }, //
+};
+use kernel::{
+    device::Bound,
+    dma::Coherent,
+    pci,
+    prelude::*, //
+};
+use kernel_ext::system;
+
+/// Sends the information if the device takes it. The device works without, so nothing fails.
+pub(crate) fn send(pdev: &pci::Device<Bound>, admin: &Admin, features: &Features) {
+    if features.device.supports(HostInfo::ID) {
+        if let Err(error) = try_send(pdev, admin) {
+            dev_warn!(pdev, "cannot send host information: {:?}\n", error);
+        }
+    }
+}
+
+fn try_send(pdev: &pci::Device<Bound>, admin: &Admin) -> Result {
+    let info = HostInfo {
+        os_release: c_string(system::release().to_bytes()),
+        os_type: OsType::LINUX,
+        kernel_version_text: c_string(system::version().to_bytes()),
+        kernel_version: system::version_code().into(),
+        bdf: Bdf::new(pdev.dev_id()),
+        spec_version: SpecVersion::CURRENT,
+        ..Default::default()
+    };
+    let buffer = Coherent::zeroed_slice(pdev.as_ref(), size_of::<HostInfo>(), GFP_KERNEL)?;
+    buffer.write(0, info.as_bytes())?;
+    let command = SetFeature::external::<HostInfo>(buffer.dma_address());
+    let result = admin.run_with(ControlData::Direct, &command);
+    result
+        .map(drop)
+        .map_err(|error| admin.quarantine.settle(error, buffer))
+}
+
+/// Copies as much of `text` as fits before a terminator.
+fn c_string<const N: usize>(text: &[u8]) -> [u8; N] {
+    core::array::from_fn(|i| text.get(i).copied().filter(|_| i + 1 < N).unwrap_or(0))
+}

@@ -1,0 +1,273 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Rings that the driver shares with the device.
+//!
+//! Each entry has a phase bit, which is set on the first lap and flips with each further one. A
+//! consumer knows that an entry is new when its bit is that of the consumer's own lap.
+
+use core::marker::PhantomData;
+use efa_wire::Wire;
+use kernel::{
+    device::{
+        Bound,
+        Device, //
+    },
+    dma::Coherent,
+    io::{
+        io_project,
+        Io, //
+    },
+    prelude::*,
+    sync::barrier::{
+        dma_mb,
+        Read, //
+    }, //
+};
+
+/// Memory that the device may read or write at any time.
+pub(crate) trait Memory {
+    fn read(&self, offset: usize, bytes: &mut [u8]) -> Result;
+
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result;
+
+    fn load<T: Wire>(&self, offset: usize) -> Result<T> {
+        let mut value = T::new_zeroed();
+        self.read(offset, value.as_mut_bytes())?;
+        Ok(value)
+    }
+}
+
+impl Memory for Coherent<[u8]> {
+    fn read(&self, offset: usize, bytes: &mut [u8]) -> Result {
+        let end = offset.checked_add(bytes.len()).ok_or(ERANGE)?;
+        io_project!(self, [try: offset..end]).copy_to_slice(bytes);
+        Ok(())
+    }
+
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result {
+        let end = offset.checked_add(bytes.len()).ok_or(ERANGE)?;
+        io_project!(self, [try: offset..end]).copy_from_slice(bytes);
+        Ok(())
+    }
+}
+
+/// A position in a ring, as the free-running count that doorbells take.
+#[derive(Clone, Copy)]
+pub(crate) struct Cursor {
+    count: u32,
+    /// A power of two, so that the count wraps after an even number of laps.
+    depth: u16,
+}
+
+impl Cursor {
+    pub(crate) fn new(depth: u16) -> Result<Self> {
+        depth
+            .is_power_of_two()
+            .then_some(Self { count: 0, depth })
+            .ok_or(EINVAL)
+    }
+
+    pub(crate) fn count(self) -> u32 {
+        self.count
+    }
+
+    pub(crate) fn index(self) -> usize {
+        (self.count as u16 & self.depth.wrapping_sub(1)).into()
+    }
+
+    pub(crate) fn phase(self) -> bool {
+        self.count & u32::from(self.depth) == 0
+    }
+
+    pub(crate) fn advance(&mut self) {
+        self.count = self.count.wrapping_add(1);
+    }
+}
+
+/// An entry that the device produces.
+pub(crate) trait Entry: Wire {
+    fn phase(&self) -> bool;
+}
+
+/// A ring that the device fills.
+pub(crate) struct Consumer<E, M = Coherent<[u8]>> {
+    memory: M,
+    cursor: Cursor,
+    _entry: PhantomData<E>,
+}
+
+impl<E: Entry> Consumer<E> {
+    pub(crate) fn new(dev: &Device<Bound>, depth: u16) -> Result<Self> {
+        let size = usize::from(depth) * size_of::<E>();
+        Ok(Self {
+            cursor: Cursor::new(depth)?,
+            memory: Coherent::zeroed_slice(dev, size, GFP_KERNEL)?,
+            _entry: PhantomData,
+        })
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.memory.dma_address()
+    }
+}
+
+impl<E: Entry, M: Memory> Consumer<E, M> {
+    /// Returns how many entries have been consumed.
+    pub(crate) fn count(&self) -> u32 {
+        self.cursor.count()
+    }
+
+    /// Consumes the new entries, but no more than a lap, so that a device cannot hold the CPU.
+    pub(crate) fn drain(&mut self) -> impl Iterator<Item = E> + '_ {
+        let lap = self.cursor.depth.into();
+        core::iter::from_fn(|| self.pop()).take(lap)
+    }
+
+    fn pop(&mut self) -> Option<E> {
+        let entry = || {
+            self.memory
+                .load::<E>(self.cursor.index() * size_of::<E>())
+                .ok()
+        };
+        if entry()?.phase() != self.cursor.phase() {
+            return None;
+        }
+        // The copy that showed the phase may hold the other fields from the lap before.
+        dma_mb(Read);
+        let entry = entry()?;
+        self.cursor.advance();
+        Some(entry)
+    }
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(efa_rs_ring)]
+mod tests {
+    use super::*;
+    use core::cell::RefCell;
+    use efa_wire::event::{
+        EqEntry,
+        EqHeader, //
+    };
+
+    const DEPTH: u16 = 4;
+
+    /// Stands in for DMA memory, and for the device that fills it.
+    struct Device(RefCell<[u8; DEPTH as usize * size_of::<EqEntry>()]>);
+
+    impl Memory for &Device {
+        fn read(&self, offset: usize, bytes: &mut [u8]) -> Result {
+            bytes.copy_from_slice(
+                self.0
+                    .borrow()
+                    .get(offset..offset + bytes.len())
+                    .ok_or(ERANGE)?,
+            );
+            Ok(())
+        }
+
+        fn write(&self, offset: usize, bytes: &[u8]) -> Result {
+            let mut memory = self.0.borrow_mut();
+            memory
+                .get_mut(offset..offset + bytes.len())
+                .ok_or(ERANGE)?
+                .copy_from_slice(bytes);
+            Ok(())
+        }
+    }
+
+    impl Device {
+        fn new() -> Self {
+            Self(RefCell::new([0; DEPTH as usize * size_of::<EqEntry>()]))
+        }
+
+        /// Writes the `n`-th entry ever, which names CQ `n`.
+        fn produce(&self, n: u32) -> Result {
+            let entry = EqEntry {
+                header: EqHeader::default().with_phase((n / u32::from(DEPTH)) & 1 == 0),
+                cq: (n as u16).into(),
+                ..Default::default()
+            };
+            self.write(
+                (n % u32::from(DEPTH)) as usize * size_of::<EqEntry>(),
+                entry.as_bytes(),
+            )
+        }
+
+        fn consumer(&self, count: u32) -> Consumer<EqEntry, &Self> {
+            Consumer {
+                memory: self,
+                cursor: Cursor {
+                    count,
+                    depth: DEPTH,
+                },
+                _entry: PhantomData,
+            }
+        }
+    }
+
+    #[test]
+    fn depth_is_a_power_of_two() {
+        assert!(Cursor::new(0).is_err());
+        assert!(Cursor::new(24).is_err());
+        assert!(Cursor::new(1).is_ok());
+        assert!(Cursor::new(32768).is_ok());
+    }
+
+    #[test]
+    fn phase_flips_with_each_lap() -> Result {
+        let mut cursor = Cursor::new(2)?;
+        for expected in [(0, true), (1, true), (0, false), (1, false), (0, true)] {
+            assert_eq!((cursor.index(), cursor.phase()), expected);
+            cursor.advance();
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn entries_arrive_once_and_in_order() -> Result {
+        let device = Device::new();
+        let mut ring = device.consumer(0);
+        assert_eq!(ring.drain().count(), 0);
+        let mut produced = 0;
+        for burst in [1, 4, 3, 2, 4, 4, 1] {
+            let first = produced;
+            produced += burst;
+            (first..produced).try_for_each(|n| device.produce(n))?;
+            assert!(ring
+                .drain()
+                .map(|entry| u32::from(entry.cq.get()))
+                .eq(first..produced));
+        }
+        assert_eq!(ring.count(), produced);
+        Ok(())
+    }
+
+    #[test]
+    fn the_count_wraps() -> Result {
+        let device = Device::new();
+        (-4..2).try_for_each(|n: i32| device.produce(n as u32))?;
+        let mut ring = device.consumer(u32::MAX - 1);
+        assert!(ring
+            .drain()
+            .map(|entry| entry.cq.get())
+            .eq([0xfffe, 0xffff, 0, 1]));
+        assert_eq!(ring.drain().count(), 0);
+        assert_eq!(ring.count(), 2);
+        Ok(())
+    }
+
+    #[test]
+    fn a_flood_is_cut_at_one_lap() -> Result {
+        let device = Device::new();
+        let mut ring = device.consumer(0);
+        device.produce(0)?;
+        let mut seen = 0;
+        for _ in ring.drain().take(100) {
+            seen += 1;
+            device.produce(seen)?;
+        }
+        assert_eq!(seen, u32::from(DEPTH));
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Statistics. Their names and order are ABI.
+
+use crate::{
+    admin::Counters,
+    device::Efa, //
+};
+use efa_wire::stats::{
+    BasicStats,
+    GetStats,
+    MessageStats,
+    NetworkStats,
+    RdmaReadStats,
+    RdmaWriteStats,
+    Stats, //
+};
+use kernel::{
+    prelude::*,
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    }, //
+};
+use rdma::{
+    stats::Stat,
+    Verb, //
+};
+
+/// The verbs whose failures are counted.
+const COUNTED: [Verb; 7] = [
+    Verb::AllocPd,
+    Verb::CreateQp,
+    Verb::CreateCq,
+    Verb::RegisterMr,
+    Verb::AllocContext,
+    Verb::CreateAh,
+    Verb::Mmap,
+];
+
+/// How often each verb has failed.
+pub(crate) struct VerbErrors([Atomic<u64>; COUNTED.len()]);
+
+impl VerbErrors {
+    pub(crate) fn new() -> Self {
+        Self(COUNTED.map(|_| Atomic::new(0)))
+    }
+
+    fn counter(&self, verb: Verb) -> Option<&Atomic<u64>> {
+        self.0
+            .get(COUNTED.iter().position(|counted| *counted == verb)?)
+    }
+
+    pub(crate) fn count(&self, verb: Verb) {
+        if let Some(counter) = self.counter(verb) {
+            counter.add(1, Relaxed);
+        }
+    }
+
+    fn get(&self, verb: Verb) -> u64 {
+        self.counter(verb)
+            .map_or(0, |counter| counter.load(Relaxed))
+    }
+}
+
+/// Declares a table of names, and a function that returns their values in the same order.
+macro_rules! table {
+    ($names:ident, $values:ident($($source:ident: $type:ty),*) { $($name:literal => $value:expr,)* }) => {
+        pub(crate) const $names: [Stat; [$($name),*].len()] = [$(Stat::new($name)),*];
+
+        fn $values($($source: $type),*) -> [u64; $names.len()] {
+            [$($value.into()),*]
+        }
+    };
+}
+
+table!(DEVICE, device_values(admin: Counters, keep_alives: u64, errors: &VerbErrors) {
+    c"submitted_cmds" => admin.submitted,
+    c"completed_cmds" => admin.completed,
+    c"cmds_err" => admin.failed,
+    c"no_completion_cmds" => admin.timed_out,
+    c"keep_alive_rcvd" => keep_alives,
+    c"alloc_pd_err" => errors.get(Verb::AllocPd),
+    c"create_qp_err" => errors.get(Verb::CreateQp),
+    c"create_cq_err" => errors.get(Verb::CreateCq),
+    c"reg_mr_err" => errors.get(Verb::RegisterMr),
+    c"alloc_ucontext_err" => errors.get(Verb::AllocContext),
+    c"create_ah_err" => errors.get(Verb::CreateAh),
+    c"mmap_err" => errors.get(Verb::Mmap),
+});
+
+table!(PORT, port_values(
+    basic: BasicStats,
+    messages: MessageStats,
+    reads: RdmaReadStats,
+    writes: RdmaWriteStats,
+    network: NetworkStats
+) {
+    c"tx_bytes" => basic.tx_bytes,
+    c"tx_pkts" => basic.tx_pkts,
+    c"rx_bytes" => basic.rx_bytes,
+    c"rx_pkts" => basic.rx_pkts,
+    c"rx_drops" => basic.rx_drops,
+    c"send_bytes" => messages.send_bytes,
+    c"send_wrs" => messages.send_wrs,
+    c"recv_bytes" => messages.recv_bytes,
+    c"recv_wrs" => messages.recv_wrs,
+    c"rdma_read_wrs" => reads.wrs,
+    c"rdma_read_bytes" => reads.bytes,
+    c"rdma_read_wr_err" => reads.wr_errors,
+    c"rdma_read_resp_bytes" => reads.response_bytes,
+    c"rdma_write_wrs" => writes.wrs,
+    c"rdma_write_bytes" => writes.bytes,
+    c"rdma_write_wr_err" => writes.wr_errors,
+    c"rdma_write_recv_bytes" => writes.recv_bytes,
+    c"retrans_bytes" => network.retrans_bytes,
+    c"retrans_pkts" => network.retrans_pkts,
+    c"retrans_timeout_events" => network.retrans_timeout_events,
+    c"unresponsive_remote_events" => network.unresponsive_remote_events,
+    c"impaired_remote_conn_events" => network.impaired_remote_conn_events,
+});
+
+/// Returns what the driver itself has counted.
+pub(crate) fn device(efa: &Efa) -> [u64; DEVICE.len()] {
+    device_values(efa.admin.counters(), efa.aenq.keep_alives(), &efa.errors)
+}
+
+/// Asks the device for its traffic counters.
+pub(crate) fn port(efa: &Efa) -> Result<[u64; PORT.len()]> {
+    fn read<S: Stats>(efa: &Efa) -> Result<S> {
+        Ok(efa.admin.run(&GetStats::of::<S>())?.parse())
+    }
+    let (basic, messages, reads) = (read(efa)?, read(efa)?, read(efa)?);
+    // A device that cannot write does not know this group.
+    let writes = efa
+        .features
+        .device
+        .caps
+        .rdma_write()
+        .then(|| read(efa))
+        .transpose()?;
+    Ok(port_values(
+        basic,
+        messages,
+        reads,
+        writes.unwrap_or_default(),
+        read(efa)?,
+    ))
+}
+
+pub(crate) fn fill<const N: usize>(out: &mut [u64], values: [u64; N]) {
+    out.iter_mut()
+        .zip(values)
+        .for_each(|(out, value)| *out = value);
+}

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The verbs objects.
+//!
+//! A constructor writes its response last. If that faults, the finished object is dropped, which
+//! destroys it in the device as well.
+
+use crate::device::Efa;
+use efa_wire::{
+    regs,
+    REGISTER_BAR, //
+};
+use kernel::{
+    dma::DataDirection,
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::Arc, //
+};
+use kernel_ext::{
+    dma::{
+        DmaPages,
+        Pages, //
+    },
+    pci::Region, //
+};
+use rdma::mmap::{
+    Caching,
+    Mapping, //
+};
+
+mod ah;
+mod context;
+mod cq;
+mod mr;
+mod pd;
+mod qp;
+
+pub(crate) use ah::Ah;
+pub(crate) use context::Context;
+pub(crate) use cq::Cq;
+pub(crate) use mr::{
+    Mr,
+    QueryMr, //
+};
+pub(crate) use pd::Pd;
+pub(crate) use qp::Qp;
+
+type User<'a> = rdma::User<'a, Efa>;
+type Caller<'a> = rdma::Caller<'a, Efa>;
+
+/// Refuses a request that uses extensions or reserved bytes that the driver does not know.
+fn check_request(comp_mask: u32, reserved: &[u8]) -> Result {
+    if comp_mask != 0 {
+        return Err(EOPNOTSUPP);
+    }
+    if reserved.iter().any(|byte| *byte != 0) {
+        return Err(EINVAL);
+    }
+    Ok(())
+}
+
+/// Allocates a ring that a process and the device share.
+fn allocate_ring(user: &User<'_>, size: usize, direction: DataDirection) -> Result<Arc<DmaPages>> {
+    let pages = Pages::zeroed(size)?.map(user.dma_device(), direction)?;
+    Ok(Arc::new(pages, GFP_KERNEL)?)
+}
+
+/// Returns where in its page a BAR offset is, which is how responses name a place in a mapping.
+fn offset_in_page(offset: u32) -> u32 {
+    offset % PAGE_SIZE as u32
+}
+
+/// Returns the key of a mapping for a response, in which zero stands for none.
+fn key(mapping: &Option<Mapping>) -> u64 {
+    mapping.as_ref().map_or(0, Mapping::key)
+}
+
+impl Efa {
+    /// Lets a process map the doorbell that the device has placed at `offset`.
+    fn offer_doorbell(&self, user: &User<'_>, offset: u32) -> Result<Mapping> {
+        self.offer(
+            user,
+            &self.bars.doorbells,
+            offset,
+            size_of::<u32>(),
+            Caching::Uncached,
+        )
+    }
+
+    /// Lets a process map the send ring that the device has placed at `offset`.
+    fn offer_send_ring(&self, user: &User<'_>, offset: u32, size: usize) -> Result<Mapping> {
+        self.offer(
+            user,
+            &self.bars.send_rings,
+            offset,
+            size,
+            Caching::WriteCombined,
+        )
+    }
+
+    fn offer(
+        &self,
+        user: &User<'_>,
+        bar: &Region,
+        offset: u32,
+        size: usize,
+        caching: Caching,
+    ) -> Result<Mapping> {
+        let first_byte = (offset - offset_in_page(offset)) as usize;
+        let result = if bar.index() == u32::from(REGISTER_BAR) && first_byte < regs::SIZE {
+            Err(ERANGE)
+        } else {
+            user.offer_bar(bar, offset.into(), size, caching)
+        };
+        result.map_err(|error| {
+            if error != ERANGE {
+                return error;
+            }
+            self.admin.regs.log.error(fmt!(
+                "the device placed {} bytes at {:#x} in BAR {}, which a process must not map\n",
+                size,
+                offset,
+                bar.index()
+            ));
+            EIO
+        })
+    }
+}

@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! User contexts.
+
+use crate::{
+    device::Efa,
+    object::HwObject, //
+};
+use efa_wire::admin::{
+    AllocUar,
+    DeallocUar, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use rdma::Udata;
+use rdma_bindings::uapi;
+
+/// A user access region: the doorbell pages of one context.
+pub(super) type Uar = HwObject<DeallocUar>;
+
+pub(crate) struct Context {
+    pub(super) uar: Arc<Uar>,
+}
+
+impl rdma::context::Context<Efa> for Context {
+    fn new(efa: &Efa, udata: &Udata) -> Result<Self> {
+        let request: uapi::efa_ibv_alloc_ucontext_cmd = udata.read_lenient()?;
+        let queues = &efa.features.queues;
+
+        // A library that does not know of a limit that the device has would break it.
+        let ignores = |limit: efa_wire::U16, cap| limit != 0 && request.supported_caps & cap == 0;
+        if ignores(
+            queues.max_tx_batch,
+            uapi::EFA_ALLOC_UCONTEXT_CMD_SUPP_CAPS_TX_BATCH,
+        ) || ignores(
+            queues.min_sq_depth,
+            uapi::EFA_ALLOC_UCONTEXT_CMD_SUPP_CAPS_MIN_SQ_WR,
+        ) {
+            return Err(EOPNOTSUPP);
+        }
+
+        let (uar, _) = Uar::create(&efa.admin, &AllocUar {}, (), |allocated| DeallocUar {
+            uar: allocated.uar,
+            ..Default::default()
+        })?;
+        let uar = Arc::new(uar, GFP_KERNEL)?;
+
+        udata.respond(&uapi::efa_ibv_alloc_ucontext_resp {
+            cmds_supp_udata_mask: uapi::EFA_USER_CMDS_SUPP_UDATA_QUERY_DEVICE
+                | uapi::EFA_USER_CMDS_SUPP_UDATA_CREATE_AH,
+            sub_cqs_per_cq: queues.sub_cqs_per_cq.get(),
+            inline_buf_size: efa.features.inline_size(),
+            inline_buf_size_ex: efa.features.extended_inline_size(),
+            max_llq_size: queues.max_llq_size.get(),
+            max_tx_batch: queues.max_tx_batch.get(),
+            min_sq_wr: queues.min_sq_depth.get(),
+            ..Default::default()
+        })?;
+        Ok(Self { uar })
+    }
+}

@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completion queues.
+
+use super::{
+    allocate_ring,
+    check_request,
+    context::Uar,
+    key,
+    offset_in_page,
+    Caller,
+    User, //
+};
+use crate::{
+    device::Efa,
+    eq::{
+        HwEq,
+        Route, //
+    },
+    object::HwObject, //
+};
+use core::mem::offset_of;
+use efa_wire::admin::{
+    CqFlags,
+    CreateCq,
+    DestroyCq, //
+};
+use kernel::{
+    dma::DataDirection,
+    page::page_align,
+    prelude::*,
+    sync::Arc, //
+};
+use kernel_ext::dma::DmaPages;
+use rdma::{
+    cq::CqInit,
+    mmap::Mapping,
+    umem::Umem, //
+};
+use rdma_bindings::uapi::{
+    self,
+    efa_ibv_create_cq as Request, //
+};
+
+/// The size of a completion, and of one that has room for the sender's GID.
+const ENTRY_SIZE: u32 = 16;
+const LONG_ENTRY_SIZE: u32 = 32;
+
+/// Where the completions are. A CQ has one of the two.
+#[derive(Default)]
+pub(super) struct Buffer {
+    ring: Option<Arc<DmaPages>>,
+    _external: Option<Umem>,
+}
+
+impl Buffer {
+    /// Returns `size` bytes, from the process if it brought its own, and their DMA address.
+    fn new(init: &CqInit<'_>, user: &User<'_>, size: usize) -> Result<(Self, u64)> {
+        let mut this = Self::default();
+        let address = match init.user_buffer(size)? {
+            Some(umem) => this
+                ._external
+                .insert(umem)
+                .contiguous_address()
+                .ok_or(EINVAL)?,
+            None => this
+                .ring
+                .insert(allocate_ring(user, size, DataDirection::FromDevice)?)
+                .address(),
+        };
+        Ok((this, address))
+    }
+}
+
+pub(super) type HwCq = HwObject<DestroyCq, (Buffer, Arc<Uar>, Option<Arc<HwEq>>)>;
+
+/// The fields are in teardown order.
+pub(crate) struct Cq {
+    _route: Option<Route>,
+    _mappings: [Option<Mapping>; 2],
+    pub(super) hw: Arc<HwCq>,
+    entries: u32,
+}
+
+fn has(request: &Request, flag: u32) -> bool {
+    u32::from(request.flags) & flag != 0
+}
+
+/// Reads and checks the library's request.
+fn read_request(efa: &Efa, user: &User<'_>) -> Result<Request> {
+    let request: Request = user.udata().read(offset_of!(Request, flags))?;
+    check_request(request.comp_mask, &request.reserved_58)?;
+    let size_fits = match request.cq_entry_size {
+        ENTRY_SIZE => !has(&request, uapi::EFA_CREATE_CQ_WITH_SGID),
+        size => size == LONG_ENTRY_SIZE,
+    };
+    if !size_fits || efa.features.queues.sub_cqs_per_cq != request.num_sub_cqs {
+        return Err(EINVAL);
+    }
+    Ok(request)
+}
+
+impl rdma::cq::Cq<Efa> for Cq {
+    fn new(efa: &Efa, init: &CqInit<'_>, caller: &Caller<'_>) -> Result<Self> {
+        let user = caller.user()?;
+        if init.flags() != 0 {
+            return Err(EOPNOTSUPP);
+        }
+        if init.entries() > efa.features.queues.max_cq_depth.get() {
+            return Err(EINVAL);
+        }
+        let depth = u16::try_from(init.entries())?;
+        let request = read_request(efa, user)?;
+        let eq = has(&request, uapi::EFA_CREATE_CQ_WITH_COMPLETION_CHANNEL)
+            .then(|| {
+                efa.event_queues
+                    .get(init.vector() as usize)
+                    .ok_or(EOPNOTSUPP)
+            })
+            .transpose()?;
+
+        // The sub-CQs lie end to end, each at full depth. The product has at most 38 bits.
+        let size =
+            u64::from(request.cq_entry_size) * u64::from(depth) * u64::from(request.num_sub_cqs);
+        let size = page_align(size.try_into()?).ok_or(EINVAL)?;
+        let (buffer, address) = Buffer::new(init, user, size)?;
+        let ring = buffer.ring.clone();
+
+        let uar = &user.context().uar;
+        let command = CreateCq {
+            flags: CqFlags::default()
+                .with_interrupts(eq.is_some())
+                .with_entry_words((request.cq_entry_size / 4).try_into()?)
+                .with_source_gid(has(&request, uapi::EFA_CREATE_CQ_WITH_SGID))
+                .with_wide_request_ids(has(
+                    &request,
+                    uapi::EFA_CREATE_CQ_WITH_SQ_COMP_64_BIT_REQ_ID,
+                )),
+            sub_cq_depth: depth.into(),
+            sub_cq_count: request.num_sub_cqs.into(),
+            eqn: eq.map(|eq| eq.hw().name().eqn).unwrap_or_default(),
+            address: address.into(),
+            uar: uar.name().uar,
+            ..Default::default()
+        };
+        let resources = (buffer, uar.clone(), eq.map(|eq| eq.hw().clone()));
+        let (hw, created) = HwCq::create(&efa.admin, &command, resources, |created| DestroyCq {
+            cq: created.cq,
+            ..Default::default()
+        })?;
+        let hw = Arc::new(hw, GFP_KERNEL)?;
+
+        // A process that has brought its own memory maps nothing, not even the doorbell.
+        let ring = ring.map(|ring| user.offer_pages(ring)).transpose()?;
+        let doorbell_offset = created.doorbell_offset.get();
+        let doorbell = (ring.is_some() && created.flags.doorbell_valid())
+            .then(|| efa.offer_doorbell(user, doorbell_offset))
+            .transpose()?;
+        let route = eq
+            .map(|eq| eq.route(created.cq.get(), init.notifier()?))
+            .transpose()?;
+
+        let mut response = uapi::efa_ibv_create_cq_resp {
+            cq_idx: created.cq.get(),
+            q_mmap_key: key(&ring),
+            q_mmap_size: if ring.is_some() { size as u64 } else { 0 },
+            db_mmap_key: key(&doorbell),
+            ..Default::default()
+        };
+        if doorbell.is_some() {
+            response.comp_mask = uapi::EFA_CREATE_CQ_RESP_DB_OFF;
+            response.db_off = offset_in_page(doorbell_offset);
+        }
+        user.udata().respond(&response)?;
+
+        Ok(Self {
+            _route: route,
+            _mappings: [ring, doorbell],
+            hw,
+            entries: init.entries(),
+        })
+    }
+
+    fn entries(&self) -> u32 {
+        self.entries
+    }
+}

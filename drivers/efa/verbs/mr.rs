@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory regions.
+
+use super::{
+    pd::HwPd,
+    Pd,
+    User, //
+};
+use crate::{
+    device::Efa,
+    object::HwObject, //
+};
+use efa_wire::admin::{
+    DeregMr,
+    MrFlags,
+    Permissions,
+    RegMr,
+    RegMrResponse, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use page_list::DmaStore;
+use rdma::{
+    method::{
+        MrMethod,
+        Output,
+        Outputs, //
+    },
+    mr::{
+        Access,
+        AccessFlag,
+        MrInit, //
+    },
+    umem::Umem, //
+};
+use rdma_bindings::uapi;
+
+mod page_list;
+
+type HwMr = HwObject<DeregMr, (Umem, Arc<HwPd>)>;
+
+pub(crate) struct Mr {
+    hw: HwMr,
+    registered: RegMrResponse,
+}
+
+fn permissions(efa: &Efa, access: Access) -> Result<Permissions> {
+    let caps = efa.features.device.caps;
+    let mut supported = Access::from(AccessFlag::LocalWrite);
+    if caps.rdma_read() {
+        supported |= AccessFlag::RemoteRead;
+    }
+    if caps.rdma_write() {
+        supported |= AccessFlag::RemoteWrite;
+    }
+    if !supported.contains_all(access.required()) {
+        return Err(EOPNOTSUPP);
+    }
+    Ok(Permissions::default()
+        .with_local_write(access.contains(AccessFlag::LocalWrite))
+        .with_remote_read(access.contains(AccessFlag::RemoteRead))
+        .with_remote_write(access.contains(AccessFlag::RemoteWrite)))
+}
+
+impl rdma::mr::Mr<Efa> for Mr {
+    fn new(efa: &Efa, pd: &Pd, init: &MrInit, user: &User<'_>) -> Result<Self> {
+        user.udata().expect_empty()?;
+        let permissions = permissions(efa, init.access)?;
+        let mut umem = init.pin(user)?;
+        let pages = umem.pages(efa.features.device.page_sizes.get(), init.iova)?;
+        let flags = MrFlags::default().with_page_shift(pages.shift().try_into()?);
+
+        // The device copies the list before it answers.
+        let mut store = DmaStore::new(user.dma_device());
+        let (data, pages) = page_list::build(pages, &mut store)?;
+        let list = store.into_buffers();
+        let command = RegMr {
+            pd: pd.hw.name().pd,
+            pages,
+            length: init.length.into(),
+            iova: init.iova.into(),
+            flags,
+            permissions,
+            ..Default::default()
+        };
+        let undo = |registered: &RegMrResponse| DeregMr {
+            lkey: registered.lkey,
+        };
+        let (hw, registered) =
+            HwMr::create_with(&efa.admin, data, &command, (umem, pd.hw.clone()), undo)
+                .map_err(|error| efa.admin.quarantine.settle(error, list))?;
+        Ok(Self { hw, registered })
+    }
+
+    fn lkey(&self) -> u32 {
+        self.registered.lkey.get()
+    }
+
+    fn rkey(&self) -> u32 {
+        self.registered.rkey.get()
+    }
+
+    fn destroy(&self, _: &Efa) -> Result {
+        self.hw.destroy()
+    }
+}
+
+/// The method behind `efadv_query_mr`: which interconnects the device reaches a region through.
+pub(crate) struct QueryMr;
+
+impl QueryMr {
+    const VALIDITY: u16 = uapi::EFA_IB_ATTR_QUERY_MR_RESP_IC_ID_VALIDITY as u16;
+    const RECV: u16 = uapi::EFA_IB_ATTR_QUERY_MR_RESP_RECV_IC_ID as u16;
+    const RDMA_READ: u16 = uapi::EFA_IB_ATTR_QUERY_MR_RESP_RDMA_READ_IC_ID as u16;
+    const RDMA_RECV: u16 = uapi::EFA_IB_ATTR_QUERY_MR_RESP_RDMA_RECV_IC_ID as u16;
+}
+
+impl MrMethod<Efa> for QueryMr {
+    const ID: u16 = uapi::EFA_IB_METHOD_MR_QUERY as u16;
+    const HANDLE: u16 = uapi::EFA_IB_ATTR_QUERY_MR_HANDLE as u16;
+    const OUTPUTS: &'static [Output] = &[
+        Output::new::<u16>(Self::VALIDITY),
+        Output::new::<u16>(Self::RECV),
+        Output::new::<u16>(Self::RDMA_READ),
+        Output::new::<u16>(Self::RDMA_RECV),
+    ];
+
+    fn call(_: &Efa, mr: &Mr, outputs: &Outputs) -> Result {
+        let found = &mr.registered;
+        let mut validity = 0;
+        for (attr, id, valid, bit) in [
+            (
+                Self::RECV,
+                found.recv_interconnect,
+                found.validity.recv(),
+                uapi::EFA_QUERY_MR_VALIDITY_RECV_IC_ID,
+            ),
+            (
+                Self::RDMA_READ,
+                found.rdma_read_interconnect,
+                found.validity.rdma_read(),
+                uapi::EFA_QUERY_MR_VALIDITY_RDMA_READ_IC_ID,
+            ),
+            (
+                Self::RDMA_RECV,
+                found.rdma_recv_interconnect,
+                found.validity.rdma_recv(),
+                uapi::EFA_QUERY_MR_VALIDITY_RDMA_RECV_IC_ID,
+            ),
+        ] {
+            outputs.write(attr, &u16::from(id))?;
+            if valid {
+                validity |= bit as u16;
+            }
+        }
+        outputs.write(Self::VALIDITY, &validity)
+    }
+}

@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Building the list of a region's pages, in the forms that [`efa_wire::page_list`] describes.
+
+use efa_wire::{
+    admin::{
+        ControlBuffer,
+        ControlData, //
+    },
+    page_list::{
+        chunk_size,
+        Link,
+        PageList,
+        ADDRESS_SIZE,
+        CHUNK_ENTRIES,
+        INLINE_PAGES,
+        LIST_PAGE_ENTRIES, //
+    }, //
+};
+use kernel::{
+    dma::DataDirection,
+    prelude::*,
+    sizes::SZ_4M, //
+};
+use kernel_ext::dma::{
+    DmaDevice,
+    DmaPages,
+    Pages, //
+};
+
+#[cfg(RDMA_RS_KUNIT)]
+mod tests;
+
+/// The longest direct list, in bytes. More is never contiguous with 4 KiB pages.
+const MAX_DIRECT_SIZE: usize = SZ_4M;
+
+/// Where the pieces of a list are put for the device to read.
+pub(super) trait Store {
+    type Buffer;
+
+    /// Allocates at least `size` zero bytes. With `optional`, it gives up if that is not easy.
+    fn allocate(&mut self, size: usize, optional: bool) -> Result<Self::Buffer>;
+
+    fn bytes(buffer: &mut Self::Buffer) -> &mut [u8];
+
+    /// Keeps a buffer that has been filled, and returns its DMA address.
+    fn publish(&mut self, buffer: Self::Buffer) -> Result<u64>;
+}
+
+pub(super) struct DmaStore<'a> {
+    dev: DmaDevice<'a>,
+    buffers: KVVec<DmaPages>,
+}
+
+impl<'a> DmaStore<'a> {
+    pub(super) fn new(dev: DmaDevice<'a>) -> Self {
+        Self {
+            dev,
+            buffers: KVVec::new(),
+        }
+    }
+
+    pub(super) fn into_buffers(self) -> KVVec<DmaPages> {
+        self.buffers
+    }
+}
+
+impl Store for DmaStore<'_> {
+    type Buffer = Pages;
+
+    fn allocate(&mut self, size: usize, optional: bool) -> Result<Pages> {
+        if optional {
+            Pages::zeroed_if_cheap(size)
+        } else {
+            Pages::zeroed(size)
+        }
+    }
+
+    fn bytes(buffer: &mut Pages) -> &mut [u8] {
+        buffer.as_mut_slice()
+    }
+
+    fn publish(&mut self, buffer: Pages) -> Result<u64> {
+        let mapped = buffer.map(self.dev, DataDirection::ToDevice)?;
+        let address = mapped.address();
+        self.buffers.push(mapped, GFP_KERNEL)?;
+        Ok(address)
+    }
+}
+
+/// Writes the next `count` of `addresses` to the start of `bytes`, and returns the rest of those.
+fn fill<'a>(
+    bytes: &'a mut [u8],
+    count: usize,
+    addresses: &mut impl Iterator<Item = u64>,
+) -> Result<&'a mut [u8]> {
+    let (list, rest) = bytes
+        .split_at_mut_checked(count * ADDRESS_SIZE)
+        .ok_or(ERANGE)?;
+    for slot in list.chunks_exact_mut(ADDRESS_SIZE) {
+        slot.copy_from_slice(&addresses.next().ok_or(EINVAL)?.to_le_bytes());
+    }
+    Ok(rest)
+}
+
+/// Lists `pages` in the simplest form that holds them and for which there is memory.
+pub(super) fn build<S: Store>(
+    mut pages: impl ExactSizeIterator<Item = u64>,
+    store: &mut S,
+) -> Result<(ControlData, PageList)> {
+    let count = pages.len();
+    if count <= INLINE_PAGES {
+        let mut list = PageList::default();
+        fill(&mut list.bytes, count, &mut pages)?;
+        return Ok((ControlData::None, list));
+    }
+
+    let size = count.checked_mul(ADDRESS_SIZE).ok_or(EINVAL)?;
+    let contiguous = (size <= MAX_DIRECT_SIZE)
+        .then(|| store.allocate(size, true).ok())
+        .flatten();
+    let Some(mut buffer) = contiguous else {
+        return Ok((
+            ControlData::Indirect,
+            PageList::external(chain(pages, store)?),
+        ));
+    };
+    fill(S::bytes(&mut buffer), count, &mut pages)?;
+    let list = ControlBuffer {
+        length: u32::try_from(size)?.into(),
+        address: store.publish(buffer)?.into(),
+    };
+    Ok((ControlData::Direct, PageList::external(list)))
+}
+
+/// Builds a chained list, which needs no two pages together, and returns the link to its start.
+fn chain<S: Store>(mut pages: impl ExactSizeIterator<Item = u64>, store: &mut S) -> Result<Link> {
+    let count = pages.len();
+    let mut list_pages = KVVec::new();
+    for done in (0..count).step_by(LIST_PAGE_ENTRIES) {
+        let mut buffer = store.allocate(LIST_PAGE_ENTRIES * ADDRESS_SIZE, false)?;
+        fill(
+            S::bytes(&mut buffer),
+            LIST_PAGE_ENTRIES.min(count - done),
+            &mut pages,
+        )?;
+        list_pages.push(store.publish(buffer)?, GFP_KERNEL)?;
+    }
+
+    // A chunk holds the address of the next, so the last is made first.
+    let mut next = Link::default();
+    for (index, entries) in list_pages.chunks(CHUNK_ENTRIES).enumerate().rev() {
+        let length = chunk_size(count, index);
+        let mut buffer = store.allocate(length as usize, false)?;
+        let rest = fill(
+            S::bytes(&mut buffer),
+            entries.len(),
+            &mut entries.iter().copied(),
+        )?;
+        next.write_to_prefix(rest).map_err(|_| ERANGE)?;
+        next = Link {
+            length: length.into(),
+            address: store.publish(buffer)?.into(),
+        };
+    }
+    Ok(next)
+}

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tests of page lists, which are read back as a device would, with the format's own numbers.
+
+use super::*;
+
+/// Memory in which the n-th buffer has the DMA address `n << 32`.
+struct Fake {
+    buffers: KVVec<KVVec<u8>>,
+    fragmented: bool,
+    allocations_left: usize,
+}
+
+impl Store for Fake {
+    type Buffer = KVVec<u8>;
+
+    fn allocate(&mut self, size: usize, optional: bool) -> Result<KVVec<u8>> {
+        if optional && self.fragmented {
+            return Err(ENOMEM);
+        }
+        self.allocations_left = self.allocations_left.checked_sub(1).ok_or(ENOMEM)?;
+        Ok(KVVec::zeroed(size, GFP_KERNEL)?)
+    }
+
+    fn bytes(buffer: &mut KVVec<u8>) -> &mut [u8] {
+        buffer
+    }
+
+    fn publish(&mut self, buffer: KVVec<u8>) -> Result<u64> {
+        self.buffers.push(buffer, GFP_KERNEL)?;
+        Ok((self.buffers.len() as u64) << 32)
+    }
+}
+
+impl Fake {
+    fn new(fragmented: bool) -> Self {
+        Self {
+            buffers: KVVec::new(),
+            fragmented,
+            allocations_left: usize::MAX,
+        }
+    }
+
+    fn read(&self, address: u64, length: usize) -> Result<&[u8]> {
+        let buffer = self.buffers.get(((address >> 32) as usize).wrapping_sub(1));
+        buffer.and_then(|bytes| bytes.get(..length)).ok_or(EFAULT)
+    }
+
+    /// Checks that a chain lists `count` pages, and returns the length of each chunk.
+    fn walk(&self, mut link: Link, count: usize) -> Result<KVec<u32>> {
+        let mut expected = pages(count);
+        let mut lengths = KVec::new();
+        while link != Link::default() {
+            lengths.push(link.length.get(), GFP_KERNEL)?;
+            let chunk = self.read(link.address.get(), link.length.get() as usize)?;
+            let (entries, next) = Link::read_from_suffix(chunk).map_err(|_| EFAULT)?;
+            for list_page in addresses(entries) {
+                let used = expected.len().min(512);
+                let listed = addresses(self.read(list_page, 4096)?).take(used);
+                if used == 0 || !listed.eq(expected.by_ref().take(used)) {
+                    return Err(EILSEQ);
+                }
+            }
+            link = next;
+        }
+        (expected.len() == 0).then_some(lengths).ok_or(ENODATA)
+    }
+}
+
+fn pages(count: usize) -> impl ExactSizeIterator<Item = u64> {
+    (0..count).map(|n| 0x7654_0000_0000 + n as u64 * 0x3000)
+}
+
+fn addresses(bytes: &[u8]) -> impl Iterator<Item = u64> + '_ {
+    bytes
+        .chunks(8)
+        .map(|bytes| u64::from_le_bytes(bytes.try_into().unwrap_or_default()))
+}
+
+#[kunit_tests(efa_rs_page_lists)]
+mod suite {
+    use super::*;
+
+    #[test]
+    fn up_to_four_pages_are_inline() -> Result {
+        for count in 1..=4 {
+            let mut store = Fake::new(false);
+            let (form, list) = build(pages(count), &mut store)?;
+            assert_eq!(form, ControlData::None);
+            assert!(Iterator::chain(pages(count), [0; 3])
+                .take(4)
+                .eq(list.as_inline()));
+            assert!(store.buffers.is_empty());
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn more_are_direct() -> Result {
+        for count in [5, 512, 513, 2000] {
+            let mut store = Fake::new(false);
+            let (form, list) = build(pages(count), &mut store)?;
+            assert_eq!(form, ControlData::Direct);
+            let buffer = list.as_external();
+            assert_eq!(buffer.length.get() as usize, count * 8);
+            assert!(addresses(store.read(buffer.address.get(), count * 8)?).eq(pages(count)));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn fragmented_memory_gets_a_chain() -> Result {
+        let cases: [(usize, &[u32]); 5] = [
+            (5, &[20]),
+            (512, &[20]),
+            (513, &[28]),
+            (510 * 512, &[4092]),
+            (510 * 512 + 1, &[4092, 20]),
+        ];
+        for (count, lengths) in cases {
+            let mut store = Fake::new(true);
+            let (form, list) = build(pages(count), &mut store)?;
+            assert_eq!(form, ControlData::Indirect);
+            assert_eq!(store.walk(list.as_external(), count)?.as_slice(), lengths);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_list_above_4_mib_is_always_a_chain() -> Result {
+        let count = 1024 * 512 + 1;
+        let mut store = Fake::new(false);
+        let (form, list) = build(pages(count), &mut store)?;
+        assert_eq!(form, ControlData::Indirect);
+        assert_eq!(
+            store.walk(list.as_external(), count)?.as_slice(),
+            [4092, 4092, 52]
+        );
+        Ok(())
+    }
+
+    #[test]
+    fn running_out_of_memory_is_an_error() {
+        // Two list pages and one chunk.
+        for (allocations, error) in [
+            (0, Some(ENOMEM)),
+            (1, Some(ENOMEM)),
+            (2, Some(ENOMEM)),
+            (3, None),
+        ] {
+            let mut store = Fake::new(true);
+            store.allocations_left = allocations;
+            assert_eq!(build(pages(513), &mut store).err(), error);
+        }
+    }
+}

@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs: unreliable datagram (UD) and scalable reliable datagram (SRD).
+
+use super::{
+    allocate_ring,
+    check_request,
+    context::Uar,
+    cq::HwCq,
+    key,
+    offset_in_page,
+    pd::HwPd,
+    Caller,
+    User, //
+};
+use crate::{
+    device::{
+        Efa,
+        PORT, //
+    },
+    object::HwObject, //
+};
+use core::mem::offset_of;
+use efa_wire::admin::{
+    self as wire,
+    CreateQp,
+    DestroyQp,
+    QpFlags,
+    QueryQp, //
+};
+use kernel::{
+    dma::DataDirection,
+    prelude::*,
+    sync::{
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
+};
+use kernel_ext::dma::DmaPages;
+use rdma::{
+    mmap::Mapping,
+    qp::{
+        Attr,
+        AttrMask,
+        QpAttr,
+        QpCap,
+        QpInit,
+        QpModify,
+        QpState,
+        QpType, //
+    }, //
+};
+use rdma_bindings::uapi::{
+    self,
+    efa_ibv_create_qp as Request, //
+};
+
+mod modify;
+
+type HwQp = HwObject<DestroyQp, (Option<Arc<DmaPages>>, [Arc<HwCq>; 2], Arc<HwPd>, Arc<Uar>)>;
+
+pub(crate) struct Qp {
+    _mappings: [Option<Mapping>; 4],
+    hw: HwQp,
+    kind: wire::QpType,
+    number: u16,
+    cap: QpCap,
+    /// Held while the device is asked to change it.
+    state: Pin<KBox<Mutex<QpState>>>,
+}
+
+/// Reads the library's request, and turns the flags in it into the device's.
+fn read_request(efa: &Efa, user: &User<'_>) -> Result<(Request, QpFlags)> {
+    let request: Request = user.udata().read(offset_of!(Request, flags))?;
+    check_request(request.comp_mask, &request.reserved_98)?;
+
+    let caps = efa.features.device.caps;
+    let mut unclaimed = u32::from(request.flags);
+    let mut claim = |flag: u32, supported: bool| {
+        let granted = supported && unclaimed & flag != 0;
+        unclaimed &= if granted { !flag } else { !0 };
+        granted
+    };
+    let flags = QpFlags::default()
+        .with_unsolicited_write_recv(claim(
+            uapi::EFA_CREATE_QP_WITH_UNSOLICITED_WRITE_RECV,
+            caps.unsolicited_write_recv(),
+        ))
+        .with_wide_request_ids(claim(
+            uapi::EFA_CREATE_QP_WITH_SQ_64_BIT_REQ_ID,
+            caps.wide_request_ids(),
+        ));
+    if unclaimed != 0 {
+        return Err(EOPNOTSUPP);
+    }
+    Ok((request, flags))
+}
+
+fn check_limits(efa: &Efa, cap: &QpCap, request: &Request) -> Result {
+    let limits = &efa.features.queues;
+    let within = cap.max_send_wr <= limits.max_sq_depth.get()
+        && cap.max_recv_wr <= limits.max_rq_depth.get()
+        && cap.max_send_sge <= limits.max_send_sges.get().into()
+        && cap.max_recv_sge <= limits.max_recv_sges.get().into()
+        && cap.max_inline_data <= efa.features.extended_inline_size().into()
+        && request.sq_ring_size <= limits.max_llq_size.get();
+    within.then_some(()).ok_or(EINVAL)
+}
+
+impl rdma::qp::Qp<Efa> for Qp {
+    fn new(efa: &Efa, init: &QpInit<'_, Efa>, caller: &Caller<'_>) -> Result<Self> {
+        let user = caller.user()?;
+        let (request, flags) = read_request(efa, user)?;
+        check_limits(efa, &init.cap, &request)?;
+        let kind = match (init.qp_type, request.driver_qp_type, init.flags) {
+            (QpType::Ud, _, 0) => wire::QpType::UD,
+            (QpType::Driver, uapi::EFA_QP_DRIVER_TYPE_SRD, 0) => wire::QpType::SRD,
+            _ => return Err(EOPNOTSUPP),
+        };
+        let (send_cq, recv_cq) = init.send_cq.zip(init.recv_cq).ok_or(EINVAL)?;
+
+        // The receive ring is in host memory. The send ring is in the device's, which saves it a
+        // read for each work request.
+        let receive_ring = (request.rq_ring_size != 0)
+            .then(|| allocate_ring(user, request.rq_ring_size as usize, DataDirection::ToDevice))
+            .transpose()?;
+        let uar = &user.context().uar;
+        let command = CreateQp {
+            pd: init.pd.hw.name().pd,
+            uar: uar.name().uar,
+            qp_type: kind,
+            flags,
+            service_level: request.sl,
+            send_cq: u32::from(send_cq.hw.name().cq.get()).into(),
+            sq_depth: init.cap.max_send_wr.into(),
+            sq_ring_size: request.sq_ring_size.into(),
+            recv_cq: u32::from(recv_cq.hw.name().cq.get()).into(),
+            rq_depth: init.cap.max_recv_wr.into(),
+            rq_ring_size: request.rq_ring_size.into(),
+            rq_address: receive_ring
+                .as_ref()
+                .map_or(0, |ring| ring.address())
+                .into(),
+            ..Default::default()
+        };
+        let cqs = [send_cq.hw.clone(), recv_cq.hw.clone()];
+        let resources = (receive_ring.clone(), cqs, init.pd.hw.clone(), uar.clone());
+        let (hw, created) = HwQp::create(&efa.admin, &command, resources, |created| DestroyQp {
+            qp_handle: created.qp_handle,
+        })?;
+
+        let sq_doorbell = efa.offer_doorbell(user, created.sq_doorbell_offset.get())?;
+        let sq = (request.sq_ring_size != 0)
+            .then(|| {
+                efa.offer_send_ring(
+                    user,
+                    created.llq_offset.get(),
+                    request.sq_ring_size as usize,
+                )
+            })
+            .transpose()?;
+        let rq_size = receive_ring.as_ref().map_or(0, |ring| ring.size());
+        let rq_doorbell = receive_ring
+            .is_some()
+            .then(|| efa.offer_doorbell(user, created.rq_doorbell_offset.get()))
+            .transpose()?;
+        let rq = receive_ring
+            .map(|ring| user.offer_pages(ring))
+            .transpose()?;
+        let state = KBox::pin_init(new_mutex!(QpState::Reset), GFP_KERNEL)?;
+
+        user.udata().respond(&uapi::efa_ibv_create_qp_resp {
+            sq_db_mmap_key: sq_doorbell.key(),
+            sq_db_offset: offset_in_page(created.sq_doorbell_offset.get()),
+            llq_desc_mmap_key: key(&sq),
+            llq_desc_offset: offset_in_page(created.llq_offset.get()),
+            send_sub_cq_idx: created.send_sub_cq.get(),
+            rq_db_mmap_key: key(&rq_doorbell),
+            rq_db_offset: offset_in_page(created.rq_doorbell_offset.get()),
+            rq_mmap_key: key(&rq),
+            rq_mmap_size: rq_size as u64,
+            recv_sub_cq_idx: created.recv_sub_cq.get(),
+            ..Default::default()
+        })?;
+
+        Ok(Self {
+            _mappings: [Some(sq_doorbell), sq, rq_doorbell, rq],
+            hw,
+            kind,
+            number: created.qp_num.get(),
+            cap: init.cap,
+            state,
+        })
+    }
+
+    fn number(&self) -> u32 {
+        self.number.into()
+    }
+
+    fn cap(&self) -> QpCap {
+        self.cap
+    }
+
+    fn modify(&self, efa: &Efa, change: &QpModify, caller: &Caller<'_>) -> Result {
+        if let Caller::User(user) = caller {
+            user.udata().expect_empty()?;
+        }
+        let mut state = self.state.lock();
+        let (mut command, next) = modify::plan(self.kind, *state, change)?;
+        command.qp_handle = self.hw.name().qp_handle;
+        efa.admin.run(&command)?;
+        *state = next;
+        Ok(())
+    }
+
+    fn query(&self, efa: &Efa, mask: AttrMask, attr: &mut QpAttr) -> Result {
+        let known = Attr::State
+            | Attr::PkeyIndex
+            | Attr::Port
+            | Attr::Qkey
+            | Attr::SqPsn
+            | Attr::Cap
+            | Attr::RnrRetry;
+        if !known.contains_all(mask) {
+            return Err(EOPNOTSUPP);
+        }
+        let found = efa.admin.run(&QueryQp {
+            qp_handle: self.hw.name().qp_handle,
+        })?;
+        // The device numbers the states as InfiniBand does.
+        attr.state = found.state.get().try_into().map_err(|_| EIO)?;
+        attr.draining = found.sq_draining != 0;
+        attr.port = PORT;
+        attr.qkey = found.qkey.get();
+        attr.rnr_retry = found.rnr_retry;
+        attr.sq_psn = found.sq_psn.get();
+        Ok(())
+    }
+
+    fn destroy(&self, _: &Efa) -> Result {
+        self.hw.destroy()
+    }
+}

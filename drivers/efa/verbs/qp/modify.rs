@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which changes a queue pair may go through, and the command that makes one.
+
+use crate::device::PORT;
+use efa_wire::admin::{
+    self as wire,
+    ModifyMask,
+    ModifyQp, //
+};
+use kernel::prelude::*;
+use rdma::qp::{
+    Attr,
+    AttrMask,
+    QpModify,
+    QpState,
+    QpType, //
+};
+
+/// SRD follows InfiniBand's rules for UD, except that it may set its RNR retries on the way to RTS.
+fn allowed(kind: wire::QpType, from: QpState, to: QpState, mask: AttrMask) -> bool {
+    let mask = match (kind, from, to) {
+        (wire::QpType::SRD, QpState::Rtr, QpState::Rts) => mask.without(Attr::RnrRetry),
+        _ => mask,
+    };
+    QpType::Ud.allows(from, to, mask)
+}
+
+/// Checks `change` for a QP in `state`. Returns the command, less its QP, and the resulting state.
+pub(super) fn plan(
+    kind: wire::QpType,
+    state: QpState,
+    change: &QpModify,
+) -> Result<(ModifyQp, QpState)> {
+    let known = Attr::State
+        | Attr::CurrentState
+        | Attr::DrainedEvent
+        | Attr::PkeyIndex
+        | Attr::Port
+        | Attr::Qkey
+        | Attr::SqPsn
+        | Attr::RnrRetry;
+    if !known.contains_all(change.mask) {
+        return Err(EOPNOTSUPP);
+    }
+    let from = change.current_state.unwrap_or(state);
+    let to = change.state.unwrap_or(from);
+    if !allowed(kind, from, to, change.mask) {
+        return Err(EINVAL);
+    }
+    if change.port.is_some_and(|port| port != PORT)
+        || change.pkey_index.is_some_and(|index| index != 0)
+    {
+        return Err(EOPNOTSUPP);
+    }
+
+    let moves = change.state.is_some();
+    // The device numbers the states as InfiniBand does.
+    let encode = |state: QpState| wire::QpState::new(if moves { state as u32 } else { 0 });
+    let command = ModifyQp {
+        mask: ModifyMask::default()
+            .with_state(moves)
+            .with_current_state(moves)
+            .with_qkey(change.qkey.is_some())
+            .with_sq_psn(change.sq_psn.is_some())
+            .with_sq_drained_notify(change.drained_event.is_some())
+            .with_rnr_retry(change.rnr_retry.is_some()),
+        state: encode(to),
+        current_state: encode(from),
+        qkey: change.qkey.unwrap_or(0).into(),
+        sq_psn: change.sq_psn.unwrap_or(0).into(),
+        sq_drained_notify: change.drained_event.unwrap_or(false).into(),
+        rnr_retry: change.rnr_retry.unwrap_or(0),
+        ..Default::default()
+    };
+    Ok((command, to))
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(efa_rs_qp_states)]
+mod tests {
+    use super::*;
+    use Attr::*;
+    use QpState::*;
+
+    const OPTIONAL: [Attr; 7] = [
+        CurrentState,
+        DrainedEvent,
+        PkeyIndex,
+        Port,
+        Qkey,
+        SqPsn,
+        RnrRetry,
+    ];
+
+    fn mask(attrs: &[Attr]) -> AttrMask {
+        attrs
+            .iter()
+            .fold(AttrMask::empty(), |mask, attr| mask | *attr)
+    }
+
+    /// Returns the attributes that a transition needs and those that it also takes.
+    fn rule(srd: bool, from: QpState, to: QpState) -> Option<(AttrMask, AttrMask)> {
+        let (needs, takes): (&[Attr], &[Attr]) = match (from, to) {
+            (Reset, Error) => return None,
+            (_, Reset | Error) => (&[], &[]),
+            (Reset, Init) => (&[PkeyIndex, Port, Qkey], &[]),
+            (Init, Init) => (&[], &[PkeyIndex, Port, Qkey]),
+            (Init, Rtr) | (Sqd, Sqd) => (&[], &[PkeyIndex, Qkey]),
+            (Rtr, Rts) if srd => (&[SqPsn], &[CurrentState, Qkey, RnrRetry]),
+            (Rtr, Rts) => (&[SqPsn], &[CurrentState, Qkey]),
+            (Rts | Sqd | Sqe, Rts) => (&[], &[CurrentState, Qkey]),
+            (Rts, Sqd) => (&[], &[DrainedEvent]),
+            _ => return None,
+        };
+        Some((mask(needs), mask(takes)))
+    }
+
+    fn to_init() -> QpModify {
+        let mut change = QpModify::default();
+        change.mask = mask(&[State, PkeyIndex, Port, Qkey]);
+        (change.state, change.qkey) = (Some(Init), Some(0x11));
+        (change.port, change.pkey_index) = (Some(1), Some(0));
+        change
+    }
+
+    #[test]
+    fn every_transition_with_every_mask() {
+        for (kind, srd) in [(wire::QpType::UD, false), (wire::QpType::SRD, true)] {
+            for (from, to) in QpState::ALL
+                .into_iter()
+                .flat_map(|from| QpState::ALL.map(|to| (from, to)))
+            {
+                for subset in 0..1 << OPTIONAL.len() {
+                    let chosen = OPTIONAL
+                        .iter()
+                        .enumerate()
+                        .filter(|(bit, _)| subset >> bit & 1 == 1);
+                    let asked = chosen.fold(AttrMask::empty(), |mask, (_, attr)| mask | *attr);
+                    let expected = rule(srd, from, to).is_some_and(|(needs, takes)| {
+                        asked.contains_all(needs) && (needs | takes).contains_all(asked)
+                    });
+                    assert_eq!(allowed(kind, from, to, asked | State), expected);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_move_names_both_states() -> Result {
+        let mut change = QpModify::default();
+        change.mask = mask(&[State, SqPsn, RnrRetry]);
+        (change.state, change.sq_psn, change.rnr_retry) = (Some(Rts), Some(0x1234), Some(3));
+        let (command, next) = plan(wire::QpType::SRD, Rtr, &change)?;
+        assert_eq!(next, Rts);
+        assert_eq!(command.mask.get(), 0b10_1011);
+        assert_eq!(
+            (command.current_state, command.state),
+            (wire::QpState::RTR, wire::QpState::RTS)
+        );
+        assert_eq!((command.sq_psn.get(), command.rnr_retry), (0x1234, 3));
+        Ok(())
+    }
+
+    #[test]
+    fn a_change_in_place_names_no_state() -> Result {
+        let mut change = QpModify::default();
+        (change.mask, change.qkey) = (Qkey.into(), Some(0x22));
+        let (command, next) = plan(wire::QpType::UD, Rts, &change)?;
+        assert_eq!(next, Rts);
+        assert_eq!(
+            (command.mask.get(), command.state.get(), command.qkey.get()),
+            (0b100, 0, 0x22)
+        );
+        Ok(())
+    }
+
+    #[test]
+    fn each_fault_has_its_errno() {
+        let error = |state, change: &QpModify| plan(wire::QpType::SRD, state, change).err();
+        assert_eq!(error(Reset, &to_init()), None);
+        assert_eq!(error(Rts, &to_init()), Some(EINVAL));
+
+        let faults: [fn(&mut QpModify); 3] = [
+            |change| change.port = Some(2),
+            |change| change.pkey_index = Some(1),
+            |change| change.mask |= Cap,
+        ];
+        for fault in faults {
+            let mut change = to_init();
+            fault(&mut change);
+            assert_eq!(error(Reset, &change), Some(EOPNOTSUPP));
+        }
+    }
+}
