@@ -2,10 +2,13 @@
 
 //! What a guest is made of.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
+
+use crate::{paths, pci_address};
 
 /// Which implementation drives the devices.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -82,16 +85,34 @@ pub struct Config {
 }
 
 impl Config {
-    /// The driver modules that the devices need, each once.
-    pub(crate) fn modules(&self) -> Vec<String> {
-        let mut modules: Vec<_> = self
-            .devices
+    fn kinds(&self) -> impl Iterator<Item = &str> {
+        self.devices
             .iter()
             .filter_map(|device| device.split(',').next())
-            .map(|kind| self.driver.module(kind))
-            .collect();
-        modules.sort();
-        modules.dedup();
+    }
+
+    /// The driver modules that the devices need, each once, in loading order.
+    pub(crate) fn modules(&self) -> Vec<String> {
+        let kinds: BTreeSet<_> = self.kinds().collect();
+        let mut modules: Vec<_> = kinds.iter().map(|kind| self.driver.module(kind)).collect();
+        let rdma = self.driver.module("mana_ib");
+        let built = || {
+            paths::modules(self.kernel)
+                .join(format!("{rdma}.ko"))
+                .exists()
+        };
+        if kinds.contains("mana") && (self.driver == Driver::C || built()) {
+            modules.push(rdma);
+        }
         modules
+    }
+
+    /// The PCI addresses of the devices that have network interfaces.
+    pub(crate) fn network_adapters(&self) -> Vec<String> {
+        self.kinds()
+            .enumerate()
+            .filter(|&(_, kind)| kind == "mana")
+            .map(|(index, _)| pci_address(index))
+            .collect()
     }
 }

@@ -154,6 +154,7 @@ impl Guest {
         let prepare = Request::Prepare {
             share: config.share.is_some(),
             modules: config.modules(),
+            adapters: config.network_adapters(),
         };
         let status = guest.follow(Some(prepare), Some(BOOT_LIMIT), None, &mut output)?;
         if status != Some(0) {

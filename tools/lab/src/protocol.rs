@@ -36,8 +36,13 @@ pub struct Command {
 /// From the host to the agent.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
-    /// Mounts the share and loads modules. Ends with [`Event::Done`].
-    Prepare { share: bool, modules: Vec<String> },
+    /// Mounts the share, loads modules, and brings up the interfaces of the PCI
+    /// functions in `adapters`. Ends with [`Event::Done`].
+    Prepare {
+        share: bool,
+        modules: Vec<String>,
+        adapters: Vec<String>,
+    },
     /// Starts a command. Ends with [`Event::Done`].
     Run(Command),
     /// Data for the command's stdin. The next waits for [`Event::InputTaken`],

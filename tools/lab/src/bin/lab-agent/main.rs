@@ -3,6 +3,7 @@
 //! The guest's init: sets the system up and serves the host's requests.
 
 mod job;
+mod network;
 mod system;
 
 use std::fs::{self, File};
@@ -77,7 +78,11 @@ fn serve() -> Result<()> {
     let mut job = Job::default();
     loop {
         match protocol::receive(&mut requests).context("cannot read from the host")? {
-            Request::Prepare { share, modules } => match system::prepare(share, &modules) {
+            Request::Prepare {
+                share,
+                modules,
+                adapters,
+            } => match system::prepare(share, &modules).and_then(|()| network::raise(&adapters)) {
                 Ok(()) => host.done(0),
                 Err(error) => host.refuse(1, format!("{error:#}")),
             },

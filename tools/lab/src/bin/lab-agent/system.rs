@@ -116,11 +116,12 @@ fn teach_modprobe() -> Result<()> {
     for entry in fs::read_dir(GUEST_MODULES)? {
         let file = entry?.file_name();
         if let Some(name) = file.to_string_lossy().strip_suffix(".ko") {
-            writeln!(
-                rules,
-                "install {name} test -d /sys/module/ib_uverbs || modprobe ib_uverbs; \
-                 exec insmod {GUEST_MODULES}/{name}.ko $CMDLINE_OPTS"
-            )?;
+            write!(rules, "install {name} ")?;
+            let parent = (name == "mana_ib_rs").then_some("mana_rs");
+            for needed in parent.into_iter().chain(["ib_uverbs"]) {
+                write!(rules, "test -d /sys/module/{needed} || modprobe {needed}; ")?;
+            }
+            writeln!(rules, "exec insmod {GUEST_MODULES}/{name}.ko $CMDLINE_OPTS")?;
         }
     }
     fs::create_dir("/run/modprobe.d")?;

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Gives the adapters' interfaces their addresses, and waits for their RDMA ports.
+
+use std::fmt::Write;
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{ensure, Context, Result};
+
+/// How long the RDMA core may take to follow an interface, on a very busy host.
+const PORT_LIMIT: Duration = Duration::from_secs(60);
+
+/// Under `/proc/sys/net`, with `*` for the interface.
+const SETTINGS: &[(&str, &str)] = &[
+    ("ipv6/conf/*/accept_dad", "0"),
+    // All interfaces share a subnet. With these two, each answers ARP for its
+    // own address only, and does so even if the question comes from this guest.
+    ("ipv4/conf/*/arp_ignore", "1"),
+    ("ipv4/conf/*/accept_local", "1"),
+];
+
+struct Interface {
+    name: String,
+    /// Its PCI function's folder in sysfs.
+    adapter: PathBuf,
+    ipv4: Ipv4Addr,
+    ipv6: Ipv6Addr,
+}
+
+/// The entries of a folder, if it exists.
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).collect()
+}
+
+fn attribute<T: std::str::FromStr>(path: &Path) -> Option<T> {
+    fs::read_to_string(path).ok()?.trim().parse().ok()
+}
+
+impl Interface {
+    /// Finds the adapters' interfaces. An adapter that failed to probe has none.
+    fn find(adapters: &[String]) -> Result<Vec<Self>> {
+        let mut interfaces = Vec::new();
+        for adapter in adapters {
+            let adapter = Path::new("/sys/bus/pci/devices").join(adapter);
+            let mut folders = entries(&adapter.join("net"));
+            folders.sort_by_cached_key(|folder| attribute::<u32>(&folder.join("ifindex")));
+            for name in folders.iter().filter_map(|folder| folder.file_name()) {
+                let number = (u8::try_from(interfaces.len() + 1).ok())
+                    .filter(|&number| number < u8::MAX)
+                    .context("192.0.2.0/24 has room for 254 interfaces; give fewer ports")?;
+                interfaces.push(Self {
+                    name: name.to_string_lossy().into_owned(),
+                    adapter: adapter.clone(),
+                    ipv4: Ipv4Addr::new(192, 0, 2, number),
+                    // The tenth is fd00::10, not fd00::a.
+                    ipv6: format!("fd00::{number}").parse()?,
+                });
+            }
+        }
+        Ok(interfaces)
+    }
+
+    /// The folder of the RoCE port whose default GID belongs to this interface.
+    fn port(&self) -> Option<PathBuf> {
+        entries(&self.adapter.join("infiniband"))
+            .iter()
+            .flat_map(|device| entries(&device.join("ports")))
+            .find(|port| attribute(&port.join("gid_attrs/ndevs/0")).as_ref() == Some(&self.name))
+    }
+
+    /// Whether `port` has both addresses as GIDs, and is active if the link is up.
+    fn is_followed_by(&self, port: &Path) -> bool {
+        let gids: Vec<Ipv6Addr> = entries(&port.join("gids"))
+            .iter()
+            .filter_map(|gid| attribute(gid))
+            .collect();
+        let carrier = Path::new("/sys/class/net").join(&self.name).join("carrier");
+        gids.contains(&self.ipv4.to_ipv6_mapped())
+            && gids.contains(&self.ipv6)
+            && (attribute(&carrier) != Some(1u8)
+                || attribute::<String>(&port.join("state")).is_some_and(|s| s == "4: ACTIVE"))
+    }
+}
+
+/// Brings the n-th interface of `adapters` up at 192.0.2.n/24 and fd00::n/64.
+pub fn raise(adapters: &[String]) -> Result<()> {
+    let interfaces = Interface::find(adapters)?;
+    if interfaces.is_empty() {
+        return Ok(());
+    }
+    let mut batch = String::new();
+    for Interface {
+        name, ipv4, ipv6, ..
+    } in &interfaces
+    {
+        for (setting, value) in SETTINGS {
+            let path = format!("/proc/sys/net/{}", setting.replace('*', name));
+            fs::write(&path, value).with_context(|| format!("cannot write {path}"))?;
+        }
+        // This order makes the IPv4 address GID 1, and the IPv6 address GID 2.
+        writeln!(batch, "address add {ipv4}/24 dev {name}")?;
+        writeln!(batch, "link set {name} up")?;
+        writeln!(batch, "address add {ipv6}/64 dev {name} nodad")?;
+    }
+    const BATCH: &str = "/run/interfaces";
+    fs::write(BATCH, batch)?;
+    let output = Command::new("ip").args(["-batch", BATCH]).output()?;
+    ensure!(
+        output.status.success(),
+        "cannot bring the interfaces up: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+
+    let start = Instant::now();
+    for interface in &interfaces {
+        let Some(port) = interface.port() else {
+            continue;
+        };
+        while !interface.is_followed_by(&port) {
+            ensure!(
+                start.elapsed() < PORT_LIMIT,
+                "the RDMA port of {} did not become active with its GIDs",
+                interface.name
+            );
+            thread::sleep(Duration::from_millis(10));
+        }
+    }
+    Ok(())
+}
