@@ -5,7 +5,7 @@
 
 obj-m += efa_rs.o
 
-rdma_rs_crates := kernel_ext rdma_bindings rdma efa_wire
+rdma_rs_crates := kernel_ext rdma_bindings rdma wire efa_wire
 
 efa_rs-y := drivers/efa/efa_rs.o $(rdma_rs_crates:%=rust/%.o)
 efa_rs-y += rust/kernel_ext/helpers.o rust/rdma_bindings/helpers.o
@@ -33,6 +33,7 @@ endef
 $(foreach crate,$(rdma_rs_crates),$(eval RUSTFLAGS_rust/$(crate).o += \
 	--crate-name $(crate) --emit=metadata=$(obj)/rust/lib$(crate).rmeta))
 $(eval $(call rdma_rs_uses,rust/rdma.o,kernel_ext rdma_bindings))
+$(eval $(call rdma_rs_uses,rust/efa_wire.o,wire))
 $(eval $(call rdma_rs_uses,drivers/efa/efa_rs.o,$(rdma_rs_crates)))
 
 $(rdma_rs_crates:%=$(obj)/rust/%.o): $(obj)/rust/%.o: $(src)/rust/%/lib.rs FORCE

@@ -22,21 +22,21 @@
 #![warn(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
 
 #[macro_use]
-mod macros;
+extern crate wire;
 
 pub mod admin;
 pub mod event;
 pub mod feature;
-#[cfg(feature = "inspect")]
-pub mod inspect;
 pub mod io;
 pub mod page_list;
 pub mod regs;
 pub mod stats;
 
-pub use zerocopy::little_endian::{U16, U32, U64};
+#[cfg(feature = "inspect")]
+pub use wire::inspect;
+pub use wire::{Reserved, Wire, U16, U32, U64};
 
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+use wire::{copy_prefix, from_union, to_union};
 
 /// PCI vendor id of every EFA function.
 pub const PCI_VENDOR: u16 = 0x1d0f;
@@ -49,48 +49,3 @@ pub const MEMORY_BAR: u8 = 2;
 
 /// A device's address on the fabric, in network byte order.
 pub type Gid = [u8; 16];
-
-/// A type that is exactly its bytes on the wire.
-pub trait Wire: FromBytes + IntoBytes + Immutable + KnownLayout + Unaligned + Copy {}
-
-impl<T: FromBytes + IntoBytes + Immutable + KnownLayout + Unaligned + Copy> Wire for T {}
-
-/// `N` bytes that must be zero.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    zerocopy_derive::FromBytes,
-    zerocopy_derive::IntoBytes,
-    zerocopy_derive::Immutable,
-    zerocopy_derive::KnownLayout,
-    zerocopy_derive::Unaligned,
-)]
-#[repr(transparent)]
-pub struct Reserved<const N: usize>([u8; N]);
-
-/// Copies as much of `from` as fits to the start of `to`.
-#[inline]
-fn copy_prefix(to: &mut [u8], from: &[u8]) {
-    to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
-}
-
-/// Reads a `T` from the start of a union of `N` bytes.
-#[inline]
-fn from_union<T: Wire, const N: usize>(bytes: &[u8; N]) -> T {
-    const { assert!(size_of::<T>() <= N) };
-    let mut value = T::new_zeroed();
-    copy_prefix(value.as_mut_bytes(), bytes);
-    value
-}
-
-/// Makes a union of `N` bytes that holds `value` and then zeros.
-#[inline]
-fn to_union<T: Wire, const N: usize>(value: &T) -> [u8; N] {
-    const { assert!(size_of::<T>() <= N) };
-    let mut bytes = [0; N];
-    copy_prefix(&mut bytes, value.as_bytes());
-    bytes
-}

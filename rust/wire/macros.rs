@@ -3,8 +3,10 @@
 //! The three kinds of wire type: records, bit fields and open enumerations.
 
 /// What a bit field can be read as.
-pub(crate) trait FieldValue {
+pub trait FieldValue {
+    /// Converts from the field's bits, shifted down.
     fn from_raw(raw: u64) -> Self;
+    /// Converts to the field's bits, shifted down.
     fn into_raw(self) -> u64;
 }
 
@@ -39,11 +41,14 @@ macro_rules! integer_field_values {
 integer_field_values!(u8, u16, u32);
 
 /// The mask of bits `low` to `high`, both included.
-pub(crate) const fn mask(low: u32, high: u32) -> u64 {
+#[inline]
+pub const fn mask(low: u32, high: u32) -> u64 {
     (u64::MAX << low) & !(u64::MAX << high << 1)
 }
 
 /// Gives a struct what [`Wire`](crate::Wire) needs, and a zero default.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! wire_type {
     ($name:ident, $item:item) => {
         #[derive(
@@ -66,13 +71,18 @@ macro_rules! wire_type {
                 zerocopy::FromZeros::new_zeroed()
             }
         }
+
+        #[cfg(feature = "inspect")]
+        impl $crate::inspect::Element for $name {}
     };
 }
 
 /// Gives a struct around little-endian bytes its conversions to and from `$int`.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! integer_type {
     ($(#[$doc:meta])* $name:ident($int:ty)) => {
-        wire_type!($name, $(#[$doc])* pub struct $name([u8; size_of::<$int>()]););
+        $crate::wire_type!($name, $(#[$doc])* pub struct $name([u8; size_of::<$int>()]););
 
         impl $name {
             /// Wraps a raw value, known or not.
@@ -93,6 +103,7 @@ macro_rules! integer_type {
 /// Defines records whose fields are all public and laid end to end.
 ///
 /// Fields of type [`Reserved`](crate::Reserved) follow a `_`, and need no documentation.
+#[macro_export]
 macro_rules! records {
     ($(
         $(#[$doc:meta])*
@@ -100,18 +111,18 @@ macro_rules! records {
             $($(#[$field_doc:meta])* $field:ident: $type:ty, $(_ $gap:ident: $len:literal,)?)*
         }
     )*) => {$(
-        wire_type!($name, $(#[$doc])* #[derive(Debug)] pub struct $name {$(
+        $crate::wire_type!($name, $(#[$doc])* #[derive(Debug)] pub struct $name {$(
             $(#[$field_doc])*
             pub $field: $type,
             $(
                 /// Must be zero.
-                pub $gap: crate::Reserved<$len>,
+                pub $gap: $crate::Reserved<$len>,
             )?
         )*});
 
         #[cfg(feature = "inspect")]
-        impl crate::inspect::Inspect for $name {
-            fn inspect(&self, name: &'static str, visitor: &mut dyn crate::inspect::Visitor) {
+        impl $crate::inspect::Inspect for $name {
+            fn inspect(&self, name: &'static str, visitor: &mut dyn $crate::inspect::Visitor) {
                 visitor.group(name, &|_visitor| {$(
                     self.$field.inspect(stringify!($field), _visitor);
                     $(self.$gap.inspect(stringify!($gap), _visitor);)?
@@ -125,9 +136,10 @@ macro_rules! records {
 ///
 /// A builder drops the bits of its argument that do not fit. Bits that belong
 /// to no field are reserved.
+#[macro_export]
 macro_rules! bit_fields {
-    (@mask $low:literal) => { const { crate::macros::mask($low, $low) } };
-    (@mask $low:literal $high:literal) => { const { crate::macros::mask($low, $high) } };
+    (@mask $low:literal) => { const { $crate::macros::mask($low, $low) } };
+    (@mask $low:literal $high:literal) => { const { $crate::macros::mask($low, $high) } };
     ($(
         $(#[$doc:meta])*
         struct $name:ident($int:ty) {$(
@@ -135,23 +147,23 @@ macro_rules! bit_fields {
             $get:ident, $with:ident: $type:ty = $low:literal $(..= $high:literal)?;
         )*}
     )*) => {$(
-        integer_type!($(#[$doc])* $name($int));
+        $crate::integer_type!($(#[$doc])* $name($int));
 
         impl $name {
             $(
                 $(#[$field_doc])*
                 #[inline]
                 pub fn $get(self) -> $type {
-                    let field = u64::from(self.get()) & bit_fields!(@mask $low $($high)?);
-                    crate::macros::FieldValue::from_raw(field >> $low)
+                    let field = u64::from(self.get()) & $crate::bit_fields!(@mask $low $($high)?);
+                    $crate::macros::FieldValue::from_raw(field >> $low)
                 }
 
                 #[doc = concat!("Replaces [`Self::", stringify!($get), "`].")]
                 #[inline]
                 #[must_use]
                 pub fn $with(self, value: $type) -> Self {
-                    let mask = bit_fields!(@mask $low $($high)?);
-                    let field = (crate::macros::FieldValue::into_raw(value) << $low) & mask;
+                    let mask = $crate::bit_fields!(@mask $low $($high)?);
+                    let field = ($crate::macros::FieldValue::into_raw(value) << $low) & mask;
                     Self::new(((u64::from(self.get()) & !mask) | field) as $int)
                 }
             )*
@@ -159,7 +171,7 @@ macro_rules! bit_fields {
             /// The bits that are set but belong to no field.
             #[inline]
             pub fn reserved_bits(self) -> $int {
-                self.get() $(& !(bit_fields!(@mask $low $($high)?) as $int))*
+                self.get() $(& !($crate::bit_fields!(@mask $low $($high)?) as $int))*
             }
         }
 
@@ -171,11 +183,12 @@ macro_rules! bit_fields {
         }
 
         #[cfg(feature = "inspect")]
-        impl crate::inspect::Inspect for $name {
-            fn inspect(&self, name: &'static str, visitor: &mut dyn crate::inspect::Visitor) {
+        impl $crate::inspect::Inspect for $name {
+            fn inspect(&self, name: &'static str, visitor: &mut dyn $crate::inspect::Visitor) {
                 visitor.group(name, &|visitor| {
                     $(self.$get().inspect(stringify!($get), visitor);)*
-                    crate::Reserved(self.reserved_bits().to_le_bytes()).inspect("reserved", visitor);
+                    let reserved = self.reserved_bits().to_le_bytes();
+                    visitor.field("reserved", $crate::inspect::Value::Reserved(&reserved));
                 });
             }
         }
@@ -183,6 +196,7 @@ macro_rules! bit_fields {
 }
 
 /// Defines enumerations that can also hold values with no name.
+#[macro_export]
 macro_rules! codes {
     ($(
         $(#[$doc:meta])*
@@ -190,7 +204,7 @@ macro_rules! codes {
             $($(#[$code_doc:meta])* $code:ident = $value:literal,)*
         }
     )*) => {$(
-        integer_type!($(#[$doc])* $name($int));
+        $crate::integer_type!($(#[$doc])* $name($int));
 
         impl $name {
             $($(#[$code_doc])* pub const $code: Self = Self::new($value);)*
@@ -208,7 +222,7 @@ macro_rules! codes {
             }
         }
 
-        impl crate::macros::FieldValue for $name {
+        impl $crate::macros::FieldValue for $name {
             #[inline]
             fn from_raw(raw: u64) -> Self {
                 Self::new(raw as $int)
@@ -238,9 +252,9 @@ macro_rules! codes {
         }
 
         #[cfg(feature = "inspect")]
-        impl crate::inspect::Inspect for $name {
-            fn inspect(&self, name: &'static str, visitor: &mut dyn crate::inspect::Visitor) {
-                visitor.field(name, crate::inspect::Value::Code(self.get().into(), self.name()));
+        impl $crate::inspect::Inspect for $name {
+            fn inspect(&self, name: &'static str, visitor: &mut dyn $crate::inspect::Visitor) {
+                visitor.field(name, $crate::inspect::Value::Code(self.get().into(), self.name()));
             }
         }
     )*};

@@ -26,6 +26,11 @@ pub trait Visitor {
 
     /// Receives a record or a set of bit fields; `members` walks its parts.
     fn group(&mut self, name: &'static str, members: &dyn Fn(&mut dyn Visitor));
+
+    /// Receives an array; `elements` walks them, each under the array's name.
+    fn list(&mut self, name: &'static str, elements: &dyn Fn(&mut dyn Visitor)) {
+        self.group(name, elements);
+    }
 }
 
 /// A layout that can be walked.
@@ -38,6 +43,20 @@ pub trait Inspect {
         let mut finder = ReservedFinder(false);
         self.inspect("", &mut finder);
         finder.0
+    }
+}
+
+/// A layout whose arrays are walked element by element, unlike those of bytes.
+pub trait Element: Inspect {}
+
+impl Element for U32 {}
+impl Element for U64 {}
+
+impl<T: Element, const N: usize> Inspect for [T; N] {
+    fn inspect(&self, name: &'static str, visitor: &mut dyn Visitor) {
+        visitor.list(name, &|visitor| {
+            self.iter().for_each(|item| item.inspect(name, visitor));
+        });
     }
 }
 

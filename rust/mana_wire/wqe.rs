@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Work queue entries (WQEs).
+//!
+//! A WQE is a [`WqeHeader`], out-of-band data of 8 or 24 bytes, and at least
+//! one [`Sge`], padded to whole units. It wraps at the end of its ring, whose
+//! size is a power of two, so it is best copied one unit at a time.
+
+use crate::{Wire, PAGE_SIZE, U32, U64};
+use wire::copy_prefix;
+use zerocopy::IntoBytes;
+
+/// Bytes in the unit that WQEs are made of.
+pub const UNIT: usize = 32;
+/// Bytes in a [`WqeHeader`].
+pub const HEADER_SIZE: usize = 8;
+/// Bytes in an [`Sge`].
+pub const SGE_SIZE: usize = 16;
+/// The smaller size of out-of-band data, which all receives have.
+pub const SMALL_OOB: usize = 8;
+/// The larger size of out-of-band data.
+pub const LARGE_OOB: usize = 24;
+/// Bytes in the largest send.
+pub const MAX_SEND_SIZE: usize = 512;
+/// Bytes in the largest receive.
+pub const MAX_RECEIVE_SIZE: usize = 256;
+/// SGEs that fit in a send with either size of out-of-band data.
+pub const MAX_SEND_SGES: usize = 30;
+/// SGEs that fit in a receive.
+pub const MAX_RECEIVE_SGES: usize = 15;
+
+bit_fields! {
+    /// The start of every WQE.
+    struct WqeHeader(u64) {
+        /// How many of the SGEs, at the end, only fill the last unit.
+        padding_sges, with_padding_sges: u8 = 0..=4;
+        /// For TCP segmentation, the length of the first SGE.
+        last_bytes, with_last_bytes: u8 = 24..=31;
+        /// The number of SGEs, padding included.
+        sges, with_sges: u8 = 32..=39;
+        /// Out-of-band bytes divided by four; [`Self::EXTRA_LARGE_OOB`] is special.
+        oob_words, with_oob_words: u8 = 40..=42;
+        /// The first SGE is packet headers to repeat, or an address vector.
+        oob_in_sgl, with_oob_in_sgl: bool = 43;
+        /// The request needs a credit from the peer.
+        consume_credit, with_consume_credit: bool = 44;
+        /// The request waits for earlier ones.
+        fence, with_fence: bool = 45;
+        /// Payload bytes in each packet: TCP's segment size, or RDMA's MTU.
+        segment_size, with_segment_size: u16 = 48..=61;
+        /// The device checks the request's sequence number.
+        check_sequence, with_check_sequence: bool = 62;
+        /// The SGEs are the data.
+        sgl_direct, with_sgl_direct: bool = 63;
+    }
+}
+
+impl WqeHeader {
+    /// The `oob_words` of large out-of-band data followed by 16 more bytes.
+    pub const EXTRA_LARGE_OOB: u8 = 7;
+
+    /// Bytes of out-of-band data, if the header has a valid size.
+    #[inline]
+    pub fn oob_size(self) -> Option<usize> {
+        match self.oob_words() {
+            2 => Some(SMALL_OOB),
+            6 => Some(LARGE_OOB),
+            Self::EXTRA_LARGE_OOB => Some(LARGE_OOB + SGE_SIZE),
+            _ => None,
+        }
+    }
+}
+
+records! {
+    /// A scatter-gather entry.
+    struct Sge {
+        /// Where the buffer is, in the key's address space.
+        address: U64,
+        /// The memory key.
+        key: U32,
+        /// Bytes in the buffer.
+        length: U32,
+    }
+}
+
+impl Sge {
+    /// Stands in for the SGE that a request without data lacks.
+    pub const DUMMY: Self = Self::new(1, 0, 0);
+
+    /// Describes a buffer.
+    #[inline]
+    pub const fn new(address: u64, key: u32, length: u32) -> Self {
+        Self {
+            address: U64::new(address),
+            key: U32::new(key),
+            length: U32::new(length),
+        }
+    }
+}
+
+/// Bytes in a WQE with `oob` out-of-band bytes and `sges` SGEs, or one if that is 0.
+#[inline]
+pub const fn wqe_size(oob: usize, sges: usize) -> usize {
+    let sges = if sges == 0 { 1 } else { sges };
+    let bytes = sges.saturating_mul(SGE_SIZE).saturating_add(oob);
+    bytes.saturating_add(HEADER_SIZE + UNIT - 1) & !(UNIT - 1)
+}
+
+/// Bytes in the smallest ring for `entries` entries of `entry_size` bytes, if there is one.
+#[inline]
+pub fn ring_size(entries: u32, entry_size: usize) -> Option<u32> {
+    let bytes = entries.checked_mul(u32::try_from(entry_size).ok()?)?;
+    bytes.max(PAGE_SIZE as u32).checked_next_power_of_two()
+}
+
+/// The WQE has no room for another SGE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TooManySges;
+
+/// A WQE of at most `N` bytes that is being built.
+///
+/// ```
+/// use mana_wire::wqe::{ReceiveWqe, Sge};
+///
+/// let mut wqe = ReceiveWqe::new();
+/// wqe.push(Sge::new(0x1000, 7, 1514)).unwrap();
+/// assert_eq!(wqe.finish().len(), 32);
+/// ```
+#[derive(Clone)]
+pub struct Wqe<const N: usize> {
+    bytes: [u8; N],
+    header: WqeHeader,
+    used: usize,
+}
+
+/// A WQE for a send queue.
+pub type SendWqe = Wqe<MAX_SEND_SIZE>;
+/// A WQE for a receive queue.
+pub type ReceiveWqe = Wqe<MAX_RECEIVE_SIZE>;
+
+impl ReceiveWqe {
+    /// Starts a receive.
+    #[inline]
+    pub fn new() -> Self {
+        Self::with_oob(WqeHeader::default(), &[0u8; SMALL_OOB])
+    }
+}
+
+impl Default for ReceiveWqe {
+    #[inline]
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<const N: usize> Wqe<N> {
+    /// Starts a WQE. The sizes and counts in `header` are filled in.
+    #[inline]
+    pub fn with_oob<T: Wire>(header: WqeHeader, oob: &T) -> Self {
+        let words = const {
+            assert!(N % UNIT == 0 && N >= 3 * UNIT && N <= MAX_SEND_SIZE);
+            match size_of::<T>() {
+                SMALL_OOB => 2,
+                LARGE_OOB => 6,
+                40 => WqeHeader::EXTRA_LARGE_OOB,
+                _ => panic!("not a size of out-of-band data"),
+            }
+        };
+        let mut wqe = Self {
+            bytes: [0; N],
+            header: header.with_oob_words(words).with_sges(0),
+            used: HEADER_SIZE,
+        };
+        // The assertion above leaves room for it.
+        let _ = wqe.append(oob.as_bytes());
+        wqe
+    }
+
+    /// Adds an SGE.
+    #[inline]
+    pub fn push(&mut self, sge: Sge) -> Result<(), TooManySges> {
+        self.append(sge.as_bytes())?;
+        self.header = self.header.with_sges(self.header.sges().wrapping_add(1));
+        Ok(())
+    }
+
+    /// The WQE's bytes, a multiple of [`UNIT`].
+    ///
+    /// A WQE without an SGE for data is given [`Sge::DUMMY`], as the device
+    /// accepts none without.
+    #[inline]
+    pub fn finish(&mut self) -> &[u8] {
+        while self.header.sges() <= u8::from(self.header.oob_in_sgl()) {
+            if self.push(Sge::DUMMY).is_err() {
+                break;
+            }
+        }
+        copy_prefix(&mut self.bytes, self.header.as_bytes());
+        let size = self.used.wrapping_add(UNIT - 1) & !(UNIT - 1);
+        self.bytes.get(..size).unwrap_or(&self.bytes)
+    }
+
+    #[inline]
+    fn append(&mut self, bytes: &[u8]) -> Result<(), TooManySges> {
+        let end = self.used.saturating_add(bytes.len());
+        copy_prefix(
+            self.bytes.get_mut(self.used..end).ok_or(TooManySges)?,
+            bytes,
+        );
+        self.used = end;
+        Ok(())
+    }
+}

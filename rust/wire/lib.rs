@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What the crates of wire formats are made from.
+//!
+//! [`records!`], [`bit_fields!`] and [`codes!`] define layouts that are
+//! little-endian, have an alignment of one and no padding, accept any bit
+//! pattern, and default to all zeros. A crate that uses them depends on
+//! `zerocopy` and `zerocopy_derive`, and has a feature `inspect` that turns on
+//! this crate's.
+
+// Kbuild sets `MODULE` and adds `no_std` itself.
+#![allow(unexpected_cfgs)]
+#![cfg_attr(not(MODULE), no_std)]
+#![forbid(unsafe_code)]
+#![warn(missing_docs, unreachable_pub)]
+#![warn(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
+
+#[cfg(feature = "inspect")]
+pub mod inspect;
+#[doc(hidden)]
+pub mod macros;
+
+pub use zerocopy::little_endian::{U16, U32, U64};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+/// A type that is exactly its bytes on the wire.
+pub trait Wire: FromBytes + IntoBytes + Immutable + KnownLayout + Unaligned + Copy {}
+
+impl<T: FromBytes + IntoBytes + Immutable + KnownLayout + Unaligned + Copy> Wire for T {}
+
+/// `N` bytes that must be zero.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    zerocopy_derive::FromBytes,
+    zerocopy_derive::IntoBytes,
+    zerocopy_derive::Immutable,
+    zerocopy_derive::KnownLayout,
+    zerocopy_derive::Unaligned,
+)]
+#[repr(transparent)]
+pub struct Reserved<const N: usize>([u8; N]);
+
+/// Copies as much of `from` as fits to the start of `to`.
+#[inline]
+pub fn copy_prefix(to: &mut [u8], from: &[u8]) {
+    to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
+}
+
+/// Reads a `T` from the start of a union of `N` bytes.
+#[inline]
+pub fn from_union<T: Wire, const N: usize>(bytes: &[u8; N]) -> T {
+    const { assert!(size_of::<T>() <= N) };
+    let mut value = T::new_zeroed();
+    copy_prefix(value.as_mut_bytes(), bytes);
+    value
+}
+
+/// Makes a union of `N` bytes that holds `value` and then zeros.
+#[inline]
+pub fn to_union<T: Wire, const N: usize>(value: &T) -> [u8; N] {
+    const { assert!(size_of::<T>() <= N) };
+    let mut bytes = [0; N];
+    copy_prefix(&mut bytes, value.as_bytes());
+    bytes
+}
