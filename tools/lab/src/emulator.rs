@@ -2,7 +2,6 @@
 
 //! Starts and stops `rdma-emu`.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -10,8 +9,8 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{bail, Context, Result};
+use rdma_emu::report::{DeviceReport, Report};
 use rustix::process::Signal;
-use serde::Deserialize;
 
 use crate::findings::Tail;
 use crate::process::Process;
@@ -19,26 +18,6 @@ use crate::{paths, Config, Finding};
 
 /// How long the model may take to write its report and exit.
 const EXIT_LIMIT: Duration = Duration::from_secs(60);
-
-/// What a device model saw during the guest's life.
-#[derive(Clone, Debug, Deserialize)]
-pub struct DeviceReport {
-    /// The kind of device.
-    pub kind: String,
-    /// The objects that were live at the end, by type.
-    pub objects: BTreeMap<String, u64>,
-    /// The objects that were still live when a reset wiped them, by type.
-    pub abandoned: BTreeMap<String, u64>,
-    /// The reason that the driver gave for each reset.
-    pub resets: Vec<String>,
-    /// The device's counters, by name.
-    pub counters: BTreeMap<String, u64>,
-}
-
-#[derive(Deserialize)]
-struct Report {
-    devices: Vec<DeviceReport>,
-}
 
 /// A running `rdma-emu`.
 pub(crate) struct Emulator {

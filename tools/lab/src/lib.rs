@@ -20,7 +20,7 @@ pub mod protocol;
 mod qemu;
 
 pub use config::{Config, Driver, Kernel};
-pub use emulator::DeviceReport;
 pub use findings::Finding;
 pub use guest::{Guest, Observer, Output, Remote, Shutdown};
 pub use qemu::pci_address;
+pub use rdma_emu::report::DeviceReport;

@@ -6,8 +6,11 @@ mod checkers;
 pub mod host;
 mod kunit;
 mod lab;
+mod lifecycle;
 mod lint;
+mod probe;
 mod pyverbs;
+mod traces;
 
 use anyhow::Result;
 
@@ -21,5 +24,8 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend(checkers::cases());
     cases.extend(kunit::cases()?);
     cases.extend(pyverbs::cases()?);
+    cases.extend(probe::cases());
+    cases.extend(lifecycle::cases());
+    cases.extend(traces::cases());
     Ok(cases)
 }

@@ -9,6 +9,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
+use rdma_lab::Kernel;
 
 use super::host::output_of;
 use crate::harness::{Case, Session, Skipped};
@@ -99,7 +100,8 @@ pub fn cases() -> Result<Vec<Case>> {
             run_test(guest, name, skip_reason)
         });
         cases.push(match skip_reason {
-            Some(reason) => case.expect_skip(reason),
+            // A skip takes seconds on the debug kernel and gives it nothing to check.
+            Some(reason) => case.expect_skip(reason).kernel(Kernel::Release),
             None => case,
         });
     }

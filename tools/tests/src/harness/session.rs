@@ -3,11 +3,13 @@
 //! What a case is given to work with.
 
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{bail, ensure, Context, Result};
 use rdma_lab::{paths, Config, DeviceReport, Driver, Finding, Guest, Kernel, Output};
+use serde_json::Value;
 
 /// A command's limit on the release kernel. It only has to catch a hang, so it
 /// allows for a very busy host.
@@ -136,12 +138,14 @@ impl Session {
             .map_or(&[], |guest| &guest.kernel_log()[self.log_start..])
     }
 
-    /// The model's trace, which is complete once the guest is shut down.
-    pub fn trace(&self) -> Result<&Path> {
-        self.config
+    /// The model's trace, normalised. It is complete once the guest is shut down.
+    pub fn trace(&self) -> Result<Vec<Value>> {
+        let path = self
+            .config
             .trace
-            .as_deref()
-            .context("the guest has no trace")
+            .as_ref()
+            .context("the guest has no trace")?;
+        rdma_emu::trace::normalise(&fs::read_to_string(path)?).map_err(anyhow::Error::msg)
     }
 
     /// Shuts the guest down and returns the models' reports, without judging

@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Unbinding, unloading and shutting down.
+
+use anyhow::{ensure, Context, Result};
+use rdma_lab::pci_address;
+
+use crate::harness::{Case, Session};
+
+const CYCLES: usize = 50;
+
+/// The EFA driver's folder in sysfs.
+pub fn driver_folder(guest: &Session) -> String {
+    format!("/sys/bus/pci/drivers/{}", guest.driver().module("efa"))
+}
+
+fn unbind_and_rebind(guest: &mut Session) -> Result<()> {
+    let (folder, address) = (driver_folder(guest), pci_address(0));
+    let left = guest.run(&format!(
+        "echo {address} >{folder}/unbind
+        ls /sys/class/infiniband /sys/class/infiniband_verbs/uverbs*/device/infiniband
+        grep -c {address} /proc/interrupts || true
+        rdma-check traffic --device efa_1 >/dev/null"
+    ))?;
+    ensure!(
+        !left.contains("efa_0") && left.ends_with("\n0\n"),
+        "after unbinding:\n{left}"
+    );
+    guest.run(&format!(
+        "echo {address} >{folder}/bind; rdma-check traffic --device efa_0 --peer efa_1"
+    ))?;
+    Ok(())
+}
+
+/// Unloads the driver, loads it and moves traffic, `count` times.
+fn cycle(guest: &mut Session, count: usize) -> Result<()> {
+    let module = guest.driver().module("efa");
+    for round in 1..=count {
+        guest
+            .run(&format!(
+                "rmmod {module}
+                [ ! -e /sys/class/infiniband/efa_0 ]
+                modprobe {module}
+                rdma-check traffic --device efa_0 --peer efa_1"
+            ))
+            .with_context(|| format!("in round {round}"))?;
+    }
+    Ok(())
+}
+
+fn load_cycles(guest: &mut Session) -> Result<()> {
+    cycle(guest, CYCLES)?;
+    guest.run(&format!("rmmod {}", guest.driver().module("efa")))?;
+    for device in guest.finish()? {
+        // One reset when the driver takes the device, and one when it lets go.
+        let resets = device
+            .resets
+            .iter()
+            .filter(|&reason| reason == "normal")
+            .count();
+        ensure!(
+            resets == 2 * (1 + CYCLES),
+            "the resets were {:?}",
+            device.resets
+        );
+    }
+    Ok(())
+}
+
+fn reboot_in_use(guest: &mut Session) -> Result<()> {
+    // Its input never ends, so it is busy until the guest is gone.
+    guest.run(
+        "mkfifo /run/hold.in
+        setsid rdma-check hold <>/run/hold.in >/run/hold.out 2>&1 &
+        until [ -s /run/hold.out ]; do sleep 0.1; done
+        kill -0 $!",
+    )?;
+    let devices = guest.shutdown()?;
+    ensure!(
+        devices[0].abandoned["qp"] > 0,
+        "the device was not in use: {:?}",
+        devices[0]
+    );
+    let trace = guest.trace()?;
+    for index in 0..devices.len() {
+        let events = trace.iter().filter(|event| event["device"] == index);
+        let after: Vec<_> = events
+            .skip_while(|event| event["reason"] != "shutdown")
+            .collect();
+        ensure!(
+            !after.is_empty(),
+            "device {index} was not reset for the shutdown"
+        );
+        let late = after.iter().find(|event| event["event"] == "command");
+        ensure!(
+            late.is_none(),
+            "device {index} got a command after the shutdown: {late:?}"
+        );
+    }
+    Ok(())
+}
+
+pub fn cases() -> Vec<Case> {
+    vec![
+        Case::guest("lifecycle::unbind_and_rebind", unbind_and_rebind).debug_slice(),
+        Case::guest("lifecycle::reload", |guest| cycle(guest, 2)).debug_slice(),
+        Case::guest("lifecycle::fifty_load_cycles", load_cycles).alone(),
+        Case::guest("lifecycle::reboot_in_use", reboot_in_use).alone(),
+    ]
+}
