@@ -7,7 +7,6 @@ use crate::trace::Trace;
 use serde_json::{json, Value};
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::atomic::{fence, Ordering};
 use std::time::Duration;
@@ -25,6 +24,8 @@ pub struct Bus {
     pub memory: GuestMemory,
     /// The vectors that the guest has set up.
     pub interrupts: HashMap<u32, Interrupt>,
+    /// Told of each violation as it happens, with the device's number.
+    pub alarm: Option<fn(usize, &str)>,
     /// Whether configuration space allows DMA.
     pub(crate) mastering: bool,
     /// Time since the fabric was made.
@@ -39,6 +40,7 @@ impl Bus {
         Self {
             memory: GuestMemory::default(),
             interrupts: HashMap::new(),
+            alarm: None,
             mastering: false,
             now: Duration::ZERO,
             device,
@@ -56,12 +58,9 @@ impl Bus {
     pub(crate) fn violation(&mut self, message: impl Display) {
         if self.violations.len() < MAX_VIOLATIONS {
             let message = message.to_string();
-            // The report and the exit status still tell if nobody reads this.
-            let _ = writeln!(
-                io::stderr(),
-                "rdma-emu: violation: device {}: {message}",
-                self.device
-            );
+            if let Some(alarm) = self.alarm {
+                alarm(self.device, &message);
+            }
             self.trace("violation", || json!({ "message": message }));
             self.violations.push(message);
         }

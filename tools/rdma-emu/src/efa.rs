@@ -170,6 +170,7 @@ impl Model for Efa {
 
     fn deadline(&self) -> Option<Duration> {
         let deadlines = [
+            self.registers.backlog.due,
             self.registers.aenq.next_keep_alive,
             self.scheduler.rnr_deadline,
         ];
@@ -177,6 +178,7 @@ impl Model for Efa {
     }
 
     fn tick(&mut self) {
+        self.run_commands();
         self.keep_alive();
         self.retry_expired();
     }

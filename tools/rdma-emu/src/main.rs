@@ -49,6 +49,12 @@ fn create(path: &Option<PathBuf>) -> Result<Option<File>, String> {
     path.as_deref().map(create).transpose()
 }
 
+fn print_violation(device: usize, message: &str) {
+    let line = format!("rdma-emu: violation: device {device}: {message}\n");
+    // The report and the exit status still tell if nobody reads this.
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
 /// Serves the devices, and returns whether they saw no violation.
 fn run(args: Args) -> Result<bool, String> {
     // Blocked before any thread starts, so that only the waiter below takes them.
@@ -60,7 +66,10 @@ fn run(args: Args) -> Result<bool, String> {
 
     let trace = create(&args.trace)?.map(Trace::new).unwrap_or_default();
     let report_file = create(&args.report)?;
-    let fabric = Fabric::new(&args.device, &trace).map_err(cannot("make the devices"))?;
+    let mut fabric = Fabric::new(&args.device, &trace).map_err(cannot("make the devices"))?;
+    for device in 0..args.device.len() {
+        fabric.bus(device).alarm = Some(print_violation);
+    }
     let transport = Transport::listen(fabric, &args.socket_dir)?;
     let stop = transport.stopper();
     thread::spawn(move || {

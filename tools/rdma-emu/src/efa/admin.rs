@@ -34,7 +34,8 @@ use efa_wire::admin::*;
 use efa_wire::feature::{GetFeature, SetFeature};
 use efa_wire::{inspect::Inspect, stats::GetStats};
 use serde_json::{json, Value};
-use std::mem::offset_of;
+use std::mem::{self, offset_of};
+use std::time::Duration;
 use zerocopy::{FromBytes, IntoBytes};
 
 /// Why a command was not carried out.
@@ -109,54 +110,100 @@ fn is_zero(bytes: &[u8]) -> bool {
     bytes.iter().all(|&byte| byte == 0)
 }
 
+/// Commands taken from the ring and not yet completed.
+#[derive(Default)]
+pub(super) struct Backlog {
+    /// Each entry, with the phase that it should have.
+    entries: Vec<(Vec<u8>, bool)>,
+    /// When they are carried out.
+    pub(super) due: Option<Duration>,
+}
+
+fn header(entry: &[u8]) -> CommandHeader {
+    CommandHeader::read_from_prefix(entry).unwrap_or_default().0
+}
+
 impl Efa {
-    /// Carries out commands until the ring's count reaches `submitted`.
-    pub(super) fn run_commands(&mut self, submitted: u16) -> Result<(), String> {
-        let (Some(mut commands), Some(mut completions)) =
-            (self.registers.commands, self.registers.completions)
+    /// Takes commands from the ring until its count reaches `submitted`.
+    pub(super) fn take_commands(&mut self, submitted: u16) -> Result<(), String> {
+        let registers = &mut self.registers;
+        let (Some(commands), Some(completions)) = (&mut registers.commands, &registers.completions)
         else {
             return Err("the admin rings are not set up".into());
         };
-        let new = submitted.wrapping_sub(commands.count());
-        if new > commands.depth().min(completions.ring.depth()) {
-            return Err(format!("{new} new commands do not fit the rings"));
+        let Backlog { entries, due } = &mut registers.backlog;
+        let in_flight = entries.len() + usize::from(submitted.wrapping_sub(commands.count()));
+        if in_flight > commands.depth().min(completions.ring.depth()).into() {
+            return Err(format!(
+                "{in_flight} commands in flight do not fit the rings"
+            ));
         }
+        self.counters.max_commands_in_flight =
+            self.counters.max_commands_in_flight.max(in_flight as u64);
 
-        let protocol = self.config.protocol;
-        for _ in 0..new {
-            let entry = &mut [0; MAX_COMMAND_SIZE][..protocol.command_size()];
-            let phase = commands.phase();
-            if self.bus.read(commands.advance(), entry).is_err() {
+        while commands.count() != submitted {
+            let (mut entry, phase) = (
+                vec![0; self.config.protocol.command_size()],
+                commands.phase(),
+            );
+            if self.bus.read(commands.advance(), &mut entry).is_err() {
                 continue;
             }
-            let header = CommandHeader::read_from_prefix(entry)
-                .map(|(header, _)| header)
-                .unwrap_or_default();
-            let (status, payload) = match self.execute(header.opcode, entry, phase) {
-                Ok(payload) => (Status::SUCCESS, payload),
-                Err(status) => (status, Payload::default()),
-            };
-            let completion = protocol.encode_completion(
-                header.tag.id(),
-                completions.ring.phase(),
+            let id = header(&entry).tag.id();
+            if entries
+                .iter()
+                .any(|(other, _)| header(other).tag.id() == id)
+            {
+                self.bus
+                    .violation(format_args!("two commands in flight have the id {id}"));
+            }
+            entries.push((entry, phase));
+            due.get_or_insert(self.bus.now + self.config.admin_delay);
+        }
+        self.run_commands();
+        Ok(())
+    }
+
+    /// Carries out the backlog, if it is due.
+    pub(super) fn run_commands(&mut self) {
+        let due = self
+            .registers
+            .backlog
+            .due
+            .take_if(|time| *time <= self.bus.now);
+        let Some((_, mut completions)) = due.zip(self.registers.completions) else {
+            return;
+        };
+        let entries = mem::take(&mut self.registers.backlog.entries).into_iter();
+        let mut outcomes: Vec<_> = entries
+            .map(|(entry, phase)| (header(&entry).tag.id(), self.execute(&entry, phase)))
+            .collect();
+        // A slow device is also one that completes out of order.
+        if !self.config.admin_delay.is_zero() {
+            outcomes.reverse();
+        }
+
+        let ring = &mut completions.ring;
+        for (id, outcome) in outcomes {
+            let status = outcome.err().unwrap_or(Status::SUCCESS);
+            let completion = self.config.protocol.encode_completion(
+                id,
+                ring.phase(),
                 status,
-                payload,
+                outcome.unwrap_or_default(),
             );
-            completions.ring.push(
+            ring.push(
                 &mut self.bus,
                 completion.as_bytes(),
                 offset_of!(Completion, flags),
             );
         }
-
-        (self.registers.commands, self.registers.completions) = (Some(commands), Some(completions));
-        if new > 0 {
-            self.management_interrupt(completions.vector);
-        }
-        Ok(())
+        self.registers.completions = Some(completions);
+        self.management_interrupt(completions.vector);
     }
 
-    fn execute(&mut self, opcode: Opcode, entry: &[u8], phase: bool) -> Result<Payload, Status> {
+    fn execute(&mut self, entry: &[u8], phase: bool) -> Result<Payload, Status> {
+        let opcode = header(entry).opcode;
         let malformed = |cause| Failure::violation(Status::MALFORMED_REQUEST, cause);
         let failure = match self.config.protocol.decode_command(entry) {
             Ok(request) if request.phase == phase => {

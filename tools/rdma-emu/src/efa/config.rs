@@ -57,6 +57,7 @@ pub struct Config {
     pub(super) max_ah: u32,
     pub(super) max_pages: u32,
     pub(super) duplicate_ah: bool,
+    pub(super) admin_delay: Duration,
     /// Zero sends none.
     pub(super) keep_alive: Duration,
     /// Commands to refuse, each with its ordinal among those of its opcode.
@@ -85,6 +86,7 @@ impl Default for Config {
             max_ah: 8192,
             max_pages: 1 << 22,
             duplicate_ah: false,
+            admin_delay: Duration::ZERO,
             keep_alive: Duration::from_secs(1),
             refusals: Vec::new(),
         }
@@ -128,6 +130,7 @@ options! { s;
     "max-ah" => max_ah = s.number(1..=io::UNKNOWN_AH.into()),
     "max-pages" => max_pages = s.number(1..=1 << 26),
     "duplicate-ah" => duplicate_ah = s.choice(&[("allow", true), ("refuse", false)]),
+    "admin-delay-ms" => admin_delay = s.number(0..=60_000).map(Duration::from_millis),
     "keep-alive-ms" => keep_alive = s.number(0..=60_000).map(Duration::from_millis),
 }
 

@@ -15,6 +15,7 @@ pub(super) struct Counters {
     pub(super) network: NetworkStats,
     pub(super) keep_alives: u64,
     pub(super) completion_events: u64,
+    pub(super) max_commands_in_flight: u64,
     commands: HashMap<u8, u64>,
 }
 
@@ -81,6 +82,7 @@ impl Counters {
             ("commands", self.commands.values().sum()),
             ("completion_events", self.completion_events),
             ("keep_alives", self.keep_alives),
+            ("max_commands_in_flight", self.max_commands_in_flight),
         ];
         counts(
             port.map(|(name, count)| (name, count.get()))

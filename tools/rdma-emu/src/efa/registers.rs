@@ -2,7 +2,7 @@
 
 //! The register BAR: reset, register reads, and setting up the management rings.
 
-use super::{describe::code_name, events::Aenq, ring::Ring, Efa, MSIX};
+use super::{admin::Backlog, describe::code_name, events::Aenq, ring::Ring, Efa, MSIX};
 use crate::memory::Access;
 use efa_wire::admin::COMPLETION_SIZE;
 use efa_wire::event::AenqEntry;
@@ -36,6 +36,7 @@ pub(super) struct Registers {
     pending: Vec<u8>,
     pub(super) commands: Option<Ring>,
     pub(super) completions: Option<NotifyingRing>,
+    pub(super) backlog: Backlog,
     pub(super) aenq: Aenq,
 }
 
@@ -143,7 +144,7 @@ impl Efa {
                     Some(self.notifying_ring(old, AENQ_BASE_LO, value, size_of::<AenqEntry>())?);
             }
             // Only the low half of a free-running count matters.
-            AQ_DOORBELL => self.run_commands(value as u16)?,
+            AQ_DOORBELL => self.take_commands(value as u16)?,
             AENQ_DOORBELL => self.registers.aenq.consume(value as u16)?,
             INTERRUPT_MASK => {
                 self.registers.masked = clean(InterruptMask::new(value))?.masked();

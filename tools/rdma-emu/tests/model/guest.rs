@@ -1,0 +1,256 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A guest with memory, and just enough of a driver to reach each device's admin queue.
+
+use efa_wire::admin::*;
+use efa_wire::feature::{Feature, GetFeature};
+use efa_wire::{regs, Wire};
+use rdma_emu::fabric::{Fabric, Region};
+use rdma_emu::memory::{Access, SharedMemory};
+use rdma_emu::report::DeviceReport;
+use rdma_emu::trace::Trace;
+use std::cell::{Cell, RefCell, RefMut};
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::Arc;
+
+pub const PAGE: u64 = 4096;
+pub const MEMORY_SIZE: u64 = 64 << 20;
+pub const DEPTH: u16 = 8;
+pub const PCI_COMMAND: u64 = 4;
+
+/// One device, and what it shares with the others.
+pub struct Device {
+    fabric: Rc<RefCell<Fabric>>,
+    pub memory: Rc<SharedMemory>,
+    unused: Rc<Cell<u64>>,
+    pub index: usize,
+    interrupts: [Arc<AtomicU32>; 2],
+    pub protocol: Protocol,
+    read_response: u64,
+    commands: u64,
+    completions: u64,
+    pub aenq: u64,
+    submitted: u16,
+}
+
+/// Makes a fabric, and brings up its devices.
+pub fn boot_traced<const N: usize>(options: [&str; N], trace: &Trace) -> [Device; N] {
+    let options = options.map(|options| options.parse().unwrap());
+    let fabric = Rc::new(RefCell::new(Fabric::new(&options, trace).unwrap()));
+    let memory = Rc::new(SharedMemory::new(MEMORY_SIZE).unwrap());
+    let unused = Rc::new(Cell::new(PAGE));
+    std::array::from_fn(|index| {
+        let mut device = Device {
+            fabric: fabric.clone(),
+            memory: memory.clone(),
+            unused: unused.clone(),
+            index,
+            interrupts: Default::default(),
+            protocol: Protocol::V0_1,
+            read_response: 0,
+            commands: 0,
+            completions: 0,
+            aenq: 0,
+            submitted: 0,
+        };
+        device.plug_in();
+        device.reset(regs::ResetReason::NORMAL);
+        device.start();
+        device
+    })
+}
+
+pub fn boot(options: &str) -> Device {
+    let [device] = boot_traced([options], &Trace::default());
+    device
+}
+
+impl Device {
+    pub fn fabric(&self) -> RefMut<'_, Fabric> {
+        self.fabric.borrow_mut()
+    }
+
+    fn plug_in(&mut self) {
+        self.read_response = self.allocate(PAGE);
+        let mut fabric = self.fabric();
+        fabric.write(self.index, Region::Config, PCI_COMMAND, &[6, 0]);
+        let bus = fabric.bus(self.index);
+        let file = self.memory.file().try_clone().unwrap();
+        bus.memory
+            .map(0, MEMORY_SIZE, file, 0, Access::Write)
+            .unwrap();
+        for (vector, count) in (0..).zip(self.interrupts.clone()) {
+            let raise = move || {
+                count.fetch_add(1, Ordering::Relaxed);
+            };
+            bus.interrupts.insert(vector, Box::new(raise));
+        }
+    }
+
+    /// Fresh zeroed pages.
+    pub fn allocate(&self, size: u64) -> u64 {
+        self.unused
+            .replace(self.unused.get() + size.next_multiple_of(PAGE))
+    }
+
+    pub fn load<T: Wire>(&self, address: u64) -> T {
+        let mut value = T::new_zeroed();
+        self.memory.read(address, value.as_mut_bytes()).unwrap();
+        value
+    }
+
+    pub fn store(&self, bar: u8, offset: u64, data: &[u8]) {
+        self.fabric()
+            .write(self.index, Region::Bar(bar), offset, data);
+    }
+
+    pub fn write(&self, register: usize, value: u32) {
+        self.store(0, register as u64, &value.to_le_bytes());
+    }
+
+    fn write_address(&self, register: usize, address: u64) {
+        self.write(register, address as u32);
+        self.write(register + 4, (address >> 32) as u32);
+    }
+
+    pub fn read(&self, register: usize) -> u32 {
+        let id = self.load::<regs::ReadResponse>(self.read_response).id.get() + 1;
+        self.write(
+            regs::READ_REQUEST,
+            regs::ReadRequest::default()
+                .with_id(id)
+                .with_offset(register as u16)
+                .get(),
+        );
+        let response: regs::ReadResponse = self.load(self.read_response);
+        assert_eq!(
+            (response.id.get(), response.offset.get()),
+            (id, register as u16)
+        );
+        response.value.get()
+    }
+
+    pub fn reset(&self, reason: regs::ResetReason) {
+        self.write(
+            regs::CONTROL,
+            regs::Control::default()
+                .with_reset(true)
+                .with_reason(reason)
+                .get(),
+        );
+        self.write_address(regs::READ_RESPONSE_LO, self.read_response);
+        assert!(regs::Status::new(self.read(regs::STATUS)).reset_in_progress());
+        self.write(regs::CONTROL, 0);
+        let status = regs::Status::new(self.read(regs::STATUS));
+        assert!(status.ready() && !status.reset_in_progress());
+    }
+
+    /// Sets up the management rings.
+    pub fn start(&mut self) {
+        self.protocol =
+            Protocol::from_version(regs::Version::new(self.read(regs::VERSION))).unwrap();
+        [self.commands, self.completions, self.aenq] = [PAGE; 3].map(|size| self.allocate(size));
+        self.submitted = 0;
+        let entry_size = self.protocol.command_size() as u16;
+        let ring = regs::RingCaps::default()
+            .with_depth(DEPTH)
+            .with_entry_size(64)
+            .get();
+        self.write_address(regs::AQ_BASE_LO, self.commands);
+        self.write(
+            regs::AQ_CAPS,
+            regs::AqCaps::default()
+                .with_depth(DEPTH)
+                .with_entry_size(entry_size)
+                .get(),
+        );
+        self.write_address(regs::ACQ_BASE_LO, self.completions);
+        self.write(regs::ACQ_CAPS, ring);
+        self.write_address(regs::AENQ_BASE_LO, self.aenq);
+        self.write(regs::AENQ_CAPS, ring);
+    }
+
+    /// The phase of the next command.
+    pub fn phase(&self) -> bool {
+        self.submitted & DEPTH == 0
+    }
+
+    /// Puts an entry in the ring without ringing, and returns the address of its completion.
+    pub fn enqueue(&mut self, entry: &[u8]) -> u64 {
+        let slot = u64::from(self.submitted % DEPTH);
+        self.memory
+            .write(self.commands + slot * entry.len() as u64, entry)
+            .unwrap();
+        self.submitted = self.submitted.wrapping_add(1);
+        self.completions + slot * 64
+    }
+
+    pub fn ring(&self) {
+        self.write(regs::AQ_DOORBELL, self.submitted.into());
+    }
+
+    pub fn submit(&mut self, entry: &[u8]) -> Completion {
+        let phase = self.phase();
+        let address = self.enqueue(entry);
+        self.ring();
+        let completion: Completion = self.load(address);
+        assert_eq!(completion.flags.phase(), phase);
+        assert_eq!(self.protocol.verify_completion(&completion), Ok(()));
+        completion
+    }
+
+    pub fn try_with<C: Command>(
+        &mut self,
+        control: ControlData,
+        command: C,
+    ) -> Result<C::Response, Status> {
+        let id = !self.submitted & COMMAND_ID_MASK;
+        let entry = self
+            .protocol
+            .encode_command(id, self.phase(), control, &command);
+        let completion = self.submit(entry.as_bytes());
+        assert_eq!(completion.tag.id(), id);
+        match completion.status {
+            Status::SUCCESS => Ok(completion.payload.parse()),
+            status => Err(status),
+        }
+    }
+
+    pub fn try_run<C: Command>(&mut self, command: C) -> Result<C::Response, Status> {
+        self.try_with(ControlData::None, command)
+    }
+
+    #[track_caller]
+    pub fn run<C: Command>(&mut self, command: C) -> C::Response {
+        self.try_run(command).unwrap()
+    }
+
+    pub fn feature<F: Feature>(&mut self) -> F {
+        self.run(GetFeature::of::<F>()).parse()
+    }
+
+    /// Interrupts on `vector` since the last call.
+    pub fn interrupts(&self, vector: usize) -> u32 {
+        self.interrupts[vector].swap(0, Ordering::Relaxed)
+    }
+
+    pub fn report(&self) -> DeviceReport {
+        self.fabric().report().devices.remove(self.index)
+    }
+
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        assert_eq!(self.report().violations, [""; 0]);
+    }
+
+    /// Checks that there has been one violation, and that it mentions `text`.
+    #[track_caller]
+    pub fn assert_violation(&self, text: &str) {
+        let violations = self.report().violations;
+        assert!(
+            matches!(&violations[..], [only] if only.contains(text)),
+            "wanted '{text}', got {violations:?}"
+        );
+    }
+}

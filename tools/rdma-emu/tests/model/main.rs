@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Tests of the emulator that need no QEMU. `PROPTEST_RNG_SEED` picks another seed.
+
+mod bring_up;
+mod commands;
+mod guest;
+mod hostile;
+mod memory;
+mod program;
+mod trace;
+mod traffic;
+mod verbs;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded() -> Config {
+    let mut config = Config {
+        failure_persistence: None,
+        ..Default::default()
+    };
+    if config.rng_seed == RngSeed::Random {
+        config.rng_seed = RngSeed::Fixed(0xefa);
+    }
+    config
+}
