@@ -4,14 +4,16 @@
 Usage: serve.py TESTS FIFOS [FLAGS OF run_tests.py]
 
 Importing the tests takes many seconds in a guest, so this does it once and goes
-into the background. It then reads a test's name from FIFOS/request, and writes
-to FIFOS/reply a line with "pass", "skip REASON" or "fail", and any traceback.
-FIFOS/names lists the tests. Their own output goes to FIFOS/output.
+into the background. It then reads a test's name and a random seed from
+FIFOS/request, and writes to FIFOS/reply a line with "pass", "skip REASON" or
+"fail", and any traceback. FIFOS/names lists the tests. Their own output goes to
+FIFOS/output.
 """
 
 import gc
 import importlib
 import os
+import random
 import sys
 import unittest
 from collections.abc import Iterator
@@ -62,10 +64,11 @@ def main() -> None:
     os.dup2(output, sys.stdout.fileno())
     os.dup2(output, sys.stderr.fileno())
     while True:
-        name = (fifos / "request").read_text().strip()
+        name, seed = (fifos / "request").read_text().split()
         # Opened first, so that a crash reaches the reader as an empty reply.
         with (fifos / "reply").open("w") as reply:
             os.ftruncate(output, 0)
+            random.seed(int(seed))
             verdict = run(name)
             # Destroy what the test left behind while it can still be blamed.
             gc.collect()

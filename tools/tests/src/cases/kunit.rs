@@ -82,7 +82,8 @@ fn module_matches_source(guest: &mut Session, tests: &[(String, String)]) -> Res
         suites.len() >= FEWEST_SUITES,
         "the source has too few suites: {suites:?}"
     );
-    let loaded = guest.run(&format!("ls {DEBUGFS}"))?;
+    // The kernel has a few suites of its own.
+    let loaded = guest.run(&format!("ls {DEBUGFS} | grep -v ^rust_"))?;
     ensure!(
         loaded.lines().collect::<BTreeSet<_>>() == suites,
         "the source has the suites {suites:?}, but the kernel has:\n{loaded}"

@@ -3,11 +3,17 @@
 //! Unbinding, unloading and shutting down.
 
 use anyhow::{ensure, Context, Result};
-use rdma_lab::pci_address;
+use rdma_lab::{pci_address, Driver};
 
 use crate::harness::{Case, Session};
 
 const CYCLES: usize = 50;
+
+/// Starts a process, `$!`, that holds every kind of object on `efa_0` and keeps
+/// the admin queue busy. It is not ended with the script.
+const HOLD: &str = "cd $(mktemp -d); mkfifo input
+    setsid rdma-check hold --device efa_0 <>input >output 2>errors &
+    until [ -s output ]; do kill -0 $! || { cat errors; exit 1; }; sleep 0.1; done";
 
 /// The EFA driver's folder in sysfs.
 pub fn driver_folder(guest: &Session) -> String {
@@ -67,14 +73,34 @@ fn load_cycles(guest: &mut Session) -> Result<()> {
     Ok(())
 }
 
+/// The C driver would wait for the users to leave.
+fn unbind_in_use(guest: &mut Session) -> Result<()> {
+    let (folder, address) = (driver_folder(guest), pci_address(0));
+    guest.run(&format!(
+        "{HOLD}
+        holder=$!
+        ibv_asyncwatch -d efa_0 >events &
+        until [ -s events ]; do sleep 0.1; done
+        echo {address} >{folder}/unbind
+        until grep IBV_EVENT_DEVICE_FATAL events; do sleep 0.1; done
+        echo {address} >{folder}/bind
+        kill -KILL $holder || true
+        wait $holder || true
+        rdma-check traffic --device efa_0 --peer efa_1"
+    ))?;
+    Ok(())
+}
+
 fn reboot_in_use(guest: &mut Session) -> Result<()> {
-    // Its input never ends, so it is busy until the guest is gone.
-    guest.run(
-        "mkfifo /run/hold.in
-        setsid rdma-check hold <>/run/hold.in >/run/hold.out 2>&1 &
-        until [ -s /run/hold.out ]; do sleep 0.1; done
-        kill -0 $!",
-    )?;
+    // The C driver goes on submitting commands after its shutdown has reset the
+    // device, which is a violation. So its user is made idle.
+    let pause = match guest.driver() {
+        Driver::C => {
+            "kill -STOP $!; while grep -q '^State:.[^T]' /proc/$!/task/*/status; do sleep 0.1; done"
+        }
+        Driver::Rust => "",
+    };
+    guest.run(&format!("{HOLD}\n{pause}"))?;
     let devices = guest.shutdown()?;
     ensure!(
         devices[0].abandoned["qp"] > 0,
@@ -103,6 +129,9 @@ fn reboot_in_use(guest: &mut Session) -> Result<()> {
 pub fn cases() -> Vec<Case> {
     vec![
         Case::guest("lifecycle::unbind_and_rebind", unbind_and_rebind).debug_slice(),
+        Case::guest("lifecycle::unbind_in_use", unbind_in_use)
+            .driver(Driver::Rust)
+            .debug_slice(),
         Case::guest("lifecycle::reload", |guest| cycle(guest, 2)).debug_slice(),
         Case::guest("lifecycle::fifty_load_cycles", load_cycles).alone(),
         Case::guest("lifecycle::reboot_in_use", reboot_in_use).alone(),

@@ -18,6 +18,7 @@ const EXPECTED: &str = include_str!("../../pyverbs/efa.txt");
 const PACKAGED: &str = "/usr/share/doc/rdma-core/tests";
 const UNPACKED: &str = "/src/build/rdma-core/tests";
 const FIFOS: &str = "/run/pyverbs";
+const LAST_SEED: u32 = 15;
 
 /// Returns each listed test, with the reason that it must give if it is skipped.
 fn expected() -> Result<Vec<(&'static str, Option<&'static str>)>> {
@@ -65,17 +66,43 @@ fn with_server(guest: &mut Session, script: &str) -> Result<String> {
     ))
 }
 
-fn run_test(guest: &mut Session, name: &str, skip_reason: Option<&str>) -> Result<()> {
-    let reply = with_server(guest, &format!("echo {name} >request; echo \"$(<reply)\""))?;
-    let verdict = reply.lines().next().unwrap_or_default();
-    match (verdict.strip_prefix("skip "), skip_reason) {
-        (Some(given), Some(listed)) if given != listed => {
-            bail!("skipped with '{given}', but listed with '{listed}'")
-        }
-        (Some(given), _) => Err(Skipped(given.into()).into()),
-        (None, _) if verdict == "pass" => Ok(()),
-        (None, _) => bail!("{reply}{}", with_server(guest, "cat output")?),
+fn run_with_seed(guest: &mut Session, name: &str, seed: u32) -> Result<()> {
+    let reply = with_server(
+        guest,
+        &format!("echo {name} {seed} >request; echo \"$(<reply)\""),
+    )?;
+    if let Some(reason) = reply.strip_prefix("skip ") {
+        bail!(Skipped(reason.trim_end().into()));
     }
+    ensure!(
+        reply == "pass\n",
+        "with seed {seed}: {reply}{}",
+        with_server(guest, "cat output")?
+    );
+    Ok(())
+}
+
+/// Some tests draw random attributes, and skip if EFA lacks what they drew.
+/// Those get another seed; a failure never does.
+fn must_pass(guest: &mut Session, name: &str) -> Result<()> {
+    let mut seed = 0;
+    loop {
+        match run_with_seed(guest, name, seed) {
+            Err(error) if error.is::<Skipped>() && seed < LAST_SEED => seed += 1,
+            result => return result,
+        }
+    }
+}
+
+fn must_skip(guest: &mut Session, name: &str, listed: &str) -> Result<()> {
+    let result = run_with_seed(guest, name, 0);
+    if let Some(Skipped(given)) = result.as_ref().err().and_then(|error| error.downcast_ref()) {
+        ensure!(
+            given == listed,
+            "skipped with '{given}', but listed with '{listed}'"
+        );
+    }
+    result
 }
 
 fn list_is_complete(guest: &mut Session) -> Result<()> {
@@ -96,13 +123,13 @@ pub fn cases() -> Result<Vec<Case>> {
         list_is_complete,
     )];
     for (name, skip_reason) in expected()? {
-        let case = Case::guest(format!("pyverbs::{name}"), move |guest| {
-            run_test(guest, name, skip_reason)
-        });
+        let title = format!("pyverbs::{name}");
         cases.push(match skip_reason {
-            // A skip takes seconds on the debug kernel and gives it nothing to check.
-            Some(reason) => case.expect_skip(reason).kernel(Kernel::Release),
-            None => case,
+            None => Case::guest(title, move |guest| must_pass(guest, name)),
+            // A skip takes seconds on the debug kernel and gives it little to check.
+            Some(reason) => Case::guest(title, move |guest| must_skip(guest, name, reason))
+                .expect_skip(reason)
+                .kernel(Kernel::Release),
         });
     }
     Ok(cases)

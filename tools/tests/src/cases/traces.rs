@@ -25,7 +25,7 @@ const COMMANDS: &str =
 
 /// The fields in which the drivers are meant to differ, as JSON pointers.
 /// Documentation/testing.rst gives the reasons.
-const INTENDED: &[&str] = &[];
+const INTENDED: &[&str] = &["/request/data/flags/in_tree"];
 
 fn record(lab: &mut Lab, driver: Driver) -> Result<Vec<Value>> {
     let mut guest = lab.boot(driver, &DEVICES)?;
