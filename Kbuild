@@ -46,8 +46,9 @@ $(rdma_rs_crates:%=$(obj)/rust/%.o): $(obj)/rust/%.o: $(src)/rust/%/lib.rs FORCE
 
 rdma_rs_target_x86 := x86_64-linux-gnu
 rdma_rs_target_arm64 := aarch64-linux-gnu
+rdma_rs_target = $(or $(rdma_rs_target_$(SRCARCH)),$(error $(SRCARCH) is not supported; build for x86 or arm64))
 
-rdma_rs_clang_flags = --target=$(rdma_rs_target_$(SRCARCH)) -w -fno-builtin -D__BINDGEN__ \
+rdma_rs_clang_flags = --target=$(rdma_rs_target) -w -fno-builtin -D__BINDGEN__ \
 	-Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
 	-include $(srctree)/include/linux/compiler_types.h $(modname_flags) -DMODULE \
 	$(filter -D% -U% -I% -std=% -fms-% -funsigned-char -fshort-wchar -m%-endian \

@@ -68,6 +68,9 @@ use quarantine::Quarantine;
 /// How long a command may take on a device that does not say.
 const DEFAULT_TIMEOUT: Delta = Delta::from_secs(30);
 
+/// How often a waiter looks for its completion, in case the interrupt was lost.
+const POLL_INTERVAL: Delta = Delta::from_millis(250);
+
 impl Entry for Completion {
     fn phase(&self) -> bool {
         self.flags.phase()
@@ -252,19 +255,23 @@ impl Admin {
 
     fn wait(&self, opcode: Opcode, ticket: Ticket, timeout: Delta) -> Result<Completion> {
         let start = Instant::<Monotonic>::now();
-        let remaining = || timeout - start.elapsed();
         // A signal may be left over from a command in this slot whose waiter found it by polling.
-        let (mut state, woken) = loop {
-            let woken = self.done[ticket.slot()].wait(remaining());
-            let state = self.state.lock();
-            if !woken || state.slots.is_done(&ticket) {
-                break (state, woken);
+        let (mut state, polled) = loop {
+            let remaining = timeout - start.elapsed();
+            let woken = self.done[ticket.slot()].wait(remaining.min(POLL_INTERVAL));
+            let mut state = self.state.lock();
+            let polled = !woken && !state.slots.is_done(&ticket);
+            if polled {
+                self.reap(&mut state);
+            }
+            if state.slots.is_done(&ticket) {
+                break (state, polled);
+            }
+            if start.elapsed() >= timeout {
+                bump(&mut state.counters.timed_out);
+                break (state, polled);
             }
         };
-        if !woken {
-            bump(&mut state.counters.timed_out);
-            self.reap(&mut state);
-        }
         let completion = state.slots.release(ticket);
         // Under the same lock as the release, so that no command ever gets this slot.
         state.open &= completion.is_some();
@@ -278,7 +285,7 @@ impl Admin {
             self.slot_freed.notify_all();
             return Err(ETIME);
         };
-        if !woken {
+        if polled {
             self.regs
                 .log
                 .error(fmt!("{:?} completed without an interrupt\n", opcode));

@@ -132,10 +132,17 @@ impl Management {
     pub(crate) fn stop(&self, reason: ResetReason) {
         let admin = self.admin();
         admin.close();
-        // A failure is logged, and the device is cut off from memory either way.
-        let _ = admin.regs.reset(reason);
+        let forgotten = admin.regs.reset(reason).is_ok() || admin.regs.device_is_gone();
         admin.regs.stop_dma();
-        admin.quarantine.release();
+        if forgotten {
+            admin.quarantine.release();
+        } else {
+            // The next probe must turn DMA on before it can try another reset.
+            admin.regs.log.error(fmt!(
+                "the device was not reset; its memory will not be freed\n"
+            ));
+            core::mem::forget(self.queues.clone());
+        }
     }
 }
 

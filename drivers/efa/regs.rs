@@ -214,4 +214,8 @@ impl Registers {
     pub(crate) fn stop_dma(&self) {
         self.bus_master.disable();
     }
+
+    pub(crate) fn device_is_gone(&self) -> bool {
+        self.bus_master.device_is_gone()
+    }
 }

@@ -228,7 +228,7 @@ mod tests {
     fn entries_arrive_once_and_in_order() -> Result {
         let device = Device::new();
         let mut ring = device.consumer(0);
-        assert_eq!(ring.drain().count(), 0);
+        assert!(ring.drain().next().is_none());
         let mut produced = 0;
         for burst in [1, 4, 3, 2, 4, 4, 1] {
             let first = produced;
@@ -252,7 +252,7 @@ mod tests {
             .drain()
             .map(|entry| entry.cq.get())
             .eq([0xfffe, 0xffff, 0, 1]));
-        assert_eq!(ring.drain().count(), 0);
+        assert!(ring.drain().next().is_none());
         assert_eq!(ring.count(), 2);
         Ok(())
     }

@@ -14,11 +14,13 @@
  * struct rdma_rs_device - an RDMA device whose driver is written in Rust
  * @ibdev: the core's part, which must come first
  * @driver: the driver's data, valid while the core can call into the driver
+  * @dma: the Rust handle on the device that does the DMA, valid as long as @driver
  * @link_layer: the link layer of every port
  */
 struct rdma_rs_device {
 	struct ib_device ibdev;
 	const void *driver;
+	const void *dma;
 	enum rdma_link_layer link_layer;
 };
 

@@ -9,12 +9,11 @@ use crate::{
     bindings,
     raw_device, //
 };
-use core::ptr::NonNull;
+use core::{
+    mem::ManuallyDrop,
+    ptr::NonNull, //
+};
 use kernel::{
-    device::{
-        Bound,
-        Device, //
-    },
     dma::{
         DataDirection,
         DmaAddress, //
@@ -24,39 +23,12 @@ use kernel::{
         page_align,
         PAGE_SIZE, //
     },
-    prelude::*,
-    sync::aref::ARef, //
+    prelude::*, //
 };
 
-/// A device on which the DMA API may be used.
-///
-/// This is weaker than [`Device<Bound>`], which also promises that no managed resource has been
-/// released yet.
-///
-/// # Invariants
-///
-/// The device's DMA operations are set up for all of `'a`.
-#[derive(Clone, Copy)]
-pub struct DmaDevice<'a>(&'a Device);
+mod device;
 
-impl<'a> DmaDevice<'a> {
-    /// Asserts that the DMA API may be used on `dev`.
-    ///
-    /// # Safety
-    ///
-    /// `dev` must have a driver, and must not finish releasing its managed resources during `'a`.
-    pub unsafe fn new_unchecked(dev: &'a Device) -> Self {
-        // INVARIANT: The driver core tears DMA down after the last managed resource.
-        Self(dev)
-    }
-}
-
-impl<'a> From<&'a Device<Bound>> for DmaDevice<'a> {
-    fn from(dev: &'a Device<Bound>) -> Self {
-        // INVARIANT: A bound device is set up for DMA.
-        Self(dev)
-    }
-}
+pub use device::DmaDevice;
 
 /// Physically contiguous pages that only the CPU can reach.
 ///
@@ -113,21 +85,25 @@ impl Pages {
     }
 
     /// Hands the pages to `dev`.
-    pub fn map(self, dev: DmaDevice<'_>, direction: DataDirection) -> Result<DmaPages> {
+    pub fn map(self, dev: &DmaDevice, direction: DataDirection) -> Result<DmaPages> {
         if direction == DataDirection::None {
             return Err(EINVAL);
         }
-        let raw = raw_device(dev.0).cast();
-        // SAFETY: The device is set up for DMA, and the range is ours and in the linear mapping.
-        let address = unsafe {
-            bindings::dma_map_single(raw, self.ptr.as_ptr().cast(), self.size, direction.into())
-        };
-        // SAFETY: `address` is the result of a mapping for this device.
-        to_result(unsafe { bindings::dma_mapping_error(raw, address) })?;
+        let raw = raw_device(dev.device()).cast();
+        // SAFETY: DMA is set up inside `with`, and the range is ours and in the linear mapping.
+        let address = dev.with(|| unsafe {
+            let address = bindings::dma_map_single(
+                raw,
+                self.ptr.as_ptr().cast(),
+                self.size,
+                direction.into(),
+            );
+            to_result(bindings::dma_mapping_error(raw, address)).map(|()| address)
+        })??;
         // INVARIANT: The mapping was just made with these values.
         Ok(DmaPages {
-            pages: self,
-            dev: dev.0.into(),
+            pages: ManuallyDrop::new(self),
+            dev: dev.clone(),
             address,
             direction,
         })
@@ -144,14 +120,14 @@ impl Drop for Pages {
 
 /// [`Pages`] that are mapped for DMA. The kernel does not access their contents.
 ///
-/// As with [`kernel::dma::Coherent`], the driver must drop them before it is unbound.
+/// Pages that outlive the binding can no longer be unmapped, and so are never freed.
 ///
 /// # Invariants
 ///
 /// All of `pages` is mapped for `dev` at `address`, in `direction`.
 pub struct DmaPages {
-    pages: Pages,
-    dev: ARef<Device>,
+    pages: ManuallyDrop<Pages>,
+    dev: DmaDevice,
     address: DmaAddress,
     direction: DataDirection,
 }
@@ -178,8 +154,12 @@ impl DmaPages {
 
 impl Drop for DmaPages {
     fn drop(&mut self) {
-        let dev = raw_device(&self.dev).cast();
-        // SAFETY: By the type invariant these are the values of a live mapping.
-        unsafe { bindings::dma_unmap_single(dev, self.address, self.size(), self.direction.into()) }
+        let (raw, size) = (raw_device(self.dev.device()).cast(), self.size());
+        // SAFETY: DMA is set up inside `with`. By the type invariant these are the values of a live
+        // mapping, and the pages are not used again.
+        let _ = self.dev.with(|| unsafe {
+            bindings::dma_unmap_single(raw, self.address, size, self.direction.into());
+            ManuallyDrop::drop(&mut self.pages);
+        });
     }
 }

@@ -6,6 +6,7 @@
 #include <linux/gfp.h>
 #include <linux/interrupt.h>
 #include <linux/mm.h>
+#include <linux/pci.h>
 #include <linux/ratelimit.h>
 #include <linux/utsname.h>
 #include <linux/version.h>
@@ -40,6 +41,11 @@ void rdma_rs_helper_dma_unmap_single(struct device *dev, dma_addr_t addr, size_t
 int rdma_rs_helper_dma_mapping_error(struct device *dev, dma_addr_t addr)
 {
 	return dma_mapping_error(dev, addr);
+}
+
+bool rdma_rs_helper_pci_dev_msi_enabled(struct pci_dev *pdev)
+{
+	return pci_dev_msi_enabled(pdev);
 }
 
 unsigned int rdma_rs_helper_num_online_cpus(void)

@@ -116,6 +116,15 @@ impl BusMaster {
     pub fn disable(&self) {
         self.0.try_access_with(Mastering::clear);
     }
+
+    /// Returns whether the device has been unplugged, and so will never do DMA again.
+    pub fn device_is_gone(&self) -> bool {
+        // SAFETY: We hold a reference to the device.
+        let present = self
+            .0
+            .try_access_with(|inner| unsafe { bindings::pci_device_is_present(raw(&inner.0)) });
+        present == Some(false)
+    }
 }
 
 struct Mastering(ARef<pci::Device>);
@@ -157,6 +166,9 @@ impl<T: Driver> pci::Driver for Adapter<T> {
     ) -> impl PinInit<T, Error> + 'bound {
         pdev.enable_device_mem().and_then(|()| {
             devres::register(pdev.as_ref(), Enabled(pdev.into()), GFP_KERNEL)?;
+            // An earlier driver may have left a wider mask.
+            // SAFETY: Nothing can allocate or map for the device before the driver has it.
+            unsafe { pdev.dma_set_mask_and_coherent(DmaMask::new::<32>()) }?;
             T::probe(Probe(pdev))
         })
     }

@@ -125,9 +125,9 @@ pub struct PortAttr {
     pub active_mtu: u32,
     /// The size of the largest message, in bytes.
     pub max_msg_size: u32,
-    /// The number of GIDs. It must never change.
+    /// The number of GIDs. Only the first answer counts.
     pub gid_table_len: u16,
-    /// The number of partition keys. It must never change.
+    /// The number of partition keys. Only the first answer counts.
     pub pkey_table_len: u16,
     /// The LID mask count.
     pub lmc: u8,

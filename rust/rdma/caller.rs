@@ -61,11 +61,18 @@ impl<'a, D: Driver> Caller<'a, D> {
 ///
 /// # Safety
 ///
-/// As for [`Caller::new`].
-pub(crate) unsafe fn will_retry<D: Driver>(udata: *mut bindings::ib_udata) -> bool {
+/// As for [`Caller::new`]. With a udata, `object` must be the user object that is being destroyed.
+pub(crate) unsafe fn will_retry<D: Driver>(
+    udata: *mut bindings::ib_udata,
+    object: *mut bindings::ib_uobject,
+) -> bool {
     // SAFETY: The caller meets the same requirements.
     match unsafe { Caller::<D>::new(udata) } {
-        Ok(Caller::User(user)) => !user.state.is_closing(),
+        // A process never learns of an object whose creation the core is undoing.
+        Ok(Caller::User(user)) => {
+            // SAFETY: The caller vouches for the object.
+            !user.state.is_closing() && unsafe { bindings::uobject_is_committed(object) }
+        }
         Ok(Caller::Kernel) | Err(_) => false,
     }
 }
@@ -94,19 +101,13 @@ impl<'a, D: Driver> User<'a, D> {
     }
 
     /// Returns the device to map memory for.
-    pub fn dma_device(&self) -> DmaDevice<'a> {
-        // SAFETY: The parent has its driver while callbacks run, because the registration is one of
-        // its managed resources.
-        unsafe { DmaDevice::new_unchecked(self.parent()) }
+    pub fn dma_device(&self) -> &'a DmaDevice {
+        // SAFETY: A callback runs for all of `'a`, by the type invariant.
+        unsafe { device::dma(self.ib_device()) }
     }
 
     pub(crate) fn ib_device(&self) -> *mut bindings::ib_device {
         // SAFETY: The context is live, by the type invariant.
         unsafe { (*self.context).device }
-    }
-
-    pub(crate) fn parent(&self) -> &'a kernel::device::Device {
-        // SAFETY: A callback runs for all of `'a`, by the type invariant.
-        unsafe { device::parent(self.ib_device()) }
     }
 }

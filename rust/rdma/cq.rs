@@ -19,6 +19,7 @@ use crate::{
     Driver,
     Verb, //
 };
+use core::cell::Cell;
 use kernel::{
     error::from_err_ptr,
     prelude::*, //
@@ -39,13 +40,12 @@ pub trait Cq<D: Driver>: Send + Sync + Sized + 'static {
 ///
 /// # Invariants
 ///
-/// The current task is in the callback that creates `cq`, and `bundle` is that callback's. Whatever
-/// is put in `subscription` is dropped before `cq` is freed.
+/// The current task is in the callback that creates `cq`, and `bundle` is that callback's.
 pub struct CqInit<'a> {
     attr: bindings::ib_cq_init_attr,
     cq: *mut bindings::ib_cq,
     bundle: *mut bindings::uverbs_attr_bundle,
-    subscription: &'a core::cell::Cell<Option<Subscription<bindings::ib_cq>>>,
+    subscription: &'a Cell<Option<Subscription<bindings::ib_cq>>>,
 }
 
 impl CqInit<'_> {
@@ -66,12 +66,7 @@ impl CqInit<'_> {
 
     /// Returns a handle that raises the queue's completion events.
     pub fn notifier(&self) -> Result<CqNotifier> {
-        let mut slot = self.subscription.take();
-        // SAFETY: The core sets a user CQ's handler before the callback, and the subscription is
-        // put back, so by the type invariant it ends before the CQ is freed.
-        let link = unsafe { Subscription::link(&mut slot, self.cq) };
-        self.subscription.set(slot);
-        link.map(CqNotifier)
+        Subscription::link(self.subscription).map(CqNotifier)
     }
 
     /// Pins the memory that the process offers for the entries, if it offers any.
@@ -96,11 +91,29 @@ impl CqInit<'_> {
 
 pub(crate) struct State<D: Driver> {
     /// First, so that no event is raised while `data` is dropped.
-    _subscription: Option<Subscription<bindings::ib_cq>>,
+    subscription: Option<Subscription<bindings::ib_cq>>,
     pub(crate) data: D::Cq,
 }
 
 pub(crate) type CqObject<D> = Object<bindings::ib_cq, State<D>>;
+
+/// Returns the data of a CQ that a new QP is to use, and starts to deliver its events.
+///
+/// Not before, because the core finishes a CQ only after the driver has made it, and if that fails
+/// it frees what a queued event points to.
+///
+/// # Safety
+///
+/// `cq` must be a finished CQ of a `D` device that lives for `'a`.
+pub(crate) unsafe fn attach<'a, D: Driver>(cq: *mut bindings::ib_cq) -> &'a D::Cq {
+    // SAFETY: By the caller's promise.
+    let state = unsafe { CqObject::<D>::get(cq) };
+    if let Some(subscription) = &state.subscription {
+        // SAFETY: The CQ is finished, and the subscription ends before it is dismantled.
+        unsafe { subscription.activate(cq) };
+    }
+    &state.data
+}
 
 /// # Safety
 ///
@@ -114,8 +127,8 @@ unsafe extern "C" fn create_user<D: Driver>(
         // SAFETY: The arguments are this callback's, and a user CQ always comes with a bundle.
         let (caller, attr) =
             unsafe { (Caller::new(bindings::uverbs_driver_udata(bundle))?, *attr) };
-        let subscription = core::cell::Cell::new(None);
-        // INVARIANT: On failure the subscription is dropped here, and otherwise by `destroy`.
+        let subscription = Cell::new(None);
+        // INVARIANT: The arguments are this callback's.
         let init = CqInit {
             attr,
             cq,
@@ -125,7 +138,7 @@ unsafe extern "C" fn create_user<D: Driver>(
         let data = D::Cq::new(driver, &init, &caller)?;
         let entries = data.entries().try_into()?;
         let state = State {
-            _subscription: subscription.take(),
+            subscription: subscription.take(),
             data,
         };
         // SAFETY: The core has just allocated the CQ with our size, and has not published it.

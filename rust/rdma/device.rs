@@ -24,13 +24,13 @@ use crate::{
     Udata, //
 };
 use kernel::{
-    device::Device,
     error::{
         from_result,
         VTABLE_DEFAULT_ERROR, //
     },
     prelude::*, //
 };
+use kernel_ext::dma::DmaDevice;
 
 /// An RDMA driver. A value is the data of one device.
 ///
@@ -129,9 +129,9 @@ pub(crate) unsafe fn driver<'a, D: Driver>(ibdev: *mut bindings::ib_device) -> &
 /// # Safety
 ///
 /// `ibdev` must be a device of this crate on which a callback runs for all of `'a`.
-pub(crate) unsafe fn parent<'a>(ibdev: *mut bindings::ib_device) -> &'a Device {
-    // SAFETY: The registration passed its parent as the DMA device, and holds a reference to it.
-    unsafe { Device::from_raw((*ibdev).dma_device.cast()) }
+pub(crate) unsafe fn dma<'a>(ibdev: *mut bindings::ib_device) -> &'a DmaDevice {
+    // SAFETY: The registration keeps a `DmaDevice` here for as long as the driver's data.
+    unsafe { &*(*ibdev.cast::<bindings::rdma_rs_device>()).dma.cast() }
 }
 
 /// Runs `body` as `verb`, and tells the driver if it fails.
@@ -201,12 +201,17 @@ unsafe extern "C" fn query_port<D: Driver>(
     port: u32,
     out: *mut bindings::ib_port_attr,
 ) -> c_int {
+    let query = |driver: &D| {
+        let mut raw = port_attr(driver, port)?.to_raw();
+        // The core has sized its tables by the first answer, and indexes them by this one.
+        // SAFETY: The core queries only ports that exist, once it has their immutable data.
+        let fixed = unsafe { &*bindings::ib_port_immutable_read(ibdev, port) };
+        raw.gid_tbl_len = fixed.gid_tbl_len;
+        raw.pkey_tbl_len = fixed.pkey_tbl_len.try_into()?;
+        Ok(raw)
+    };
     // SAFETY: The arguments are valid, by the callback contract.
-    unsafe {
-        answer(ibdev, out, |driver: &D| {
-            Ok(port_attr(driver, port)?.to_raw())
-        })
-    }
+    unsafe { answer(ibdev, out, query) }
 }
 
 /// # Safety

@@ -6,7 +6,10 @@
 //! once its object is gone, and destroying the object waits for a notification in progress.
 
 use crate::bindings;
-use core::ptr::NonNull;
+use core::{
+    cell::Cell,
+    ptr::NonNull, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -68,28 +71,39 @@ impl<C> Link<C> {
 pub(crate) struct Subscription<C>(Link<C>);
 
 impl<C> Subscription<C> {
-    /// Returns the link of the subscription in `slot`, which is first made for `object` if need be.
+    /// Returns the link of the subscription in `slot`, which is first made, idle, if need be.
+    pub(crate) fn link(slot: &Cell<Option<Self>>) -> Result<Link<C>> {
+        let this = match slot.take() {
+            Some(this) => this,
+            None => Self(Link::new()?),
+        };
+        let link = this.0.clone();
+        slot.set(Some(this));
+        Ok(link)
+    }
+
+    /// Points the link at `object`.
     ///
     /// # Safety
     ///
-    /// `object` must be ready for events until the subscription in `slot` is dropped.
-    pub(crate) unsafe fn link(slot: &mut Option<Self>, object: *mut C) -> Result<Link<C>> {
-        let this = match slot {
-            Some(this) => this,
-            // SAFETY: The caller meets the same requirements.
-            None => slot.insert(unsafe { Link::new()?.subscribe(object) }?),
-        };
-        Ok(this.0.clone())
+    /// `object` must be ready for events until the subscription is cancelled or dropped.
+    pub(crate) unsafe fn activate(&self, object: *mut C) {
+        // INVARIANT: The caller vouches for the object until the target is cleared.
+        *self.0 .0.lock() = NonNull::new(object).map(Target);
+    }
+
+    pub(crate) fn cancel(&self) {
+        *self.0 .0.lock() = None;
     }
 }
 
 impl<C> Drop for Subscription<C> {
     fn drop(&mut self) {
-        *self.0 .0.lock() = None;
+        self.cancel();
     }
 }
 
-/// Raises completion events on a CQ.
+/// Raises completion events on a CQ, once a QP has been created on it.
 #[derive(Clone)]
 pub struct CqNotifier(pub(crate) Link<bindings::ib_cq>);
 

@@ -22,7 +22,7 @@
 //!
 //! # Removal
 //!
-//! Dropping the registration never waits for user space. Programs get `IBV_EVENT_DEVICE_FATAL`,
+//! Dropping the registration waits for running verbs, but not for open files. Programs get `IBV_EVENT_DEVICE_FATAL`,
 //! their objects are dropped and their BAR mappings are replaced with a blank page. The driver's
 //! command channel must keep working until that is over.
 //!

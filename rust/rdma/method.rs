@@ -159,7 +159,13 @@ impl Tables {
         };
 
         let mut attrs = KVec::new();
-        for method in methods {
+        for (index, method) in methods.iter().enumerate() {
+            if methods[..index]
+                .iter()
+                .any(|other| (other.object, other.id) == (method.object, method.id))
+            {
+                return Err(EEXIST);
+            }
             let mut attr = bindings::uverbs_attr_def::default();
             // SAFETY: `attr` is valid for writes.
             unsafe {

@@ -142,7 +142,7 @@ impl<D: Driver> User<'_, D> {
         caching: Caching,
     ) -> Result<Mapping> {
         // Only the parent's BARs are sure to stay in place for as long as the context.
-        if !core::ptr::eq(bar.device(), self.parent()) || len == 0 {
+        if !core::ptr::eq(bar.device(), self.dma_device().device()) || len == 0 {
             return Err(EINVAL);
         }
         let lead = offset % PAGE_SIZE as u64;

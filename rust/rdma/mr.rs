@@ -172,12 +172,13 @@ unsafe extern "C" fn deregister<D: Driver>(
     mr: *mut bindings::ib_mr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The arguments are this callback's, and the core has filled in the MR's device.
+    // SAFETY: The arguments are this callback's, and the core has filled in the MR's device
+    // and its user object.
     let (driver, data, retry) = unsafe {
         (
             driver::<D>((*mr).device),
             MrObject::<D>::get(mr),
-            will_retry::<D>(udata),
+            will_retry::<D>(udata, (*mr).__bindgen_anon_1.uobject),
         )
     };
     match data.destroy(driver) {

@@ -5,7 +5,7 @@
 use crate::{
     bindings,
     caller::will_retry,
-    cq::CqObject,
+    cq,
     device::{
         driver,
         errno,
@@ -34,6 +34,9 @@ pub use attr::{
     QpType, //
 };
 
+/// The width of a queue pair's number.
+const NUMBER_BITS: u32 = 24;
+
 /// A request for a queue pair.
 #[non_exhaustive]
 pub struct QpInit<'a, D: Driver> {
@@ -56,7 +59,7 @@ pub trait Qp<D: Driver>: Send + Sync + Sized + 'static {
     /// Creates a queue pair in the reset state.
     fn new(driver: &D, init: &QpInit<'_, D>, caller: &Caller<'_, D>) -> Result<Self>;
 
-    /// Returns the number by which peers address the queue pair.
+    /// Returns the number by which peers address the queue pair, which has 24 bits.
     fn number(&self) -> u32;
 
     /// Returns the sizes that the queue pair really has.
@@ -92,7 +95,7 @@ unsafe extern "C" fn create<D: Driver>(
         }
         let cq = |cq: *mut bindings::ib_cq| {
             // SAFETY: A CQ that the attributes name is this device's, and lives during the call.
-            (!cq.is_null()).then(|| &unsafe { CqObject::<D>::get(cq) }.data)
+            (!cq.is_null()).then(|| unsafe { cq::attach::<D>(cq) })
         };
         let init = QpInit {
             qp_type: QpType::from_raw(attr.qp_type)?,
@@ -104,10 +107,14 @@ unsafe extern "C" fn create<D: Driver>(
             recv_cq: cq(attr.recv_cq),
         };
         let data = D::Qp::new(driver, &init, &caller)?;
+        let number = data.number();
+        if number >> NUMBER_BITS != 0 {
+            return Err(EIO);
+        }
         data.cap().store(&mut attr.cap);
         // SAFETY: The core has just allocated the QP with our size, and has not published it.
         unsafe {
-            (*qp).qp_num = data.number();
+            (*qp).qp_num = number;
             QpObject::<D>::init(qp, data);
         }
         Ok(())
@@ -182,8 +189,9 @@ unsafe extern "C" fn destroy<D: Driver>(
     qp: *mut bindings::ib_qp,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The arguments are this callback's.
-    let ((driver, data), retry) = unsafe { (parts::<D>(qp), will_retry::<D>(udata)) };
+    // SAFETY: The arguments are this callback's. Every kind of user object starts with `ib_uobject`.
+    let ((driver, data), retry) =
+        unsafe { (parts::<D>(qp), will_retry::<D>(udata, (*qp).uobject.cast())) };
     match data.destroy(driver) {
         Err(error) if retry => error.to_errno(),
         _ => {

@@ -31,7 +31,10 @@ use kernel::{
     prelude::*,
     str::CString, //
 };
-use kernel_ext::raw_device;
+use kernel_ext::{
+    dma::DmaDevice,
+    raw_device, //
+};
 
 /// The protocol that a device's ports speak.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,12 +114,13 @@ impl Drop for Allocation {
 
 /// # Invariants
 ///
-/// `device` is registered, and points to `_driver` and `_methods`.
+/// `device` is registered, and points to `_driver`, `_dma` and `_methods`.
 struct Registered<D: Driver> {
     events: Option<Subscription<bindings::ib_device>>,
     device: Allocation,
     _methods: method::Tables,
     _driver: Pin<KBox<D>>,
+    _dma: Pin<KBox<DmaDevice>>,
 }
 
 impl<D: Driver> Registered<D> {
@@ -134,6 +138,7 @@ impl<D: Driver> Registered<D> {
             ),
         };
 
+        let dma = KBox::pin(DmaDevice::new(parent)?, GFP_KERNEL)?;
         let driver = KBox::pin(driver, GFP_KERNEL)?;
         let methods = method::Tables::new(D::METHODS)?;
         // SAFETY: The function has no requirements.
@@ -145,6 +150,7 @@ impl<D: Driver> Registered<D> {
         // SAFETY: The device is allocated and not yet shared.
         unsafe {
             (*raw).driver = core::ptr::from_ref::<D>(&driver).cast();
+            (*raw).dma = core::ptr::from_ref::<DmaDevice>(&dma).cast();
             (*raw).link_layer = link_layer;
             (*ibdev).node_type = node_type as u8;
             (*ibdev).node_guid = u64::from_ne_bytes(config.node_guid);
@@ -165,6 +171,7 @@ impl<D: Driver> Registered<D> {
             device,
             _methods: methods,
             _driver: driver,
+            _dma: dma,
         };
         if let Some(events) = config.events {
             // SAFETY: The device is registered, and `drop` ends the subscription before it is not.

@@ -20,6 +20,7 @@ use kernel::{
     prelude::*,
     sync::aref::ARef, //
 };
+use kernel_ext::dma::DmaDevice;
 
 /// Where memory of a process is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,15 +70,15 @@ static_assert!(core::mem::offset_of!(bindings::ib_umem_dmabuf, umem) == 0);
 /// Pinned memory of a process. Dropping it unpins the memory, and may sleep.
 ///
 /// It may outlive its context and the registration, so a driver can hold on to it until the device
-/// is known to have let go. As with [`kernel::dma::Coherent`], the driver must drop it before it is
-/// unbound.
+/// is known to have let go. If it also outlives the binding, it stays pinned.
 ///
 /// # Invariants
 ///
-/// This value owns `raw`, which is mapped for DMA. `_devices` keeps alive what `raw` points to.
+/// This value owns `raw`, which is mapped for DMA. It points to `_ib_device`, and that to `dma`.
 pub struct Umem {
     raw: NonNull<bindings::ib_umem>,
-    _devices: [ARef<Device>; 2],
+    _ib_device: ARef<Device>,
+    dma: DmaDevice,
 }
 
 // SAFETY: Any thread may release a umem.
@@ -99,13 +100,10 @@ impl Umem {
         // the DMA device.
         NonNull::new(raw).map(|raw| Self {
             raw,
-            // SAFETY: Both devices are alive while a callback runs.
-            _devices: unsafe {
-                [
-                    Device::get_device(bindings::ib_device_dev(ibdev).cast()),
-                    device::parent(ibdev).into(),
-                ]
-            },
+            // SAFETY: The device is alive while a callback runs.
+            _ib_device: unsafe { Device::get_device(bindings::ib_device_dev(ibdev).cast()) },
+            // SAFETY: A callback is running.
+            dma: unsafe { device::dma(ibdev) }.clone(),
         })
     }
 
@@ -143,8 +141,10 @@ impl Umem {
 
 impl Drop for Umem {
     fn drop(&mut self) {
-        // SAFETY: By the type invariant we own the umem, and its devices are alive.
-        unsafe { bindings::ib_umem_release(self.raw.as_ptr()) }
+        // SAFETY: By the type invariant we own the umem and its devices are alive. DMA is set up.
+        let _ = self
+            .dma
+            .with(|| unsafe { bindings::ib_umem_release(self.raw.as_ptr()) });
     }
 }
 

@@ -35,6 +35,11 @@ struct ib_udata *rdma_rs_helper_uverbs_driver_udata(struct uverbs_attr_bundle *a
 	return &attrs->driver_udata;
 }
 
+bool rdma_rs_helper_uobject_is_committed(const struct ib_uobject *object)
+{
+	return !list_empty(&object->list);
+}
+
 int rdma_rs_helper_ib_is_udata_in_empty(struct ib_udata *udata)
 {
 	return ib_is_udata_in_empty(udata);

@@ -34,8 +34,12 @@ pub struct MsixVectors {
 }
 
 impl MsixVectors {
-    /// Allocates at least one vector and at most `max`.
+    /// Allocates at least one vector and at most `max`, or gives `EBUSY` if the device has some.
     pub fn new(pdev: &pci::Device<Bound>, max: u32) -> Result<Self> {
+        // SAFETY: The device is valid.
+        if unsafe { bindings::pci_dev_msi_enabled(super::raw(pdev)) } {
+            return Err(EBUSY);
+        }
         let vectors = pdev.alloc_irq_vectors(1, max, IrqTypes::default().with(IrqType::MsiX))?;
         let count = vectors.len();
         // SAFETY: The lifetime stands for the device being bound. `Devres` drops the value before

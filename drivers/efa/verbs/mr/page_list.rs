@@ -48,12 +48,12 @@ pub(super) trait Store {
 }
 
 pub(super) struct DmaStore<'a> {
-    dev: DmaDevice<'a>,
+    dev: &'a DmaDevice,
     buffers: KVVec<DmaPages>,
 }
 
 impl<'a> DmaStore<'a> {
-    pub(super) fn new(dev: DmaDevice<'a>) -> Self {
+    pub(super) fn new(dev: &'a DmaDevice) -> Self {
         Self {
             dev,
             buffers: KVVec::new(),
