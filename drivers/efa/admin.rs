@@ -10,8 +10,7 @@ use crate::{
     ring::{
         Consumer,
         Cursor,
-        Entry,
-        Memory, //
+        Entry, //
     }, //
 };
 use efa_wire::{
@@ -53,17 +52,18 @@ use kernel::{
         Monotonic, //
     }, //
 };
-use kernel_ext::signal::Signal;
+use kernel_ext::{
+    dma::Memory,
+    quarantine::Quarantine,
+    signal::Signal, //
+};
 use slots::{
     Slots,
     Ticket,
     DEPTH, //
 };
 
-mod quarantine;
 mod slots;
-
-use quarantine::Quarantine;
 
 /// How long a command may take on a device that does not say.
 const DEFAULT_TIMEOUT: Delta = Delta::from_secs(30);

@@ -4,8 +4,7 @@
 
 use crate::{
     admin::Admin,
-    features::Features,
-    ring::Memory, //
+    features::Features, //
 };
 use efa_wire::{
     admin::ControlData,
@@ -24,7 +23,10 @@ use kernel::{
     pci,
     prelude::*, //
 };
-use kernel_ext::system;
+use kernel_ext::{
+    dma::Memory,
+    system, //
+};
 
 /// Sends the information if the device takes it. The device works without, so nothing fails.
 pub(crate) fn send(pdev: &pci::Device<Bound>, admin: &Admin, features: &Features) {

@@ -2,7 +2,6 @@
 
 //! The register file, and the reset that is done through it.
 
-use crate::ring::Memory;
 use efa_wire::{
     admin::Protocol,
     regs::{
@@ -40,6 +39,7 @@ use kernel::{
     time::Delta, //
 };
 use kernel_ext::{
+    dma::Memory,
     log::Log,
     pci::{
         BusMaster,

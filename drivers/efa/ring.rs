@@ -13,43 +13,13 @@ use kernel::{
         Device, //
     },
     dma::Coherent,
-    io::{
-        io_project,
-        Io, //
-    },
     prelude::*,
     sync::barrier::{
         dma_mb,
         Read, //
     }, //
 };
-
-/// Memory that the device may read or write at any time.
-pub(crate) trait Memory {
-    fn read(&self, offset: usize, bytes: &mut [u8]) -> Result;
-
-    fn write(&self, offset: usize, bytes: &[u8]) -> Result;
-
-    fn load<T: Wire>(&self, offset: usize) -> Result<T> {
-        let mut value = T::new_zeroed();
-        self.read(offset, value.as_mut_bytes())?;
-        Ok(value)
-    }
-}
-
-impl Memory for Coherent<[u8]> {
-    fn read(&self, offset: usize, bytes: &mut [u8]) -> Result {
-        let end = offset.checked_add(bytes.len()).ok_or(ERANGE)?;
-        io_project!(self, [try: offset..end]).copy_to_slice(bytes);
-        Ok(())
-    }
-
-    fn write(&self, offset: usize, bytes: &[u8]) -> Result {
-        let end = offset.checked_add(bytes.len()).ok_or(ERANGE)?;
-        io_project!(self, [try: offset..end]).copy_from_slice(bytes);
-        Ok(())
-    }
-}
+use kernel_ext::dma::Memory;
 
 /// A position in a ring, as the free-running count that doorbells take.
 #[derive(Clone, Copy)]
@@ -144,41 +114,20 @@ impl<E: Entry, M: Memory> Consumer<E, M> {
 #[kunit_tests(efa_rs_ring)]
 mod tests {
     use super::*;
-    use core::cell::RefCell;
     use efa_wire::event::{
         EqEntry,
         EqHeader, //
     };
+    use kernel_ext::dma::TestMemory;
 
     const DEPTH: u16 = 4;
 
-    /// Stands in for DMA memory, and for the device that fills it.
-    struct Device(RefCell<[u8; DEPTH as usize * size_of::<EqEntry>()]>);
-
-    impl Memory for &Device {
-        fn read(&self, offset: usize, bytes: &mut [u8]) -> Result {
-            bytes.copy_from_slice(
-                self.0
-                    .borrow()
-                    .get(offset..offset + bytes.len())
-                    .ok_or(ERANGE)?,
-            );
-            Ok(())
-        }
-
-        fn write(&self, offset: usize, bytes: &[u8]) -> Result {
-            let mut memory = self.0.borrow_mut();
-            memory
-                .get_mut(offset..offset + bytes.len())
-                .ok_or(ERANGE)?
-                .copy_from_slice(bytes);
-            Ok(())
-        }
-    }
+    /// Stands in for the device that fills a ring.
+    struct Device(TestMemory);
 
     impl Device {
-        fn new() -> Self {
-            Self(RefCell::new([0; DEPTH as usize * size_of::<EqEntry>()]))
+        fn new() -> Result<Self> {
+            TestMemory::new(usize::from(DEPTH) * size_of::<EqEntry>()).map(Self)
         }
 
         /// Writes the `n`-th entry ever, which names CQ `n`.
@@ -188,15 +137,15 @@ mod tests {
                 cq: (n as u16).into(),
                 ..Default::default()
             };
-            self.write(
+            (&self.0).write(
                 (n % u32::from(DEPTH)) as usize * size_of::<EqEntry>(),
                 entry.as_bytes(),
             )
         }
 
-        fn consumer(&self, count: u32) -> Consumer<EqEntry, &Self> {
+        fn consumer(&self, count: u32) -> Consumer<EqEntry, &TestMemory> {
             Consumer {
-                memory: self,
+                memory: &self.0,
                 cursor: Cursor {
                     count,
                     depth: DEPTH,
@@ -226,7 +175,7 @@ mod tests {
 
     #[test]
     fn entries_arrive_once_and_in_order() -> Result {
-        let device = Device::new();
+        let device = Device::new()?;
         let mut ring = device.consumer(0);
         assert!(ring.drain().next().is_none());
         let mut produced = 0;
@@ -245,7 +194,7 @@ mod tests {
 
     #[test]
     fn the_count_wraps() -> Result {
-        let device = Device::new();
+        let device = Device::new()?;
         (-4..2).try_for_each(|n: i32| device.produce(n as u32))?;
         let mut ring = device.consumer(u32::MAX - 1);
         assert!(ring
@@ -259,7 +208,7 @@ mod tests {
 
     #[test]
     fn a_flood_is_cut_at_one_lap() -> Result {
-        let device = Device::new();
+        let device = Device::new()?;
         let mut ring = device.consumer(0);
         device.produce(0)?;
         let mut seen = 0;

@@ -1,24 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Contiguous pages with a streaming DMA mapping.
+//! Memory that a device can reach.
 //!
-//! Unlike coherent memory, such pages have reference counts of their own. A process that has them
+//! Unlike coherent memory, [`Pages`] have reference counts of their own. A process that has them
 //! mapped keeps them alive after the driver has let go.
 
-use crate::{
-    bindings,
-    raw_device, //
-};
-use core::{
-    mem::ManuallyDrop,
-    ptr::NonNull, //
-};
+use crate::bindings;
+use core::ptr::NonNull;
 use kernel::{
     dma::{
         DataDirection,
         DmaAddress, //
     },
-    error::to_result,
     page::{
         page_align,
         PAGE_SIZE, //
@@ -26,9 +19,15 @@ use kernel::{
     prelude::*, //
 };
 
+mod coherent;
 mod device;
+mod mapping;
 
+pub use coherent::Memory;
+#[cfg(RDMA_RS_KUNIT)]
+pub use coherent::TestMemory;
 pub use device::DmaDevice;
+pub use mapping::Mapping;
 
 /// Physically contiguous pages that only the CPU can reach.
 ///
@@ -86,27 +85,11 @@ impl Pages {
 
     /// Hands the pages to `dev`.
     pub fn map(self, dev: &DmaDevice, direction: DataDirection) -> Result<DmaPages> {
-        if direction == DataDirection::None {
-            return Err(EINVAL);
-        }
-        let raw = raw_device(dev.device()).cast();
-        // SAFETY: DMA is set up inside `with`, and the range is ours and in the linear mapping.
-        let address = dev.with(|| unsafe {
-            let address = bindings::dma_map_single(
-                raw,
-                self.ptr.as_ptr().cast(),
-                self.size,
-                direction.into(),
-            );
-            to_result(bindings::dma_mapping_error(raw, address)).map(|()| address)
-        })??;
-        // INVARIANT: The mapping was just made with these values.
-        Ok(DmaPages {
-            pages: ManuallyDrop::new(self),
-            dev: dev.clone(),
-            address,
-            direction,
-        })
+        let (start, size) = (self.ptr, self.size);
+        // SAFETY: The range is ours and in the linear mapping, and `DmaPages` does not access it.
+        let mapping = unsafe { Mapping::new(dev, self, start.as_ptr().cast(), size, direction) }?;
+        // INVARIANT: That is the start of the pages.
+        Ok(DmaPages { mapping, start })
     }
 }
 
@@ -124,42 +107,34 @@ impl Drop for Pages {
 ///
 /// # Invariants
 ///
-/// All of `pages` is mapped for `dev` at `address`, in `direction`.
+/// `mapping` covers all of its pages, which begin at `start`.
 pub struct DmaPages {
-    pages: ManuallyDrop<Pages>,
-    dev: DmaDevice,
-    address: DmaAddress,
-    direction: DataDirection,
+    mapping: Mapping<Pages>,
+    start: NonNull<u8>,
 }
+
+// SAFETY: `start` serves only to name the pages, which are `Send`.
+unsafe impl Send for DmaPages {}
+
+// SAFETY: A shared reference gives no access to the contents.
+unsafe impl Sync for DmaPages {}
 
 impl DmaPages {
     /// Returns the address at which the device sees the pages.
     pub fn address(&self) -> DmaAddress {
-        self.address
+        self.mapping.address()
     }
 
     /// Returns the size in bytes, which is a multiple of the page size.
     pub fn size(&self) -> usize {
-        self.pages.size
+        self.mapping.size()
     }
 
     /// Returns each page in order. The pointers are valid while `self` lives.
     pub fn raw_pages(&self) -> impl Iterator<Item = *mut kernel::bindings::page> + '_ {
         (0..self.size()).step_by(PAGE_SIZE).map(|offset| {
             // SAFETY: `offset` is inside the allocation, which is in the linear mapping.
-            unsafe { bindings::virt_to_page(self.pages.ptr.as_ptr().add(offset).cast()) }
+            unsafe { bindings::virt_to_page(self.start.as_ptr().add(offset).cast()) }
         })
-    }
-}
-
-impl Drop for DmaPages {
-    fn drop(&mut self) {
-        let (raw, size) = (raw_device(self.dev.device()).cast(), self.size());
-        // SAFETY: DMA is set up inside `with`. By the type invariant these are the values of a live
-        // mapping, and the pages are not used again.
-        let _ = self.dev.with(|| unsafe {
-            bindings::dma_unmap_single(raw, self.address, size, self.direction.into());
-            ManuallyDrop::drop(&mut self.pages);
-        });
     }
 }

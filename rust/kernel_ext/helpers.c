@@ -4,12 +4,32 @@
 #include <linux/cpumask.h>
 #include <linux/dma-mapping.h>
 #include <linux/gfp.h>
+#include <linux/idr.h>
 #include <linux/interrupt.h>
 #include <linux/mm.h>
+#include <linux/module.h>
 #include <linux/pci.h>
 #include <linux/ratelimit.h>
 #include <linux/utsname.h>
 #include <linux/version.h>
+
+static DEFINE_IDA(auxiliary_ids);
+
+int rdma_rs_helper_auxiliary_id_alloc(void)
+{
+	return ida_alloc(&auxiliary_ids, GFP_KERNEL);
+}
+
+void rdma_rs_helper_auxiliary_id_free(unsigned int id)
+{
+	ida_free(&auxiliary_ids, id);
+}
+
+/* The module that this copy of the crate is linked into. */
+struct module *rdma_rs_helper_this_module(void)
+{
+	return THIS_MODULE;
+}
 
 void *rdma_rs_helper_alloc_pages_exact(size_t size, gfp_t gfp)
 {

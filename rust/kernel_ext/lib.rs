@@ -15,9 +15,12 @@ use kernel::{
     ffi::c_void, //
 };
 
+pub mod auxiliary;
 pub mod dma;
 pub mod log;
+pub mod object;
 pub mod pci;
+pub mod quarantine;
 pub mod signal;
 pub mod system;
 

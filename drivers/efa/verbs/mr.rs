@@ -89,9 +89,13 @@ impl rdma::mr::Mr<Efa> for Mr {
         let undo = |registered: &RegMrResponse| DeregMr {
             lkey: registered.lkey,
         };
-        let (hw, registered) =
-            HwMr::create_with(&efa.admin, data, &command, (umem, pd.hw.clone()), undo)
-                .map_err(|error| efa.admin.quarantine.settle(error, list))?;
+        let (hw, registered) = HwMr::adopt(
+            &efa.admin,
+            efa.admin.run_with(data, &command),
+            (umem, pd.hw.clone()),
+            undo,
+        )
+        .map_err(|error| efa.admin.quarantine.settle(error, list))?;
         Ok(Self { hw, registered })
     }
 

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Holding on to memory that the device has not let go of.
+//! Holding on to memory that a device has not let go of.
 
+use crate::bindings;
 use kernel::{
     prelude::*,
     sync::{
@@ -10,36 +11,77 @@ use kernel::{
     }, //
 };
 
+/// A reference to a module, which keeps it from being unloaded.
+struct ModuleRef(*mut bindings::module);
+
+// SAFETY: Any thread may drop a reference to a module.
+unsafe impl Send for ModuleRef {}
+
+impl Drop for ModuleRef {
+    fn drop(&mut self) {
+        // SAFETY: We own a reference.
+        unsafe { bindings::module_put(self.0) }
+    }
+}
+
+/// Returns the module whose code is running. Each has its own copy of this crate.
+fn this_module() -> *mut bindings::module {
+    // SAFETY: The function has no requirements.
+    unsafe { bindings::this_module() }
+}
+
+/// A value, and after it the module that has the code to drop it, if that is not the quarantine's.
+type Held = (KBox<dyn Send>, Option<ModuleRef>);
+
 /// Keeps values alive until the device has been stopped.
+///
+/// A value from another module than the one that made the quarantine keeps its module loaded.
 #[pin_data]
-pub(crate) struct Quarantine {
+pub struct Quarantine {
     /// `None` once the device is stopped.
     #[pin]
-    held: Mutex<Option<KVec<KBox<dyn Send>>>>,
+    held: Mutex<Option<KVec<Held>>>,
+    /// The address of the module that made the quarantine.
+    owner: usize,
 }
 
 impl Quarantine {
-    pub(super) fn new() -> impl PinInit<Self> {
+    /// Creates an empty quarantine, for a device that is running.
+    pub fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             held <- new_mutex!(Some(KVec::new())),
+            owner: this_module().addr(),
         })
     }
 
+    /// Returns the reference that a value from the running module needs, unless that is unloading.
+    fn pin_caller(&self) -> Result<Option<ModuleRef>> {
+        let module = this_module();
+        if module.addr() == self.owner {
+            return Ok(None);
+        }
+        // SAFETY: The module is valid while its code runs.
+        let pinned = unsafe { bindings::try_module_get(module) };
+        pinned.then(|| Some(ModuleRef(module))).ok_or(ENODEV)
+    }
+
     /// Keeps `value` until [`Self::release`], or drops it now if that is over.
-    pub(crate) fn hold<T: Send + 'static>(&self, value: T) {
+    pub fn hold<T: Send + 'static>(&self, value: T) {
         // Dropping a value may come back here, so that happens only after the lock is released.
         let mut guard = self.held.lock();
         let Some(held) = &mut *guard else {
             return;
         };
-        // Without the few bytes to track it, leaking the value is the only safe course.
+        // Without the few bytes to track it or the code to drop it, leaking the value is the only
+        // safe course.
         match (
             held.reserve(1, GFP_KERNEL),
             KBox::<T>::new_uninit(GFP_KERNEL),
+            self.pin_caller(),
         ) {
-            (Ok(()), Ok(slot)) => {
+            (Ok(()), Ok(slot), Ok(module)) => {
                 let boxed: KBox<dyn Send> = KBox::write(slot, value);
-                core::mem::forget(held.push_within_capacity(boxed));
+                core::mem::forget(held.push_within_capacity((boxed, module)));
             }
             _ => core::mem::forget(value),
         }
@@ -48,7 +90,7 @@ impl Quarantine {
     /// Disposes of the `memory` that a failed command pointed to, and passes its `error` on.
     ///
     /// A command that has timed out may yet be carried out, so its memory is held.
-    pub(crate) fn settle<T: Send + 'static>(&self, error: Error, memory: T) -> Error {
+    pub fn settle<T: Send + 'static>(&self, error: Error, memory: T) -> Error {
         if error == ETIME {
             self.hold(memory);
         }
@@ -56,14 +98,16 @@ impl Quarantine {
     }
 
     /// Drops everything, as the device can no longer reach memory.
-    pub(crate) fn release(&self) {
+    ///
+    /// This is for the module that made the quarantine.
+    pub fn release(&self) {
         let held = self.held.lock().take();
         drop(held);
     }
 }
 
 #[cfg(RDMA_RS_KUNIT)]
-#[kunit_tests(efa_rs_quarantine)]
+#[kunit_tests(rdma_rs_quarantine)]
 mod tests {
     use super::*;
     use kernel::sync::{

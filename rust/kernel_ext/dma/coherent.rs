@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Allocating and accessing coherent memory.
+
+use super::DmaDevice;
+use kernel::{
+    dma::Coherent,
+    io::{
+        io_project,
+        Io, //
+    },
+    prelude::*, //
+};
+
+/// Memory that a device may read or write at any time. An access outside it gives `ERANGE`.
+pub trait Memory {
+    /// Copies from `offset` to `bytes`.
+    fn read(&self, offset: usize, bytes: &mut [u8]) -> Result;
+
+    /// Copies `bytes` to `offset`.
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result;
+
+    /// Copies a value from `offset`.
+    fn load<T: FromBytes + IntoBytes>(&self, offset: usize) -> Result<T> {
+        let mut value = T::new_zeroed();
+        self.read(offset, value.as_mut_bytes())?;
+        Ok(value)
+    }
+}
+
+impl Memory for Coherent<[u8]> {
+    fn read(&self, offset: usize, bytes: &mut [u8]) -> Result {
+        let end = offset.checked_add(bytes.len()).ok_or(ERANGE)?;
+        io_project!(self, [try: offset..end]).copy_to_slice(bytes);
+        Ok(())
+    }
+
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result {
+        let end = offset.checked_add(bytes.len()).ok_or(ERANGE)?;
+        io_project!(self, [try: offset..end]).copy_from_slice(bytes);
+        Ok(())
+    }
+}
+
+/// Stands in for coherent memory in a test that plays the device.
+#[cfg(RDMA_RS_KUNIT)]
+pub struct TestMemory(core::cell::RefCell<KVec<u8>>);
+
+#[cfg(RDMA_RS_KUNIT)]
+impl TestMemory {
+    /// Allocates `size` zero bytes.
+    pub fn new(size: usize) -> Result<Self> {
+        Ok(Self(KVec::from_elem(0, size, GFP_KERNEL)?.into()))
+    }
+
+    fn with(&self, offset: usize, len: usize, access: impl FnOnce(&mut [u8])) -> Result {
+        let end = offset.checked_add(len).ok_or(ERANGE)?;
+        self.0
+            .borrow_mut()
+            .get_mut(offset..end)
+            .map(access)
+            .ok_or(ERANGE)
+    }
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+impl Memory for &TestMemory {
+    fn read(&self, offset: usize, bytes: &mut [u8]) -> Result {
+        self.with(offset, bytes.len(), |memory| {
+            bytes
+                .iter_mut()
+                .zip(memory)
+                .for_each(|(to, from)| *to = *from)
+        })
+    }
+
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result {
+        self.with(offset, bytes.len(), |memory| {
+            memory
+                .iter_mut()
+                .zip(bytes)
+                .for_each(|(to, from)| *to = *from)
+        })
+    }
+}
+
+impl DmaDevice {
+    /// Allocates `size` zero bytes of coherent memory, or gives `ENODEV` after unbind. May sleep.
+    ///
+    /// A size that cannot be served gives `ENOMEM` and no warning, so it may come from a user.
+    pub fn coherent(&self, size: usize) -> Result<Coherent<[u8]>> {
+        self.with(|| {
+            // SAFETY: The reference serves only to allocate, and DMA is set up inside `with`.
+            let dev = unsafe { self.device().as_bound() };
+            Coherent::zeroed_slice(dev, size, GFP_KERNEL | __GFP_NOWARN)
+        })?
+    }
+}

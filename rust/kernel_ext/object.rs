@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Ownership of the objects that live in a device.
+
+use crate::quarantine::Quarantine;
+use core::mem::ManuallyDrop;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        Arc, //
+    }, //
+};
+
+/// A way to send the command `C` to a device.
+pub trait Channel<C> {
+    /// What the device answers.
+    type Response;
+
+    /// Sends a command and sleeps until it is answered. `ETIME` means that it may yet be carried out.
+    fn execute(&self, command: &C) -> Result<Self::Response>;
+
+    /// Returns where memory waits that the device has not let go of.
+    fn quarantine(&self) -> &Quarantine;
+}
+
+/// An object in a device, which the command `D` on `H` destroys, and the resources `R` that it uses.
+///
+/// The resources are its memory and its parent objects. They are released only once the device has
+/// confirmed the destruction, or else has been stopped.
+pub struct HwObject<H: Channel<D>, D, R: Send + 'static = ()> {
+    channel: Arc<H>,
+    destroy: D,
+    destroyed: AtomicFlag,
+    /// Taken by `drop` alone.
+    resources: ManuallyDrop<R>,
+}
+
+impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
+    /// Runs `create`. Its response names the object, so `undo` makes the destroy command from it.
+    pub fn create<C, T>(
+        channel: &Arc<H>,
+        create: &C,
+        resources: R,
+        undo: impl FnOnce(&T) -> D,
+    ) -> Result<(Self, T)>
+    where
+        H: Channel<C, Response = T>,
+    {
+        Self::adopt(
+            channel,
+            <H as Channel<C>>::execute(channel, create),
+            resources,
+            undo,
+        )
+    }
+
+    /// Like [`Self::create`], given the `outcome` of a command that the caller has run.
+    pub fn adopt<T>(
+        channel: &Arc<H>,
+        outcome: Result<T>,
+        resources: R,
+        undo: impl FnOnce(&T) -> D,
+    ) -> Result<(Self, T)> {
+        let response = match outcome {
+            Ok(response) => response,
+            Err(error) => return Err(channel.quarantine().settle(error, resources)),
+        };
+        let this = Self {
+            channel: channel.clone(),
+            destroy: undo(&response),
+            destroyed: AtomicFlag::new(false),
+            resources: ManuallyDrop::new(resources),
+        };
+        Ok((this, response))
+    }
+
+    /// Returns the channel that the object was created on.
+    pub fn channel(&self) -> &Arc<H> {
+        &self.channel
+    }
+
+    /// Returns the destroy command, whose fields are the object's name in the device.
+    pub fn name(&self) -> &D {
+        &self.destroy
+    }
+
+    /// Returns the resources.
+    pub fn resources(&self) -> &R {
+        &self.resources
+    }
+
+    /// Returns the resources, for a caller that lends the device more of them.
+    pub fn resources_mut(&mut self) -> &mut R {
+        &mut self.resources
+    }
+
+    /// Destroys the object ahead of the drop, for a caller that wants to know if that fails.
+    ///
+    /// Calls must not overlap.
+    pub fn destroy(&self) -> Result {
+        if !self.destroyed.load(Relaxed) {
+            self.channel.execute(&self.destroy)?;
+            self.disown();
+        }
+        Ok(())
+    }
+
+    /// Sends no destroy command from now on, because the device destroys the object by other means.
+    pub fn disown(&self) {
+        self.destroyed.store(true, Relaxed);
+    }
+}
+
+impl<H: Channel<D>, D, R: Send + 'static> Drop for HwObject<H, D, R> {
+    fn drop(&mut self) {
+        // SAFETY: The field is taken here alone, and `destroy` does not use it.
+        let resources = unsafe { ManuallyDrop::take(&mut self.resources) };
+        if self.destroy().is_err() {
+            self.channel.quarantine().hold(resources);
+        }
+    }
+}
