@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The callbacks of `struct net_device_ops`.
+//!
+//! # Safety
+//!
+//! Each callback must be called by the stack, for a device that was registered for `D`. All but
+//! `transmit`, `get_stats` and `tx_timeout` are called under the RTNL lock, and without the device's
+//! own lock because no registration asks for that.
+
+use crate::{
+    bindings,
+    skb::Skb,
+    tx::Packet,
+    Control,
+    Interface, //
+};
+use kernel::{
+    error::from_result,
+    prelude::*, //
+};
+
+/// The counters of an interface, which must not go back while it is registered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Packets that were passed to the stack.
+    pub rx_packets: u64,
+    /// The bytes in those.
+    pub rx_bytes: u64,
+    /// Packets that were received damaged or cut short.
+    pub rx_errors: u64,
+    /// Good packets that the driver dropped.
+    pub rx_dropped: u64,
+    /// Packets that the hardware dropped for lack of a buffer.
+    pub rx_missed_errors: u64,
+    /// Packets that were passed to the hardware.
+    pub tx_packets: u64,
+    /// The bytes in those.
+    pub tx_bytes: u64,
+    /// Packets that the hardware failed to send.
+    pub tx_errors: u64,
+    /// Packets that the driver dropped.
+    pub tx_dropped: u64,
+}
+
+/// An Ethernet driver. A value is the data of one interface.
+pub trait Driver: Send + Sync + Sized + 'static {
+    /// Brings the interface up.
+    fn open(&self, control: &Control<'_>) -> Result;
+
+    /// Takes the interface down, which must drop each of its [`Napi`](crate::napi::Napi)s.
+    fn stop(&self, control: &Control<'_>);
+
+    /// Queues or drops a packet. Must not sleep, and may be called with interrupts off.
+    ///
+    /// `more` says that another packet follows at once unless the queue is stopped, so that the
+    /// hardware need not be told yet.
+    fn transmit(&self, interface: &Interface, packet: Packet, more: bool);
+
+    /// Prepares for a new MTU within the configured range, which is set if this succeeds.
+    fn change_mtu(&self, control: &Control<'_>, mtu: u32) -> Result;
+
+    /// Restarts an interface that is up, one of whose transmit queues has been stopped for too long.
+    fn recover(&self, control: &Control<'_>);
+
+    /// Returns the counters. Must not sleep.
+    fn stats(&self) -> Stats;
+}
+
+/// Returns the driver's data.
+///
+/// # Safety
+///
+/// `dev` must have been set up for `D`, and must be in a callback for all of `'a`.
+pub(crate) unsafe fn data<'a, D>(dev: *mut bindings::net_device) -> &'a D {
+    // SAFETY: The private area points to a `D`, which outlives every callback.
+    unsafe { &*(*bindings::netdev_priv(dev)).driver.cast() }
+}
+
+/// Returns the driver's data and its view of the device.
+///
+/// # Safety
+///
+/// As for [`data`], and the callback must hold the RTNL lock but not the device's own.
+pub(crate) unsafe fn locked<'a, D>(dev: *mut bindings::net_device) -> (&'a D, Control<'a>) {
+    // SAFETY: The caller meets the requirements of both, as a device in a callback is registered.
+    unsafe { (data(dev), Control::from_raw(dev)) }
+}
+
+pub(crate) fn ops<D: Driver>() -> bindings::net_device_ops {
+    bindings::net_device_ops {
+        ndo_open: Some(open::<D>),
+        ndo_stop: Some(stop::<D>),
+        ndo_start_xmit: Some(bindings::start_xmit),
+        ndo_validate_addr: Some(bindings::eth_validate_addr),
+        ndo_change_mtu: Some(change_mtu::<D>),
+        ndo_tx_timeout: Some(tx_timeout),
+        ndo_work: Some(work::<D>),
+        ndo_get_stats64: Some(get_stats::<D>),
+        ..Default::default()
+    }
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn open<D: Driver>(dev: *mut bindings::net_device) -> c_int {
+    // SAFETY: This is a callback under the RTNL lock.
+    let (driver, control) = unsafe { locked::<D>(dev) };
+    from_result(|| driver.open(&control).map(|()| 0))
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn stop<D: Driver>(dev: *mut bindings::net_device) -> c_int {
+    // SAFETY: This is a callback under the RTNL lock.
+    let (driver, control) = unsafe { locked::<D>(dev) };
+    driver.stop(&control);
+    0
+}
+
+/// # Safety
+///
+/// See the module's documentation. The caller gives up `skb`.
+pub(crate) unsafe extern "C" fn transmit<D: Driver>(
+    skb: *mut bindings::sk_buff,
+    dev: *mut bindings::net_device,
+) {
+    // SAFETY: This is a callback of a registered device.
+    let (driver, interface) = unsafe { (data::<D>(dev), Interface::from_raw(dev)) };
+    // SAFETY: The stack keeps this task on its CPU while it transmits.
+    let more = unsafe { bindings::netdev_xmit_more() };
+    // SAFETY: The packet is ours, and not shared because the device does not allow that.
+    if let Some(skb) = unsafe { Skb::from_raw(skb) } {
+        driver.transmit(interface, Packet(skb), more);
+    }
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn change_mtu<D: Driver>(dev: *mut bindings::net_device, mtu: c_int) -> c_int {
+    // SAFETY: This is a callback under the RTNL lock.
+    let (driver, control) = unsafe { locked::<D>(dev) };
+    from_result(|| {
+        let mtu = mtu.try_into()?;
+        driver.change_mtu(&control, mtu)?;
+        // SAFETY: The RTNL lock is held, and the stack has checked the value.
+        unsafe { bindings::netdev_set_mtu(dev, mtu) };
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn tx_timeout(dev: *mut bindings::net_device, _queue: c_uint) {
+    // This is a timer, and recovery sleeps. It is the only deferred work, so any event bit will do.
+    // SAFETY: The device is valid, and the stack cancels the work when it unregisters the device.
+    unsafe { bindings::netdev_work_sched(dev, 1) }
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn work<D: Driver>(dev: *mut bindings::net_device, _events: c_ulong) {
+    // SAFETY: This is a callback under the RTNL lock.
+    let (driver, control) = unsafe { locked::<D>(dev) };
+    if control.is_running() {
+        driver.recover(&control);
+    }
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn get_stats<D: Driver>(
+    dev: *mut bindings::net_device,
+    out: *mut bindings::rtnl_link_stats64,
+) {
+    // SAFETY: This is a callback, which is lent an initialised struct to fill in.
+    let (stats, out) = unsafe { (data::<D>(dev).stats(), &mut *out) };
+    out.rx_packets = stats.rx_packets;
+    out.rx_bytes = stats.rx_bytes;
+    out.rx_errors = stats.rx_errors;
+    out.rx_dropped = stats.rx_dropped;
+    out.rx_missed_errors = stats.rx_missed_errors;
+    out.tx_packets = stats.tx_packets;
+    out.tx_bytes = stats.tx_bytes;
+    out.tx_errors = stats.tx_errors;
+    out.tx_dropped = stats.tx_dropped;
+}

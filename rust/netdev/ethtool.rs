@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The callbacks of `struct ethtool_ops`.
+//!
+//! The stack itself answers for the driver's name, its bus address and the state of the link.
+//!
+//! # Safety
+//!
+//! Each callback must be called by the stack, for a device that was registered for `D`, under the
+//! RTNL lock and without the device's own. A struct that is passed must be initialised, and lent
+//! for the call.
+
+use crate::{
+    bindings,
+    driver::{
+        data,
+        locked, //
+    },
+    Control, //
+};
+use kernel::{
+    error::from_result,
+    fmt,
+    prelude::*,
+    str::CString, //
+};
+
+/// A setting, and the most that it can be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Setting<T> {
+    /// The value in use.
+    pub current: T,
+    /// The highest value that can be chosen.
+    pub max: T,
+}
+
+/// A number of entries for each kind of ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rings {
+    /// Of a receive ring.
+    pub rx: u32,
+    /// Of a transmit ring.
+    pub tx: u32,
+}
+
+/// What `ethtool` can ask of a [`Driver`](crate::Driver). Every method may sleep.
+pub trait Ethtool {
+    /// Returns the speed of the link, which is full duplex, in Mb/s.
+    fn speed(&self) -> Option<u32>;
+
+    /// Returns the number of channels, each a transmit and a receive queue.
+    fn channels(&self) -> Setting<u16>;
+
+    /// Changes the number of channels. The stack has checked it against the maximum.
+    fn set_channels(&self, control: &Control<'_>, count: u16) -> Result;
+
+    /// Returns the sizes of the rings.
+    fn rings(&self) -> Setting<Rings>;
+
+    /// Changes the sizes of the rings. The stack has checked them against the maxima.
+    fn set_rings(&self, control: &Control<'_>, rings: Rings) -> Result;
+
+    /// Brings the counters that the hardware keeps up to date, before they are read.
+    fn refresh_counters(&self);
+
+    /// Passes the name and the value of each counter to `visit`, always in the same order.
+    ///
+    /// It is called once more when the interface is registered, and counters beyond as many as it
+    /// had then are ignored.
+    fn counters(&self, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64));
+}
+
+/// Returns how many counters `driver` has.
+pub(crate) fn count_counters(driver: &impl Ethtool) -> u16 {
+    let mut count = 0u16;
+    driver.counters(&mut |_, _| count = count.saturating_add(1));
+    count
+}
+
+pub(crate) fn ops<D: Ethtool>() -> bindings::ethtool_ops {
+    bindings::ethtool_ops {
+        get_link: Some(bindings::ethtool_op_get_link),
+        get_link_ksettings: Some(get_link_settings::<D>),
+        get_channels: Some(get_channels::<D>),
+        set_channels: Some(set_channels::<D>),
+        get_ringparam: Some(get_rings::<D>),
+        set_ringparam: Some(set_rings::<D>),
+        get_sset_count: Some(get_count),
+        get_strings: Some(get_names::<D>),
+        get_ethtool_stats: Some(get_values::<D>),
+        ..Default::default()
+    }
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn get_link_settings<D: Ethtool>(
+    dev: *mut bindings::net_device,
+    out: *mut bindings::ethtool_link_ksettings,
+) -> c_int {
+    // SAFETY: This is a callback, which is lent `out`.
+    let (driver, out) = unsafe { (data::<D>(dev), &mut (*out).base) };
+    out.speed = driver.speed().unwrap_or(bindings::RDMA_RS_SPEED_UNKNOWN);
+    out.duplex = bindings::DUPLEX_FULL as u8;
+    out.port = bindings::PORT_OTHER as u8;
+    0
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn get_channels<D: Ethtool>(
+    dev: *mut bindings::net_device,
+    out: *mut bindings::ethtool_channels,
+) {
+    // SAFETY: This is a callback, which is lent `out`.
+    let (channels, out) = unsafe { (data::<D>(dev).channels(), &mut *out) };
+    out.combined_count = channels.current.into();
+    out.max_combined = channels.max.into();
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn set_channels<D: Ethtool>(
+    dev: *mut bindings::net_device,
+    wanted: *mut bindings::ethtool_channels,
+) -> c_int {
+    // SAFETY: This is a callback under the RTNL lock, which is lent `wanted`.
+    let ((driver, control), count) = unsafe { (locked::<D>(dev), (*wanted).combined_count) };
+    from_result(|| driver.set_channels(&control, count.try_into()?).map(|()| 0))
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn get_rings<D: Ethtool>(
+    dev: *mut bindings::net_device,
+    out: *mut bindings::ethtool_ringparam,
+    _: *mut bindings::kernel_ethtool_ringparam,
+    _: *mut bindings::netlink_ext_ack,
+) {
+    // SAFETY: This is a callback, which is lent `out`.
+    let (rings, out) = unsafe { (data::<D>(dev).rings(), &mut *out) };
+    out.rx_pending = rings.current.rx;
+    out.tx_pending = rings.current.tx;
+    out.rx_max_pending = rings.max.rx;
+    out.tx_max_pending = rings.max.tx;
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn set_rings<D: Ethtool>(
+    dev: *mut bindings::net_device,
+    wanted: *mut bindings::ethtool_ringparam,
+    _: *mut bindings::kernel_ethtool_ringparam,
+    _: *mut bindings::netlink_ext_ack,
+) -> c_int {
+    // SAFETY: This is a callback under the RTNL lock, which is lent `wanted`.
+    let ((driver, control), wanted) = unsafe { (locked::<D>(dev), &*wanted) };
+    let rings = Rings {
+        rx: wanted.rx_pending,
+        tx: wanted.tx_pending,
+    };
+    from_result(|| driver.set_rings(&control, rings).map(|()| 0))
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn get_count(dev: *mut bindings::net_device, set: c_int) -> c_int {
+    if set != bindings::ETH_SS_STATS as c_int {
+        return EOPNOTSUPP.to_errno();
+    }
+    // SAFETY: The device has a private area, which does not change after it is set up.
+    unsafe { (*bindings::netdev_priv(dev)).counters.into() }
+}
+
+/// Fills in a zeroed array that has an element for each counter.
+///
+/// # Safety
+///
+/// See the module's documentation. `out` must point to as many zeroed `T`s as [`get_count`] says.
+unsafe fn fill<D: Ethtool, T>(
+    dev: *mut bindings::net_device,
+    out: *mut T,
+    mut store: impl FnMut(&mut T, fmt::Arguments<'_>, u64),
+) {
+    // SAFETY: The device has a private area, which does not change after it is set up.
+    let count = unsafe { (*bindings::netdev_priv(dev)).counters }.into();
+    if count == 0 {
+        return;
+    }
+    // SAFETY: This is a callback, and the caller vouches for the array.
+    let (driver, out) = unsafe { (data::<D>(dev), core::slice::from_raw_parts_mut(out, count)) };
+    let mut out = out.iter_mut();
+    driver.counters(&mut |name, value| {
+        if let Some(element) = out.next() {
+            store(element, name, value);
+        }
+    });
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn get_names<D: Ethtool>(dev: *mut bindings::net_device, set: u32, out: *mut u8) {
+    const LEN: usize = bindings::ETH_GSTRING_LEN as usize;
+
+    let store = |out: &mut [u8; LEN], name: fmt::Arguments<'_>, _| {
+        // The callback cannot fail, so without memory a name stays empty.
+        if let Ok(name) = CString::try_from_fmt(name) {
+            out.iter_mut()
+                .take(LEN - 1)
+                .zip(name.to_bytes())
+                .for_each(|(to, from)| *to = *from);
+        }
+    };
+    if set == bindings::ETH_SS_STATS {
+        // SAFETY: The stack passes a zeroed string for each counter.
+        unsafe { fill::<D, _>(dev, out.cast(), store) }
+    }
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn get_values<D: Ethtool>(
+    dev: *mut bindings::net_device,
+    _: *mut bindings::ethtool_stats,
+    out: *mut u64,
+) {
+    // SAFETY: This is a callback.
+    unsafe { data::<D>(dev) }.refresh_counters();
+    // SAFETY: The stack passes a zeroed value for each counter.
+    unsafe { fill::<D, _>(dev, out, |out, _, value| *out = value) }
+}

@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe abstractions over the network stack, for the Ethernet drivers of any vendor.
+//!
+//! A driver implements [`Driver`] and [`ethtool::Ethtool`] for each of its ports, and keeps a
+//! [`Registration`] for as long as the port is to be visible.
+//!
+//! # Views of a device
+//!
+//! - [`Device`] is any Ethernet device. It is reference-counted, and can be handed to other drivers.
+//! - [`Interface`] is the driver's own device, as its data path sees it.
+//! - [`Control`] is an interface under the RTNL lock, in a callback that may sleep.
+//!
+//! # Packets
+//!
+//! A [`tx::Packet`] comes from the stack, and becomes a [`tx::InFlight`] while the hardware reads
+//! it. An [`rx::Buffer`] is lent to the hardware, and goes to the stack from a [`napi::Poll`]. Each
+//! is unmapped and freed by being dropped, in any context.
+
+pub mod ethtool;
+pub mod napi;
+pub mod rx;
+pub mod tx;
+
+mod device;
+mod driver;
+mod registration;
+mod skb;
+
+pub use device::{
+    Control,
+    Device,
+    Features,
+    Interface,
+    MacAddress, //
+};
+pub use driver::{
+    Driver,
+    Stats, //
+};
+pub use registration::{
+    Config,
+    Registration, //
+};
+
+use netdev_bindings as bindings;
+
+/// The length of an Ethernet header without a VLAN tag, which an MTU does not count.
+pub const HEADER_LEN: u32 = bindings::ETH_HLEN;
+
+/// Returns the host's key for receive-side scaling, of which there are 52 bytes at least.
+pub fn rss_key<const N: usize>() -> [u8; N] {
+    const { assert!(N <= 52) };
+    let mut key = [0; N];
+    // SAFETY: `key` has room for `N` bytes, and the host's key is no shorter.
+    unsafe { bindings::netdev_rss_key_fill(key.as_mut_ptr().cast(), N) };
+    key
+}

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Handling a queue's completions by polling, outside its interrupt.
+
+use crate::{
+    bindings,
+    rx::{
+        Buffer,
+        Frame, //
+    },
+    Control,
+    Device,
+    Interface, //
+};
+use core::{
+    cell::UnsafeCell,
+    ptr::NonNull, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        aref::ARef,
+        Arc, //
+    },
+    types::Opaque, //
+};
+
+/// The consumer of a queue's completions.
+pub trait Poll: Send + 'static {
+    /// Whether it receives packets, so that sockets may busy-poll it.
+    const RECEIVES: bool;
+
+    /// Handles at most `budget` completions, which is not zero, and returns how many it did.
+    ///
+    /// After fewer than `budget` it is not called again until it is scheduled, so it must have
+    /// enabled its interrupt. It must not sleep.
+    fn poll(&mut self, context: &Context<'_>, budget: u32) -> u32;
+}
+
+/// What a [`Poll`] can do while it runs.
+///
+/// # Invariants
+///
+/// `napi` belongs to `interface`, and the current task is polling it.
+pub struct Context<'a> {
+    interface: &'a Interface,
+    napi: *mut bindings::napi_struct,
+}
+
+impl Context<'_> {
+    /// Returns the interface that the queue belongs to.
+    pub fn interface(&self) -> &Interface {
+        self.interface
+    }
+
+    /// Passes a frame to the stack, or drops it with `EMSGSIZE` if its length is impossible.
+    pub fn receive(&self, buffer: Buffer, frame: &Frame) -> Result {
+        let skb = buffer.into_packet(self.interface, frame)?;
+        // SAFETY: We are polling `napi`, by the type invariant, and give up a complete packet.
+        unsafe { bindings::napi_gro_receive(self.napi, skb.into_raw()) };
+        Ok(())
+    }
+}
+
+/// A `struct napi_struct`, and what its poll function needs.
+///
+/// # Invariants
+///
+/// Once a [`Napi`] has been made of it, `napi` is either enabled, or disabled for good. While it is
+/// enabled, `device` is held and `poller` belongs to whoever is polling it.
+#[repr(C)]
+struct Instance<P> {
+    napi: Opaque<bindings::napi_struct>,
+    device: NonNull<bindings::net_device>,
+    poller: UnsafeCell<Option<P>>,
+}
+
+// SAFETY: Only `P` can be tied to a thread.
+unsafe impl<P: Send> Send for Instance<P> {}
+
+// SAFETY: Any thread may schedule `napi`, and by the type invariant one at a time uses `poller`.
+unsafe impl<P: Send> Sync for Instance<P> {}
+
+/// A [`Poll`] that the stack calls when it is scheduled.
+///
+/// Dropping it sleeps until a call in progress is over. The interface cannot finish unregistering
+/// before that.
+pub struct Napi<P: Poll> {
+    instance: Arc<Instance<P>>,
+    /// `None` once the instance is disabled.
+    device: Option<ARef<Device>>,
+}
+
+impl<P: Poll> Napi<P> {
+    /// Starts polling, or hands `poller` back if there is no memory.
+    pub fn new(control: &Control<'_>, poller: P) -> Result<Self, (Error, P)> {
+        let device: &Device = control;
+        let instance = init!(Instance {
+            napi <- pin_init::init_zeroed(),
+            device: NonNull::from(device).cast(),
+            poller: UnsafeCell::new(None),
+        });
+        let instance = match Arc::init(instance, GFP_KERNEL) {
+            Ok(instance) => instance,
+            Err(error) => return Err((error, poller)),
+        };
+        let add = if P::RECEIVES {
+            bindings::netif_napi_add
+        } else {
+            bindings::netif_napi_add_tx
+        };
+        // SAFETY: Nobody else has the instance yet. It is zeroed and on the heap, where it stays
+        // until `disable` has deleted it. Both functions take the device's lock, which is free by
+        // the invariant of `Control`.
+        unsafe {
+            *instance.poller.get() = Some(poller);
+            add(device.raw(), instance.napi.get(), Some(Self::poll));
+            bindings::napi_enable(instance.napi.get());
+        }
+        // INVARIANT: The instance is enabled, and the device is held until it is not.
+        Ok(Self {
+            instance,
+            device: Some(device.into()),
+        })
+    }
+
+    /// Returns a function that schedules a poll, from an interrupt handler.
+    ///
+    /// It may be kept for any time, and does nothing once polling has ended.
+    pub fn scheduler(&self) -> impl Fn() + Send + Sync + 'static {
+        let instance = self.instance.clone();
+        // SAFETY: The instance is enabled or disabled, by its invariant. A disabled one looks as if
+        // it were already scheduled, so only its state is touched.
+        move || unsafe { bindings::napi_schedule(instance.napi.get()) }
+    }
+
+    /// Ends polling ahead of the drop, and returns the poller the first time. May sleep.
+    pub fn disable(&mut self) -> Option<P> {
+        let _device = self.device.take()?;
+        // INVARIANT: The instance is disabled before the device is released, and never enabled again.
+        // SAFETY: It was enabled. Nobody polls it after these calls, so the poller is ours.
+        unsafe {
+            bindings::napi_disable(self.instance.napi.get());
+            bindings::netif_napi_del(self.instance.napi.get());
+            (*self.instance.poller.get()).take()
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Must be called by the stack, as the poll function of an `Instance<P>`.
+    unsafe extern "C" fn poll(napi: *mut bindings::napi_struct, budget: c_int) -> c_int {
+        // Netpoll, which has no budget, is the one caller that does not own the instance.
+        let Ok(budget @ 1..) = u32::try_from(budget) else {
+            return 0;
+        };
+        // SAFETY: `napi` is the first field of an instance that is enabled, so its device is held.
+        // The poller is ours until `napi_complete_done`, and the borrow ends before that.
+        let (interface, poller) = unsafe {
+            let instance = &*napi.cast::<Instance<P>>();
+            (
+                Interface::from_raw(instance.device.as_ptr()),
+                &mut *instance.poller.get(),
+            )
+        };
+        // INVARIANT: This is the poll of `napi`.
+        let context = Context { interface, napi };
+        let done = poller
+            .as_mut()
+            .map_or(0, |poller| poller.poll(&context, budget).min(budget));
+        if done < budget {
+            // SAFETY: We are polling `napi`, and have not used up the budget.
+            unsafe { bindings::napi_complete_done(napi, done as c_int) };
+        }
+        done as c_int
+    }
+}
+
+impl<P: Poll> Drop for Napi<P> {
+    fn drop(&mut self) {
+        self.disable();
+    }
+}

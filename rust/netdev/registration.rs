@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Making an interface known to the network stack.
+
+use crate::{
+    bindings,
+    driver,
+    ethtool::{
+        self,
+        Ethtool, //
+    },
+    Device,
+    Driver,
+    Features,
+    Interface,
+    MacAddress, //
+};
+use core::ptr::NonNull;
+use kernel::{
+    device::{
+        self,
+        Bound, //
+    },
+    devres::Devres,
+    error::to_result,
+    prelude::*,
+    sync::aref::ARef,
+    time::{
+        msecs_to_jiffies,
+        Msecs, //
+    }, //
+};
+use kernel_ext::raw_device;
+
+/// What the stack must know about an interface.
+#[non_exhaustive]
+pub struct Config {
+    /// The permanent address.
+    pub mac: MacAddress,
+    /// The number of the port on its parent device, from 0.
+    pub port: u16,
+    /// The most queues in each direction, at least 1.
+    pub max_queues: u16,
+    /// The highest MTU.
+    pub max_mtu: u32,
+    /// The offloads that start on and can be switched off.
+    pub features: Features,
+    /// The offloads that are always on.
+    pub fixed_features: Features,
+    /// How long a transmit queue may stay stopped before [`Driver::recover`] is called.
+    pub watchdog: Msecs,
+}
+
+impl Config {
+    /// Describes a port with one queue, the standard MTU and no offloads.
+    pub fn new(mac: MacAddress) -> Self {
+        Self {
+            mac,
+            port: 0,
+            max_queues: 1,
+            max_mtu: 1500,
+            features: Features::default(),
+            fixed_features: Features::default(),
+            watchdog: 5000,
+        }
+    }
+}
+
+/// A registered interface, which starts without a carrier.
+///
+/// Dropping it stops the interface, waits for every reference to its [`Device`], and then drops the
+/// driver's data. A registration that is leaked ends when its parent is unbound.
+pub struct Registration<D: Driver> {
+    registered: Devres<Registered<D>>,
+}
+
+impl<D: Driver + Ethtool> Registration<D> {
+    /// Registers an interface below `parent`.
+    pub fn new(
+        parent: &device::Device<Bound>,
+        config: &Config,
+        driver: Pin<KBox<D>>,
+    ) -> Result<Self> {
+        let registered = Registered::new(parent, config, driver)?;
+        Ok(Self {
+            registered: Devres::new(parent, registered)?,
+        })
+    }
+
+    /// Returns a reference to the device, or `None` once its parent is unbound.
+    pub fn device(&self) -> Option<ARef<Device>> {
+        self.registered.try_access_with(|registered| {
+            // SAFETY: The device is registered, by the invariant of `Registered`.
+            let device: &Device = unsafe { Interface::from_raw(registered.device.0.as_ptr()) };
+            device.into()
+        })
+    }
+}
+
+/// A device from `alloc_etherdev_mq`, which this value owns.
+struct Allocation(NonNull<bindings::net_device>);
+
+// SAFETY: Any thread may unregister and free a device.
+unsafe impl Send for Allocation {}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: We own the device, and `Registered` has unregistered it if need be.
+        unsafe { bindings::free_netdev(self.0.as_ptr()) }
+    }
+}
+
+struct Tables {
+    netdev: bindings::net_device_ops,
+    ethtool: bindings::ethtool_ops,
+}
+
+// SAFETY: The tables hold only numbers, null pointers and pointers to functions.
+unsafe impl Send for Tables {}
+
+impl Tables {
+    /// Not inlined, as the tables are a large part of a stack frame.
+    #[inline(never)]
+    fn new<D: Driver + Ethtool>() -> Result<KBox<Self>> {
+        KBox::init(
+            init!(Self {
+                netdev: driver::ops::<D>(),
+                ethtool: ethtool::ops::<D>()
+            }),
+            GFP_KERNEL,
+        )
+    }
+}
+
+/// # Invariants
+///
+/// `device` is registered, and points to `_tables` and `_driver`.
+struct Registered<D> {
+    device: Allocation,
+    _tables: KBox<Tables>,
+    _driver: Pin<KBox<D>>,
+}
+
+impl<D: Driver + Ethtool> Registered<D> {
+    fn new(parent: &device::Device<Bound>, config: &Config, driver: Pin<KBox<D>>) -> Result<Self> {
+        if config.max_queues == 0 {
+            return Err(EINVAL);
+        }
+        let tables = Tables::new::<D>()?;
+        let private = bindings::rdma_rs_netdev {
+            driver: core::ptr::from_ref::<D>(&driver).cast(),
+            transmit: Some(driver::transmit::<D>),
+            counters: ethtool::count_counters(&*driver),
+        };
+        let setup = bindings::rdma_rs_netdev_setup {
+            parent: raw_device(parent).cast(),
+            netdev_ops: &tables.netdev,
+            ethtool_ops: &tables.ethtool,
+            features: (config.features | config.fixed_features).0,
+            hw_features: config.features.0,
+            max_mtu: config.max_mtu,
+            watchdog_timeo: msecs_to_jiffies(config.watchdog).try_into()?,
+            dev_port: config.port,
+            dev_addr: config.mac,
+        };
+
+        // SAFETY: There is at least one queue.
+        let raw = unsafe { bindings::alloc_etherdev_mq(config.max_queues.into()) };
+        let device = Allocation(NonNull::new(raw).ok_or(ENOMEM)?);
+        // SAFETY: The device is allocated, with a private area of this type, and not yet shared.
+        unsafe {
+            bindings::netdev_priv(raw).write(private);
+            bindings::netdev_setup(raw, &setup);
+            bindings::netif_carrier_off(raw);
+        }
+        // SAFETY: The device is filled in. What it points to outlives the callbacks: a failure
+        // leaves none running, and `drop` unregisters first.
+        to_result(unsafe { bindings::register_netdev(raw) })?;
+        // INVARIANT: The device was just registered, with these pointers.
+        Ok(Self {
+            device,
+            _tables: tables,
+            _driver: driver,
+        })
+    }
+}
+
+impl<D> Drop for Registered<D> {
+    fn drop(&mut self) {
+        // SAFETY: The device is registered, by the type invariant.
+        unsafe { bindings::unregister_netdev(self.device.0.as_ptr()) }
+    }
+}
+
+// SAFETY: A shared reference gives access to nothing but the device, which is `Sync`.
+unsafe impl<D> Sync for Registered<D> {}

@@ -1,0 +1,296 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Packets on their way out.
+
+use crate::{
+    bindings,
+    skb::Skb, //
+};
+use kernel::{
+    dma::{
+        DataDirection,
+        DmaAddress, //
+    },
+    error::to_result,
+    prelude::*, //
+};
+use kernel_ext::{
+    dma::{
+        DmaDevice,
+        Mapping, //
+    },
+    raw_device, //
+};
+
+const MAX_FRAGMENTS: usize = bindings::MAX_SKB_FRAGS as usize;
+
+/// The most pieces that a packet can be in.
+pub const MAX_SEGMENTS: usize = MAX_FRAGMENTS + 1;
+
+/// The version of the Internet Protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Network {
+    /// IPv4.
+    V4,
+    /// IPv6, with no extension header.
+    V6,
+}
+
+/// A protocol whose checksum hardware can fill in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    /// TCP.
+    Tcp,
+    /// UDP.
+    Udp,
+}
+
+/// A checksum that is left to the hardware. Its field holds the sum of the pseudo-header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Checksum {
+    /// The header that follows the Ethernet header.
+    pub network: Network,
+    /// The header that follows that one.
+    pub transport: Transport,
+    /// Where the transport header starts in the frame.
+    pub offset: u16,
+}
+
+impl Checksum {
+    /// Describes `request`, if it is for the transport header that directly follows `ip`, which is
+    /// the start of the network header.
+    fn parse(request: &bindings::rdma_rs_skb_checksum, ip: [u8; 10]) -> Option<Self> {
+        let (network, ip_len, next) = match request.protocol {
+            0x0800 => (Network::V4, (ip[0] & 0xf) * 4, ip[9]),
+            0x86dd => (Network::V6, 40, ip[6]),
+            _ => return None,
+        };
+        let transport = match (next, request.csum_offset) {
+            (6, 16) => Transport::Tcp,
+            (17, 6) => Transport::Udp,
+            _ => return None,
+        };
+        let offset = crate::HEADER_LEN as u16 + u16::from(ip_len);
+        (request.network_offset == crate::HEADER_LEN as c_int
+            && request.start_offset == offset.into())
+        .then_some(Self {
+            network,
+            transport,
+            offset,
+        })
+    }
+}
+
+/// A frame that the stack wants sent. Dropping it drops the frame.
+pub struct Packet(pub(crate) Skb);
+
+impl Packet {
+    /// Returns the index of the queue that the stack has chosen.
+    pub fn queue(&self) -> u16 {
+        // SAFETY: The buffer is valid.
+        unsafe { bindings::skb_get_queue_mapping(self.0.raw()) }
+    }
+
+    /// Returns the length of the frame.
+    pub fn size(&self) -> u32 {
+        // SAFETY: The buffer is valid.
+        unsafe { bindings::skb_len(self.0.raw()) }
+    }
+
+    /// Returns the 802.1Q tag control information that the hardware is to insert.
+    pub fn vlan_tag(&self) -> Option<u16> {
+        let skb = self.0.raw();
+        // SAFETY: The buffer is valid.
+        unsafe { bindings::skb_vlan_tag_present(skb).then(|| bindings::skb_vlan_tag_get(skb)) }
+    }
+
+    /// Returns the checksum that the hardware is to fill in. Any other kind is computed here.
+    pub fn offload_checksum(&mut self) -> Result<Option<Checksum>> {
+        let skb = self.0.raw();
+        // SAFETY: The buffer is valid.
+        if !unsafe { bindings::skb_checksum_is_partial(skb) } {
+            return Ok(None);
+        }
+        let mut request = bindings::rdma_rs_skb_checksum::default();
+        let mut ip = [0u8; 10];
+        // SAFETY: The buffer is valid, and both outputs have room. The offset is not negative, and
+        // `skb_copy_bits` checks it against the frame's length.
+        let copied = unsafe {
+            bindings::skb_checksum_request(skb, &mut request);
+            bindings::skb_copy_bits(
+                skb,
+                crate::HEADER_LEN as c_int,
+                ip.as_mut_ptr().cast(),
+                ip.len() as c_int,
+            )
+        };
+        let checksum = Checksum::parse(&request, ip).filter(|_| copied == 0);
+        if checksum.is_none() {
+            // SAFETY: The buffer is ours alone, and has a partial checksum.
+            to_result(unsafe { bindings::skb_checksum_help(skb) })?;
+        }
+        Ok(checksum)
+    }
+
+    fn fragments(&self) -> usize {
+        // SAFETY: The buffer is valid.
+        unsafe { bindings::skb_nr_frags(self.0.raw()) as usize }
+    }
+
+    /// Copies the frame into one piece if it has more than `max_segments`, and says if it did.
+    pub fn limit_segments(&mut self, max_segments: usize) -> Result<bool> {
+        let needed = self.fragments() >= max_segments;
+        if needed {
+            // SAFETY: The buffer is ours alone.
+            to_result(unsafe { bindings::skb_linearize(self.0.raw()) })?;
+        }
+        Ok(needed)
+    }
+
+    /// Lets `dev` read the frame, and takes its software timestamp.
+    pub fn map(self, dev: &DmaDevice) -> Result<InFlight> {
+        let (skb, count) = (self.0.raw(), self.fragments());
+        // SAFETY: The buffer is valid, and its head is in the linear mapping.
+        let head = unsafe {
+            let (data, len) = (bindings::skb_data(skb), bindings::skb_headlen(skb));
+            Mapping::new(dev, self.0, data, len as usize, DataDirection::ToDevice)
+        }?;
+
+        // INVARIANT: Nothing is mapped yet.
+        let mut fragments = Fragments {
+            dev: dev.clone(),
+            segments: [Segment::default(); MAX_FRAGMENTS],
+            mapped: 0,
+        };
+        let raw = raw_device(dev.device()).cast();
+        for (index, segment) in (0..).zip(&mut fragments.segments).take(count) {
+            // SAFETY: `head` keeps the buffer, which has this fragment. DMA is set up inside `with`.
+            dev.with(|| unsafe {
+                segment.len = bindings::skb_frag_size(skb, index);
+                segment.address = bindings::skb_frag_dma_map(raw, skb, index);
+                to_result(bindings::skb_frag_dma_error(raw, segment.address))
+            })??;
+            // INVARIANT: The next fragment was just mapped.
+            fragments.mapped += 1;
+        }
+        // SAFETY: `head` keeps the buffer.
+        unsafe { bindings::skb_tx_timestamp(skb) };
+        Ok(InFlight { fragments, head })
+    }
+}
+
+/// A piece of a frame, as the hardware sees it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Segment {
+    /// Where it starts.
+    pub address: DmaAddress,
+    /// How many bytes it has.
+    pub len: u32,
+}
+
+/// A frame that the hardware may read.
+pub struct InFlight {
+    /// Before `head`, to be unmapped before that frees the buffer.
+    fragments: Fragments,
+    head: Mapping<Skb>,
+}
+
+impl InFlight {
+    /// Returns the pieces in order. There is at least one, and at most [`MAX_SEGMENTS`].
+    pub fn segments(&self) -> impl Iterator<Item = Segment> + '_ {
+        let head = Segment {
+            address: self.head.address(),
+            len: self.head.size() as u32,
+        };
+        Iterator::chain(core::iter::once(head), self.fragments.iter())
+    }
+
+    /// Frees a frame that has been sent, where dropping it would count it as lost.
+    pub fn complete(self) {
+        drop(self.fragments);
+        if let Ok(skb) = self.head.unmap() {
+            skb.consume();
+        }
+    }
+}
+
+/// # Invariants
+///
+/// The first `mapped` of `segments` are mappings of a buffer's fragments for `dev`.
+struct Fragments {
+    dev: DmaDevice,
+    segments: [Segment; MAX_FRAGMENTS],
+    mapped: usize,
+}
+
+impl Fragments {
+    fn iter(&self) -> impl Iterator<Item = Segment> + '_ {
+        self.segments.iter().take(self.mapped).copied()
+    }
+}
+
+impl Drop for Fragments {
+    fn drop(&mut self) {
+        let raw = raw_device(self.dev.device()).cast();
+        for segment in self.iter() {
+            // After unbind this fails, and so does freeing the buffer.
+            // SAFETY: DMA is set up inside `with`, and by the type invariant this is a live mapping.
+            let _ = self.dev.with(|| unsafe {
+                bindings::skb_frag_dma_unmap(raw, segment.address, segment.len as usize)
+            });
+        }
+    }
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(rdma_rs_tx_checksum)]
+mod tests {
+    use super::*;
+
+    fn parse(
+        protocol: u16,
+        ip: [u8; 10],
+        start_offset: c_int,
+        csum_offset: u16,
+    ) -> Option<Checksum> {
+        let request = bindings::rdma_rs_skb_checksum {
+            protocol,
+            network_offset: 14,
+            start_offset,
+            csum_offset,
+        };
+        Checksum::parse(&request, ip)
+    }
+
+    #[test]
+    fn plain_tcp_and_udp_are_offloaded() {
+        let with_options = [0x46, 0, 0, 0, 0, 0, 0, 0, 64, 6];
+        assert_eq!(
+            parse(0x0800, with_options, 38, 16),
+            Some(Checksum {
+                network: Network::V4,
+                transport: Transport::Tcp,
+                offset: 38
+            })
+        );
+        let v6 = [0x60, 0, 0, 0, 0, 0, 17, 64, 0, 0];
+        assert_eq!(
+            parse(0x86dd, v6, 54, 6),
+            Some(Checksum {
+                network: Network::V6,
+                transport: Transport::Udp,
+                offset: 54
+            })
+        );
+    }
+
+    #[test]
+    fn tunnels_and_extension_headers_are_not() {
+        let udp = [0x45, 0, 0, 0, 0, 0, 0, 0, 64, 17];
+        assert_eq!(parse(0x0800, udp, 84, 6), None);
+        assert_eq!(parse(0x0800, udp, 34, 16), None);
+        assert_eq!(parse(0x8100, udp, 34, 6), None);
+        let hop_by_hop = [0x60, 0, 0, 0, 0, 0, 0, 64, 0, 0];
+        assert_eq!(parse(0x86dd, hop_by_hop, 62, 16), None);
+    }
+}
