@@ -1,20 +1,37 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# Each driver is one self-contained module: the library crates under rust/ are
+# Each driver is one self-contained module: the library crates that it uses are
 # linked into it. RDMA_RS_KUNIT=y adds the KUnit suites.
 
 obj-m += efa_rs.o
+obj-m += $(if $(wildcard $(src)/drivers/mana/mana_rs.rs),mana_rs.o)
+obj-m += $(if $(wildcard $(src)/drivers/mana_ib/mana_ib_rs.rs),mana_ib_rs.o)
 
-rdma_rs_crates := kernel_ext rdma_bindings rdma wire efa_wire
+efa_rs_crates := kernel_ext rdma_bindings rdma wire efa_wire
+mana_rs_crates := kernel_ext netdev_bindings netdev wire mana_wire gdma
+mana_ib_rs_crates := $(mana_rs_crates) rdma_bindings rdma
+rdma_rs_crates := $(sort $(efa_rs_crates) $(mana_ib_rs_crates))
 
-efa_rs-y := drivers/efa/efa_rs.o $(rdma_rs_crates:%=rust/%.o)
-efa_rs-y += rust/kernel_ext/helpers.o rust/rdma_bindings/helpers.o
-efa_rs-$(RDMA_RS_KUNIT) += rust/rdma_bindings/layout.o
+# The crates with C helpers, and those with KUnit suites.
+rdma_rs_helped := kernel_ext netdev_bindings rdma_bindings
+rdma_rs_tested-$(RDMA_RS_KUNIT) := kernel_ext rdma_bindings rdma netdev gdma
+
+# $(call rdma_rs_objects,CRATES,REPEATED): a suite can be registered only once,
+# so the crates in REPEATED, whose suites another module has, come without them.
+rdma_rs_objects = $(patsubst %,rust/%/helpers.o,$(filter $(rdma_rs_helped),$(1))) \
+	$(foreach crate,$(1),rust/$(crate)$(if \
+		$(filter $(crate),$(filter $(rdma_rs_tested-y),$(2))),.nosuites).o) \
+	$(if $(filter rdma_bindings,$(filter $(rdma_rs_tested-y),$(1))),rust/rdma_bindings/layout.o)
+
+efa_rs-y := drivers/efa/efa_rs.o $(call rdma_rs_objects,$(efa_rs_crates))
+mana_rs-y := drivers/mana/mana_rs.o $(call rdma_rs_objects,$(mana_rs_crates),$(efa_rs_crates))
+mana_ib_rs-y := drivers/mana_ib/mana_ib_rs.o \
+	$(call rdma_rs_objects,$(mana_ib_rs_crates),$(rdma_rs_crates))
 
 ccflags-y += -I$(src)/include
 # The helpers' prototypes are the ones that bindgen generates.
-CFLAGS_REMOVE_rust/kernel_ext/helpers.o := -Wmissing-prototypes -Wmissing-declarations
-CFLAGS_REMOVE_rust/rdma_bindings/helpers.o := -Wmissing-prototypes -Wmissing-declarations
+$(foreach crate,$(rdma_rs_helped),$(eval CFLAGS_REMOVE_rust/$(crate)/helpers.o := \
+	-Wmissing-prototypes -Wmissing-declarations))
 
 # Crates
 
@@ -33,11 +50,27 @@ endef
 $(foreach crate,$(rdma_rs_crates),$(eval RUSTFLAGS_rust/$(crate).o += \
 	--crate-name $(crate) --emit=metadata=$(obj)/rust/lib$(crate).rmeta))
 $(eval $(call rdma_rs_uses,rust/rdma.o,kernel_ext rdma_bindings))
+$(eval $(call rdma_rs_uses,rust/netdev.o,kernel_ext netdev_bindings))
 $(eval $(call rdma_rs_uses,rust/efa_wire.o,wire))
-$(eval $(call rdma_rs_uses,drivers/efa/efa_rs.o,$(rdma_rs_crates)))
+$(eval $(call rdma_rs_uses,rust/mana_wire.o,wire))
+$(eval $(call rdma_rs_uses,rust/gdma.o,kernel_ext netdev wire mana_wire))
+$(eval $(call rdma_rs_uses,drivers/efa/efa_rs.o,$(efa_rs_crates)))
+$(eval $(call rdma_rs_uses,drivers/mana/mana_rs.o,$(mana_rs_crates)))
+$(eval $(call rdma_rs_uses,drivers/mana_ib/mana_ib_rs.o,$(mana_ib_rs_crates)))
 
-$(rdma_rs_crates:%=$(obj)/rust/%.o): $(obj)/rust/%.o: $(src)/rust/%/lib.rs FORCE
+$(patsubst %,$(obj)/rust/%.o,$(filter-out gdma,$(rdma_rs_crates))): \
+		$(obj)/rust/%.o: $(src)/rust/%/lib.rs FORCE
 	+$(call if_changed_rule,rustc_o_rs)
+
+$(obj)/rust/gdma.o: $(src)/drivers/gdma/lib.rs FORCE
+	+$(call if_changed_rule,rustc_o_rs)
+
+$(obj)/rust/%.nosuites.o: private OBJCOPYFLAGS := \
+	--rename-section .kunit_test_suites=.data.unregistered_suites
+$(rdma_rs_tested-y:%=$(obj)/rust/%.nosuites.o): $(obj)/rust/%.nosuites.o: $(obj)/rust/%.o FORCE
+	$(call if_changed,objcopy)
+
+targets += $(rdma_rs_crates:%=rust/%.o)
 
 # Bindings
 #
@@ -72,6 +105,7 @@ $(obj)/rust/$(1)/$(2)_generated.rs: $(src)/$(3) $(src)/rust/$(1)/$(2).bindgen FO
 endef
 
 $(eval $(call rdma_rs_bindings,kernel_ext,helpers,rust/kernel_ext/helpers.c))
+$(eval $(call rdma_rs_bindings,netdev_bindings,core,rust/netdev_bindings/helpers.c))
 $(eval $(call rdma_rs_bindings,rdma_bindings,core,rust/rdma_bindings/helpers.c))
 $(eval $(call rdma_rs_bindings,rdma_bindings,uapi,include/rdma_rs/uapi.h))
 

@@ -1,0 +1,254 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Starting and stopping the PCI function.
+
+use crate::{
+    channel::{
+        Channel,
+        Parameters,
+        BUFFERS_SIZE, //
+    },
+    event::{
+        Attached,
+        Vector, //
+    },
+    limits::{
+        Limits,
+        MAX_QUEUES, //
+    },
+    mailbox::Session,
+    ports::Ports,
+    queue::Reader,
+    registers::Registers,
+    Published,
+    Registered,
+    Route, //
+};
+use kernel::{
+    device::{
+        Bound,
+        Device, //
+    },
+    dma::DmaMask,
+    pci,
+    prelude::*,
+    sync::{
+        aref::ARef,
+        Arc, //
+    }, //
+};
+use kernel_ext::{
+    dma::DmaDevice,
+    pci::{
+        Irq,
+        MsixVectors,
+        Probe, //
+    },
+    quarantine::Quarantine,
+    system, //
+};
+use mana_wire::{
+    eth::{
+        DeviceConfig,
+        QueryDevice, //
+    },
+    hwc::{
+        Reconfig,
+        ReconfigKind,
+        RING_SIZE, //
+    },
+    message::DeviceId,
+    ring::{
+        Eqe,
+        EventKind, //
+    }, //
+};
+
+const MANAGEMENT_VECTOR: u16 = 0;
+
+/// What the functions of an adapter share. It may outlive the adapter, and then refuses requests.
+#[pin_data]
+pub(crate) struct Gdma {
+    pub(crate) registers: Arc<Registers>,
+    pub(crate) channel: Arc<Channel>,
+    pub(crate) limits: Limits,
+    pub(crate) vectors: KVec<Arc<Vector>>,
+    pub(crate) ports: Ports,
+    pub(crate) dma: DmaDevice,
+    #[pin]
+    pub(crate) quarantine: Quarantine,
+}
+
+/// A working management channel. The fields are in teardown order: the interrupt handler lets go of
+/// the rings before the device does.
+struct Management {
+    channel: Arc<Channel>,
+    route: Route,
+    events: Attached,
+    session: Session,
+}
+
+impl Management {
+    fn start(
+        registers: &Arc<Registers>,
+        dma: &DmaDevice,
+        vector: &Arc<Vector>,
+        ports: &Ports,
+    ) -> Result<Self> {
+        let session = Session::establish(registers.clone(), dma, BUFFERS_SIZE, MANAGEMENT_VECTOR)?;
+        let mut reader = Reader::new(RING_SIZE)?;
+        let parameters = Parameters::read(&session, &mut reader)?;
+        let channel = Channel::new(&session, &parameters)?;
+
+        let shared = (registers.clone(), channel.clone(), ports.clone());
+        let other = move |event: &Eqe| {
+            let (registers, channel, ports) = &shared;
+            let change = Reconfig::new(event.detail.get());
+            match (event.info.kind(), change.kind()) {
+                (EventKind::RECONFIG, ReconfigKind::TIMEOUT) => channel.set_timeout(change.value()),
+                (EventKind::RECONFIG, ReconfigKind::LINK_UP) => ports.set_link(true),
+                (EventKind::RECONFIG, ReconfigKind::LINK_DOWN) => ports.set_link(false),
+                (kind, _) => registers.log.error(fmt!(
+                    "ignoring event {:?} ({:?}); rebind the driver if the device stops working\n",
+                    kind,
+                    change
+                )),
+            }
+        };
+        let events = Attached::new(
+            vector,
+            parameters.eq,
+            &session.eq,
+            reader,
+            &parameters.doorbell,
+            other,
+        )?;
+        let completions = channel.clone();
+        let route = events.route(parameters.cq, move || completions.handle_completions())?;
+        events.arm();
+        events.test(|request| channel.exchange(DeviceId::HWC, request, &[]).map(drop))?;
+        Ok(Self {
+            channel,
+            route,
+            events,
+            session,
+        })
+    }
+
+    /// Returns whether the device has forgotten all memory.
+    fn stop(mut self) -> bool {
+        self.channel.close();
+        drop((self.route, self.events));
+        self.session.end()
+    }
+}
+
+/// A running adapter. Dropping it stops the device, and frees what that had not let go of.
+pub struct Adapter {
+    /// Present until the drop.
+    management: Option<Management>,
+    gdma: Arc<Gdma>,
+    _irqs: KVec<Irq<Vector>>,
+}
+
+impl Adapter {
+    /// Opens the management channel, and returns the device that `probe` has held back.
+    pub fn start<'a>(probe: Probe<'a, '_>) -> Result<(Self, &'a pci::Device<Bound>)> {
+        let registers = Registers::new(&probe)?;
+        let pdev: &pci::Device<Bound> = probe.configure_dma(DmaMask::new::<64>(), u32::MAX)?;
+        let dev: &Device<Bound> = pdev.as_ref();
+        let (dma, ports) = (DmaDevice::new(dev)?, Ports::new()?);
+
+        // One vector for management, and one for each CPU.
+        let msix = MsixVectors::new(pdev, system::online_cpus().min(MAX_QUEUES) + 1)
+            .inspect_err(|error| dev_err!(dev, "cannot enable MSI-X: {:?}\n", error))?;
+        let (mut vectors, mut irqs) = (KVec::new(), KVec::new());
+        let mut request = |index: u32, name: kernel::fmt::Arguments<'_>| -> Result<_> {
+            let vector = Vector::new()?;
+            let name = fmt!("mana_{}@pci:{}", name, dev.name());
+            irqs.push(
+                msix.request(
+                    pdev,
+                    index as usize,
+                    index.saturating_sub(1),
+                    name,
+                    vector.clone(),
+                )?,
+                GFP_KERNEL,
+            )?;
+            vectors.push(vector.clone(), GFP_KERNEL)?;
+            Ok(vector)
+        };
+
+        let first = request(MANAGEMENT_VECTOR.into(), fmt!("hwc"))?;
+        let management =
+            Management::start(&registers, &dma, &first, &ports).inspect_err(|error| {
+                dev_err!(dev, "cannot open the management channel: {:?}\n", error)
+            })?;
+        let limits =
+            Limits::query(&management.channel, msix.count().try_into()?).inspect_err(|error| {
+                dev_err!(
+                    dev,
+                    "cannot use the device's protocol or limits: {:?}\n",
+                    error
+                )
+            })?;
+        for index in 1..limits.vectors {
+            request(index, fmt!("msi{}", index))?;
+        }
+
+        let channel = management.channel.clone();
+        let gdma = pin_init!(Gdma { registers, channel, limits, vectors, ports, dma, quarantine <- Quarantine::new() });
+        let gdma = Arc::pin_init(gdma, GFP_KERNEL)?;
+        Ok((
+            Self {
+                management: Some(management),
+                gdma,
+                _irqs: irqs,
+            },
+            pdev,
+        ))
+    }
+
+    /// Asks for the properties of the Ethernet function, whether that is registered or not.
+    pub fn ethernet_config(&self) -> Result<DeviceConfig> {
+        let reply =
+            self.gdma
+                .channel
+                .exchange(self.gdma.limits.ethernet, &QueryDevice::current(), &[])?;
+        let mut config = reply.body;
+        if reply.header.response.version.get() < 2 {
+            config.max_frame = 0.into();
+        }
+        Ok(config)
+    }
+
+    /// Registers the Ethernet function.
+    pub fn register_ethernet(&self) -> Result<Registered> {
+        Registered::new(&self.gdma, self.gdma.limits.ethernet)
+    }
+
+    /// Registers the RDMA function, if there is one.
+    pub fn register_rdma(&self) -> Result<Option<Registered>> {
+        self.gdma
+            .limits
+            .rdma
+            .map(|id| Registered::new(&self.gdma, id))
+            .transpose()
+    }
+
+    /// Makes the ports' net devices follow the link, and shows them to the RDMA function.
+    pub fn publish(&self, ports: KVec<ARef<netdev::Device>>) -> Published {
+        self.gdma.ports.publish(ports)
+    }
+}
+
+impl Drop for Adapter {
+    fn drop(&mut self) {
+        if self.management.take().is_some_and(Management::stop) {
+            self.gdma.quarantine.release();
+        } else {
+            core::mem::forget(self.gdma.clone());
+        }
+    }
+}

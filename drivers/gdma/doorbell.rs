@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Doorbell pages: the kernel's own, and those for processes.
+
+use crate::{
+    registers::Registers,
+    Function,
+    Object, //
+};
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::Arc, //
+};
+use kernel_ext::log::Log;
+use mana_wire::gdma::{
+    AllocateRange,
+    DestroyRange,
+    ResourceKind, //
+};
+
+/// A doorbell page that is known to be inside the BAR.
+#[derive(Clone)]
+pub(crate) struct Doorbell {
+    registers: Arc<Registers>,
+    offset: usize,
+}
+
+impl Doorbell {
+    /// Checks a page number that comes from the device.
+    pub(crate) fn new(registers: &Arc<Registers>, id: u32) -> Result<Self> {
+        let Some(offset) = registers.layout.doorbell_page(id) else {
+            registers
+                .log
+                .error(fmt!("doorbell page {} is outside the BAR\n", id));
+            return Err(EPROTO);
+        };
+        Ok(Self {
+            registers: registers.clone(),
+            offset,
+        })
+    }
+
+    /// Rings the doorbell at `offset` in the page.
+    pub(crate) fn ring(&self, offset: usize, value: u64) {
+        self.registers
+            .ring(self.offset.saturating_add(offset), value);
+    }
+
+    pub(crate) fn log(&self) -> &Log {
+        &self.registers.log
+    }
+}
+
+/// A doorbell page that has been allocated for a process.
+pub struct DoorbellPage {
+    object: Object<DestroyRange>,
+    doorbell: Doorbell,
+}
+
+impl DoorbellPage {
+    /// Allocates a page, aligned to the CPU's pages.
+    pub fn new(function: &Arc<Function>) -> Result<Self> {
+        let request = AllocateRange {
+            kind: ResourceKind::DOORBELL_PAGE,
+            count: 1.into(),
+            alignment: ((PAGE_SIZE / mana_wire::PAGE_SIZE) as u32).into(),
+            start: 0.into(),
+        };
+        let (object, range) = Object::create(function, &request, (), |range| DestroyRange {
+            kind: request.kind,
+            count: request.count,
+            first: range.first,
+        })?;
+        let doorbell = Doorbell::new(&function.gdma.registers, range.first.get())?;
+        Ok(Self { object, doorbell })
+    }
+
+    /// Returns the number by which requests name the page.
+    pub fn id(&self) -> u32 {
+        self.object.name().first.get()
+    }
+
+    /// Returns where the page starts in [`mana_wire::BAR`].
+    pub fn offset(&self) -> u64 {
+        self.doorbell.offset as u64
+    }
+
+    /// Returns how many bytes the page has, all of them inside the BAR.
+    pub fn size(&self) -> u64 {
+        self.doorbell.registers.layout.doorbell_page_size().into()
+    }
+}

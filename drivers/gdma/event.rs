@@ -1,0 +1,315 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Event queues, and the interrupts that they share.
+//!
+//! Callbacks run in hard interrupt context, under the lock of their vector and then that of their
+//! queue. Taking a callback or a queue away takes the same lock, and so waits for a call in progress.
+
+use crate::{
+    doorbell::Doorbell,
+    queue::Reader,
+    Function,
+    Object,
+    Ring, //
+};
+use kernel::{
+    dma::Coherent,
+    irq::{
+        Handler,
+        IrqReturn, //
+    },
+    prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNode, //
+    },
+    sync::{
+        new_spinlock_irq,
+        Arc,
+        SpinLockIrq, //
+    },
+    time::Delta, //
+};
+use kernel_ext::signal::Signal;
+use mana_wire::{
+    doorbell,
+    gdma::{
+        CreateQueue,
+        DisableQueue,
+        GenerateTestEvent,
+        QueueKind, //
+    },
+    ring::{
+        Eqe,
+        EventKind,
+        EQE_SIZE, //
+    }, //
+};
+
+const ENTRIES: u32 = 2048;
+const LOG2_THROTTLE_LIMIT: u32 = 3;
+const TEST_TIMEOUT: Delta = Delta::from_secs(30);
+
+/// An MSI-X vector, and the queues that it serves, each under its address.
+#[pin_data]
+pub(crate) struct Vector {
+    #[pin]
+    queues: SpinLockIrq<RBTree<usize, Arc<Events>>>,
+}
+
+impl Vector {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        Arc::pin_init(
+            pin_init!(Self { queues <- new_spinlock_irq!(RBTree::new()) }),
+            GFP_KERNEL,
+        )
+    }
+}
+
+impl Handler for Vector {
+    fn handle(&self) -> IrqReturn {
+        self.queues.lock().values().for_each(|queue| queue.handle());
+        IrqReturn::Handled
+    }
+}
+
+struct State {
+    reader: Reader<Eqe>,
+    /// The callback of each completion queue, by its id.
+    routes: RBTree<u32, KBox<dyn Fn() + Send>>,
+    /// The callback for the events that are not about completions.
+    other: KBox<dyn Fn(&Eqe) + Send>,
+}
+
+/// The driver's end of an event queue.
+#[pin_data]
+struct Events {
+    id: u16,
+    memory: Arc<Coherent<[u8]>>,
+    doorbell: Doorbell,
+    #[pin]
+    state: SpinLockIrq<State>,
+    #[pin]
+    tested: Signal,
+}
+
+impl Events {
+    /// Handles at most a lap of events. If there are more, arming raises the interrupt again.
+    fn handle(&self) {
+        let mut state = self.state.lock();
+        let mut handled = 0;
+        while handled < state.reader.entries() {
+            match state.reader.pop(&*self.memory) {
+                Ok(Some(event)) => self.dispatch(&state, &event),
+                Ok(None) => break,
+                Err(_) => {
+                    self.doorbell
+                        .log()
+                        .error(fmt!("event queue {} has overflowed\n", self.id));
+                    break;
+                }
+            }
+            handled += 1;
+        }
+        if handled != 0 {
+            self.arm(&mut state);
+        }
+    }
+
+    fn arm(&self, state: &mut State) {
+        self.doorbell.ring(
+            doorbell::EQ,
+            state.reader.report(self.id.into(), true).get(),
+        );
+    }
+
+    fn dispatch(&self, state: &State, event: &Eqe) {
+        match event.info.kind() {
+            // An event can outlive its completion queue, so an unknown id is no error.
+            EventKind::COMPLETION => state
+                .routes
+                .get(&event.queue())
+                .into_iter()
+                .for_each(|notify| notify()),
+            EventKind::THROTTLED => state.routes.values().for_each(|notify| notify()),
+            EventKind::TEST => self.tested.raise(),
+            _ => (state.other)(event),
+        }
+    }
+}
+
+/// An event queue that its vector serves, until this is dropped.
+pub(crate) struct Attached {
+    vector: Arc<Vector>,
+    events: Arc<Events>,
+}
+
+impl Attached {
+    /// Serves queue `id` from where `reader` is, and passes `other` the events that it does not know.
+    pub(crate) fn new(
+        vector: &Arc<Vector>,
+        id: u16,
+        memory: &Arc<Coherent<[u8]>>,
+        reader: Reader<Eqe>,
+        doorbell: &Doorbell,
+        other: impl Fn(&Eqe) + Send + 'static,
+    ) -> Result<Self> {
+        let state = State {
+            reader,
+            routes: RBTree::new(),
+            other: KBox::new(other, GFP_KERNEL)?,
+        };
+        let events = pin_init!(Events {
+            id,
+            memory: memory.clone(),
+            doorbell: doorbell.clone(),
+            state <- new_spinlock_irq!(state),
+            tested <- Signal::new(),
+        });
+        let this = Self {
+            vector: vector.clone(),
+            events: Arc::pin_init(events, GFP_KERNEL)?,
+        };
+        let node = RBTreeNode::new(this.key(), this.events.clone(), GFP_KERNEL)?;
+        vector.queues.lock().insert(node);
+        Ok(this)
+    }
+
+    fn key(&self) -> usize {
+        Arc::as_ptr(&self.events).addr()
+    }
+
+    /// Arms a queue whose first events were read before it was attached.
+    pub(crate) fn arm(&self) {
+        self.events.arm(&mut self.events.state.lock());
+    }
+
+    /// Has `send` ask for a test event, and waits for that and so for all earlier events.
+    pub(crate) fn test(&self, send: impl FnOnce(&GenerateTestEvent) -> Result) -> Result {
+        let events = &self.events;
+        send(&GenerateTestEvent {
+            eq: u32::from(events.id).into(),
+        })?;
+        if !events.tested.wait(TEST_TIMEOUT) {
+            events
+                .doorbell
+                .log()
+                .error(fmt!("event queue {} raises no interrupt\n", events.id));
+            return Err(ETIME);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn route(&self, cq: u32, notify: impl Fn() + Send + 'static) -> Result<Route> {
+        let notify: KBox<dyn Fn() + Send> = KBox::new(notify, GFP_KERNEL)?;
+        let node = RBTreeNode::new(cq, notify, GFP_KERNEL)?;
+        let mut state = self.events.state.lock();
+        if state.routes.get(&cq).is_some() {
+            drop(state);
+            self.events
+                .doorbell
+                .log()
+                .error(fmt!("the device has made two completion queues {}\n", cq));
+            return Err(EPROTO);
+        }
+        state.routes.insert(node);
+        Ok(Route {
+            events: self.events.clone(),
+            cq,
+        })
+    }
+}
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        // Freed after the lock is released.
+        let _node = self.vector.queues.lock().remove_node(&self.key());
+    }
+}
+
+/// The delivery of a completion queue's events. Dropping it waits for a call in progress.
+///
+/// It must be dropped before its completion queue is destroyed, as the device may reuse the id.
+pub struct Route {
+    events: Arc<Events>,
+    cq: u32,
+}
+
+impl Drop for Route {
+    fn drop(&mut self) {
+        // Freed after the lock is released.
+        let _node = self.events.state.lock().routes.remove_node(&self.cq);
+    }
+}
+
+/// An event queue. It must outlive the completion queues that were created on it.
+pub struct EventQueue {
+    /// Before `object`, so that no doorbell follows the queue's destruction.
+    attached: Attached,
+    object: Object<DisableQueue, Ring>,
+}
+
+impl EventQueue {
+    /// Creates a queue for completion events, on a vector below [`Function::vectors`].
+    pub fn new(function: &Arc<Function>, vector: u32) -> Result<Self> {
+        Self::with_qp_fatal(function, vector, |_| ())
+    }
+
+    /// Creates a queue that also calls `fatal`, in hard interrupt context, with the number of each
+    /// QP that fails.
+    pub fn with_qp_fatal(
+        function: &Arc<Function>,
+        vector: u32,
+        fatal: impl Fn(u32) + Send + 'static,
+    ) -> Result<Self> {
+        let line = function.gdma.vectors.get(vector as usize).ok_or(EINVAL)?;
+        let ring = Ring::new(function, ENTRIES, EQE_SIZE)?;
+        let request = CreateQueue {
+            kind: QueueKind::EQ,
+            pd: function.pd().into(),
+            doorbell: function.doorbell_id().into(),
+            region: ring.region().handle().into(),
+            size: ring.size().into(),
+            log2_throttle_limit: LOG2_THROTTLE_LIMIT.into(),
+            vector: vector.into(),
+            ..Default::default()
+        };
+        let (object, created) = Object::create(function, &request, ring, |created| DisableQueue {
+            kind: QueueKind::EQ,
+            id: created.id,
+            release_id: 1.into(),
+        })?;
+        let ring = object.resources();
+        ring.region().hand_over();
+
+        let id = u16::try_from(created.id.get()).map_err(|_| EPROTO)?;
+        let other = move |event: &Eqe| {
+            if event.info.kind() == EventKind::QP_FATAL {
+                fatal(event.queue());
+            }
+        };
+        let reader = Reader::new(ring.memory.len())?;
+        let attached = Attached::new(line, id, &ring.memory, reader, &function.doorbell, other)?;
+        attached.test(|request| function.run(request).map(drop))?;
+        Ok(Self { attached, object })
+    }
+
+    /// Returns the number by which requests name the queue.
+    pub fn id(&self) -> u32 {
+        self.attached.events.id.into()
+    }
+
+    /// Calls `notify`, in hard interrupt context, when completion queue `cq` may have an entry.
+    pub fn route(&self, cq: u32, notify: impl Fn() + Send + 'static) -> Result<Route> {
+        self.attached.route(cq, notify)
+    }
+}
+
+impl Drop for EventQueue {
+    fn drop(&mut self) {
+        // Lets the events in flight land. A failure is logged, and does not stop the destruction.
+        let _ = self
+            .attached
+            .test(|request| self.object.channel().run(request).map(drop));
+    }
+}

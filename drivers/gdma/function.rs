@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The Ethernet and the RDMA function of an adapter.
+
+use crate::{
+    adapter::Gdma,
+    channel::Reply,
+    doorbell::Doorbell, //
+};
+use core::ops::Deref;
+use kernel::{
+    dma::Coherent,
+    prelude::*,
+    sync::{
+        aref::ARef,
+        Arc, //
+    }, //
+};
+use kernel_ext::{
+    dma::DmaDevice,
+    log::Log,
+    object::{
+        Channel,
+        HwObject, //
+    },
+    quarantine::Quarantine, //
+};
+use mana_wire::{
+    gdma::{
+        DeregisterDevice,
+        FunctionCaps,
+        RegisterDevice,
+        Registration, //
+    },
+    message::{
+        DeviceId,
+        Request,
+        Target, //
+    }, //
+};
+
+/// An object in the device, which the request `D` destroys, and the resources `R` that it uses.
+pub type Object<D, R = ()> = HwObject<Function, D, R>;
+
+/// A function that is, or once was, registered.
+pub struct Function {
+    pub(crate) gdma: Arc<Gdma>,
+    pub(crate) doorbell: Doorbell,
+    id: DeviceId,
+    registration: Registration,
+}
+
+impl Function {
+    /// Sends a request, and sleeps until it is answered. A failure is logged, but for `EOPNOTSUPP`.
+    ///
+    /// # Errors
+    ///
+    /// - `ETIME`: there was no usable reply, and the request may have been or yet be carried out.
+    /// - `EOPNOTSUPP`: the device does not know the request.
+    /// - `EPROTO`: the device has refused it.
+    /// - `EIO`: it was not sent, as the device has not even read the one before.
+    /// - `ENODEV`: the adapter is stopped.
+    pub fn run<R: Request>(&self, request: &R) -> Result<R::Response> {
+        self.run_with(request, &[])
+    }
+
+    /// Like [`Self::run`], for a request that a list follows.
+    pub fn run_with<R: Request>(&self, request: &R, tail: &[u8]) -> Result<R::Response> {
+        self.exchange(request, tail).map(|reply| reply.body)
+    }
+
+    pub(crate) fn exchange<R: Request>(
+        &self,
+        request: &R,
+        tail: &[u8],
+    ) -> Result<Reply<R::Response>> {
+        let device = match R::TARGET {
+            Target::Function => DeviceId::NONE,
+            Target::Ethernet => self.gdma.limits.ethernet,
+            Target::Rdma => self.gdma.limits.rdma.ok_or(EOPNOTSUPP)?,
+            Target::Owner => self.id,
+        };
+        self.gdma.channel.exchange(device, request, tail)
+    }
+
+    /// Returns where memory waits that the device has not let go of.
+    pub fn quarantine(&self) -> &Quarantine {
+        &self.gdma.quarantine
+    }
+
+    /// Returns the PCI function's log.
+    pub fn log(&self) -> &Log {
+        &self.gdma.registers.log
+    }
+
+    /// Allocates `size` zero bytes of coherent memory. May sleep.
+    pub fn coherent(&self, size: usize) -> Result<Coherent<[u8]>> {
+        self.gdma.dma.coherent(size)
+    }
+
+    /// Returns the device to map memory for.
+    pub fn dma(&self) -> &DmaDevice {
+        &self.gdma.dma
+    }
+
+    /// Returns what the device can do.
+    pub fn caps(&self) -> FunctionCaps {
+        self.gdma.limits.caps
+    }
+
+    /// Returns how many MSI-X vectors there are: at least two, of which the first serves management.
+    pub fn vectors(&self) -> u32 {
+        self.gdma.limits.vectors
+    }
+
+    /// Returns how many queues are worth spreading work over: at least one, and fewer than vectors.
+    pub fn max_queues(&self) -> u16 {
+        self.gdma.limits.queues
+    }
+
+    /// Returns the function's own protection domain.
+    pub fn pd(&self) -> u32 {
+        self.registration.pd.get()
+    }
+
+    /// Returns the key under which SGEs in that domain hold DMA addresses.
+    pub fn memory_key(&self) -> u32 {
+        self.registration.memory_key.get()
+    }
+
+    /// Returns the doorbell page of the queues that the kernel drives.
+    pub fn doorbell_id(&self) -> u32 {
+        self.registration.doorbell.get()
+    }
+
+    /// Returns how many Ethernet ports there are.
+    pub fn port_count(&self) -> usize {
+        self.gdma.ports.count()
+    }
+
+    /// Returns the net device of a port, counting from 0.
+    ///
+    /// Unbinding the adapter waits for the reference, so it must never go to the quarantine.
+    pub fn port(&self, index: usize) -> Option<ARef<netdev::Device>> {
+        self.gdma.ports.get(index)
+    }
+}
+
+impl<R: Request> Channel<R> for Function {
+    type Response = R::Response;
+
+    fn execute(&self, request: &R) -> Result<R::Response> {
+        self.run(request)
+    }
+
+    fn quarantine(&self) -> &Quarantine {
+        &self.gdma.quarantine
+    }
+}
+
+/// A [`Function`] that is deregistered when this is dropped.
+pub struct Registered(Arc<Function>);
+
+fn deregister(gdma: &Gdma, id: DeviceId) {
+    // A failure is logged, and stopping the adapter deregisters the function anyway.
+    let _ = gdma.channel.exchange(id, &DeregisterDevice {}, &[]);
+}
+
+impl Registered {
+    pub(crate) fn new(gdma: &Arc<Gdma>, id: DeviceId) -> Result<Self> {
+        let registration = gdma.channel.exchange(id, &RegisterDevice {}, &[])?.body;
+        Doorbell::new(&gdma.registers, registration.doorbell.get())
+            .and_then(|doorbell| {
+                let function = Function {
+                    gdma: gdma.clone(),
+                    doorbell,
+                    id,
+                    registration,
+                };
+                Ok(Self(Arc::new(function, GFP_KERNEL)?))
+            })
+            .inspect_err(|_| deregister(gdma, id))
+    }
+}
+
+impl Deref for Registered {
+    type Target = Arc<Function>;
+
+    fn deref(&self) -> &Arc<Function> {
+        &self.0
+    }
+}
+
+impl Drop for Registered {
+    fn drop(&mut self) {
+        deregister(&self.0.gdma, self.0.id);
+    }
+}

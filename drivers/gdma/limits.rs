@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the driver and the device tell each other before any function is registered.
+
+use crate::channel::Channel;
+use kernel::prelude::*;
+use kernel_ext::system;
+use mana_wire::{
+    gdma::{
+        DriverCaps,
+        FunctionCaps,
+        ListDevices,
+        MaxResources,
+        QueryMaxResources,
+        QueryTimeout,
+        VerifyVersion,
+        OS_LINUX,
+        PROTOCOL_VERSION, //
+    },
+    hwc::DEFAULT_TIMEOUT_MS,
+    message::{
+        DeviceId,
+        DeviceKind, //
+    }, //
+};
+
+/// The most queues that a port or the RDMA function spreads its work over.
+pub(crate) const MAX_QUEUES: u32 = 64;
+
+/// Returns a text field that holds as much of `text` as leaves room for a NUL.
+fn text(text: &CStr) -> [u8; 128] {
+    let mut field = [0; 128];
+    wire::copy_prefix(&mut field[..127], text.to_bytes());
+    field
+}
+
+/// Not inlined, as the request is a large part of a stack frame.
+#[inline(never)]
+fn verify_version(channel: &Channel) -> Result<FunctionCaps> {
+    let [_, major, minor, patch] = system::version_code().to_be_bytes().map(u32::from);
+    let request = VerifyVersion {
+        protocol_min: PROTOCOL_VERSION.into(),
+        protocol_max: PROTOCOL_VERSION.into(),
+        caps: DriverCaps::default()
+            .with_eq_sharing(true)
+            .with_ordered_doorbells(true)
+            .with_timeout_reconfig(true)
+            .with_variable_indirection_table(true)
+            .with_link_events(true)
+            .with_device_list_holes(true)
+            .with_stall_recovery(true)
+            .with_eq_per_port(true)
+            .with_linearize(true)
+            .with_throttled_events(true),
+        os_type: OS_LINUX.into(),
+        os_major: major.into(),
+        os_minor: minor.into(),
+        os_build: patch.into(),
+        os_name: text(c"Linux"),
+        os_release: text(system::release()),
+        os_version: text(system::version()),
+        ..Default::default()
+    };
+    channel.run(&request).map(|version| version.caps)
+}
+
+/// Returns how many of `allocated` vectors can be used, and how many queues they and `cpus` allow.
+fn budget(resources: &MaxResources, allocated: u32, cpus: u32) -> Option<(u32, u16)> {
+    let vectors = allocated.min(resources.max_vectors.get());
+    let queues = [
+        resources.max_eq,
+        resources.max_cq,
+        resources.max_sq,
+        resources.max_rq,
+    ]
+    .into_iter()
+    // The first vector is for management.
+    .fold(
+        vectors.saturating_sub(1).min(cpus).min(MAX_QUEUES),
+        |queues, max| queues.min(max.get()),
+    );
+    (queues != 0).then_some((vectors, queues as u16))
+}
+
+pub(crate) struct Limits {
+    pub(crate) caps: FunctionCaps,
+    pub(crate) ethernet: DeviceId,
+    pub(crate) rdma: Option<DeviceId>,
+    /// At least two.
+    pub(crate) vectors: u32,
+    /// At least one, and less than `vectors`.
+    pub(crate) queues: u16,
+}
+
+impl Limits {
+    /// Agrees on the protocol, and asks what the device has for a driver with so many `vectors`.
+    pub(crate) fn query(channel: &Channel, vectors: u32) -> Result<Self> {
+        let caps = verify_version(channel)?;
+        if caps.timeout_reconfig() {
+            let request = QueryTimeout {
+                timeout_ms: DEFAULT_TIMEOUT_MS.into(),
+                ..Default::default()
+            };
+            channel.set_timeout(channel.run(&request)?.timeout_ms.get());
+        }
+        let devices = channel.run(&ListDevices {})?;
+        let find = |kind| devices.iter().filter(|id| id.kind == kind).last();
+        let ethernet = find(DeviceKind::ETHERNET).ok_or(ENODEV)?;
+        let resources = channel.run(&QueryMaxResources {})?;
+        let (vectors, queues) = budget(&resources, vectors, system::online_cpus()).ok_or(ENOSPC)?;
+        Ok(Self {
+            caps,
+            ethernet,
+            rdma: find(DeviceKind::RDMA),
+            vectors,
+            queues,
+        })
+    }
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(mana_rs_limits)]
+mod tests {
+    use super::*;
+
+    fn resources(max_vectors: u32, max_rq: u32) -> MaxResources {
+        let many = u32::MAX.into();
+        MaxResources {
+            max_vectors: max_vectors.into(),
+            max_rq: max_rq.into(),
+            max_sq: many,
+            max_cq: many,
+            max_eq: many,
+            ..Default::default()
+        }
+    }
+
+    #[test]
+    fn the_scarcest_resource_limits_the_queues() {
+        assert_eq!(budget(&resources(32, 32), 5, 4), Some((5, 4)));
+        assert_eq!(budget(&resources(3, 32), 5, 4), Some((3, 2)));
+        assert_eq!(budget(&resources(32, 1), 5, 4), Some((5, 1)));
+        assert_eq!(
+            budget(&resources(u32::MAX, u32::MAX), 200, 500),
+            Some((200, 64))
+        );
+    }
+
+    #[test]
+    fn a_device_without_room_for_one_queue_is_refused() {
+        assert_eq!(budget(&resources(0, 32), 5, 4), None);
+        assert_eq!(budget(&resources(32, 32), 1, 4), None);
+        assert_eq!(budget(&resources(32, 0), 5, 4), None);
+    }
+}

@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Opening and closing the management channel.
+
+use crate::registers::Registers;
+use kernel::{
+    dma::Coherent,
+    io::poll::read_poll_timeout,
+    prelude::*,
+    sync::Arc,
+    time::Delta, //
+};
+use kernel_ext::dma::DmaDevice;
+use mana_wire::{
+    hwc,
+    mailbox::{
+        Establish,
+        Header,
+        Kind,
+        Rings,
+        HEADER_OFFSET, //
+    }, //
+};
+
+const TIMEOUT: Delta = Delta::from_secs(30);
+const POLL: Delta = Delta::from_millis(1);
+
+/// The time during which the device may use memory. Dropping this ends it, and only then lets go of
+/// the management channel's memory.
+pub(crate) struct Session {
+    pub(crate) registers: Arc<Registers>,
+    established: bool,
+    pub(crate) eq: Arc<Coherent<[u8]>>,
+    pub(crate) cq: Arc<Coherent<[u8]>>,
+    pub(crate) rq: Arc<Coherent<[u8]>>,
+    pub(crate) sq: Arc<Coherent<[u8]>>,
+    pub(crate) buffers: Arc<Coherent<[u8]>>,
+}
+
+impl Session {
+    /// Gives the device the channel's rings, and allocates `buffers` bytes for its messages.
+    pub(crate) fn establish(
+        registers: Arc<Registers>,
+        dma: &DmaDevice,
+        buffers: usize,
+        vector: u16,
+    ) -> Result<Self> {
+        let allocate = |size| -> Result<_> { Ok(Arc::new(dma.coherent(size)?, GFP_KERNEL)?) };
+        let mut this = Self {
+            registers,
+            established: false,
+            eq: allocate(hwc::RING_SIZE)?,
+            cq: allocate(hwc::RING_SIZE)?,
+            rq: allocate(hwc::RING_SIZE)?,
+            sq: allocate(hwc::RING_SIZE)?,
+            buffers: allocate(buffers)?,
+        };
+        let rings = Rings {
+            eq: this.eq.dma_address(),
+            cq: this.cq.dma_address(),
+            rq: this.rq.dma_address(),
+            sq: this.sq.dma_address(),
+        };
+        let outcome = this.request(Kind::ESTABLISH, &Establish::new(rings, vector).words());
+        // A request that was not refused may yet be carried out.
+        this.established = outcome != Err(EPROTO);
+        outcome.map(|()| this)
+    }
+
+    /// Closes the channel and stops DMA, and returns whether the device has forgotten all memory.
+    pub(crate) fn end(&mut self) -> bool {
+        let bus_master = &self.registers.bus_master;
+        let forgotten = !core::mem::take(&mut self.established)
+            || bus_master.device_is_gone()
+            || self.request(Kind::DESTROY, &[]).is_ok();
+        bus_master.disable();
+        if !forgotten {
+            // The next probe turns DMA on again.
+            self.registers.log.error(fmt!(
+                "the device was not stopped; its memory will not be freed\n"
+            ));
+            core::mem::forget(
+                [&self.eq, &self.cq, &self.rq, &self.sq, &self.buffers].map(Arc::clone),
+            );
+        }
+        forgotten
+    }
+
+    /// Waits until the device hands the mailbox over, and returns its header.
+    fn acquire(&self) -> Result<Header> {
+        let header = || self.registers.read_mailbox(HEADER_OFFSET).map(Header::new);
+        read_poll_timeout(header, |header| !header.device_owns(), POLL, TIMEOUT)
+    }
+
+    fn exchange(&self, kind: Kind, body: &[u32]) -> Result<Header> {
+        self.acquire()?;
+        for (offset, word) in (0..).step_by(size_of::<u32>()).zip(body) {
+            self.registers.write_mailbox(offset, *word)?;
+        }
+        self.registers
+            .write_mailbox(HEADER_OFFSET, Header::request(kind).get())?;
+        self.acquire()
+    }
+
+    fn request(&self, kind: Kind, body: &[u32]) -> Result {
+        let log = &self.registers.log;
+        let response = self.exchange(kind, body).inspect_err(|error| {
+            log.error(fmt!(
+                "mailbox request {:?} got no answer: {:?}\n",
+                kind,
+                error
+            ))
+        })?;
+        if !response.confirms(kind) {
+            log.error(fmt!(
+                "mailbox request {:?} was refused: {:?}\n",
+                kind,
+                response
+            ));
+            return Err(EPROTO);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.end();
+    }
+}

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The adapter's net devices, and the link that they share.
+
+use kernel::{
+    prelude::*,
+    sync::{
+        aref::ARef,
+        new_spinlock_irq,
+        Arc,
+        SpinLockIrq, //
+    }, //
+};
+use netdev::Device;
+
+struct State {
+    link_up: bool,
+    devices: KVec<ARef<Device>>,
+}
+
+impl State {
+    fn apply(&self) {
+        self.devices
+            .iter()
+            .for_each(|device| device.set_carrier(self.link_up));
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Ports(Arc<SpinLockIrq<State>>);
+
+impl Ports {
+    pub(crate) fn new() -> Result<Self> {
+        // The device reports only changes.
+        let state = State {
+            link_up: true,
+            devices: KVec::new(),
+        };
+        Arc::pin_init(new_spinlock_irq!(state), GFP_KERNEL).map(Self)
+    }
+
+    pub(crate) fn set_link(&self, up: bool) {
+        let mut state = self.0.lock();
+        state.link_up = up;
+        state.apply();
+    }
+
+    pub(crate) fn publish(&self, devices: KVec<ARef<Device>>) -> Published {
+        self.replace(devices);
+        Published(self.clone())
+    }
+
+    fn replace(&self, mut devices: KVec<ARef<Device>>) {
+        let mut state = self.0.lock();
+        core::mem::swap(&mut state.devices, &mut devices);
+        state.apply();
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.0.lock().devices.len()
+    }
+
+    pub(crate) fn get(&self, index: usize) -> Option<ARef<Device>> {
+        self.0.lock().devices.get(index).cloned()
+    }
+}
+
+/// The adapter's references to its net devices, which cannot be unregistered until this is dropped.
+pub struct Published(Ports);
+
+impl Drop for Published {
+    fn drop(&mut self) {
+        self.0.replace(KVec::new());
+    }
+}

@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work queues and completion queues that the kernel drives itself.
+
+use crate::{
+    doorbell::Doorbell,
+    DmaRegion,
+    Function,
+    RegionLayout, //
+};
+use kernel::{
+    dma::Coherent,
+    prelude::*,
+    sync::Arc, //
+};
+use mana_wire::{
+    doorbell::{
+        self,
+        WorkDoorbell, //
+    },
+    ring::Cqe,
+    wqe::{
+        ring_size,
+        Wqe, //
+    },
+    PAGE_SIZE, //
+};
+
+mod reader;
+mod writer;
+
+pub(crate) use reader::Reader;
+use writer::Writer;
+
+/// Checks an id from the device against the 24 bits that a doorbell has for it.
+fn queue_id(id: u32) -> Result<u32> {
+    (id >> 24 == 0).then_some(id).ok_or(EPROTO)
+}
+
+/// The memory of a queue. It belongs among the resources of the [`Object`](crate::Object) that is
+/// made of it.
+pub struct Ring {
+    region: DmaRegion,
+    pub(crate) memory: Arc<Coherent<[u8]>>,
+    doorbell: Doorbell,
+}
+
+impl Ring {
+    /// Allocates the smallest ring with room for `entries` entries of `entry_size` bytes. May sleep.
+    pub fn new(function: &Arc<Function>, entries: u32, entry_size: usize) -> Result<Self> {
+        let size = ring_size(entries, entry_size).ok_or(EINVAL)?;
+        let memory = Arc::new(function.coherent(size as usize)?, GFP_KERNEL)?;
+        let layout = RegionLayout {
+            length: size.into(),
+            offset: 0,
+            page_size: PAGE_SIZE as u64,
+        };
+        let start = memory.dma_address();
+        let pages = (0..size)
+            .step_by(PAGE_SIZE)
+            .map(|offset| start + u64::from(offset));
+        Ok(Self {
+            region: DmaRegion::new(function, layout, pages)?,
+            memory,
+            doorbell: function.doorbell.clone(),
+        })
+    }
+
+    /// Returns the region by which requests name the ring.
+    pub fn region(&self) -> &DmaRegion {
+        &self.region
+    }
+
+    /// Returns the size in bytes, which is a power of two.
+    pub fn size(&self) -> u32 {
+        self.memory.len() as u32
+    }
+}
+
+/// The driver's end of a send or receive queue. No method sleeps, but dropping it may.
+///
+/// It must not be rung once its object is destroyed.
+pub struct WorkQueue {
+    memory: Arc<Coherent<[u8]>>,
+    writer: Writer,
+    doorbell: Doorbell,
+    /// The offset of the doorbell in its page.
+    bell: usize,
+    id: u32,
+}
+
+impl WorkQueue {
+    /// Drives the send queue `id`, which the device has made of `ring`.
+    pub fn send(ring: &Ring, id: u32) -> Result<Self> {
+        Self::new(&ring.memory, &ring.doorbell, doorbell::SQ, id)
+    }
+
+    /// Drives the receive queue `id`, which the device has made of `ring`.
+    pub fn receive(ring: &Ring, id: u32) -> Result<Self> {
+        Self::new(&ring.memory, &ring.doorbell, doorbell::RQ, id)
+    }
+
+    pub(crate) fn new(
+        memory: &Arc<Coherent<[u8]>>,
+        doorbell: &Doorbell,
+        bell: usize,
+        id: u32,
+    ) -> Result<Self> {
+        Ok(Self {
+            memory: memory.clone(),
+            writer: Writer::new(memory.len().try_into()?)?,
+            doorbell: doorbell.clone(),
+            bell,
+            id: queue_id(id)?,
+        })
+    }
+
+    /// Returns the queue's id.
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    /// Returns how many bytes are free.
+    pub fn space(&self) -> u32 {
+        self.writer.space()
+    }
+
+    /// Writes an entry and returns its size, or gives `ENOSPC`. One with no SGE gets a dummy.
+    pub fn post<const N: usize>(&mut self, wqe: &mut Wqe<N>) -> Result<u32> {
+        self.writer.write(&*self.memory, wqe.finish())
+    }
+
+    /// Tells the device about all that has been posted.
+    pub fn ring(&mut self) {
+        let value = WorkDoorbell::posted(self.id, self.writer.posted());
+        self.doorbell.ring(self.bell, value.get());
+    }
+
+    /// Frees the oldest `bytes`, which the device has completed.
+    pub fn retire(&mut self, bytes: u32) {
+        self.writer.retire(bytes);
+    }
+}
+
+/// The driver's end of a completion queue. No method sleeps, but dropping it may.
+///
+/// It must not be read or armed once its object is destroyed. Doorbells take exclusive access, so
+/// they cannot reach the device out of order.
+pub struct CompletionQueue {
+    memory: Arc<Coherent<[u8]>>,
+    reader: Reader<Cqe>,
+    doorbell: Doorbell,
+    id: u32,
+}
+
+impl CompletionQueue {
+    /// Drives the completion queue `id`, which the device has made of `ring`.
+    pub fn new(ring: &Ring, id: u32) -> Result<Self> {
+        Self::on(&ring.memory, &ring.doorbell, id)
+    }
+
+    pub(crate) fn on(memory: &Arc<Coherent<[u8]>>, doorbell: &Doorbell, id: u32) -> Result<Self> {
+        Ok(Self {
+            memory: memory.clone(),
+            reader: Reader::new(memory.len())?,
+            doorbell: doorbell.clone(),
+            id: queue_id(id)?,
+        })
+    }
+
+    /// Returns the queue's id.
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    /// Returns how many entries the ring has.
+    pub fn entries(&self) -> u32 {
+        self.reader.entries()
+    }
+
+    /// Returns whether [`Self::pop`] would return an entry.
+    pub fn has_entry(&self) -> bool {
+        self.reader.is_ready(&*self.memory) == Ok(true)
+    }
+
+    /// Consumes the next entry, and rings as often as a queue that is never armed must.
+    pub fn pop(&mut self) -> Option<Cqe> {
+        let entry = self.reader.pop(&*self.memory).unwrap_or_else(|_| {
+            self.doorbell
+                .log()
+                .error(fmt!("completion queue {} has overflowed\n", self.id));
+            None
+        });
+        if self.reader.must_report() {
+            self.ring(false);
+        }
+        entry
+    }
+
+    /// Asks for one event when there is an entry, which comes at once if there already is.
+    pub fn arm(&mut self) {
+        self.ring(true);
+    }
+
+    fn ring(&mut self, arm: bool) {
+        self.doorbell
+            .ring(doorbell::CQ, self.reader.report(self.id, arm).get());
+    }
+}

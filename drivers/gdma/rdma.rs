@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Handing the RDMA function from `mana_rs` to `mana_ib_rs`, over the auxiliary bus.
+
+use crate::{
+    Function,
+    Registered,
+    MODULE, //
+};
+use kernel::{
+    auxiliary,
+    device::Bound,
+    pci,
+    prelude::*,
+    sync::Arc, //
+};
+use kernel_ext::auxiliary::{
+    data,
+    Registration, //
+};
+
+const NAME: &CStr = c"rdma";
+
+/// The id that a driver of the RDMA function binds to.
+pub const DEVICE_ID: auxiliary::DeviceId = auxiliary::DeviceId::new(MODULE, NAME);
+
+/// The RDMA function on the bus. Dropping this unbinds its driver, and then deregisters it.
+pub struct Offer {
+    _device: Registration<Function>,
+    _function: Registered,
+}
+
+impl Offer {
+    /// Adds the auxiliary device, whose driver may be probed before this returns.
+    pub fn new(pdev: &pci::Device<Bound>, function: Registered) -> Result<Self> {
+        Ok(Self {
+            _device: Registration::new(pdev.as_ref(), MODULE, NAME, Arc::clone(&function))?,
+            _function: function,
+        })
+    }
+}
+
+/// Returns the function that `adev` stands for. It is registered while `adev` is bound.
+pub fn function(adev: &auxiliary::Device<Bound>) -> Result<Arc<Function>> {
+    data(adev)
+}
+
+/// Returns the PCI function that `adev` is a part of.
+pub fn parent(adev: &auxiliary::Device<Bound>) -> Result<&pci::Device<Bound>> {
+    adev.parent().try_into()
+}

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! DMA regions, which is how the device is told about memory.
+
+use crate::{
+    Function,
+    Object, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use mana_wire::{
+    gdma::{
+        AddPages,
+        CreateRegion,
+        DestroyRegion,
+        NO_REGION, //
+    },
+    message::{
+        list_capacity,
+        Request,
+        Status, //
+    },
+    PAGE_SHIFT,
+    U64, //
+};
+
+/// How a region lies in its pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RegionLayout {
+    /// The number of bytes.
+    pub length: u64,
+    /// Where in the first page they start.
+    pub offset: u32,
+    /// The size of each page, a power of two of at least 4 KiB.
+    pub page_size: u64,
+}
+
+/// A list of pages that the device knows by a handle.
+///
+/// The device reaches the pages only through an object that has taken the region over, so the
+/// memory belongs among that object's resources, along with this.
+pub struct DmaRegion(Object<DestroyRegion>);
+
+/// Takes as many of `pages` as fit in an `R`, and returns the status that the device is to give.
+fn next_list<R: Request>(
+    function: &Function,
+    pages: &mut impl ExactSizeIterator<Item = u64>,
+) -> Result<(KVec<U64>, Status)> {
+    let left = pages.len();
+    let count = left.min(list_capacity::<R>(function.gdma.channel.max_request()));
+    let mut list = KVec::with_capacity(count, GFP_KERNEL)?;
+    for page in pages.take(count) {
+        list.push(page.into(), GFP_KERNEL)?;
+    }
+    if list.is_empty() || list.len() != count {
+        return Err(EINVAL);
+    }
+    Ok((
+        list,
+        if count < left {
+            Status::MORE_ENTRIES
+        } else {
+            Status::SUCCESS
+        },
+    ))
+}
+
+impl DmaRegion {
+    /// Describes `pages`, by their DMA addresses, in as many requests as that takes.
+    pub fn new(
+        function: &Arc<Function>,
+        layout: RegionLayout,
+        mut pages: impl ExactSizeIterator<Item = u64>,
+    ) -> Result<Self> {
+        let order = layout.page_size.trailing_zeros().checked_sub(PAGE_SHIFT);
+        let order = order
+            .filter(|_| layout.page_size.is_power_of_two())
+            .ok_or(EINVAL)?;
+        let page_count = u32::try_from(pages.len())?;
+
+        let (list, mut expected) = next_list::<CreateRegion>(function, &mut pages)?;
+        let request = CreateRegion {
+            length: layout.length.into(),
+            offset: layout.offset.into(),
+            page_order: order.into(),
+            page_count: page_count.into(),
+            list_length: (list.len() as u32).into(),
+        };
+        let outcome = function
+            .exchange(&request, list.as_bytes())
+            .and_then(|reply| {
+                (reply.body.region.get() != NO_REGION)
+                    .then_some(reply)
+                    .ok_or(EPROTO)
+            });
+        let (object, reply) = Object::adopt(function, outcome, (), |reply| DestroyRegion {
+            region: reply.body.region,
+        })?;
+
+        let mut status = reply.header.status;
+        while status == expected && expected == Status::MORE_ENTRIES {
+            let list;
+            (list, expected) = next_list::<AddPages>(function, &mut pages)?;
+            let request = AddPages {
+                region: object.name().region,
+                list_length: (list.len() as u32).into(),
+                ..Default::default()
+            };
+            status = function.exchange(&request, list.as_bytes())?.header.status;
+        }
+        if status != expected {
+            function.log().error(fmt!(
+                "a DMA region got status {:?} instead of {:?}\n",
+                status,
+                expected
+            ));
+            return Err(EPROTO);
+        }
+        Ok(Self(object))
+    }
+
+    /// Returns the handle by which requests name the region.
+    pub fn handle(&self) -> u64 {
+        self.0.name().region.get()
+    }
+
+    /// Notes that an object has taken the region over, and will destroy it along with itself.
+    pub fn hand_over(&self) {
+        self.0.disown();
+    }
+}

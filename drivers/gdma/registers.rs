@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The BAR, and where in it the mailbox and the doorbell pages are.
+
+use kernel::{
+    device::Device,
+    io::Io,
+    pci::{
+        Bar,
+        DevresBar, //
+    },
+    prelude::*,
+    sync::Arc, //
+};
+use kernel_ext::{
+    log::Log,
+    pci::{
+        BusMaster,
+        Probe, //
+    }, //
+};
+use mana_wire::{
+    doorbell,
+    mailbox,
+    regs, //
+};
+
+/// What the registers say about the BAR.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Layout {
+    size: u64,
+    doorbells: u64,
+    page_size: u32,
+    mailbox: u64,
+}
+
+impl Layout {
+    /// Returns the offset of `len` bytes at `offset`, if they are inside the BAR.
+    fn inside(&self, offset: u64, len: u64) -> Option<usize> {
+        (offset.checked_add(len)? <= self.size).then_some(offset.try_into().ok()?)
+    }
+
+    fn is_valid(&self) -> bool {
+        self.page_size as usize >= doorbell::PAGE_SIZE
+            && (self.doorbells | u64::from(self.page_size)) & 7 == 0
+            && self.doorbell_page(0).is_some()
+            && self.mailbox & 3 == 0
+            && self.inside(self.mailbox, mailbox::SIZE as u64).is_some()
+    }
+
+    /// Returns the offset of doorbell page `id`, if that is inside the BAR.
+    pub(crate) fn doorbell_page(&self, id: u32) -> Option<usize> {
+        let size = u64::from(self.page_size);
+        self.inside(self.doorbells.checked_add(u64::from(id) * size)?, size)
+    }
+
+    pub(crate) fn doorbell_page_size(&self) -> u32 {
+        self.page_size
+    }
+}
+
+#[pin_data]
+pub(crate) struct Registers {
+    pub(crate) bus_master: BusMaster,
+    pub(crate) layout: Layout,
+    bar: DevresBar<{ regs::SIZE }>,
+    #[pin]
+    pub(crate) log: Log,
+}
+
+impl Registers {
+    pub(crate) fn new(probe: &Probe<'_, '_>) -> Result<Arc<Self>> {
+        let dev: &Device = probe.device().as_ref();
+        let bar = probe
+            .map_bar::<{ regs::SIZE }>(mana_wire::BAR.into(), crate::MODULE)
+            .inspect_err(|error| dev_err!(dev, "cannot map the register BAR: {:?}\n", error))?;
+        let size = probe.device().resource_len(mana_wire::BAR.into())?;
+        let read = |bar: &Bar<'_, { regs::SIZE }>| -> Result<_> {
+            Ok(Layout {
+                size,
+                page_size: bar.read32(regs::DOORBELL_PAGE_SIZE) & regs::DOORBELL_PAGE_SIZE_MASK,
+                doorbells: bar.try_read64(regs::DOORBELL_OFFSET)?,
+                mailbox: bar.try_read64(regs::MAILBOX_OFFSET)?,
+            })
+        };
+        let layout = bar.try_access_with(read).ok_or(ENODEV)??;
+        if !layout.is_valid() {
+            dev_err!(
+                dev,
+                "the device describes an impossible BAR: {:?}\n",
+                layout
+            );
+            return Err(EPROTO);
+        }
+        let bus_master = probe.enable_bus_master()?;
+        Arc::pin_init(
+            pin_init!(Self { bus_master, layout, bar, log <- Log::new(dev.into()) }),
+            GFP_KERNEL,
+        )
+    }
+
+    fn in_mailbox(&self, offset: usize) -> usize {
+        (self.layout.mailbox as usize).saturating_add(offset)
+    }
+
+    pub(crate) fn read_mailbox(&self, offset: usize) -> Result<u32> {
+        self.bar
+            .try_access()
+            .ok_or(ENODEV)?
+            .try_read32(self.in_mailbox(offset))
+    }
+
+    pub(crate) fn write_mailbox(&self, offset: usize, value: u32) -> Result {
+        self.bar
+            .try_access()
+            .ok_or(ENODEV)?
+            .try_write32(value, self.in_mailbox(offset))
+    }
+
+    /// Writes a doorbell, after all earlier writes to coherent memory. May be called in any context.
+    pub(crate) fn ring(&self, offset: usize, value: u64) {
+        // Offsets are checked when a page is named, and the BAR outlives every queue.
+        self.bar
+            .try_access_with(|bar| bar.try_write64(value, offset));
+    }
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(mana_rs_bar_layout)]
+mod tests {
+    use super::*;
+
+    const GOOD: Layout = Layout {
+        size: 0x4000,
+        doorbells: 0x1000,
+        page_size: 0x1000,
+        mailbox: 0x20,
+    };
+
+    #[test]
+    fn doorbell_pages_end_with_the_bar() {
+        assert!(GOOD.is_valid());
+        assert_eq!(GOOD.doorbell_page(2), Some(0x3000));
+        assert_eq!(GOOD.doorbell_page(3), None);
+        assert_eq!(GOOD.doorbell_page(u32::MAX), None);
+    }
+
+    #[test]
+    fn impossible_layouts_are_refused() {
+        for layout in [
+            Layout {
+                page_size: 0x800,
+                ..GOOD
+            },
+            Layout {
+                doorbells: 0x1004,
+                ..GOOD
+            },
+            Layout {
+                doorbells: u64::MAX - 7,
+                ..GOOD
+            },
+            Layout {
+                mailbox: 0x22,
+                ..GOOD
+            },
+            Layout {
+                mailbox: 0x3ff0,
+                ..GOOD
+            },
+            Layout {
+                mailbox: u64::MAX - 3,
+                ..GOOD
+            },
+        ] {
+            assert!(!layout.is_valid());
+        }
+    }
+}
