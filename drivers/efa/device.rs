@@ -233,19 +233,12 @@ impl rdma::Driver for Efa {
             .ok_or(EINVAL)
     }
 
-    fn query_pkey(&self, _port: u32, index: u16) -> Result<u16> {
-        const DEFAULT_PARTITION: u16 = 0xffff;
-        (index == 0).then_some(DEFAULT_PARTITION).ok_or(EINVAL)
-    }
-
     fn device_stats(&self, values: &mut [u64]) -> Result {
-        stats::fill(values, stats::device(self));
-        Ok(())
+        rdma::stats::fill(values, &stats::device(self))
     }
 
     fn port_stats(&self, _port: u32, values: &mut [u64]) -> Result {
-        stats::fill(values, stats::port(self)?);
-        Ok(())
+        rdma::stats::fill(values, &stats::port(self)?)
     }
 
     fn verb_failed(&self, verb: Verb) {

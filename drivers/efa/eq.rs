@@ -38,20 +38,18 @@ use kernel::{
     },
     pci,
     prelude::*,
-    rbtree::{
-        self,
-        RBTree,
-        RBTreeNodeReservation, //
-    },
     sync::{
         new_spinlock_irq,
         Arc,
         SpinLockIrq, //
     }, //
 };
-use kernel_ext::pci::{
-    Irq,
-    MsixVectors, //
+use kernel_ext::{
+    pci::{
+        Irq,
+        MsixVectors, //
+    },
+    routes::Routes, //
 };
 use rdma::event::CqNotifier;
 
@@ -61,18 +59,15 @@ impl Entry for EqEntry {
     }
 }
 
-pub(crate) struct Events {
-    ring: Consumer<EqEntry>,
-    /// The CQs that use this queue, by their number in the device.
-    routes: RBTree<u16, CqNotifier>,
-}
+type Ring = Arc<SpinLockIrq<Consumer<EqEntry>>>;
 
-pub(crate) type HwEq = HwObject<DestroyEq, Arc<SpinLockIrq<Events>>>;
+pub(crate) type HwEq = HwObject<DestroyEq, Ring>;
 
 struct Listener {
     regs: Arc<Registers>,
     number: u16,
-    events: Arc<SpinLockIrq<Events>>,
+    ring: Ring,
+    routes: Routes<CqNotifier>,
 }
 
 impl Listener {
@@ -85,20 +80,18 @@ impl Listener {
 
 impl Handler for Listener {
     fn handle(&self) -> IrqReturn {
-        let mut events = self.events.lock();
-        let Events { ring, routes } = &mut *events;
-        for event in ring.drain() {
+        for event in self.ring.lock().drain() {
             let kind = event.header.event_type();
             if kind != EventType::COMPLETION {
                 self.regs
                     .log
                     .error(fmt!("unknown event {:?} on EQ {}\n", kind, self.number));
-            } else if let Some(cq) = routes.get(&event.cq.get()) {
+            } else {
                 // A CQ that is being destroyed has no route, and nobody wants its events.
-                cq.notify();
+                self.routes.with(event.cq.get().into(), CqNotifier::notify);
             }
         }
-        drop(events);
+
         self.arm();
         IrqReturn::Handled
     }
@@ -107,7 +100,8 @@ impl Handler for Listener {
 /// An event queue and its interrupt. The fields are in teardown order.
 pub(crate) struct EventQueue {
     _irq: Irq<Listener>,
-    events: Arc<SpinLockIrq<Events>>,
+    /// The CQs that use this queue, by their number in the device.
+    pub(crate) routes: Routes<CqNotifier>,
     hw: Arc<HwEq>,
 }
 
@@ -130,9 +124,9 @@ impl EventQueue {
             events: EventMask::default().with_completion(true),
             ..Default::default()
         };
-        let routes = RBTree::new();
-        let events = Arc::pin_init(new_spinlock_irq!(Events { ring, routes }), GFP_KERNEL)?;
-        let (hw, created) = HwEq::create(admin, &command, events.clone(), |created| DestroyEq {
+        let routes = Routes::new()?;
+        let ring = Arc::pin_init(new_spinlock_irq!(ring), GFP_KERNEL)?;
+        let (hw, created) = HwEq::create(admin, &command, ring.clone(), |created| DestroyEq {
             eqn: created.eqn,
             ..Default::default()
         })?;
@@ -141,7 +135,8 @@ impl EventQueue {
         let listener = Listener {
             regs: admin.regs.clone(),
             number: created.eqn.get(),
-            events: events.clone(),
+            ring,
+            routes: routes.clone(),
         };
         let listener = Arc::new(listener, GFP_KERNEL)?;
         let cpu = u32::from(command.vector.saturating_sub(1));
@@ -155,37 +150,12 @@ impl EventQueue {
         listener.arm();
         Ok(Self {
             _irq: irq,
-            events,
+            routes,
             hw,
         })
     }
 
     pub(crate) fn hw(&self) -> &Arc<HwEq> {
         &self.hw
-    }
-
-    /// Passes the events of CQ `number` to `notifier`, or gives `EEXIST` if it has a route.
-    pub(crate) fn route(&self, number: u16, notifier: CqNotifier) -> Result<Route> {
-        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        match self.events.lock().routes.entry(number) {
-            rbtree::Entry::Vacant(entry) => entry.insert(notifier, node),
-            rbtree::Entry::Occupied(_) => return Err(EEXIST),
-        };
-        Ok(Route {
-            events: self.events.clone(),
-            number,
-        })
-    }
-}
-
-/// The delivery of one CQ's events. It must end before the device can reuse the CQ's number.
-pub(crate) struct Route {
-    events: Arc<SpinLockIrq<Events>>,
-    number: u16,
-}
-
-impl Drop for Route {
-    fn drop(&mut self) {
-        self.events.lock().routes.remove(&self.number);
     }
 }

@@ -147,9 +147,3 @@ pub(crate) fn port(efa: &Efa) -> Result<[u64; PORT.len()]> {
         read(efa)?,
     ))
 }
-
-pub(crate) fn fill<const N: usize>(out: &mut [u64], values: [u64; N]) {
-    out.iter_mut()
-        .zip(values)
-        .for_each(|(out, value)| *out = value);
-}

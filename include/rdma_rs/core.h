@@ -4,6 +4,7 @@
 #ifndef RDMA_RS_CORE_H
 #define RDMA_RS_CORE_H
 
+#include <rdma/ib_mad.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/iter.h>
@@ -14,14 +15,16 @@
  * struct rdma_rs_device - an RDMA device whose driver is written in Rust
  * @ibdev: the core's part, which must come first
  * @driver: the driver's data, valid while the core can call into the driver
-  * @dma: the Rust handle on the device that does the DMA, valid as long as @driver
+ * @dma: the Rust handle on the device that does the DMA, valid as long as @driver
  * @link_layer: the link layer of every port
+ * @arm_cq: req_notify_cq() without the enum in its type
  */
 struct rdma_rs_device {
 	struct ib_device ibdev;
 	const void *driver;
 	const void *dma;
 	enum rdma_link_layer link_layer;
+	int (*arm_cq)(struct ib_cq *cq, u32 flags);
 };
 
 #endif

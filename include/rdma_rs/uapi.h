@@ -6,5 +6,6 @@
 
 #include <rdma/efa-abi.h>
 #include <rdma/ib_user_ioctl_verbs.h>
+#include <rdma/mana-abi.h>
 
 #endif

@@ -18,9 +18,11 @@ use kernel::{
 pub mod auxiliary;
 pub mod dma;
 pub mod log;
+pub mod net;
 pub mod object;
 pub mod pci;
 pub mod quarantine;
+pub mod routes;
 pub mod signal;
 pub mod system;
 

@@ -84,14 +84,16 @@ unsafe impl AlwaysRefCounted for Device {
     }
 }
 
+// SAFETY: The device is valid and has been registered, by the type invariant.
+unsafe impl kernel_ext::net::RawNetDevice for Device {
+    fn as_raw(&self) -> *mut kernel::bindings::net_device {
+        self.raw().cast()
+    }
+}
+
 impl Device {
     pub(crate) fn raw(&self) -> *mut bindings::net_device {
         self.0.get()
-    }
-
-    /// Returns the `struct net_device`, untyped because each set of bindings has its own type.
-    pub fn as_raw(&self) -> *mut c_void {
-        self.raw().cast()
     }
 
     /// Returns the device's address.

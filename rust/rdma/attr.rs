@@ -3,6 +3,7 @@
 //! Attributes of devices and ports.
 
 use crate::bindings;
+use kernel::prelude::*;
 
 /// A global identifier: the address of a port.
 pub type Gid = [u8; 16];
@@ -43,6 +44,16 @@ pub struct DeviceAttr {
     pub max_ah: u32,
     /// The most partition keys.
     pub max_pkeys: u16,
+    /// The most RDMA reads that a QP can serve at once.
+    pub max_qp_rd_atom: u32,
+    /// The most RDMA reads that all QPs together can serve at once.
+    pub max_res_rd_atom: u32,
+    /// The most RDMA reads that a QP can have outstanding.
+    pub max_qp_init_rd_atom: u32,
+    /// How long the device may take to acknowledge, in InfiniBand's encoding.
+    pub local_ca_ack_delay: u8,
+    /// Whether RC QPs tell the sender when they have no receive posted.
+    pub rc_rnr_nak: bool,
 }
 
 impl DeviceAttr {
@@ -64,6 +75,15 @@ impl DeviceAttr {
             max_pd: self.max_pd,
             max_ah: self.max_ah,
             max_pkeys: self.max_pkeys,
+            max_qp_rd_atom: self.max_qp_rd_atom,
+            max_res_rd_atom: self.max_res_rd_atom,
+            max_qp_init_rd_atom: self.max_qp_init_rd_atom,
+            local_ca_ack_delay: self.local_ca_ack_delay,
+            device_cap_flags: if self.rc_rnr_nak {
+                bindings::IB_DEVICE_RC_RNR_NAK_GEN as u64
+            } else {
+                0
+            },
             ..Default::default()
         }
     }
@@ -113,6 +133,52 @@ pub enum Width {
     X12 = bindings::IB_WIDTH_12X as u8,
 }
 
+/// The most payload in one packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Mtu {
+    /// 256 bytes.
+    B256 = bindings::IB_MTU_256,
+    /// 512 bytes.
+    B512 = bindings::IB_MTU_512,
+    /// 1024 bytes.
+    B1024 = bindings::IB_MTU_1024,
+    /// 2048 bytes.
+    B2048 = bindings::IB_MTU_2048,
+    /// 4096 bytes.
+    B4096 = bindings::IB_MTU_4096,
+}
+
+impl Mtu {
+    const ALL: [Self; 5] = [
+        Self::B256,
+        Self::B512,
+        Self::B1024,
+        Self::B2048,
+        Self::B4096,
+    ];
+
+    /// Returns the largest MTU within `bytes`, or else the smallest.
+    pub fn fitting(bytes: u32) -> Self {
+        Self::ALL
+            .into_iter()
+            .rfind(|mtu| u32::from(mtu.bytes()) <= bytes)
+            .unwrap_or(Self::B256)
+    }
+
+    /// Returns the size in bytes.
+    pub fn bytes(self) -> u16 {
+        128 << self as u32
+    }
+
+    pub(crate) fn from_raw(raw: bindings::ib_mtu) -> Result<Self> {
+        Self::ALL
+            .into_iter()
+            .find(|mtu| *mtu as u32 == raw)
+            .ok_or(EINVAL)
+    }
+}
+
 /// A port's state and limits.
 #[derive(Default)]
 #[non_exhaustive]
@@ -133,7 +199,10 @@ pub struct PortAttr {
     pub lmc: u8,
     /// The number of virtual lanes, in InfiniBand's encoding.
     pub max_vl_num: u8,
-    /// The rate of each lane.
+    /// Whether the port has a GSI QP, and so management datagrams and a connection manager. It
+    /// must never change, and counts only on RoCE ports.
+    pub managed: bool,
+    /// The rate of each lane. On a RoCE port, this and the width come from the net device.
     pub speed: Speed,
     /// The number of lanes.
     pub width: Width,
@@ -141,10 +210,7 @@ pub struct PortAttr {
 
 impl PortAttr {
     pub(crate) fn to_raw(&self) -> bindings::ib_port_attr {
-        // SAFETY: The function has no requirements.
-        let mtu = |bytes: u32| unsafe {
-            bindings::ib_mtu_int_to_enum(bytes.try_into().unwrap_or(i32::MAX))
-        };
+        let mtu = |bytes| Mtu::fitting(bytes) as u32;
         let (state, phys_state) = if self.active {
             (
                 bindings::IB_PORT_ACTIVE,

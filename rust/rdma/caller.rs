@@ -27,7 +27,7 @@ impl<'a, D: Driver> Caller<'a, D> {
     /// # Safety
     ///
     /// `udata` must be what the core passed, null or not, to a callback of a `D` device that runs
-    /// for all of `'a`. That callback must not be `alloc_ucontext`.
+    /// for all of `'a`. In `alloc_ucontext`, the context's data must have been stored.
     pub(crate) unsafe fn new(udata: *mut bindings::ib_udata) -> Result<Self> {
         // SAFETY: The caller vouches for the pointer.
         let Some(udata) = (unsafe { Udata::from_raw(udata) }) else {
@@ -38,7 +38,7 @@ impl<'a, D: Driver> Caller<'a, D> {
         if context.is_null() {
             return Err(EINVAL);
         }
-        // INVARIANT: Outside `alloc_ucontext` a bundle's context is initialised, and the core drops
+        // INVARIANT: A bundle's context is initialised, by the caller's promise, and the core drops
         // it only after every verb on it has returned.
         Ok(Self::User(User {
             udata,
@@ -74,6 +74,21 @@ pub(crate) unsafe fn will_retry<D: Driver>(
             !user.state.is_closing() && unsafe { bindings::uobject_is_committed(object) }
         }
         Ok(Caller::Kernel) | Err(_) => false,
+    }
+}
+
+/// Refuses a destroy request that has driver data, if `D` has promised to.
+///
+/// The core passes none on the paths on which it frees an object whatever the callback returns.
+///
+/// # Safety
+///
+/// `udata` must be what the core passed, null or not, to the running callback.
+pub(crate) unsafe fn check_destroy<D: Driver>(udata: *mut bindings::ib_udata) -> Result {
+    // SAFETY: The caller vouches for the pointer.
+    match unsafe { Udata::from_raw(udata) } {
+        Some(udata) if D::ROBUST_UDATA => udata.expect_unused(),
+        _ => Ok(()),
     }
 }
 

@@ -10,8 +10,10 @@ use crate::{
     },
     mmap,
     object::Object,
+    Caller,
     Driver,
     Udata,
+    User,
     Verb, //
 };
 use kernel::{
@@ -26,6 +28,11 @@ use kernel::{
 pub trait Context<D: Driver>: Send + Sync + Sized + 'static {
     /// Opens a context.
     fn new(driver: &D, udata: &Udata) -> Result<Self>;
+
+    /// Finishes opening it, now that it can offer mappings. The first of those gets the key 0.
+    fn open(&self, _driver: &D, _user: &User<'_, D>) -> Result {
+        Ok(())
+    }
 }
 
 pub(crate) struct State<D: Driver> {
@@ -53,15 +60,22 @@ unsafe extern "C" fn alloc<D: Driver>(
 ) -> c_int {
     let body = |driver: &D| {
         // SAFETY: The udata is this callback's.
-        let udata = unsafe { Udata::from_raw(udata) }.ok_or(EINVAL)?;
+        let request = unsafe { Udata::from_raw(udata) }.ok_or(EINVAL)?;
         let state = State {
             mappings: mmap::Table::new()?,
-            data: D::Context::new(driver, udata)?,
+            data: D::Context::new(driver, request)?,
             closing: AtomicFlag::new(false),
         };
         // SAFETY: The core has just allocated the context with our size, and has not published it.
         unsafe { ContextObject::<D>::init(context, state) };
-        Ok(())
+
+        // SAFETY: The udata is this callback's, and its context now has its data.
+        let opened = unsafe { Caller::<D>::new(udata) }.and_then(|caller| {
+            let user = caller.user()?;
+            user.context().open(driver, user)
+        });
+        // SAFETY: Nothing else has used the context, and after an error the core only frees it.
+        opened.inspect_err(|_| unsafe { dealloc::<D>(context) })
     };
     // SAFETY: The arguments are valid, by the callback contract.
     errno(unsafe { run_verb((*context).device, Verb::AllocContext, body) })
@@ -83,7 +97,7 @@ extern "C" fn disassociate(_: *mut bindings::ib_ucontext) {}
 ///
 /// See the [callback contract](crate::device).
 unsafe extern "C" fn dealloc<D: Driver>(context: *mut bindings::ib_ucontext) {
-    // SAFETY: `alloc` succeeded for this context, the table is its own, and the core has ended
+    // SAFETY: `alloc` has stored this context's data, the table is its own, and the core has ended
     // every verb and mapping on it.
     unsafe { ContextObject::<D>::get(context).mappings.close(context) };
     // SAFETY: This is the context's last callback.

@@ -4,6 +4,7 @@
 
 use crate::{
     bindings,
+    caller::check_destroy,
     device::{
         errno,
         run_verb, //
@@ -40,7 +41,8 @@ pub trait Cq<D: Driver>: Send + Sync + Sized + 'static {
 ///
 /// # Invariants
 ///
-/// The current task is in the callback that creates `cq`, and `bundle` is that callback's.
+/// The current task is in the callback that creates `cq`, and `bundle` is that callback's,
+/// which is null for a kernel caller.
 pub struct CqInit<'a> {
     attr: bindings::ib_cq_init_attr,
     cq: *mut bindings::ib_cq,
@@ -73,6 +75,9 @@ impl CqInit<'_> {
     ///
     /// Gives `EINVAL` if that has fewer than `size` bytes.
     pub fn user_buffer(&self, size: usize) -> Result<Option<Umem>> {
+        if self.bundle.is_null() {
+            return Ok(None);
+        }
         let access = AccessFlag::LocalWrite as c_int;
         // SAFETY: By the type invariant a callback runs on the CQ's device, with this bundle. What
         // the core returns is a new umem of that device, an error or null.
@@ -109,7 +114,7 @@ pub(crate) unsafe fn attach<'a, D: Driver>(cq: *mut bindings::ib_cq) -> &'a D::C
     // SAFETY: By the caller's promise.
     let state = unsafe { CqObject::<D>::get(cq) };
     if let Some(subscription) = &state.subscription {
-        // SAFETY: The CQ is finished, and the subscription ends before it is dismantled.
+        // SAFETY: The CQ is finished, and `silence` or `destroy` comes before it is dismantled.
         unsafe { subscription.activate(cq) };
     }
     &state.data
@@ -118,19 +123,23 @@ pub(crate) unsafe fn attach<'a, D: Driver>(cq: *mut bindings::ib_cq) -> &'a D::C
 /// # Safety
 ///
 /// See the [callback contract](crate::device).
-unsafe extern "C" fn create_user<D: Driver>(
+pub(crate) unsafe extern "C" fn create<D: Driver>(
     cq: *mut bindings::ib_cq,
     attr: *const bindings::ib_cq_init_attr,
     bundle: *mut bindings::uverbs_attr_bundle,
 ) -> c_int {
     let body = |driver: &D| {
-        // SAFETY: The arguments are this callback's, and a user CQ always comes with a bundle.
-        let (caller, attr) =
-            unsafe { (Caller::new(bindings::uverbs_driver_udata(bundle))?, *attr) };
+        let caller = if bundle.is_null() {
+            Caller::Kernel
+        } else {
+            // SAFETY: The bundle is this callback's.
+            unsafe { Caller::new(bindings::uverbs_driver_udata(bundle)) }?
+        };
         let subscription = Cell::new(None);
         // INVARIANT: The arguments are this callback's.
         let init = CqInit {
-            attr,
+            // SAFETY: The attributes are this callback's.
+            attr: unsafe { *attr },
             cq,
             bundle,
             subscription: &subscription,
@@ -157,15 +166,32 @@ unsafe extern "C" fn create_user<D: Driver>(
 /// See the [callback contract](crate::device).
 unsafe extern "C" fn destroy<D: Driver>(
     cq: *mut bindings::ib_cq,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> c_int {
+    // SAFETY: The udata is this callback's.
+    if let Err(error) = unsafe { check_destroy::<D>(udata) } {
+        return error.to_errno();
+    }
     // SAFETY: Creation succeeded for this CQ, no verb is using it, and the core frees it next.
     unsafe { CqObject::<D>::destroy(cq) };
     0
 }
 
+/// Ends a kernel CQ's events, before the core stops the work that they would start again.
+///
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+pub(crate) unsafe extern "C" fn silence<D: Driver>(cq: *mut bindings::ib_cq) -> c_int {
+    // SAFETY: The CQ is this callback's.
+    if let Some(subscription) = &unsafe { CqObject::<D>::get(cq) }.subscription {
+        subscription.cancel();
+    }
+    0
+}
+
 pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_cq = CqObject::<D>::SIZE;
-    ops.create_user_cq = Some(create_user::<D>);
+    ops.create_user_cq = Some(create::<D>);
     ops.destroy_cq = Some(destroy::<D>);
 }

@@ -16,6 +16,7 @@ use crate::{
     bindings,
     context::Context,
     cq::Cq,
+    kverbs::KernelVerbs,
     method::Method,
     mr::Mr,
     pd::Pd,
@@ -42,6 +43,11 @@ pub trait Driver: Send + Sync + Sized + 'static {
     const ID: u32;
     /// The version of the driver's user-space ABI.
     const ABI_VERSION: u32;
+    /// Whether every verb refuses driver data that it does not know, and writes all of the response
+    /// buffer. User space is told so. This crate then does it for the verbs that destroy.
+    const ROBUST_UDATA: bool = false;
+    /// The verbs that kernel consumers need, if the driver has them.
+    const KERNEL_VERBS: Option<KernelVerbs<Self>> = None;
     /// The driver's own ioctl methods.
     const METHODS: &'static [Method<Self>] = &[];
     /// The statistics of the whole device.
@@ -73,11 +79,26 @@ pub trait Driver: Send + Sync + Sized + 'static {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Returns an entry of a port's GID table.
-    fn query_gid(&self, port: u32, index: u16) -> Result<Gid>;
+    /// Returns an entry of a port's GID table, unless the core makes that from IP addresses.
+    fn query_gid(&self, _port: u32, _index: u16) -> Result<Gid> {
+        Err(EOPNOTSUPP)
+    }
 
-    /// Returns an entry of a port's partition key table.
-    fn query_pkey(&self, port: u32, index: u16) -> Result<u16>;
+    /// Gives a RoCE port an address that its net device has gained.
+    fn add_gid(&self, _port: u32, _gid: &Gid) -> Result {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Takes away an address that [`Self::add_gid`] gave.
+    fn remove_gid(&self, _port: u32, _gid: &Gid) {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Returns an entry of a port's partition key table. By default that has only the default key.
+    fn query_pkey(&self, _port: u32, index: u16) -> Result<u16> {
+        const DEFAULT_PARTITION: u16 = 0xffff;
+        (index == 0).then_some(DEFAULT_PARTITION).ok_or(EINVAL)
+    }
 
     /// Fills in one value for each of [`Self::DEVICE_STATS`].
     fn device_stats(&self, _values: &mut [u64]) -> Result {
@@ -168,6 +189,16 @@ unsafe fn answer<D: Driver, T>(
     errno(query(unsafe { driver(ibdev) }).map(|value| unsafe { out.write(value) }))
 }
 
+/// # Safety
+///
+/// `ibdev` must be a device of this crate.
+unsafe fn is_roce(ibdev: *mut bindings::ib_device) -> bool {
+    // SAFETY: The device is the first field of ours, whose link layer never changes.
+    unsafe {
+        (*ibdev.cast::<bindings::rdma_rs_device>()).link_layer == bindings::IB_LINK_LAYER_ETHERNET
+    }
+}
+
 fn port_attr<D: Driver>(driver: &D, port: u32) -> Result<PortAttr> {
     let mut attr = PortAttr::default();
     driver.query_port(port, &mut attr)?;
@@ -202,12 +233,32 @@ unsafe extern "C" fn query_port<D: Driver>(
     out: *mut bindings::ib_port_attr,
 ) -> c_int {
     let query = |driver: &D| {
-        let mut raw = port_attr(driver, port)?.to_raw();
+        let attr = port_attr(driver, port)?;
+        let mut raw = attr.to_raw();
         // The core has sized its tables by the first answer, and indexes them by this one.
         // SAFETY: The core queries only ports that exist, once it has their immutable data.
         let fixed = unsafe { &*bindings::ib_port_immutable_read(ibdev, port) };
         raw.gid_tbl_len = fixed.gid_tbl_len;
         raw.pkey_tbl_len = fixed.pkey_tbl_len.try_into()?;
+        // SAFETY: The device is this callback's.
+        if unsafe { is_roce(ibdev) } {
+            raw.set_ip_gids(1);
+            raw.port_cap_flags = if attr.managed {
+                bindings::IB_PORT_CM_SUP
+            } else {
+                0
+            };
+            // A net device that is going away has no speed, which leaves the driver's.
+            // SAFETY: The device is this callback's, and the core checks the port.
+            unsafe {
+                bindings::ib_get_eth_speed(
+                    ibdev,
+                    port,
+                    &mut raw.active_speed,
+                    &mut raw.active_width,
+                )
+            };
+        }
         Ok(raw)
     };
     // SAFETY: The arguments are valid, by the callback contract.
@@ -223,10 +274,24 @@ unsafe extern "C" fn get_port_immutable<D: Driver>(
     out: *mut bindings::ib_port_immutable,
 ) -> c_int {
     let query = |driver: &D| {
-        port_attr(driver, port).map(|attr| bindings::ib_port_immutable {
+        let attr = port_attr(driver, port)?;
+        // SAFETY: The device is this callback's.
+        let (core_cap_flags, max_mad_size) = match (unsafe { is_roce(ibdev) }, attr.managed) {
+            (false, _) => (0, 0),
+            (true, false) => (
+                bindings::RDMA_CORE_CAP_PROT_ROCE_UDP_ENCAP | bindings::RDMA_CORE_CAP_ETH_AH,
+                0,
+            ),
+            (true, true) => (
+                bindings::RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP,
+                bindings::IB_MGMT_MAD_SIZE,
+            ),
+        };
+        Ok(bindings::ib_port_immutable {
             gid_tbl_len: attr.gid_table_len.into(),
             pkey_tbl_len: attr.pkey_table_len.into(),
-            ..Default::default()
+            core_cap_flags,
+            max_mad_size,
         })
     };
     // SAFETY: The arguments are valid, by the callback contract.
@@ -281,6 +346,7 @@ pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {
         .cast();
     ops.driver_id = D::ID;
     ops.uverbs_abi_ver = D::ABI_VERSION;
+    ops.set_uverbs_robust_udata(D::ROBUST_UDATA.into());
     ops.query_device = Some(query_device::<D>);
     ops.query_port = Some(query_port::<D>);
     ops.get_port_immutable = Some(get_port_immutable::<D>);

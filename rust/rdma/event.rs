@@ -103,6 +103,28 @@ impl<C> Drop for Subscription<C> {
     }
 }
 
+/// Raises asynchronous events on a QP, once it has been modified.
+#[derive(Clone)]
+pub struct QpNotifier(pub(crate) Link<bindings::ib_qp>);
+
+impl QpNotifier {
+    /// Tells the QP's consumer that it has failed and is in the error state.
+    pub fn fatal(&self) {
+        // SAFETY: The QP is live, by the link's invariant, and its handler expects this call.
+        self.0.with(|qp| unsafe {
+            let mut event = bindings::ib_event {
+                device: (*qp).device,
+                event: bindings::IB_EVENT_QP_FATAL,
+                ..Default::default()
+            };
+            event.element.qp = qp;
+            if let Some(handler) = (*qp).event_handler {
+                handler(&mut event, (*qp).qp_context);
+            }
+        });
+    }
+}
+
 /// Raises completion events on a CQ, once a QP has been created on it.
 #[derive(Clone)]
 pub struct CqNotifier(pub(crate) Link<bindings::ib_cq>);

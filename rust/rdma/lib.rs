@@ -29,13 +29,14 @@
 //! # Callers
 //!
 //! Constructors that the core may call without a process behind them take a [`Caller`]. The core
-//! attaches kernel clients only to a device that can post and poll, which no trait offers yet.
+//! attaches kernel clients only to a device that can post and poll, which is one with [`kverbs`].
 
 pub mod ah;
 pub mod attr;
 pub mod context;
 pub mod cq;
 pub mod event;
+pub mod kverbs;
 pub mod method;
 pub mod mmap;
 pub mod mr;
@@ -46,6 +47,7 @@ pub mod umem;
 
 mod caller;
 mod device;
+mod gid;
 mod object;
 mod registration;
 mod udata;

@@ -4,7 +4,10 @@
 
 use crate::{
     bindings,
-    caller::will_retry,
+    caller::{
+        check_destroy,
+        will_retry, //
+    },
     device::{
         driver,
         run_verb, //
@@ -40,10 +43,20 @@ impl_flags!(
         RemoteWrite = bindings::IB_ACCESS_REMOTE_WRITE,
         /// Peers may read.
         RemoteRead = bindings::IB_ACCESS_REMOTE_READ,
+        /// Peers may run atomic operations.
+        RemoteAtomic = bindings::IB_ACCESS_REMOTE_ATOMIC,
+        /// Memory windows may be bound to it.
+        WindowBind = bindings::IB_ACCESS_MW_BIND,
+        /// Work requests address it by offset.
+        ZeroBased = bindings::IB_ZERO_BASED,
     }
 );
 
 impl Access {
+    pub(crate) fn from_raw(raw: c_int) -> Self {
+        Self(raw as u32)
+    }
+
     /// Returns the set without the hints that a driver may ignore, such as relaxed ordering.
     pub fn required(self) -> Self {
         Self(self.0 & !bindings::IB_ACCESS_OPTIONAL)
@@ -89,6 +102,18 @@ pub trait Mr<D: Driver>: Send + Sync + Sized + 'static {
 
 pub(crate) type MrObject<D> = Object<bindings::ib_mr, <D as Driver>::Mr>;
 
+/// Makes the core's MR around `data`. The core fills in the fields other than the keys.
+pub(crate) fn allocate<D: Driver>(data: D::Mr) -> Result<*mut bindings::ib_mr> {
+    let (lkey, rkey) = (data.lkey(), data.rkey());
+    let mr = MrObject::<D>::allocate(data)?;
+    // SAFETY: The MR is new and ours.
+    unsafe {
+        (*mr).lkey = lkey;
+        (*mr).rkey = rkey;
+    }
+    Ok(mr)
+}
+
 /// # Safety
 ///
 /// `pd` and `udata` must be the arguments of a running callback of a `D` device.
@@ -104,13 +129,9 @@ unsafe fn register<D: Driver>(
         }
         // SAFETY: The caller vouches for both pointers.
         let (caller, pd) = unsafe { (Caller::new(udata)?, PdObject::<D>::get(pd)) };
-        let data = D::Mr::new(driver, pd, init, caller.user()?)?;
-        let (lkey, rkey) = (data.lkey(), data.rkey());
-        let mr = MrObject::<D>::allocate(data)?;
-        // SAFETY: The MR is new and ours. The core fills in the other fields.
+        let mr = allocate::<D>(D::Mr::new(driver, pd, init, caller.user()?)?)?;
+        // SAFETY: The MR is new and ours.
         unsafe {
-            (*mr).lkey = lkey;
-            (*mr).rkey = rkey;
             (*mr).iova = init.iova;
             (*mr).length = init.length;
         }
@@ -136,7 +157,7 @@ unsafe extern "C" fn register_user<D: Driver>(
         source: Source::Virtual { address },
         length,
         iova,
-        access: Access(access as u32),
+        access: Access::from_raw(access),
     };
     // SAFETY: The arguments are this callback's.
     unsafe { register::<D>(pd, &init, dma_handle, udata) }
@@ -159,7 +180,7 @@ unsafe extern "C" fn register_dmabuf<D: Driver>(
         source: Source::DmaBuf { fd, offset },
         length,
         iova,
-        access: Access(access as u32),
+        access: Access::from_raw(access),
     };
     // SAFETY: The arguments are this callback's, and only an ioctl, with its bundle, leads here.
     unsafe { register::<D>(pd, &init, dma_handle, bindings::uverbs_driver_udata(bundle)) }
@@ -172,8 +193,12 @@ unsafe extern "C" fn deregister<D: Driver>(
     mr: *mut bindings::ib_mr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The arguments are this callback's, and the core has filled in the MR's device
-    // and its user object.
+    // SAFETY: The udata is this callback's.
+    if let Err(error) = unsafe { check_destroy::<D>(udata) } {
+        return error.to_errno();
+    }
+    // SAFETY: The arguments are this callback's, and the core has filled in the MR's device and,
+    // for a process, its user object.
     let (driver, data, retry) = unsafe {
         (
             driver::<D>((*mr).device),
@@ -184,7 +209,7 @@ unsafe extern "C" fn deregister<D: Driver>(
     match data.destroy(driver) {
         Err(error) if retry => error.to_errno(),
         _ => {
-            // SAFETY: `register` allocated the MR, and after our success the core forgets it.
+            // SAFETY: `allocate` made the MR, and after our success the core forgets it.
             unsafe { MrObject::<D>::free(mr) };
             0
         }

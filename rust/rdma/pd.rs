@@ -4,6 +4,7 @@
 
 use crate::{
     bindings,
+    caller::check_destroy,
     device::{
         errno,
         run_verb, //
@@ -46,8 +47,12 @@ unsafe extern "C" fn alloc<D: Driver>(
 /// See the [callback contract](crate::device).
 unsafe extern "C" fn dealloc<D: Driver>(
     pd: *mut bindings::ib_pd,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> c_int {
+    // SAFETY: The udata is this callback's.
+    if let Err(error) = unsafe { check_destroy::<D>(udata) } {
+        return error.to_errno();
+    }
     // SAFETY: `alloc` succeeded for this PD, no verb is using it, and the core frees it next.
     unsafe { PdObject::<D>::destroy(pd) };
     0

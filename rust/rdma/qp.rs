@@ -4,19 +4,28 @@
 
 use crate::{
     bindings,
-    caller::will_retry,
+    caller::{
+        check_destroy,
+        will_retry, //
+    },
     cq,
     device::{
         driver,
         errno,
         run_verb, //
     },
+    event::{
+        QpNotifier,
+        Subscription, //
+    },
+    kverbs::Identity,
     object::Object,
     pd::PdObject,
     Caller,
     Driver,
     Verb, //
 };
+use core::cell::Cell;
 use kernel::{
     error::from_result,
     prelude::*, //
@@ -52,6 +61,18 @@ pub struct QpInit<'a, D: Driver> {
     pub send_cq: Option<&'a D::Cq>,
     /// Where receives complete, unless there is no receive queue.
     pub recv_cq: Option<&'a D::Cq>,
+    /// The port, for the types that have one from the start, and otherwise zero.
+    pub port: u32,
+    /// Whether every send gives a completion, even one that does not ask for it.
+    pub signal_all: bool,
+    subscription: &'a Cell<Option<Subscription<bindings::ib_qp>>>,
+}
+
+impl<D: Driver> QpInit<'_, D> {
+    /// Returns a handle that raises the queue pair's asynchronous events.
+    pub fn notifier(&self) -> Result<QpNotifier> {
+        Subscription::link(self.subscription).map(QpNotifier)
+    }
 }
 
 /// A driver's data for a queue pair.
@@ -77,7 +98,14 @@ pub trait Qp<D: Driver>: Send + Sync + Sized + 'static {
     fn destroy(&self, driver: &D) -> Result;
 }
 
-type QpObject<D> = Object<bindings::ib_qp, <D as Driver>::Qp>;
+pub(crate) struct State<D: Driver> {
+    subscription: Option<Subscription<bindings::ib_qp>>,
+    /// Only the kernel's own QPs have one.
+    pub(crate) identity: Option<Identity>,
+    pub(crate) data: D::Qp,
+}
+
+type QpObject<D> = Object<bindings::ib_qp, State<D>>;
 
 /// # Safety
 ///
@@ -97,6 +125,7 @@ unsafe extern "C" fn create<D: Driver>(
             // SAFETY: A CQ that the attributes name is this device's, and lives during the call.
             (!cq.is_null()).then(|| unsafe { cq::attach::<D>(cq) })
         };
+        let subscription = Cell::new(None);
         let init = QpInit {
             qp_type: QpType::from_raw(attr.qp_type)?,
             cap: QpCap::from_raw(&attr.cap),
@@ -105,6 +134,9 @@ unsafe extern "C" fn create<D: Driver>(
             pd: unsafe { PdObject::<D>::get(pd) },
             send_cq: cq(attr.send_cq),
             recv_cq: cq(attr.recv_cq),
+            port: attr.port_num,
+            signal_all: attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
+            subscription: &subscription,
         };
         let data = D::Qp::new(driver, &init, &caller)?;
         let number = data.number();
@@ -112,10 +144,19 @@ unsafe extern "C" fn create<D: Driver>(
             return Err(EIO);
         }
         data.cap().store(&mut attr.cap);
+        let state = State {
+            identity: match caller {
+                // SAFETY: A kernel QP's state is always dropped before the QP is freed.
+                Caller::Kernel => Some(unsafe { Identity::new(qp) }?),
+                Caller::User(_) => None,
+            },
+            subscription: subscription.take(),
+            data,
+        };
         // SAFETY: The core has just allocated the QP with our size, and has not published it.
         unsafe {
             (*qp).qp_num = number;
-            QpObject::<D>::init(qp, data);
+            QpObject::<D>::init(qp, state);
         }
         Ok(())
     };
@@ -126,7 +167,7 @@ unsafe extern "C" fn create<D: Driver>(
 /// # Safety
 ///
 /// `qp` must be a created QP of a `D` device, on which a callback runs for all of `'a`.
-unsafe fn parts<'a, D: Driver>(qp: *mut bindings::ib_qp) -> (&'a D, &'a D::Qp) {
+pub(crate) unsafe fn parts<'a, D: Driver>(qp: *mut bindings::ib_qp) -> (&'a D, &'a State<D>) {
     // SAFETY: Both live as long as the callback runs.
     unsafe { (driver((*qp).device), QpObject::<D>::get(qp)) }
 }
@@ -142,11 +183,16 @@ unsafe extern "C" fn modify<D: Driver>(
 ) -> c_int {
     from_result(|| {
         // SAFETY: The arguments are this callback's, and the mask says which attributes are set.
-        let ((driver, data), change, caller) = unsafe {
+        let ((driver, state), change, caller) = unsafe {
             let change = QpModify::from_raw(attr, AttrMask::from_raw(mask))?;
             (parts::<D>(qp), change, Caller::new(udata)?)
         };
-        data.modify(driver, &change, &caller).map(|()| 0)
+        if let Some(subscription) = &state.subscription {
+            // Not at creation, which the core may yet undo without discarding queued events.
+            // SAFETY: The QP is finished, and the subscription is dropped before it is freed.
+            unsafe { subscription.activate(qp) };
+        }
+        state.data.modify(driver, &change, &caller).map(|()| 0)
     })
 }
 
@@ -161,7 +207,7 @@ unsafe extern "C" fn query<D: Driver>(
 ) -> c_int {
     from_result(|| {
         // SAFETY: The QP is this callback's.
-        let (driver, data) = unsafe { parts::<D>(qp) };
+        let (driver, State { data, .. }) = unsafe { parts::<D>(qp) };
         let mut attr = QpAttr::default();
         data.query(driver, AttrMask::from_raw(mask), &mut attr)?;
         let mut cap = bindings::ib_qp_cap::default();
@@ -189,10 +235,14 @@ unsafe extern "C" fn destroy<D: Driver>(
     qp: *mut bindings::ib_qp,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
+    // SAFETY: The udata is this callback's.
+    if let Err(error) = unsafe { check_destroy::<D>(udata) } {
+        return error.to_errno();
+    }
     // SAFETY: The arguments are this callback's. Every kind of user object starts with `ib_uobject`.
-    let ((driver, data), retry) =
+    let ((driver, state), retry) =
         unsafe { (parts::<D>(qp), will_retry::<D>(udata, (*qp).uobject.cast())) };
-    match data.destroy(driver) {
+    match state.data.destroy(driver) {
         Err(error) if retry => error.to_errno(),
         _ => {
             // SAFETY: No verb is using the QP, and after our success the core frees it.

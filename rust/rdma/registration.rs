@@ -12,6 +12,7 @@ use crate::{
         DeviceEvents,
         Subscription, //
     },
+    gid,
     method,
     mmap,
     mr,
@@ -33,6 +34,7 @@ use kernel::{
 };
 use kernel_ext::{
     dma::DmaDevice,
+    net::RawNetDevice,
     raw_device, //
 };
 
@@ -42,6 +44,8 @@ use kernel_ext::{
 pub enum Transport {
     /// The vendor's own, with neither management datagrams nor a connection manager.
     Vendor,
+    /// RoCE v2. Each port needs a net device, whose IP addresses become its GIDs.
+    RoceV2,
 }
 
 /// What the core must know about a device before it can query it.
@@ -59,6 +63,10 @@ pub struct Config<'a> {
     pub completion_vectors: u16,
     /// A handle that is to raise events on the device while it is registered.
     pub events: Option<&'a DeviceEvents>,
+    /// The net device of each port in turn, for [`Transport::RoceV2`].
+    pub net_devices: &'a [&'a dyn RawNetDevice],
+    /// Whether this device has the driver's [`DEVICE_STATS`](Driver::DEVICE_STATS).
+    pub device_stats: bool,
 }
 
 impl<'a> Config<'a> {
@@ -71,6 +79,8 @@ impl<'a> Config<'a> {
             ports: 1,
             completion_vectors: 1,
             events: None,
+            net_devices: &[],
+            device_stats: true,
         }
     }
 }
@@ -88,6 +98,20 @@ impl<D: Driver> Registration<D> {
         let registered = Registered::new(parent, config, driver)?;
         Ok(Self {
             _registered: Devres::new(parent, registered)?,
+        })
+    }
+
+    /// Registers a device that lasts no longer than `adev` is bound, and does its DMA through
+    /// `adev`'s parent.
+    #[cfg(CONFIG_AUXILIARY_BUS)]
+    pub fn for_auxiliary(
+        adev: &kernel::auxiliary::Device<Bound>,
+        config: &Config<'_>,
+        driver: D,
+    ) -> Result<Self> {
+        let registered = Registered::new(adev.parent(), config, driver)?;
+        Ok(Self {
+            _registered: Devres::new(adev.as_ref(), registered)?,
         })
     }
 }
@@ -136,6 +160,7 @@ impl<D: Driver> Registered<D> {
                 bindings::RDMA_NODE_UNSPECIFIED,
                 bindings::IB_LINK_LAYER_UNSPECIFIED,
             ),
+            Transport::RoceV2 => (bindings::RDMA_NODE_IB_CA, bindings::IB_LINK_LAYER_ETHERNET),
         };
 
         let dma = KBox::pin(DmaDevice::new(parent)?, GFP_KERNEL)?;
@@ -158,7 +183,13 @@ impl<D: Driver> Registered<D> {
             (*ibdev).num_comp_vectors = config.completion_vectors.into();
             (*ibdev).driver_def = methods.as_raw();
             (*bindings::ib_device_dev(ibdev)).parent = parent;
-            set_ops::<D>(ibdev);
+            set_ops::<D>(raw, config);
+        }
+        for (net_device, port) in config.net_devices.iter().zip(1..) {
+            // SAFETY: Both devices are valid. The core checks the port, and takes a reference.
+            to_result(unsafe {
+                bindings::ib_device_set_netdev(ibdev, net_device.as_raw().cast(), port)
+            })?;
         }
         // SAFETY: The device is filled in, and the name has one `%d` and no other conversion. What
         // the device points to outlives the callbacks: a failure leaves none running, and `drop`
@@ -194,9 +225,9 @@ impl<D: Driver> Drop for Registered<D> {
 ///
 /// # Safety
 ///
-/// `ibdev` must be a device that is about to be registered for `D`.
+/// `raw` must be a device that is about to be registered for `D`.
 #[inline(never)]
-unsafe fn set_ops<D: Driver>(ibdev: *mut bindings::ib_device) {
+unsafe fn set_ops<D: Driver>(raw: *mut bindings::rdma_rs_device, config: &Config<'_>) {
     let mut ops = bindings::ib_device_ops::default();
     device::set_ops::<D>(&mut ops);
     context::set_ops::<D>(&mut ops);
@@ -204,9 +235,14 @@ unsafe fn set_ops<D: Driver>(ibdev: *mut bindings::ib_device) {
     pd::set_ops::<D>(&mut ops);
     cq::set_ops::<D>(&mut ops);
     qp::set_ops::<D>(&mut ops);
-    ah::set_ops::<D>(&mut ops);
+    ah::set_ops::<D, core::convert::Infallible>(&mut ops);
     mr::set_ops::<D>(&mut ops);
-    stats::set_ops::<D>(&mut ops);
+    gid::set_ops::<D>(&mut ops);
+    stats::set_ops::<D>(&mut ops, config.device_stats);
+    if let Some(verbs) = D::KERNEL_VERBS {
+        // SAFETY: The device is not yet shared.
+        verbs.set_ops(&mut ops, unsafe { &mut (*raw).arm_cq });
+    }
     // SAFETY: The device is valid, and the core copies the table.
-    unsafe { bindings::ib_set_device_ops(ibdev, &ops) }
+    unsafe { bindings::ib_set_device_ops(raw.cast(), &ops) }
 }

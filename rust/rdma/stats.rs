@@ -31,6 +31,26 @@ impl Stat {
             priv_: core::ptr::null(),
         })
     }
+
+    /// Describes a counter for each name.
+    pub const fn all<const N: usize>(names: [&'static CStr; N]) -> [Self; N] {
+        let mut stats = [const { Self::new(c"") }; N];
+        let mut index = 0;
+        while index < N {
+            stats[index] = Self::new(names[index]);
+            index += 1;
+        }
+        stats
+    }
+}
+
+/// Copies `values` to the slice that a statistics method was given.
+pub fn fill(out: &mut [u64], values: &[u64]) -> Result {
+    if out.len() != values.len() {
+        return Err(EINVAL);
+    }
+    out.copy_from_slice(values);
+    Ok(())
 }
 
 fn allocate(stats: &'static [Stat]) -> *mut bindings::rdma_hw_stats {
@@ -85,8 +105,8 @@ unsafe extern "C" fn get<D: Driver>(
     })
 }
 
-pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {
-    if D::HAS_DEVICE_STATS && !D::DEVICE_STATS.is_empty() {
+pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops, device_stats: bool) {
+    if device_stats && D::HAS_DEVICE_STATS && !D::DEVICE_STATS.is_empty() {
         ops.alloc_hw_device_stats = Some(allocate_device::<D>);
     }
     if D::HAS_PORT_STATS && !D::PORT_STATS.is_empty() {

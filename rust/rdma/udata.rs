@@ -54,6 +54,13 @@ impl Udata {
         Ok(request)
     }
 
+    /// Like [`Self::read`], for a request that a still older library leaves out, which reads as zero.
+    pub fn read_optional<T: FromBytes + IntoBytes>(&self, min_len: usize) -> Result<T> {
+        // SAFETY: The udata is valid by the type invariant, and only this task uses it.
+        let absent = unsafe { (*self.as_raw()).inlen } == 0;
+        self.read(if absent { 0 } else { min_len })
+    }
+
     /// Reads a request of any length, and ignores what follows the fields of `T`.
     ///
     /// This suits an ABI in which the response says which fields were understood.
@@ -72,6 +79,12 @@ impl Udata {
     pub fn expect_empty(&self) -> Result {
         // SAFETY: The udata is valid by the type invariant.
         to_result(unsafe { bindings::ib_is_udata_in_empty(self.as_raw()) })
+    }
+
+    /// Like [`Self::expect_empty`], and fills the library's response buffer with zeros.
+    pub fn expect_unused(&self) -> Result {
+        // SAFETY: The udata is valid by the type invariant.
+        to_result(unsafe { bindings::ib_no_udata_io(self.as_raw()) })
     }
 
     /// Writes the response, cut or padded with zeros to the size of the library's buffer.

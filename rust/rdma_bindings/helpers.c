@@ -14,15 +14,30 @@ struct device *rdma_rs_helper_ib_device_dev(struct ib_device *ibdev)
 	return &ibdev->dev;
 }
 
-/* Under kCFI, a callback that returns a C enum cannot be written in Rust. */
+/* Under kCFI, a callback with a C enum in its type cannot be written in Rust. */
 enum rdma_link_layer rdma_rs_helper_get_link_layer(struct ib_device *ibdev, u32 port)
 {
 	return container_of(ibdev, struct rdma_rs_device, ibdev)->link_layer;
 }
 
-enum ib_mtu rdma_rs_helper_ib_mtu_int_to_enum(int mtu)
+int rdma_rs_helper_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 {
-	return ib_mtu_int_to_enum(mtu);
+	return container_of(cq->device, struct rdma_rs_device, ibdev)->arm_cq(cq, flags);
+}
+
+u16 rdma_rs_helper_rdma_get_udp_sport(u32 flow_label, u32 local_qpn, u32 remote_qpn)
+{
+	return rdma_get_udp_sport(flow_label, local_qpn, remote_qpn);
+}
+
+u16 rdma_rs_helper_rdma_flow_label_to_udp_sport(u32 flow_label)
+{
+	return rdma_flow_label_to_udp_sport(flow_label);
+}
+
+int rdma_rs_helper_ib_no_udata_io(struct ib_udata *udata)
+{
+	return ib_no_udata_io(udata);
 }
 
 struct ib_ucontext *rdma_rs_helper_ib_udata_context(struct ib_udata *udata)

@@ -77,6 +77,22 @@ mod tests {
     }
 
     #[test]
+    fn mana_uapi() {
+        let same = all_agree! {
+            mana_ib_create_cq { buf_addr, comp_mask }
+            mana_ib_create_cq_resp { cqid }
+            mana_ib_create_rc_qp { queue_buf, queue_size }
+            mana_ib_create_rc_qp_resp { queue_id }
+            mana_ib_create_uc_qp { queue_buf, queue_size, comp_mask }
+            mana_ib_create_uc_qp_resp { queue_id }
+            mana_ib_alloc_ucontext_resp { comp_mask }
+            mana_ib_alloc_pd { comp_mask }
+            mana_ib_alloc_pd_resp { pdn }
+        };
+        assert!(same);
+    }
+
+    #[test]
     fn rdma_core() {
         let same = all_agree! {
             rdma_rs_device { driver, link_layer }
@@ -93,6 +109,12 @@ mod tests {
             ib_qp { qp_num, qp_type }
             ib_qp_attr { rnr_retry }
             ib_qp_init_attr { create_flags }
+            ib_wc { qp, wc_flags }
+            ib_send_wr { send_flags }
+            ib_ud_wr { ah, remote_qkey }
+            ib_recv_wr { num_sge }
+            ib_gid_attr { port_num }
+            rdma_ah_attr { ah_flags }
             ib_ah {}
             ib_mr { rkey }
             ib_block_iter { __pg_bit }

@@ -13,10 +13,7 @@ use super::{
 };
 use crate::{
     device::Efa,
-    eq::{
-        HwEq,
-        Route, //
-    },
+    eq::HwEq,
     object::HwObject, //
 };
 use core::mem::offset_of;
@@ -31,9 +28,13 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
-use kernel_ext::dma::DmaPages;
+use kernel_ext::{
+    dma::DmaPages,
+    routes::Route, //
+};
 use rdma::{
     cq::CqInit,
+    event::CqNotifier,
     mmap::Mapping,
     umem::Umem, //
 };
@@ -76,7 +77,7 @@ pub(super) type HwCq = HwObject<DestroyCq, (Buffer, Arc<Uar>, Option<Arc<HwEq>>)
 
 /// The fields are in teardown order.
 pub(crate) struct Cq {
-    _route: Option<Route>,
+    _route: Option<Route<CqNotifier>>,
     _mappings: [Option<Mapping>; 2],
     pub(super) hw: Arc<HwCq>,
     entries: u32,
@@ -157,7 +158,7 @@ impl rdma::cq::Cq<Efa> for Cq {
             .then(|| efa.offer_doorbell(user, doorbell_offset))
             .transpose()?;
         let route = eq
-            .map(|eq| eq.route(created.cq.get(), init.notifier()?))
+            .map(|eq| eq.routes.insert(created.cq.get().into(), init.notifier()?))
             .transpose()?;
 
         let mut response = uapi::efa_ibv_create_cq_resp {

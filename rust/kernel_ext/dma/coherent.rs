@@ -56,7 +56,8 @@ impl TestMemory {
     fn with(&self, offset: usize, len: usize, access: impl FnOnce(&mut [u8])) -> Result {
         let end = offset.checked_add(len).ok_or(ERANGE)?;
         self.0
-            .borrow_mut()
+            .try_borrow_mut()
+            .map_err(|_| EBUSY)?
             .get_mut(offset..end)
             .map(access)
             .ok_or(ERANGE)

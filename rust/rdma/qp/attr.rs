@@ -2,7 +2,12 @@
 
 //! Types, states and attributes of queue pairs.
 
-use crate::bindings;
+use crate::{
+    ah::AhAttr,
+    attr::Mtu,
+    bindings,
+    mr::Access, //
+};
 use kernel::{
     impl_flags,
     prelude::*, //
@@ -124,6 +129,28 @@ impl_flags!(
         SqPsn = bindings::IB_QP_SQ_PSN,
         /// The sizes of the queues.
         Cap = bindings::IB_QP_CAP,
+        /// What peers may do through the queue pair.
+        AccessFlags = bindings::IB_QP_ACCESS_FLAGS,
+        /// The most payload in a packet.
+        PathMtu = bindings::IB_QP_PATH_MTU,
+        /// How long to wait for an acknowledgement.
+        Timeout = bindings::IB_QP_TIMEOUT,
+        /// How often to resend a packet that is not acknowledged.
+        RetryCount = bindings::IB_QP_RETRY_CNT,
+        /// The next sequence number to receive.
+        RqPsn = bindings::IB_QP_RQ_PSN,
+        /// The most RDMA reads to have outstanding.
+        MaxReads = bindings::IB_QP_MAX_QP_RD_ATOMIC,
+        /// How long a sender must wait when no receive is posted.
+        MinRnrTimer = bindings::IB_QP_MIN_RNR_TIMER,
+        /// The most RDMA reads to serve at once.
+        MaxPeerReads = bindings::IB_QP_MAX_DEST_RD_ATOMIC,
+        /// The number of the peer's queue pair.
+        PeerQpn = bindings::IB_QP_DEST_QPN,
+        /// The most kilobits to send in a second.
+        RateLimit = bindings::IB_QP_RATE_LIMIT,
+        /// The path to the peer.
+        Path = bindings::IB_QP_AV,
     }
 );
 
@@ -195,6 +222,28 @@ pub struct QpModify {
     pub rnr_retry: Option<u8>,
     /// See [`Attr::SqPsn`].
     pub sq_psn: Option<u32>,
+    /// See [`Attr::AccessFlags`].
+    pub access: Option<Access>,
+    /// See [`Attr::PathMtu`].
+    pub path_mtu: Option<Mtu>,
+    /// See [`Attr::Timeout`].
+    pub timeout: Option<u8>,
+    /// See [`Attr::RetryCount`].
+    pub retry_count: Option<u8>,
+    /// See [`Attr::RqPsn`].
+    pub rq_psn: Option<u32>,
+    /// See [`Attr::MaxReads`].
+    pub max_reads: Option<u8>,
+    /// See [`Attr::MinRnrTimer`].
+    pub min_rnr_timer: Option<u8>,
+    /// See [`Attr::MaxPeerReads`].
+    pub max_peer_reads: Option<u8>,
+    /// See [`Attr::PeerQpn`].
+    pub peer_qpn: Option<u32>,
+    /// See [`Attr::RateLimit`].
+    pub rate_limit: Option<u32>,
+    /// See [`Attr::Path`].
+    pub path: Option<AhAttr>,
 }
 
 impl QpModify {
@@ -223,12 +272,24 @@ impl QpModify {
             qkey: field!(Qkey, qkey),
             rnr_retry: field!(RnrRetry, rnr_retry),
             sq_psn: field!(SqPsn, sq_psn),
+            access: field!(AccessFlags, qp_access_flags).map(Access::from_raw),
+            path_mtu: field!(PathMtu, path_mtu).map(Mtu::from_raw).transpose()?,
+            timeout: field!(Timeout, timeout),
+            retry_count: field!(RetryCount, retry_cnt),
+            rq_psn: field!(RqPsn, rq_psn),
+            max_reads: field!(MaxReads, max_rd_atomic),
+            min_rnr_timer: field!(MinRnrTimer, min_rnr_timer),
+            max_peer_reads: field!(MaxPeerReads, max_dest_rd_atomic),
+            peer_qpn: field!(PeerQpn, dest_qp_num),
+            rate_limit: field!(RateLimit, rate_limit),
+            // SAFETY: With the path in the mask, the core has resolved it and holds its source GID.
+            path: field!(Path, ah_attr).map(|raw| unsafe { AhAttr::from_raw(&raw) }),
         })
     }
 }
 
 /// The attributes that a query of a queue pair reports, beside its sizes.
-#[derive(Default)]
+#[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct QpAttr {
     /// The state.
@@ -243,9 +304,50 @@ pub struct QpAttr {
     pub rnr_retry: u8,
     /// See [`Attr::SqPsn`].
     pub sq_psn: u32,
+    /// See [`Attr::AccessFlags`].
+    pub access: Access,
+    /// See [`Attr::PathMtu`].
+    pub path_mtu: Option<Mtu>,
+    /// See [`Attr::Timeout`].
+    pub timeout: u8,
+    /// See [`Attr::RetryCount`].
+    pub retry_count: u8,
+    /// See [`Attr::RqPsn`].
+    pub rq_psn: u32,
+    /// See [`Attr::MaxReads`].
+    pub max_reads: u8,
+    /// See [`Attr::MinRnrTimer`].
+    pub min_rnr_timer: u8,
+    /// See [`Attr::MaxPeerReads`].
+    pub max_peer_reads: u8,
+    /// See [`Attr::PeerQpn`].
+    pub peer_qpn: u32,
+    /// See [`Attr::RateLimit`].
+    pub rate_limit: u32,
+    /// See [`Attr::Path`].
+    pub path: Option<AhAttr>,
 }
 
 impl QpAttr {
+    /// Takes over what `change` sets, for a driver whose device cannot be asked.
+    pub fn apply(&mut self, change: &QpModify) {
+        macro_rules! take {
+            ($($field:ident)*) => {
+                $(self.$field = change.$field.unwrap_or(self.$field);)*
+            };
+        }
+        if change.state == Some(QpState::Reset) {
+            *self = Self {
+                port: self.port,
+                ..Self::default()
+            };
+        }
+        take!(state port qkey rnr_retry sq_psn access timeout retry_count rq_psn max_reads);
+        take!(min_rnr_timer max_peer_reads peer_qpn rate_limit);
+        self.path_mtu = change.path_mtu.or(self.path_mtu);
+        self.path = change.path.or(self.path);
+    }
+
     pub(super) fn to_raw(&self, cap: bindings::ib_qp_cap) -> bindings::ib_qp_attr {
         bindings::ib_qp_attr {
             qp_state: self.state as u32,
@@ -254,6 +356,17 @@ impl QpAttr {
             qkey: self.qkey,
             rnr_retry: self.rnr_retry,
             sq_psn: self.sq_psn,
+            qp_access_flags: u32::from(self.access) as c_int,
+            path_mtu: self.path_mtu.map_or(0, |mtu| mtu as u32),
+            timeout: self.timeout,
+            retry_cnt: self.retry_count,
+            rq_psn: self.rq_psn,
+            max_rd_atomic: self.max_reads,
+            min_rnr_timer: self.min_rnr_timer,
+            max_dest_rd_atomic: self.max_peer_reads,
+            dest_qp_num: self.peer_qpn,
+            rate_limit: self.rate_limit,
+            ah_attr: self.path.map(AhAttr::to_raw).unwrap_or_default(),
             cap,
             ..Default::default()
         }

@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A table in which an interrupt handler finds objects by the number that the device gave them.
+
+use kernel::{
+    prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNode, //
+    },
+    sync::{
+        new_spinlock_irq,
+        Arc,
+        SpinLockIrq, //
+    }, //
+};
+
+/// A shared table. A lookup must not lead to a lookup in another.
+pub struct Routes<V>(Arc<SpinLockIrq<RBTree<u32, V>>>);
+
+impl<V> Clone for Routes<V> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<V: Unpin> Routes<V> {
+    /// Creates an empty table.
+    pub fn new() -> Result<Self> {
+        Arc::pin_init(new_spinlock_irq!(RBTree::new()), GFP_KERNEL).map(Self)
+    }
+
+    /// Lists `value` under `number` until the route is dropped, or gives `EEXIST`. May sleep.
+    pub fn insert(&self, number: u32, value: V) -> Result<Route<V>> {
+        let node = RBTreeNode::new(number, value, GFP_KERNEL)?;
+        let mut table = self.0.lock();
+        if table.get(&number).is_some() {
+            return Err(EEXIST);
+        }
+        table.insert(node);
+        Ok(Route {
+            routes: self.clone(),
+            number,
+        })
+    }
+
+    /// Calls `visit`, in atomic context, with the value under `number` if there is one.
+    pub fn with(&self, number: u32, visit: impl FnOnce(&V)) {
+        if let Some(value) = self.0.lock().get(&number) {
+            visit(value);
+        }
+    }
+}
+
+/// An entry of a table. Dropping it waits for a visit in progress.
+///
+/// It must be dropped before the device can give its number to another object.
+pub struct Route<V: Unpin> {
+    routes: Routes<V>,
+    number: u32,
+}
+
+impl<V: Unpin> Drop for Route<V> {
+    fn drop(&mut self) {
+        // The value is dropped after the lock is released.
+        let _node = self.routes.0.lock().remove_node(&self.number);
+    }
+}

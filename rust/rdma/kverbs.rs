@@ -1,0 +1,230 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The verbs of kernel consumers, such as the connection manager.
+//!
+//! A driver implements [`Verbs`] and sets [`Driver::KERNEL_VERBS`]. Its PD, CQ and QP constructors
+//! are then called with [`Caller::Kernel`](crate::Caller::Kernel) too.
+//!
+//! A consumer treats a completion's id as a pointer, so an invented or repeated completion would be
+//! a memory error. Accepting a work request therefore gives a [`Pending`], which is the only way to
+//! make a completion, and makes one.
+
+use crate::{
+    ah::{
+        self,
+        AhAttr, //
+    },
+    bindings,
+    cq::{
+        self,
+        CqObject, //
+    },
+    device::{
+        driver,
+        errno, //
+    },
+    mr::{
+        self,
+        Access, //
+    },
+    pd::PdObject,
+    qp,
+    Driver, //
+};
+use core::marker::PhantomData;
+use kernel::prelude::*;
+
+mod completion;
+mod request;
+
+pub(crate) use completion::Identity;
+pub use completion::{
+    Completions,
+    Outcome,
+    Pending,
+    Status, //
+};
+pub use request::{
+    Datagram,
+    ReceiveRequest,
+    Receives,
+    SendRequest,
+    Sends,
+    Sge, //
+};
+
+/// The operations on the kernel's own objects.
+///
+/// All but [`Self::dma_mr`] may be called in atomic context, and must not sleep.
+pub trait Verbs: Driver {
+    /// The data of a kernel address handle. It is copied, as there is no time to tear one down.
+    type KernelAh: Copy + Send + Sync + 'static;
+
+    /// Creates an address handle.
+    fn kernel_ah(&self, pd: &Self::Pd, attr: &AhAttr) -> Result<Self::KernelAh>;
+
+    /// Creates a region in which work requests name memory by its DMA address.
+    fn dma_mr(&self, pd: &Self::Pd, access: Access) -> Result<Self::Mr>;
+
+    /// Accepts sends until none is left, or returns why the next one cannot be.
+    fn post_send(&self, qp: &Self::Qp, requests: &mut Sends<'_, Self>) -> Result;
+
+    /// Accepts receives until none is left, or returns why the next one cannot be.
+    fn post_recv(&self, qp: &Self::Qp, requests: &mut Receives<'_>) -> Result;
+
+    /// Reports completions until there are no more or `out` is full.
+    fn poll_cq(&self, cq: &Self::Cq, out: &mut Completions<'_>) -> Result;
+
+    /// Asks for one completion event, which must come at once if completions are waiting.
+    fn arm_cq(&self, cq: &Self::Cq, solicited_only: bool) -> Result;
+}
+
+type ArmCq = Option<unsafe extern "C" fn(*mut bindings::ib_cq, u32) -> c_int>;
+
+/// The value of [`Driver::KERNEL_VERBS`].
+pub struct KernelVerbs<D> {
+    set_ops: fn(&mut bindings::ib_device_ops, &mut ArmCq),
+    _driver: PhantomData<fn(D) -> D>,
+}
+
+impl<D: Verbs> KernelVerbs<D> {
+    /// The verbs of `D`.
+    pub const OFFERED: Option<Self> = Some(Self {
+        set_ops: set_ops::<D>,
+        _driver: PhantomData,
+    });
+}
+
+impl<D> KernelVerbs<D> {
+    pub(crate) fn set_ops(&self, ops: &mut bindings::ib_device_ops, arm_cq: &mut ArmCq) {
+        (self.set_ops)(ops, arm_cq);
+    }
+}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn create_ah<D: Verbs>(
+    ah: *mut bindings::ib_ah,
+    init: *mut bindings::rdma_ah_init_attr,
+    _: *mut bindings::ib_udata,
+) -> c_int {
+    let make =
+        |driver: &D, pd: &D::Pd, attr: &AhAttr| driver.kernel_ah(pd, attr).map(ah::Data::Kernel);
+    // SAFETY: The arguments are this callback's.
+    unsafe { ah::create::<D, D::KernelAh>(ah, init, make) }
+}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn get_dma_mr<D: Verbs>(
+    pd: *mut bindings::ib_pd,
+    access: c_int,
+) -> *mut bindings::ib_mr {
+    // SAFETY: The PD is this callback's.
+    let (driver, pd) = unsafe { (driver::<D>((*pd).device), PdObject::<D>::get(pd)) };
+    let data = driver.dma_mr(pd, Access::from_raw(access));
+    data.and_then(mr::allocate::<D>)
+        .unwrap_or_else(Error::to_ptr)
+}
+
+/// Returns a post callback's value, given the first request that was not accepted.
+///
+/// # Safety
+///
+/// `bad` must be valid for writes.
+unsafe fn posted<W>(result: Result, refused: *const W, bad: *mut *const W) -> c_int {
+    if refused.is_null() {
+        return 0;
+    }
+    // SAFETY: By the caller's promise.
+    unsafe { bad.write(refused) };
+    result.err().unwrap_or(EINVAL).to_errno()
+}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn post_send<D: Verbs>(
+    qp: *mut bindings::ib_qp,
+    mut first: *const bindings::ib_send_wr,
+    bad: *mut *const bindings::ib_send_wr,
+) -> c_int {
+    // SAFETY: The QP is this callback's.
+    let (driver, state) = unsafe { qp::parts::<D>(qp) };
+    let result = state.identity.as_ref().ok_or(EINVAL).and_then(|identity| {
+        // SAFETY: The list is this callback's, and is for the QP that `identity` stands for.
+        let mut requests = unsafe { Sends::new(&mut first, identity, (*qp).qp_type) };
+        driver.post_send(&state.data, &mut requests)
+    });
+    // SAFETY: The core always passes a place for the refused request.
+    unsafe { posted(result, first, bad) }
+}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn post_recv<D: Verbs>(
+    qp: *mut bindings::ib_qp,
+    mut first: *const bindings::ib_recv_wr,
+    bad: *mut *const bindings::ib_recv_wr,
+) -> c_int {
+    // SAFETY: The QP is this callback's.
+    let (driver, state) = unsafe { qp::parts::<D>(qp) };
+    let result = state.identity.as_ref().ok_or(EINVAL).and_then(|identity| {
+        // SAFETY: The list is this callback's, and is for the QP that `identity` stands for.
+        driver.post_recv(&state.data, &mut unsafe {
+            Receives::new(&mut first, identity)
+        })
+    });
+    // SAFETY: The core always passes a place for the refused request.
+    unsafe { posted(result, first, bad) }
+}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn poll_cq<D: Verbs>(
+    cq: *mut bindings::ib_cq,
+    room: c_int,
+    wc: *mut bindings::ib_wc,
+) -> c_int {
+    let mut count = 0;
+    // SAFETY: The arguments are this callback's, so `wc` has `room` entries.
+    let (driver, state, mut out) = unsafe {
+        (
+            driver::<D>((*cq).device),
+            CqObject::<D>::get(cq),
+            Completions::new(cq, wc, room, &mut count),
+        )
+    };
+    match driver.poll_cq(&state.data, &mut out) {
+        // Completions that have been made must not be lost to a later error.
+        Err(error) if count == 0 => error.to_errno(),
+        _ => count,
+    }
+}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn arm_cq<D: Verbs>(cq: *mut bindings::ib_cq, flags: u32) -> c_int {
+    // SAFETY: The CQ is this callback's.
+    let (driver, state) = unsafe { (driver::<D>((*cq).device), CqObject::<D>::get(cq)) };
+    let solicited_only = flags & bindings::IB_CQ_SOLICITED_MASK == bindings::IB_CQ_SOLICITED;
+    errno(driver.arm_cq(&state.data, solicited_only))
+}
+
+fn set_ops<D: Verbs>(ops: &mut bindings::ib_device_ops, arm: &mut ArmCq) {
+    ah::set_ops::<D, D::KernelAh>(ops);
+    ops.create_ah = Some(create_ah::<D>);
+    ops.create_cq = Some(cq::create::<D>);
+    ops.pre_destroy_cq = Some(cq::silence::<D>);
+    ops.get_dma_mr = Some(get_dma_mr::<D>);
+    ops.post_send = Some(post_send::<D>);
+    ops.post_recv = Some(post_recv::<D>);
+    ops.poll_cq = Some(poll_cq::<D>);
+    ops.req_notify_cq = Some(bindings::req_notify_cq);
+    *arm = Some(arm_cq::<D>);
+}

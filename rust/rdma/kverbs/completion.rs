@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Accepted work requests, and their completions.
+
+use crate::bindings;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        Arc, //
+    }, //
+};
+
+/// A QP and its CQs. The pointers are compared and passed on, but never followed.
+struct Names {
+    qp: *mut bindings::ib_qp,
+    send_cq: *mut bindings::ib_cq,
+    recv_cq: *mut bindings::ib_cq,
+    alive: AtomicFlag,
+}
+
+// SAFETY: The pointers are never followed.
+unsafe impl Send for Names {}
+
+// SAFETY: The pointers are never followed.
+unsafe impl Sync for Names {}
+
+/// What a QP's [`Pending`] requests know of it. Dropping this voids them.
+pub(crate) struct Identity(Arc<Names>);
+
+impl Identity {
+    /// # Safety
+    ///
+    /// `qp` must have its CQs set, and must not be freed before the identity is dropped.
+    pub(crate) unsafe fn new(qp: *mut bindings::ib_qp) -> Result<Self> {
+        // SAFETY: The QP is valid, by the caller's promise.
+        let (send_cq, recv_cq) = unsafe { ((*qp).send_cq, (*qp).recv_cq) };
+        let names = Names {
+            qp,
+            send_cq,
+            recv_cq,
+            alive: AtomicFlag::new(true),
+        };
+        Ok(Self(Arc::new(names, GFP_KERNEL)?))
+    }
+
+    pub(super) fn pending(&self, id: u64, kind: Kind) -> Pending {
+        Pending {
+            qp: self.0.clone(),
+            id,
+            kind,
+        }
+    }
+}
+
+impl Drop for Identity {
+    fn drop(&mut self) {
+        // A consumer that polls while it destroys the QP must order the two itself.
+        self.0.alive.store(false, Relaxed);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Send,
+    Receive { capacity: u32 },
+}
+
+/// A work request that the driver has accepted. Dropping it means that it gets no completion.
+pub struct Pending {
+    qp: Arc<Names>,
+    id: u64,
+    kind: Kind,
+}
+
+/// How a work request ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[repr(u32)]
+pub enum Status {
+    /// It was carried out.
+    #[default]
+    Success = bindings::IB_WC_SUCCESS,
+    /// The message did not fit.
+    LocalLength = bindings::IB_WC_LOC_LEN_ERR,
+    /// A key or an address was wrong.
+    LocalProtection = bindings::IB_WC_LOC_PROT_ERR,
+    /// The QP failed before its turn came.
+    Flushed = bindings::IB_WC_WR_FLUSH_ERR,
+    /// It failed for another reason.
+    General = bindings::IB_WC_GENERAL_ERR,
+}
+
+/// What the device says of a work request.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// How it ended.
+    pub status: Status,
+    /// The device's own code for an error.
+    pub vendor_error: u32,
+    /// The bytes received, with any route header.
+    pub length: u32,
+    /// The QP that sent a datagram. The buffer then starts with a 40-byte route header.
+    pub source_qpn: Option<u32>,
+}
+
+/// The consumer's room for completions.
+///
+/// # Invariants
+///
+/// `entries` is valid for `room` writes, of which the first `count` have been made.
+pub struct Completions<'a> {
+    cq: *mut bindings::ib_cq,
+    entries: *mut bindings::ib_wc,
+    room: c_int,
+    count: &'a mut c_int,
+}
+
+impl<'a> Completions<'a> {
+    /// # Safety
+    ///
+    /// `entries` must be valid for `room` writes during `'a`, and `count` must be zero.
+    pub(super) unsafe fn new(
+        cq: *mut bindings::ib_cq,
+        entries: *mut bindings::ib_wc,
+        room: c_int,
+        count: &'a mut c_int,
+    ) -> Self {
+        // INVARIANT: By the caller's promise.
+        Self {
+            cq,
+            entries,
+            room,
+            count,
+        }
+    }
+
+    /// Returns whether there is no room for another completion.
+    pub fn is_full(&self) -> bool {
+        *self.count >= self.room
+    }
+
+    /// Completes `request`. Nothing is reported if its QP has been destroyed.
+    ///
+    /// Gives `ENOSPC` if there is no room, and `EINVAL` if the request is for another CQ. A length
+    /// beyond the request's buffers is reported as a length error.
+    pub fn push(&mut self, request: Pending, mut outcome: Outcome) -> Result {
+        let qp = &request.qp;
+        let (cq, opcode, capacity) = match request.kind {
+            Kind::Send => (qp.send_cq, bindings::IB_WC_SEND, 0),
+            Kind::Receive { capacity } => (qp.recv_cq, bindings::IB_WC_RECV, capacity),
+        };
+        if !qp.alive.load(Relaxed) {
+            return Ok(());
+        }
+        if cq != self.cq {
+            return Err(EINVAL);
+        }
+        if self.is_full() {
+            return Err(ENOSPC);
+        }
+        if outcome.length > capacity {
+            (outcome.status, outcome.length) = (Status::LocalLength, 0);
+        }
+
+        let mut entry = bindings::ib_wc {
+            qp: qp.qp,
+            opcode,
+            status: outcome.status as u32,
+            vendor_err: outcome.vendor_error,
+            byte_len: outcome.length,
+            src_qp: outcome.source_qpn.unwrap_or(0),
+            wc_flags: outcome
+                .source_qpn
+                .map_or(0, |_| bindings::IB_WC_GRH as c_int),
+            ..Default::default()
+        };
+        entry.__bindgen_anon_1.wr_id = request.id;
+        // SAFETY: There is room for this entry, by the type invariant and the check above.
+        unsafe { self.entries.add(*self.count as usize).write(entry) };
+        // INVARIANT: One more write has been made.
+        *self.count += 1;
+        Ok(())
+    }
+}

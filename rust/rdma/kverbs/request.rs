@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The lists of work requests that a consumer posts.
+
+use super::{
+    completion::{
+        Identity,
+        Kind,
+        Pending, //
+    },
+    Verbs, //
+};
+use crate::{
+    ah::{
+        AhObject,
+        Data, //
+    },
+    bindings, //
+};
+use core::marker::PhantomData;
+use kernel::prelude::*;
+
+/// One piece of a message's buffer.
+#[repr(transparent)]
+pub struct Sge(bindings::ib_sge);
+
+impl Sge {
+    /// Returns the address within the region.
+    pub fn address(&self) -> u64 {
+        self.0.addr
+    }
+
+    /// Returns the size in bytes.
+    pub fn length(&self) -> u32 {
+        self.0.length
+    }
+
+    /// Returns the region's key.
+    pub fn lkey(&self) -> u32 {
+        self.0.lkey
+    }
+
+    /// # Safety
+    ///
+    /// If `count` is positive, `list` must point to that many entries that stay as they are for `'a`.
+    unsafe fn list<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Self] {
+        match usize::try_from(count) {
+            // SAFETY: By the caller's promise, and `Self` is a transparent wrapper.
+            Ok(count @ 1..) => unsafe { core::slice::from_raw_parts(list.cast(), count) },
+            _ => &[],
+        }
+    }
+}
+
+/// The receives that have not been accepted yet.
+///
+/// # Invariants
+///
+/// `next` is null or heads a list that was posted to `qp` and stays as it is for `'a`.
+pub struct Receives<'a> {
+    next: &'a mut *const bindings::ib_recv_wr,
+    qp: &'a Identity,
+}
+
+impl<'a> Receives<'a> {
+    /// # Safety
+    ///
+    /// The arguments must meet the type invariant.
+    pub(super) unsafe fn new(next: &'a mut *const bindings::ib_recv_wr, qp: &'a Identity) -> Self {
+        // INVARIANT: By the caller's promise.
+        Self { next, qp }
+    }
+
+    /// Returns the first request, which stays first until it is accepted.
+    pub fn first(&mut self) -> Option<ReceiveRequest<'_, 'a>> {
+        // SAFETY: The request and its entries are valid, by the type invariant.
+        let (raw, sges) = unsafe {
+            self.next
+                .as_ref()
+                .map(|raw| (raw, Sge::list(raw.sg_list, raw.num_sge)))
+        }?;
+        Some(ReceiveRequest {
+            sges,
+            raw,
+            list: self,
+        })
+    }
+}
+
+/// A request to receive one message.
+pub struct ReceiveRequest<'list, 'a> {
+    sges: &'a [Sge],
+    raw: &'a bindings::ib_recv_wr,
+    list: &'list mut Receives<'a>,
+}
+
+impl<'a> ReceiveRequest<'_, 'a> {
+    /// Returns the buffer, which may have no pieces.
+    pub fn sges(&self) -> &'a [Sge] {
+        self.sges
+    }
+
+    /// Takes the request off the list. The consumer is told that it was posted.
+    pub fn accept(self) -> Pending {
+        // INVARIANT: The rest of a list is a list.
+        *self.list.next = self.raw.next;
+        let capacity = self
+            .sges
+            .iter()
+            .fold(0u32, |sum, sge| sum.saturating_add(sge.length()));
+        // SAFETY: The union's members are an integer and a pointer of the same size.
+        let id = unsafe { self.raw.__bindgen_anon_1.wr_id };
+        self.list.qp.pending(id, Kind::Receive { capacity })
+    }
+}
+
+/// The sends that have not been accepted yet.
+///
+/// # Invariants
+///
+/// `next` is null or heads a list that was posted to `qp`, a QP of a `D` device, and stays as it is
+/// for `'a`. `datagrams` tells whether that is a UD or GSI QP.
+pub struct Sends<'a, D> {
+    next: &'a mut *const bindings::ib_send_wr,
+    qp: &'a Identity,
+    datagrams: bool,
+    _driver: PhantomData<fn(D) -> D>,
+}
+
+impl<'a, D: Verbs> Sends<'a, D> {
+    /// # Safety
+    ///
+    /// The arguments must meet the type invariant, and `qp_type` must be the QP's.
+    pub(super) unsafe fn new(
+        next: &'a mut *const bindings::ib_send_wr,
+        qp: &'a Identity,
+        qp_type: bindings::ib_qp_type,
+    ) -> Self {
+        // INVARIANT: By the caller's promise.
+        Self {
+            next,
+            qp,
+            datagrams: matches!(qp_type, bindings::IB_QPT_UD | bindings::IB_QPT_GSI),
+            _driver: PhantomData,
+        }
+    }
+
+    /// Returns the first request, which stays first until it is accepted.
+    ///
+    /// Gives `EINVAL` if it is anything but a plain send.
+    pub fn first(&mut self) -> Result<Option<SendRequest<'_, 'a, D>>> {
+        // SAFETY: The request is valid, by the type invariant.
+        let Some(raw) = (unsafe { self.next.as_ref() }) else {
+            return Ok(None);
+        };
+        if raw.opcode != bindings::IB_WR_SEND || raw.send_flags & bindings::IB_SEND_INLINE != 0 {
+            return Err(EINVAL);
+        }
+        Ok(Some(SendRequest { raw, list: self }))
+    }
+}
+
+/// Where a datagram goes.
+#[non_exhaustive]
+pub struct Datagram<A> {
+    /// The path to the remote port.
+    pub ah: A,
+    /// The remote QP.
+    pub qpn: u32,
+    /// The key that the remote QP expects.
+    pub qkey: u32,
+}
+
+/// A request to send one message.
+///
+/// # Invariants
+///
+/// `raw` is the head of `list`, and a plain send.
+pub struct SendRequest<'list, 'a, D> {
+    raw: &'a bindings::ib_send_wr,
+    list: &'list mut Sends<'a, D>,
+}
+
+impl<'a, D: Verbs> SendRequest<'_, 'a, D> {
+    /// Returns the message, which may have no pieces.
+    pub fn sges(&self) -> &'a [Sge] {
+        // SAFETY: The request's entries stay as they are, by the list's invariant.
+        unsafe { Sge::list(self.raw.sg_list, self.raw.num_sge) }
+    }
+
+    /// Returns the destination, if this is a datagram.
+    pub fn datagram(&self) -> Option<Datagram<D::KernelAh>> {
+        if !self.list.datagrams {
+            return None;
+        }
+        // SAFETY: A send on a datagram QP is the first field of an `ib_ud_wr`.
+        let raw = unsafe { &*self.list.next.cast::<bindings::ib_ud_wr>() };
+        // SAFETY: The consumer holds the AH, which is one of the QP's device.
+        match *unsafe { AhObject::<D, D::KernelAh>::get(raw.ah) } {
+            Data::Kernel(ah) => Some(Datagram {
+                ah,
+                qpn: raw.remote_qpn,
+                qkey: raw.remote_qkey,
+            }),
+            Data::User(_) => None,
+        }
+    }
+
+    fn has(&self, flag: c_int) -> bool {
+        self.raw.send_flags & flag != 0
+    }
+
+    /// Returns whether the consumer wants a completion even on success.
+    pub fn signaled(&self) -> bool {
+        self.has(bindings::IB_SEND_SIGNALED)
+    }
+
+    /// Returns whether the receiver is to get a solicited event.
+    pub fn solicited(&self) -> bool {
+        self.has(bindings::IB_SEND_SOLICITED)
+    }
+
+    /// Returns whether the request must wait for earlier reads.
+    pub fn fenced(&self) -> bool {
+        self.has(bindings::IB_SEND_FENCE)
+    }
+
+    /// Takes the request off the list. The consumer is told that it was posted.
+    pub fn accept(self) -> Pending {
+        // INVARIANT: The rest of a list is a list.
+        *self.list.next = self.raw.next;
+        // SAFETY: The union's members are an integer and a pointer of the same size.
+        self.list
+            .qp
+            .pending(unsafe { self.raw.__bindgen_anon_1.wr_id }, Kind::Send)
+    }
+}
