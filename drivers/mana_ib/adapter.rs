@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The adapter: the object in the device that owns all RDMA queues, with its event queues.
+
+use crate::limits::Limits;
+use gdma::{
+    EventQueue,
+    Function,
+    Object, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        Arc, //
+    }, //
+};
+use kernel_ext::routes::{
+    Route,
+    Routes, //
+};
+use mana_wire::{
+    rdma::{
+        AdapterFlags,
+        CreateAdapter,
+        DestroyAdapter, //
+    },
+    U64, //
+};
+use rdma::event::QpNotifier;
+
+/// What a QP-fatal event reaches.
+struct Victim {
+    failed: AtomicFlag,
+    notifier: QpNotifier,
+}
+
+/// The fields are in teardown order.
+struct EventQueues {
+    _fatal: EventQueue,
+    completions: KVec<EventQueue>,
+}
+
+pub(crate) struct Adapter {
+    hw: Object<DestroyAdapter, EventQueues>,
+    qps: Routes<Arc<Victim>>,
+}
+
+impl Adapter {
+    pub(crate) fn new(function: &Arc<Function>, limits: &Limits) -> Result<Arc<Self>> {
+        let qps = Routes::<Arc<Victim>>::new()?;
+        let victims = qps.clone();
+        let fatal = EventQueue::with_qp_fatal(function, 0, move |qpn| {
+            victims.with(qpn, |victim| {
+                victim.failed.store(true, Relaxed);
+                victim.notifier.fatal();
+            });
+        })?;
+        // Vector 0 already serves management and errors, so it comes last.
+        let mut completions = KVec::new();
+        for vector in (0..function.vectors())
+            .cycle()
+            .skip(1)
+            .take(function.max_queues().into())
+        {
+            completions.push(EventQueue::new(function, vector)?, GFP_KERNEL)?;
+        }
+
+        let request = CreateAdapter {
+            eq: fatal.id().into(),
+            flags: AdapterFlags::default().with_error_cqes(limits.features.error_cqes()),
+            ..Default::default()
+        };
+        let queues = EventQueues {
+            _fatal: fatal,
+            completions,
+        };
+        let (hw, _) = Object::create(function, &request, queues, |created| DestroyAdapter {
+            adapter: created.adapter,
+        })?;
+        Ok(Arc::new(Self { hw, qps }, GFP_KERNEL)?)
+    }
+
+    pub(crate) fn handle(&self) -> U64 {
+        self.hw.name().adapter
+    }
+
+    /// Returns one event queue for each completion vector.
+    pub(crate) fn event_queues(&self) -> &[EventQueue] {
+        &self.hw.resources().completions
+    }
+
+    /// Passes the fatal events of QP `number` to `notifier`.
+    pub(crate) fn watch(&self, number: u32, notifier: QpNotifier) -> Result<Watch> {
+        let victim = Victim {
+            failed: AtomicFlag::new(false),
+            notifier,
+        };
+        let victim = Arc::new(victim, GFP_KERNEL)?;
+        Ok(Watch {
+            _route: self.qps.insert(number, victim.clone())?,
+            victim,
+        })
+    }
+}
+
+/// The delivery of one QP's fatal events.
+pub(crate) struct Watch {
+    _route: Route<Arc<Victim>>,
+    victim: Arc<Victim>,
+}
+
+impl Watch {
+    /// Returns whether the QP has failed since the last call.
+    pub(crate) fn take_failure(&self) -> bool {
+        self.victim.failed.xchg(false, Relaxed)
+    }
+}

@@ -1,0 +1,325 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Turning work requests into the entries of a datagram QP's rings.
+
+use super::{
+    poller::Attachment,
+    queue::Queue,
+    Gsi,
+    Poller, //
+};
+use crate::{
+    device::Mana,
+    limits::Limits, //
+};
+use gdma::{
+    Ring,
+    WorkQueue, //
+};
+use kernel::{
+    dma::Coherent,
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, //
+    }, //
+};
+use kernel_ext::dma::Memory as _;
+use mana_wire::{
+    rdma::{
+        ud_queue,
+        AddressVector,
+        DatagramDetails,
+        Opcode,
+        SendControl,
+        SendOob,
+        GSI_QKEY,
+        PSN_MASK, //
+    },
+    wqe::{
+        wqe_size,
+        ReceiveWqe,
+        SendWqe,
+        Sge,
+        Wqe,
+        WqeHeader,
+        LARGE_OOB,
+        MAX_SEND_SGES,
+        SMALL_OOB, //
+    }, //
+};
+use rdma::{
+    attr::Mtu,
+    kverbs::{
+        self,
+        Receives,
+        SendRequest,
+        Sends, //
+    },
+    qp::{
+        QpCap,
+        QpModify, //
+    }, //
+};
+
+/// The distance between address vectors, which keeps each within a cache line.
+const VECTOR_STRIDE: usize = size_of::<AddressVector>().next_power_of_two();
+
+/// Returns the depth and the entry size of the send ring and of the receive ring for `cap`.
+///
+/// A request with no SGE gets a dummy one, and a send has one more for its address vector.
+fn ring_shapes(limits: &Limits, cap: &QpCap) -> Result<[(u32, usize); 2]> {
+    let send_sges = (cap.max_send_sge.max(1) as usize).saturating_add(1);
+    if cap.max_send_wr.max(cap.max_recv_wr) > limits.queue_depth
+        || cap.max_send_sge > limits.send_sges
+        || cap.max_recv_sge > limits.recv_sges
+        || send_sges > MAX_SEND_SGES
+    {
+        return Err(EINVAL);
+    }
+    Ok([
+        (cap.max_send_wr, wqe_size(LARGE_OOB, send_sges)),
+        (
+            cap.max_recv_wr,
+            wqe_size(SMALL_OOB, cap.max_recv_sge as usize),
+        ),
+    ])
+}
+
+/// The memory that the device reads for a QP.
+pub(crate) struct Memory {
+    rings: [Ring; 2],
+    /// One address vector for each outstanding send.
+    vectors: Arc<Coherent<[u8]>>,
+}
+
+impl Memory {
+    pub(crate) fn new(mana: &Mana, cap: &QpCap) -> Result<Self> {
+        let [sends, receives] = ring_shapes(&mana.limits, cap)?;
+        let ring = |(depth, entry_size)| Ring::new(&mana.function, depth, entry_size);
+        let vectors = (cap.max_send_wr.max(1) as usize)
+            .checked_mul(VECTOR_STRIDE)
+            .ok_or(EINVAL)?;
+        Ok(Self {
+            rings: [ring(sends)?, ring(receives)?],
+            vectors: Arc::new(mana.function.coherent(vectors)?, GFP_KERNEL)?,
+        })
+    }
+
+    /// Returns the rings in the order of [`ud_queue`].
+    pub(crate) fn rings(&self) -> [&Ring; 2] {
+        self.rings.each_ref()
+    }
+}
+
+/// What a QP was created as.
+pub(crate) struct Shape {
+    pub(crate) cap: QpCap,
+    pub(crate) port: u32,
+    /// The key under which the PD takes DMA addresses.
+    pub(crate) dma_key: u32,
+    pub(crate) signal_all: bool,
+    pub(crate) is_gsi: bool,
+}
+
+/// Appends a request's buffer to its entry, or gives `EINVAL` if it has more pieces than `limit`.
+fn append<const N: usize>(wqe: &mut Wqe<N>, sges: &[kverbs::Sge], limit: u32) -> Result {
+    if sges.len() > limit.max(1) as usize {
+        return Err(EINVAL);
+    }
+    sges.iter()
+        .try_for_each(|sge| wqe.push(Sge::new(sge.address(), sge.lkey(), sge.length())))
+        .map_err(|_| EINVAL)
+}
+
+/// The two queues of a QP.
+pub(crate) struct Queues {
+    shape: Shape,
+    port: Atomic<u32>,
+    vectors: Arc<Coherent<[u8]>>,
+    sends: Arc<Attachment>,
+    receives: Attachment,
+    gsi: Option<Arc<Gsi>>,
+}
+
+impl Queues {
+    /// Sets up the queues that the device has made on `memory`, and given `ids`.
+    pub(crate) fn new(
+        mana: &Mana,
+        shape: Shape,
+        memory: &Memory,
+        ids: [u32; 2],
+        [send_cq, recv_cq]: [&Arc<Poller>; 2],
+    ) -> Result<Self> {
+        let (sq, rq) = (ids[ud_queue::SQ], ids[ud_queue::RQ]);
+        let sends = Queue::new(
+            WorkQueue::send(&memory.rings[ud_queue::SQ], sq)?,
+            shape.cap.max_send_wr,
+        )?;
+        let receives = Queue::new(
+            WorkQueue::receive(&memory.rings[ud_queue::RQ], rq)?,
+            shape.cap.max_recv_wr,
+        )?;
+        let this = Self {
+            port: Atomic::new(shape.port),
+            vectors: memory.vectors.clone(),
+            sends: Arc::new(Attachment::new(send_cq, true, sq, sends)?, GFP_KERNEL)?,
+            receives: Attachment::new(recv_cq, false, rq, receives)?,
+            gsi: shape.is_gsi.then(|| mana.gsi.clone()),
+            shape,
+        };
+        if let Some(gsi) = &this.gsi {
+            gsi.set(Some(this.sends.clone()));
+        }
+        Ok(this)
+    }
+
+    /// Follows a change that the device has accepted.
+    pub(crate) fn configure(&self, change: &QpModify) {
+        if let Some(port) = change.port {
+            self.port.store(port, Relaxed);
+        }
+        if let Some(psn) = change.sq_psn {
+            self.sends.queue.lock().psn = psn;
+        }
+    }
+
+    /// Posts the whole list with one ring of the doorbell.
+    pub(super) fn post_send(&self, mana: &Mana, requests: &mut Sends<'_, Mana>) -> Result {
+        let mtu = Mtu::fitting(mana.port(self.port.load(Relaxed))?.mtu());
+        post_all(&mut self.sends.queue.lock(), |queue| {
+            requests
+                .first()?
+                .map(|request| self.send(queue, request, mtu))
+                .transpose()
+        })
+    }
+
+    fn send(&self, queue: &mut Queue, request: SendRequest<'_, '_, Mana>, mtu: Mtu) -> Result {
+        let to = request.datagram().ok_or(EINVAL)?;
+        let offset = queue.next_slot()? * VECTOR_STRIDE;
+        self.vectors.write(offset, to.ah.as_bytes())?;
+        let address = self.vectors.dma_address().wrapping_add(offset as u64);
+        let vector = Sge::new(
+            address,
+            self.shape.dma_key,
+            size_of::<AddressVector>() as u32,
+        );
+
+        let signaled = self.shape.signal_all || request.signaled();
+        let control = SendControl::default()
+            .with_opcode(Opcode::UD_SEND)
+            .with_fence(request.fenced())
+            .with_signaled(signaled)
+            .with_solicited(request.solicited())
+            .with_psn(queue.psn)
+            .with_qpn_or_ssn(to.qpn);
+        let details = DatagramDetails {
+            qkey: if self.shape.is_gsi { GSI_QKEY } else { to.qkey }.into(),
+            ..Default::default()
+        };
+        let header = WqeHeader::default()
+            .with_oob_in_sgl(true)
+            .with_segment_size(mtu.bytes());
+        let mut wqe = SendWqe::with_oob(header, &SendOob::new(control, &details));
+        wqe.push(vector).map_err(|_| EINVAL)?;
+        append(&mut wqe, request.sges(), self.shape.cap.max_send_sge)?;
+        queue.post(&mut wqe, signaled, || request.accept())?;
+        queue.psn = queue.psn.wrapping_add(1) & PSN_MASK;
+        Ok(())
+    }
+
+    /// Posts the whole list with one ring of the doorbell.
+    pub(super) fn post_recv(&self, requests: &mut Receives<'_>) -> Result {
+        post_all(&mut self.receives.queue.lock(), |queue| {
+            let Some(request) = requests.first() else {
+                return Ok(None);
+            };
+            let mut wqe = ReceiveWqe::new();
+            append(&mut wqe, request.sges(), self.shape.cap.max_recv_sge)?;
+            queue.post(&mut wqe, true, || request.accept()).map(Some)
+        })
+    }
+}
+
+impl Drop for Queues {
+    fn drop(&mut self) {
+        if let Some(gsi) = &self.gsi {
+            gsi.set(None);
+        }
+    }
+}
+
+/// Calls `post` until it fails or has nothing left, and announces whatever it has posted.
+///
+/// The queue's depth bounds the loop.
+fn post_all(queue: &mut Queue, mut post: impl FnMut(&mut Queue) -> Result<Option<()>>) -> Result {
+    let mut posted = false;
+    let result = loop {
+        match post(queue) {
+            Ok(Some(())) => posted = true,
+            other => break other.map(drop),
+        }
+    };
+    if posted {
+        queue.ring();
+    }
+    result
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(mana_ib_rs_ring_sizes)]
+mod tests {
+    use super::*;
+
+    fn sizes(depth: u32, send_sges: u32, recv_sges: u32) -> Result<[u32; 2]> {
+        let limits = Limits {
+            qps: 1,
+            cqs: 1,
+            mrs: 1,
+            pds: 1,
+            queue_depth: 1024,
+            send_sges: 30,
+            recv_sges: 15,
+            inbound_reads: 0,
+            outbound_reads: 0,
+            page_sizes: 0,
+            features: Default::default(),
+        };
+        let cap = QpCap {
+            max_send_wr: depth,
+            max_recv_wr: depth,
+            max_send_sge: send_sges,
+            max_recv_sge: recv_sges,
+            max_inline_data: 0,
+        };
+        Ok(ring_shapes(&limits, &cap)?
+            .map(|(depth, size)| mana_wire::wqe::ring_size(depth, size).unwrap_or(0)))
+    }
+
+    #[test]
+    fn a_limit_of_no_sges_is_sized_as_one() {
+        assert_eq!(sizes(512, 0, 0), Ok([512 * 64, 512 * 32]));
+        assert_eq!(sizes(512, 1, 1), sizes(512, 0, 0));
+        assert_eq!(sizes(0, 0, 0), Ok([4096, 4096]));
+    }
+
+    #[test]
+    fn a_send_has_room_for_its_address_vector() {
+        // 128 entries of 96 bytes, as the GSI QP has.
+        assert_eq!(sizes(128, 2, 2), Ok([16384, 8192]));
+    }
+
+    #[test]
+    fn the_most_sges_fit_and_no_more() {
+        assert_eq!(sizes(1024, 29, 15), Ok([1024 * 512, 1024 * 256]));
+        for (depth, send_sges, recv_sges) in
+            [(1025, 1, 1), (1, 30, 1), (1, 1, 16), (1, u32::MAX, 1)]
+        {
+            assert_eq!(sizes(depth, send_sges, recv_sges), Err(EINVAL));
+        }
+    }
+}

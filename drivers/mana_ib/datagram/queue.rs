@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One direction of a datagram QP: its ring, and the requests that are in it.
+
+use super::backlog::Backlog;
+use gdma::WorkQueue;
+use kernel::{
+    prelude::*,
+    sync::{
+        new_spinlock_irq,
+        Arc,
+        SpinLockIrq, //
+    }, //
+};
+use mana_wire::{
+    rdma::{
+        CqeKind,
+        ReceiveCompletion,
+        VendorError, //
+    },
+    ring::Cqe,
+    wqe::Wqe, //
+};
+use rdma::kverbs::{
+    Outcome,
+    Pending,
+    Status, //
+};
+
+struct Posted {
+    request: Pending,
+    /// The room that it takes in the ring.
+    bytes: u32,
+    signaled: bool,
+}
+
+pub(super) struct Queue {
+    ring: WorkQueue,
+    posted: Backlog<Posted>,
+    /// The device will complete nothing more, so what is posted is to be flushed.
+    failed: bool,
+    /// The sequence number of the next send.
+    pub(super) psn: u32,
+}
+
+pub(super) type SharedQueue = Arc<SpinLockIrq<Queue>>;
+
+fn status(error: VendorError) -> Status {
+    match error {
+        VendorError::OK => Status::Success,
+        VendorError::FLUSHED => Status::Flushed,
+        VendorError::RX_MESSAGE_TOO_LONG | VendorError::TX_LENGTH | VendorError::TX_MTU => {
+            Status::LocalLength
+        }
+        VendorError::RX_SGE_INVALID
+        | VendorError::RX_SGE_RIGHTS
+        | VendorError::RX_SGE_RANGE
+        | VendorError::TX_SGE_INVALID
+        | VendorError::TX_SGE_RIGHTS
+        | VendorError::TX_SGE_RANGE => Status::LocalProtection,
+        _ => Status::General,
+    }
+}
+
+impl Queue {
+    pub(super) fn new(ring: WorkQueue, depth: u32) -> Result<SharedQueue> {
+        let this = Self {
+            ring,
+            posted: Backlog::new(depth as usize)?,
+            failed: false,
+            psn: 0,
+        };
+        Arc::pin_init(new_spinlock_irq!(this), GFP_KERNEL)
+    }
+
+    /// Returns a number below the depth that no other posted request has, if there is room.
+    pub(super) fn next_slot(&self) -> Result<usize> {
+        if self.failed {
+            return Err(EIO);
+        }
+        self.posted.next_slot().ok_or(ENOMEM)
+    }
+
+    /// Writes `wqe` to the ring, and only then calls `accept`.
+    pub(super) fn post<const N: usize>(
+        &mut self,
+        wqe: &mut Wqe<N>,
+        signaled: bool,
+        accept: impl FnOnce() -> Pending,
+    ) -> Result {
+        self.next_slot()?;
+        let bytes = self.ring.post(wqe)?;
+        self.posted.push(Posted {
+            request: accept(),
+            bytes,
+            signaled,
+        });
+        Ok(())
+    }
+
+    /// Tells the device of all that has been posted.
+    pub(super) fn ring(&mut self) {
+        self.ring.ring();
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.posted.is_empty()
+    }
+
+    pub(super) fn fail(&mut self) {
+        self.failed = true;
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.failed
+    }
+
+    fn retire(&mut self) -> Option<Posted> {
+        let posted = self.posted.pop()?;
+        self.ring.retire(posted.bytes);
+        Some(posted)
+    }
+
+    /// Ends the oldest request as `cqe` says, and returns it if its consumer is to be told.
+    pub(super) fn complete(&mut self, cqe: &Cqe) -> Option<(Pending, Outcome)> {
+        // A send's completion starts as a receive's does.
+        let report: ReceiveCompletion = cqe.decode();
+        let error = report.header.error();
+        let mut outcome = Outcome::default();
+        outcome.vendor_error = error.get().into();
+        outcome.status = status(error);
+        if report.header.kind() == CqeKind::ERROR {
+            // This is the device's last word on the queue, and never one of success.
+            self.fail();
+            if outcome.status == Status::Success {
+                outcome.status = Status::General;
+            }
+        } else if !cqe.info.is_send() && outcome.status == Status::Success {
+            outcome.length = report.length.get();
+            outcome.source_qpn = Some(report.source.number());
+        }
+        let posted = self.retire()?;
+        (posted.signaled || outcome.status != Status::Success).then_some((posted.request, outcome))
+    }
+
+    /// Ends the oldest request of a queue that has failed.
+    pub(super) fn flush(&mut self) -> Option<(Pending, Outcome)> {
+        let mut outcome = Outcome::default();
+        outcome.status = Status::Flushed;
+        let posted = self.failed.then(|| self.retire())??;
+        Some((posted.request, outcome))
+    }
+}

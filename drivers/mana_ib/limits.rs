@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The adapter's capabilities, checked and brought into the range that verbs can express.
+
+use kernel::prelude::*;
+use mana_wire::{
+    rdma::{
+        AdapterCaps,
+        Features,
+        HUGE_PAGE_SIZES,
+        PAGE_SIZES, //
+    },
+    wqe::{
+        MAX_RECEIVE_SGES,
+        MAX_SEND_SGES, //
+    },
+    U32, //
+};
+
+pub(crate) struct Limits {
+    pub(crate) qps: u32,
+    pub(crate) cqs: u32,
+    pub(crate) mrs: u32,
+    pub(crate) pds: u32,
+    /// The most work requests in one queue.
+    pub(crate) queue_depth: u32,
+    pub(crate) send_sges: u32,
+    pub(crate) recv_sges: u32,
+    pub(crate) inbound_reads: u32,
+    pub(crate) outbound_reads: u32,
+    /// One bit for each page size that a region can have.
+    pub(crate) page_sizes: u64,
+    pub(crate) features: Features,
+}
+
+/// User space sees each count as an `int`.
+const MAX_COUNT: u32 = i32::MAX as u32;
+
+impl Limits {
+    /// Gives the name of a limit that leaves the adapter of no use.
+    pub(crate) fn new(caps: &AdapterCaps, huge_pages: bool) -> Result<Self, &'static str> {
+        let needed =
+            |name, value: u32, most: u32| (value != 0).then_some(value.min(most)).ok_or(name);
+        // A QP's read limits are set through 8-bit attributes.
+        let reads = |limit: U32| limit.get().min(u8::MAX.into());
+        Ok(Self {
+            qps: needed("QPs", caps.max_qp.get(), MAX_COUNT)?,
+            cqs: needed("CQs", caps.max_cq.get(), MAX_COUNT)?,
+            mrs: needed("MRs", caps.max_mr.get(), MAX_COUNT)?,
+            pds: needed("PDs", caps.max_pd.get(), MAX_COUNT)?,
+            queue_depth: needed("work requests", caps.max_qp_wr(), MAX_COUNT)?,
+            send_sges: needed("send SGEs", caps.max_send_sge.get(), MAX_SEND_SGES as u32)?,
+            recv_sges: needed(
+                "receive SGEs",
+                caps.max_recv_sge.get(),
+                MAX_RECEIVE_SGES as u32,
+            )?,
+            inbound_reads: reads(caps.max_inbound_reads),
+            outbound_reads: reads(caps.max_outbound_reads),
+            page_sizes: PAGE_SIZES | if huge_pages { HUGE_PAGE_SIZES } else { 0 },
+            features: caps.features,
+        })
+    }
+
+    /// Returns how many reads all QPs together can serve at once.
+    pub(crate) fn total_inbound_reads(&self) -> u32 {
+        self.inbound_reads.saturating_mul(self.qps).min(MAX_COUNT)
+    }
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(mana_ib_rs_limits)]
+mod tests {
+    use super::*;
+
+    /// Builds a reply from its 18 words of limits, in the order of the message.
+    fn caps(words: [u32; 18]) -> AdapterCaps {
+        let mut caps = AdapterCaps::default();
+        for (bytes, word) in caps.as_mut_bytes().chunks_exact_mut(4).zip(words) {
+            bytes.copy_from_slice(&word.to_le_bytes());
+        }
+        caps
+    }
+
+    const USUAL: [u32; 18] = [
+        1,
+        2,
+        3,
+        400,
+        500,
+        600,
+        700,
+        8,
+        9,
+        10,
+        11,
+        1 << 20,
+        13,
+        1 << 18,
+        15,
+        16,
+        12,
+        18,
+    ];
+
+    #[test]
+    fn each_limit_comes_from_its_word() -> Result {
+        let limits = Limits::new(&caps(USUAL), false).map_err(|_| EINVAL)?;
+        assert_eq!(
+            (limits.qps, limits.cqs, limits.mrs, limits.pds),
+            (400, 500, 600, 700)
+        );
+        assert_eq!((limits.inbound_reads, limits.outbound_reads), (8, 9));
+        assert_eq!((limits.send_sges, limits.recv_sges), (16, 12));
+        assert_eq!(limits.total_inbound_reads(), 3200);
+        assert_eq!(limits.page_sizes, 0x3f_f000);
+        Ok(())
+    }
+
+    #[test]
+    fn depth_is_that_of_the_smaller_requester_ring() {
+        for (sq_bytes, rq_bytes, depth) in [(1 << 20, 1 << 18, 1024), (1 << 16, 1 << 20, 128)] {
+            let mut words = USUAL;
+            (words[11], words[13]) = (sq_bytes, rq_bytes);
+            assert_eq!(
+                Limits::new(&caps(words), false).map(|limits| limits.queue_depth),
+                Ok(depth)
+            );
+        }
+    }
+
+    #[test]
+    fn absurd_limits_are_cut() -> Result {
+        let limits = Limits::new(&caps([u32::MAX; 18]), true).map_err(|_| EINVAL)?;
+        assert_eq!(
+            (limits.qps, limits.total_inbound_reads()),
+            (0x7fff_ffff, 0x7fff_ffff)
+        );
+        assert_eq!(
+            (limits.send_sges, limits.recv_sges, limits.outbound_reads),
+            (30, 15, 255)
+        );
+        assert_eq!(limits.page_sizes, 0xc07f_f000);
+        Ok(())
+    }
+
+    #[test]
+    fn a_limit_of_zero_is_named() {
+        for (index, value, name) in [
+            (3, 0, "QPs"),
+            (6, 0, "PDs"),
+            (11, 511, "work requests"),
+            (16, 0, "receive SGEs"),
+        ] {
+            let mut words = USUAL;
+            words[index] = value;
+            assert_eq!(Limits::new(&caps(words), false).err(), Some(name));
+        }
+    }
+}

@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The names of the statistics, which are ABI, in the order in which the device reports them.
+
+use mana_wire::rdma::{
+    DEVICE_COUNTERS,
+    PORT_COUNTERS, //
+};
+use rdma::stats::Stat;
+
+/// The device counts these for the whole function, so every port shows the same values.
+pub(crate) const PORT: [Stat; PORT_COUNTERS] = Stat::all([
+    c"requester_timeout",
+    c"requester_oos_nak",
+    c"requester_rnr_nak",
+    c"responder_rnr_nak",
+    c"responder_oos",
+    c"responder_dup_request",
+    c"requester_implicit_nak",
+    c"requester_readresp_psn_mismatch",
+    c"nak_inv_req",
+    c"nak_access_error",
+    c"nak_opp_error",
+    c"nak_inv_read",
+    c"responder_local_len_error",
+    c"requestor_local_prot_error",
+    c"responder_rem_access_error",
+    c"responder_local_qp_error",
+    c"responder_malformed_wqe",
+    c"general_hw_error",
+    c"requester_rnr_nak_retries_exceeded",
+    c"requester_retries_exceeded",
+    c"total_fatal_error",
+    c"received_cnps",
+    c"num_qps_congested",
+    c"rate_inc_events",
+    c"num_qps_recovered",
+    c"current_rate",
+    c"dup_rx_requests",
+    c"tx_bytes",
+    c"rx_bytes",
+    c"rx_send_requests",
+    c"rx_write_requests",
+    c"rx_read_requests",
+    c"tx_packets",
+    c"rx_packets",
+]);
+
+pub(crate) const DEVICE: [Stat; DEVICE_COUNTERS] = Stat::all([
+    c"sent_cnps",
+    c"received_ecns",
+    c"received_cnp_count",
+    c"qp_congested_events",
+    c"qp_recovered_events",
+    c"rate_inc_events",
+]);

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The verbs objects.
+//!
+//! A constructor writes its response last. If that faults, the finished object is dropped, which
+//! destroys it in the device as well.
+
+use crate::device::Mana;
+use gdma::{
+    DmaRegion,
+    RegionLayout, //
+};
+use kernel::prelude::*;
+use rdma::{
+    mr::AccessFlag,
+    umem::{
+        Source,
+        Umem, //
+    }, //
+};
+
+mod context;
+mod cq;
+mod mr;
+mod pd;
+mod qp;
+
+pub(crate) use context::Context;
+pub(crate) use cq::Cq;
+pub(crate) use mr::Mr;
+pub(crate) use pd::Pd;
+pub(crate) use qp::{
+    route,
+    Qp, //
+};
+
+type User<'a> = rdma::User<'a, Mana>;
+type Caller<'a> = rdma::Caller<'a, Mana>;
+
+/// Pinned memory of a process, whose pages the device has been told. The region goes first.
+struct UserMemory {
+    region: DmaRegion,
+    _umem: Umem,
+}
+
+impl UserMemory {
+    /// Describes `umem`, of `length` bytes, so that the device can show it at `iova`.
+    fn new(mana: &Mana, mut umem: Umem, length: u64, iova: u64) -> Result<Self> {
+        let pages = umem
+            .pages(mana.limits.page_sizes, iova)
+            .map_err(|_| EINVAL)?;
+        let page_size = 1u64.checked_shl(pages.shift()).ok_or(EINVAL)?;
+        let layout = RegionLayout {
+            length,
+            offset: (iova & page_size.wrapping_sub(1)).try_into()?,
+            page_size,
+        };
+        let region = DmaRegion::new(&mana.function, layout, pages)?;
+        Ok(Self {
+            region,
+            _umem: umem,
+        })
+    }
+
+    /// Pins a ring that the process has allocated. A ring starts on a page boundary.
+    fn ring(mana: &Mana, user: &User<'_>, address: u64, size: u32) -> Result<Self> {
+        let umem = user.pin(
+            Source::Virtual { address },
+            size.into(),
+            AccessFlag::LocalWrite.into(),
+        )?;
+        Self::new(mana, umem, size.into(), 0)
+    }
+}

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! User contexts.
+
+use super::User;
+use crate::device::Mana;
+use gdma::DoorbellPage;
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::{
+        Arc,
+        SetOnce, //
+    }, //
+};
+use rdma::{
+    mmap::{
+        Caching,
+        Mapping, //
+    },
+    Udata, //
+};
+use rdma_bindings::uapi;
+
+pub(crate) struct Context {
+    mapping: SetOnce<Mapping>,
+    pub(super) doorbell: Arc<DoorbellPage>,
+}
+
+impl rdma::context::Context<Mana> for Context {
+    fn new(mana: &Mana, udata: &Udata) -> Result<Self> {
+        udata.expect_empty()?;
+        Ok(Self {
+            mapping: SetOnce::new(),
+            doorbell: Arc::new(DoorbellPage::new(&mana.function)?, GFP_KERNEL)?,
+        })
+    }
+
+    fn open(&self, mana: &Mana, user: &User<'_>) -> Result {
+        // The library maps its doorbells at offset 0, which is the key of a first mapping.
+        let offset = self.doorbell.offset();
+        if offset % PAGE_SIZE as u64 != 0 {
+            return Err(EPROTO);
+        }
+        self.mapping.populate(user.offer_bar(
+            &mana.doorbells,
+            offset,
+            PAGE_SIZE,
+            Caching::WriteCombined,
+        )?);
+        user.udata().respond(&uapi::mana_ib_alloc_ucontext_resp {
+            comp_mask: uapi::MANA_IB_UCNTX_ALLOC_PDN_SUPPORT.into(),
+        })
+    }
+}

@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completion queues.
+
+use super::{
+    Caller,
+    User,
+    UserMemory, //
+};
+use crate::{
+    adapter::Adapter,
+    datagram::Poller,
+    device::Mana, //
+};
+use core::mem::offset_of;
+use gdma::{
+    DmaRegion,
+    DoorbellPage,
+    Object,
+    Ring,
+    Route, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use mana_wire::{
+    rdma::{
+        CreateCq,
+        DestroyCq, //
+    },
+    ring::CQE_SIZE, //
+};
+use rdma::cq::CqInit;
+use rdma_bindings::uapi::{
+    self,
+    mana_ib_create_cq as Request, //
+};
+
+pub(super) enum Memory {
+    User {
+        ring: UserMemory,
+        doorbell: Arc<DoorbellPage>,
+    },
+    Kernel(Ring),
+}
+
+impl Memory {
+    fn of_process(mana: &Mana, init: &CqInit<'_>, user: &User<'_>) -> Result<Self> {
+        let request: Request = user.udata().read(offset_of!(Request, comp_mask))?;
+        if u32::from(request.comp_mask) & !uapi::MANA_IB_CREATE_RNIC_CQ != 0 {
+            return Err(EOPNOTSUPP);
+        }
+        // The depth is not held to `max_cqe`: rsockets asks for the sum of two full queues.
+        let size = init.entries().checked_mul(CQE_SIZE as u32).ok_or(EINVAL)?;
+        let ring = match init.user_buffer(size as usize)? {
+            Some(_) => return Err(EOPNOTSUPP),
+            None => UserMemory::ring(mana, user, request.buf_addr, size)?,
+        };
+        Ok(Self::User {
+            ring,
+            doorbell: user.context().doorbell.clone(),
+        })
+    }
+
+    fn region(&self) -> &DmaRegion {
+        match self {
+            Self::User { ring, .. } => &ring.region,
+            Self::Kernel(ring) => ring.region(),
+        }
+    }
+}
+
+pub(super) type HwCq = Object<DestroyCq, (Memory, Arc<Adapter>)>;
+
+/// The fields are in teardown order.
+pub(crate) struct Cq {
+    _route: Route,
+    /// Only the kernel's own CQs have one.
+    poller: Option<Arc<Poller>>,
+    pub(super) hw: Arc<HwCq>,
+    entries: u32,
+}
+
+impl Cq {
+    pub(crate) fn poller(&self) -> Result<&Arc<Poller>> {
+        self.poller.as_ref().ok_or(EINVAL)
+    }
+}
+
+impl rdma::cq::Cq<Mana> for Cq {
+    fn new(mana: &Mana, init: &CqInit<'_>, caller: &Caller<'_>) -> Result<Self> {
+        let queues = mana.adapter.event_queues();
+        let eq = (init.vector() as usize)
+            .checked_rem(queues.len())
+            .and_then(|index| queues.get(index))
+            .ok_or(EINVAL)?;
+        let memory = match caller {
+            Caller::User(user) => Memory::of_process(mana, init, user)?,
+            Caller::Kernel => Memory::Kernel(Ring::new(&mana.function, init.entries(), CQE_SIZE)?),
+        };
+        let (doorbell, entries) = match &memory {
+            Memory::User { doorbell, .. } => (doorbell.id(), init.entries()),
+            Memory::Kernel(ring) => (mana.function.doorbell_id(), ring.size() / CQE_SIZE as u32),
+        };
+
+        let adapter = mana.adapter.handle();
+        let request = CreateCq {
+            adapter,
+            region: memory.region().handle().into(),
+            eq: eq.id().into(),
+            doorbell: doorbell.into(),
+        };
+        let (hw, created) = HwCq::create(
+            &mana.function,
+            &request,
+            (memory, mana.adapter.clone()),
+            |created| DestroyCq {
+                adapter,
+                cq: created.cq,
+            },
+        )?;
+        hw.resources().0.region().hand_over();
+        let hw = Arc::new(hw, GFP_KERNEL)?;
+        let id = created.id.get();
+
+        let notifier = init.notifier()?;
+        let poller = match &hw.resources().0 {
+            Memory::Kernel(ring) => Some(Poller::new(ring, id, notifier.clone())?),
+            Memory::User { .. } => None,
+        };
+        let route = eq.route(id, move || notifier.notify())?;
+        if let Caller::User(user) = caller {
+            user.udata().respond(&uapi::mana_ib_create_cq_resp {
+                cqid: id,
+                ..Default::default()
+            })?;
+        }
+        Ok(Self {
+            _route: route,
+            poller,
+            hw,
+            entries,
+        })
+    }
+
+    fn entries(&self) -> u32 {
+        self.entries
+    }
+}

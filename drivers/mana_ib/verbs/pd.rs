@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Protection domains.
+
+use super::Caller;
+use crate::device::Mana;
+use gdma::Object;
+use kernel::{
+    prelude::*,
+    sync::{
+        Arc,
+        SetOnce, //
+    }, //
+};
+use mana_wire::gdma::{
+    CreatePd,
+    DestroyPd,
+    PdFlags, //
+};
+use rdma_bindings::uapi::{
+    self,
+    mana_ib_alloc_pd as Request, //
+};
+
+pub(super) type HwPd = Object<DestroyPd>;
+
+pub(crate) struct Pd {
+    pub(super) hw: Arc<HwPd>,
+    /// The key of the first DMA region, which the core makes with a kernel PD and destroys last.
+    pub(super) dma_key: SetOnce<u32>,
+}
+
+impl rdma::pd::Pd<Mana> for Pd {
+    fn new(mana: &Mana, caller: &Caller<'_>) -> Result<Self> {
+        let flags = match caller {
+            Caller::Kernel => PdFlags::default().with_allow_physical(true),
+            Caller::User(user) => {
+                let request: Request = user.udata().read_optional(size_of::<Request>())?;
+                if request.comp_mask & !uapi::MANA_IB_PD_SHORT_PDN != 0 {
+                    return Err(EOPNOTSUPP);
+                }
+                PdFlags::default().with_short_number(request.comp_mask != 0)
+            }
+        };
+        let request = CreatePd {
+            flags,
+            ..Default::default()
+        };
+        let (hw, created) = HwPd::create(&mana.function, &request, (), |created| DestroyPd {
+            pd: created.pd,
+        })?;
+        let hw = Arc::new(hw, GFP_KERNEL)?;
+        if let Caller::User(user) = caller {
+            user.udata().respond(&uapi::mana_ib_alloc_pd_resp {
+                pdn: created.number.get(),
+                ..Default::default()
+            })?;
+        }
+        Ok(Self {
+            hw,
+            dma_key: SetOnce::new(),
+        })
+    }
+}

@@ -1,0 +1,238 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs: RC and UC for processes, UD and GSI for the kernel.
+
+use super::{
+    cq::HwCq,
+    pd::HwPd,
+    Caller,
+    Cq, //
+};
+use crate::{
+    adapter::Watch,
+    datagram::Queues,
+    device::Mana, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
+};
+use mana_wire::{
+    rdma::{
+        self as wire,
+        ModifyQp,
+        Path,
+        QpAccess,
+        QpLimits,
+        QpMask,
+        QpParents,
+        Route, //
+    },
+    U64, //
+};
+use rdma::{
+    ah::AhAttr,
+    qp::{
+        AttrMask,
+        QpAttr,
+        QpCap,
+        QpInit,
+        QpModify,
+        QpState,
+        QpType, //
+    }, //
+};
+
+mod connected;
+mod datagram;
+
+/// The objects that a QP must not outlive in the device.
+struct Parents {
+    cqs: [Arc<HwCq>; 2],
+    pd: Arc<HwPd>,
+}
+
+impl Parents {
+    fn new(init: &QpInit<'_, Mana>) -> Result<Self> {
+        Ok(Self {
+            cqs: cqs(init)?.map(|cq| cq.hw.clone()),
+            pd: init.pd.hw.clone(),
+        })
+    }
+
+    fn names(&self, mana: &Mana) -> QpParents {
+        QpParents {
+            adapter: mana.adapter.handle(),
+            pd: self.pd.name().pd,
+            send_cq: self.cqs[0].name().cq,
+            recv_cq: self.cqs[1].name().cq,
+        }
+    }
+}
+
+/// Returns the send CQ and the receive CQ.
+fn cqs<'a>(init: &QpInit<'a, Mana>) -> Result<[&'a Cq; 2]> {
+    Ok([init.send_cq.ok_or(EINVAL)?, init.recv_cq.ok_or(EINVAL)?])
+}
+
+fn limits(cap: &QpCap) -> QpLimits {
+    QpLimits {
+        max_send_wr: cap.max_send_wr.into(),
+        max_recv_wr: cap.max_recv_wr.into(),
+        max_send_sge: cap.max_send_sge.into(),
+        max_recv_sge: cap.max_recv_sge.into(),
+    }
+}
+
+/// Converts a path that the core has resolved, whose packets are to come from `source_port`.
+pub(crate) fn route(attr: &AhAttr, source_port: u16) -> Result<Route> {
+    let roce = attr.roce.ok_or(EINVAL)?;
+    Ok(Route {
+        source: roce.sgid,
+        destination: attr.dgid,
+        destination_mac: roce.dmac,
+        source_port,
+        hop_limit: attr.hop_limit,
+        traffic_class: attr.traffic_class,
+    })
+}
+
+enum Kind {
+    Connected(connected::Qp),
+    Datagram(datagram::Qp),
+}
+
+/// The fields are in teardown order.
+pub(crate) struct Qp {
+    watch: Watch,
+    kind: Kind,
+    number: u32,
+    cap: QpCap,
+    /// What the QP has been set to, since the device cannot be asked. Held during a change.
+    attr: Pin<KBox<Mutex<QpAttr>>>,
+}
+
+impl Qp {
+    /// Returns the queues of one of the kernel's own QPs.
+    pub(crate) fn queues(&self) -> Result<&Queues> {
+        match &self.kind {
+            Kind::Datagram(qp) => Ok(&qp.queues),
+            Kind::Connected(_) => Err(EINVAL),
+        }
+    }
+
+    fn handle(&self) -> U64 {
+        match &self.kind {
+            Kind::Connected(qp) => qp.name().qp,
+            Kind::Datagram(qp) => qp.hw.name().qp,
+        }
+    }
+
+    /// Locks the attributes, and brings them up to date with any fatal event.
+    fn attr(&self) -> kernel::sync::MutexGuard<'_, QpAttr> {
+        let mut attr = self.attr.lock();
+        if self.watch.take_failure() {
+            attr.state = QpState::Error;
+        }
+        attr
+    }
+
+    fn path(&self, mana: &Mana, port: u32, change: &QpModify) -> Result<Path> {
+        let Some(attr) = &change.path else {
+            return Ok(Path::default());
+        };
+        let source_port = attr.connection_source_port(self.number, change.peer_qpn.unwrap_or(0));
+        Ok(Path::new(
+            &route(attr, source_port)?,
+            mana.port(port)?.mac(),
+            attr.flow_label,
+        ))
+    }
+}
+
+impl rdma::qp::Qp<Mana> for Qp {
+    fn new(mana: &Mana, init: &QpInit<'_, Mana>, caller: &Caller<'_>) -> Result<Self> {
+        if init.flags != 0 {
+            return Err(EOPNOTSUPP);
+        }
+        let (kind, number) = match (init.qp_type, caller) {
+            (QpType::Rc, Caller::User(user)) => connected::reliable(mana, init, user)?,
+            (QpType::Uc, Caller::User(user)) => connected::unreliable(mana, init, user)?,
+            (QpType::Ud | QpType::Gsi, Caller::Kernel) => datagram::create(mana, init)?,
+            (QpType::Ud | QpType::Gsi | QpType::RawPacket, _) => return Err(EOPNOTSUPP),
+            _ => return Err(EINVAL),
+        };
+        let mut attr = QpAttr::default();
+        attr.port = init.port;
+        Ok(Self {
+            watch: mana.adapter.watch(number, init.notifier()?)?,
+            kind,
+            number,
+            // The library ignores `IBV_SEND_INLINE` and posts the caller's unregistered address.
+            // Programs that heed this size, as rsockets does, then use registered buffers.
+            cap: QpCap {
+                max_inline_data: 0,
+                ..init.cap
+            },
+            attr: KBox::pin_init(new_mutex!(attr), GFP_KERNEL)?,
+        })
+    }
+
+    fn number(&self) -> u32 {
+        self.number
+    }
+
+    fn cap(&self) -> QpCap {
+        self.cap
+    }
+
+    fn modify(&self, mana: &Mana, change: &QpModify, caller: &Caller<'_>) -> Result {
+        if let Caller::User(user) = caller {
+            user.udata().expect_unused()?;
+        }
+        let mut attr = self.attr();
+        let word = |value: Option<u32>| value.unwrap_or(0).into();
+        let widened = |value: Option<u8>| word(value.map(u32::from));
+        // The device numbers attributes, states and MTUs as InfiniBand does, and judges the change.
+        mana.function.run(&ModifyQp {
+            adapter: mana.adapter.handle(),
+            qp: self.handle(),
+            mask: QpMask::new(u32::from(change.mask).into()),
+            state: wire::QpState::new(change.state.map_or(0, |state| state as u32)),
+            path_mtu: word(change.path_mtu.map(|mtu| mtu as u32)),
+            rq_psn: word(change.rq_psn),
+            sq_psn: word(change.sq_psn),
+            destination_qpn: word(change.peer_qpn),
+            max_inbound_reads: widened(change.max_peer_reads),
+            retry_count: widened(change.retry_count),
+            rnr_retry: widened(change.rnr_retry),
+            min_rnr_timer: widened(change.min_rnr_timer),
+            rate_limit: word(change.rate_limit),
+            path: self.path(mana, change.port.unwrap_or(attr.port), change)?,
+            qkey: word(change.qkey),
+            access: QpAccess::new(change.access.map_or(0, u32::from)),
+            timeout: change.timeout.unwrap_or(0),
+            max_outbound_reads: change.max_reads.unwrap_or(0),
+            ..Default::default()
+        })?;
+        attr.apply(change);
+        if let Kind::Datagram(qp) = &self.kind {
+            qp.queues.configure(change);
+        }
+        Ok(())
+    }
+
+    fn query(&self, _: &Mana, _: AttrMask, attr: &mut QpAttr) -> Result {
+        *attr = self.attr().clone();
+        Ok(())
+    }
+
+    /// The library frees its rings whatever this says, so a refusal is left to the quarantine.
+    fn destroy(&self, _: &Mana) -> Result {
+        Ok(())
+    }
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Creating the RC and UC queue pairs of a process, on rings that it has allocated.
+
+use super::{
+    limits,
+    Kind,
+    Parents, //
+};
+use crate::{
+    device::Mana,
+    verbs::{
+        User,
+        UserMemory, //
+    }, //
+};
+use gdma::{
+    DoorbellPage,
+    Object, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use mana_wire::{
+    message::Request,
+    rdma::{
+        rc_queue,
+        uc_queue,
+        CreateRcQp,
+        CreateUcQp,
+        DestroyQp,
+        RcFlags, //
+    },
+    U64, //
+};
+use rdma::qp::QpInit;
+use rdma_bindings::uapi;
+
+pub(super) struct Resources {
+    rings: KVec<UserMemory>,
+    parents: Parents,
+    doorbell: Arc<DoorbellPage>,
+}
+
+pub(super) type Qp = Object<DestroyQp, Resources>;
+
+/// The device's slot for each ring of the library's RC request, which has no memory queue.
+const RC_SLOTS: [usize; 4] = [
+    rc_queue::REQUESTER_SQ,
+    rc_queue::RESPONDER_SQ,
+    rc_queue::REQUESTER_RQ,
+    rc_queue::RESPONDER_RQ,
+];
+
+impl Resources {
+    fn new(
+        mana: &Mana,
+        init: &QpInit<'_, Mana>,
+        user: &User<'_>,
+        addresses: &[u64],
+        sizes: &[u32],
+    ) -> Result<Self> {
+        let parents = Parents::new(init)?;
+        let mut rings = KVec::with_capacity(addresses.len(), GFP_KERNEL)?;
+        for (address, size) in addresses.iter().zip(sizes) {
+            rings.push(UserMemory::ring(mana, user, *address, *size)?, GFP_KERNEL)?;
+        }
+        Ok(Self {
+            rings,
+            parents,
+            doorbell: user.context().doorbell.clone(),
+        })
+    }
+
+    /// Returns the regions of the rings, each in its slot of the request.
+    fn regions<const N: usize>(&self, slots: &[usize]) -> [U64; N] {
+        core::array::from_fn(|slot| {
+            let ring = self
+                .rings
+                .iter()
+                .zip(slots)
+                .find(|(_, wanted)| **wanted == slot);
+            ring.map_or(0, |(ring, _)| ring.region.handle()).into()
+        })
+    }
+
+    fn create<R: Request>(
+        self,
+        mana: &Mana,
+        request: &R,
+        handle: fn(&R::Response) -> U64,
+    ) -> Result<(Qp, R::Response)> {
+        let (qp, created) = Qp::create(&mana.function, request, self, |created| DestroyQp {
+            adapter: mana.adapter.handle(),
+            qp: handle(created),
+        })?;
+        qp.resources()
+            .rings
+            .iter()
+            .for_each(|ring| ring.region.hand_over());
+        Ok((qp, created))
+    }
+}
+
+/// Creates an RC QP, and returns it with its number.
+pub(super) fn reliable(
+    mana: &Mana,
+    init: &QpInit<'_, Mana>,
+    user: &User<'_>,
+) -> Result<(Kind, u32)> {
+    type Rings = uapi::mana_ib_create_rc_qp;
+    let rings: Rings = user.udata().read(size_of::<Rings>())?;
+    let resources = Resources::new(mana, init, user, &rings.queue_buf, &rings.queue_size)?;
+    let request = CreateRcQp {
+        parents: resources.parents.names(mana),
+        regions: resources.regions(&RC_SLOTS),
+        flags: RcFlags::default().with_no_memory_queue(true),
+        doorbell: resources.doorbell.id().into(),
+        limits: limits(&init.cap),
+        ..Default::default()
+    };
+    let (qp, created) = resources.create(mana, &request, |created| created.qp)?;
+    user.udata().respond(&uapi::mana_ib_create_rc_qp_resp {
+        queue_id: RC_SLOTS.map(|slot| created.queues[slot].get()),
+    })?;
+    Ok((
+        Kind::Connected(qp),
+        created.queues[rc_queue::RESPONDER_RQ].get(),
+    ))
+}
+
+/// Creates a UC QP, and returns it with its number.
+pub(super) fn unreliable(
+    mana: &Mana,
+    init: &QpInit<'_, Mana>,
+    user: &User<'_>,
+) -> Result<(Kind, u32)> {
+    type Rings = uapi::mana_ib_create_uc_qp;
+    let rings: Rings = user.udata().read(size_of::<Rings>())?;
+    if rings.comp_mask != 0 {
+        return Err(EOPNOTSUPP);
+    }
+    let resources = Resources::new(mana, init, user, &rings.queue_buf, &rings.queue_size)?;
+    let request = CreateUcQp {
+        parents: resources.parents.names(mana),
+        regions: resources.regions(&[uc_queue::SQ, uc_queue::RQ, uc_queue::MEMORY_SQ]),
+        doorbell: resources.doorbell.id().into(),
+        limits: limits(&init.cap),
+        ..Default::default()
+    };
+    let (qp, created) = resources.create(mana, &request, |created| created.qp)?;
+    user.udata().respond(&uapi::mana_ib_create_uc_qp_resp {
+        queue_id: created.queues.map(|id| id.get()),
+        ..Default::default()
+    })?;
+    Ok((Kind::Connected(qp), created.queues[uc_queue::RQ].get()))
+}

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Creating the kernel's UD and GSI queue pairs.
+
+use super::{
+    cqs,
+    limits,
+    Kind,
+    Parents, //
+};
+use crate::{
+    datagram::{
+        Memory,
+        Queues,
+        Shape, //
+    },
+    device::Mana, //
+};
+use gdma::Object;
+use kernel::prelude::*;
+use mana_wire::rdma::{
+    ud_queue,
+    CreateUdQp,
+    DestroyUdQp,
+    UdKind, //
+};
+use rdma::qp::{
+    QpInit,
+    QpType, //
+};
+
+/// The fields are in teardown order.
+pub(super) struct Qp {
+    pub(super) queues: Queues,
+    pub(super) hw: Object<DestroyUdQp, (Memory, Parents)>,
+}
+
+/// Creates a QP, and returns it with its number.
+pub(super) fn create(mana: &Mana, init: &QpInit<'_, Mana>) -> Result<(Kind, u32)> {
+    let [send_cq, recv_cq] = cqs(init)?;
+    let pollers = [send_cq.poller()?, recv_cq.poller()?];
+    let is_gsi = init.qp_type == QpType::Gsi;
+    let shape = Shape {
+        cap: init.cap,
+        port: init.port,
+        dma_key: init.pd.dma_key.copy().ok_or(EINVAL)?,
+        signal_all: init.signal_all,
+        is_gsi,
+    };
+    let memory = Memory::new(mana, &init.cap)?;
+    let parents = Parents::new(init)?;
+
+    let request = CreateUdQp {
+        parents: parents.names(mana),
+        regions: memory.rings().map(|ring| ring.region().handle().into()),
+        kind: if is_gsi { UdKind::GSI } else { UdKind::UD },
+        doorbell: mana.function.doorbell_id().into(),
+        limits: limits(&init.cap),
+    };
+    let (hw, created) = Object::create(&mana.function, &request, (memory, parents), |created| {
+        DestroyUdQp {
+            adapter: mana.adapter.handle(),
+            qp: created.qp,
+        }
+    })?;
+    let memory = &hw.resources().0;
+    memory
+        .rings()
+        .iter()
+        .for_each(|ring| ring.region().hand_over());
+
+    let ids = created.queues.map(|id| id.get());
+    let queues = Queues::new(mana, shape, memory, ids, pollers)?;
+    Ok((Kind::Datagram(Qp { queues, hw }), ids[ud_queue::RQ]))
+}
