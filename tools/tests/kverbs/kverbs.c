@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * A kernel consumer that sends datagrams to itself, on the RDMA device that
+ * the "device" parameter names. It loads only if each check holds.
+ */
+
+#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
+
+#include <linux/delay.h>
+#include <linux/module.h>
+#include <rdma/ib_cache.h>
+#include <rdma/ib_verbs.h>
+
+#define DEPTH		8
+#define QKEY		0x11111111
+#define GRH		sizeof(struct ib_grh)
+#define PIECE		100
+/* Several laps of the smallest rings. */
+#define ROUNDS		300
+/* The lab's guests have their IPv4 address here. */
+#define GID_INDEX	1
+
+static char *device = "mana_0";
+module_param(device, charp, 0);
+MODULE_PARM_DESC(device, "The RDMA device to test");
+
+#define CHECK(condition) do {						\
+	if (!(condition)) {						\
+		pr_err("line %d: %s is false\n", __LINE__, #condition);	\
+		return -EBADMSG;					\
+	}								\
+} while (0)
+
+struct buffers {
+	u8 out[2 * PIECE];
+	u8 in[GRH + 2 * PIECE];
+};
+
+struct bench {
+	struct ib_pd *pd;
+	struct ib_ah *ah;
+	struct ib_cq *send_cq;
+	struct ib_cq *recv_cq;
+	struct ib_qp *qp;
+	struct buffers *buffers;
+	dma_addr_t dma;
+};
+
+static struct ib_sge piece(struct bench *b, size_t offset, u32 length)
+{
+	return (struct ib_sge){ b->dma + offset, length, b->pd->local_dma_lkey };
+}
+
+static int post_recv(struct bench *b, u64 id, struct ib_sge *sges, int count)
+{
+	struct ib_recv_wr wr = { .wr_id = id, .sg_list = sges, .num_sge = count };
+
+	return ib_post_recv(b->qp, &wr, NULL);
+}
+
+static int post_send(struct bench *b, u64 id, struct ib_sge *sges, int count, int flags)
+{
+	struct ib_ud_wr wr = {
+		.wr = {
+			.wr_id = id, .sg_list = sges, .num_sge = count,
+			.opcode = IB_WR_SEND, .send_flags = flags,
+		},
+		.ah = b->ah, .remote_qpn = b->qp->qp_num, .remote_qkey = QKEY,
+	};
+
+	return ib_post_send(b->qp, &wr.wr, NULL);
+}
+
+/* Returns whether the next completion is this QP's, with this id and status. */
+static bool completes(struct bench *b, struct ib_cq *cq, u64 id, enum ib_wc_status status,
+		      struct ib_wc *wc)
+{
+	for (int tries = 0; ib_poll_cq(cq, 1, wc) != 1; tries++) {
+		if (tries == 3000)
+			return false;
+		msleep(10);
+	}
+	if (wc->qp == b->qp && wc->wr_id == id && wc->status == status)
+		return true;
+	pr_err("got id %llu with status %d\n", wc->wr_id, wc->status);
+	return false;
+}
+
+/* Both SGE limits are 0. An empty datagram still brings its route header. */
+static int no_sges(struct bench *b)
+{
+	struct ib_sge header = piece(b, offsetof(struct buffers, in), GRH);
+	struct ib_wc wc;
+
+	for (u64 id = 0; id < ROUNDS; id++) {
+		CHECK(!post_recv(b, id, &header, 1));
+		CHECK(!post_send(b, id, NULL, 0, IB_SEND_SIGNALED));
+		CHECK(completes(b, b->send_cq, id, IB_WC_SUCCESS, &wc));
+		CHECK(completes(b, b->recv_cq, id, IB_WC_SUCCESS, &wc));
+		CHECK(wc.byte_len == GRH && wc.src_qp == b->qp->qp_num);
+	}
+
+	/* Empty receives fill the queue. They have no room for that header. */
+	for (u64 id = 0; id < DEPTH; id++)
+		CHECK(!post_recv(b, id, NULL, 0));
+	CHECK(post_recv(b, DEPTH, NULL, 0) == -ENOMEM);
+	CHECK(!post_send(b, 1, NULL, 0, IB_SEND_SIGNALED));
+	CHECK(completes(b, b->send_cq, 1, IB_WC_SUCCESS, &wc));
+	CHECK(completes(b, b->recv_cq, 0, IB_WC_LOC_LEN_ERR, &wc));
+	return 0;
+}
+
+/* Both SGE limits are 2, which makes entries of a size that wraps mid-entry. */
+static int two_sges(struct bench *b)
+{
+	const size_t in = offsetof(struct buffers, in);
+	struct ib_sge from[] = { piece(b, PIECE, PIECE), piece(b, 0, PIECE), piece(b, 0, 1) };
+	struct ib_sge to[] = { piece(b, in, GRH + 1), piece(b, in + GRH + 1, 2 * PIECE - 1) };
+	struct ib_wc wc;
+
+	CHECK(post_send(b, 0, from, 3, 0) == -EINVAL);
+	for (u64 id = 0; id < ROUNDS; id++) {
+		bool signaled = id & 1;
+
+		get_random_bytes(b->buffers->out, 2 * PIECE);
+		CHECK(!post_recv(b, id, to, 2));
+		CHECK(!post_send(b, id, from, 2, signaled ? IB_SEND_SIGNALED : 0));
+		CHECK(completes(b, b->recv_cq, id, IB_WC_SUCCESS, &wc));
+		CHECK(wc.byte_len == GRH + 2 * PIECE && (wc.wc_flags & IB_WC_GRH));
+		CHECK(!memcmp(b->buffers->in + GRH, b->buffers->out + PIECE, PIECE));
+		CHECK(!memcmp(b->buffers->in + GRH + PIECE, b->buffers->out, PIECE));
+		/* The send before this one must have given no completion. */
+		CHECK(!signaled || completes(b, b->send_cq, id, IB_WC_SUCCESS, &wc));
+	}
+	return 0;
+}
+
+static int make_ready(struct ib_qp *qp)
+{
+	struct ib_qp_attr attr = { .qp_state = IB_QPS_INIT, .port_num = 1, .qkey = QKEY };
+
+	CHECK(!ib_modify_qp(qp, &attr, IB_QP_STATE | IB_QP_PORT | IB_QP_PKEY_INDEX | IB_QP_QKEY));
+	attr.qp_state = IB_QPS_RTR;
+	CHECK(!ib_modify_qp(qp, &attr, IB_QP_STATE));
+	attr.qp_state = IB_QPS_RTS;
+	CHECK(!ib_modify_qp(qp, &attr, IB_QP_STATE | IB_QP_SQ_PSN));
+	return 0;
+}
+
+static int with_qp(struct bench *b, u32 max_sge, int (*test)(struct bench *b))
+{
+	struct ib_qp_init_attr init = {
+		.qp_type = IB_QPT_UD, .sq_sig_type = IB_SIGNAL_REQ_WR,
+		.send_cq = b->send_cq, .recv_cq = b->recv_cq,
+		.cap = { DEPTH, DEPTH, max_sge, max_sge },
+	};
+	int err;
+
+	b->qp = ib_create_qp(b->pd, &init);
+	CHECK(!IS_ERR(b->qp));
+	err = make_ready(b->qp) ?: test(b);
+	ib_destroy_qp(b->qp);
+	return err;
+}
+
+static struct ib_ah *ah_to_self(struct ib_pd *pd)
+{
+	const struct ib_gid_attr *gid = rdma_get_gid_attr(pd->device, 1, GID_INDEX);
+	struct rdma_ah_attr attr = { .type = RDMA_AH_ATTR_TYPE_ROCE, .port_num = 1 };
+	union ib_gid dgid;
+	int err;
+
+	if (IS_ERR(gid))
+		return ERR_CAST(gid);
+	dgid = gid->gid;
+	err = rdma_read_gid_l2_fields(gid, NULL, attr.roce.dmac);
+	rdma_put_gid_attr(gid);
+	rdma_ah_set_grh(&attr, &dgid, 0, GID_INDEX, 64, 0);
+	return err ? ERR_PTR(err) : rdma_create_ah(pd, &attr, 0);
+}
+
+static int run(struct ib_device *ibdev)
+{
+	struct ib_cq_init_attr cq_attr = { .cqe = DEPTH };
+	struct bench b = { .pd = ib_alloc_pd(ibdev, 0) };
+	int err = -ENOMEM;
+
+	CHECK(!IS_ERR(b.pd));
+	b.ah = ah_to_self(b.pd);
+	b.send_cq = ib_create_cq(ibdev, NULL, NULL, NULL, &cq_attr);
+	b.recv_cq = ib_create_cq(ibdev, NULL, NULL, NULL, &cq_attr);
+	b.buffers = dma_alloc_coherent(ibdev->dma_device, sizeof(*b.buffers), &b.dma, GFP_KERNEL);
+
+	if (b.buffers && !IS_ERR(b.ah) && !IS_ERR(b.send_cq) && !IS_ERR(b.recv_cq))
+		err = with_qp(&b, 2, two_sges) ?: with_qp(&b, 0, no_sges);
+
+	if (b.buffers)
+		dma_free_coherent(ibdev->dma_device, sizeof(*b.buffers), b.buffers, b.dma);
+	if (!IS_ERR(b.recv_cq))
+		ib_destroy_cq(b.recv_cq);
+	if (!IS_ERR(b.send_cq))
+		ib_destroy_cq(b.send_cq);
+	if (!IS_ERR(b.ah))
+		rdma_destroy_ah(b.ah, 0);
+	ib_dealloc_pd(b.pd);
+	return err;
+}
+
+static int result = -ENODEV;
+
+static int add(struct ib_device *ibdev)
+{
+	if (!strcmp(dev_name(&ibdev->dev), device))
+		result = run(ibdev);
+	return 0;
+}
+
+static struct ib_client client = { .name = KBUILD_MODNAME, .add = add };
+
+static int __init kverbs_init(void)
+{
+	int err = ib_register_client(&client);
+
+	if (err)
+		return err;
+	ib_unregister_client(&client);
+	return result;
+}
+module_init(kverbs_init);
+
+static void __exit kverbs_exit(void)
+{
+}
+module_exit(kverbs_exit);
+
+MODULE_DESCRIPTION("Tests of an RDMA driver's kernel verbs");
+MODULE_LICENSE("Dual MIT/GPL");
