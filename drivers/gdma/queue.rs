@@ -197,6 +197,18 @@ impl CompletionQueue {
         entry
     }
 
+    /// Passes at most `budget` entries to `handle` and returns how many, and arms if they run out.
+    pub fn poll(&mut self, budget: u32, mut handle: impl FnMut(&Cqe)) -> u32 {
+        for done in 0..budget {
+            let Some(entry) = self.pop() else {
+                self.arm();
+                return done;
+            };
+            handle(&entry);
+        }
+        budget
+    }
+
     /// Asks for one event when there is an entry, which comes at once if there already is.
     pub fn arm(&mut self) {
         self.ring(true);

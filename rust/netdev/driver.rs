@@ -32,8 +32,6 @@ pub struct Stats {
     pub rx_errors: u64,
     /// Good packets that the driver dropped.
     pub rx_dropped: u64,
-    /// Packets that the hardware dropped for lack of a buffer.
-    pub rx_missed_errors: u64,
     /// Packets that were passed to the hardware.
     pub tx_packets: u64,
     /// The bytes in those.
@@ -186,7 +184,6 @@ unsafe extern "C" fn get_stats<D: Driver>(
     out.rx_bytes = stats.rx_bytes;
     out.rx_errors = stats.rx_errors;
     out.rx_dropped = stats.rx_dropped;
-    out.rx_missed_errors = stats.rx_missed_errors;
     out.tx_packets = stats.tx_packets;
     out.tx_bytes = stats.tx_bytes;
     out.tx_errors = stats.tx_errors;

@@ -92,28 +92,23 @@ pub struct Napi<P: Poll> {
 }
 
 impl<P: Poll> Napi<P> {
-    /// Starts polling, or hands `poller` back if there is no memory.
-    pub fn new(control: &Control<'_>, poller: P) -> Result<Self, (Error, P)> {
+    /// Starts polling.
+    pub fn new(control: &Control<'_>, poller: P) -> Result<Self> {
         let device: &Device = control;
         let instance = init!(Instance {
             napi <- pin_init::init_zeroed(),
             device: NonNull::from(device).cast(),
-            poller: UnsafeCell::new(None),
+            poller: UnsafeCell::new(Some(poller)),
         });
-        let instance = match Arc::init(instance, GFP_KERNEL) {
-            Ok(instance) => instance,
-            Err(error) => return Err((error, poller)),
-        };
+        let instance = Arc::init(instance, GFP_KERNEL)?;
         let add = if P::RECEIVES {
             bindings::netif_napi_add
         } else {
             bindings::netif_napi_add_tx
         };
-        // SAFETY: Nobody else has the instance yet. It is zeroed and on the heap, where it stays
-        // until `disable` has deleted it. Both functions take the device's lock, which is free by
-        // the invariant of `Control`.
+        // SAFETY: `napi` is zeroed and on the heap, where it stays until `disable` has deleted it.
+        // Both functions take the device's lock, which is free by the invariant of `Control`.
         unsafe {
-            *instance.poller.get() = Some(poller);
             add(device.raw(), instance.napi.get(), Some(Self::poll));
             bindings::napi_enable(instance.napi.get());
         }

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Counters: the driver's for each queue, and the device's for all its ports together.
+
+use kernel::sync::atomic::{
+    Atomic,
+    Relaxed, //
+};
+use mana_wire::eth::Stats;
+
+pub(crate) struct Counter(Atomic<u64>);
+
+impl Default for Counter {
+    fn default() -> Self {
+        Self(Atomic::new(0))
+    }
+}
+
+impl Counter {
+    pub(crate) fn add(&self, amount: u32) {
+        self.0.add(amount.into(), Relaxed);
+    }
+
+    pub(crate) fn increment(&self) {
+        self.add(1);
+    }
+
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct TxCounters {
+    pub(crate) packets: Counter,
+    pub(crate) bytes: Counter,
+    pub(crate) dropped: Counter,
+    pub(crate) offloaded_checksums: Counter,
+    pub(crate) linearized: Counter,
+    pub(crate) stops: Counter,
+    pub(crate) wakes: Counter,
+    /// Completions with one of the known error codes.
+    pub(crate) errors: Counter,
+    /// Completions with any other code, or for no packet of the queue.
+    pub(crate) unknown: Counter,
+}
+
+#[derive(Default)]
+pub(crate) struct RxCounters {
+    pub(crate) packets: Counter,
+    pub(crate) bytes: Counter,
+    /// Frames for which there was no buffer to put in their place.
+    pub(crate) dropped: Counter,
+    /// Frames that were cut short, or have an impossible length.
+    pub(crate) errors: Counter,
+    /// Completions that report no frame.
+    pub(crate) empty: Counter,
+    pub(crate) unknown: Counter,
+}
+
+/// Passes the device's counters to `visit`, under the names that `ethtool` users know them by.
+pub(crate) fn device_counters(stats: &Stats, mut visit: impl FnMut(&str, u64)) {
+    for (name, value) in [
+        ("rx_discards_no_wqe", &stats.rx_no_wqe),
+        ("rx_err_vport_disabled", &stats.rx_port_disabled),
+        ("rx_bytes", &stats.rx_bytes),
+        ("rx_ucast_pkts", &stats.rx_unicast_packets),
+        ("rx_ucast_bytes", &stats.rx_unicast_bytes),
+        ("rx_bcast_pkts", &stats.rx_broadcast_packets),
+        ("rx_bcast_bytes", &stats.rx_broadcast_bytes),
+        ("rx_mcast_pkts", &stats.rx_multicast_packets),
+        ("rx_mcast_bytes", &stats.rx_multicast_bytes),
+        ("tx_err_gf_disabled", &stats.tx_function_disabled),
+        ("tx_err_vport_disabled", &stats.tx_port_disabled),
+        ("tx_err_inval_vportoffset_pkt", &stats.tx_invalid_port),
+        ("tx_err_vlan_enforcement", &stats.tx_vlan_violations),
+        (
+            "tx_err_eth_type_enforcement",
+            &stats.tx_ethertype_violations,
+        ),
+        ("tx_err_sa_enforcement", &stats.tx_source_violations),
+        ("tx_err_sqpdid_enforcement", &stats.tx_sq_pd_violations),
+        ("tx_err_cqpdid_enforcement", &stats.tx_cq_pd_violations),
+        ("tx_err_mtu_violation", &stats.tx_mtu_violations),
+        ("tx_err_inval_oob", &stats.tx_invalid_oob),
+        ("tx_err_gdma", &stats.tx_gdma_errors),
+        ("tx_bytes", &stats.tx_bytes),
+        ("tx_ucast_pkts", &stats.tx_unicast_packets),
+        ("tx_ucast_bytes", &stats.tx_unicast_bytes),
+        ("tx_bcast_pkts", &stats.tx_broadcast_packets),
+        ("tx_bcast_bytes", &stats.tx_broadcast_bytes),
+        ("tx_mcast_pkts", &stats.tx_multicast_packets),
+        ("tx_mcast_bytes", &stats.tx_multicast_bytes),
+    ] {
+        visit(name, value.get());
+    }
+}
