@@ -184,8 +184,8 @@ impl AdapterCaps {
     /// Work requests of the largest size that fit in a queue of either direction.
     #[inline]
     pub fn max_qp_wr(&self) -> u32 {
-        let sends = self.max_requester_sq_size.get() / const { MAX_SEND_SIZE as u32 };
-        sends.min(self.max_requester_rq_size.get() / const { MAX_RECEIVE_SIZE as u32 })
+        let sends = self.max_requester_sq_size.get() as usize / MAX_SEND_SIZE;
+        sends.min(self.max_requester_rq_size.get() as usize / MAX_RECEIVE_SIZE) as u32
     }
 }
 

@@ -9,7 +9,6 @@ mod admin;
 mod config;
 mod counters;
 mod data;
-mod describe;
 mod events;
 mod mr;
 mod objects;
@@ -22,13 +21,12 @@ pub(crate) use data::Packet;
 use crate::bus::Bus;
 use crate::fabric::{Frame, Model};
 use crate::memory::SharedMemory;
-use crate::pci::{Bar, Function, Msix};
+use crate::pci::{Bar, Function, Msix, ETHERNET_CLASS};
 use crate::report::{Counts, DeviceReport};
 use efa_wire::{Gid, MEMORY_BAR, PCI_VENDOR, REGISTER_BAR};
 use serde_json::json;
 use std::{io, mem, net::Ipv6Addr, sync::Arc, time::Duration};
 
-const ETHERNET_CLASS: u32 = 0x02_00_00;
 const REGISTER_BAR_SIZE: u64 = 0x4000;
 const DOORBELL_BAR: u8 = 4;
 const MSIX: Msix = Msix {
@@ -156,16 +154,17 @@ impl Model for Efa {
         self.next_packet().map(Frame::Efa)
     }
 
-    fn accepts(&self, Frame::Efa(packet): &Frame) -> bool {
-        packet.to.gid == self.gid && self.registers.admin_queue_exists()
+    fn accepts(&self, frame: &Frame) -> bool {
+        matches!(frame, Frame::Efa(packet) if packet.to.gid == self.gid)
+            && self.registers.admin_queue_exists()
     }
 
-    fn receive(&mut self, Frame::Efa(packet): Frame) -> Option<Frame> {
-        self.respond(packet).map(Frame::Efa)
+    fn receive(&mut self, frame: Frame) -> Option<Frame> {
+        self.respond(frame.into_efa()?).map(Frame::Efa)
     }
 
     fn transmitted(&mut self, answer: Option<Frame>) {
-        self.acknowledge(answer.map(|Frame::Efa(packet)| packet));
+        self.acknowledge(answer.and_then(Frame::into_efa));
     }
 
     fn deadline(&self) -> Option<Duration> {

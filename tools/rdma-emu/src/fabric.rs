@@ -10,12 +10,31 @@ use crate::bus::Bus;
 use crate::options::DeviceOptions;
 use crate::pci::{ConfigSpace, Function};
 use crate::report::{DeviceReport, Report};
-use crate::{efa, trace::Trace};
+use crate::{efa, mana, trace::Trace};
 use std::{io, time::Duration};
 
 /// What crosses the fabric. A model ignores frames of other kinds.
 pub(crate) enum Frame {
     Efa(efa::Packet),
+    /// Flooded to every device, and never answered.
+    Ethernet(mana::EthernetFrame),
+    Roce(mana::Packet),
+}
+
+impl Frame {
+    pub(crate) fn into_efa(self) -> Option<efa::Packet> {
+        match self {
+            Self::Efa(packet) => Some(packet),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn into_roce(self) -> Option<mana::Packet> {
+        match self {
+            Self::Roce(packet) => Some(packet),
+            _ => None,
+        }
+    }
 }
 
 /// The behaviour of one kind of adapter.
@@ -173,9 +192,19 @@ impl Fabric {
     /// Carries frames until none is left.
     fn carry(&mut self) {
         while let Some((sender, frame)) = self.next_frame() {
-            let mut devices = self.devices.iter_mut();
-            let receiver = devices.find(|device| device.plugged && device.model.accepts(&frame));
-            let answer = receiver.and_then(|device| device.model.receive(frame));
+            let devices = self.devices.iter_mut();
+            let mut receivers =
+                devices.filter(|device| device.plugged && device.model.accepts(&frame));
+            let answer = if let Frame::Ethernet(ethernet) = &frame {
+                for device in receivers {
+                    device.model.receive(Frame::Ethernet(ethernet.clone()));
+                }
+                None
+            } else {
+                receivers
+                    .next()
+                    .and_then(|device| device.model.receive(frame))
+            };
             self.devices[sender].model.transmitted(answer);
         }
     }

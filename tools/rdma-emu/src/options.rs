@@ -2,7 +2,7 @@
 
 //! The argument of `--device`: `KIND[,key=value...]`.
 
-use crate::{bus::Bus, efa, fabric::Model};
+use crate::{bus::Bus, efa, fabric::Model, mana};
 use std::{fmt::Display, io, ops::RangeInclusive, str::FromStr};
 
 /// A device's kind and settings.
@@ -10,6 +10,8 @@ use std::{fmt::Display, io, ops::RangeInclusive, str::FromStr};
 pub enum DeviceOptions {
     /// An Elastic Fabric Adapter.
     Efa(efa::Config),
+    /// A Microsoft Azure Network Adapter.
+    Mana(mana::Config),
 }
 
 impl DeviceOptions {
@@ -17,6 +19,7 @@ impl DeviceOptions {
     pub(crate) fn build(&self, index: usize, bus: Bus) -> io::Result<Box<dyn Model>> {
         match self {
             Self::Efa(config) => Ok(Box::new(efa::Efa::new(config.clone(), index, bus)?)),
+            Self::Mana(config) => Ok(Box::new(mana::Mana::new(config.clone(), index, bus))),
         }
     }
 }
@@ -30,9 +33,46 @@ impl FromStr for DeviceOptions {
         let settings = parts.map(Setting::parse).collect::<Result<Vec<_>, _>>()?;
         match kind {
             "efa" => efa::Config::parse(&settings).map(Self::Efa),
-            _ => Err(format!("unknown device kind '{kind}'; use efa")),
+            "mana" => mana::Config::parse(&settings).map(Self::Mana),
+            _ => Err(format!("unknown device kind '{kind}'; use efa or mana")),
         }
     }
+}
+
+/// An option's key, and what applies its value to a model's settings.
+pub(crate) type Setter<C> = (&'static str, fn(&mut C, Setting<'_>) -> Result<(), String>);
+
+/// Makes a model's `OPTIONS` from `"key" => field = value` rows, in which `$s` is the [`Setting`].
+///
+/// The model has a `Config` with `refusals`, and a function `refusal` that parses one.
+macro_rules! options {
+    ($s:ident; $($key:literal => $field:ident = $value:expr,)*) => {
+        const OPTIONS: &[crate::options::Setter<Config>] = &[
+            $(($key, |config, $s| $value.map(|value| config.$field = value)),)*
+            ("refuse", |config, s| refusal(s).map(|refusal| config.refusals.push(refusal))),
+        ];
+    };
+}
+
+/// Applies `settings` to the defaults of a device of `kind`.
+pub(crate) fn configure<C: Default>(
+    kind: &str,
+    options: &[Setter<C>],
+    settings: &[Setting<'_>],
+) -> Result<C, String> {
+    let mut config = C::default();
+    for &setting in settings {
+        let Some((_, set)) = options.iter().find(|(key, _)| *key == setting.key) else {
+            let keys: Vec<_> = options.iter().map(|&(key, _)| key).collect();
+            return Err(format!(
+                "{kind} has no option '{}'; use one of {}",
+                setting.key,
+                keys.join(", ")
+            ));
+        };
+        set(&mut config, setting)?;
+    }
+    Ok(config)
 }
 
 /// One `key=value`.
@@ -68,6 +108,26 @@ impl<'a> Setting<'a> {
         chosen.map(|&(_, value)| value).ok_or_else(|| {
             let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
             self.bad(format!("one of {}", names.join(", ")))
+        })
+    }
+
+    /// Parses `COMMAND:N`, which stands for the N-th use of one of `commands`.
+    pub(crate) fn occasion<T: Copy>(
+        self,
+        commands: &[T],
+        name: impl Fn(&T) -> String,
+    ) -> Result<(T, u64), String> {
+        let parse = || {
+            let (wanted, ordinal) = self.value.split_once(':')?;
+            let command = commands.iter().find(|command| name(command) == wanted)?;
+            Some((*command, ordinal.parse().ok().filter(|&n| n > 0)?))
+        };
+        parse().ok_or_else(|| {
+            let names: Vec<_> = commands.iter().map(&name).collect();
+            self.bad(format!(
+                "COMMAND:N, with N from 1 and COMMAND one of {}",
+                names.join(", ")
+            ))
         })
     }
 

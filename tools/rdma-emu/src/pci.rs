@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 /// Bytes of configuration space.
 pub const CONFIG_SIZE: usize = 256;
+/// The [`Function::class`] of an Ethernet controller.
+pub const ETHERNET_CLASS: u32 = 0x02_00_00;
 
 const COMMAND: usize = 0x04;
 const COMMAND_MEMORY: u16 = 1 << 1;

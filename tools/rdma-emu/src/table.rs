@@ -28,9 +28,13 @@ impl<T> Table<T> {
         }
     }
 
+    pub(crate) fn is_full(&self) -> bool {
+        self.items.len() >= self.capacity
+    }
+
     /// Adds what `make` builds for a free id, unless the table is full.
     pub(crate) fn add(&mut self, make: impl FnOnce(u32) -> T) -> Option<u32> {
-        if self.items.len() >= self.capacity {
+        if self.is_full() {
             return None;
         }
         let mut ids = (self.next..self.ids.end).chain(self.ids.start..self.next);

@@ -27,8 +27,8 @@ mod lifetime;
 mod qp;
 mod reg_mr;
 
-use super::describe::{code_name, describe};
 use super::{objects::Object, Efa};
+use crate::describe::{code_name, describe};
 use crate::memory::Unmapped;
 use efa_wire::admin::*;
 use efa_wire::feature::{GetFeature, SetFeature};

@@ -2,7 +2,7 @@
 
 //! The options of an EFA device, and the limits that have none.
 
-use super::describe::code_name;
+use crate::describe::code_name;
 use crate::options::Setting;
 use efa_wire::admin::{Opcode, Protocol};
 use efa_wire::{io, PCI_DEVICES};
@@ -93,18 +93,6 @@ impl Default for Config {
     }
 }
 
-type Setter = fn(&mut Config, Setting<'_>) -> Result<(), String>;
-
-/// Makes [`OPTIONS`] from `"key" => field = value` rows, in which `$s` is the [`Setting`].
-macro_rules! options {
-    ($s:ident; $($key:literal => $field:ident = $value:expr,)*) => {
-        const OPTIONS: &[(&str, Setter)] = &[
-            $(($key, |config, $s| $value.map(|value| config.$field = value)),)*
-            ("refuse", |config, s| refusal(s).map(|refusal| config.refusals.push(refusal))),
-        ];
-    };
-}
-
 options! { s;
     "id" => device_id = device_id(s),
     "admin-version" => protocol =
@@ -142,37 +130,12 @@ fn device_id(setting: Setting<'_>) -> Result<u16, String> {
 }
 
 fn refusal(setting: Setting<'_>) -> Result<(Opcode, u64), String> {
-    let name = |opcode: &Opcode| code_name(opcode.name(), opcode.get());
-    let parse = || {
-        let (command, ordinal) = setting.value.split_once(':')?;
-        let opcode = Opcode::KNOWN
-            .iter()
-            .find(|opcode| name(opcode) == command)?;
-        Some((*opcode, ordinal.parse().ok().filter(|&n| n > 0)?))
-    };
-    parse().ok_or_else(|| {
-        let names: Vec<_> = Opcode::KNOWN.iter().map(name).collect();
-        setting.bad(format!(
-            "COMMAND:N, with N from 1 and COMMAND one of {}",
-            names.join(", ")
-        ))
-    })
+    setting.occasion(Opcode::KNOWN, |opcode| code_name(opcode.name(), opcode))
 }
 
 impl Config {
     pub(crate) fn parse(settings: &[Setting<'_>]) -> Result<Self, String> {
-        let mut config = Self::default();
-        for &setting in settings {
-            let Some((_, set)) = OPTIONS.iter().find(|(key, _)| *key == setting.key) else {
-                let keys: Vec<_> = OPTIONS.iter().map(|&(key, _)| key).collect();
-                return Err(format!(
-                    "efa has no option '{}'; use one of {}",
-                    setting.key,
-                    keys.join(", ")
-                ));
-            };
-            set(&mut config, setting)?;
-        }
+        let config: Self = crate::options::configure("efa", OPTIONS, settings)?;
         if config.max_tx_batch == 1 {
             return Err(
                 "max-tx-batch=1 leaves no room for a 128-byte WQE; use 0, or 2 and up".into(),

@@ -3,9 +3,9 @@
 //! Memory regions: keys, bounds, and translation through the page list.
 
 use crate::bus::Bus;
-use crate::memory::{Access, Unmapped};
+use crate::memory::{page_pieces, Access, Unmapped};
 use efa_wire::admin::Permissions;
-use std::{iter, ops::Range};
+use std::ops::Range;
 
 /// Local keys have 24 bits, and zero is never one.
 pub(super) const LKEYS: Range<u32> = 1..1 << 24;
@@ -37,18 +37,13 @@ impl Mr {
         address: u64,
         length: usize,
     ) -> impl Iterator<Item = (u64, Range<usize>)> + '_ {
-        let page_size = 1 << self.page_shift;
-        let mut done = 0;
-        iter::from_fn(move || {
-            (done < length).then(|| {
-                let at = address + done as u64;
-                let page = (at >> self.page_shift) - (self.iova >> self.page_shift);
-                let offset = at % page_size;
-                let part = done..length.min(done + (page_size - offset) as usize);
-                done = part.end;
-                (self.pages[page as usize] + offset, part)
-            })
-        })
+        let first_page = self.iova >> self.page_shift << self.page_shift;
+        page_pieces(
+            &self.pages,
+            self.page_shift.into(),
+            address - first_page,
+            length,
+        )
     }
 
     /// The DMA address of the first part of the region that the device cannot reach.

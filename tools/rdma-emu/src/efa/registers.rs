@@ -2,7 +2,8 @@
 
 //! The register BAR: reset, register reads, and setting up the management rings.
 
-use super::{admin::Backlog, describe::code_name, events::Aenq, ring::Ring, Efa, MSIX};
+use super::{admin::Backlog, events::Aenq, ring::Ring, Efa, MSIX};
+use crate::describe::code_name;
 use crate::memory::Access;
 use efa_wire::admin::COMPLETION_SIZE;
 use efa_wire::event::AenqEntry;

@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A strict model of a virtual function of the Microsoft Azure Network Adapter.
+//!
+//! `registers` opens the `channel`, whose requests `command` carries out.
+//! `ethernet` and `roce` move traffic through `queue`s, `ring`s and `memory`.
+
+mod channel;
+mod command;
+mod config;
+mod counters;
+mod ethernet;
+mod memory;
+mod queue;
+mod registers;
+mod ring;
+mod roce;
+mod state;
+
+pub use config::Config;
+pub(crate) use ethernet::EthernetFrame;
+pub(crate) use roce::Packet;
+
+use crate::bus::Bus;
+use crate::fabric::{Frame, Model};
+use crate::pci::{Bar, Function, Msix, ETHERNET_CLASS};
+use crate::report::{Counts, DeviceReport};
+use mana_wire::{mailbox, BAR, PCI_DEVICE_VF, PCI_VENDOR};
+use serde_json::json;
+use state::State;
+use std::{mem, time::Duration};
+
+pub(crate) struct Mana {
+    config: Config,
+    /// The device's number on the fabric.
+    index: usize,
+    bus: Bus,
+    mailbox: [u8; mailbox::SIZE],
+    /// Closing the management channel clears this.
+    state: State,
+
+    // These last for the whole run.
+    link_up: bool,
+    counters: counters::Counters,
+    abandoned: Counts,
+    resets: Vec<String>,
+}
+
+impl Mana {
+    pub(crate) fn new(config: Config, index: usize, bus: Bus) -> Self {
+        let state = State::new(&config, index);
+        Self {
+            index,
+            bus,
+            mailbox: Default::default(),
+            link_up: true,
+            counters: Default::default(),
+            abandoned: state.census(),
+            resets: Vec::new(),
+            state,
+            config,
+        }
+    }
+
+    /// Forgets the channel and every object.
+    fn wipe(&mut self) {
+        let old = mem::replace(&mut self.state, State::new(&self.config, self.index));
+        for (kind, count) in old.census() {
+            *self.abandoned.entry(kind).or_default() += count;
+        }
+    }
+
+    /// Wipes a function that is in use.
+    fn reset_for(&mut self, reason: &str) {
+        if self.state.channel.is_some() {
+            self.bus.trace("reset", || json!({ "reason": reason }));
+            self.resets.push(reason.into());
+            self.wipe();
+        }
+    }
+}
+
+impl Model for Mana {
+    fn function(&self) -> Function {
+        Function {
+            vendor: PCI_VENDOR,
+            device: PCI_DEVICE_VF,
+            class: ETHERNET_CLASS,
+            bars: vec![Bar {
+                index: BAR,
+                size: registers::BAR_SIZE,
+                memory: None,
+            }],
+            msix: Msix {
+                vectors: self.config.vectors.into(),
+                table: registers::MSIX_TABLE,
+                pending: registers::MSIX_PENDING,
+            },
+        }
+    }
+
+    fn bus(&mut self) -> &mut Bus {
+        &mut self.bus
+    }
+
+    fn read(&mut self, _: u8, offset: u64, data: &mut [u8]) {
+        if let Err(message) = self.load(offset, data) {
+            self.bus.violation(message);
+        }
+    }
+
+    fn write(&mut self, _: u8, offset: u64, data: &[u8]) {
+        if let Err(message) = self.store(offset, data) {
+            self.bus.violation(message);
+        }
+    }
+
+    fn reset(&mut self) {
+        self.mailbox = Default::default();
+        self.reset_for("pci");
+    }
+
+    fn transmit(&mut self) -> Option<Frame> {
+        match self.state.ethernet.outbox.pop_front() {
+            Some(frame) => Some(Frame::Ethernet(frame)),
+            None => self.next_packet().map(Frame::Roce),
+        }
+    }
+
+    fn accepts(&self, frame: &Frame) -> bool {
+        self.link_up
+            && match frame {
+                Frame::Ethernet(_) => true,
+                Frame::Roce(packet) => self.state.roce.answers_to(&packet.route),
+                _ => false,
+            }
+    }
+
+    fn receive(&mut self, frame: Frame) -> Option<Frame> {
+        match frame {
+            Frame::Ethernet(frame) => self.receive_frame(&frame),
+            Frame::Roce(packet) => return self.respond(&packet).map(Frame::Roce),
+            _ => {}
+        }
+        None
+    }
+
+    fn transmitted(&mut self, answer: Option<Frame>) {
+        self.acknowledge(answer.and_then(Frame::into_roce));
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        self.state.roce.deadline()
+    }
+
+    fn tick(&mut self) {
+        self.state.roce.wake(self.bus.now);
+    }
+
+    fn report(&self) -> DeviceReport {
+        DeviceReport {
+            kind: "mana".into(),
+            violations: self.bus.violations().to_vec(),
+            objects: self.state.census(),
+            abandoned: self.abandoned.clone(),
+            resets: self.resets.clone(),
+            counters: self.counters.by_name(),
+        }
+    }
+}

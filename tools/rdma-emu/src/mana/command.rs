@@ -1,0 +1,349 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Checks the form of each request, and hands it to its [`Handler`].
+
+/// Fails with a violation unless the condition holds: a driver must ensure it.
+macro_rules! require {
+    ($condition:expr, $($cause:tt)+) => {
+        Failure::unless($condition, || Failure::Violation(format!($($cause)+)))?
+    };
+}
+
+/// Refuses the request unless the condition holds: a driver may pass such a value on from its user.
+macro_rules! expect {
+    ($condition:expr, $($cause:tt)+) => {
+        Failure::unless($condition, || Failure::Refusal(format!($($cause)+)))?
+    };
+}
+
+mod adapter;
+mod ethernet;
+mod function;
+mod memory;
+mod qp;
+
+use super::config::{CHANNEL_DEPTH, MAX_RING_SIZE};
+use super::memory::Region;
+use super::state::{Handle, State};
+use super::Mana;
+use crate::describe::{code_name, describe};
+use crate::memory::Access;
+use crate::table::Table;
+use mana_wire::inspect::Inspect;
+use mana_wire::message::*;
+use mana_wire::{eth, gdma, rdma, PAGE_SIZE, U64};
+use serde_json::{json, Value};
+use zerocopy::{FromBytes, IntoBytes};
+
+/// The status of every failure but an unknown request. The real ones are not public.
+const FAILED: Status = Status::new(1);
+
+/// Why a request was not carried out.
+enum Failure {
+    /// The driver should not have sent it.
+    Violation(String),
+    Refusal(String),
+    /// The device does not have it, which a driver may find out by trying.
+    Unsupported,
+}
+
+impl Failure {
+    fn unless(holds: bool, failure: impl FnOnce() -> Self) -> Outcome<()> {
+        holds.then_some(()).ok_or_else(failure)
+    }
+
+    fn exhausted(what: &str) -> Self {
+        Self::Refusal(format!("out of {what}"))
+    }
+}
+
+impl From<String> for Failure {
+    fn from(cause: String) -> Self {
+        Self::Violation(cause)
+    }
+}
+
+type Outcome<T> = Result<T, Failure>;
+
+/// What comes with a request's body.
+struct Call {
+    /// The device that the header names.
+    device: DeviceKind,
+    version: u16,
+    /// The values that follow the body.
+    list: Vec<u64>,
+    /// The status to give if the request succeeds.
+    status: Status,
+}
+
+/// What the device does for one request.
+trait Handler: Request<Response: Inspect> + Inspect {
+    fn run(&self, mana: &mut Mana, call: &mut Call) -> Outcome<Self::Response>;
+
+    /// How many values follow the body.
+    fn list_length(&self) -> usize {
+        0
+    }
+
+    fn describe(&self, _: &Call) -> Value {
+        describe(self)
+    }
+}
+
+/// The id of the object in `table` that `handle` names.
+fn find<T>(table: &Table<T>, kind: Handle, handle: U64) -> Outcome<u32> {
+    let id = kind.id(handle.get()).filter(|id| table.contains_key(id));
+    id.ok_or_else(|| format!("there is no {kind:?} with the handle {:#x}", handle.get()).into())
+}
+
+impl State {
+    /// Fails if what a request would destroy is still `used` by `users`.
+    fn unused(&self, used: bool, users: &str) -> Outcome<()> {
+        let cause = || format!("it is still in use by {users}");
+        Failure::unless(!used, || match self.obstructed {
+            true => Failure::Refusal(cause()),
+            false => Failure::Violation(cause()),
+        })
+    }
+
+    /// A DMA region that has all its pages.
+    fn region(&self, handle: U64) -> Outcome<&Region> {
+        let region = &self.memory.regions[&find(&self.memory.regions, Handle::Region, handle)?];
+        require!(region.missing() == 0, "the DMA region lacks pages");
+        Ok(region)
+    }
+
+    /// Takes over a DMA region that has been checked.
+    fn take_region(&mut self, handle: U64) -> Region {
+        let region = self.memory.regions.remove(&(handle.get() as u32));
+        region.expect("the region was found before")
+    }
+
+    /// Passes on the id of an event queue of `owner`, if it is one.
+    fn eq_of(&self, owner: DeviceKind, id: u32) -> Outcome<u32> {
+        let eq = self.rings.eqs.get(&id).filter(|eq| eq.owner == owner);
+        require!(eq.is_some(), "the device {owner} has no EQ {id}");
+        Ok(id)
+    }
+}
+
+impl Mana {
+    /// Checks that distinct DMA regions each hold a ring and then so many more bytes.
+    fn check_rings(&self, rings: &[(U64, u64)]) -> Outcome<()> {
+        for (index, &(handle, trailer)) in rings.iter().enumerate() {
+            let repeated = rings[..index].iter().any(|&(other, _)| other == handle);
+            require!(!repeated, "two rings share a DMA region");
+            let region = self.state.region(handle)?;
+            let size = region.length.saturating_sub(trailer);
+            expect!(
+                size.is_power_of_two() && (PAGE_SIZE as u64..=MAX_RING_SIZE).contains(&size),
+                "a ring of {size} bytes is not a power of two from 4 KiB to 64 MiB"
+            );
+            expect!(region.offset == 0, "a ring does not start a page");
+            region.check(&self.bus, Access::Write)?;
+        }
+        Ok(())
+    }
+
+    /// Carries out a request, and returns the response. An error leaves it unanswered.
+    pub(super) fn execute(&mut self, request: &[u8]) -> Result<Vec<u8>, String> {
+        let (header, body) = RequestHeader::read_from_prefix(request)
+            .map_err(|_| "a request is shorter than its header")?;
+        let room = header.response.size.get() as usize;
+        if room < RESPONSE_HEADER_SIZE {
+            return Err("a request leaves no room for the response's header".into());
+        }
+        let kind = header.request.message_type;
+        macro_rules! dispatch {
+            ($($module:ident: $($body:ident)*;)*) => {
+                match kind {
+                    $($($module::$body::TYPE => self.handle::<$module::$body>(&header, body),)*)*
+                    _ => {
+                        let failure = Failure::Unsupported;
+                        (self.fail(&header, failure, json!({})), 1, Vec::new())
+                    }
+                }
+            };
+        }
+        let (status, version, mut body) = dispatch! {
+            gdma: VerifyVersion QueryMaxResources ListDevices RegisterDevice DeregisterDevice
+                GenerateTestEvent CreateQueue DisableQueue AllocateRange DestroyRange QueryTimeout
+                CreateRegion AddPages DestroyRegion CreatePd DestroyPd CreateMr DestroyMr AllocDm
+                DestroyDm;
+            eth: QueryDevice QueryPort ConfigureTx CreateWq DestroyWq FenceRq ConfigureRx QueryLink
+                SetBandwidth QueryStats QueryPhyStats;
+            rdma: QueryAdapter CreateAdapter DestroyAdapter ConfigureIp ConfigureMac CreateCq
+                DestroyCq CreateRcQp CreateUcQp CreateUdQp DestroyQp DestroyUdQp ModifyQp
+                QueryPortCounters QueryDeviceCounters;
+        };
+        body.truncate(room - RESPONSE_HEADER_SIZE);
+        let response = ResponseHeader {
+            response: MessageHeader {
+                version: version.min(header.response.version.get()).into(),
+                size: ((RESPONSE_HEADER_SIZE + body.len()) as u32).into(),
+                ..header.request
+            },
+            device: header.device,
+            activity: header.activity,
+            status,
+            ..Default::default()
+        };
+        Ok([response.as_bytes(), &body].concat())
+    }
+
+    /// Returns the response's status, version and body.
+    fn handle<R: Handler>(
+        &mut self,
+        header: &RequestHeader,
+        body: &[u8],
+    ) -> (Status, u16, Vec<u8>) {
+        let occasion = (R::TYPE, self.counters.command(R::TYPE));
+        let (request, mut call) = match self.admit::<R>(header, body) {
+            Ok(admitted) => admitted,
+            Err(failure) => return (self.fail(header, failure, json!({})), 1, Vec::new()),
+        };
+        let outcome = if self.config.refusals.contains(&occasion) {
+            self.state.obstructed = true;
+            Err(Failure::Refusal("the refuse option names it".into()))
+        } else {
+            request.run(self, &mut call)
+        };
+        for (trigger, up) in [(self.config.link_down, false), (self.config.link_up, true)] {
+            if trigger == Some(occasion) {
+                self.set_link(up);
+            }
+        }
+        match outcome {
+            Ok(response) => {
+                let fields = || {
+                    event(
+                        header,
+                        call.status,
+                        request.describe(&call),
+                        describe(&response),
+                    )
+                };
+                self.bus.trace("command", fields);
+                (
+                    call.status,
+                    R::RESPONSE_VERSION,
+                    response.as_bytes().to_vec(),
+                )
+            }
+            Err(failure) => (
+                self.fail(header, failure, request.describe(&call)),
+                1,
+                Vec::new(),
+            ),
+        }
+    }
+
+    /// Checks what all requests have in common.
+    fn admit<R: Handler>(&self, header: &RequestHeader, body: &[u8]) -> Outcome<(R, Call)> {
+        let (sent, wanted) = (header.request, header.response);
+        require!(
+            sent.format == 0 && wanted.format == 0 && wanted.message_type == R::TYPE,
+            "the header is malformed"
+        );
+        require!(
+            (1..=R::VERSION).contains(&sent.version.get()) && wanted.version != 0,
+            "there is no such version"
+        );
+        require!(
+            u32::from(sent.slot.get()) < CHANNEL_DEPTH,
+            "slot {} is beyond the channel's depth",
+            sent.slot
+        );
+        let size = REQUEST_HEADER_SIZE + body.len();
+        require!(
+            sent.size.get() as usize == size,
+            "the header says {} bytes, but {size} were sent",
+            sent.size
+        );
+        let (request, list) =
+            R::read_from_prefix(body).map_err(|_| format!("{size} bytes are too few"))?;
+        require!(
+            list.len() == 8 * request.list_length(),
+            "{} bytes follow the body, for a list of {}",
+            list.len(),
+            request.list_length()
+        );
+        require!(!request.has_reserved_bits(), "reserved bits are set");
+
+        let device = header.device.kind;
+        let suits = match R::TARGET {
+            Target::Function => device == DeviceKind::NONE,
+            Target::Owner => self.devices().contains(&header.device),
+            Target::Ethernet => device == DeviceKind::ETHERNET,
+            Target::Rdma => device == DeviceKind::RDMA,
+        };
+        require!(
+            suits && header.device.instance == 0,
+            "it is not for the device {device}"
+        );
+        let early = matches!(
+            R::TYPE,
+            MessageType::VERIFY_VERSION | MessageType::GENERATE_TEST_EVENT
+        );
+        require!(
+            early || self.state.version_verified,
+            "it precedes verify_version"
+        );
+        require!(
+            matches!(device, DeviceKind::NONE | DeviceKind::HWC)
+                || matches!(
+                    R::TYPE,
+                    MessageType::REGISTER_DEVICE | MessageType::QUERY_DEVICE
+                )
+                || self.state.registered.contains(&device),
+            "the device {device} is not registered"
+        );
+        let list = list.chunks_exact(8).flat_map(U64::read_from_bytes);
+        let call = Call {
+            device,
+            version: sent.version.get(),
+            list: list.map(U64::get).collect(),
+            status: Status::SUCCESS,
+        };
+        Ok((request, call))
+    }
+
+    /// Records a failed request, and returns its status.
+    fn fail(&mut self, header: &RequestHeader, failure: Failure, request: Value) -> Status {
+        let (status, cause) = match &failure {
+            Failure::Violation(cause) | Failure::Refusal(cause) => (FAILED, cause.as_str()),
+            Failure::Unsupported => (Status::UNSUPPORTED, "the device has no such request"),
+        };
+        let mut event = event(header, status, request, json!({}));
+        event["cause"] = cause.into();
+        self.bus.trace("command", || event);
+        if let Failure::Violation(cause) = failure {
+            self.bus
+                .violation(format_args!("{}: {cause}", name(header)));
+        }
+        status
+    }
+
+    /// The function's devices.
+    fn devices(&self) -> Vec<DeviceId> {
+        let mut kinds = vec![DeviceKind::HWC, DeviceKind::ETHERNET];
+        kinds.extend(self.config.rdma.then_some(DeviceKind::RDMA));
+        kinds.into_iter().map(DeviceId::first).collect()
+    }
+}
+
+fn name(header: &RequestHeader) -> String {
+    let kind = header.request.message_type;
+    code_name(kind.name(), kind)
+}
+
+fn event(header: &RequestHeader, status: Status, request: Value, response: Value) -> Value {
+    json!({
+        "name": name(header),
+        "target": code_name(header.device.kind.name(), header.device.kind),
+        "versions": [header.request.version.get(), header.response.version.get()],
+        "request": request,
+        "response": response,
+        "status": code_name(status.name(), "failed"),
+    })
+}

@@ -1,0 +1,293 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Requests to the Ethernet device.
+
+use super::{find, Call, Failure, Handler, Outcome};
+use crate::describe::describe;
+use crate::mana::config::MAX_EQ;
+use crate::mana::ethernet::{port_offset, Wq};
+use crate::mana::queue::{queue_id, Direction, WorkQueue};
+use crate::mana::ring::{Cq, Ring};
+use crate::mana::state::{own_id, Handle, State};
+use crate::mana::Mana;
+use mana_wire::eth::*;
+use mana_wire::gdma::QueueKind;
+use mana_wire::message::{DeviceKind, Empty};
+use mana_wire::ring::{Cqe, CQE_SIZE, NO_EQ};
+use mana_wire::U64;
+use serde_json::Value;
+
+const OWNER: DeviceKind = DeviceKind::ETHERNET;
+
+impl State {
+    fn port(&self, handle: U64) -> Outcome<usize> {
+        let index = Handle::Port.id(handle.get()).map(|id| id as usize);
+        let index = index.filter(|&index| index < self.ethernet.ports.len());
+        index.ok_or_else(|| format!("there is no port {:#x}", handle.get()).into())
+    }
+
+    fn wq(&self, handle: U64, direction: Direction) -> Outcome<(u32, &Wq)> {
+        let slot = find(&self.ethernet.wqs, Handle::Wq, handle)?;
+        let wq = &self.ethernet.wqs[&slot];
+        require!(
+            wq.queue.direction() == direction,
+            "the WQ is of the other kind"
+        );
+        Ok((slot, wq))
+    }
+}
+
+fn direction(kind: QueueKind) -> Outcome<Direction> {
+    match kind {
+        QueueKind::SQ => Ok(Direction::Send),
+        QueueKind::RQ => Ok(Direction::Receive),
+        _ => Err(format!("{kind} is not a kind of work queue").into()),
+    }
+}
+
+/// The state that `switch` leaves a setting in.
+fn switched(switch: Switch, present: bool) -> Outcome<bool> {
+    require!(switch.name().is_some(), "{switch} is not on, off or keep");
+    Ok(switch == Switch::ON || (switch == Switch::KEEP && present))
+}
+
+impl Handler for QueryDevice {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<DeviceConfig> {
+        let version = [self.major, self.minor, self.micro].map(|part| part.get());
+        expect!(
+            version == PROTOCOL_VERSION,
+            "there is no protocol {version:?}"
+        );
+        Ok(DeviceConfig {
+            ports: u16::from(mana.config.ports).into(),
+            max_eq: MAX_EQ.into(),
+            max_frame: mana.config.max_frame().into(),
+            ..Default::default()
+        })
+    }
+}
+
+impl Handler for QueryPort {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<PortConfig> {
+        let handle = Handle::Port.of(self.index.get()).into();
+        let index = mana.state.port(handle)?;
+        Ok(PortConfig {
+            max_sq: mana.config.queues.into(),
+            max_rq: mana.config.queues.into(),
+            table_size: (mana.config.table_size as u32).into(),
+            mac: mana.state.ethernet.ports[index].mac,
+            port: handle,
+            ..Default::default()
+        })
+    }
+}
+
+impl Handler for ConfigureTx {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<TxConfig> {
+        let state = &mut mana.state;
+        let (index, pd, doorbell) = (state.port(self.port)?, self.pd.get(), self.doorbell.get());
+        require!(
+            pd == own_id(OWNER) || state.memory.pds.contains_key(&pd),
+            "there is no PD {pd}"
+        );
+        require!(
+            state.has_doorbell(doorbell),
+            "there is no doorbell page {doorbell}"
+        );
+        state.unused(
+            state.ethernet.wqs.values().any(|wq| wq.port == index),
+            "a WQ",
+        )?;
+        state.ethernet.ports[index].user = Some((pd, doorbell));
+        Ok(TxConfig {
+            port_offset: port_offset(index).into(),
+            short_form_allowed: 1,
+            ..Default::default()
+        })
+    }
+}
+
+impl Handler for CreateWq {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<CreatedWq> {
+        let (port, direction) = (mana.state.port(self.port)?, direction(self.kind)?);
+        mana.check_rings(&[(self.wq_region, 0), (self.cq_region, 0)])?;
+        let state = &mut mana.state;
+        for (region, size) in [
+            (self.wq_region, self.wq_size),
+            (self.cq_region, self.cq_size),
+        ] {
+            require!(
+                state.region(region)?.length == u64::from(size.get()),
+                "a size is not its DMA region's"
+            );
+        }
+        let user = state.ethernet.ports[port].user;
+        let (pd, doorbell) = user.ok_or_else(|| String::from("it precedes configure_tx"))?;
+        let eq = match self.eq.get() {
+            NO_EQ => None,
+            eq => Some(state.eq_of(OWNER, eq)?),
+        };
+        expect!(
+            self.chain_receives == 0,
+            "chained receives are not modelled"
+        );
+        let siblings = state.ethernet.wqs.values();
+        let siblings = siblings.filter(|wq| wq.port == port && wq.queue.direction() == direction);
+        Failure::unless(siblings.count() < mana.config.queues as usize, || {
+            Failure::exhausted("queues on the port")
+        })?;
+
+        // The limits on ports and queues leave room in both tables.
+        let ring = Ring::new(state.take_region(self.cq_region), CQE_SIZE, doorbell);
+        let cq = state.rings.cqs.add(|_| Cq {
+            ring,
+            owner: OWNER,
+            eq,
+        });
+        let (cq, region) = (cq.unwrap_or_default(), state.take_region(self.wq_region));
+        let slot = state.ethernet.wqs.add(|slot| Wq {
+            queue: WorkQueue::new(queue_id(direction, slot, 0), region, doorbell),
+            port,
+            pd,
+            cq,
+        });
+        let slot = slot.unwrap_or_default();
+        Ok(CreatedWq {
+            wq_id: queue_id(direction, slot, 0).into(),
+            cq_id: cq.into(),
+            wq: Handle::Wq.of(slot).into(),
+            ..Default::default()
+        })
+    }
+}
+
+impl Handler for DestroyWq {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+        let state = &mut mana.state;
+        let (slot, wq) = state.wq(self.wq, direction(self.kind)?)?;
+        let (steering, cq) = (&state.ethernet.ports[wq.port].steering, wq.cq);
+        state.unused(steering.leads_to(slot), "the port's steering")?;
+        state.rings.cqs.remove(&cq);
+        state.ethernet.wqs.remove(&slot);
+        Ok(Empty {})
+    }
+}
+
+impl Handler for FenceRq {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+        let (_, wq) = mana.state.wq(self.wq, Direction::Receive)?;
+        let (cq, fence) = (
+            wq.cq,
+            Cqe::new(wq.queue.id, false, &CqeHeader::of(CqeKind::RX_FENCE)),
+        );
+        mana.state.rings.complete(&mut mana.bus, cq, fence);
+        Ok(Empty {})
+    }
+}
+
+impl Handler for ConfigureRx {
+    fn list_length(&self) -> usize {
+        self.table_size.get().into()
+    }
+
+    fn describe(&self, call: &Call) -> Value {
+        let mut fields = describe(self);
+        if self.update_table != 0 {
+            fields["table"] = call.list.as_slice().into();
+        }
+        fields
+    }
+
+    fn run(&self, mana: &mut Mana, call: &mut Call) -> Outcome<RxConfig> {
+        let state = &mut mana.state;
+        let port = state.port(self.port)?;
+        let rq = |handle: u64| {
+            let (slot, wq) = state.wq(handle.into(), Direction::Receive)?;
+            require!(wq.port == port, "an RQ is another port's");
+            Ok(slot)
+        };
+        let mut steering = state.ethernet.ports[port].steering.clone();
+        steering.receive = switched(self.receive, steering.receive)?;
+        steering.rss = switched(self.rss, steering.rss)?;
+        steering.hash_types = match call.version {
+            5.. => self.hash_types,
+            _ => HashTypes::STANDARD,
+        };
+        if self.update_default != 0 {
+            steering.default = Some(rq(self.default_wq.get())?);
+        }
+        if self.update_key != 0 {
+            steering.key = self.key;
+        }
+        if self.update_table != 0 {
+            require!(
+                self.table_offset == Self::TABLE_OFFSET
+                    && [DEFAULT_TABLE_SIZE, mana.config.table_size].contains(&call.list.len()),
+                "the table has the wrong offset or size"
+            );
+            steering.table = call.list.iter().copied().map(rq).collect::<Outcome<_>>()?;
+        }
+        let exists = |slot: &u32| state.ethernet.wqs.contains_key(slot);
+        let table_works = !steering.table.is_empty() && steering.table.iter().all(exists);
+        require!(
+            !steering.receive
+                || (steering.default.as_ref().is_some_and(exists)
+                    && (!steering.rss || table_works)),
+            "it steers packets to no RQ"
+        );
+        state.ethernet.ports[port].steering = steering;
+        Ok(RxConfig::default())
+    }
+}
+
+impl Handler for QueryLink {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<LinkConfig> {
+        let port = &mana.state.ethernet.ports[mana.state.port(self.port)?];
+        let max_mbps = mana.config.link_speed_gbps * 1000;
+        Ok(LinkConfig {
+            max_mbps: max_mbps.into(),
+            mbps: port.clamp_mbps.unwrap_or(max_mbps).into(),
+            ..Default::default()
+        })
+    }
+}
+
+impl Handler for SetBandwidth {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Bandwidth> {
+        let (port, mbps) = (mana.state.port(self.port)?, self.mbps.get());
+        let clamp = switched(self.clamp, false)?.then_some(mbps);
+        let possible = (100..=mana.config.link_speed_gbps * 1000).contains(&mbps);
+        expect!(
+            clamp.is_none() || (possible && mbps.is_multiple_of(100)),
+            "the port cannot run at {mbps} Mb/s"
+        );
+        mana.state.ethernet.ports[port].clamp_mbps = clamp;
+        Ok(Bandwidth::default())
+    }
+}
+
+impl Handler for QueryStats {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Stats> {
+        Ok(Stats {
+            selection: self.selection & ALL_STATS,
+            ..mana.counters.ethernet
+        })
+    }
+}
+
+impl Handler for QueryPhyStats {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<PhyStats> {
+        let (ethernet, roce) = (&mana.counters.ethernet, &mana.counters.roce);
+        let (received, sent) = mana.counters.frames();
+        let mut stats = PhyStats::default();
+        stats.packets[0] = RxTx {
+            rx: roce.rx_packets + received,
+            tx: roce.tx_packets + sent,
+        };
+        stats.bytes[0] = RxTx {
+            rx: roce.rx_bytes + ethernet.rx_bytes,
+            tx: roce.tx_bytes + ethernet.tx_bytes,
+        };
+        Ok(stats)
+    }
+}

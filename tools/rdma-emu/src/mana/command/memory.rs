@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Requests about DMA regions, protection domains, memory regions and device memory.
+
+use super::{find, Call, Failure, Handler, Outcome};
+use crate::describe::describe;
+use crate::mana::config::{DEVICE_MEMORY, MAX_REGION_PAGES};
+use crate::mana::memory::{keys, Backing, Mr, Region};
+use crate::mana::{state::Handle, Mana};
+use crate::{bus::Bus, memory::Access as Dma};
+use mana_wire::gdma::*;
+use mana_wire::inspect::Inspect;
+use mana_wire::message::{Empty, Status};
+use mana_wire::rdma::{HUGE_PAGE_SIZES, PAGE_SIZES};
+use mana_wire::{PAGE_SHIFT, U64};
+use serde_json::{json, Value};
+
+/// Gives `region` the pages that came with `call`.
+fn add_pages(region: &mut Region, bus: &Bus, call: &mut Call) -> Outcome<()> {
+    require!(
+        (1..=region.missing()).contains(&(call.list.len() as u64)),
+        "it has {} pages for a region that lacks {}",
+        call.list.len(),
+        region.missing()
+    );
+    require!(
+        call.list
+            .iter()
+            .all(|page| page.trailing_zeros() >= region.page_shift),
+        "a page is not aligned to its size"
+    );
+    region.pages.extend(&call.list);
+    match region.missing() {
+        0 => region.check(bus, Dma::Read)?,
+        _ => call.status = Status::MORE_ENTRIES,
+    }
+    Ok(())
+}
+
+impl Handler for CreateRegion {
+    fn list_length(&self) -> usize {
+        self.list_length.get() as usize
+    }
+
+    fn run(&self, mana: &mut Mana, call: &mut Call) -> Outcome<CreatedRegion> {
+        let page_shift = self.page_order.get().saturating_add(PAGE_SHIFT);
+        let sizes = PAGE_SIZES
+            | if mana.config.huge_pages {
+                HUGE_PAGE_SIZES
+            } else {
+                0
+            };
+        let page_size = 1u64.checked_shl(page_shift).unwrap_or(0) & sizes;
+        require!(
+            page_size != 0,
+            "there are no pages of order {}",
+            self.page_order
+        );
+        let (offset, length) = (u64::from(self.offset.get()), self.length.get());
+        expect!(length > 0, "the region is empty");
+        require!(offset < page_size, "the offset is beyond the first page");
+        require!(
+            length.saturating_add(offset).div_ceil(page_size) == u64::from(self.page_count.get()),
+            "{} pages do not suit the offset and the length",
+            self.page_count
+        );
+        expect!(
+            self.page_count.get() <= MAX_REGION_PAGES,
+            "the region has too many pages"
+        );
+        let mut region = Region {
+            length,
+            offset,
+            page_shift,
+            pages: Vec::new(),
+        };
+        add_pages(&mut region, &mana.bus, call)?;
+        let id = mana.state.memory.regions.add(|_| region);
+        let id = id.ok_or_else(|| Failure::exhausted("DMA regions"))?;
+        Ok(CreatedRegion {
+            region: Handle::Region.of(id).into(),
+        })
+    }
+}
+
+impl Handler for AddPages {
+    fn list_length(&self) -> usize {
+        self.list_length.get() as usize
+    }
+
+    fn run(&self, mana: &mut Mana, call: &mut Call) -> Outcome<Empty> {
+        let regions = &mut mana.state.memory.regions;
+        let id = find(regions, Handle::Region, self.region)?;
+        let region = regions.get_mut(&id);
+        region.map_or(Ok(()), |region| add_pages(region, &mana.bus, call))?;
+        Ok(Empty {})
+    }
+}
+
+impl Handler for DestroyRegion {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+        find(&mana.state.memory.regions, Handle::Region, self.region)?;
+        mana.state.take_region(self.region);
+        Ok(Empty {})
+    }
+}
+
+impl Handler for CreatePd {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<CreatedPd> {
+        let id = mana.state.memory.pds.add(|_| self.flags);
+        let id = id.ok_or_else(|| Failure::exhausted("PDs"))?;
+        Ok(CreatedPd {
+            pd: Handle::Pd.of(id).into(),
+            number: id.into(),
+            ..Default::default()
+        })
+    }
+}
+
+impl Handler for DestroyPd {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+        let state = &mut mana.state;
+        let pd = find(&state.memory.pds, Handle::Pd, self.pd)?;
+        state.unused(state.memory.mrs.values().any(|mr| mr.pd == pd), "an MR")?;
+        state.unused(state.roce.qps.values().any(|qp| qp.pd == pd), "a QP")?;
+        state.unused(state.ethernet.wqs.values().any(|wq| wq.pd == pd), "a WQ")?;
+        state.memory.pds.remove(&pd);
+        Ok(Empty {})
+    }
+}
+
+/// The parameters of a request, if its kind has any.
+fn parameters(request: &CreateMr) -> Option<Box<dyn Inspect>> {
+    match request.kind {
+        MrKind::VIRTUAL => Some(Box::new(request.decode::<VirtualMr>())),
+        MrKind::ZERO_BASED => Some(Box::new(request.decode::<ZeroBasedMr>())),
+        MrKind::DEVICE => Some(Box::new(request.decode::<DeviceMr>())),
+        _ => None,
+    }
+}
+
+impl Mana {
+    /// Takes over a DMA region for a memory region whose first byte has the address `base`.
+    fn pages(&mut self, handle: U64, base: u64, access: Access) -> Outcome<(Access, Backing)> {
+        let region = self.state.region(handle)?;
+        expect!(
+            base.checked_add(region.length).is_some(),
+            "the addresses wrap"
+        );
+        if access.local_write() || access.remote_write() {
+            region.check(&self.bus, Dma::Write)?;
+        }
+        let region = self.state.take_region(handle);
+        Ok((access, Backing::Pages { base, region }))
+    }
+}
+
+impl Handler for CreateMr {
+    fn describe(&self, _: &Call) -> Value {
+        let mut fields = describe(self);
+        fields["parameters"] = parameters(self).map_or(json!({}), |layout| describe(&*layout));
+        fields
+    }
+
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<CreatedMr> {
+        let memory = &mana.state.memory;
+        let pd = find(&memory.pds, Handle::Pd, self.pd)?;
+        let reserved = match parameters(self) {
+            Some(layout) => layout.has_reserved_bits(),
+            None => self.parameters != [0; 20],
+        };
+        require!(!reserved, "the parameters set reserved bits");
+        Failure::unless(!memory.mrs.is_full(), || Failure::exhausted("MRs"))?;
+        let (access, backing) = match self.kind {
+            MrKind::PHYSICAL => {
+                require!(
+                    memory.pds[&pd].allow_physical(),
+                    "the PD allows no physical MR"
+                );
+                let access = Access::default().with_local_read(true);
+                (access.with_local_write(true), Backing::Physical)
+            }
+            MrKind::VIRTUAL => {
+                let mr: VirtualMr = self.decode();
+                let region = mana.state.region(mr.region)?;
+                require!(
+                    mr.address.get() % (1 << region.page_shift) == region.offset,
+                    "the address and the DMA region start at different places in a page"
+                );
+                mana.pages(mr.region, mr.address.get(), mr.access)?
+            }
+            MrKind::ZERO_BASED => {
+                let mr: ZeroBasedMr = self.decode();
+                mana.pages(mr.region, 0, mr.access)?
+            }
+            MrKind::DEVICE => {
+                let mr: DeviceMr = self.decode();
+                let dm = find(&memory.dms, Handle::Dm, mr.dm)?;
+                let part =
+                    mr.offset.get()..mr.offset.get().saturating_add(self.device_length.get());
+                expect!(
+                    part.end <= memory.dms[&dm].len() as u64,
+                    "it exceeds the device memory"
+                );
+                (mr.access, Backing::Device { dm, part })
+            }
+            MrKind::WINDOW_1 | MrKind::WINDOW_2 => (Access::default(), Backing::Window),
+            kind => return Err(format!("there is no kind {kind}").into()),
+        };
+        let id = mana.state.memory.mrs.add(|_| Mr {
+            pd,
+            access,
+            backing,
+        });
+        let id = id.unwrap_or_default();
+        let (lkey, rkey) = keys(id);
+        Ok(CreatedMr {
+            mr: Handle::Mr.of(id).into(),
+            lkey: lkey.into(),
+            rkey: rkey.into(),
+        })
+    }
+}
+
+impl Handler for DestroyMr {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+        let mrs = &mut mana.state.memory.mrs;
+        let id = find(mrs, Handle::Mr, self.mr)?;
+        mrs.remove(&id);
+        Ok(Empty {})
+    }
+}
+
+impl Handler for AllocDm {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<AllocatedDm> {
+        let dms = &mut mana.state.memory.dms;
+        let free = DEVICE_MEMORY - dms.values().map(|dm| dm.len() as u64).sum::<u64>();
+        let length = self.length.get();
+        expect!(self.flags == 0, "there are no flags");
+        expect!((1..=free).contains(&length), "{length} bytes cannot be had");
+        let id = dms.add(|_| vec![0; length as usize]);
+        let id = id.ok_or_else(|| Failure::exhausted("device memory"))?;
+        Ok(AllocatedDm {
+            dm: Handle::Dm.of(id).into(),
+        })
+    }
+}
+
+impl Handler for DestroyDm {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+        let state = &mut mana.state;
+        let id = find(&state.memory.dms, Handle::Dm, self.dm)?;
+        let uses = |mr: &Mr| matches!(mr.backing, Backing::Device { dm, .. } if dm == id);
+        state.unused(state.memory.mrs.values().any(uses), "an MR")?;
+        state.memory.dms.remove(&id);
+        Ok(Empty {})
+    }
+}

@@ -1,0 +1,346 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Requests that create, modify and destroy queue pairs.
+
+use super::{find, Call, Failure, Handler, Outcome};
+use crate::describe::describe;
+use crate::mana::config::{MAX_READS, MAX_SEND_SGE};
+use crate::mana::queue::{queue_id, Direction, WorkQueue, GSI_SLOT};
+use crate::mana::roce::{Attributes, Qp, Service};
+use crate::mana::{state::Handle, Mana};
+use mana_wire::message::Empty;
+use mana_wire::rdma::*;
+use mana_wire::wqe::MAX_RECEIVE_SGES;
+use mana_wire::{U32, U64};
+use serde_json::Value;
+
+/// What the three requests that create a queue pair have in common.
+struct Creation {
+    service: Service,
+    gsi: bool,
+    parents: QpParents,
+    limits: QpLimits,
+    doorbell: U32,
+    sq: U64,
+    rq: U64,
+    read_rq: Option<U64>,
+    /// Rings that software never posts to.
+    idle: Vec<U64>,
+}
+
+impl Creation {
+    fn check_limits(&self, mana: &Mana) -> Outcome<()> {
+        let limits = &self.limits;
+        expect!(
+            limits.max_send_sge.get() <= MAX_SEND_SGE
+                && limits.max_recv_sge.get() as usize <= MAX_RECEIVE_SGES,
+            "it asks for too many SGEs"
+        );
+        // Linux sizes the GSI QP without looking at the limit.
+        expect!(
+            self.gsi || limits.max_send_wr.max(limits.max_recv_wr).get() <= mana.config.max_qp_wr,
+            "it asks for too many work requests"
+        );
+        Ok(())
+    }
+
+    /// Returns the new queue pair's slot.
+    fn run(&self, mana: &mut Mana) -> Outcome<u32> {
+        let (state, parents, doorbell) = (&mut mana.state, &self.parents, self.doorbell.get());
+        state.adapter(parents.adapter)?;
+        let pd = find(&state.memory.pds, Handle::Pd, parents.pd)?;
+        let cqs = (
+            state.rdma_cq(parents.send_cq)?,
+            state.rdma_cq(parents.recv_cq)?,
+        );
+        require!(
+            state.has_doorbell(doorbell),
+            "there is no doorbell page {doorbell}"
+        );
+        let trailer = match self.service {
+            Service::Rc => RC_TRAILER_SIZE as u64,
+            _ => 0,
+        };
+        let mut rings = vec![(self.sq, trailer), (self.rq, 0)];
+        rings.extend(self.read_rq.iter().chain(&self.idle).map(|&ring| (ring, 0)));
+        mana.check_rings(&rings)?;
+        self.check_limits(mana)?;
+        let state = &mut mana.state;
+        let qps = &state.roce.qps;
+        expect!(
+            !(self.gsi && qps.contains_key(&GSI_SLOT)),
+            "there is a GSI QP already"
+        );
+        Failure::unless(!qps.is_full(), || Failure::exhausted("QPs"))?;
+
+        let mut sq = state.take_region(self.sq);
+        sq.length -= trailer;
+        let rq = state.take_region(self.rq);
+        let read_rq = self.read_rq.map(|handle| state.take_region(handle));
+        for &handle in &self.idle {
+            state.take_region(handle);
+        }
+        let make = |slot| {
+            let queue = |direction, role, region| {
+                WorkQueue::new(queue_id(direction, slot, role), region, doorbell)
+            };
+            let sq = queue(Direction::Send, 0, sq);
+            let rq = queue(Direction::Receive, if self.gsi { GSI_QPN } else { 0 }, rq);
+            let read_rq = read_rq.map(|region| queue(Direction::Receive, 1, region));
+            Qp::new(self.service, pd, cqs, sq, rq, read_rq)
+        };
+        if self.gsi {
+            state.roce.qps.insert(GSI_SLOT, make(GSI_SLOT));
+            return Ok(GSI_SLOT);
+        }
+        Ok(state.roce.qps.add(make).unwrap_or_default())
+    }
+}
+
+fn send_id(slot: u32, role: u32) -> U32 {
+    queue_id(Direction::Send, slot, role).into()
+}
+
+fn receive_id(slot: u32, role: u32) -> U32 {
+    queue_id(Direction::Receive, slot, role).into()
+}
+
+impl Handler for CreateRcQp {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<CreatedRcQp> {
+        let [sq, responder_sq, memory_sq, read_rq, rq] = self.regions;
+        require!(
+            self.flags.no_memory_queue() == (memory_sq == 0),
+            "the flags and the regions disagree on the memory management queue"
+        );
+        let mut idle = vec![responder_sq];
+        idle.extend(Some(memory_sq).filter(|&region| region != 0));
+        let creation = Creation {
+            service: Service::Rc,
+            gsi: false,
+            parents: self.parents,
+            limits: self.limits,
+            doorbell: self.doorbell,
+            sq,
+            rq,
+            read_rq: Some(read_rq),
+            idle,
+        };
+        let slot = creation.run(mana)?;
+        let ([a, b, c], [d, e]) = (
+            [0, 1, 2].map(|role| send_id(slot, role)),
+            [1, 0].map(|role| receive_id(slot, role)),
+        );
+        Ok(CreatedRcQp {
+            qp: Handle::Qp.of(slot).into(),
+            queues: [a, b, c, d, e],
+            ..Default::default()
+        })
+    }
+}
+
+impl Handler for CreateUcQp {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<CreatedUcQp> {
+        let [sq, rq, memory_sq] = self.regions;
+        let creation = Creation {
+            service: Service::Uc,
+            gsi: false,
+            parents: self.parents,
+            limits: self.limits,
+            doorbell: self.doorbell,
+            sq,
+            rq,
+            read_rq: None,
+            idle: vec![memory_sq],
+        };
+        let slot = creation.run(mana)?;
+        Ok(CreatedUcQp {
+            qp: Handle::Qp.of(slot).into(),
+            queues: [send_id(slot, 0), receive_id(slot, 0), send_id(slot, 2)],
+            ..Default::default()
+        })
+    }
+}
+
+impl Handler for CreateUdQp {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<CreatedUdQp> {
+        require!(self.kind.name().is_some(), "there is no kind {}", self.kind);
+        let [sq, rq] = self.regions;
+        let creation = Creation {
+            service: Service::Ud,
+            gsi: self.kind == UdKind::GSI,
+            parents: self.parents,
+            limits: self.limits,
+            doorbell: self.doorbell,
+            sq,
+            rq,
+            read_rq: None,
+            idle: Vec::new(),
+        };
+        let slot = creation.run(mana)?;
+        let qp = &mana.state.roce.qps[&slot];
+        Ok(CreatedUdQp {
+            qp: Handle::Qp.of(slot).into(),
+            queues: [qp.sq.id.into(), qp.rq.id.into()],
+        })
+    }
+}
+
+fn destroy(mana: &mut Mana, adapter: U64, handle: U64, datagram: bool) -> Outcome<Empty> {
+    mana.state.adapter(adapter)?;
+    let qps = &mut mana.state.roce.qps;
+    let slot = find(qps, Handle::Qp, handle)?;
+    require!(
+        (qps[&slot].service == Service::Ud) == datagram,
+        "the other request destroys this kind of QP"
+    );
+    qps.remove(&slot);
+    Ok(Empty {})
+}
+
+impl Handler for DestroyQp {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+        destroy(mana, self.adapter, self.qp, false)
+    }
+}
+
+impl Handler for DestroyUdQp {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+        destroy(mana, self.adapter, self.qp, true)
+    }
+}
+
+/// The attributes that a change of state needs and those that it allows, if it is possible.
+fn transition(service: Service, from: QpState, to: QpState) -> Option<(QpMask, QpMask)> {
+    let (none, rc, ud) = (
+        QpMask::default(),
+        service == Service::Rc,
+        service == Service::Ud,
+    );
+    let protection = none.with_qkey(ud).with_access(!ud);
+    Some(match (from, to) {
+        (_, QpState::RESET) => (none, none),
+        (QpState::RESET, QpState::INIT) => (
+            protection.with_pkey_index(true).with_port(!ud),
+            none.with_port(true),
+        ),
+        (QpState::RESET, _) => return None,
+        (_, QpState::ERROR) => (none, none),
+        (QpState::INIT, QpState::INIT) => (none, protection.with_pkey_index(true).with_port(true)),
+        (QpState::INIT, QpState::RTR) => (
+            none.with_path(!ud)
+                .with_path_mtu(!ud)
+                .with_destination_qpn(!ud)
+                .with_rq_psn(!ud)
+                .with_max_inbound_reads(rc)
+                .with_min_rnr_timer(rc),
+            protection.with_pkey_index(true),
+        ),
+        (QpState::RTR | QpState::RTS, QpState::RTS) => {
+            let first = from == QpState::RTR;
+            (
+                none.with_sq_psn(first)
+                    .with_timeout(first && rc)
+                    .with_retry_count(first && rc)
+                    .with_rnr_retry(first && rc)
+                    .with_max_outbound_reads(first && rc),
+                protection
+                    .with_current_state(true)
+                    .with_min_rnr_timer(rc)
+                    .with_migration_state(!ud)
+                    .with_rate_limit(true),
+            )
+        }
+        _ => return None,
+    })
+}
+
+/// The attributes that `request` leaves a queue pair with.
+fn apply(request: &ModifyQp, mut attributes: Attributes) -> Outcome<Attributes> {
+    let mask = request.mask;
+    macro_rules! take {
+        ($($field:ident: $range:expr;)*) => {$(
+            if mask.$field() {
+                let value = u32::from(request.$field);
+                expect!($range.contains(&value), "{} cannot be {value}", stringify!($field));
+                attributes.$field = value;
+            }
+        )*};
+    }
+    take! {
+        path_mtu: 1..=5;
+        rq_psn: ..=u32::MAX;
+        sq_psn: ..=u32::MAX;
+        destination_qpn: ..=PSN_MASK;
+        max_inbound_reads: ..=MAX_READS;
+        max_outbound_reads: ..=MAX_READS;
+        retry_count: ..=7;
+        rnr_retry: ..=7;
+        min_rnr_timer: ..=31;
+        timeout: ..=31;
+        qkey: ..=u32::MAX;
+    }
+    if mask.access() {
+        attributes.access = request.access;
+    }
+    if mask.path() {
+        let (path, route) = (&request.path, request.path.route());
+        require!(
+            path.source_family == IpFamily::of(&route.source)
+                && path.destination_family == path.source_family
+                && path.destination_port == ROCE_PORT
+                && path.dscp < 64,
+            "the path is malformed"
+        );
+        attributes.route = route;
+    }
+    Ok(attributes)
+}
+
+impl Handler for ModifyQp {
+    /// Leaves out the fields that the mask does not select.
+    fn describe(&self, _: &Call) -> Value {
+        let mut fields = describe(self);
+        let mask = fields["mask"].clone();
+        if let Some(fields) = fields.as_object_mut() {
+            fields.retain(|name, _| mask[name] != false);
+        }
+        fields
+    }
+
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+        let state = &mut mana.state;
+        let adapter = state.adapter(self.adapter)?;
+        if self.mask.path() {
+            require!(
+                adapter.macs.contains(&reversed(self.path.source_mac)),
+                "the path's source MAC was not added"
+            );
+            expect!(
+                adapter.ips.contains(&reversed(self.path.source)),
+                "the path's source address was not added"
+            );
+        }
+        let slot = find(&state.roce.qps, Handle::Qp, self.qp)?;
+        let qp = &state.roce.qps[&slot];
+        let (from, to) = (
+            qp.state,
+            if self.mask.state() {
+                self.state
+            } else {
+                qp.state
+            },
+        );
+        let rules = transition(qp.service, from, to);
+        let (needed, allowed) =
+            rules.ok_or_else(|| Failure::Refusal(format!("a QP cannot go from {from} to {to}")))?;
+        let given = self.mask.with_state(false).get();
+        expect!(
+            needed.get() & !given == 0 && given & !(needed.get() | allowed.get()) == 0,
+            "the mask {:?} does not suit going from {from} to {to}",
+            self.mask
+        );
+        let attributes = apply(self, qp.attributes)?;
+        mana.with_qp(slot, |qp, context| qp.modify(context, to, attributes));
+        Ok(Empty {})
+    }
+}

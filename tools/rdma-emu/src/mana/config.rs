@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The options of a MANA device, and the limits that have none.
+
+use crate::describe::code_name;
+use crate::options::Setting;
+use mana_wire::eth::{DEFAULT_TABLE_SIZE, MAX_TABLE_SIZE};
+use mana_wire::message::MessageType;
+
+/// Requests that the management channel's one-page rings have room for.
+pub(super) const CHANNEL_DEPTH: u32 = 32;
+pub(super) const MAX_EQ: u32 = 1024;
+/// Ethernet work queues, of both directions and all ports.
+pub(super) const MAX_WQ: u32 = 1024;
+/// The bound on the ids of completion queues of all kinds.
+pub(super) const CQ_IDS: u32 = 8192;
+pub(super) const MAX_RING_SIZE: u64 = 1 << 26;
+/// Pages in one DMA region.
+pub(super) const MAX_REGION_PAGES: u32 = 1 << 22;
+pub(super) const DEVICE_MEMORY: u64 = 1 << 20;
+/// One fewer than a WQE holds, as a write's immediate takes the place of one.
+pub(super) const MAX_SEND_SGE: u32 = 29;
+pub(super) const MAX_READS: u32 = 16;
+
+/// The `n`-th request of a type in the whole run, from 1.
+pub(super) type Occasion = (MessageType, u64);
+
+/// The settings of one MANA device. `Documentation/emulator.rst` describes them.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub(super) ports: u8,
+    pub(super) queues: u32,
+    pub(super) vectors: u8,
+    pub(super) max_mtu: u16,
+    pub(super) table_size: usize,
+    pub(super) link_speed_gbps: u32,
+    pub(super) moderation: bool,
+    pub(super) huge_pages: bool,
+    pub(super) rdma: bool,
+    pub(super) multi_port: bool,
+    pub(super) error_cqes: bool,
+    pub(super) device_counters: bool,
+    pub(super) max_qp: u32,
+    pub(super) max_qp_wr: u32,
+    pub(super) max_cq: u32,
+    pub(super) max_mr: u32,
+    pub(super) max_pd: u32,
+    pub(super) max_doorbells: u32,
+    /// The ordinal of the RC or UC work request that kills its queue pair.
+    pub(super) qp_fatal: Option<u64>,
+    pub(super) link_down: Option<Occasion>,
+    pub(super) link_up: Option<Occasion>,
+    pub(super) refusals: Vec<Occasion>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            ports: 1,
+            queues: 16,
+            vectors: 17,
+            max_mtu: 9000,
+            table_size: DEFAULT_TABLE_SIZE,
+            link_speed_gbps: 200,
+            moderation: true,
+            huge_pages: true,
+            rdma: true,
+            multi_port: true,
+            error_cqes: true,
+            device_counters: true,
+            max_qp: 1024,
+            max_qp_wr: 4096,
+            max_cq: 2048,
+            max_mr: 65536,
+            max_pd: 1024,
+            max_doorbells: 1000,
+            qp_fatal: None,
+            link_down: None,
+            link_up: None,
+            refusals: Vec::new(),
+        }
+    }
+}
+
+options! { s;
+    "ports" => ports = s.number(1..=8),
+    "queues" => queues = s.number(1..=64),
+    "vectors" => vectors = s.number(2..=65),
+    "max-mtu" => max_mtu = s.number(1500..=16000),
+    "table-size" => table_size =
+        s.choice(&[("64", 64), ("128", 128), ("256", 256), ("512", MAX_TABLE_SIZE)]),
+    "link-speed" => link_speed_gbps = s.number(1..=1600),
+    "moderation" => moderation = s.switch(),
+    "huge-pages" => huge_pages = s.switch(),
+    "rdma" => rdma = s.switch(),
+    "multi-port" => multi_port = s.switch(),
+    "error-cqes" => error_cqes = s.switch(),
+    "device-counters" => device_counters = s.switch(),
+    "max-qp" => max_qp = s.number(1..=16384),
+    "max-qp-wr" => max_qp_wr = s.number(1..=65536),
+    "max-cq" => max_cq = s.number(1..=4096),
+    "max-mr" => max_mr = s.number(1..=1 << 20),
+    "max-pd" => max_pd = s.number(1..=0x8000),
+    "max-doorbells" => max_doorbells = s.number(1..=1000),
+    "qp-fatal" => qp_fatal = s.number(1..=u64::MAX).map(Some),
+    "link-down" => link_down = refusal(s).map(Some),
+    "link-up" => link_up = refusal(s).map(Some),
+}
+
+fn refusal(setting: Setting<'_>) -> Result<Occasion, String> {
+    setting.occasion(MessageType::KNOWN, |kind| code_name(kind.name(), kind))
+}
+
+impl Config {
+    pub(crate) fn parse(settings: &[Setting<'_>]) -> Result<Self, String> {
+        crate::options::configure("mana", OPTIONS, settings)
+    }
+
+    /// Bytes in the largest frame, with its header and without a VLAN tag.
+    pub(super) fn max_frame(&self) -> u16 {
+        self.max_mtu + 14
+    }
+}

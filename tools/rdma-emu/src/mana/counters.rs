@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Counters, which last for the whole run.
+
+use crate::describe::describe;
+use crate::report::{counts, Counts};
+use mana_wire::eth::Stats;
+use mana_wire::inspect::Inspect;
+use mana_wire::message::MessageType;
+use mana_wire::rdma::PortCounters;
+use std::collections::HashMap;
+
+#[derive(Default)]
+pub(super) struct Counters {
+    pub(super) ethernet: Stats,
+    pub(super) roce: PortCounters,
+    /// RoCE packets received from the device itself.
+    pub(super) roce_looped: u64,
+    /// RC and UC work requests started.
+    pub(super) connected_requests: u64,
+    pub(super) qp_fatal_events: u64,
+    pub(super) dropped_replies: u64,
+    pub(super) discarded_doorbells: u64,
+    commands: HashMap<u32, u64>,
+}
+
+impl Counters {
+    /// Counts a request, and returns its ordinal among those of its type.
+    pub(super) fn command(&mut self, kind: MessageType) -> u64 {
+        let count = self.commands.entry(kind.get()).or_default();
+        *count += 1;
+        *count
+    }
+
+    /// Ethernet frames received and sent.
+    pub(super) fn frames(&self) -> (u64, u64) {
+        let stats = &self.ethernet;
+        (
+            (stats.rx_unicast_packets + stats.rx_broadcast_packets + stats.rx_multicast_packets)
+                .get(),
+            (stats.tx_unicast_packets + stats.tx_broadcast_packets + stats.tx_multicast_packets)
+                .get(),
+        )
+    }
+
+    pub(super) fn by_name(&self) -> Counts {
+        let (received, sent) = self.frames();
+        let mut all = counts([
+            ("commands", self.commands.values().sum()),
+            ("discarded_doorbells", self.discarded_doorbells),
+            ("dropped_replies", self.dropped_replies),
+            ("ethernet_rx_packets", received),
+            ("ethernet_tx_packets", sent),
+            ("qp_fatal_events", self.qp_fatal_events),
+            ("roce_looped_packets", self.roce_looped),
+        ]);
+        let layouts: [(_, &dyn Inspect); 2] = [("ethernet", &self.ethernet), ("roce", &self.roce)];
+        for (prefix, layout) in layouts {
+            for (name, value) in describe(layout).as_object().into_iter().flatten() {
+                all.extend(value.as_u64().map(|n| (format!("{prefix}_{name}"), n)));
+            }
+        }
+        all.remove("ethernet_selection");
+        all
+    }
+}

@@ -1,0 +1,301 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Ethernet ports, and their send and receive paths.
+
+mod offload;
+mod steering;
+
+use super::config::MAX_WQ;
+use super::memory::{total_length, Purpose};
+use super::queue::{Entry, WorkQueue, ETHERNET_SLOTS};
+use super::{Config, Mana};
+use crate::table::Table;
+use mana_wire::eth::*;
+use mana_wire::ring::Cqe;
+use mana_wire::wqe::{MAX_SEND_SIZE, UNIT};
+use mana_wire::{Mac, U64};
+use offload::Headers;
+pub(super) use offload::{checksum, IPV4_HEADER, UDP};
+use std::{collections::VecDeque, sync::Arc};
+use steering::Steering;
+
+const ETHERNET_HEADER: usize = 14;
+const ETHERTYPE: usize = 12;
+const VLAN_ETHERTYPE: [u8; 2] = [0x81, 0x00];
+const VLAN_TAG: usize = 4;
+const MIN_FRAME: usize = 60;
+/// Bytes in the largest send that is to be segmented.
+const MAX_SEND: u64 = 1 << 19;
+
+/// An Ethernet frame of at least [`MIN_FRAME`] bytes, without its check sequence.
+#[derive(Clone)]
+pub(crate) struct EthernetFrame(Arc<Vec<u8>>);
+
+pub(super) struct Port {
+    pub(super) mac: Mac,
+    /// The protection domain and the doorbell page of new queues.
+    pub(super) user: Option<(u32, u32)>,
+    pub(super) steering: Steering,
+    pub(super) clamp_mbps: Option<u32>,
+}
+
+/// A work queue and its completion queue.
+pub(super) struct Wq {
+    pub(super) queue: WorkQueue,
+    pub(super) port: usize,
+    pub(super) pd: u32,
+    pub(super) cq: u32,
+}
+
+pub(super) struct Ethernet {
+    pub(super) ports: Vec<Port>,
+    pub(super) wqs: Table<Wq>,
+    pub(super) outbox: VecDeque<EthernetFrame>,
+}
+
+/// What names a port in a send. It is never 0, so that leaving it out is caught.
+pub(super) fn port_offset(port: usize) -> u16 {
+    port as u16 + 8
+}
+
+impl Ethernet {
+    pub(super) fn new(config: &Config, device: usize) -> Self {
+        let [high, low] = (device as u16 + 1).to_be_bytes();
+        let port = |index| Port {
+            mac: [0x02, 0x14, 0x14, high, low, index],
+            user: None,
+            steering: Steering::default(),
+            clamp_mbps: None,
+        };
+        Self {
+            ports: (1..=config.ports).map(port).collect(),
+            wqs: Table::with_ids(MAX_WQ, ETHERNET_SLOTS),
+            outbox: VecDeque::new(),
+        }
+    }
+}
+
+/// Adds `frame` to `total`, and to the packets and bytes of its kind of destination.
+fn count(frame: &[u8], total: &mut U64, [unicast, broadcast, multicast]: [[&mut U64; 2]; 3]) {
+    let [packets, bytes] = match frame {
+        [0xff, 0xff, 0xff, 0xff, 0xff, 0xff, ..] => broadcast,
+        [first, ..] if first & 1 != 0 => multicast,
+        _ => unicast,
+    };
+    *packets += 1;
+    *bytes += frame.len() as u64;
+    *total += frame.len() as u64;
+}
+
+/// Why a send is dropped, and the cause if the driver is to blame.
+type Dropped = (CqeKind, Option<&'static str>);
+
+impl Mana {
+    /// Sends everything that has been posted to the send queue in `slot`.
+    pub(super) fn send_frames(&mut self, slot: u32) {
+        while let Some(wq) = self.state.ethernet.wqs.get_mut(&slot) {
+            let Ok(entry) = wq.queue.pop(&mut self.bus) else {
+                self.counters.ethernet.tx_gdma_errors += 1;
+                return;
+            };
+            let Some(entry) = entry else { return };
+            let (id, cq) = (wq.queue.id, wq.cq);
+            let kind = match self.send_frame(slot, &entry) {
+                Ok(oob) if oob.suppress_cqe() => continue,
+                Ok(_) => CqeKind::TX_OK,
+                Err((kind, blame)) => {
+                    if let Some(cause) = blame {
+                        self.bus
+                            .violation(format_args!("a send on SQ {id}: {cause}"));
+                    }
+                    let stats = &mut self.counters.ethernet;
+                    *match kind {
+                        CqeKind::TX_SOURCE_DROP => &mut stats.tx_source_violations,
+                        CqeKind::TX_MTU_DROP => &mut stats.tx_mtu_violations,
+                        CqeKind::TX_PORT_OUT_OF_RANGE => &mut stats.tx_invalid_port,
+                        _ => &mut stats.tx_invalid_oob,
+                    } += 1;
+                    kind
+                }
+            };
+            let completion = TxCompletion {
+                header: CqeHeader::of(kind),
+                offset: SendOffset::default().with_wqe(entry.offset / UNIT as u32),
+                ..Default::default()
+            };
+            let rings = &mut self.state.rings;
+            rings.complete(&mut self.bus, cq, Cqe::new(id, true, &completion));
+        }
+    }
+
+    fn send_frame(&mut self, slot: u32, entry: &Entry) -> Result<TxShortOob, Dropped> {
+        let invalid = |cause| (CqeKind::TX_INVALID_OOB, Some(cause));
+        let ethernet = &mut self.state.ethernet;
+        let wq = &ethernet.wqs[&slot];
+        let oob = check_oob(wq, entry)?;
+        let length = total_length(&entry.sges);
+        if length > MAX_SEND {
+            return Err((CqeKind::TX_MTU_DROP, None));
+        }
+        let (memory, access) = (&self.state.memory, (wq.pd, Purpose::LocalRead));
+        let mut packet = memory
+            .gather(&mut self.bus, access, &entry.sges, 0, length as usize)
+            .map_err(|_| invalid("a buffer cannot be read with its key"))?;
+        if packet.len() < ETHERNET_HEADER {
+            return Err((CqeKind::TX_HEADER_ERROR, None));
+        } else if packet[6..ETHERTYPE] != ethernet.ports[wq.port].mac {
+            return Err((CqeKind::TX_SOURCE_DROP, None));
+        }
+
+        let frames = if entry.header.oob_in_sgl() {
+            let headers = entry.sges[0].length.get() as usize;
+            if headers > MAX_SEGMENT_HEADERS || headers as u8 != entry.header.last_bytes() {
+                return Err(invalid(
+                    "the first SGE is too long, or last_bytes is not its length",
+                ));
+            }
+            offload::segment(
+                &packet,
+                oob.short,
+                headers,
+                entry.header.segment_size().into(),
+            )
+        } else {
+            offload::finish_checksums(&mut packet, oob.short).map(|()| vec![packet])
+        };
+        let frames = frames.ok_or((
+            CqeKind::TX_HEADER_ERROR,
+            Some("the packet's headers do not suit its offloads"),
+        ))?;
+        let limit = usize::from(self.config.max_frame()) + VLAN_TAG;
+        if frames.iter().any(|frame| frame.len() > limit) {
+            return Err((CqeKind::TX_MTU_DROP, None));
+        }
+
+        for mut frame in frames.into_iter().filter(|_| self.link_up) {
+            if oob.long.insert_vlan() {
+                let tag = u16::from(oob.long.priority()) << 13
+                    | u16::from(oob.long.drop_eligible()) << 12
+                    | oob.long.vlan();
+                let tag = [VLAN_ETHERTYPE, tag.to_be_bytes()].concat();
+                frame.splice(ETHERTYPE..ETHERTYPE, tag);
+            }
+            frame.resize(frame.len().max(MIN_FRAME), 0);
+            let stats = &mut self.counters.ethernet;
+            let kinds = [
+                [&mut stats.tx_unicast_packets, &mut stats.tx_unicast_bytes],
+                [
+                    &mut stats.tx_broadcast_packets,
+                    &mut stats.tx_broadcast_bytes,
+                ],
+                [
+                    &mut stats.tx_multicast_packets,
+                    &mut stats.tx_multicast_bytes,
+                ],
+            ];
+            count(&frame, &mut stats.tx_bytes, kinds);
+            ethernet.outbox.push_back(EthernetFrame(frame.into()));
+        }
+        Ok(oob.short)
+    }
+
+    /// Gives `frame` to each port that it is for, but never to its sender.
+    pub(super) fn receive_frame(&mut self, EthernetFrame(frame): &EthernetFrame) {
+        for port in 0..self.state.ethernet.ports.len() {
+            let mac = self.state.ethernet.ports[port].mac;
+            if (frame[0] & 1 != 0 || frame[..6] == mac) && frame[6..ETHERTYPE] != mac {
+                self.deliver(port, frame);
+            }
+        }
+    }
+
+    fn deliver(&mut self, port: usize, wire: &[u8]) {
+        let (state, stats) = (&mut self.state, &mut self.counters.ethernet);
+        let (mut frame, mut flags, untagged) = (wire, RxFlags::default(), &mut Vec::new());
+        if wire[ETHERTYPE..ETHERNET_HEADER] == VLAN_ETHERTYPE {
+            let tag = u16::from_be_bytes([wire[ETHERNET_HEADER], wire[ETHERNET_HEADER + 1]]);
+            flags = flags.with_has_vlan(true).with_vlan(tag);
+            *untagged = [&wire[..ETHERTYPE], &wire[ETHERTYPE + VLAN_TAG..]].concat();
+            frame = untagged;
+        }
+        let headers = Headers::parse(frame);
+        let steering = &state.ethernet.ports[port].steering;
+        let hash = headers
+            .as_ref()
+            .and_then(|headers| steering.hash(frame, headers));
+        let slot = steering.queue(hash.map(|(_, hash)| hash));
+        let Some(wq) = slot.and_then(|slot| state.ethernet.wqs.get_mut(&slot)) else {
+            stats.rx_port_disabled += 1;
+            return;
+        };
+        let Ok(Some(entry)) = wq.queue.pop(&mut self.bus) else {
+            stats.rx_no_wqe += 1;
+            return;
+        };
+        let access = (wq.pd, Purpose::LocalWrite);
+        let written = state
+            .memory
+            .scatter(&mut self.bus, access, &entry.sges, 0, frame);
+        if written.is_err() {
+            self.bus.violation(format_args!(
+                "a receive on RQ {}: a buffer cannot be written with its key",
+                wq.queue.id
+            ));
+        }
+        let kind = if written.is_ok() && frame.len() as u64 <= total_length(&entry.sges) {
+            CqeKind::RX_OK
+        } else {
+            CqeKind::RX_TRUNCATED
+        };
+        let (hash_type, hash) = hash.unwrap_or_default();
+        flags = flags.with_hash_type(hash_type.get());
+        let mut completion = RxCompletion {
+            header: CqeHeader::of(kind),
+            flags: headers.map_or(flags, |headers| headers.verify(frame, flags)),
+            wqe_offset: entry.offset.into(),
+            ..Default::default()
+        };
+        completion.packets[0].length = (frame.len() as u16).into();
+        completion.packets[0].hash = hash.into();
+        let kinds = [
+            [&mut stats.rx_unicast_packets, &mut stats.rx_unicast_bytes],
+            [
+                &mut stats.rx_broadcast_packets,
+                &mut stats.rx_broadcast_bytes,
+            ],
+            [
+                &mut stats.rx_multicast_packets,
+                &mut stats.rx_multicast_bytes,
+            ],
+        ];
+        count(wire, &mut stats.rx_bytes, kinds);
+        let entry = Cqe::new(wq.queue.id, false, &completion);
+        state.rings.complete(&mut self.bus, wq.cq, entry);
+    }
+}
+
+/// The out-of-band data of a send in the long format, if it suits the queue.
+fn check_oob(wq: &Wq, entry: &Entry) -> Result<TxOob, Dropped> {
+    use mana_wire::inspect::Inspect;
+
+    let invalid = |cause| Err((CqeKind::TX_INVALID_OOB, Some(cause)));
+    let oob = match (entry.oob::<TxShortOob>(), entry.oob::<TxOob>()) {
+        (Some(short), _) if short.format() == TxFormat::SHORT => TxOob {
+            short,
+            ..Default::default()
+        },
+        (_, Some(oob)) if oob.short.format() == TxFormat::LONG => oob,
+        _ => return invalid("the size of its out-of-band data is not its format's"),
+    };
+    let expected = TxShortOob::for_queue(wq.queue.id, wq.cq);
+    let port = u16::from(oob.short.port_offset()).max(oob.long.port_offset());
+    if oob.has_reserved_bits() || entry.exceeds(MAX_SEND_SIZE) {
+        invalid("it sets reserved bits, or has too many SGEs")
+    } else if (oob.short.cq(), oob.short.sq_frame()) != (expected.cq(), expected.sq_frame()) {
+        invalid("it names another CQ or SQ")
+    } else if port != port_offset(wq.port) {
+        Err((CqeKind::TX_PORT_OUT_OF_RANGE, Some("it names another port")))
+    } else {
+        Ok(oob)
+    }
+}

@@ -1,0 +1,264 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! DMA regions, memory regions and their keys.
+
+use super::state::{own_id, FIRST_USER_ID};
+use super::Config;
+use crate::bus::Bus;
+use crate::memory::{page_pieces, Access as Dma, Unmapped};
+use crate::table::Table;
+use mana_wire::gdma::{Access, PdFlags};
+use mana_wire::message::DeviceKind;
+use mana_wire::{wqe::Sge, PAGE_SHIFT, PAGE_SIZE};
+use std::ops::Range;
+
+// The low byte of a key says what it is, so that mixing keys up is caught.
+const LOCAL_KEY: u32 = 0x11;
+const REMOTE_KEY: u32 = 0x22;
+const DEVICE_KEY: u32 = 0x33;
+
+/// The local and the remote key of a memory region.
+pub(super) fn keys(mr: u32) -> (u32, u32) {
+    (mr << 8 | LOCAL_KEY, mr << 8 | REMOTE_KEY)
+}
+
+/// The key of bus addresses in a device's own protection domain.
+pub(super) fn device_key(device: DeviceKind) -> u32 {
+    own_id(device) << 8 | DEVICE_KEY
+}
+
+/// Guest memory as a list of pages.
+pub(super) struct Region {
+    pub(super) length: u64,
+    /// Where in the first page it starts.
+    pub(super) offset: u64,
+    pub(super) page_shift: u32,
+    /// The pages given so far.
+    pub(super) pages: Vec<u64>,
+}
+
+impl Region {
+    /// One page.
+    pub(super) fn page(address: u64) -> Self {
+        Self {
+            length: PAGE_SIZE as u64,
+            offset: 0,
+            page_shift: PAGE_SHIFT,
+            pages: vec![address],
+        }
+    }
+
+    /// Pages still to be given.
+    pub(super) fn missing(&self) -> u64 {
+        (self.offset + self.length).div_ceil(1 << self.page_shift) - self.pages.len() as u64
+    }
+
+    fn pieces(&self, at: u64, length: usize) -> impl Iterator<Item = (u64, Range<usize>)> + '_ {
+        page_pieces(&self.pages, self.page_shift, self.offset + at, length)
+    }
+
+    /// The DMA address of the byte at `at`.
+    pub(super) fn address(&self, at: u64) -> u64 {
+        self.pieces(at, 1).next().map_or(0, |(address, _)| address)
+    }
+
+    /// Checks that the device can reach all of the region.
+    pub(super) fn check(&self, bus: &Bus, access: Dma) -> Result<(), String> {
+        let mut pieces = self.pieces(0, self.length as usize);
+        match pieces.find(|(address, part)| !bus.reaches(*address, part.len(), access)) {
+            Some((address, _)) => Err(format!("the page at {address:#x} is not mapped for DMA")),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn read(&self, bus: &mut Bus, at: u64, data: &mut [u8]) -> Result<(), Unmapped> {
+        self.pieces(at, data.len())
+            .try_for_each(|(address, part)| bus.read(address, &mut data[part]))
+    }
+}
+
+/// What is behind a memory region's addresses.
+pub(super) enum Backing {
+    Physical,
+    Pages {
+        base: u64,
+        region: Region,
+    },
+    Device {
+        dm: u32,
+        part: Range<u64>,
+    },
+    /// A window, which nothing can bind.
+    Window,
+}
+
+pub(super) struct Mr {
+    pub(super) pd: u32,
+    pub(super) access: Access,
+    pub(super) backing: Backing,
+}
+
+/// What an access is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    LocalRead,
+    LocalWrite,
+    RemoteRead,
+    RemoteWrite,
+}
+
+/// Why an access is not allowed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fault {
+    Key,
+    Rights,
+    Range,
+}
+
+impl From<Unmapped> for Fault {
+    /// The bus has already recorded the violation.
+    fn from(_: Unmapped) -> Self {
+        Self::Range
+    }
+}
+
+/// Where an allowed access goes.
+enum Target<'a> {
+    Bus(u64),
+    Region(&'a Region, u64),
+    Device(u32, usize),
+}
+
+pub(super) struct Memory {
+    /// The DMA regions that no object has taken over.
+    pub(super) regions: Table<Region>,
+    pub(super) pds: Table<PdFlags>,
+    pub(super) mrs: Table<Mr>,
+    pub(super) dms: Table<Vec<u8>>,
+}
+
+/// Bytes in all of `sges`.
+pub(super) fn total_length(sges: &[Sge]) -> u64 {
+    sges.iter().map(|sge| u64::from(sge.length.get())).sum()
+}
+
+/// Cuts `length` bytes from `skip` bytes into `sges`, into buffers and the parts that they serve.
+fn spans(
+    sges: &[Sge],
+    mut skip: u64,
+    length: usize,
+) -> impl Iterator<Item = (Sge, Range<usize>)> + '_ {
+    let mut done = 0;
+    sges.iter().filter_map(move |sge| {
+        let skipped = skip.min(sge.length.get().into());
+        skip -= skipped;
+        let size = (length - done).min(sge.length.get() as usize - skipped as usize);
+        done += size;
+        let address = sge.address.get().wrapping_add(skipped);
+        (size > 0).then(|| {
+            (
+                Sge::new(address, sge.key.get(), size as u32),
+                done - size..done,
+            )
+        })
+    })
+}
+
+impl Memory {
+    pub(super) fn new(config: &Config) -> Self {
+        Self {
+            regions: Table::new(1 << 16),
+            pds: Table::with_ids(config.max_pd, FIRST_USER_ID..1 << 16),
+            mrs: Table::with_ids(config.max_mr, 1..1 << 24),
+            dms: Table::new(256),
+        }
+    }
+
+    fn resolve(&self, pd: u32, sge: &Sge, purpose: Purpose) -> Result<Target<'_>, Fault> {
+        let (address, key) = (sge.address.get(), sge.key.get());
+        let local = matches!(purpose, Purpose::LocalRead | Purpose::LocalWrite);
+        if local && pd < FIRST_USER_ID && key == pd << 8 | DEVICE_KEY {
+            return Ok(Target::Bus(address));
+        }
+        let tag = if local { LOCAL_KEY } else { REMOTE_KEY };
+        let mr = self.mrs.get(&(key >> 8));
+        let mr = mr.filter(|mr| mr.pd == pd && key & 0xff == tag);
+        let mr = mr.ok_or(Fault::Key)?;
+        let allowed = match purpose {
+            Purpose::LocalRead => mr.access.local_read(),
+            Purpose::LocalWrite => mr.access.local_write(),
+            Purpose::RemoteRead => mr.access.remote_read(),
+            Purpose::RemoteWrite => mr.access.remote_write(),
+        };
+        if !allowed {
+            return Err(Fault::Rights);
+        }
+        let within = |base: u64, length: u64| {
+            let fits = |at: &u64| *at <= length && u64::from(sge.length.get()) <= length - at;
+            address.checked_sub(base).filter(fits).ok_or(Fault::Range)
+        };
+        Ok(match &mr.backing {
+            Backing::Physical => Target::Bus(address),
+            Backing::Pages { base, region } => {
+                Target::Region(region, within(*base, region.length)?)
+            }
+            Backing::Device { dm, part } => {
+                let at = part.start + within(0, part.end - part.start)?;
+                Target::Device(*dm, at as usize)
+            }
+            Backing::Window => return Err(Fault::Key),
+        })
+    }
+
+    /// Checks all of `sges`. One of no length is never translated.
+    pub(super) fn check(&self, pd: u32, sges: &[Sge], purpose: Purpose) -> Result<(), Fault> {
+        let mut used = sges.iter().filter(|sge| sge.length.get() > 0);
+        used.try_for_each(|sge| self.resolve(pd, sge, purpose).map(drop))
+    }
+
+    /// Reads `length` bytes, from `skip` bytes into `sges`.
+    pub(super) fn gather(
+        &self,
+        bus: &mut Bus,
+        (pd, purpose): (u32, Purpose),
+        sges: &[Sge],
+        skip: u64,
+        length: usize,
+    ) -> Result<Vec<u8>, Fault> {
+        let mut bytes = vec![0; length];
+        for (sge, part) in spans(sges, skip, length) {
+            let data = &mut bytes[part];
+            match self.resolve(pd, &sge, purpose)? {
+                Target::Bus(address) => bus.read(address, data)?,
+                Target::Region(region, at) => region.read(bus, at, data)?,
+                Target::Device(dm, at) => data.copy_from_slice(&self.dms[&dm][at..at + data.len()]),
+            }
+        }
+        Ok(bytes)
+    }
+
+    /// Writes as much of `bytes` as fits, from `skip` bytes into `sges`.
+    pub(super) fn scatter(
+        &mut self,
+        bus: &mut Bus,
+        (pd, purpose): (u32, Purpose),
+        sges: &[Sge],
+        skip: u64,
+        bytes: &[u8],
+    ) -> Result<(), Fault> {
+        for (sge, part) in spans(sges, skip, bytes.len()) {
+            let data = &bytes[part];
+            match self.resolve(pd, &sge, purpose)? {
+                Target::Bus(address) => bus.write(address, data)?,
+                Target::Region(region, at) => region
+                    .pieces(at, data.len())
+                    .try_for_each(|(address, part)| bus.write(address, &data[part]))?,
+                Target::Device(dm, at) => {
+                    let memory = self.dms.get_mut(&dm).ok_or(Fault::Key)?;
+                    memory[at..at + data.len()].copy_from_slice(data);
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Work queues, and the parsing of their entries.
+//!
+//! A queue's id is made of its direction, its owner's slot and its role, so a
+//! doorbell leads straight to the owner. No send queue has a receive queue's id.
+
+use super::config::MAX_WQ;
+use super::memory::Region;
+use crate::bus::Bus;
+use mana_wire::rdma::QUEUE_ROLE_MASK;
+use mana_wire::wqe::*;
+use mana_wire::Wire;
+use std::ops::Range;
+use zerocopy::FromBytes;
+
+pub(super) const GSI_SLOT: u32 = 0;
+pub(super) const CHANNEL_SLOT: u32 = 1;
+pub(super) const ETHERNET_SLOTS: Range<u32> = 2..2 + MAX_WQ;
+pub(super) const QP_SLOTS: Range<u32> = 0x800..0x1_0000;
+const SEND_BIT: u32 = QP_SLOTS.end << 2;
+/// The bound on the ids of work queues.
+pub(super) const QUEUE_IDS: u32 = SEND_BIT << 1;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    Send,
+    Receive,
+}
+
+pub(super) fn queue_id(direction: Direction, slot: u32, role: u32) -> u32 {
+    let direction = match direction {
+        Direction::Send => SEND_BIT,
+        Direction::Receive => 0,
+    };
+    direction | slot << 2 | role & QUEUE_ROLE_MASK
+}
+
+pub(super) fn slot_of(id: u32) -> u32 {
+    (id & !SEND_BIT) >> 2
+}
+
+/// A parsed entry.
+pub(super) struct Entry {
+    /// Bytes posted to the queue before it.
+    pub(super) offset: u32,
+    size: u32,
+    pub(super) header: WqeHeader,
+    pub(super) oob: Vec<u8>,
+    /// Without padding, and never empty.
+    pub(super) sges: Vec<Sge>,
+}
+
+impl Entry {
+    /// The out-of-band data, if it is exactly a `T`.
+    pub(super) fn oob<T: Wire>(&self) -> Option<T> {
+        T::read_from_bytes(&self.oob).ok()
+    }
+
+    /// Whether it is larger than the device can take.
+    pub(super) fn exceeds(&self, limit: usize) -> bool {
+        self.size as usize > limit
+    }
+}
+
+/// An entry could not be parsed. The violation has been recorded.
+pub(super) struct Malformed;
+
+pub(super) struct WorkQueue {
+    pub(super) id: u32,
+    pub(super) doorbell: u32,
+    region: Region,
+    /// Free-running counts of bytes.
+    posted: u32,
+    consumed: u32,
+}
+
+impl WorkQueue {
+    /// A queue that fills `region`, whose length is a power of two.
+    pub(super) fn new(id: u32, region: Region, doorbell: u32) -> Self {
+        Self {
+            id,
+            doorbell,
+            region,
+            posted: 0,
+            consumed: 0,
+        }
+    }
+
+    pub(super) fn direction(&self) -> Direction {
+        match self.id & SEND_BIT {
+            0 => Direction::Receive,
+            _ => Direction::Send,
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.posted == self.consumed
+    }
+
+    /// Takes a doorbell on `page` that announces `tail` bytes in all.
+    pub(super) fn ring(&mut self, page: u32, tail: u32) -> Result<(), String> {
+        let pending = tail.wrapping_sub(self.consumed);
+        if page != self.doorbell {
+            Err(format!("its doorbell is on page {}", self.doorbell))
+        } else if !tail.is_multiple_of(UNIT as u32) {
+            Err(format!("{tail} bytes are not whole units"))
+        } else if (tail.wrapping_sub(self.posted) as i32) < 0 {
+            Err(format!(
+                "the tail moved back from {} to {tail}",
+                self.posted
+            ))
+        } else if u64::from(pending) > self.region.length {
+            Err(format!("{pending} bytes overrun the ring"))
+        } else {
+            self.posted = tail;
+            Ok(())
+        }
+    }
+
+    /// The oldest entry, which stays in the queue. A malformed one empties the queue.
+    pub(super) fn peek(&mut self, bus: &mut Bus) -> Result<Option<Entry>, Malformed> {
+        if self.is_empty() {
+            return Ok(None);
+        }
+        self.parse(bus).map(Some).map_err(|cause| {
+            bus.violation(format_args!(
+                "work queue {}: the WQE at {}: {cause}",
+                self.id, self.consumed
+            ));
+            self.discard();
+            Malformed
+        })
+    }
+
+    pub(super) fn consume(&mut self, entry: &Entry) {
+        self.consumed = entry.offset.wrapping_add(entry.size);
+    }
+
+    pub(super) fn pop(&mut self, bus: &mut Bus) -> Result<Option<Entry>, Malformed> {
+        Ok(self.peek(bus)?.inspect(|entry| self.consume(entry)))
+    }
+
+    /// Drops every entry.
+    pub(super) fn discard(&mut self) {
+        self.consumed = self.posted;
+    }
+
+    /// Goes back to the start of the ring.
+    pub(super) fn rewind(&mut self) {
+        (self.posted, self.consumed) = (0, 0);
+    }
+
+    fn read(&self, bus: &mut Bus, length: usize) -> Result<Vec<u8>, &'static str> {
+        let mut bytes = vec![0; length];
+        let at = u64::from(self.consumed) % self.region.length;
+        let (head, wrapped) = bytes.split_at_mut(length.min((self.region.length - at) as usize));
+        let read = self.region.read(bus, at, head);
+        read.and_then(|()| self.region.read(bus, 0, wrapped))
+            .map_err(|_| "it cannot be read")?;
+        Ok(bytes)
+    }
+
+    fn parse(&self, bus: &mut Bus) -> Result<Entry, &'static str> {
+        let header = WqeHeader::read_from_bytes(&self.read(bus, HEADER_SIZE)?).unwrap_or_default();
+        let oob_size = header.oob_size();
+        let oob_size = oob_size
+            .filter(|&size| size == SMALL_OOB || self.direction() == Direction::Send)
+            .ok_or("its out-of-band data has no valid size")?;
+        let count = usize::from(header.sges().saturating_sub(header.padding_sges()));
+        let size = wqe_size(oob_size, header.sges().into());
+        if header.reserved_bits() != 0 {
+            return Err("it sets reserved bits");
+        } else if count == 0 {
+            return Err("it has no SGE");
+        } else if count == 1 && header.oob_in_sgl() {
+            return Err("it has no SGE for data");
+        } else if size > self.posted.wrapping_sub(self.consumed) as usize {
+            return Err("it is longer than the doorbell announced");
+        }
+        let bytes = self.read(bus, size)?;
+        let (oob, sges) = bytes[HEADER_SIZE..].split_at(oob_size);
+        let sges = sges.chunks_exact(SGE_SIZE).take(count);
+        Ok(Entry {
+            offset: self.consumed,
+            size: size as u32,
+            header,
+            oob: oob.to_vec(),
+            sges: sges.flat_map(Sge::read_from_bytes).collect(),
+        })
+    }
+}

@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The BAR: registers, the mailbox and doorbells.
+
+use super::queue::{slot_of, Direction, CHANNEL_SLOT, ETHERNET_SLOTS};
+use super::ring::Rung;
+use super::Mana;
+use crate::describe::code_name;
+use mana_wire::doorbell::{self, ModerationDoorbell, PsnDoorbell, RingDoorbell, WorkDoorbell};
+use mana_wire::mailbox::{self, Establish, Header, Kind};
+use mana_wire::regs;
+use serde_json::json;
+use std::ops::Range;
+use zerocopy::{FromBytes, IntoBytes};
+
+pub(super) const BAR_SIZE: u64 = 4 << 20;
+pub(super) const MSIX_TABLE: u32 = 0x2000;
+pub(super) const MSIX_PENDING: u32 = 0x3000;
+const MSIX: Range<u64> = MSIX_TABLE as u64..0x4000;
+const MAILBOX: Range<u64> = 0x1000..0x1000 + mailbox::SIZE as u64;
+const DOORBELLS: u64 = 0x1_0000;
+const DOORBELL_STRIDE: u64 = doorbell::PAGE_SIZE as u64;
+
+/// Where in the mailbox an access goes, if it is to one of its words.
+fn mailbox_word(offset: u64, length: usize) -> Option<Range<usize>> {
+    let is_word = MAILBOX.contains(&offset) && offset.is_multiple_of(4) && length == 4;
+    is_word
+        .then(|| (offset - MAILBOX.start) as usize)
+        .map(|at| at..at + 4)
+}
+
+fn unreserved(bits: u64) -> Result<(), String> {
+    match bits {
+        0 => Ok(()),
+        _ => Err("it sets reserved bits".into()),
+    }
+}
+
+impl Mana {
+    pub(super) fn load(&mut self, offset: u64, data: &mut [u8]) -> Result<(), String> {
+        if let Some(word) = mailbox_word(offset, data.len()) {
+            data.copy_from_slice(&self.mailbox[word]);
+            return Ok(());
+        }
+        let (name, value) = match (offset as usize, data.len()) {
+            (regs::DOORBELL_OFFSET, 8) => ("doorbell_offset", DOORBELLS),
+            (regs::DOORBELL_PAGE_SIZE, 4) => ("doorbell_page_size", DOORBELL_STRIDE),
+            (regs::MAILBOX_OFFSET, 8) => ("mailbox_offset", MAILBOX.start),
+            _ if MSIX.contains(&offset) => return Ok(()),
+            (_, length) => {
+                return Err(format!(
+                    "load of {length} bytes at {offset:#x}, where there is no such register"
+                ))
+            }
+        };
+        data.copy_from_slice(&value.to_le_bytes()[..data.len()]);
+        let fields = || json!({ "name": name, "offset": offset, "value": value });
+        self.bus.trace("reg_read", fields);
+        Ok(())
+    }
+
+    pub(super) fn store(&mut self, offset: u64, data: &[u8]) -> Result<(), String> {
+        if let Some(word) = mailbox_word(offset, data.len()) {
+            self.mailbox[word.clone()].copy_from_slice(data);
+            return match word.start {
+                mailbox::HEADER_OFFSET => self.answer_mailbox(),
+                _ => Ok(()),
+            };
+        }
+        match (offset.checked_sub(DOORBELLS), data.try_into()) {
+            (Some(at), Ok(value)) => {
+                let (page, at) = (at / DOORBELL_STRIDE, at % DOORBELL_STRIDE);
+                let value = u64::from_le_bytes(value);
+                let rung = self.ring(page as u32, at as usize, value);
+                rung.map_err(|cause| {
+                    format!("doorbell {value:#x} at {at:#x} of page {page}: {cause}")
+                })
+            }
+            _ if MSIX.contains(&offset) => Ok(()),
+            _ => Err(format!(
+                "store of {} bytes at {offset:#x}; the mailbox takes 32 bits, and doorbells 64",
+                data.len()
+            )),
+        }
+    }
+
+    fn answer_mailbox(&mut self) -> Result<(), String> {
+        let (body, header) = self.mailbox.split_at(mailbox::HEADER_OFFSET);
+        let body = Establish::read_from_bytes(body).unwrap_or_default();
+        let header = Header::read_from_bytes(header).unwrap_or_default();
+        let kind = header.kind();
+        let outcome = match kind {
+            _ if header.with_reset(false) != Header::request(kind) => {
+                Err(format!("the header {header:?} is not a request's"))
+            }
+            Kind::ESTABLISH => {
+                self.reset_for("establish");
+                self.open_channel(&body)
+            }
+            Kind::DESTROY => {
+                self.wipe();
+                Ok(())
+            }
+            _ => Err(format!("there is no request {kind}")),
+        };
+        let response = Header::request(kind)
+            .with_is_response(true)
+            .with_status(outcome.is_err().into());
+        self.mailbox[mailbox::HEADER_OFFSET..].copy_from_slice(response.as_bytes());
+        self.bus.trace("mailbox", || {
+            json!({
+                "name": code_name(kind.name(), kind),
+                "reset": header.reset(),
+                "status": response.status(),
+            })
+        });
+        outcome.map_err(|cause| format!("mailbox: {cause}"))
+    }
+
+    fn ring(&mut self, page: u32, offset: usize, value: u64) -> Result<(), String> {
+        // An interrupt handler may still be arming its queues while the channel is closed.
+        if self.state.channel.is_none() && matches!(offset, doorbell::CQ | doorbell::EQ) {
+            return Ok(());
+        }
+        let rings = &mut self.state.rings;
+        match offset {
+            doorbell::SQ => self.post(page, Direction::Send, WorkDoorbell::new(value)),
+            doorbell::RQ => self.post(page, Direction::Receive, WorkDoorbell::new(value)),
+            doorbell::PSN => self.arm_psn(page, PsnDoorbell::new(value)),
+            doorbell::CQ | doorbell::EQ => {
+                let doorbell = RingDoorbell::new(value);
+                unreserved(doorbell.reserved_bits())?;
+                let rung = match offset {
+                    doorbell::CQ => rings.ring_cq(&mut self.bus, page, doorbell)?,
+                    _ => rings.ring_eq(&self.bus, page, doorbell)?,
+                };
+                self.counters.discarded_doorbells += u64::from(rung == Rung::Discarded);
+                Ok(())
+            }
+            // Moderation only allows a delay, and the model never delays.
+            doorbell::MODERATION if self.config.moderation => {
+                let doorbell = ModerationDoorbell::new(value);
+                match rings.cqs.get(&doorbell.queue()) {
+                    Some(cq) if cq.ring.doorbell == page => unreserved(doorbell.reserved_bits()),
+                    _ => Err("the page has no such CQ".into()),
+                }
+            }
+            _ => Err("there is no doorbell there".into()),
+        }
+    }
+
+    fn post(
+        &mut self,
+        page: u32,
+        direction: Direction,
+        doorbell: WorkDoorbell,
+    ) -> Result<(), String> {
+        let (id, slot) = (doorbell.queue(), slot_of(doorbell.queue()));
+        let state = &mut self.state;
+        let queue = if slot == CHANNEL_SLOT {
+            let channel = state.channel.as_mut();
+            channel.map(|channel| channel.queue(direction))
+        } else if ETHERNET_SLOTS.contains(&slot) {
+            state.ethernet.wqs.get_mut(&slot).map(|wq| &mut wq.queue)
+        } else {
+            let qp = state.roce.qps.get_mut(&slot);
+            qp.map(|qp| qp.queue(id, direction)).transpose()?
+        };
+        let queue = queue.filter(|queue| queue.id == id && queue.direction() == direction);
+        queue
+            .ok_or("there is no such queue")?
+            .ring(page, doorbell.tail())?;
+
+        match direction {
+            Direction::Send if slot == CHANNEL_SLOT => self.serve_channel(),
+            Direction::Send if ETHERNET_SLOTS.contains(&slot) => self.send_frames(slot),
+            _ => self.work_posted(slot),
+        }
+        Ok(())
+    }
+}

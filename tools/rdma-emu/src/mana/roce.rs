@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The RoCE v2 engine: which queue pair sends next, and which one a packet is for.
+//!
+//! The fabric answers each packet before the next is sent, so a requester never
+//! has more than one packet to send again.
+
+mod datagram;
+mod packet;
+mod qp;
+mod requester;
+mod responder;
+
+pub(crate) use packet::Packet;
+pub(super) use qp::{Attributes, Qp, Service};
+
+use super::counters::Counters;
+use super::memory::Memory;
+use super::queue::{slot_of, QP_SLOTS};
+use super::ring::Rings;
+use super::{Config, Mana};
+use crate::{bus::Bus, table::Table};
+use mana_wire::doorbell::PsnDoorbell;
+use mana_wire::rdma::Route;
+use mana_wire::{Gid, Mac};
+use packet::Body;
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+pub(super) struct Adapter {
+    /// Where failures of queue pairs are reported.
+    pub(super) eq: u32,
+    pub(super) error_cqes: bool,
+    pub(super) ips: Vec<Gid>,
+    pub(super) macs: Vec<Mac>,
+}
+
+pub(super) struct Roce {
+    pub(super) adapter: Option<Adapter>,
+    /// By slot.
+    pub(super) qps: Table<Qp>,
+    /// The queue pairs that may have something to send.
+    ready: VecDeque<u32>,
+    /// When queue pairs that wait to retry should be looked at.
+    timers: BTreeSet<(Duration, u32)>,
+    /// The queue pair whose packet is on the fabric.
+    sender: Option<u32>,
+}
+
+/// What a queue pair needs of its device.
+pub(super) struct Context<'a> {
+    config: &'a Config,
+    adapter: &'a Adapter,
+    bus: &'a mut Bus,
+    memory: &'a mut Memory,
+    rings: &'a mut Rings,
+    counters: &'a mut Counters,
+}
+
+impl Roce {
+    pub(super) fn new(config: &Config) -> Self {
+        Self {
+            adapter: None,
+            qps: Table::with_ids(config.max_qp, QP_SLOTS),
+            ready: VecDeque::new(),
+            timers: BTreeSet::new(),
+            sender: None,
+        }
+    }
+
+    pub(super) fn answers_to(&self, route: &Route) -> bool {
+        self.adapter.as_ref().is_some_and(|adapter| {
+            adapter.macs.contains(&route.destination_mac)
+                && adapter.ips.contains(&route.destination)
+        })
+    }
+
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        self.timers.first().map(|&(time, _)| time)
+    }
+
+    pub(super) fn wake(&mut self, now: Duration) {
+        while self.deadline().is_some_and(|time| time <= now) {
+            self.ready
+                .extend(self.timers.pop_first().map(|(_, slot)| slot));
+        }
+    }
+}
+
+impl Mana {
+    /// Acts on the queue pair in `slot`, if there is one.
+    pub(super) fn with_qp<T>(
+        &mut self,
+        slot: u32,
+        action: impl FnOnce(&mut Qp, &mut Context<'_>) -> T,
+    ) -> Option<T> {
+        let state = &mut self.state;
+        let mut context = Context {
+            config: &self.config,
+            adapter: state.roce.adapter.as_ref()?,
+            bus: &mut self.bus,
+            memory: &mut state.memory,
+            rings: &mut state.rings,
+            counters: &mut self.counters,
+        };
+        Some(action(state.roce.qps.get_mut(&slot)?, &mut context))
+    }
+
+    /// Follows a doorbell of a work queue of the queue pair in `slot`, if there is one.
+    pub(super) fn work_posted(&mut self, slot: u32) {
+        if self.with_qp(slot, Qp::flush).is_some() {
+            self.state.roce.ready.push_back(slot);
+        }
+    }
+
+    pub(super) fn arm_psn(&mut self, page: u32, doorbell: PsnDoorbell) -> Result<(), String> {
+        let armed = self.with_qp(slot_of(doorbell.queue()), |qp, context| {
+            let queue = qp.read_rq.as_ref();
+            queue.filter(|queue| (queue.id, queue.doorbell) == (doorbell.queue(), page))?;
+            (doorbell.action() == PsnDoorbell::ARM).then(|| qp.arm(context, doorbell.psn()))
+        });
+        let cause = "it does not arm the requester's RQ of an RC QP of that page";
+        armed.flatten().ok_or_else(|| cause.into())
+    }
+
+    pub(super) fn next_packet(&mut self) -> Option<Packet> {
+        while let Some(slot) = self.state.roce.ready.pop_front() {
+            let Some((route, request)) = self.with_qp(slot, Qp::next_request).flatten() else {
+                continue;
+            };
+            let packet = self.send(route, Body::Request(request));
+            self.state.roce.sender = Some(slot);
+            if self.link_up {
+                return Some(packet);
+            }
+            self.acknowledge(None);
+        }
+        None
+    }
+
+    fn send(&mut self, route: Route, body: Body) -> Packet {
+        let (packets, bytes) = body.size();
+        self.counters.roce.tx_packets += packets;
+        self.counters.roce.tx_bytes += bytes;
+        Packet {
+            device: self.index,
+            route,
+            body,
+        }
+    }
+
+    fn count_arrival(&mut self, packet: &Packet) {
+        let (packets, bytes) = packet.body.size();
+        self.counters.roce.rx_packets += packets;
+        self.counters.roce.rx_bytes += bytes;
+        if packet.device == self.index {
+            self.counters.roce_looped += packets;
+        }
+    }
+
+    pub(super) fn respond(&mut self, packet: &Packet) -> Option<Packet> {
+        let Body::Request(request) = &packet.body else {
+            return None;
+        };
+        self.count_arrival(packet);
+        let answer = self.with_qp(slot_of(request.destination_qpn), |qp, context| {
+            let answer = qp.respond(context, &packet.route, request)?;
+            Some((qp.attributes.route, answer))
+        });
+        // An answer goes where the responder is connected to, whoever asked.
+        let (route, answer) = answer.flatten()?;
+        let answer = self.send(route, Body::Answer(answer));
+        (route.destination == packet.route.source).then_some(answer)
+    }
+
+    /// Takes the answer, if any, to the last packet sent.
+    pub(super) fn acknowledge(&mut self, packet: Option<Packet>) {
+        let Some(slot) = self.state.roce.sender.take() else {
+            return;
+        };
+        let answer = packet.and_then(|packet| {
+            self.count_arrival(&packet);
+            match packet.body {
+                Body::Answer(answer) => Some(answer),
+                Body::Request(_) => None,
+            }
+        });
+        let retry = self.with_qp(slot, |qp, context| qp.answered(context, answer));
+        let roce = &mut self.state.roce;
+        match retry.flatten() {
+            Some(Duration::MAX) => {}
+            Some(time) => drop(roce.timers.insert((time, slot))),
+            None => roce.ready.push_back(slot),
+        }
+    }
+}

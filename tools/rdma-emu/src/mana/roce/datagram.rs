@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! UD and GSI. Every work request gets a completion, and no error stops the queue pair.
+
+use super::packet::{Operation, Request};
+use super::qp::{header, send_error};
+use super::requester::send_completion;
+use super::{Context, Qp, Service};
+use crate::mana::ethernet::{checksum, IPV4_HEADER, UDP};
+use crate::mana::memory::{total_length, Purpose};
+use crate::mana::queue::{Direction, Entry};
+use mana_wire::inspect::Inspect;
+use mana_wire::rdma::*;
+use mana_wire::wqe::MAX_SEND_SIZE;
+use zerocopy::FromBytes;
+
+/// Bytes of UDP header, transport headers and invariant CRC around a datagram.
+const OVERHEAD: usize = 8 + 12 + 8 + 4;
+const MAX_MTU: u16 = 4096;
+
+/// The network header that a receive starts with: IPv6's, or zeros and then IPv4's.
+fn network_header(route: &Route, payload: usize) -> [u8; GRH_SIZE] {
+    let mut bytes = [0; GRH_SIZE];
+    let length = OVERHEAD + payload.next_multiple_of(4);
+    if IpFamily::of(&route.source) == IpFamily::V6 {
+        bytes[..4].copy_from_slice(&(6 << 28 | u32::from(route.traffic_class) << 20).to_be_bytes());
+        bytes[4..6].copy_from_slice(&(length as u16).to_be_bytes());
+        bytes[6..8].copy_from_slice(&[UDP, route.hop_limit]);
+        bytes[8..24].copy_from_slice(&route.source);
+        bytes[24..].copy_from_slice(&route.destination);
+    } else {
+        let ip = &mut bytes[GRH_SIZE - IPV4_HEADER..];
+        let [high, low] = ((IPV4_HEADER + length) as u16).to_be_bytes();
+        let (class, hops, dont_fragment) = (route.traffic_class, route.hop_limit, 0x40);
+        ip[..10].copy_from_slice(&[0x45, class, high, low, 0, 0, dont_fragment, 0, hops, UDP]);
+        ip[12..16].copy_from_slice(&route.source[12..]);
+        ip[16..].copy_from_slice(&route.destination[12..]);
+        let sum = checksum(&[ip]);
+        ip[10..12].copy_from_slice(&sum.to_be_bytes());
+    }
+    bytes
+}
+
+fn failed_receive(entry: &Entry, error: VendorError) -> ReceiveCompletion {
+    ReceiveCompletion {
+        header: header(CqeKind::ERROR, error),
+        wqe_offset: entry.offset.into(),
+        ..Default::default()
+    }
+}
+
+impl Qp {
+    pub(super) fn next_datagram(&mut self, context: &mut Context<'_>) -> Option<(Route, Request)> {
+        loop {
+            let entry = self.sq.pop(context.bus).ok()??;
+            let datagram = self.datagram(context, &entry);
+            let error = datagram.as_ref().err().copied().unwrap_or(VendorError::OK);
+            self.complete(context, Direction::Send, &send_completion(&entry, error));
+            if datagram.is_ok() {
+                return datagram.ok();
+            }
+        }
+    }
+
+    fn datagram(
+        &self,
+        context: &mut Context<'_>,
+        entry: &Entry,
+    ) -> Result<(Route, Request), VendorError> {
+        const VECTOR: usize = size_of::<AddressVector>();
+        let oob = entry.oob::<SendOob>().filter(|oob| {
+            entry.header.oob_in_sgl()
+                && entry.sges[0].length == VECTOR as u32
+                && !entry.exceeds(MAX_SEND_SIZE)
+                && !oob.has_reserved_bits()
+        });
+        let Some(oob) = oob else {
+            let message = format_args!("QP {}: a datagram's WQE is malformed", self.rq.id);
+            context.bus.violation(message);
+            return Err(VendorError::TX_MALFORMED_WQE);
+        };
+        let details: DatagramDetails = oob.decode();
+        let immediate = match oob.control.opcode() {
+            Opcode::UD_SEND => None,
+            Opcode::UD_SEND_IMMEDIATE => Some(details.immediate.get()),
+            _ => return Err(VendorError::TX_UNSUPPORTED),
+        };
+        let length = total_length(&entry.sges) as usize;
+        if length - VECTOR > entry.header.segment_size().min(MAX_MTU).into() {
+            return Err(VendorError::TX_MTU);
+        }
+        let access = (self.pd, Purpose::LocalRead);
+        let bytes = context
+            .memory
+            .gather(context.bus, access, &entry.sges, 0, length);
+        context.counters.roce.requestor_local_prot_error += u64::from(bytes.is_err());
+        let bytes = bytes.map_err(send_error)?;
+        let (vector, data) = AddressVector::read_from_prefix(&bytes).unwrap_or_default();
+        let route = vector.route();
+        if !context.adapter.ips.contains(&route.source) {
+            return Err(VendorError::TX_INVALID_SOURCE);
+        }
+        let request = Request {
+            service: Service::Ud,
+            destination_qpn: oob.control.qpn_or_ssn(),
+            psn: oob.control.psn(),
+            operation: Operation::Datagram {
+                source_qpn: self.rq.id,
+                qkey: details.qkey.get(),
+            },
+            first: true,
+            last: true,
+            immediate,
+            data: data.to_vec(),
+        };
+        Ok((route, request))
+    }
+
+    /// A datagram with another Q_Key, or that finds no receive, is dropped.
+    pub(super) fn receive_datagram(
+        &mut self,
+        context: &mut Context<'_>,
+        route: &Route,
+        request: &Request,
+    ) {
+        let source_qpn = match request.operation {
+            Operation::Datagram { source_qpn, qkey } if qkey == self.attributes.qkey => source_qpn,
+            _ => return,
+        };
+        let Ok(Some(entry)) = self.rq.pop(context.bus) else {
+            return;
+        };
+        context.counters.roce.rx_send_requests += 1;
+        let bytes = [
+            &network_header(route, request.data.len())[..],
+            &request.data,
+        ]
+        .concat();
+        let kind = match request.immediate {
+            Some(_) => CqeKind::UD_SEND_IMMEDIATE,
+            None => CqeKind::UD_SEND,
+        };
+        let completion = match self.fill(context, &entry, 0, &bytes) {
+            Ok(()) => ReceiveCompletion {
+                header: header(kind, VendorError::OK),
+                length: (bytes.len() as u32).into(),
+                source: Sequence::default().with_number(source_qpn),
+                immediate: request.immediate.unwrap_or(0).into(),
+                wqe_offset: entry.offset.into(),
+            },
+            Err(error) => failed_receive(&entry, error),
+        };
+        self.complete(context, Direction::Receive, &completion);
+    }
+
+    pub(super) fn flush_datagrams(&mut self, context: &mut Context<'_>) {
+        while let Ok(Some(entry)) = self.sq.pop(context.bus) {
+            let completion = send_completion(&entry, VendorError::FLUSHED);
+            self.complete(context, Direction::Send, &completion);
+        }
+        while let Ok(Some(entry)) = self.rq.pop(context.bus) {
+            let completion = failed_receive(&entry, VendorError::FLUSHED);
+            self.complete(context, Direction::Receive, &completion);
+        }
+    }
+}

@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A queue pair: its states, and how it fails.
+
+use super::requester::Requester;
+use super::responder::Responder;
+use super::Context;
+use crate::mana::memory::Fault;
+use crate::mana::queue::{Direction, WorkQueue};
+use mana_wire::rdma::*;
+use mana_wire::ring::{Cqe, EventKind};
+use mana_wire::Wire;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::mana) enum Service {
+    Rc,
+    Uc,
+    Ud,
+}
+
+/// What `modify_qp` has set, in the encodings of [`ModifyQp`].
+#[derive(Clone, Copy, Default)]
+pub(in crate::mana) struct Attributes {
+    pub(in crate::mana) route: Route,
+    pub(in crate::mana) access: QpAccess,
+    pub(in crate::mana) path_mtu: u32,
+    pub(in crate::mana) rq_psn: u32,
+    pub(in crate::mana) sq_psn: u32,
+    pub(in crate::mana) destination_qpn: u32,
+    pub(in crate::mana) max_inbound_reads: u32,
+    pub(in crate::mana) max_outbound_reads: u32,
+    pub(in crate::mana) retry_count: u32,
+    pub(in crate::mana) rnr_retry: u32,
+    pub(in crate::mana) min_rnr_timer: u32,
+    pub(in crate::mana) timeout: u32,
+    pub(in crate::mana) qkey: u32,
+}
+
+impl Attributes {
+    pub(super) fn mtu(&self) -> u32 {
+        128 << self.path_mtu
+    }
+
+    /// Packets in a message of `length` bytes.
+    pub(super) fn packets(&self, length: u32) -> u32 {
+        length.div_ceil(self.mtu()).max(1)
+    }
+}
+
+pub(in crate::mana) struct Qp {
+    pub(in crate::mana) service: Service,
+    pub(in crate::mana) pd: u32,
+    pub(in crate::mana) send_cq: u32,
+    pub(in crate::mana) recv_cq: u32,
+    pub(in crate::mana) sq: WorkQueue,
+    pub(in crate::mana) rq: WorkQueue,
+    /// RC only: the buffers of reads.
+    pub(super) read_rq: Option<WorkQueue>,
+    pub(in crate::mana) state: QpState,
+    pub(in crate::mana) attributes: Attributes,
+    pub(super) requester: Requester,
+    pub(super) responder: Responder,
+    /// The directions that have had their one error completion.
+    stopped: Vec<Direction>,
+}
+
+/// `psn` plus `count`.
+pub(super) fn psn_add(psn: u32, count: u32) -> u32 {
+    psn.wrapping_add(count) & PSN_MASK
+}
+
+/// Whether `a` comes before `b`.
+pub(super) fn psn_before(a: u32, b: u32) -> bool {
+    a.wrapping_sub(b) & PSN_MASK > PSN_MASK / 2
+}
+
+pub(super) fn send_error(fault: Fault) -> VendorError {
+    match fault {
+        Fault::Key => VendorError::TX_SGE_INVALID,
+        Fault::Rights => VendorError::TX_SGE_RIGHTS,
+        Fault::Range => VendorError::TX_SGE_RANGE,
+    }
+}
+
+pub(super) fn receive_error(fault: Fault) -> VendorError {
+    match fault {
+        Fault::Key => VendorError::RX_SGE_INVALID,
+        Fault::Rights => VendorError::RX_SGE_RIGHTS,
+        Fault::Range => VendorError::RX_SGE_RANGE,
+    }
+}
+
+pub(super) fn header(kind: CqeKind, error: VendorError) -> CqeHeader {
+    CqeHeader::default().with_kind(kind).with_error(error)
+}
+
+impl Qp {
+    pub(in crate::mana) fn new(
+        service: Service,
+        pd: u32,
+        (send_cq, recv_cq): (u32, u32),
+        sq: WorkQueue,
+        rq: WorkQueue,
+        read_rq: Option<WorkQueue>,
+    ) -> Self {
+        Self {
+            service,
+            pd,
+            send_cq,
+            recv_cq,
+            sq,
+            rq,
+            read_rq,
+            state: QpState::RESET,
+            attributes: Attributes::default(),
+            requester: Requester::default(),
+            responder: Responder::default(),
+            stopped: Vec::new(),
+        }
+    }
+
+    /// The queue that a doorbell for `id` should be for, if the state lets work be posted.
+    pub(in crate::mana) fn queue(
+        &mut self,
+        id: u32,
+        direction: Direction,
+    ) -> Result<&mut WorkQueue, String> {
+        let open = match direction {
+            Direction::Send => matches!(self.state, QpState::RTS | QpState::ERROR),
+            Direction::Receive => self.state != QpState::RESET,
+        };
+        match (direction, &mut self.read_rq) {
+            _ if !open => Err(format!("the QP takes no such work in state {}", self.state)),
+            (Direction::Send, _) => Ok(&mut self.sq),
+            (Direction::Receive, Some(queue)) if queue.id == id => Ok(queue),
+            (Direction::Receive, _) => Ok(&mut self.rq),
+        }
+    }
+
+    pub(in crate::mana) fn modify(
+        &mut self,
+        context: &mut Context<'_>,
+        state: QpState,
+        attributes: Attributes,
+    ) {
+        self.attributes = attributes;
+        match (self.state, state) {
+            (_, QpState::RESET) => {
+                let queues = [&mut self.sq, &mut self.rq].into_iter();
+                queues.chain(&mut self.read_rq).for_each(WorkQueue::rewind);
+                self.attributes = Attributes::default();
+                self.requester = Requester::default();
+                self.responder = Responder::default();
+                self.stopped.clear();
+            }
+            (QpState::INIT, QpState::RTR) => self.responder = Responder::new(attributes.rq_psn),
+            (QpState::RTR, QpState::RTS) => self.requester = Requester::new(attributes.sq_psn),
+            _ => {}
+        }
+        self.state = state;
+        self.flush(context);
+    }
+
+    pub(super) fn complete<T: Wire>(
+        &self,
+        context: &mut Context<'_>,
+        direction: Direction,
+        data: &T,
+    ) {
+        let (cq, entry) = match direction {
+            Direction::Send => (self.send_cq, Cqe::new(self.sq.id, true, data)),
+            Direction::Receive => (self.recv_cq, Cqe::new(self.rq.id, false, data)),
+        };
+        context.rings.complete(context.bus, cq, entry);
+    }
+
+    /// Fails the oldest work of a connection in `direction`. Software flushes the rest.
+    fn stop(&mut self, context: &mut Context<'_>, direction: Direction, error: VendorError) {
+        if self.stopped.contains(&direction) || !context.adapter.error_cqes {
+            return;
+        }
+        self.stopped.push(direction);
+        let psn = match direction {
+            Direction::Send => self.requester.psn,
+            Direction::Receive => self.responder.psn,
+        };
+        let completion = PsnCompletion {
+            header: header(CqeKind::ERROR, error),
+            psn: Sequence::default().with_number(psn),
+            ..Default::default()
+        };
+        self.complete(context, direction, &completion);
+    }
+
+    /// Moves a connection to the error state.
+    ///
+    /// `culprit` is the direction whose oldest work is to blame. Without one,
+    /// no completion can tell of the failure, so an event does.
+    pub(super) fn fail(
+        &mut self,
+        context: &mut Context<'_>,
+        culprit: Option<(Direction, VendorError)>,
+    ) {
+        self.state = QpState::ERROR;
+        context.counters.roce.total_fatal_error += 1;
+        if let Some((direction, error)) = culprit {
+            self.stop(context, direction, error);
+        }
+        self.flush(context);
+        if culprit.is_none() || !context.adapter.error_cqes {
+            context.counters.qp_fatal_events += 1;
+            let eq = context.adapter.eq;
+            context
+                .rings
+                .post_event(context.bus, eq, EventKind::QP_FATAL, self.rq.id);
+        }
+    }
+
+    /// In the error state, drops whatever is posted and says so.
+    pub(super) fn flush(&mut self, context: &mut Context<'_>) {
+        if self.state != QpState::ERROR {
+            return;
+        }
+        if self.service == Service::Ud {
+            return self.flush_datagrams(context);
+        }
+        self.requester.message = None;
+        for (direction, idle) in [
+            (Direction::Send, self.sq.is_empty()),
+            (Direction::Receive, self.rq.is_empty()),
+        ] {
+            if !idle {
+                self.stop(context, direction, VendorError::FLUSHED);
+            }
+        }
+        let queues = [&mut self.sq, &mut self.rq].into_iter();
+        queues.chain(&mut self.read_rq).for_each(WorkQueue::discard);
+    }
+}
