@@ -3,8 +3,7 @@
 # Each driver is one self-contained module: the library crates that it uses are
 # linked into it. RDMA_RS_KUNIT=y adds the KUnit suites.
 
-obj-m += efa_rs.o mana_rs.o
-obj-m += $(if $(wildcard $(src)/drivers/mana_ib/mana_ib_rs.rs),mana_ib_rs.o)
+obj-m += efa_rs.o mana_rs.o mana_ib_rs.o
 
 efa_rs_crates := kernel_ext rdma_bindings rdma wire efa_wire
 mana_rs_crates := kernel_ext netdev_bindings netdev wire mana_wire gdma
