@@ -15,7 +15,8 @@ check_rustfmt() {
 }
 
 check_clippy() {
-	cargo clippy --locked --manifest-path tools/Cargo.toml --workspace --all-targets -- -D warnings
+	# The release profile reuses the macros that the tools were built with.
+	cargo clippy --release --locked --manifest-path tools/Cargo.toml --workspace --all-targets -- -D warnings
 }
 
 # Kbuild shows a warning only when it compiles, so start from nothing.
