@@ -6,6 +6,10 @@
 #include <linux/udmabuf.h>
 #include <rdma/efa-abi.h>
 #include <rdma/ib_user_verbs.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
 
 /* bindgen cannot evaluate _IOW(), but the compiler can. */
-enum { UDMABUF_CREATE_LIST_REQUEST = UDMABUF_CREATE_LIST };
+enum {
+	UDMABUF_CREATE_LIST_REQUEST = UDMABUF_CREATE_LIST,
+	UVERBS_IOCTL_REQUEST = RDMA_VERBS_IOCTL,
+};

@@ -34,6 +34,14 @@ pub fn driver(device: &str) -> Result<String> {
         .into())
 }
 
+/// Takes `device` away from its driver, and returns once the driver has let go.
+pub fn unbind(device: &str) -> Result<()> {
+    let parent = fs::canonicalize(directory(device).join("device"))?;
+    let address = parent.file_name().unwrap_or_default().as_encoded_bytes();
+    fs::write(parent.join("driver/unbind"), address)
+        .with_context(|| format!("cannot unbind {device}"))
+}
+
 /// One directory of hardware counters.
 pub struct Counters(PathBuf);
 

@@ -6,8 +6,9 @@ use std::ffi::CStr;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{query, Handle, PORT};
+use super::{query, readable, Handle, PORT};
 use crate::sys;
 
 /// A port's address.
@@ -100,6 +101,21 @@ impl Context {
     pub fn pkey(&self) -> io::Result<u16> {
         // SAFETY: The context is live and `out` has the right type.
         query(|out| unsafe { sys::ibv_query_pkey(self.0.raw(), PORT, 0, out) }).map(u16::from_be)
+    }
+
+    /// Waits up to `timeout` for an asynchronous event, and returns its
+    /// `IBV_EVENT_*` type.
+    pub fn event(&self, timeout: Duration) -> io::Result<Option<u32>> {
+        // SAFETY: The context is live.
+        if !readable(unsafe { (*self.0.raw()).async_fd }, timeout)? {
+            return Ok(None);
+        }
+        // SAFETY: The context is live, and the event is acknowledged once.
+        unsafe {
+            let mut event = query(|out| sys::ibv_get_async_event(self.0.raw(), out))?;
+            sys::ibv_ack_async_event(&mut event);
+            Ok(Some(event.event_type))
+        }
     }
 
     /// Allocates a protection domain.

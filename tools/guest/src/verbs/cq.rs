@@ -9,7 +9,7 @@ use std::{io, ptr, thread};
 
 use anyhow::{bail, ensure, Result};
 
-use super::{status, Context, Handle, Parent};
+use super::{readable, status, Context, Handle, Parent};
 use crate::sys;
 
 /// A work completion.
@@ -137,17 +137,8 @@ impl Channel {
     /// acknowledges it. Returns whether there was one.
     pub fn wait(&self, cq: &Cq, timeout: Duration) -> Result<bool> {
         // SAFETY: The channel is live.
-        let fd = unsafe { (*self.0.raw()).fd };
-        let mut ready = libc::pollfd {
-            fd,
-            events: libc::POLLIN,
-            revents: 0,
-        };
-        // SAFETY: There is one entry.
-        match unsafe { libc::poll(&mut ready, 1, timeout.as_millis() as i32) } {
-            0 => return Ok(false),
-            1 => {}
-            _ => bail!("poll: {}", io::Error::last_os_error()),
+        if !readable(unsafe { (*self.0.raw()).fd }, timeout)? {
+            return Ok(false);
         }
         let (mut source, mut cookie) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: The channel is live. A CQ cannot be destroyed between the

@@ -15,6 +15,7 @@ use std::any::Any;
 use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use context::{device_names, Ah, Context, Gid, Pd};
 pub use cq::{Channel, Completion, Cq};
@@ -90,6 +91,20 @@ pub(crate) fn status(code: i32) -> io::Result<()> {
         0 => Ok(()),
         -1 => Err(io::Error::last_os_error()),
         _ => Err(io::Error::from_raw_os_error(code.abs())),
+    }
+}
+
+/// Waits up to `timeout` for `fd` to become readable, and says whether it did.
+fn readable(fd: i32, timeout: Duration) -> io::Result<bool> {
+    let mut entry = libc::pollfd {
+        fd,
+        events: libc::POLLIN,
+        revents: 0,
+    };
+    // SAFETY: There is one entry.
+    match unsafe { libc::poll(&mut entry, 1, timeout.as_millis() as i32) } {
+        -1 => Err(io::Error::last_os_error()),
+        ready => Ok(ready > 0),
     }
 }
 

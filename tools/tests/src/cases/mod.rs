@@ -3,6 +3,7 @@
 //! The test cases, one module per subject.
 
 mod checkers;
+mod efa;
 pub mod host;
 mod kunit;
 mod lab;
@@ -22,6 +23,7 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend(lint::cases()?);
     cases.extend(lab::cases());
     cases.extend(checkers::cases());
+    cases.extend(efa::cases());
     cases.extend(kunit::cases()?);
     cases.extend(pyverbs::cases()?);
     cases.extend(probe::cases());

@@ -2,7 +2,8 @@
 
 //! Named checks of an RDMA driver, run inside the guest.
 //!
-//! A check asserts the same results whichever kernel driver is bound.
+//! A check asserts the same results whichever kernel driver is bound. The few
+//! that the C driver cannot pass say so in their description.
 
 mod efa;
 mod expect;

@@ -5,15 +5,14 @@
 use std::mem::offset_of;
 
 use anyhow::{Context as _, Result};
-use libc::EINVAL;
+use libc::{EINVAL, ENOMEM};
 use rdma_guest::buffer::Buffer;
 use rdma_guest::pattern::{pattern, verify};
 use rdma_guest::sys::*;
 use rdma_guest::sysfs::Counters;
-use rdma_guest::uverbs::Uverbs;
 use rdma_guest::verbs::Context;
 
-use super::raw::{context_call, Session};
+use super::raw::{context_call, open_node, Session};
 use crate::expect::{equal, errno, ACCEPTED};
 use crate::Target;
 
@@ -26,9 +25,9 @@ pub fn context(target: &Target) -> Result<()> {
         20,
     )?;
 
-    let path = Context::open(&target.device)?.node();
+    let context = Context::open(&target.device)?;
     let respond = |room| -> Result<Vec<u8>> {
-        let reply = context_call().issue_into(&Uverbs::open(&path)?, room);
+        let reply = context_call().issue_into(&open_node(&context)?, room);
         Ok(reply
             .with_context(|| format!("a response of {room} bytes"))?
             .1)
@@ -76,6 +75,21 @@ pub fn inline_bound(target: &Target) -> Result<()> {
         )?;
     }
     equal("cmds_err", counters.get("cmds_err")?, device_errors)
+}
+
+/// The C driver gives the same errno, but makes the page allocator warn.
+pub fn vast_ring(target: &Target) -> Result<()> {
+    let session = Session::open(&Context::open(&target.device)?)?;
+    for size in [(4 << 20) + 1, u32::MAX] {
+        let mut call = session.qp_call();
+        call.efa.rq_ring_size = size;
+        errno(
+            &format!("a receive ring of {size} bytes"),
+            call.issue_into(&session.node, 0),
+            ENOMEM,
+        )?;
+    }
+    Ok(())
 }
 
 pub fn stale_mappings(target: &Target) -> Result<()> {

@@ -11,10 +11,10 @@ use rdma_guest::buffer::{Buffer, PAGE};
 use rdma_guest::efa::{self, ALL_ACCESS};
 use rdma_guest::sys::*;
 use rdma_guest::sysfs::Counters;
-use rdma_guest::uverbs::{Plain, Request, Uverbs};
+use rdma_guest::uverbs::{Plain, Request};
 use rdma_guest::verbs::{Context, PORT};
 
-use super::raw::{context_call, Call, ContextCall, CqCall, QpCall, Session};
+use super::raw::{context_call, open_node, Call, ContextCall, CqCall, QpCall, Session};
 use crate::expect::{equal, errno, Table, ACCEPTED};
 use crate::Target;
 
@@ -97,10 +97,7 @@ impl Run {
             ("alloc_ucontext_err", refusals(rows)),
             rows,
             |_| context_call(),
-            |run, call| {
-                call.issue_into(&Uverbs::open(&run.context.node())?, 24)
-                    .map(drop)
-            },
+            |run, call| call.issue_into(&open_node(&run.context)?, 24).map(drop),
         )
     }
 
@@ -354,7 +351,7 @@ impl Run {
                 EINVAL,
             ),
         ];
-        let stranger = Uverbs::open(&self.context.node())?;
+        let stranger = open_node(&self.context)?;
         context_call().issue_into(&stranger, 24)?;
         let issue = |run: &Self, map: Map| {
             let node = if map.foreign {

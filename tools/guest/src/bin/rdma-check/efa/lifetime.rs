@@ -6,15 +6,15 @@ use std::io::{self, BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{self, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{env, thread};
+use std::{env, mem, thread};
 
 use anyhow::{ensure, Context as _, Result};
-use libc::EINVAL;
-use rdma_guest::buffer::{Buffer, HugePages, PAGE};
-use rdma_guest::efa::{self, Endpoint, Options, Transport, ALL_ACCESS};
+use libc::{EINVAL, EIO};
+use rdma_guest::buffer::{HugePages, PAGE};
+use rdma_guest::efa::{self, Endpoint, Link, Options, Transport, ALL_ACCESS};
 use rdma_guest::sys::*;
-use rdma_guest::sysfs::Counters;
-use rdma_guest::verbs::{Context, Operation, Payload};
+use rdma_guest::sysfs::{self, Counters};
+use rdma_guest::verbs::{Context, Cq, Operation, Payload};
 
 use super::memory::IOVA;
 use crate::expect::{equal, errno, in_parallel};
@@ -71,20 +71,17 @@ pub fn ah_sharing(target: &Target) -> Result<()> {
 
 /// Each thread must get the answers to its own commands.
 pub fn many_commands(target: &Target) -> Result<()> {
-    const ROUNDS: usize = 10;
+    const ROUNDS: usize = 5;
+    /// Four objects are made and destroyed, and the QP is moved to INIT.
+    const OTHER_COMMANDS: usize = 9;
     let context = Context::open(&target.device)?;
     let cq = context.create_cq(16, None)?;
-    let endpoint = |_| {
-        let end = Endpoint::new(context.clone(), cq.clone(), Options::default())?;
-        end.enter(IBV_QPS_INIT)?;
-        Ok(end)
-    };
-    let ends = (0..CROWD).map(endpoint).collect::<Result<Vec<_>>>()?;
-
     let counters = Counters::device(&target.device);
     let before = counters.snapshot()?;
     in_parallel(CROWD, |index| {
-        let qp = &ends[index].qp;
+        let end = Endpoint::new(context.clone(), cq.clone(), Options::default())?;
+        end.enter(IBV_QPS_INIT)?;
+        let qp = &end.qp;
         (0..ROUNDS).try_for_each(|round| {
             let qkey = (index << 16 | round) as u32;
             qp.modify(
@@ -97,7 +94,10 @@ pub fn many_commands(target: &Target) -> Result<()> {
             equal("the queue key", qp.query(IBV_QP_QKEY)?.qkey, qkey)
         })
     })?;
-    let (after, commands) = (counters.snapshot()?, (2 * CROWD * ROUNDS) as u64);
+    let (after, commands) = (
+        counters.snapshot()?,
+        (CROWD * (2 * ROUNDS + OTHER_COMMANDS)) as u64,
+    );
     equal(
         "the counters' growth",
         &after.since(&before)[..4],
@@ -129,6 +129,43 @@ pub fn refused_destroy(target: &Target) -> Result<()> {
         .mr
         .deregister()
         .context("the second deregistration")
+}
+
+/// Leaves a QP and two regions, one in a huge page, for the kernel to destroy.
+pub fn abandon(target: &Target) -> Result<()> {
+    let end = Endpoint::open(&target.device, Options::default())?;
+    let huge = end.pd.register(HugePages::new(1)?.map(&[0])?, ALL_ACCESS)?;
+    mem::forget((end, huge));
+    Ok(())
+}
+
+/// Under the C driver this never returns: unbinding waits for the program.
+pub fn unbind_in_use(target: &Target) -> Result<()> {
+    let link = Link::open(&target.device, &target.device, Options::default())?;
+    let Endpoint {
+        context,
+        qp,
+        mr,
+        send_cq,
+        ..
+    } = &link.local;
+    link.exchange(64)?;
+    sysfs::unbind(&target.device)?;
+
+    equal(
+        "the event",
+        context.event(Cq::PATIENCE)?,
+        Some(IBV_EVENT_DEVICE_FATAL),
+    )?;
+    errno("a new PD", context.alloc_pd(), EIO)?;
+    errno("a query of the QP", qp.query(IBV_QP_STATE), EIO)?;
+    // The rings and doorbells can still be touched, but lead nowhere.
+    qp.post_recv(1, &[mr.sge(0, 64)])?;
+    link.post(2, Operation::Send(None), Payload::Gather(&[mr.sge(0, 64)]))?;
+    equal("a completion", send_cq.poll()?.map(|c| c.id), None)?;
+    // Destroying would fail with EIO too.
+    mem::forget(link);
+    Ok(())
 }
 
 /// Holds every kind of object, with work pending and commands in flight.
@@ -166,18 +203,12 @@ pub fn hold(target: &Target) -> Result<()> {
     });
     let busy = AtomicUsize::new(0);
     in_parallel(CROWD, |_| {
-        let churn = || {
-            context
-                .alloc_pd()?
-                .register(Buffer::new(PAGE)?, 0)
-                .map(drop)
-        };
-        churn()?;
+        context.alloc_pd()?;
         if busy.fetch_add(1, Ordering::Relaxed) == CROWD - 1 {
             println!("busy");
         }
         loop {
-            churn()?;
+            context.alloc_pd()?;
         }
     })
 }

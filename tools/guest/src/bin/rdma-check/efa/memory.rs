@@ -12,8 +12,9 @@ use anyhow::{Context as _, Result};
 use libc::ENOMEM;
 use rdma_guest::buffer::{Buffer, HugePages, HUGE_PAGE, PAGE};
 use rdma_guest::efa::{self, Link, Options, ALL_ACCESS};
+use rdma_guest::sys::*;
 use rdma_guest::sysfs::Counters;
-use rdma_guest::verbs::{Mr, Pd};
+use rdma_guest::verbs::{Context, Mr, Pd};
 
 use crate::expect::{equal, errno};
 use crate::Target;
@@ -127,14 +128,28 @@ pub fn dma_buf(target: &Target) -> Result<()> {
     prove(&link, "dma-buf", &mr)
 }
 
+/// Prints `interconnects LKEY RECV READ WRITE`, with `-` for an invalid id.
 pub fn query(target: &Target) -> Result<()> {
-    let link = link_to_device(target)?;
-    let ids = efa::query_mr(&link.remote.mr)?;
-    prove(&link, "queried", &link.remote.mr)?;
-    println!(
-        "interconnects {} {} {} {}",
-        ids.ic_id_validity, ids.recv_ic_id, ids.rdma_read_ic_id, ids.rdma_recv_ic_id
-    );
+    let pd = Context::open(&target.device)?.alloc_pd()?;
+    // All are alive at once, so that each has a key of its own.
+    let register = |access| pd.register(Buffer::new(PAGE)?, access);
+    for mr in &[
+        register(0)?,
+        register(IBV_ACCESS_LOCAL_WRITE)?,
+        register(ALL_ACCESS)?,
+    ] {
+        let ids = efa::query_mr(mr).context("query")?;
+        let shown = [
+            (EFADV_MR_ATTR_VALIDITY_RECV_IC_ID, ids.recv_ic_id),
+            (EFADV_MR_ATTR_VALIDITY_RDMA_READ_IC_ID, ids.rdma_read_ic_id),
+            (EFADV_MR_ATTR_VALIDITY_RDMA_RECV_IC_ID, ids.rdma_recv_ic_id),
+        ]
+        .map(|(bit, id)| match u32::from(ids.ic_id_validity) & bit {
+            0 => "-".into(),
+            _ => id.to_string(),
+        });
+        println!("interconnects {} {}", mr.sge(0, 0).lkey, shown.join(" "));
+    }
     Ok(())
 }
 
@@ -168,7 +183,7 @@ pub fn budget(target: &Target) -> Result<()> {
     equal("pinned memory", pinned()?, pinned_before)?;
 
     let mr = pd
-        .register(HugePages::new(2)?.map(&[0, 1])?, ALL_ACCESS)
+        .register(HugePages::new(3)?.map(&[2, 0])?, ALL_ACCESS)
         .context("4 MiB of huge pages")?;
     prove(&link, "within-budget", &mr)
 }

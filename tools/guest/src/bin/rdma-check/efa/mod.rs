@@ -54,6 +54,9 @@ pub const CHECKS: &[Check] = checks! {
     "many-commands", lifetime::many_commands, "commands from 48 threads";
     "refused-destroy", lifetime::refused_destroy, "needs refuse=destroy_qp:1,refuse=dereg_mr:1";
     "stale-mappings", abi::stale_mappings, "mappings that outlive their QP";
+    "vast-ring", abi::vast_ring, "a receive ring too large to allocate; Rust driver only";
+    "unbind-in-use", lifetime::unbind_in_use, "unbinds the open device; Rust driver only";
+    "abandon", lifetime::abandon, "exits without destroying its objects";
     "killed", lifetime::killed, "kills a busy process that holds every kind of object";
     "hold", lifetime::hold, "that process; it stops when its input ends";
 };

@@ -14,8 +14,8 @@ use rdma_guest::verbs::Context;
 const DEPTH: u32 = 64;
 /// The size of a receive descriptor.
 const RECV_ENTRY: u32 = 16;
-/// The size of a wide send queue entry.
-const SEND_ENTRY: u32 = 128;
+/// The size of a send queue entry with up to 32 inline bytes; wider ones are double.
+const SEND_ENTRY: u32 = 64;
 
 /// Room for the driver's response to any request.
 const ROOM: usize = 128;
@@ -58,6 +58,11 @@ pub type ContextCall = Call<ib_uverbs_get_context, efa_ibv_alloc_ucontext_cmd>;
 pub type CqCall = Call<ib_uverbs_create_cq, efa_ibv_create_cq>;
 pub type QpCall = Call<ib_uverbs_create_qp, efa_ibv_create_qp>;
 
+/// Opens the node of `context` anew, so with no context yet.
+pub fn open_node(context: &Context) -> io::Result<Uverbs> {
+    Uverbs::open(&context.node(), RDMA_DRIVER_EFA)
+}
+
 /// The request for a context that today's provider makes.
 pub fn context_call() -> ContextCall {
     let supported_caps =
@@ -82,7 +87,7 @@ pub struct Session {
 
 impl Session {
     pub fn open(context: &Context) -> Result<Self> {
-        let node = Uverbs::open(&context.node())?;
+        let node = open_node(context)?;
         let (_, limits) = context_call().issue(&node).context("get context")?;
         let (pd, _) = node
             .call(&ib_uverbs_alloc_pd::default(), &[], ROOM)
@@ -106,7 +111,7 @@ impl Session {
         Call::new(
             ib_uverbs_create_cq {
                 cqe: DEPTH,
-                comp_channel: -1,
+
                 ..Default::default()
             },
             efa_ibv_create_cq {
@@ -133,7 +138,7 @@ impl Session {
             },
             efa_ibv_create_qp {
                 rq_ring_size: DEPTH * RECV_ENTRY,
-                sq_ring_size: DEPTH * SEND_ENTRY / 2,
+                sq_ring_size: DEPTH * SEND_ENTRY,
                 driver_qp_type: EFA_QP_DRIVER_TYPE_SRD,
                 ..Default::default()
             },
@@ -145,7 +150,7 @@ impl Session {
         let mut call = self.qp_call();
         call.core.max_inline_data = inline;
         if inline > 32 {
-            call.efa.sq_ring_size = DEPTH * SEND_ENTRY;
+            call.efa.sq_ring_size *= 2;
         }
         call
     }

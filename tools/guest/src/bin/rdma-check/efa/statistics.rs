@@ -28,31 +28,74 @@ fn compare(table: &mut Table, owner: &str, got: &[(&str, u64)], want: &[(&str, u
     }
 }
 
-/// The workload gives most counters a value of their own, so that a swap shows.
+/// Gives most counters a value of their own, so that a swap shows.
+fn workload(target: &Target) -> Result<()> {
+    const SEND: Operation = Operation::Send(None);
+    // Nothing is posted to receive this.
+    let ud = target.link(Options {
+        transport: Transport::Ud,
+        ..Options::default()
+    })?;
+    ud.run(SEND, ud.local.mr.sge(0, 60))?;
+
+    let link = target.link(Options {
+        rnr_retry: Some(1),
+        ..Options::default()
+    })?;
+    let (local, remote) = (&link.local, &link.remote.mr);
+    let (inside, outside) = (remote.remote(0), remote.remote(remote.size()));
+    (0..7).try_for_each(|_| link.exchange(100))?;
+    let mut nowhere = local.route_to(&link.remote)?;
+    nowhere.ah = local.pd.create_ah([0xfe; 16])?;
+    for (count, operation, len, to, succeeds) in [
+        (3, Operation::Read(inside), 1000, &link.forward, true),
+        (5, Operation::Write(inside, None), 2000, &link.forward, true),
+        (2, Operation::Read(outside), 10, &link.forward, false),
+        (4, Operation::Write(outside, None), 10, &link.forward, false),
+        // Each is sent twice to a receiver that is not ready.
+        (6, SEND, 11, &link.forward, false),
+        (1, SEND, 5, &nowhere, false),
+    ] {
+        for _ in 0..count {
+            local
+                .qp
+                .post(0, operation, Payload::Gather(&[local.mr.sge(0, len)]), to)?;
+            equal(
+                "a request's success",
+                local.send_cq.wait()?.status == 0,
+                succeeds,
+            )?;
+        }
+    }
+    Ok(())
+}
+
+/// The values follow from how the model counts: payload bytes, and only the
+/// work requests that succeed.
 pub fn port(target: &Target) -> Result<()> {
     /// Each counter's growth at the requester and at the responder.
     const GROWTH: [(&str, [u64; 2]); 22] = [
-        ("tx_bytes", [0, 0]),
-        ("tx_pkts", [0, 0]),
-        ("rx_bytes", [0, 0]),
-        ("rx_pkts", [0, 0]),
-        ("rx_drops", [0, 1]),
+        ("tx_bytes", [10937, 3000]),
+        ("tx_pkts", [35, 3]),
+        ("rx_bytes", [3000, 10932]),
+        ("rx_pkts", [3, 34]),
+        ("rx_drops", [0, 19]),
         ("send_bytes", [760, 0]),
         ("send_wrs", [8, 0]),
         ("recv_bytes", [0, 700]),
         ("recv_wrs", [0, 7]),
-        ("rdma_read_wrs", [5, 0]),
+        ("rdma_read_wrs", [3, 0]),
         ("rdma_read_bytes", [3000, 0]),
         ("rdma_read_wr_err", [2, 0]),
         ("rdma_read_resp_bytes", [0, 3000]),
-        ("rdma_write_wrs", [9, 0]),
+        ("rdma_write_wrs", [5, 0]),
         ("rdma_write_bytes", [10000, 0]),
         ("rdma_write_wr_err", [4, 0]),
         ("rdma_write_recv_bytes", [0, 10000]),
-        ("retrans_bytes", [0, 0]),
-        ("retrans_pkts", [0, 0]),
-        ("retrans_timeout_events", [0, 0]),
-        ("unresponsive_remote_events", [0, 0]),
+        ("retrans_bytes", [66, 0]),
+        ("retrans_pkts", [6, 0]),
+        ("retrans_timeout_events", [1, 0]),
+        ("unresponsive_remote_events", [1, 0]),
         ("impaired_remote_conn_events", [0, 0]),
     ];
     ensure!(
@@ -65,30 +108,7 @@ pub fn port(target: &Target) -> Result<()> {
         Counters::port(devices[1]).snapshot()?,
     ];
 
-    let ud = target.link(Options {
-        transport: Transport::Ud,
-        ..Options::default()
-    })?;
-    ud.run(Operation::Send(None), ud.local.mr.sge(0, 60))?;
-    let link = target.link(Options::default())?;
-    let (local, remote) = (&link.local.mr, &link.remote.mr);
-    (0..7).try_for_each(|_| link.exchange(100))?;
-    (0..3).try_for_each(|_| link.run(Operation::Read(remote.remote(0)), local.sge(0, 1000)))?;
-    (0..5)
-        .try_for_each(|_| link.run(Operation::Write(remote.remote(0), None), local.sge(0, 2000)))?;
-    let outside = remote.remote(remote.size());
-    for (operation, count) in [
-        (Operation::Read(outside), 2),
-        (Operation::Write(outside, None), 4),
-    ] {
-        for _ in 0..count {
-            link.post(0, operation, Payload::Gather(&[local.sge(0, 10)]))?;
-            ensure!(
-                link.local.send_cq.wait()?.status != 0,
-                "an access out of bounds succeeded"
-            );
-        }
-    }
+    workload(target)?;
 
     let mut table = Table::default();
     for (side, device) in devices.into_iter().enumerate() {

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The feature query, and the inline sizes that follow from it.
+
+use anyhow::{ensure, Result};
+use rdma_lab::{pci_address, Driver};
+
+use super::{commands, Special, PEERS};
+use crate::cases::lifecycle::driver_folder;
+use crate::harness::{Case, Session};
+
+/// Checks a device's inline sizes through the provider and through the raw ABI,
+/// and that the driver asked for queue attributes 2 exactly if they are there.
+fn sizes(
+    guest: &mut Session,
+    device: usize,
+    (size, size_ex): (u32, u32),
+    has_2: bool,
+) -> Result<()> {
+    guest.run(&format!(
+        "rdma-check inline {size} {size_ex} --device efa_{device}
+         rdma-check context-abi {size} {size_ex} --device efa_{device}
+         rdma-check inline-abi {size_ex} --device efa_{device}"
+    ))?;
+    let queries = commands(guest, device, "get_feature")?;
+    let ids: Vec<_> = queries
+        .iter()
+        .filter_map(|query| query["request"]["id"].as_str())
+        .collect();
+    let asked = ["queue_attr_1", "queue_attr_2", "8"].map(|id| ids.contains(&id));
+    ensure!(
+        asked == [true, has_2, false],
+        "the driver asked for features {ids:?}"
+    );
+    Ok(())
+}
+
+fn failed_query(guest: &mut Session) -> Result<()> {
+    let index = Special::FailsProbe as usize;
+    let (address, folder) = (pci_address(index), driver_folder(guest));
+    // The first probe was at boot. This one puts its messages in this case's log.
+    let bind = guest.try_run(&format!("echo {address} > {folder}/bind"))?;
+    let stderr = String::from_utf8_lossy(&bind.stderr);
+    ensure!(
+        stderr.contains("Invalid argument"),
+        "binding gave {stderr:?}, not EINVAL"
+    );
+    let names = guest.run(&format!(
+        "test ! -e /sys/bus/pci/devices/{address}/driver; ls /sys/class/infiniband"
+    ))?;
+    ensure!(
+        names.lines().count() == index,
+        "the RDMA devices are {names:?}"
+    );
+
+    let message = match guest.driver() {
+        Driver::C => "queue attributes2",
+        Driver::Rust => "queue attributes 2",
+    };
+    let log = guest.kernel_log();
+    ensure!(
+        log.iter().any(|line| line.contains(message)),
+        "the kernel log does not name {message:?}:\n{}",
+        log.join("\n")
+    );
+    Ok(())
+}
+
+fn demo(guest: &mut Session) -> Result<()> {
+    let output = guest.run("rdma-demo")?;
+    let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+    let driver = match guest.driver() {
+        Driver::C => "kernel driver efa (C)",
+        Driver::Rust => "kernel driver efa_rs (Rust)",
+    };
+    for line in [
+        driver,
+        "inline size 32 bytes",
+        "extended inline size 80 bytes",
+        "80 bytes arrived intact",
+    ] {
+        ensure!(
+            output.lines().any(|shown| words(shown) == line),
+            "no {line:?} in:\n{output}"
+        );
+    }
+    Ok(())
+}
+
+pub fn cases() -> Vec<Case> {
+    let mut cases = vec![
+        Case::guest("efa::demo", demo),
+        Case::guest("efa::inline::default", |guest| {
+            sizes(guest, 0, (32, 80), true)
+        })
+        .debug_slice(),
+        Case::guest("efa::inline::two_devices", |guest| {
+            guest
+                .run(&format!("rdma-check inline 32 80 --peer {}", PEERS[1].1))
+                .map(drop)
+        }),
+        Special::case("efa::inline::failed_query", failed_query),
+    ];
+    for (name, device, want, has_2) in [
+        ("no_queue_attr_2", Special::NoQueueAttr2, (32, 32), false),
+        ("junk_feature_8", Special::Junk8, (32, 80), true),
+        (
+            "junk_feature_8_alone",
+            Special::Junk8NoQueueAttr2,
+            (32, 32),
+            false,
+        ),
+        ("other_sizes", Special::OtherInlineSizes, (16, 48), true),
+        (
+            "first_generation",
+            Special::FirstGeneration,
+            (32, 32),
+            false,
+        ),
+    ] {
+        let body = move |guest: &mut Session| sizes(guest, device as usize, want, has_2);
+        cases.push(Special::case(&format!("efa::inline::{name}"), body));
+    }
+    cases
+}

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The checks of `rdma-check` that judge themselves, and object lifetimes.
+
+use anyhow::{ensure, Result};
+use rdma_lab::{Driver, Kernel};
+
+use super::{Special, PEERS};
+use crate::harness::{Case, Lab, Session};
+
+/// The commands that make and destroy each kind of object that a process holds.
+const LIFETIMES: [(&str, &str); 6] = [
+    ("alloc_uar", "dealloc_uar"),
+    ("alloc_pd", "dealloc_pd"),
+    ("create_cq", "destroy_cq"),
+    ("create_qp", "destroy_qp"),
+    ("create_ah", "destroy_ah"),
+    ("reg_mr", "dereg_mr"),
+];
+
+/// How many objects of each kind a device has made, and how many it destroyed.
+fn census(guest: &Session, device: usize) -> Result<[(usize, usize); 6]> {
+    let mut done = guest.raw_trace()?;
+    done.retain(|event| event["device"] == device && event["status"] == "success");
+    let count = |name| done.iter().filter(|event| event["name"] == name).count();
+    Ok(LIFETIMES.map(|(make, destroy)| (count(make), count(destroy))))
+}
+
+/// Runs a check, which must make objects on `device` and leave none there.
+pub fn check(guest: &mut Session, device: usize, arguments: &str) -> Result<()> {
+    let before = census(guest, device)?;
+    guest.run(&format!("rdma-check {arguments} --device efa_{device}"))?;
+    let after = census(guest, device)?;
+    ensure!(after != before, "the check made no object");
+    for ((command, _), (then, now)) in LIFETIMES.iter().zip(before.iter().zip(&after)) {
+        let (made, destroyed) = (now.0 - then.0, now.1 - then.1);
+        ensure!(
+            made == destroyed,
+            "{made} objects came from {command}, but {destroyed} were destroyed"
+        );
+    }
+    Ok(())
+}
+
+/// On a slow device the admin queue fills, and completes out of order.
+fn full_admin_queue(lab: &mut Lab, driver: Driver) -> Result<()> {
+    const SLOTS: u64 = 32;
+    let mut most = 0;
+    // The delay must let a thread fill each slot, and that takes longer on a busy host.
+    let delays = match lab.kernel {
+        Kernel::Release => [40, 160, 640],
+        Kernel::Debug => [160, 640, 2000],
+    };
+    for delay in delays {
+        let mut guest = lab.boot(driver, &[format!("efa,admin-delay-ms={delay}")])?;
+        check(&mut guest, 0, "many-commands")?;
+        check(&mut guest, 0, "killed")?;
+        most = guest.finish()?[0].counters["max_commands_in_flight"];
+        if most >= SLOTS {
+            break;
+        }
+    }
+    ensure!(
+        most == SLOTS,
+        "up to {most} commands were in flight, not {SLOTS}"
+    );
+    Ok(())
+}
+
+fn case(name: &str, arguments: String) -> Case {
+    Case::guest(format!("efa::{}", name.replace('-', "_")), move |guest| {
+        check(guest, 0, &arguments)
+    })
+}
+
+pub fn cases() -> Vec<Case> {
+    let mut cases = Vec::new();
+    for name in ["send", "rdma", "ring-wrap", "rnr", "errors", "events"] {
+        for (place, peer) in PEERS {
+            cases.push(case(
+                &format!("{name}::{place}"),
+                format!("{name} --peer {peer}"),
+            ));
+        }
+    }
+    for name in [
+        "qp-states",
+        "bad-transitions",
+        "external-cq",
+        "device-statistics",
+        "port-statistics",
+        "many-commands",
+    ] {
+        cases.push(case(name, format!("{name} --peer efa_1")));
+    }
+    // Error paths, races and teardown are what the debug kernel is best at.
+    for name in [
+        "each-verb",
+        "bad-requests",
+        "stale-mappings",
+        "ah-sharing",
+        "killed",
+    ] {
+        cases.push(case(name, name.into()).debug_slice());
+    }
+
+    for driver in [Driver::C, Driver::Rust] {
+        let name = format!("efa::full_admin_queue::{driver}");
+        cases.push(Case::lab(name, move |lab| full_admin_queue(lab, driver)));
+    }
+    cases.push(Special::case("efa::refused_destroy", |guest| {
+        check(guest, Special::RefusesDestroy as usize, "refused-destroy")
+    }));
+    // Two sub-CQs, 16-bit request ids and the oldest admin queue.
+    cases.push(Special::case("efa::first_generation", |guest| {
+        ["send", "events", "qp-states", "many-commands"]
+            .iter()
+            .try_for_each(|name| check(guest, Special::FirstGeneration as usize, name))
+    }));
+    cases
+}
