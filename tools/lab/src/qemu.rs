@@ -39,6 +39,8 @@ const KERNEL_ARGUMENTS: &[&str] = &[
     "oops=panic panic=-1 reboot=pci",
     // A busy host upsets the kernel's checks of its timers.
     "no_timer_check tsc=reliable",
+    // Creating these unused devices would take a third of a debug boot.
+    "pty.legacy_count=0 8250.nr_uarts=1",
     "kunit.enable=1 kunit.autorun=0",
 ];
 
