@@ -159,6 +159,10 @@ fn devinfo(guest: &mut Session) -> Result<String> {
     Ok(output)
 }
 
+/// The one known difference. The C driver answers the query for completion
+/// counters, here with none; the Rust driver does not implement it.
+const NO_COUNTERS: &str = "\tmax_comp_cntr:\t\t\t0\n\tcomp_cntr_caps:\n";
+
 fn devinfo_agrees(lab: &mut Lab) -> Result<()> {
     let mut describe = |driver| -> Result<String> {
         let mut guest = lab.boot(
@@ -170,10 +174,15 @@ fn devinfo_agrees(lab: &mut Lab) -> Result<()> {
         Ok(output)
     };
     let (c, rust) = (describe(Driver::C)?, describe(Driver::Rust)?);
+    ensure!(
+        c.contains(NO_COUNTERS) && !rust.contains("comp_cntr"),
+        "the drivers no longer differ in completion counters; remove NO_COUNTERS"
+    );
+    let c = c.replace(NO_COUNTERS, "");
     let difference = c.lines().zip(rust.lines()).find(|(c, rust)| c != rust);
     ensure!(
         c == rust,
-        "the first difference (C, Rust) is {difference:?}\n{c}\n{rust}"
+        "the first difference (C, Rust) is {difference:?}"
     );
     Ok(())
 }
