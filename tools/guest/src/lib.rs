@@ -6,6 +6,7 @@
 pub mod buffer;
 pub mod efa;
 pub mod pattern;
+pub mod roce;
 pub mod sysfs;
 pub mod uverbs;
 pub mod verbs;

@@ -93,8 +93,13 @@ impl Context {
 
     /// The port's first GID.
     pub fn gid(&self) -> io::Result<Gid> {
+        self.gid_at(0)
+    }
+
+    /// An entry of the port's GID table.
+    pub fn gid_at(&self, index: u8) -> io::Result<Gid> {
         // SAFETY: The context is live, and any bytes are a valid `raw`.
-        unsafe { Ok(query(|out| sys::ibv_query_gid(self.0.raw(), PORT, 0, out))?.raw) }
+        unsafe { Ok(query(|out| sys::ibv_query_gid(self.0.raw(), PORT, index.into(), out))?.raw) }
     }
 
     /// The port's first partition key.

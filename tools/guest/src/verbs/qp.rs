@@ -2,6 +2,8 @@
 
 //! Queue pairs and work requests.
 
+mod connected;
+
 use std::{io, ptr};
 
 use super::{query, status, Ah, Cq, Handle, Pd, RemoteAddress};

@@ -5,8 +5,16 @@
 //! A check asserts the same results whichever kernel driver is bound. The few
 //! that the C driver cannot pass say so in their description.
 
+/// Makes a table of checks.
+macro_rules! checks {
+    ($($synopsis:literal, $run:path, $about:literal;)*) => {
+        &[$(Check { synopsis: $synopsis, about: $about, run: $run }),*]
+    };
+}
+
 mod efa;
 mod expect;
+mod mana;
 
 use std::process::ExitCode;
 
@@ -39,9 +47,12 @@ pub struct Check {
     run: fn(&Target) -> Result<()>,
 }
 
+fn checks() -> impl Iterator<Item = &'static Check> {
+    efa::CHECKS.iter().chain(mana::CHECKS)
+}
+
 fn parse(name: &str, mut args: impl Iterator<Item = String>) -> Result<(&'static Check, Target)> {
-    let check = efa::CHECKS
-        .iter()
+    let check = checks()
         .find(|check| check.synopsis.split(' ').next() == Some(name))
         .with_context(|| format!("no check is called {name:?}; --help lists them"))?;
     let (mut device, mut peer, mut numbers) = (None, None, Vec::new());
@@ -67,7 +78,7 @@ fn parse(name: &str, mut args: impl Iterator<Item = String>) -> Result<(&'static
     );
     let device = device
         .or_else(|| device_names().ok()?.into_iter().next())
-        .context("no RDMA device; start the lab with --device efa")?;
+        .context("no RDMA device; start the lab with --device efa or mana")?;
     let peer = peer.unwrap_or_else(|| device.clone());
     Ok((
         check,
@@ -87,7 +98,7 @@ fn main() -> ExitCode {
     };
     if name == "--help" || name == "-h" {
         println!("{USAGE}");
-        for check in efa::CHECKS {
+        for check in checks() {
             println!("  {:<28}{}", check.synopsis, check.about);
         }
         return ExitCode::SUCCESS;

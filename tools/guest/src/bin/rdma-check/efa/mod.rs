@@ -19,12 +19,6 @@ use rdma_guest::efa::{Link, Options};
 
 use crate::{Check, Target};
 
-macro_rules! checks {
-    ($($synopsis:literal, $run:path, $about:literal;)*) => {
-        &[$(Check { synopsis: $synopsis, about: $about, run: $run }),*]
-    };
-}
-
 /// Every check.
 pub const CHECKS: &[Check] = checks! {
     "traffic", workloads::traffic, "one short exchange of each kind";

@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Workloads for tests that watch the driver from outside, and what it reports.
+
+use std::process::Command;
+
+use anyhow::{ensure, Result};
+use rdma_guest::buffer::{Buffer, PAGE};
+use rdma_guest::roce::{Endpoint, Link, Options, ALL_ACCESS, FIRST_PSN};
+use rdma_guest::sys::*;
+use rdma_guest::sysfs::Counters;
+use rdma_guest::verbs::{Context, Cq};
+
+use super::connect;
+use crate::expect::equal;
+use crate::Target;
+
+pub fn traffic(target: &Target) -> Result<()> {
+    connect(target, Options::default())?.exercise(3000)
+}
+
+/// Issues the same commands on every run.
+pub fn each_verb(target: &Target) -> Result<()> {
+    let context = Context::open(&target.device)?;
+    ensure!(context.attributes()?.max_qp > 0, "the device has no QPs");
+    equal("the port state", context.port()?.state, IBV_PORT_ACTIVE)?;
+    equal("the partition key", context.pkey()?, 0xffff)?;
+
+    // The last takes several messages to list its pages.
+    let pd = context.alloc_pd()?;
+    for (pages, access) in [(1, 0), (3, IBV_ACCESS_LOCAL_WRITE), (1200, ALL_ACCESS)] {
+        // An address that is aligned to nothing larger keeps the pages small.
+        let buffer = Buffer::new(pages * PAGE)?;
+        drop(pd.register_range(buffer, 8..pages * PAGE, 0x7000_1008, access)?);
+    }
+
+    for (kind, ipv6) in [(IBV_QPT_RC, false), (IBV_QPT_RC, true), (IBV_QPT_UC, false)] {
+        let options = Options {
+            kind,
+            ipv6,
+            ..Options::default()
+        };
+        let link = connect(target, options)?;
+        let remote = &link.remote;
+        remote.recv_cq.arm()?;
+        link.exercise(3000)?;
+        let raised = remote.channel.wait(&remote.recv_cq, Cq::PATIENCE)?;
+        ensure!(raised, "no completion event");
+        remote.enter(IBV_QPS_ERR)?;
+        remote.enter(IBV_QPS_RESET)?;
+    }
+    Counters::device(&target.device).get("sent_cnps")?;
+    let packets = Counters::port(&target.device).get("tx_packets")?;
+    ensure!(packets > 0, "no packet was counted");
+    Ok(())
+}
+
+pub fn inline(target: &Target) -> Result<()> {
+    let context = Context::open(&target.device)?;
+    let (pd, cq) = (context.alloc_pd()?, context.create_cq(2, None)?);
+    for kind in [IBV_QPT_RC, IBV_QPT_UC] {
+        let mut cap = ibv_qp_cap {
+            max_send_wr: 1,
+            max_recv_wr: 1,
+            max_send_sge: 1,
+            max_recv_sge: 1,
+            max_inline_data: 64,
+        };
+        pd.create_connected_qp(kind, [&cq, &cq], &mut cap)?;
+        equal("the inline size", cap.max_inline_data, target.numbers[0])?;
+    }
+    Ok(())
+}
+
+/// Fails unless iproute2's line for the QP has each of `fields`.
+fn expect_listed(device: &str, end: &Endpoint, fields: &[&str]) -> Result<()> {
+    let (link, number) = (format!("{device}/1"), end.qp.number().to_string());
+    let output = Command::new("rdma")
+        .args(["resource", "show", "qp", "link", &link, "lqpn", &number])
+        .output()?;
+    let line = String::from_utf8_lossy(&output.stdout);
+    for field in fields {
+        ensure!(
+            line.contains(&format!(" {field} ")),
+            "rdma resource does not show {field:?}: {output:?}"
+        );
+    }
+    Ok(())
+}
+
+pub fn resources(target: &Target) -> Result<()> {
+    for (kind, name) in [(IBV_QPT_RC, "type RC"), (IBV_QPT_UC, "type UC")] {
+        let options = Options {
+            kind,
+            ..Options::default()
+        };
+        let link = Link::unconnected(&target.device, &target.peer, options)?;
+        let expect = |fields: &[&str]| expect_listed(&target.device, &link.local, fields);
+        expect(&[name, "state INIT", "comm rdma-check"])?;
+        link.connect()?;
+        expect(&[
+            "state RTS",
+            &format!("rqpn {}", link.remote.qp.number()),
+            &format!("rq-psn {FIRST_PSN}"),
+            &format!("sq-psn {FIRST_PSN}"),
+        ])?;
+        link.local.enter(IBV_QPS_ERR)?;
+        expect(&["state ERR"])?;
+    }
+    Ok(())
+}
