@@ -4,7 +4,7 @@
 define help
 make               build the tools, and the modules for the lab's kernel
 make KDIR=DIR      build the modules against the kernel tree DIR, into build/external
-make demo          boot a guest, load the Rust driver and show traffic
+make demo          boot a guest, load the Rust drivers and show traffic
 make test          lint, host tests, KUnit and guest tests, a slice on the debug kernel
 make test T=NAME   the test NAME, or else the tests whose names contain NAME
 make test-debug    all guest tests on the debug kernel; takes T=NAME too
@@ -32,7 +32,8 @@ all:
 endif
 
 demo:
-	@scripts/lab run --device efa --device efa --driver rust --timeout 300 -- rdma-demo </dev/null
+	@scripts/lab run --device efa --device efa --device mana --device mana \
+		--driver rust --timeout 300 -- rdma-demo </dev/null
 
 test:
 	@scripts/test $${T:+"$$T"}

@@ -4,13 +4,14 @@
 
 use std::ffi::c_char;
 use std::net::Ipv6Addr;
-use std::process::ExitCode;
 
 use anyhow::{ensure, Context as _, Result};
 use rdma_guest::efa::{self, Link, Options};
 use rdma_guest::sys;
-use rdma_guest::sysfs::{self, Counters};
-use rdma_guest::verbs::{device_names, Context, Payload};
+use rdma_guest::sysfs::Counters;
+use rdma_guest::verbs::{Context, Payload};
+
+use crate::{introduce, row, show_changes, state};
 
 const TEXT: &str =
     "These bytes rode inside the send queue entry, from one SRD queue pair to another";
@@ -28,13 +29,6 @@ fn describe(name: &str) -> Result<u32> {
     let context = Context::open(name)?;
     let (device, port) = (context.attributes()?, context.port()?);
     let efa = efa::attributes(&context).with_context(|| format!("{name} is not an EFA device"))?;
-    let driver = sysfs::driver(name)?;
-    let language = if driver.ends_with("_rs") { "Rust" } else { "C" };
-    let state = if port.state == sys::IBV_PORT_ACTIVE {
-        "active"
-    } else {
-        "down"
-    };
     let has = |bit| {
         if efa.device_caps & bit != 0 {
             "yes"
@@ -43,19 +37,14 @@ fn describe(name: &str) -> Result<u32> {
         }
     };
 
-    println!("Device {name}");
-    let row = |label, value: String| println!("  {label:<22}{value}");
-    row("kernel driver", format!("{driver} ({language})"));
-    row(
-        "PCI id",
-        format!("{:04x}:{:04x}", device.vendor_id, device.vendor_part_id),
-    );
+    introduce(name, &device)?;
     row("firmware", text(&device.fw_ver));
     row("address", Ipv6Addr::from(context.gid()?).to_string());
     row(
         "port",
         format!(
-            "{state}, {} Gb/s, MTU {}",
+            "{}, {} Gb/s, MTU {}",
+            state(&port),
             context.port_speed()? / 10,
             port.max_msg_sz
         ),
@@ -87,15 +76,7 @@ fn describe(name: &str) -> Result<u32> {
     Ok(efa.inline_buf_size_ex.into())
 }
 
-fn demo() -> Result<()> {
-    ensure!(
-        std::env::args().len() == 1,
-        "no arguments are taken; run it alone"
-    );
-    let names = device_names().unwrap_or_default();
-    let name = names
-        .first()
-        .context("no RDMA device; start the lab with --device efa")?;
+pub fn demo(name: &str) -> Result<()> {
     let inline = describe(name)?;
 
     let message: Vec<u8> = TEXT.bytes().cycle().take(inline as usize).collect();
@@ -123,24 +104,11 @@ fn demo() -> Result<()> {
     );
     println!("  {} bytes arrived intact", arrived.len);
 
-    println!("\n{:<24}{:>8}{:>8}", "Port counters", "before", "after");
-    for ((counter, then), (_, now)) in before.0.iter().zip(&after.0) {
-        if then != now {
-            println!("  {counter:<22}{then:>8}{now:>8}");
-        }
-    }
+    show_changes("Port counters", &before, &after);
     let counted = ("recv_bytes", inline.into());
     ensure!(
         after.since(&before).contains(&counted),
         "the device did not count the message"
     );
     Ok(())
-}
-
-fn main() -> ExitCode {
-    if let Err(error) = demo() {
-        eprintln!("rdma-demo: {error:#}");
-        return ExitCode::FAILURE;
-    }
-    ExitCode::SUCCESS
 }
