@@ -23,24 +23,24 @@ const MISTAKES: &[(&str, &str)] = &[
     ("stray-unmap", "check_unmap"),
 ];
 
-/// Builds the module that makes mistakes, and returns its path in the guest.
-pub fn build_provoke(kernel: Kernel) -> Result<String> {
-    let out = paths::build().join(format!("{kernel}/provoke"));
+/// Builds the module in `tools/tests/NAME`, and returns its path in the guest.
+pub fn build_module(name: &str, kernel: Kernel) -> Result<String> {
+    let out = paths::build().join(format!("{kernel}/{name}"));
     let mut make = Command::new("make");
     make.arg("-C")
         .arg(paths::kernel(kernel))
         .args([
-            "M=/src/tools/tests/provoke",
+            &format!("M=/src/tools/tests/{name}"),
             &format!("MO={}", out.display()),
             "modules",
         ])
         .args((kernel == Kernel::Debug).then_some("LLVM=1"));
     output_of(&mut make)?;
-    Ok(format!("{}/provoke.ko", out.display()))
+    Ok(format!("{}/{name}.ko", out.display()))
 }
 
 fn reports_are_noticed(lab: &mut Lab) -> Result<()> {
-    let module = build_provoke(lab.kernel)?;
+    let module = build_module("provoke", lab.kernel)?;
     let mut guest = Guest::boot(&lab.config(Driver::C, &[""; 0]))?;
     let mut provoke = |mistake: &str, then: &str, expected: &str| {
         let script = format!("insmod {module} mistake={mistake} && rmmod provoke\n{then}");

@@ -14,7 +14,7 @@ use std::{env, fs, thread};
 use anyhow::{ensure, Context, Result};
 use rdma_lab::{paths, pci_address, Kernel};
 
-use super::checkers::build_provoke;
+use super::checkers::build_module;
 use super::host::output_of;
 use crate::harness::{Case, Lab};
 
@@ -145,7 +145,7 @@ fn timeout(_: &mut Lab) -> Result<()> {
 }
 
 fn kernel_warning(lab: &mut Lab) -> Result<()> {
-    let module = build_provoke(lab.kernel)?;
+    let module = build_module("provoke", lab.kernel)?;
     let script = format!("dmesg --console-off; insmod {module} mistake=warning && echo survived");
     let stdout = expect(
         &mut lab_bash("", &script),
@@ -219,7 +219,7 @@ fn bad_flags(lab: &mut Lab) -> Result<()> {
         )?;
     }
     one_line(&mut lab_run("--device efa,colour=red -- true"), "colour")?;
-    one_line(&mut lab_run("--device mana -- true"), "mana")
+    one_line(&mut lab_run("--device mana,ports=0 -- true"), "ports")
 }
 
 fn only_the_share_is_writable(lab: &mut Lab) -> Result<()> {

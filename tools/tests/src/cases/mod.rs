@@ -9,6 +9,7 @@ mod kunit;
 mod lab;
 mod lifecycle;
 mod lint;
+mod mana;
 mod probe;
 mod pyverbs;
 mod traces;
@@ -29,5 +30,6 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend(probe::cases());
     cases.extend(lifecycle::cases());
     cases.extend(traces::cases());
+    cases.extend(mana::cases());
     Ok(cases)
 }

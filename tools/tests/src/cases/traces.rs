@@ -47,7 +47,8 @@ fn record(lab: &mut Lab, driver: Driver) -> Result<Vec<Value>> {
     Ok(trace)
 }
 
-fn drivers_agree(lab: &mut Lab) -> Result<()> {
+/// Fails, showing the differences, unless `record` gives the same for both drivers.
+pub fn compare(lab: &mut Lab, record: fn(&mut Lab, Driver) -> Result<Vec<Value>>) -> Result<()> {
     let mut diff = Command::new("diff");
     diff.current_dir(&lab.folder).arg("--unified=2");
     for driver in [Driver::C, Driver::Rust] {
@@ -63,5 +64,7 @@ fn drivers_agree(lab: &mut Lab) -> Result<()> {
 }
 
 pub fn cases() -> Vec<Case> {
-    vec![Case::lab("traces::drivers_agree", drivers_agree)]
+    vec![Case::lab("traces::drivers_agree", |lab| {
+        compare(lab, record)
+    })]
 }

@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! MANA as programs see it.
+
+mod demo;
+mod ethernet;
+mod lifecycle;
+mod rsockets;
+mod stock;
+mod traces;
+mod verbs;
+
+use anyhow::{ensure, Result};
+
+use crate::harness::{Case, Session};
+
+/// The devices of the guest that most cases share. The first case that needs
+/// it moves the second interface to a namespace of its own, where it stays.
+const DEVICES: [&str; 2] = ["mana"; 2];
+
+/// Where the peer of `mana_0` is.
+#[derive(Clone, Copy)]
+struct Peer {
+    /// For the names of cases.
+    name: &'static str,
+    /// The script that makes the peer ready.
+    prepare: &'static str,
+    /// The prefix of a command that runs beside the peer.
+    enter: &'static str,
+    device: &'static str,
+    ipv4: &'static str,
+    ipv6: &'static str,
+}
+
+const NEAR: Peer = Peer {
+    name: "one_device",
+    prepare: "",
+    enter: "",
+    device: "mana_0",
+    ipv4: "192.0.2.1",
+    ipv6: "fd00::1",
+};
+
+const FAR: Peer = Peer {
+    name: "two_devices",
+    prepare: "isolate; await_port 2",
+    enter: "$FAR",
+    device: "mana_1",
+    ipv4: "192.0.2.2",
+    ipv6: "fd00::2",
+};
+
+impl Peer {
+    /// Runs `script` once the peer is ready.
+    fn run(self, guest: &mut Session, script: &str) -> Result<String> {
+        run(guest, &format!("{}\n{script}", self.prepare))
+    }
+
+    /// The script for a `server` beside the peer and a `client` here. They meet
+    /// over `tcp` or `cm`.
+    fn pair(self, meeting: &str, server: &str, client: &str) -> String {
+        format!("pair {meeting} '{} {server}' '{client}'", self.enter)
+    }
+
+    /// Runs `rdma-check mana-NAME` from `mana_0` to the peer.
+    fn check(self, guest: &mut Session, name: &str) -> Result<()> {
+        let script = format!(
+            "rdma-check mana-{name} --device mana_0 --peer {}",
+            self.device
+        );
+        self.run(guest, &script).map(drop)
+    }
+}
+
+/// Runs `script` with the functions of `net.sh`.
+fn run(guest: &mut Session, script: &str) -> Result<String> {
+    guest.run(&format!(". /src/tools/tests/mana/net.sh\n{script}"))
+}
+
+/// Fails unless `output` has `text` in it `times` times, however it is spaced.
+fn expect(output: &str, text: &str, times: usize) -> Result<()> {
+    let words = output.split_whitespace().collect::<Vec<_>>().join(" ");
+    let found = words.matches(text).count();
+    ensure!(
+        found == times,
+        "{text:?} is here {found} times, not {times}:\n{output}"
+    );
+    Ok(())
+}
+
+/// A case in the shared guest.
+fn case(name: &str, body: impl Fn(&mut Session) -> Result<()> + Send + Sync + 'static) -> Case {
+    Case::guest(format!("mana::{name}"), body).devices(&DEVICES)
+}
+
+pub fn cases() -> Vec<Case> {
+    [
+        demo::cases(),
+        verbs::cases(),
+        stock::cases(),
+        rsockets::cases(),
+        ethernet::cases(),
+        lifecycle::cases(),
+        traces::cases(),
+    ]
+    .concat()
+}

@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! For one workload, the device sees the same from both sets of drivers.
+
+use anyhow::{ensure, Result};
+use rdma_lab::Driver;
+use serde_json::{json, Value};
+
+use super::lifecycle::unload;
+use super::run;
+use crate::cases::traces::compare;
+use crate::harness::{Case, Lab};
+
+/// The workload must cause each of these, or the comparison would prove little.
+const COMMANDS: &str = "verify_version";
+
+/// The names of both sets of counters, in the drivers' order.
+const COUNTER_NAMES: &str = "cd /sys/class/infiniband/mana_0
+    for set in hw_counters ports/1/hw_counters; do ls -i $set | sort -n | grep -o '[a-z_]*$'; done";
+
+fn record(lab: &mut Lab, driver: Driver) -> Result<Vec<Value>> {
+    let mut guest = lab.boot(driver, &["mana"])?;
+    let names = guest.run(COUNTER_NAMES)?;
+    ensure!(
+        names.lines().count() == 34 + 6 + 2,
+        "the counters are:\n{names}"
+    );
+    run(
+        &mut guest,
+        &format!(
+            "rdma-check mana-each-verb --device mana_0; ip link set eth0 down; {}",
+            unload(driver)
+        ),
+    )?;
+    guest.finish()?;
+    let mut trace = guest.trace()?;
+    for command in COMMANDS.split_whitespace() {
+        ensure!(
+            trace.iter().any(|event| event["name"] == command),
+            "the {driver} trace has no {command}"
+        );
+    }
+    trace.extend(names.lines().map(|name| json!({ "counter": name })));
+    Ok(trace)
+}
+
+pub fn cases() -> Vec<Case> {
+    vec![Case::lab("mana::traces_and_counter_names_agree", |lab| {
+        compare(lab, record)
+    })]
+}
