@@ -38,19 +38,22 @@ struct Victim {
     notifier: QpNotifier,
 }
 
-/// The fields are in teardown order.
-struct EventQueues {
-    _fatal: EventQueue,
-    completions: KVec<EventQueue>,
-}
+pub(crate) type HwAdapter = Object<DestroyAdapter>;
 
+/// The fields are in teardown order.
+///
+/// The event queues are not among the object's resources. `mana_rs` calls into this module through
+/// them, so they must go even if the object stays in the quarantine.
 pub(crate) struct Adapter {
-    hw: Object<DestroyAdapter, EventQueues>,
+    pub(crate) hw: Arc<HwAdapter>,
+    _fatal: EventQueue,
+    /// One for each completion vector.
+    pub(crate) event_queues: KVec<EventQueue>,
     qps: Routes<Arc<Victim>>,
 }
 
 impl Adapter {
-    pub(crate) fn new(function: &Arc<Function>, limits: &Limits) -> Result<Arc<Self>> {
+    pub(crate) fn new(function: &Arc<Function>, limits: &Limits) -> Result<Self> {
         let qps = Routes::<Arc<Victim>>::new()?;
         let victims = qps.clone();
         let fatal = EventQueue::with_qp_fatal(function, 0, move |qpn| {
@@ -74,23 +77,20 @@ impl Adapter {
             flags: AdapterFlags::default().with_error_cqes(limits.features.error_cqes()),
             ..Default::default()
         };
-        let queues = EventQueues {
-            _fatal: fatal,
-            completions,
-        };
-        let (hw, _) = Object::create(function, &request, queues, |created| DestroyAdapter {
+
+        let (hw, _) = Object::create(function, &request, (), |created| DestroyAdapter {
             adapter: created.adapter,
         })?;
-        Ok(Arc::new(Self { hw, qps }, GFP_KERNEL)?)
+        Ok(Self {
+            hw: Arc::new(hw, GFP_KERNEL)?,
+            _fatal: fatal,
+            event_queues: completions,
+            qps,
+        })
     }
 
     pub(crate) fn handle(&self) -> U64 {
         self.hw.name().adapter
-    }
-
-    /// Returns one event queue for each completion vector.
-    pub(crate) fn event_queues(&self) -> &[EventQueue] {
-        &self.hw.resources().completions
     }
 
     /// Passes the fatal events of QP `number` to `notifier`.

@@ -56,7 +56,7 @@ const ACK_DELAY: u8 = 16;
 
 pub(crate) struct Mana {
     pub(crate) function: Arc<Function>,
-    pub(crate) adapter: Arc<Adapter>,
+    pub(crate) adapter: Adapter,
     pub(crate) limits: Limits,
     pub(crate) doorbells: Region,
     pub(crate) gsi: Arc<Gsi>,
@@ -111,8 +111,9 @@ impl Mana {
         config.node_guid = guid(ports.first().ok_or(ENODEV)?.mac());
         config.ports = ports.len().try_into()?;
         config.net_devices = &net_devices;
-        config.completion_vectors = adapter.event_queues().len().try_into()?;
+        config.completion_vectors = adapter.event_queues.len().try_into()?;
         config.device_stats = limits.features.device_counters();
+        let dma = function.dma().clone();
         let this = Self {
             function,
             adapter,
@@ -122,7 +123,7 @@ impl Mana {
             vendor_id: pdev.vendor_id().as_raw(),
             ports: own_ports,
         };
-        rdma::Registration::for_auxiliary(adev, &config, this).inspect_err(|error| {
+        rdma::Registration::for_auxiliary(adev, dma, &config, this).inspect_err(|error| {
             dev_err!(adev, "cannot register with the RDMA core: {:?}\n", error)
         })
     }

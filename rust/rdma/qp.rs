@@ -63,8 +63,7 @@ pub struct QpInit<'a, D: Driver> {
     pub recv_cq: Option<&'a D::Cq>,
     /// The port, for the types that have one from the start, and otherwise zero.
     pub port: u32,
-    /// Whether every send gives a completion, even one that does not ask for it.
-    pub signal_all: bool,
+
     subscription: &'a Cell<Option<Subscription<bindings::ib_qp>>>,
 }
 
@@ -135,7 +134,7 @@ unsafe extern "C" fn create<D: Driver>(
             send_cq: cq(attr.send_cq),
             recv_cq: cq(attr.recv_cq),
             port: attr.port_num,
-            signal_all: attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
+
             subscription: &subscription,
         };
         let data = D::Qp::new(driver, &init, &caller)?;
@@ -144,10 +143,11 @@ unsafe extern "C" fn create<D: Driver>(
             return Err(EIO);
         }
         data.cap().store(&mut attr.cap);
+        let signals_all = attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR;
         let state = State {
             identity: match caller {
                 // SAFETY: A kernel QP's state is always dropped before the QP is freed.
-                Caller::Kernel => Some(unsafe { Identity::new(qp) }?),
+                Caller::Kernel => Some(unsafe { Identity::new(qp, signals_all) }?),
                 Caller::User(_) => None,
             },
             subscription: subscription.take(),

@@ -95,7 +95,7 @@ pub struct Registration<D: Driver> {
 impl<D: Driver> Registration<D> {
     /// Registers a device that does its DMA through `parent`.
     pub fn new(parent: &Device<Bound>, config: &Config<'_>, driver: D) -> Result<Self> {
-        let registered = Registered::new(parent, config, driver)?;
+        let registered = Registered::new(parent, DmaDevice::new(parent)?, config, driver)?;
         Ok(Self {
             _registered: Devres::new(parent, registered)?,
         })
@@ -103,13 +103,20 @@ impl<D: Driver> Registration<D> {
 
     /// Registers a device that lasts no longer than `adev` is bound, and does its DMA through
     /// `adev`'s parent.
+    ///
+    /// `dma` must be a handle on that parent, from the parent's own driver. Pinned memory keeps the
+    /// handle, and can outlive this module, whose code must by then have no part in the parent.
     #[cfg(CONFIG_AUXILIARY_BUS)]
     pub fn for_auxiliary(
         adev: &kernel::auxiliary::Device<Bound>,
+        dma: DmaDevice,
         config: &Config<'_>,
         driver: D,
     ) -> Result<Self> {
-        let registered = Registered::new(adev.parent(), config, driver)?;
+        if raw_device(dma.device()) != raw_device(adev.parent()) {
+            return Err(EINVAL);
+        }
+        let registered = Registered::new(adev.parent(), dma, config, driver)?;
         Ok(Self {
             _registered: Devres::new(adev.as_ref(), registered)?,
         })
@@ -148,7 +155,7 @@ struct Registered<D: Driver> {
 }
 
 impl<D: Driver> Registered<D> {
-    fn new(parent: &Device<Bound>, config: &Config<'_>, driver: D) -> Result<Self> {
+    fn new(parent: &Device<Bound>, dma: DmaDevice, config: &Config<'_>, driver: D) -> Result<Self> {
         // The core uses the name as a format string.
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
         if !config.name.bytes().all(plain) || config.ports == 0 || config.completion_vectors == 0 {
@@ -163,7 +170,7 @@ impl<D: Driver> Registered<D> {
             Transport::RoceV2 => (bindings::RDMA_NODE_IB_CA, bindings::IB_LINK_LAYER_ETHERNET),
         };
 
-        let dma = KBox::pin(DmaDevice::new(parent)?, GFP_KERNEL)?;
+        let dma = KBox::pin(dma, GFP_KERNEL)?;
         let driver = KBox::pin(driver, GFP_KERNEL)?;
         let methods = method::Tables::new(D::METHODS)?;
         // SAFETY: The function has no requirements.

@@ -33,13 +33,14 @@ impl Gsi {
         *self.sends.lock() = sends;
     }
 
-    /// Waits for the outstanding sends, and flushes them if the device does not complete them.
+    /// Waits for the outstanding sends, flushes any that are left, and refuses further ones.
+    ///
+    /// Even an idle queue is closed: the device may be dead, and the next send would never end.
     pub(crate) fn drain(&self) {
         if let Some(sends) = &*self.sends.lock() {
             let idle = || Ok(sends.queue.lock().is_idle());
-            if read_poll_timeout(idle, |idle| *idle, Delta::from_millis(1), GRACE).is_err() {
-                sends.abandon();
-            }
+            let _ = read_poll_timeout(idle, |idle| *idle, Delta::from_millis(1), GRACE);
+            sends.abandon();
         }
     }
 }

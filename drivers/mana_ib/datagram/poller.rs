@@ -84,11 +84,7 @@ impl Poller {
             let Some(queue) = state.queues.get(&key(cqe.info.is_send(), cqe.info.queue())) else {
                 continue;
             };
-            let (done, failed) = {
-                let mut queue = queue.lock();
-                (queue.complete(&cqe), queue.has_failed())
-            };
-            state.flushing |= failed;
+            let done = queue.lock().complete(&cqe);
             done.map_or(Ok(()), |(request, outcome)| out.push(request, outcome))?;
         }
 

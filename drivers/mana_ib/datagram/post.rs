@@ -121,7 +121,7 @@ pub(crate) struct Shape {
     pub(crate) port: u32,
     /// The key under which the PD takes DMA addresses.
     pub(crate) dma_key: u32,
-    pub(crate) signal_all: bool,
+
     pub(crate) is_gsi: bool,
 }
 
@@ -209,11 +209,10 @@ impl Queues {
             size_of::<AddressVector>() as u32,
         );
 
-        let signaled = self.shape.signal_all || request.signaled();
         let control = SendControl::default()
             .with_opcode(Opcode::UD_SEND)
             .with_fence(request.fenced())
-            .with_signaled(signaled)
+            .with_signaled(request.signaled())
             .with_solicited(request.solicited())
             .with_psn(queue.psn)
             .with_qpn_or_ssn(to.qpn);
@@ -227,7 +226,7 @@ impl Queues {
         let mut wqe = SendWqe::with_oob(header, &SendOob::new(control, &details));
         wqe.push(vector).map_err(|_| EINVAL)?;
         append(&mut wqe, request.sges(), self.shape.cap.max_send_sge)?;
-        queue.post(&mut wqe, signaled, || request.accept())?;
+        queue.post(&mut wqe, || request.accept())?;
         queue.psn = queue.psn.wrapping_add(1) & PSN_MASK;
         Ok(())
     }
@@ -240,7 +239,7 @@ impl Queues {
             };
             let mut wqe = ReceiveWqe::new();
             append(&mut wqe, request.sges(), self.shape.cap.max_recv_sge)?;
-            queue.post(&mut wqe, true, || request.accept()).map(Some)
+            queue.post(&mut wqe, || request.accept()).map(Some)
         })
     }
 }

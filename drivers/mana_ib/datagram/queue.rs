@@ -31,7 +31,6 @@ struct Posted {
     request: Pending,
     /// The room that it takes in the ring.
     bytes: u32,
-    signaled: bool,
 }
 
 pub(super) struct Queue {
@@ -85,7 +84,6 @@ impl Queue {
     pub(super) fn post<const N: usize>(
         &mut self,
         wqe: &mut Wqe<N>,
-        signaled: bool,
         accept: impl FnOnce() -> Pending,
     ) -> Result {
         self.next_slot()?;
@@ -93,7 +91,6 @@ impl Queue {
         self.posted.push(Posted {
             request: accept(),
             bytes,
-            signaled,
         });
         Ok(())
     }
@@ -111,17 +108,13 @@ impl Queue {
         self.failed = true;
     }
 
-    pub(super) fn has_failed(&self) -> bool {
-        self.failed
-    }
-
     fn retire(&mut self) -> Option<Posted> {
         let posted = self.posted.pop()?;
         self.ring.retire(posted.bytes);
         Some(posted)
     }
 
-    /// Ends the oldest request as `cqe` says, and returns it if its consumer is to be told.
+    /// Ends the oldest request as `cqe` says.
     pub(super) fn complete(&mut self, cqe: &Cqe) -> Option<(Pending, Outcome)> {
         // A send's completion starts as a receive's does.
         let report: ReceiveCompletion = cqe.decode();
@@ -129,18 +122,13 @@ impl Queue {
         let mut outcome = Outcome::default();
         outcome.vendor_error = error.get().into();
         outcome.status = status(error);
-        if report.header.kind() == CqeKind::ERROR {
-            // This is the device's last word on the queue, and never one of success.
-            self.fail();
-            if outcome.status == Status::Success {
-                outcome.status = Status::General;
-            }
+        if report.header.kind() == CqeKind::ERROR && error == VendorError::OK {
+            outcome.status = Status::General;
         } else if !cqe.info.is_send() && outcome.status == Status::Success {
             outcome.length = report.length.get();
             outcome.source_qpn = Some(report.source.number());
         }
-        let posted = self.retire()?;
-        (posted.signaled || outcome.status != Status::Success).then_some((posted.request, outcome))
+        Some((self.retire()?.request, outcome))
     }
 
     /// Ends the oldest request of a queue that has failed.

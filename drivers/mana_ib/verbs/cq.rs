@@ -8,7 +8,7 @@ use super::{
     UserMemory, //
 };
 use crate::{
-    adapter::Adapter,
+    adapter::HwAdapter,
     datagram::Poller,
     device::Mana, //
 };
@@ -71,7 +71,7 @@ impl Memory {
     }
 }
 
-pub(super) type HwCq = Object<DestroyCq, (Memory, Arc<Adapter>)>;
+pub(super) type HwCq = Object<DestroyCq, (Memory, Arc<HwAdapter>)>;
 
 /// The fields are in teardown order.
 pub(crate) struct Cq {
@@ -90,7 +90,7 @@ impl Cq {
 
 impl rdma::cq::Cq<Mana> for Cq {
     fn new(mana: &Mana, init: &CqInit<'_>, caller: &Caller<'_>) -> Result<Self> {
-        let queues = mana.adapter.event_queues();
+        let queues = &mana.adapter.event_queues;
         let eq = (init.vector() as usize)
             .checked_rem(queues.len())
             .and_then(|index| queues.get(index))
@@ -114,7 +114,7 @@ impl rdma::cq::Cq<Mana> for Cq {
         let (hw, created) = HwCq::create(
             &mana.function,
             &request,
-            (memory, mana.adapter.clone()),
+            (memory, mana.adapter.hw.clone()),
             |created| DestroyCq {
                 adapter,
                 cq: created.cq,

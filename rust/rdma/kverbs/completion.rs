@@ -7,6 +7,7 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{
+            Atomic,
             AtomicFlag,
             Relaxed, //
         },
@@ -19,7 +20,11 @@ struct Names {
     qp: *mut bindings::ib_qp,
     send_cq: *mut bindings::ib_cq,
     recv_cq: *mut bindings::ib_cq,
+    signals_all: bool,
     alive: AtomicFlag,
+    /// Of the sends and of the receives: how many were accepted, and how many are past completing.
+    accepted: [Atomic<u64>; 2],
+    passed: [Atomic<u64>; 2],
 }
 
 // SAFETY: The pointers are never followed.
@@ -35,21 +40,29 @@ impl Identity {
     /// # Safety
     ///
     /// `qp` must have its CQs set, and must not be freed before the identity is dropped.
-    pub(crate) unsafe fn new(qp: *mut bindings::ib_qp) -> Result<Self> {
+    pub(crate) unsafe fn new(qp: *mut bindings::ib_qp, signals_all: bool) -> Result<Self> {
         // SAFETY: The QP is valid, by the caller's promise.
         let (send_cq, recv_cq) = unsafe { ((*qp).send_cq, (*qp).recv_cq) };
         let names = Names {
             qp,
             send_cq,
             recv_cq,
+            signals_all,
             alive: AtomicFlag::new(true),
+            accepted: [Atomic::new(0), Atomic::new(0)],
+            passed: [Atomic::new(0), Atomic::new(0)],
         };
         Ok(Self(Arc::new(names, GFP_KERNEL)?))
+    }
+
+    pub(super) fn signals_all(&self) -> bool {
+        self.0.signals_all
     }
 
     pub(super) fn pending(&self, id: u64, kind: Kind) -> Pending {
         Pending {
             qp: self.0.clone(),
+            position: self.0.accepted[kind.queue()].fetch_add(1, Relaxed),
             id,
             kind,
         }
@@ -65,13 +78,20 @@ impl Drop for Identity {
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
-    Send,
+    Send { signaled: bool },
     Receive { capacity: u32 },
+}
+
+impl Kind {
+    fn queue(self) -> usize {
+        matches!(self, Self::Receive { .. }).into()
+    }
 }
 
 /// A work request that the driver has accepted. Dropping it means that it gets no completion.
 pub struct Pending {
     qp: Arc<Names>,
+    position: u64,
     id: u64,
     kind: Kind,
 }
@@ -144,14 +164,16 @@ impl<'a> Completions<'a> {
         *self.count >= self.room
     }
 
-    /// Completes `request`. Nothing is reported if its QP has been destroyed.
+    /// Completes `request`. Nothing is reported if its QP has been destroyed, or if it is a send
+    /// that succeeded and was not signalled.
     ///
-    /// Gives `ENOSPC` if there is no room, and `EINVAL` if the request is for another CQ. A length
-    /// beyond the request's buffers is reported as a length error.
+    /// Gives `ENOSPC` if there is no room, and `EINVAL` if the request is for another CQ or a later
+    /// one has been completed, as its consumer may then have freed it. A length beyond the request's
+    /// buffers is reported as a length error.
     pub fn push(&mut self, request: Pending, mut outcome: Outcome) -> Result {
         let qp = &request.qp;
         let (cq, opcode, capacity) = match request.kind {
-            Kind::Send => (qp.send_cq, bindings::IB_WC_SEND, 0),
+            Kind::Send { .. } => (qp.send_cq, bindings::IB_WC_SEND, 0),
             Kind::Receive { capacity } => (qp.recv_cq, bindings::IB_WC_RECV, capacity),
         };
         if !qp.alive.load(Relaxed) {
@@ -162,6 +184,20 @@ impl<'a> Completions<'a> {
         }
         if self.is_full() {
             return Err(ENOSPC);
+        }
+        let passed = &qp.passed[request.kind.queue()];
+        let before = passed.load(Relaxed);
+        if before > request.position
+            || passed
+                .cmpxchg(before, request.position.wrapping_add(1), Relaxed)
+                .is_err()
+        {
+            return Err(EINVAL);
+        }
+        if matches!(request.kind, Kind::Send { signaled: false })
+            && outcome.status == Status::Success
+        {
+            return Ok(());
         }
         if outcome.length > capacity {
             (outcome.status, outcome.length) = (Status::LocalLength, 0);

@@ -56,7 +56,8 @@ impl Sge {
 ///
 /// # Invariants
 ///
-/// `next` is null or heads a list that was posted to `qp` and stays as it is for `'a`.
+/// `next` is null or heads a list that was posted to `qp`. Each request stays as it is until it is
+/// accepted.
 pub struct Receives<'a> {
     next: &'a mut *const bindings::ib_recv_wr,
     qp: &'a Identity,
@@ -94,9 +95,9 @@ pub struct ReceiveRequest<'list, 'a> {
     list: &'list mut Receives<'a>,
 }
 
-impl<'a> ReceiveRequest<'_, 'a> {
+impl ReceiveRequest<'_, '_> {
     /// Returns the buffer, which may have no pieces.
-    pub fn sges(&self) -> &'a [Sge] {
+    pub fn sges(&self) -> &[Sge] {
         self.sges
     }
 
@@ -118,8 +119,8 @@ impl<'a> ReceiveRequest<'_, 'a> {
 ///
 /// # Invariants
 ///
-/// `next` is null or heads a list that was posted to `qp`, a QP of a `D` device, and stays as it is
-/// for `'a`. `datagrams` tells whether that is a UD or GSI QP.
+/// `next` is null or heads a list that was posted to `qp`, a QP of a `D` device, whose requests each
+/// stay as they are until accepted. `datagrams` tells whether that is a UD or GSI QP.
 pub struct Sends<'a, D> {
     next: &'a mut *const bindings::ib_send_wr,
     qp: &'a Identity,
@@ -181,9 +182,9 @@ pub struct SendRequest<'list, 'a, D> {
     list: &'list mut Sends<'a, D>,
 }
 
-impl<'a, D: Verbs> SendRequest<'_, 'a, D> {
+impl<D: Verbs> SendRequest<'_, '_, D> {
     /// Returns the message, which may have no pieces.
-    pub fn sges(&self) -> &'a [Sge] {
+    pub fn sges(&self) -> &[Sge] {
         // SAFETY: The request's entries stay as they are, by the list's invariant.
         unsafe { Sge::list(self.raw.sg_list, self.raw.num_sge) }
     }
@@ -212,7 +213,7 @@ impl<'a, D: Verbs> SendRequest<'_, 'a, D> {
 
     /// Returns whether the consumer wants a completion even on success.
     pub fn signaled(&self) -> bool {
-        self.has(bindings::IB_SEND_SIGNALED)
+        self.list.qp.signals_all() || self.has(bindings::IB_SEND_SIGNALED)
     }
 
     /// Returns whether the receiver is to get a solicited event.
@@ -230,8 +231,12 @@ impl<'a, D: Verbs> SendRequest<'_, 'a, D> {
         // INVARIANT: The rest of a list is a list.
         *self.list.next = self.raw.next;
         // SAFETY: The union's members are an integer and a pointer of the same size.
-        self.list
-            .qp
-            .pending(unsafe { self.raw.__bindgen_anon_1.wr_id }, Kind::Send)
+        let id = unsafe { self.raw.__bindgen_anon_1.wr_id };
+        self.list.qp.pending(
+            id,
+            Kind::Send {
+                signaled: self.signaled(),
+            },
+        )
     }
 }

@@ -44,7 +44,7 @@ pub(super) fn create(mana: &Mana, init: &QpInit<'_, Mana>) -> Result<(Kind, u32)
         cap: init.cap,
         port: init.port,
         dma_key: init.pd.dma_key.copy().ok_or(EINVAL)?,
-        signal_all: init.signal_all,
+
         is_gsi,
     };
     let memory = Memory::new(mana, &init.cap)?;
