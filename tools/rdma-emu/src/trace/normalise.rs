@@ -2,6 +2,8 @@
 
 //! Removes from a trace what differs between two correct runs of one workload.
 
+mod mana;
+
 use super::HEADER;
 use serde_json::Value;
 use std::collections::{HashMap, HashSet};
@@ -58,6 +60,10 @@ struct Device {
 impl Device {
     /// Rewrites `event`, and returns whether to keep it.
     fn rewrite(&mut self, event: &mut Value) -> bool {
+        if let Some(fields) = event.as_object_mut() {
+            // Prose, which may quote ids.
+            fields.remove("cause");
+        }
         match event["event"].as_str() {
             Some("reg_write") => match event["name"].as_str().unwrap_or_default() {
                 "aq_doorbell" => return false,
@@ -68,16 +74,15 @@ impl Device {
                 }
                 _ => {}
             },
+            // Only MANA's commands have a target.
+            Some("command") if event.get("target").is_some() => return self.rewrite_mana(event),
+            Some("mailbox") => self.names.clear(),
             Some("command") => {
                 self.rewrite_fields(&mut event["request"], false);
                 if event["name"] == "get_stats" {
                     event["response"] = MASK.into();
                 }
                 self.rewrite_fields(&mut event["response"], true);
-                if let Some(fields) = event.as_object_mut() {
-                    // Prose, which may quote ids.
-                    fields.remove("cause");
-                }
             }
             Some("reset") => {
                 self.names.clear();
@@ -89,20 +94,25 @@ impl Device {
     }
 
     /// An id in a response is a new object's; one in a request refers back to it.
+    fn rename(&mut self, kind: &'static str, value: &mut Value, response: bool) {
+        let Some(id) = value.as_u64() else { return };
+        if response {
+            let count = self.created.entry(kind).or_default();
+            self.names.insert((kind, id), format!("{kind}#{count}"));
+            *count += 1;
+        }
+        if let Some(name) = self.names.get(&(kind, id)) {
+            *value = name.as_str().into();
+        }
+    }
+
     fn rewrite_fields(&mut self, fields: &mut Value, response: bool) {
         for (field, value) in fields.as_object_mut().into_iter().flatten() {
             let field = field.as_str();
             if INCIDENTAL.contains(&field) || (ADDRESSES.contains(&field) && *value != 0) {
                 *value = MASK.into();
-            } else if let Some((kind, id)) = object_kind(field).zip(value.as_u64()) {
-                if response {
-                    let count = self.created.entry(kind).or_default();
-                    self.names.insert((kind, id), format!("{kind}#{count}"));
-                    *count += 1;
-                }
-                if let Some(name) = self.names.get(&(kind, id)) {
-                    *value = name.as_str().into();
-                }
+            } else if let Some(kind) = object_kind(field).filter(|_| value.is_u64()) {
+                self.rename(kind, value, response);
             } else {
                 self.rewrite_fields(value, response);
             }

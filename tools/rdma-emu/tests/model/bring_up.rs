@@ -2,7 +2,8 @@
 
 //! Registers, reset, the framing of the admin queue, features and keep-alives.
 
-use crate::guest::{boot, Device, DEPTH, MEMORY_SIZE, PCI_COMMAND};
+use crate::guest::{boot, Device, DEPTH};
+use crate::slot::{MEMORY_SIZE, PCI_COMMAND};
 use crate::verbs::{srd, Process};
 use efa_wire::{admin::*, event::*, feature::*, regs};
 use rdma_emu::fabric::Region;

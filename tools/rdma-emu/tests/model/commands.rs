@@ -2,7 +2,8 @@
 
 //! Objects: limits, order of destruction, page lists, and what is refused or a violation.
 
-use crate::guest::{boot, Device, MEMORY_SIZE, PAGE};
+use crate::guest::{boot, Device};
+use crate::slot::{MEMORY_SIZE, PAGE};
 use crate::verbs::{pair, srd, ud, Process, ALL_ACCESS, IOVA};
 use efa_wire::page_list::{self, Link, PageList};
 use efa_wire::{admin::*, io::*, U64};

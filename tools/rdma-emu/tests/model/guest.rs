@@ -1,31 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A guest with memory, and just enough of a driver to reach each device's admin queue.
+//! Just enough of a driver to reach each EFA's admin queue.
 
 use efa_wire::admin::*;
 use efa_wire::feature::{Feature, GetFeature};
-use efa_wire::{regs, Wire};
-use rdma_emu::fabric::{Fabric, Region};
-use rdma_emu::memory::{Access, SharedMemory};
-use rdma_emu::report::DeviceReport;
+use efa_wire::regs;
 use rdma_emu::trace::Trace;
-use std::cell::{Cell, RefCell, RefMut};
-use std::rc::Rc;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::Arc;
+use std::ops::Deref;
 
-pub const PAGE: u64 = 4096;
-pub const MEMORY_SIZE: u64 = 64 << 20;
+use crate::slot::{Slot, PAGE};
+
 pub const DEPTH: u16 = 8;
-pub const PCI_COMMAND: u64 = 4;
 
-/// One device, and what it shares with the others.
+/// One device, and its driver's state.
 pub struct Device {
-    fabric: Rc<RefCell<Fabric>>,
-    pub memory: Rc<SharedMemory>,
-    unused: Rc<Cell<u64>>,
-    pub index: usize,
-    interrupts: [Arc<AtomicU32>; 2],
+    slot: Slot,
     pub protocol: Protocol,
     read_response: u64,
     commands: u64,
@@ -36,25 +25,16 @@ pub struct Device {
 
 /// Makes a fabric, and brings up its devices.
 pub fn boot_traced<const N: usize>(options: [&str; N], trace: &Trace) -> [Device; N] {
-    let options = options.map(|options| options.parse().unwrap());
-    let fabric = Rc::new(RefCell::new(Fabric::new(&options, trace).unwrap()));
-    let memory = Rc::new(SharedMemory::new(MEMORY_SIZE).unwrap());
-    let unused = Rc::new(Cell::new(PAGE));
-    std::array::from_fn(|index| {
+    Slot::plug_in(options, trace).map(|slot| {
         let mut device = Device {
-            fabric: fabric.clone(),
-            memory: memory.clone(),
-            unused: unused.clone(),
-            index,
-            interrupts: Default::default(),
             protocol: Protocol::V0_1,
-            read_response: 0,
+            read_response: slot.allocate(PAGE),
             commands: 0,
             completions: 0,
             aenq: 0,
             submitted: 0,
+            slot,
         };
-        device.plug_in();
         device.reset(regs::ResetReason::NORMAL);
         device.start();
         device
@@ -66,45 +46,15 @@ pub fn boot(options: &str) -> Device {
     device
 }
 
+impl Deref for Device {
+    type Target = Slot;
+
+    fn deref(&self) -> &Slot {
+        &self.slot
+    }
+}
+
 impl Device {
-    pub fn fabric(&self) -> RefMut<'_, Fabric> {
-        self.fabric.borrow_mut()
-    }
-
-    fn plug_in(&mut self) {
-        self.read_response = self.allocate(PAGE);
-        let mut fabric = self.fabric();
-        fabric.write(self.index, Region::Config, PCI_COMMAND, &[6, 0]);
-        let bus = fabric.bus(self.index);
-        let file = self.memory.file().try_clone().unwrap();
-        bus.memory
-            .map(0, MEMORY_SIZE, file, 0, Access::Write)
-            .unwrap();
-        for (vector, count) in (0..).zip(self.interrupts.clone()) {
-            let raise = move || {
-                count.fetch_add(1, Ordering::Relaxed);
-            };
-            bus.interrupts.insert(vector, Box::new(raise));
-        }
-    }
-
-    /// Fresh zeroed pages.
-    pub fn allocate(&self, size: u64) -> u64 {
-        self.unused
-            .replace(self.unused.get() + size.next_multiple_of(PAGE))
-    }
-
-    pub fn load<T: Wire>(&self, address: u64) -> T {
-        let mut value = T::new_zeroed();
-        self.memory.read(address, value.as_mut_bytes()).unwrap();
-        value
-    }
-
-    pub fn store(&self, bar: u8, offset: u64, data: &[u8]) {
-        self.fabric()
-            .write(self.index, Region::Bar(bar), offset, data);
-    }
-
     pub fn write(&self, register: usize, value: u32) {
         self.store(0, register as u64, &value.to_le_bytes());
     }
@@ -228,29 +178,5 @@ impl Device {
 
     pub fn feature<F: Feature>(&mut self) -> F {
         self.run(GetFeature::of::<F>()).parse()
-    }
-
-    /// Interrupts on `vector` since the last call.
-    pub fn interrupts(&self, vector: usize) -> u32 {
-        self.interrupts[vector].swap(0, Ordering::Relaxed)
-    }
-
-    pub fn report(&self) -> DeviceReport {
-        self.fabric().report().devices.remove(self.index)
-    }
-
-    #[track_caller]
-    pub fn assert_clean(&self) {
-        assert_eq!(self.report().violations, [""; 0]);
-    }
-
-    /// Checks that there has been one violation, and that it mentions `text`.
-    #[track_caller]
-    pub fn assert_violation(&self, text: &str) {
-        let violations = self.report().violations;
-        assert!(
-            matches!(&violations[..], [only] if only.contains(text)),
-            "wanted '{text}', got {violations:?}"
-        );
     }
 }

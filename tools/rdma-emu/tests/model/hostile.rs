@@ -10,14 +10,14 @@ use rdma_emu::trace::Trace;
 use zerocopy::{FromBytes, IntoBytes};
 
 /// A few changed bytes leave the rest valid, which reaches deeper than noise does.
-fn damage() -> impl Strategy<Value = Vec<(Index, u8)>> {
+pub fn damage() -> impl Strategy<Value = Vec<(Index, u8)>> {
     vec(
         (any::<Index>(), prop_oneof![0..4u8, Just(0xff), any::<u8>()]),
         0..3,
     )
 }
 
-fn apply(damage: &[(Index, u8)], bytes: &mut [u8]) {
+pub fn apply(damage: &[(Index, u8)], bytes: &mut [u8]) {
     for (index, value) in damage {
         *index.get_mut(bytes) = *value;
     }

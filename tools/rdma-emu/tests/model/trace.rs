@@ -10,15 +10,22 @@ use rdma_emu::trace::{normalise, Trace};
 use serde_json::{json, Value};
 use std::io::{Read, Seek};
 
-fn record(workload: impl FnOnce(Device)) -> String {
+/// The text of the trace that `workload` is given.
+pub fn capture(workload: impl FnOnce(&Trace)) -> String {
     let file = SharedMemory::new(1).unwrap();
     let mut file = file.file();
-    let [device] = boot_traced(["efa"], &Trace::new(file.try_clone().unwrap()));
-    workload(device);
+    workload(&Trace::new(file.try_clone().unwrap()));
     let mut text = String::new();
     file.rewind().unwrap();
     file.read_to_string(&mut text).unwrap();
     text
+}
+
+fn record(workload: impl FnOnce(Device)) -> String {
+    capture(|trace| {
+        let [device] = boot_traced(["efa"], trace);
+        workload(device);
+    })
 }
 
 fn make_qp(device: Device, adjust: fn(&mut CreateQp)) {
@@ -28,7 +35,7 @@ fn make_qp(device: Device, adjust: fn(&mut CreateQp)) {
     });
 }
 
-fn command(events: &[Value], name: &str) -> Value {
+pub fn command(events: &[Value], name: &str) -> Value {
     events
         .iter()
         .find(|event| event["name"] == name)

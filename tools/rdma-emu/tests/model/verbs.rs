@@ -2,7 +2,8 @@
 
 //! What a process does on a device: one PD, CQ, QP and buffer.
 
-use crate::guest::{boot_traced, Device, PAGE};
+use crate::guest::{boot_traced, Device};
+use crate::slot::PAGE;
 use efa_wire::feature::{DeviceAttr, NetworkAttr, QueueAttr1};
 use efa_wire::page_list::{page_count, PageList};
 use efa_wire::{admin::*, io::*, Gid, MEMORY_BAR, U16, U64};
