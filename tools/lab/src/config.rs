@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 
-use crate::{paths, pci_address};
+use crate::pci_address;
 
 /// Which implementation drives the devices.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -95,14 +95,8 @@ impl Config {
     pub(crate) fn modules(&self) -> Vec<String> {
         let kinds: BTreeSet<_> = self.kinds().collect();
         let mut modules: Vec<_> = kinds.iter().map(|kind| self.driver.module(kind)).collect();
-        let rdma = self.driver.module("mana_ib");
-        let built = || {
-            paths::modules(self.kernel)
-                .join(format!("{rdma}.ko"))
-                .exists()
-        };
-        if kinds.contains("mana") && (self.driver == Driver::C || built()) {
-            modules.push(rdma);
+        if kinds.contains("mana") {
+            modules.push(self.driver.module("mana_ib"));
         }
         modules
     }

@@ -60,6 +60,21 @@ pair() {
 	return "$status"
 }
 
+# serving DEVICE COUNT COMMAND...: runs COMMAND, during which DEVICE must receive
+# at least COUNT requests.
+serving() {
+	local folder=/sys/class/infiniband/$1/ports/1/hw_counters growth=0 sign kind count
+	echo 0 >"$folder/lifespan"
+	for sign in -1 1; do
+		[ "$sign" -lt 0 ] || "${@:3}"
+		for kind in send write read; do
+			read -r count <"$folder/rx_${kind}_requests"
+			growth=$((growth + sign * count))
+		done
+	done
+	[ "$growth" -ge "$2" ] || { echo "$1 received only $growth requests" >&2 && false; }
+}
+
 # no_inline_rsockets: gives rsockets an inline size of 0 until the script ends.
 no_inline_rsockets() {
 	mount -t tmpfs tmpfs /etc/rdma

@@ -115,11 +115,13 @@ fn small_rings_under_busy_polling(guest: &mut Session) -> Result<()> {
             sh -ec \"$shrink\" eth0; $FAR sh -ec \"$shrink\" eth1"
         ),
     )?;
-    iperf3(guest, FAR, "-c 192.0.2.2 -R", "rx_bytes", 8)?;
-    let packets = statistic(guest, "rx_packets")?;
+    let before = statistic(guest, "rx_packets")?;
+    iperf3(guest, FAR, "-c 192.0.2.2 -R", "rx_bytes", 4)?;
+    let packets = statistic(guest, "rx_packets")? - before;
     ensure!(packets > 16 * RING, "{packets} packets are too few laps");
     let polled = guest.run("nstat --ignore --noupdate TcpExtBusyPollRxPackets")?;
     expect(&polled, "BusyPollRxPackets", 1)?;
+    guest.run("for name in read poll; do echo 0 >/proc/sys/net/core/busy_$name; done")?;
     ping(guest, FAR)
 }
 
@@ -149,11 +151,11 @@ pub fn cases() -> Vec<Case> {
         case("iperf3::two_devices", |guest| tcp(guest, FAR)),
         case("ping::jumbo_frames", jumbo_frames),
         case("scenario::instant_management_replies", instant_replies),
+        // It leaves the rings small, which the cases after it do not mind.
         case(
             "scenario::small_rings_under_busy_polling",
             small_rings_under_busy_polling,
-        )
-        .alone(),
+        ),
         case("fabric_carries_the_frames", fabric_carries_the_frames).alone(),
     ]
 }

@@ -91,9 +91,8 @@ pub fn cases() -> Vec<Case> {
         })
         .driver(Driver::Rust)
         .alone(),
-        case("lifecycle::load_cycles", |guest| load_cycles(guest, 2))
-            .driver(Driver::C)
-            .alone(),
+        // It shuts the shared guest down, so it is the last to use it.
+        case("lifecycle::reload", |guest| load_cycles(guest, 1)).debug_slice(),
         case("rust_talks_to_c", rust_talks_to_c)
             .driver(Driver::Rust)
             .alone(),

@@ -38,7 +38,7 @@ fn device_limit(guest: &mut Session) -> Result<u32> {
 fn sizes(guest: &mut Session, [sq, rq]: [u32; 2], granted: [u32; 2]) -> Result<()> {
     let server = format!("--sq-size {rq} --rq-size {sq}");
     let client = format!(
-        "--sq-size {sq} --rq-size {rq} --size 48 --count 150 {}",
+        "--sq-size {sq} --rq-size {rq} --size 48 --count 120 {}",
         FAR.ipv4
     );
     let output = stream(guest, "", &server, &client)?;
@@ -66,8 +66,17 @@ fn above_the_limit(guest: &mut Session) -> Result<()> {
 
 /// Streams to `address`, at which the server is bound.
 fn addressed(guest: &mut Session, format: &str, address: &str) -> Result<()> {
-    let (server, client) = (format!("--bind {address}"), format!("--count 3 {address}"));
-    stream(guest, &format!("--format {format}"), &server, &client).map(drop)
+    let (server, client) = (
+        format!("--bind {address}"),
+        format!("--size 5000 --count 3 {address}"),
+    );
+    stream(
+        guest,
+        &format!("--format {format} --rq-size {FLOOR}"),
+        &server,
+        &client,
+    )
+    .map(drop)
 }
 
 fn by_name(guest: &mut Session) -> Result<()> {

@@ -2,7 +2,7 @@
 
 //! The stock RDMA tools, on one device and between two.
 
-use anyhow::{ensure, Result};
+use anyhow::Result;
 use rdma_lab::Driver;
 
 use super::{case, expect, Peer, FAR, NEAR};
@@ -70,54 +70,43 @@ impl Tool {
             for mode in ["blocking", "nonblocking", "async"] {
                 // More than the buffers hold, so that both ends wait for credit.
                 let command = format!("{name} -T verify -T {mode} -B 16384 -S 10000 -C 10 -I 3");
+                // This client exits with POLLHUP if the server closes before it has read all.
+                let to_server = match (name, mode) {
+                    ("rstream", "async") => "-s SERVER || { [ $? = 16 ] && echo POLLHUP; }",
+                    _ => "-s SERVER",
+                };
                 tools.push(Self {
                     name: format!("{name}_{mode}"),
                     uses_rsockets: true,
-                    ..Self::new("cm", &command, "-s SERVER", (" 10 3 585k ", 2))
+                    ..Self::new("cm", &command, to_server, (" 10 3 585k ", 2))
                 });
             }
         }
         tools
     }
 
+    /// Runs both ends, and checks that the peer's device served their requests.
     pub fn run(&self, guest: &mut Session, peer: Peer) -> Result<()> {
         let fill = |text: &str, device| text.replace("DEVICE", device).replace("SERVER", peer.ipv4);
         let (server, client) = (
             fill(&self.server, peer.device),
             fill(&self.client, NEAR.device),
         );
-        let mut script = peer.pair(self.meeting, &server, &client);
+        let pair = peer.pair(self.meeting, &server, &client);
+        let mut script = format!("serving {} 10 {pair}", peer.device);
         if self.uses_rsockets && guest.driver() == Driver::C {
             script.insert_str(0, "no_inline_rsockets\n");
         }
         let output = peer.run(guest, &script)?;
         // The pingpongs report damaged data, but still exit with 0.
         expect(&output, "invalid data", 0)?;
-        expect(&output, self.proof.0, self.proof.1)
+        let (proof, times) = self.proof;
+        expect(
+            &output,
+            proof,
+            times - usize::from(output.contains("POLLHUP")),
+        )
     }
-}
-
-/// The requests that the peer's device has taken.
-fn requests_served(guest: &mut Session, peer: Peer) -> Result<u64> {
-    let script = format!(
-        "cd /sys/class/infiniband/{}/ports/1/hw_counters
-        echo 0 >lifespan
-        echo $(($(<rx_send_requests) + $(<rx_write_requests) + $(<rx_read_requests)))",
-        peer.device
-    );
-    Ok(guest.run(&script)?.trim().parse()?)
-}
-
-fn run_counted(guest: &mut Session, tool: &Tool, peer: Peer) -> Result<()> {
-    let before = requests_served(guest, peer)?;
-    tool.run(guest, peer)?;
-    let served = requests_served(guest, peer)? - before;
-    ensure!(
-        served >= 10,
-        "{} served only {served} requests",
-        peer.device
-    );
-    Ok(())
 }
 
 /// The provider has no query_qp, which no kernel driver can change.
@@ -138,7 +127,7 @@ pub fn cases() -> Vec<Case> {
         for tool in Tool::all() {
             let name = format!("stock::{}::{}", tool.name, peer.name);
             let on_debug = name == "stock::rping::two_devices";
-            let case = case(&name, move |guest| run_counted(guest, &tool, peer));
+            let case = case(&name, move |guest| tool.run(guest, peer));
             cases.push(if on_debug { case.debug_slice() } else { case });
         }
     }

@@ -12,7 +12,12 @@ use crate::cases::traces::compare;
 use crate::harness::{Case, Lab};
 
 /// The workload must cause each of these, or the comparison would prove little.
-const COMMANDS: &str = "verify_version";
+const COMMANDS: &str = "establish verify_version register_device create_queue generate_test_event \
+    query_port configure_tx create_wq configure_rx fence_rq destroy_wq query_adapter \
+    create_adapter configure_mac configure_ip allocate_range destroy_range create_pd destroy_pd \
+    create_region create_mr destroy_mr create_cq destroy_cq create_rc_qp create_uc_qp \
+    create_ud_qp modify_qp destroy_qp destroy_ud_qp query_port_counters query_device_counters \
+    destroy_adapter disable_queue deregister_device destroy";
 
 /// The names of both sets of counters, in the drivers' order.
 const COUNTER_NAMES: &str = "cd /sys/class/infiniband/mana_0
