@@ -57,12 +57,8 @@ fn declared() -> Result<Vec<(String, String)>> {
 
 /// Runs a suite, once per boot, and returns its results as KTAP.
 fn results(guest: &mut Session, suite: &str) -> Result<String> {
-    guest.run(&format!(
-        "if [ ! -e /run/{suite}.ktap ]; then
-            echo run >{DEBUGFS}/{suite}/run
-            cat {DEBUGFS}/{suite}/results >/run/{suite}.ktap
-        fi
-        echo \"$(</run/{suite}.ktap)\""
+    guest.run_once(&format!(
+        "cd {DEBUGFS}/{suite}; echo run >run; echo \"$(<results)\""
     ))
 }
 

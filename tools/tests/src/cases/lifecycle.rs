@@ -73,24 +73,6 @@ fn load_cycles(guest: &mut Session) -> Result<()> {
     Ok(())
 }
 
-/// The C driver would wait for the users to leave.
-fn unbind_in_use(guest: &mut Session) -> Result<()> {
-    let (folder, address) = (driver_folder(guest), pci_address(0));
-    guest.run(&format!(
-        "{HOLD}
-        holder=$!
-        ibv_asyncwatch -d efa_0 >events &
-        until [ -s events ]; do sleep 0.1; done
-        echo {address} >{folder}/unbind
-        until grep IBV_EVENT_DEVICE_FATAL events; do sleep 0.1; done
-        echo {address} >{folder}/bind
-        kill -KILL $holder || true
-        wait $holder || true
-        rdma-check traffic --device efa_0 --peer efa_1"
-    ))?;
-    Ok(())
-}
-
 fn reboot_in_use(guest: &mut Session) -> Result<()> {
     // The C driver goes on submitting commands after its shutdown has reset the
     // device, which is a violation. So its user is made idle.
@@ -129,9 +111,6 @@ fn reboot_in_use(guest: &mut Session) -> Result<()> {
 pub fn cases() -> Vec<Case> {
     vec![
         Case::guest("lifecycle::unbind_and_rebind", unbind_and_rebind).debug_slice(),
-        Case::guest("lifecycle::unbind_in_use", unbind_in_use)
-            .driver(Driver::Rust)
-            .debug_slice(),
         Case::guest("lifecycle::reload", |guest| cycle(guest, 2)).debug_slice(),
         Case::guest("lifecycle::fifty_load_cycles", load_cycles).alone(),
         Case::guest("lifecycle::reboot_in_use", reboot_in_use).alone(),

@@ -2,6 +2,7 @@
 
 //! What a case is given to work with.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::fs;
 use std::path::PathBuf;
@@ -61,7 +62,7 @@ impl Lab {
             guest: Some(Guest::boot(&config)?),
             config,
             log_start: 0,
-            timeout: TIMEOUT,
+            remembered: HashMap::new(),
         })
     }
 }
@@ -72,7 +73,8 @@ pub struct Session {
     config: Config,
     /// Where the current case begins in the kernel log.
     log_start: usize,
-    timeout: Duration,
+    /// The output of each script that [`Session::run_once`] has run.
+    remembered: HashMap<String, String>,
 }
 
 impl Session {
@@ -94,11 +96,6 @@ impl Session {
         self.config.kernel
     }
 
-    /// Changes the limit of this case's commands, as on the release kernel.
-    pub fn set_timeout(&mut self, timeout: Duration) {
-        self.timeout = timeout;
-    }
-
     /// Runs a script under `bash -e -o pipefail`, and returns its stdout. Any
     /// status but 0 is an error.
     pub fn run(&mut self, script: &str) -> Result<String> {
@@ -111,11 +108,21 @@ impl Session {
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
+    /// Like [`Session::run`], but only once per boot: later calls get the same
+    /// output. Even an empty script takes over a second on the debug kernel.
+    pub fn run_once(&mut self, script: &str) -> Result<String> {
+        if !self.remembered.contains_key(script) {
+            let output = self.run(script)?;
+            self.remembered.insert(script.into(), output);
+        }
+        Ok(self.remembered[script].clone())
+    }
+
     /// Like [`Session::run`], but leaves the exit status to the caller.
     pub fn try_run(&mut self, script: &str) -> Result<Output> {
         let timeout = match self.kernel() {
-            Kernel::Release => self.timeout,
-            Kernel::Debug => self.timeout * DEBUG_FACTOR,
+            Kernel::Release => TIMEOUT,
+            Kernel::Debug => TIMEOUT * DEBUG_FACTOR,
         };
         let guest = self
             .guest
@@ -207,7 +214,6 @@ impl Session {
     /// Forgets the case that has just ended.
     pub(super) fn next_case(&mut self) {
         self.log_start += self.kernel_log().len();
-        self.timeout = TIMEOUT;
     }
 
     /// Says where the logs are.
