@@ -30,6 +30,6 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend(probe::cases());
     cases.extend(lifecycle::cases());
     cases.extend(traces::cases());
-    cases.extend(mana::cases());
+    cases.extend(mana::cases()?);
     Ok(cases)
 }

@@ -14,24 +14,34 @@ use rdma_lab::Kernel;
 use super::host::output_of;
 use crate::harness::{Case, Session, Skipped};
 
-const EXPECTED: &str = include_str!("../../pyverbs/efa.txt");
 const PACKAGED: &str = "/usr/share/doc/rdma-core/tests";
 const UNPACKED: &str = "/src/build/rdma-core/tests";
 const FIFOS: &str = "/run/pyverbs";
 const LAST_SEED: u32 = 15;
 
-/// Returns each listed test, with the reason that it must give if it is skipped.
-fn expected() -> Result<Vec<(&'static str, Option<&'static str>)>> {
+/// What a list says of a test.
+#[derive(Clone, Copy)]
+enum Listed {
+    Pass,
+    /// It must skip, and give this reason.
+    Skip(&'static str),
+    /// It does not pass under the C driver, and is not run.
+    Omit,
+}
+
+fn parse(list: &'static str) -> Result<Vec<(&'static str, Listed)>> {
     let mut section = None;
     let mut tests = Vec::new();
-    for line in EXPECTED
+    for line in list
         .lines()
         .filter(|line| !line.is_empty() && !line.starts_with('#'))
     {
         if line == "pass:" {
-            section = Some(None);
+            section = Some(Listed::Pass);
         } else if let Some(reason) = line.strip_prefix("skip: ") {
-            section = Some(Some(reason));
+            section = Some(Listed::Skip(reason));
+        } else if line.starts_with("omit: ") {
+            section = Some(Listed::Omit);
         } else {
             tests.push((
                 line.trim(),
@@ -56,11 +66,14 @@ fn unpack() -> Result<()> {
         .map_err(|error| anyhow!("{error:#}"))
 }
 
-/// Runs `script` once the server of the tests is up.
+/// Runs `script` once the server of the tests is up, on `mana_0` with its IPv4
+/// GID if the guest has that device, and otherwise on `efa_0`.
 fn with_server(guest: &mut Session, script: &str) -> Result<String> {
     unpack()?;
     guest.run(&format!(
-        "[ -d {FIFOS} ] || python3 /src/tools/tests/pyverbs/serve.py {UNPACKED} {FIFOS} --dev efa_0
+        "flags='--dev efa_0'
+        [ ! -e /sys/class/infiniband/mana_0 ] || flags='--dev mana_0 --gid 1'
+        [ -d {FIFOS} ] || python3 /src/tools/tests/pyverbs/serve.py {UNPACKED} {FIFOS} $flags
         cd {FIFOS}
         {script}"
     ))
@@ -105,32 +118,38 @@ fn must_skip(guest: &mut Session, name: &str, listed: &str) -> Result<()> {
     result
 }
 
-fn list_is_complete(guest: &mut Session) -> Result<()> {
+fn list_is_complete(guest: &mut Session, list: &'static str) -> Result<()> {
     let packaged = with_server(guest, "cat names")?;
     let packaged: BTreeSet<_> = packaged.lines().collect();
-    let listed: BTreeSet<_> = expected()?.into_iter().map(|(name, _)| name).collect();
+    let listed: BTreeSet<_> = parse(list)?.into_iter().map(|(name, _)| name).collect();
     let differing: Vec<_> = packaged.symmetric_difference(&listed).collect();
     ensure!(
         differing.is_empty(),
-        "the package and tools/tests/pyverbs/efa.txt differ in these tests: {differing:#?}"
+        "the package and the list in tools/tests/pyverbs differ in these tests: {differing:#?}"
     );
     Ok(())
 }
 
-pub fn cases() -> Result<Vec<Case>> {
+/// The cases for a list of results, with names that begin with `prefix`.
+pub fn from_list(prefix: &str, list: &'static str) -> Result<Vec<Case>> {
     let mut cases = vec![Case::guest(
-        "pyverbs::every_packaged_test_is_listed",
-        list_is_complete,
+        format!("{prefix}::every_packaged_test_is_listed"),
+        move |guest| list_is_complete(guest, list),
     )];
-    for (name, skip_reason) in expected()? {
-        let title = format!("pyverbs::{name}");
-        cases.push(match skip_reason {
-            None => Case::guest(title, move |guest| must_pass(guest, name)),
+    for (name, listed) in parse(list)? {
+        let title = format!("{prefix}::{name}");
+        cases.push(match listed {
+            Listed::Pass => Case::guest(title, move |guest| must_pass(guest, name)),
             // A skip takes seconds on the debug kernel and gives it little to check.
-            Some(reason) => Case::guest(title, move |guest| must_skip(guest, name, reason))
+            Listed::Skip(reason) => Case::guest(title, move |guest| must_skip(guest, name, reason))
                 .expect_skip(reason)
                 .kernel(Kernel::Release),
+            Listed::Omit => continue,
         });
     }
     Ok(cases)
+}
+
+pub fn cases() -> Result<Vec<Case>> {
+    from_list("pyverbs", include_str!("../../pyverbs/efa.txt"))
 }

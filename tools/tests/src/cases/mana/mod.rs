@@ -12,6 +12,7 @@ mod verbs;
 
 use anyhow::{ensure, Result};
 
+use super::pyverbs;
 use crate::harness::{Case, Session};
 
 /// The devices of the guest that most cases share. The first case that needs
@@ -93,15 +94,20 @@ fn case(name: &str, body: impl Fn(&mut Session) -> Result<()> + Send + Sync + 's
     Case::guest(format!("mana::{name}"), body).devices(&DEVICES)
 }
 
-pub fn cases() -> Vec<Case> {
-    [
+pub fn cases() -> Result<Vec<Case>> {
+    let python = pyverbs::from_list("mana::pyverbs", include_str!("../../../pyverbs/mana.txt"))?;
+    Ok([
         demo::cases(),
         verbs::cases(),
         stock::cases(),
         rsockets::cases(),
+        python
+            .into_iter()
+            .map(|case| case.devices(&DEVICES))
+            .collect(),
         ethernet::cases(),
         lifecycle::cases(),
         traces::cases(),
     ]
-    .concat()
+    .concat())
 }

@@ -23,6 +23,18 @@ const COMMANDS: &str = "establish verify_version register_device create_queue ge
 const COUNTER_NAMES: &str = "cd /sys/class/infiniband/mana_0
     for set in hw_counters ports/1/hw_counters; do ls -i $set | sort -n | grep -o '[a-z_]*$'; done";
 
+/// Documentation/testing.rst gives the reasons.
+fn erase_intended_differences(trace: &mut [Value]) {
+    for index in 0..trace.len() {
+        match trace[index]["name"].as_str() {
+            Some("verify_version") => trace[index]["request"]["caps"] = Value::Null,
+            // The GSI QP's send ring is the first of the two regions just made.
+            Some("create_ud_qp") => trace[index - 2]["request"]["length"] = Value::Null,
+            _ => {}
+        }
+    }
+}
+
 fn record(lab: &mut Lab, driver: Driver) -> Result<Vec<Value>> {
     let mut guest = lab.boot(driver, &["mana"])?;
     let names = guest.run(COUNTER_NAMES)?;
@@ -45,6 +57,7 @@ fn record(lab: &mut Lab, driver: Driver) -> Result<Vec<Value>> {
             "the {driver} trace has no {command}"
         );
     }
+    erase_intended_differences(&mut trace);
     trace.extend(names.lines().map(|name| json!({ "counter": name })));
     Ok(trace)
 }
