@@ -284,7 +284,8 @@ impl Channel {
         Ok((header, len))
     }
 
-    /// Like [`Self::transact`], and checks the reply. Up to `optional` bytes may be missing from it.
+    /// Like [`Self::transact`], and checks the reply. Up to `optional` bytes may be missing from
+    /// it.
     fn call(
         &self,
         request: RequestHeader,

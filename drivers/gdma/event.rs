@@ -3,7 +3,8 @@
 //! Event queues, and the interrupts that they share.
 //!
 //! Callbacks run in hard interrupt context, under the lock of their vector and then that of their
-//! queue. Taking a callback or a queue away takes the same lock, and so waits for a call in progress.
+//! queue. Taking a callback or a queue away takes the same lock, and so waits for a call in
+//! progress.
 
 use crate::{
     doorbell::Doorbell,
@@ -49,6 +50,9 @@ use mana_wire::{
 const ENTRIES: u32 = 2048;
 const LOG2_THROTTLE_LIMIT: u32 = 3;
 const TEST_TIMEOUT: Delta = Delta::from_secs(30);
+
+/// Lockdep wants one address for a class's name, and generic code has a literal in each crate.
+static LOCK_NAME: &CStr = c"gdma_events";
 
 /// An MSI-X vector, and the queues that it serves, each under its address.
 #[pin_data]
@@ -145,7 +149,8 @@ pub(crate) struct Attached {
 }
 
 impl Attached {
-    /// Serves queue `id` from where `reader` is, and passes `other` the events that it does not know.
+    /// Serves queue `id` from where `reader` is, and passes `other` the events that it does not
+    /// know.
     pub(crate) fn new(
         vector: &Arc<Vector>,
         id: u16,
@@ -163,7 +168,7 @@ impl Attached {
             id,
             memory: memory.clone(),
             doorbell: doorbell.clone(),
-            state <- new_spinlock_irq!(state),
+            state <- SpinLockIrq::new(state, LOCK_NAME, kernel::static_lock_class!()),
             tested <- Signal::new(),
         });
         let this = Self {

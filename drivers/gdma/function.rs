@@ -108,7 +108,8 @@ impl Function {
         self.gdma.limits.caps
     }
 
-    /// Returns how many MSI-X vectors there are: at least two, of which the first serves management.
+    /// Returns how many MSI-X vectors there are: at least two, of which the first serves
+    /// management.
     pub fn vectors(&self) -> u32 {
         self.gdma.limits.vectors
     }

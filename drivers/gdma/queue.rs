@@ -46,7 +46,8 @@ pub struct Ring {
 }
 
 impl Ring {
-    /// Allocates the smallest ring with room for `entries` entries of `entry_size` bytes. May sleep.
+    /// Allocates the smallest ring with room for `entries` entries of `entry_size` bytes. May
+    /// sleep.
     pub fn new(function: &Arc<Function>, entries: u32, entry_size: usize) -> Result<Self> {
         let size = ring_size(entries, entry_size).ok_or(EINVAL)?;
         let memory = Arc::new(function.coherent(size as usize)?, GFP_KERNEL)?;

@@ -117,7 +117,8 @@ impl Registers {
             .try_write32(value, self.in_mailbox(offset))
     }
 
-    /// Writes a doorbell, after all earlier writes to coherent memory. May be called in any context.
+    /// Writes a doorbell, after all earlier writes to coherent memory. May be called in any
+    /// context.
     pub(crate) fn ring(&self, offset: usize, value: u64) {
         // Offsets are checked when a page is named, and the BAR outlives every queue.
         self.bar

@@ -174,7 +174,7 @@ impl Driver for Port {
         }
     }
 
-    fn transmit(&self, interface: &Interface, packet: Packet, more: bool) {
+    fn transmit(&self, interface: &Interface, packet: Packet<'_>, more: bool) {
         if let Some(channel) = self.channels.get(usize::from(packet.queue())) {
             channel.sender.transmit(interface, packet, more);
         }

@@ -95,7 +95,8 @@ fn frame(completion: &RxCompletion, queue: u16) -> Frame {
     }
 }
 
-/// A receive queue that is always full: each buffer that the device uses is replaced or posted again.
+/// A receive queue that is always full: each buffer that the device uses is replaced or posted
+/// again.
 struct ReceiveRing {
     rq: WorkQueue,
     buffers: KVVec<Buffer>,

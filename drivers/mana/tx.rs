@@ -172,7 +172,8 @@ impl SendRing {
     }
 }
 
-/// One of the stack's transmit queues. It lasts as long as the port, and has a ring while that is up.
+/// One of the stack's transmit queues. It lasts as long as the port, and has a ring while that is
+/// up.
 #[pin_data]
 pub(crate) struct Sender {
     index: u16,
@@ -195,7 +196,7 @@ impl Sender {
         (*self.ring.lock()).as_mut().map(body)
     }
 
-    fn post(&self, mut packet: Packet) -> Result {
+    fn post(&self, mut packet: Packet<'_>) -> Result {
         if packet.limit_segments(MAX_SEND_SGES)? {
             self.counters.linearized.increment();
         }
@@ -212,7 +213,7 @@ impl Sender {
         Ok(())
     }
 
-    pub(crate) fn transmit(&self, interface: &Interface, packet: Packet, more: bool) {
+    pub(crate) fn transmit(&self, interface: &Interface, packet: Packet<'_>, more: bool) {
         if self.post(packet).is_err() {
             self.counters.dropped.increment();
         }
@@ -357,7 +358,8 @@ mod tests {
         base_oob(0x1403, 9, &port)
     }
 
-    /// Returns the number of out-of-band words in an entry, and the first two 64-bit values of them.
+    /// Returns the number of out-of-band words in an entry, and the first two 64-bit values of
+    /// them.
     fn words(mut wqe: SendWqe) -> Result<(u8, u64, u64)> {
         let ([header, short, long], _) =
             <[u64; 3]>::read_from_prefix(wqe.finish()).map_err(|_| EINVAL)?;

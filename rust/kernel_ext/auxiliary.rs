@@ -58,8 +58,8 @@ impl<T: Send + Sync + 'static> Registration<T> {
     ) -> Result<Self> {
         let id = Id::new()?;
         let registration = auxiliary::Registration::new(parent, name, id.0, module, data)?;
-        // SAFETY: The lifetime stands for the parent being bound, and `Devres` drops the value before
-        // unbinding ends.
+        // SAFETY: The lifetime stands for the parent being bound, and `Devres` drops the value
+        // before unbinding ends.
         let registration = unsafe {
             core::mem::transmute::<
                 auxiliary::Registration<'_, Shared<T>>,

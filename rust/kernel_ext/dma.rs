@@ -78,8 +78,8 @@ impl Pages {
 
     /// Returns the contents.
     pub fn as_mut_slice(&mut self) -> &mut [u8] {
-        // SAFETY: By the type invariant the bytes are initialised and ours. `DmaPages`, which shares
-        // them, never lends its `Pages` out.
+        // SAFETY: By the type invariant the bytes are initialised and ours. `DmaPages`, which
+        // shares them, never lends its `Pages` out.
         unsafe { core::slice::from_raw_parts_mut(self.ptr.as_ptr(), self.size) }
     }
 

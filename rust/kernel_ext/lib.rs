@@ -6,9 +6,9 @@
 //!
 //! An interrupt handler or a set of vectors must be gone when the device is unbound. The `kernel`
 //! crate leaves that duty to the driver, with `unsafe` constructors. Here each such resource is an
-//! owning `'static` handle around a [`Devres`](kernel::devres::Devres). Dropping the handle releases
-//! the resource, so drop order is teardown order. A handle that a driver leaks is revoked at
-//! unbind, in reverse order of creation.
+//! owning `'static` handle around a [`Devres`](kernel::devres::Devres). Dropping the handle
+//! releases the resource, so drop order is teardown order. A handle that a driver leaks is revoked
+//! at unbind, in reverse order of creation.
 
 use kernel::{
     device,

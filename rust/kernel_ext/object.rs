@@ -20,14 +20,16 @@ pub trait Channel<C> {
     /// What the device answers.
     type Response;
 
-    /// Sends a command and sleeps until it is answered. `ETIME` means that it may yet be carried out.
+    /// Sends a command and sleeps until it is answered. `ETIME` means that it may yet be carried
+    /// out.
     fn execute(&self, command: &C) -> Result<Self::Response>;
 
     /// Returns where memory waits that the device has not let go of.
     fn quarantine(&self) -> &Quarantine;
 }
 
-/// An object in a device, which the command `D` on `H` destroys, and the resources `R` that it uses.
+/// An object in a device, which the command `D` on `H` destroys, and the resources `R` that it
+/// uses.
 ///
 /// The resources are its memory and its parent objects. They are released only once the device has
 /// confirmed the destruction, or else has been stopped.

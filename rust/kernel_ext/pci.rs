@@ -182,7 +182,8 @@ impl<T: Driver> Adapter<T> {
         // SAFETY: `pci::Device` is a transparent wrapper, and this is a bus callback under the
         // device lock.
         let pdev = unsafe { &*pdev.cast::<pci::Device<CoreInternal<'_>>>() };
-        // SAFETY: The probe stored a `T`, and the lock excludes both an unbind and any other borrow.
+        // SAFETY: The probe stored a `T`, and the lock excludes both an unbind and any other
+        // borrow.
         unsafe { pdev.as_ref().drvdata_borrow::<T>() }.shutdown();
     }
 }

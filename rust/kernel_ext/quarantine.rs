@@ -5,11 +5,11 @@
 use crate::bindings;
 use kernel::{
     prelude::*,
-    sync::{
-        new_mutex,
-        Mutex, //
-    }, //
+    sync::Mutex, //
 };
+
+/// Lockdep wants one address for a class's name, and an initialiser has a literal in each crate.
+static LOCK_NAME: &CStr = c"quarantine";
 
 /// A reference to a module, which keeps it from being unloaded.
 struct ModuleRef(*mut bindings::module);
@@ -35,7 +35,9 @@ type Held = (KBox<dyn Send>, Option<ModuleRef>);
 
 /// Keeps values alive until the device has been stopped.
 ///
-/// A value from another module than the one that made the quarantine keeps its module loaded.
+/// A value from another module than the one that made the quarantine keeps its module loaded. If
+/// that is already unloading the value is leaked, and its code goes away. Nothing outside the
+/// module, such as an interrupt handler, may therefore be able to call into a value that is held.
 #[pin_data]
 pub struct Quarantine {
     /// `None` once the device is stopped.
@@ -49,7 +51,7 @@ impl Quarantine {
     /// Creates an empty quarantine, for a device that is running.
     pub fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            held <- new_mutex!(Some(KVec::new())),
+            held <- Mutex::new(Some(KVec::new()), LOCK_NAME, kernel::static_lock_class!()),
             owner: this_module().addr(),
         })
     }

@@ -5,8 +5,8 @@
 //! # Safety
 //!
 //! Each callback must be called by the stack, for a device that was registered for `D`. All but
-//! `transmit`, `get_stats` and `tx_timeout` are called under the RTNL lock, and without the device's
-//! own lock because no registration asks for that.
+//! `transmit`, `get_stats` and `tx_timeout` are called under the RTNL lock, and without the
+//! device's own lock because no registration asks for that.
 
 use crate::{
     bindings,
@@ -15,6 +15,7 @@ use crate::{
     Control,
     Interface, //
 };
+use core::marker::PhantomData;
 use kernel::{
     error::from_result,
     prelude::*, //
@@ -54,12 +55,13 @@ pub trait Driver: Send + Sync + Sized + 'static {
     ///
     /// `more` says that another packet follows at once unless the queue is stopped, so that the
     /// hardware need not be told yet.
-    fn transmit(&self, interface: &Interface, packet: Packet, more: bool);
+    fn transmit(&self, interface: &Interface, packet: Packet<'_>, more: bool);
 
     /// Prepares for a new MTU within the configured range, which is set if this succeeds.
     fn change_mtu(&self, control: &Control<'_>, mtu: u32) -> Result;
 
-    /// Restarts an interface that is up, one of whose transmit queues has been stopped for too long.
+    /// Restarts an interface that is up, one of whose transmit queues has been stopped for too
+    /// long.
     fn recover(&self, control: &Control<'_>);
 
     /// Returns the counters. Must not sleep.
@@ -130,9 +132,9 @@ pub(crate) unsafe extern "C" fn transmit<D: Driver>(
     let (driver, interface) = unsafe { (data::<D>(dev), Interface::from_raw(dev)) };
     // SAFETY: The stack keeps this task on its CPU while it transmits.
     let more = unsafe { bindings::netdev_xmit_more() };
-    // SAFETY: The packet is ours, and not shared because the device does not allow that.
+    // SAFETY: The packet is ours, and `start_xmit` has made sure that it is not shared.
     if let Some(skb) = unsafe { Skb::from_raw(skb) } {
-        driver.transmit(interface, Packet(skb), more);
+        driver.transmit(interface, Packet(skb, PhantomData), more);
     }
 }
 

@@ -7,7 +7,7 @@
 //!
 //! # Views of a device
 //!
-//! - [`Device`] is any Ethernet device. It is reference-counted, and can be handed to other drivers.
+//! - [`Device`] is any Ethernet device. It is reference-counted, and other drivers may hold it.
 //! - [`Interface`] is the driver's own device, as its data path sees it.
 //! - [`Control`] is an interface under the RTNL lock, in a callback that may sleep.
 //!
@@ -15,7 +15,8 @@
 //!
 //! A [`tx::Packet`] comes from the stack, and becomes a [`tx::InFlight`] while the hardware reads
 //! it. An [`rx::Buffer`] is lent to the hardware, and goes to the stack from a [`napi::Poll`]. Each
-//! is unmapped and freed by being dropped, in any context.
+//! is unmapped and freed by being dropped. That does not sleep as long as the driver keeps the
+//! `DmaDevice` that it was mapped for.
 
 pub mod ethtool;
 pub mod napi;

@@ -132,7 +132,8 @@ impl<P: Poll> Napi<P> {
     /// Ends polling ahead of the drop, and returns the poller the first time. May sleep.
     pub fn disable(&mut self) -> Option<P> {
         let _device = self.device.take()?;
-        // INVARIANT: The instance is disabled before the device is released, and never enabled again.
+        // INVARIANT: The instance is disabled before the device is released, and never enabled
+        // again.
         // SAFETY: It was enabled. Nobody polls it after these calls, so the poller is ours.
         unsafe {
             bindings::napi_disable(self.instance.napi.get());

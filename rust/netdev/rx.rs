@@ -34,7 +34,7 @@ pub enum Hash {
 pub struct Frame {
     /// Its length, with the Ethernet header.
     pub len: u32,
-    /// The receive queue that it came through.
+    /// The receive queue that it came through, which is ignored unless it is in use.
     pub queue: u16,
     /// Whether its TCP or UDP checksum was found to be right.
     pub checksum_verified: bool,
@@ -45,6 +45,9 @@ pub struct Frame {
 }
 
 /// Room for one frame, which the hardware may write.
+///
+/// It is not zeroed. As in C drivers, the hardware is trusted to have written as many bytes as it
+/// reports: a longer [`Frame::len`] would pass stale memory to the stack.
 ///
 /// # Invariants
 ///
@@ -98,11 +101,13 @@ impl Buffer {
         let skb = self.0.unmap()?;
         let (raw, features) = (skb.raw(), interface.features());
         // SAFETY: The buffer is ours alone. By the type invariant it has room for the frame, which
-        // is at least as long as the header that is pulled. The other calls only set members.
+        // is at least as long as the header that is pulled. The other calls only use members.
         unsafe {
             bindings::skb_put(raw, frame.len);
             bindings::eth_type_trans(raw, interface.raw());
-            bindings::skb_record_rx_queue(raw, frame.queue);
+            if u32::from(frame.queue) < bindings::netdev_real_num_rx_queues(interface.raw()) {
+                bindings::skb_record_rx_queue(raw, frame.queue);
+            }
             if frame.checksum_verified && features.contains(Features::RX_CHECKSUM) {
                 bindings::skb_set_checksum_unnecessary(raw);
             }

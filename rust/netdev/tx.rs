@@ -4,8 +4,10 @@
 
 use crate::{
     bindings,
-    skb::Skb, //
+    skb::Skb,
+    Interface, //
 };
+use core::marker::PhantomData;
 use kernel::{
     dma::{
         DataDirection,
@@ -82,9 +84,11 @@ impl Checksum {
 }
 
 /// A frame that the stack wants sent. Dropping it drops the frame.
-pub struct Packet(pub(crate) Skb);
+///
+/// It points to its interface, and so cannot outlast the call to transmit.
+pub struct Packet<'a>(pub(crate) Skb, pub(crate) PhantomData<&'a Interface>);
 
-impl Packet {
+impl Packet<'_> {
     /// Returns the index of the queue that the stack has chosen.
     pub fn queue(&self) -> u16 {
         // SAFETY: The buffer is valid.
@@ -164,7 +168,8 @@ impl Packet {
         };
         let raw = raw_device(dev.device()).cast();
         for (index, segment) in (0..).zip(&mut fragments.segments).take(count) {
-            // SAFETY: `head` keeps the buffer, which has this fragment. DMA is set up inside `with`.
+            // SAFETY: `head` keeps the buffer, which has this fragment. DMA is set up inside
+            // `with`.
             dev.with(|| unsafe {
                 segment.len = bindings::skb_frag_size(skb, index);
                 segment.address = bindings::skb_frag_dma_map(raw, skb, index);
@@ -173,7 +178,7 @@ impl Packet {
             // INVARIANT: The next fragment was just mapped.
             fragments.mapped += 1;
         }
-        // SAFETY: `head` keeps the buffer.
+        // SAFETY: `head` keeps the buffer, whose interface is still transmitting it.
         unsafe { bindings::skb_tx_timestamp(skb) };
         Ok(InFlight { fragments, head })
     }
@@ -234,7 +239,8 @@ impl Drop for Fragments {
         let raw = raw_device(self.dev.device()).cast();
         for segment in self.iter() {
             // After unbind this fails, and so does freeing the buffer.
-            // SAFETY: DMA is set up inside `with`, and by the type invariant this is a live mapping.
+            // SAFETY: DMA is set up inside `with`, and by the type invariant this is a live
+            // mapping.
             let _ = self.dev.with(|| unsafe {
                 bindings::skb_frag_dma_unmap(raw, segment.address, segment.len as usize)
             });

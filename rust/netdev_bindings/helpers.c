@@ -29,14 +29,18 @@ void rdma_rs_helper_netdev_setup(struct net_device *dev, const struct rdma_rs_ne
 	dev->mtu = min(dev->mtu, dev->max_mtu);
 	dev->watchdog_timeo = setup->watchdog_timeo;
 	dev->dev_port = setup->dev_port;
-	/* A packet that is handed to Rust has one owner. */
 	dev->priv_flags &= ~IFF_TX_SKB_SHARING;
 }
 
 /* Under kCFI, a callback that returns a C enum cannot be written in Rust. */
 netdev_tx_t rdma_rs_helper_start_xmit(struct sk_buff *skb, struct net_device *dev)
 {
-	rdma_rs_helper_netdev_priv(dev)->transmit(skb, dev);
+	/* A packet that is handed to Rust has one owner, which pktgen does not ensure. */
+	skb = skb_share_check(skb, GFP_ATOMIC);
+	if (skb)
+		rdma_rs_helper_netdev_priv(dev)->transmit(skb, dev);
+	else
+		dev_core_stats_tx_dropped_inc(dev);
 	return NETDEV_TX_OK;
 }
 
@@ -83,6 +87,11 @@ bool rdma_rs_helper_netif_carrier_ok(struct net_device *dev)
 unsigned int rdma_rs_helper_netdev_num_tx_queues(struct net_device *dev)
 {
 	return dev->num_tx_queues;
+}
+
+unsigned int rdma_rs_helper_netdev_real_num_rx_queues(struct net_device *dev)
+{
+	return READ_ONCE(dev->real_num_rx_queues);
 }
 
 struct netdev_queue *rdma_rs_helper_netdev_get_tx_queue(struct net_device *dev, unsigned int index)

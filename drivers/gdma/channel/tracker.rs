@@ -2,8 +2,8 @@
 
 //! Matching replies to the request that is waiting.
 //!
-//! Each request has an activity id of its own, which the device echoes. A reply that comes after its
-//! request was given up therefore matches no other.
+//! Each request has an activity id of its own, which the device echoes. A reply that comes after
+//! its request was given up therefore matches no other.
 
 use kernel::prelude::*;
 use mana_wire::message::{

@@ -89,6 +89,9 @@ impl DmaDevice {
     /// Allocates `size` zero bytes of coherent memory, or gives `ENODEV` after unbind. May sleep.
     ///
     /// A size that cannot be served gives `ENOMEM` and no warning, so it may come from a user.
+    ///
+    /// Only the allocation is guarded. The result is the `kernel` crate's, with its rule that the
+    /// driver drops it before it is unbound.
     pub fn coherent(&self, size: usize) -> Result<Coherent<[u8]>> {
         self.with(|| {
             // SAFETY: The reference serves only to allocate, and DMA is set up inside `with`.

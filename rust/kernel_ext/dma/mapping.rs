@@ -17,7 +17,9 @@ use kernel::{
     prelude::*, //
 };
 
-/// Memory that is mapped for DMA, and the `T` that owns it. It may be made and undone in any context.
+/// Memory that is mapped for DMA, and the `T` that owns it.
+///
+/// Making and undoing it do not sleep, unless it has the last clone of its [`DmaDevice`].
 ///
 /// A mapping that outlives the binding can no longer be undone, and so its owner is never dropped.
 ///
