@@ -24,7 +24,16 @@ const COUNTER_NAMES: &str = "cd /sys/class/infiniband/mana_0
     for set in hw_counters ports/1/hw_counters; do ls -i $set | sort -n | grep -o '[a-z_]*$'; done";
 
 /// Documentation/testing.rst gives the reasons.
-fn erase_intended_differences(trace: &mut [Value]) {
+fn erase_intended_differences(trace: &mut Vec<Value>, driver: Driver) {
+    // Probing manae_0 repeats one query and brings another forward.
+    let repeat = trace
+        .iter()
+        .rposition(|event| event["name"] == "query_max_resources");
+    if let (Driver::C, Some(index)) = (driver, repeat) {
+        trace.remove(index);
+    }
+    trace.sort_by_key(|event| event["name"] == "query_link");
+
     for index in 0..trace.len() {
         match trace[index]["name"].as_str() {
             Some("verify_version") => trace[index]["request"]["caps"] = Value::Null,
@@ -57,7 +66,7 @@ fn record(lab: &mut Lab, driver: Driver) -> Result<Vec<Value>> {
             "the {driver} trace has no {command}"
         );
     }
-    erase_intended_differences(&mut trace);
+    erase_intended_differences(&mut trace, driver);
     trace.extend(names.lines().map(|name| json!({ "counter": name })));
     Ok(trace)
 }
