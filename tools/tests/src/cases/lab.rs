@@ -22,7 +22,8 @@ use crate::harness::{Case, Lab};
 fn on_host(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("chroot");
     command
-        .arg("/host")
+        // A suite that was started in the background has inherited a deaf ear for Ctrl-C.
+        .args(["/host", "env", "--default-signal=INT"])
         .arg(program)
         .env(
             "LAB_CACHE",
