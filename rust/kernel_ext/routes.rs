@@ -9,11 +9,13 @@ use kernel::{
         RBTreeNode, //
     },
     sync::{
-        new_spinlock_irq,
         Arc,
         SpinLockIrq, //
     }, //
 };
+
+/// Lockdep wants one address for a class's name, and generic code has a literal in each crate.
+static LOCK_NAME: &CStr = c"routes";
 
 /// A shared table. A lookup must not lead to a lookup in another.
 pub struct Routes<V>(Arc<SpinLockIrq<RBTree<u32, V>>>);
@@ -27,7 +29,11 @@ impl<V> Clone for Routes<V> {
 impl<V: Unpin> Routes<V> {
     /// Creates an empty table.
     pub fn new() -> Result<Self> {
-        Arc::pin_init(new_spinlock_irq!(RBTree::new()), GFP_KERNEL).map(Self)
+        Arc::pin_init(
+            SpinLockIrq::new(RBTree::new(), LOCK_NAME, kernel::static_lock_class!()),
+            GFP_KERNEL,
+        )
+        .map(Self)
     }
 
     /// Lists `value` under `number` until the route is dropped, or gives `EEXIST`. May sleep.

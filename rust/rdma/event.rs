@@ -13,11 +13,13 @@ use core::{
 use kernel::{
     prelude::*,
     sync::{
-        new_spinlock_irq,
         Arc,
         SpinLockIrq, //
     }, //
 };
+
+/// Lockdep wants one address for a class's name, and generic code has a literal in each crate.
+static LOCK_NAME: &CStr = c"rdma_link";
 
 /// A pointer to a core object, which is used only under the lock of its [`Link`].
 struct Target<C>(NonNull<C>);
@@ -42,7 +44,11 @@ impl<C> Clone for Link<C> {
 impl<C> Link<C> {
     fn new() -> Result<Self> {
         // INVARIANT: There is no target.
-        Arc::pin_init(new_spinlock_irq!(None), GFP_KERNEL).map(Self)
+        Arc::pin_init(
+            SpinLockIrq::new(None, LOCK_NAME, kernel::static_lock_class!()),
+            GFP_KERNEL,
+        )
+        .map(Self)
     }
 
     /// Points the link at `object`, or gives `EBUSY` if it points elsewhere.
