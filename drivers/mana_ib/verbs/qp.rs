@@ -37,6 +37,7 @@ use mana_wire::{
 use rdma::{
     ah::AhAttr,
     qp::{
+        Attr,
         AttrMask,
         QpAttr,
         QpCap,
@@ -193,6 +194,9 @@ impl rdma::qp::Qp<Mana> for Qp {
     fn modify(&self, mana: &Mana, change: &QpModify, caller: &Caller<'_>) -> Result {
         if let Caller::User(user) = caller {
             user.udata().expect_unused()?;
+        }
+        if change.mask.contains(Attr::PathMtu) && change.path_mtu.is_none() {
+            return Err(EINVAL);
         }
         let mut attr = self.attr();
         let word = |value: Option<u32>| value.unwrap_or(0).into();

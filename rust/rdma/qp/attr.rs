@@ -224,7 +224,8 @@ pub struct QpModify {
     pub sq_psn: Option<u32>,
     /// See [`Attr::AccessFlags`].
     pub access: Option<Access>,
-    /// See [`Attr::PathMtu`].
+    /// See [`Attr::PathMtu`]. This is [`None`] too if the value is no MTU, so that a driver
+    /// without path MTUs can refuse the attribute whatever its value.
     pub path_mtu: Option<Mtu>,
     /// See [`Attr::Timeout`].
     pub timeout: Option<u8>,
@@ -273,7 +274,7 @@ impl QpModify {
             rnr_retry: field!(RnrRetry, rnr_retry),
             sq_psn: field!(SqPsn, sq_psn),
             access: field!(AccessFlags, qp_access_flags).map(Access::from_raw),
-            path_mtu: field!(PathMtu, path_mtu).map(Mtu::from_raw).transpose()?,
+            path_mtu: field!(PathMtu, path_mtu).and_then(|mtu| Mtu::from_raw(mtu).ok()),
             timeout: field!(Timeout, timeout),
             retry_count: field!(RetryCount, retry_cnt),
             rq_psn: field!(RqPsn, rq_psn),
