@@ -117,8 +117,10 @@ pub fn cases() -> Result<Vec<Case>> {
     cases.push(Case::guest("kunit::every_test_is_counted", move |guest| {
         module_matches_source(guest, &tests)
     }));
+    // The lab loads the modules of the devices that a guest has.
     Ok(cases
         .into_iter()
+        .map(|case| case.devices(&["efa", "mana"]))
         .map(|case| case.driver(Driver::Rust).debug_slice())
         .collect())
 }
