@@ -101,7 +101,7 @@ fn by_gid(guest: &mut Session) -> Result<()> {
 fn riostream_by_gid(guest: &mut Session) -> Result<()> {
     let gid = far_gid(guest, 2)?;
     let script = format!(
-        "! riostream -f gid -s {gid} 2>&1 || exit
+        "! riostream -T blocking -f gid -s {gid} 2>&1 || exit
         ! $FAR riostream -f gid -b {gid} 2>&1"
     );
     let output = FAR.run(guest, &script)?;
