@@ -46,6 +46,7 @@ use rdma::{
         PortAttr, //
     },
     kverbs::KernelVerbs,
+    mw::Windows,
     stats::Stat,
     Udata, //
 };
@@ -147,6 +148,7 @@ impl rdma::Driver for Mana {
     const ABI_VERSION: u32 = uapi::MANA_IB_UVERBS_ABI_VERSION;
     const ROBUST_UDATA: bool = true;
     const KERNEL_VERBS: Option<KernelVerbs<Self>> = KernelVerbs::OFFERED;
+    const WINDOWS: Option<Windows<Self>> = Some(Windows::of::<verbs::Mw>());
     const DEVICE_STATS: &'static [Stat] = &stats::DEVICE;
     const PORT_STATS: &'static [Stat] = &stats::PORT;
 

@@ -22,12 +22,14 @@ use rdma::{
 mod context;
 mod cq;
 mod mr;
+mod mw;
 mod pd;
 mod qp;
 
 pub(crate) use context::Context;
 pub(crate) use cq::Cq;
 pub(crate) use mr::Mr;
+pub(crate) use mw::Mw;
 pub(crate) use pd::Pd;
 pub(crate) use qp::{
     route,

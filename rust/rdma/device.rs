@@ -19,6 +19,7 @@ use crate::{
     kverbs::KernelVerbs,
     method::Method,
     mr::Mr,
+    mw::Windows,
     pd::Pd,
     qp::Qp,
     stats::Stat,
@@ -48,6 +49,8 @@ pub trait Driver: Send + Sync + Sized + 'static {
     const ROBUST_UDATA: bool = false;
     /// The verbs that kernel consumers need, if the driver has them.
     const KERNEL_VERBS: Option<KernelVerbs<Self>> = None;
+    /// Memory windows, if the driver has them.
+    const WINDOWS: Option<Windows<Self>> = None;
     /// The driver's own ioctl methods.
     const METHODS: &'static [Method<Self>] = &[];
     /// The statistics of the whole device.
@@ -132,6 +135,8 @@ pub enum Verb {
     RegisterMr,
     /// Mapping a queue or a doorbell.
     Mmap,
+    /// Allocating a memory window.
+    AllocMw,
 }
 
 /// Returns the driver's data.

@@ -40,6 +40,7 @@ pub mod kverbs;
 pub mod method;
 pub mod mmap;
 pub mod mr;
+pub mod mw;
 pub mod pd;
 pub mod qp;
 pub mod stats;

@@ -244,6 +244,9 @@ unsafe fn set_ops<D: Driver>(raw: *mut bindings::rdma_rs_device, config: &Config
     qp::set_ops::<D>(&mut ops);
     ah::set_ops::<D, core::convert::Infallible>(&mut ops);
     mr::set_ops::<D>(&mut ops);
+    if let Some(windows) = D::WINDOWS {
+        windows.set_ops(&mut ops);
+    }
     gid::set_ops::<D>(&mut ops);
     stats::set_ops::<D>(&mut ops, config.device_stats);
     if let Some(verbs) = D::KERNEL_VERBS {

@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory windows. Only processes have them, and they bind them without the kernel.
+
+use crate::{
+    bindings,
+    device::{
+        errno,
+        run_verb, //
+    },
+    object::Object,
+    pd::PdObject,
+    Caller,
+    Driver,
+    User,
+    Verb, //
+};
+use core::marker::PhantomData;
+use kernel::prelude::*;
+
+/// How a window is bound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MwKind {
+    /// By a verb, for any QP of its protection domain.
+    Type1,
+    /// By a work request, for the QP that carries the request.
+    Type2,
+}
+
+/// A driver's data for a memory window.
+pub trait Mw<D: Driver>: Send + Sync + Sized + 'static {
+    /// Allocates a window that is not bound.
+    fn new(driver: &D, pd: &D::Pd, kind: MwKind, user: &User<'_, D>) -> Result<Self>;
+
+    /// Returns the window's first key.
+    fn rkey(&self) -> u32;
+}
+
+/// The value of [`Driver::WINDOWS`].
+///
+/// # Invariants
+///
+/// `set_ops` installs callbacks for a `D` device.
+pub struct Windows<D> {
+    set_ops: fn(&mut bindings::ib_device_ops),
+    _driver: PhantomData<fn(D) -> D>,
+}
+
+impl<D: Driver> Windows<D> {
+    /// Offers windows whose data is a `W`.
+    pub const fn of<W: Mw<D>>() -> Self {
+        // INVARIANT: The function is instantiated for `D`.
+        Self {
+            set_ops: set_ops::<D, W>,
+            _driver: PhantomData,
+        }
+    }
+
+    pub(crate) fn set_ops(&self, ops: &mut bindings::ib_device_ops) {
+        (self.set_ops)(ops);
+    }
+}
+
+type MwObject<W> = Object<bindings::ib_mw, W>;
+
+/// # Safety
+///
+/// See the [callback contract](crate::device). The device's windows must have been sized for `W`.
+unsafe extern "C" fn alloc<D: Driver, W: Mw<D>>(
+    mw: *mut bindings::ib_mw,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    let body = |driver: &D| {
+        // SAFETY: The udata is this callback's.
+        let Caller::User(user) = (unsafe { Caller::new(udata) })? else {
+            return Err(EOPNOTSUPP);
+        };
+        // SAFETY: The core has set the type and the PD, and holds the PD during the call.
+        let (kind, pd) = unsafe { ((*mw).type_, PdObject::<D>::get((*mw).pd)) };
+        let kind = match kind {
+            bindings::IB_MW_TYPE_1 => MwKind::Type1,
+            bindings::IB_MW_TYPE_2 => MwKind::Type2,
+            _ => return Err(EINVAL),
+        };
+        let data = W::new(driver, pd, kind, &user)?;
+        // SAFETY: The core has just allocated the window with our size, and has not published it.
+        unsafe {
+            (*mw).rkey = data.rkey();
+            MwObject::init(mw, data);
+        }
+        Ok(())
+    };
+    // SAFETY: The arguments are valid, by the callback contract.
+    errno(unsafe { run_verb((*mw).device, Verb::AllocMw, body) })
+}
+
+/// # Safety
+///
+/// As for [`alloc`].
+unsafe extern "C" fn dealloc<D: Driver, W: Mw<D>>(mw: *mut bindings::ib_mw) -> c_int {
+    // SAFETY: `alloc` succeeded for this window, no verb is using it, and the core frees it next.
+    unsafe { MwObject::<W>::destroy(mw) };
+    0
+}
+
+fn set_ops<D: Driver, W: Mw<D>>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_mw = MwObject::<W>::SIZE;
+    ops.alloc_mw = Some(alloc::<D, W>);
+    ops.dealloc_mw = Some(dealloc::<D, W>);
+}
