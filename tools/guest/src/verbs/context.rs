@@ -157,6 +157,27 @@ impl Pd {
         };
         handle.map(Ah)
     }
+
+    /// Allocates a memory window.
+    pub fn alloc_mw(&self, kind: sys::ibv_mw_type) -> io::Result<Mw> {
+        // SAFETY: The PD is live, and is the new object's only parent.
+        let handle = unsafe {
+            let mw = sys::ibv_alloc_mw(self.0.raw(), kind);
+            Handle::new(mw, sys::ibv_dealloc_mw, vec![self.0.clone()])
+        };
+        handle.map(Mw)
+    }
+}
+
+/// A memory window.
+pub struct Mw(Handle<sys::ibv_mw>);
+
+impl Mw {
+    /// Returns the key for peers.
+    pub fn rkey(&self) -> u32 {
+        // SAFETY: The window is live.
+        unsafe { (*self.0.raw()).rkey }
+    }
 }
 
 /// An address handle.

@@ -17,7 +17,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use context::{device_names, Ah, Context, Gid, Pd};
+pub use context::{device_names, Ah, Context, Gid, Mw, Pd};
 pub use cq::{Channel, Completion, Cq};
 pub use memory::{Mr, RemoteAddress};
 pub use qp::{Destination, Operation, Payload, Qp};

@@ -34,6 +34,13 @@ pub fn each_verb(target: &Target) -> Result<()> {
         drop(pd.register_range(buffer, 8..pages * PAGE, 0x7000_1008, access)?);
     }
 
+    let windows = [pd.alloc_mw(IBV_MW_TYPE_1)?, pd.alloc_mw(IBV_MW_TYPE_2)?];
+    ensure!(
+        windows[0].rkey() != windows[1].rkey(),
+        "two windows have one key"
+    );
+    drop(windows);
+
     for (kind, ipv6) in [(IBV_QPT_RC, false), (IBV_QPT_RC, true), (IBV_QPT_UC, false)] {
         let options = Options {
             kind,
