@@ -125,6 +125,17 @@ impl GetStats {
             ..Default::default()
         }
     }
+
+    /// The command that reads `S` for the QP numbered `qp_num`.
+    ///
+    /// That a QP is named by its number is inferred from the width of the field.
+    pub fn of_queue<S: Stats>(qp_num: u16) -> Self {
+        Self {
+            scope: StatsScope::QUEUE,
+            scope_modifier: qp_num.into(),
+            ..Self::of::<S>()
+        }
+    }
 }
 
 macro_rules! stats {

@@ -254,6 +254,9 @@ impl Efa {
         } else {
             command.run(self, request.control)
         };
+        if self.config.fatal_after == Some((C::OPCODE, ordinal)) {
+            self.report_fatal_error();
+        }
 
         let describe_request = |efa: &Efa| command.describe_request(efa, request.control);
         match outcome {

@@ -35,6 +35,15 @@ pub(super) enum QueueAttr2Mode {
     Fail,
 }
 
+/// How the device treats a request for the statistics of one queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum QueueStats {
+    Honour,
+    Reject,
+    /// It answers with the port's.
+    Ignore,
+}
+
 /// The settings of one EFA device. `Documentation/emulator.rst` describes them.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -42,6 +51,7 @@ pub struct Config {
     pub(super) protocol: Protocol,
     pub(super) queue_attr_2: QueueAttr2Mode,
     pub(super) junk_feature: bool,
+    pub(super) queue_stats: QueueStats,
     pub(super) inline_size: u16,
     pub(super) inline_size_ex: u16,
     pub(super) rdma_read: bool,
@@ -60,6 +70,8 @@ pub struct Config {
     pub(super) admin_delay: Duration,
     /// Zero sends none.
     pub(super) keep_alive: Duration,
+    /// The command, and its ordinal, that a fatal error event follows.
+    pub(super) fatal_after: Option<(Opcode, u64)>,
     /// Commands to refuse, each with its ordinal among those of its opcode.
     pub(super) refusals: Vec<(Opcode, u64)>,
 }
@@ -71,6 +83,7 @@ impl Default for Config {
             protocol: Protocol::V0_3,
             queue_attr_2: QueueAttr2Mode::On,
             junk_feature: false,
+            queue_stats: QueueStats::Honour,
             inline_size: io::INLINE_SIZE as u16,
             inline_size_ex: io::WIDE_INLINE_SIZE as u16,
             rdma_read: true,
@@ -88,6 +101,7 @@ impl Default for Config {
             duplicate_ah: false,
             admin_delay: Duration::ZERO,
             keep_alive: Duration::from_secs(1),
+            fatal_after: None,
             refusals: Vec::new(),
         }
     }
@@ -103,6 +117,11 @@ options! { s;
         ("fail", QueueAttr2Mode::Fail),
     ]),
     "feature-8" => junk_feature = s.choice(&[("off", false), ("junk", true)]),
+    "queue-stats" => queue_stats = s.choice(&[
+        ("honour", QueueStats::Honour),
+        ("reject", QueueStats::Reject),
+        ("ignore", QueueStats::Ignore),
+    ]),
     "inline-size" => inline_size = s.number(0..=io::INLINE_SIZE as u16),
     "inline-size-ex" => inline_size_ex = s.number(0..=io::WIDE_INLINE_SIZE as u16),
     "rdma-read" => rdma_read = s.switch(),
@@ -120,6 +139,7 @@ options! { s;
     "duplicate-ah" => duplicate_ah = s.choice(&[("allow", true), ("refuse", false)]),
     "admin-delay-ms" => admin_delay = s.number(0..=60_000).map(Duration::from_millis),
     "keep-alive-ms" => keep_alive = s.number(0..=60_000).map(Duration::from_millis),
+    "fatal-after" => fatal_after = refusal(s).map(Some),
 }
 
 fn device_id(setting: Setting<'_>) -> Result<u16, String> {

@@ -6,13 +6,33 @@ use crate::report::{counts, Counts};
 use efa_wire::{admin::Opcode, stats::*};
 use std::collections::HashMap;
 
-#[derive(Default)]
-pub(super) struct Counters {
+/// The statistics of the port, or of one QP.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Traffic {
     pub(super) basic: BasicStats,
     pub(super) messages: MessageStats,
     pub(super) reads: RdmaReadStats,
     pub(super) writes: RdmaWriteStats,
     pub(super) network: NetworkStats,
+}
+
+impl Traffic {
+    pub(super) fn sent(&mut self, bytes: usize) {
+        self.basic.tx_pkts += 1;
+        self.basic.tx_bytes += bytes as u64;
+    }
+
+    pub(super) fn received(&mut self, bytes: usize) {
+        self.basic.rx_pkts += 1;
+        self.basic.rx_bytes += bytes as u64;
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Counters {
+    pub(super) port: Traffic,
+    /// By slot. An entry stays until a new QP takes the slot.
+    qps: Vec<Traffic>,
     pub(super) keep_alives: u64,
     pub(super) completion_events: u64,
     pub(super) max_commands_in_flight: u64,
@@ -27,26 +47,35 @@ impl Counters {
         *count
     }
 
-    pub(super) fn sent(&mut self, bytes: usize) {
-        self.basic.tx_pkts += 1;
-        self.basic.tx_bytes += bytes as u64;
+    /// Starts to count for a new QP.
+    pub(super) fn start_qp(&mut self, slot: u32) {
+        let slot = slot as usize;
+        self.qps
+            .resize(self.qps.len().max(slot + 1), Traffic::default());
+        self.qps[slot] = Traffic::default();
     }
 
-    pub(super) fn received(&mut self, bytes: usize) {
-        self.basic.rx_pkts += 1;
-        self.basic.rx_bytes += bytes as u64;
+    pub(super) fn qp(&self, slot: u32) -> &Traffic {
+        &self.qps[slot as usize]
+    }
+
+    /// Counts something for the port, and for the QP in `slot` if there is one.
+    pub(super) fn count(&mut self, slot: impl Into<Option<u32>>, change: impl Fn(&mut Traffic)) {
+        change(&mut self.port);
+        if let Some(slot) = slot.into() {
+            change(&mut self.qps[slot as usize]);
+        }
     }
 
     /// The port's counters have the names that Linux gives them.
     pub(super) fn by_name(&self) -> Counts {
-        let Self {
+        let Traffic {
             basic,
             messages,
             reads,
             writes,
             network,
-            ..
-        } = self;
+        } = self.port;
         let port = [
             ("tx_bytes", basic.tx_bytes),
             ("tx_pkts", basic.tx_pkts),

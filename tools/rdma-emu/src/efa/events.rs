@@ -112,7 +112,7 @@ impl Efa {
         let due = aenq
             .next_keep_alive
             .is_some_and(|time| time <= self.bus.now);
-        let Some(NotifyingRing { ring, vector }) = aenq.ring.as_mut().filter(|_| due) else {
+        let Some(NotifyingRing { ring, .. }) = aenq.ring.filter(|_| due) else {
             return;
         };
         aenq.next_keep_alive = Some(self.bus.now + self.config.keep_alive);
@@ -122,11 +122,29 @@ impl Efa {
             .bus
             .reaches(ring.address(), size_of::<AenqEntry>(), Access::Write);
         let first_miss = !mem::replace(&mut aenq.unreachable, unreachable) && unreachable;
-        if first_miss || ring.count().wrapping_sub(aenq.consumed) >= ring.depth() {
-            return;
+        if !first_miss && self.post_event(AenqGroup::KEEP_ALIVE) {
+            self.counters.keep_alives += 1;
+        }
+    }
+
+    /// Posts a fatal error event, if the driver has asked for them.
+    pub(super) fn report_fatal_error(&mut self) {
+        if self.registers.aenq.enabled.fatal_error() {
+            self.post_event(AenqGroup::FATAL_ERROR);
+        }
+    }
+
+    /// Returns whether the ring had room.
+    fn post_event(&mut self, group: AenqGroup) -> bool {
+        let aenq = &mut self.registers.aenq;
+        let Some(NotifyingRing { ring, vector }) = aenq.ring.as_mut() else {
+            return false;
+        };
+        if ring.count().wrapping_sub(aenq.consumed) >= ring.depth() {
+            return false;
         }
         let entry = AenqEntry {
-            group: AenqGroup::KEEP_ALIVE,
+            group,
             flags: PhaseFlags::default().with_phase(ring.phase()),
             timestamp: (self.bus.now.as_micros() as u64).into(),
             ..Default::default()
@@ -137,8 +155,8 @@ impl Efa {
             offset_of!(AenqEntry, flags),
         );
         let vector = *vector;
-        self.counters.keep_alives += 1;
         self.management_interrupt(vector);
+        true
     }
 
     /// Writes `completion`, which starts with a [`CompletionHeader`], and sets its phase.

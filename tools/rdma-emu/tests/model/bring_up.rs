@@ -229,6 +229,22 @@ fn keep_alives_start_when_enabled_and_never_overrun_the_ring() {
 }
 
 #[test]
+fn a_fatal_error_follows_the_named_command_if_it_is_enabled() {
+    for (enabled, want) in [(true, AenqGroup::FATAL_ERROR), (false, AenqGroup::new(0))] {
+        let mut device = boot("efa,fatal-after=alloc_pd:2");
+        if enabled {
+            enable_events(&mut device);
+        }
+        device.run(AllocPd::default());
+        assert!(!device.load::<AenqEntry>(device.aenq).flags.phase());
+        device.run(AllocPd::default());
+        let first: AenqEntry = device.load(device.aenq);
+        assert_eq!((first.group, first.flags.phase()), (want, enabled));
+        device.assert_clean();
+    }
+}
+
+#[test]
 fn a_device_left_running_is_caught_by_its_keep_alive() {
     let mut device = boot("efa");
     enable_events(&mut device);

@@ -10,6 +10,7 @@ mod mana;
 mod memory;
 mod program;
 mod slot;
+mod statistics;
 mod trace;
 mod traffic;
 mod verbs;

@@ -217,11 +217,22 @@ impl Handler for GetStats {
             "there is no scope {}",
             self.scope
         );
-        expect!(
-            self.scope == StatsScope::ALL,
-            "only the whole port is counted"
-        );
-        let counters = &efa.counters;
+        let counters = match (self.scope, efa.config.queue_stats) {
+            (StatsScope::ALL, _) | (_, QueueStats::Ignore) => &efa.counters.port,
+            (_, QueueStats::Reject) => {
+                let cause = "only the whole port is counted";
+                return Err(Failure::refusal(Status::ILLEGAL_PARAMETER, cause));
+            }
+            (_, QueueStats::Honour) => {
+                // Not a violation: a driver has no other way to tell this from `Ignore`.
+                let number = self.scope_modifier.get();
+                let slot = efa.objects.slot_of_number(number).ok_or_else(|| {
+                    let cause = format!("no QP has the number {number}");
+                    Failure::refusal(Status::ILLEGAL_PARAMETER, cause)
+                })?;
+                efa.counters.qp(slot)
+            }
+        };
         Ok(match self.stats_type {
             BasicStats::TYPE => Payload::new(&counters.basic),
             MessageStats::TYPE => Payload::new(&counters.messages),

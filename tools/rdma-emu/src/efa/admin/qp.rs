@@ -137,6 +137,7 @@ impl Handler for CreateQp {
             }
         });
         let slot = slot.ok_or_else(|| Failure::exhausted("QPs"))?;
+        efa.counters.start_qp(slot);
         let qp = efa.objects.qp(slot);
         Ok(CreateQpResponse {
             qp_handle: qp.handle().into(),

@@ -6,7 +6,7 @@ use super::packet::{Body, Endpoint, Packet, Request};
 use super::work::{Local, Work};
 use super::Qp;
 use crate::efa::config::{MAX_RDMA_SIZE, MTU};
-use crate::efa::{mr::Mr, objects::Objects, Efa};
+use crate::efa::{counters::Traffic, mr::Mr, objects::Objects, Efa};
 use efa_wire::admin::{Permissions, QpState, QpType};
 use efa_wire::io::{CompletionStatus as Status, *};
 use efa_wire::Gid;
@@ -66,6 +66,31 @@ fn local_region<'a>(
         needed,
     );
     mr.ok_or(Status::LOCAL_INVALID_LKEY)
+}
+
+/// Counts work that has ended with `status`.
+fn count_work(traffic: &mut Traffic, work: &Work, status: Status) {
+    let Traffic {
+        reads,
+        writes,
+        messages,
+        ..
+    } = traffic;
+    let (wrs, bytes, errors) = match work.operation() {
+        Operation::RDMA_READ => (&mut reads.wrs, &mut reads.bytes, Some(&mut reads.wr_errors)),
+        Operation::RDMA_WRITE => (
+            &mut writes.wrs,
+            &mut writes.bytes,
+            Some(&mut writes.wr_errors),
+        ),
+        _ => (&mut messages.send_wrs, &mut messages.send_bytes, None),
+    };
+    if status == Status::OK {
+        *wrs += 1;
+        *bytes += work.length();
+    } else if let Some(errors) = errors {
+        *errors += 1;
+    }
 }
 
 impl Efa {
@@ -150,11 +175,13 @@ impl Efa {
             Local::Invalid => {}
         }
 
-        self.counters.sent(data.len());
-        if work.retrying {
-            self.counters.network.retrans_pkts += 1;
-            self.counters.network.retrans_bytes += data.len() as u64;
-        }
+        self.counters.count(slot, |traffic| {
+            traffic.sent(data.len());
+            if work.retrying {
+                traffic.network.retrans_pkts += 1;
+                traffic.network.retrans_bytes += data.len() as u64;
+            }
+        });
         self.scheduler.in_flight = Some((slot, length));
         Ok(Packet {
             from: Endpoint {
@@ -188,8 +215,10 @@ impl Efa {
             Some(Body::Answer(outcome)) => outcome,
             _ if qp.qp_type == QpType::UD => Ok(Vec::new()),
             _ => {
-                self.counters.network.retrans_timeout_events += 1;
-                self.counters.network.unresponsive_remote_events += 1;
+                self.counters.count(slot, |traffic| {
+                    traffic.network.retrans_timeout_events += 1;
+                    traffic.network.unresponsive_remote_events += 1;
+                });
                 Err(Status::LOCAL_UNREACHABLE_REMOTE)
             }
         };
@@ -215,7 +244,8 @@ impl Efa {
         let work = &qp.sq.ready[0];
         match &work.local {
             Local::Buffers(buffers) if !data.is_empty() => {
-                self.counters.received(data.len());
+                self.counters
+                    .count(slot, |traffic| traffic.received(data.len()));
                 let address = buffers[0].address.get() + u64::from(work.done);
                 let mr = local_region(&self.objects, qp.pd, &buffers[0], true)?;
                 mr.write(&mut self.bus, address, data)
@@ -275,30 +305,8 @@ impl Efa {
         let Some(work) = qp.sq.ready.pop_front() else {
             return false;
         };
-        let counters = &mut self.counters;
-        let (wrs, bytes, errors) = match work.operation() {
-            Operation::RDMA_READ => (
-                &mut counters.reads.wrs,
-                &mut counters.reads.bytes,
-                Some(&mut counters.reads.wr_errors),
-            ),
-            Operation::RDMA_WRITE => (
-                &mut counters.writes.wrs,
-                &mut counters.writes.bytes,
-                Some(&mut counters.writes.wr_errors),
-            ),
-            _ => (
-                &mut counters.messages.send_wrs,
-                &mut counters.messages.send_bytes,
-                None,
-            ),
-        };
-        if status == Status::OK {
-            *wrs += 1;
-            *bytes += work.length();
-        } else if let Some(errors) = errors {
-            *errors += 1;
-        }
+        self.counters
+            .count(slot, |traffic| count_work(traffic, &work, status));
 
         if work.header.flags.signaled() || status != Status::OK {
             let flags = CompletionFlags::default()

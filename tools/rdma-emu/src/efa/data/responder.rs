@@ -19,7 +19,8 @@ impl Efa {
             Body::Answer(_) => return None,
         };
 
-        self.counters.received(request.data.len());
+        self.counters
+            .count(slot, |traffic| traffic.received(request.data.len()));
         let outcome = self
             .admit(slot, &request)
             .and_then(|slot| match request.operation {
@@ -27,7 +28,8 @@ impl Efa {
                 _ => self.access(slot, from, &request),
             });
         if outcome.is_err() {
-            self.counters.basic.rx_drops += 1;
+            self.counters
+                .count(slot, |traffic| traffic.basic.rx_drops += 1);
         }
         (request.qp_type == QpType::SRD).then_some(Packet {
             from: to,
@@ -45,7 +47,8 @@ impl Efa {
             return Err(Status::REMOTE_BAD_QPN);
         }
         if qp.qkey != request.qkey {
-            self.counters.basic.qkey_violations += 1;
+            self.counters
+                .count(slot, |traffic| traffic.basic.qkey_violations += 1);
             return Err(Status::REMOTE_BAD_QPN);
         }
         Ok(slot)
@@ -91,8 +94,10 @@ impl Efa {
         );
         match status {
             Status::OK => {
-                self.counters.messages.recv_wrs += 1;
-                self.counters.messages.recv_bytes += request.data.len() as u64;
+                self.counters.count(slot, |traffic| {
+                    traffic.messages.recv_wrs += 1;
+                    traffic.messages.recv_bytes += request.data.len() as u64;
+                });
                 Ok(())
             }
             Status::LOCAL_BAD_LENGTH => Err(Status::REMOTE_BAD_LENGTH),
@@ -151,7 +156,7 @@ impl Efa {
         if request.immediate.is_some() && !unsolicited {
             self.expect_receive(slot, sender)?;
         }
-        let data = self.copy_remote(pd, request)?;
+        let data = self.copy_remote(slot, request)?;
 
         let total = request.remote.length.get();
         if request.immediate.is_some() && request.offset + request.length == total {
@@ -173,7 +178,7 @@ impl Efa {
     }
 
     /// Moves one packet's bytes. The whole target is checked, so a bad request changes nothing.
-    fn copy_remote(&mut self, pd: u32, request: &Request) -> Result<Vec<u8>, Status> {
+    fn copy_remote(&mut self, slot: u32, request: &Request) -> Result<Vec<u8>, Status> {
         let (remote, read) = (request.remote, request.operation == Operation::RDMA_READ);
         if remote.length == 0 {
             return Ok(Vec::new());
@@ -182,7 +187,7 @@ impl Efa {
             .with_remote_read(read)
             .with_remote_write(!read);
         let mr = self.objects.find_mr(
-            pd,
+            self.objects.qps[&slot].pd,
             remote.rkey.get() ^ RKEY_TAG,
             remote.address.get(),
             remote.length.get(),
@@ -196,12 +201,16 @@ impl Efa {
             data.resize(request.length as usize, 0);
             mr.read(&mut self.bus, address, &mut data)
                 .map_err(|_| Status::REMOTE_BAD_STATUS)?;
-            self.counters.sent(data.len());
-            self.counters.reads.response_bytes += u64::from(request.length);
+            self.counters.count(slot, |traffic| {
+                traffic.sent(data.len());
+                traffic.reads.response_bytes += u64::from(request.length);
+            });
         } else {
             mr.write(&mut self.bus, address, &request.data)
                 .map_err(|_| Status::REMOTE_BAD_STATUS)?;
-            self.counters.writes.recv_bytes += u64::from(request.length);
+            self.counters.count(slot, |traffic| {
+                traffic.writes.recv_bytes += u64::from(request.length);
+            });
         }
         Ok(data)
     }
