@@ -213,14 +213,33 @@ impl Admin {
             .map(|payload| payload.parse())
     }
 
+    /// Finds out whether the device takes a command that has no effect. A refusal is no error.
+    pub(crate) fn accepts<C: Command>(&self, command: &C) -> Result<bool> {
+        let protocol = self.protocol;
+        let encode = |id, phase| protocol.encode_command(id, phase, ControlData::None, command);
+        self.exchange(C::OPCODE, &encode, |completion| match completion.status {
+            Status::RESOURCE_ALLOCATION_FAILURE => Err(ENOMEM),
+            status => Ok(status == Status::SUCCESS),
+        })
+    }
+
     fn run_encoded(
         &self,
         opcode: Opcode,
         encode: &dyn Fn(u16, bool) -> CommandEntry,
     ) -> Result<Payload> {
+        self.exchange(opcode, encode, |done| self.outcome(opcode, done))
+    }
+
+    fn exchange<T>(
+        &self,
+        opcode: Opcode,
+        encode: &dyn Fn(u16, bool) -> CommandEntry,
+        judge: impl FnOnce(Completion) -> Result<T>,
+    ) -> Result<T> {
         self.submit(encode)
             .and_then(|(ticket, timeout)| self.wait(opcode, ticket, timeout))
-            .and_then(|completion| self.outcome(opcode, completion))
+            .and_then(judge)
             .inspect_err(|_| bump(&mut self.state.lock().counters.failed))
     }
 

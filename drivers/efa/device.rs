@@ -10,6 +10,7 @@ use crate::{
     management::Management,
     stats::{
         self,
+        QueueScope,
         VerbErrors, //
     },
     verbs, //
@@ -80,7 +81,7 @@ impl Bars {
 }
 
 pub(crate) struct Efa {
-    pdev: ARef<pci::Device>,
+    pub(crate) pdev: ARef<pci::Device>,
     pub(crate) admin: Arc<Admin>,
     pub(crate) aenq: Arc<Aenq>,
     pub(crate) features: Features,
@@ -88,6 +89,7 @@ pub(crate) struct Efa {
     /// One for each completion vector, or none if the device cannot raise completion events.
     pub(crate) event_queues: KVec<EventQueue>,
     pub(crate) errors: VerbErrors,
+    queue_scope: QueueScope,
 }
 
 impl Efa {
@@ -97,8 +99,8 @@ impl Efa {
         features: Features,
         bars: Bars,
         event_queues: KVec<EventQueue>,
-    ) -> Self {
-        Self {
+    ) -> Result<Self> {
+        Ok(Self {
             pdev: pdev.into(),
             admin: management.admin().clone(),
             aenq: management.aenq().clone(),
@@ -106,7 +108,8 @@ impl Efa {
             bars,
             event_queues,
             errors: VerbErrors::new(),
-        }
+            queue_scope: QueueScope::new()?,
+        })
     }
 
     /// Returns the `EFA_QUERY_DEVICE_CAPS_*` bits.
@@ -238,7 +241,14 @@ impl rdma::Driver for Efa {
     }
 
     fn port_stats(&self, _port: u32, values: &mut [u64]) -> Result {
-        rdma::stats::fill(values, &stats::port(self)?)
+        rdma::stats::fill(values, &stats::traffic(self, None)?)
+    }
+
+    fn qp_stats(&self, qp: &verbs::Qp, values: &mut [u64]) -> Result {
+        if !self.queue_scope.is_honoured(self, qp.number)? {
+            return Ok(());
+        }
+        rdma::stats::fill(values, &stats::traffic(self, Some(qp.number))?)
     }
 
     fn verb_failed(&self, verb: Verb) {

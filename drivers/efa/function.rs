@@ -88,7 +88,7 @@ impl Driver for Function {
         config.node_guid = features.device.guid;
         config.completion_vectors = queues.len().max(1).try_into()?;
         config.events = Some(management.device_events());
-        let efa = Efa::new(pdev, &management, features, bars, queues);
+        let efa = Efa::new(pdev, &management, features, bars, queues)?;
         let rdma = rdma::Registration::new(pdev.as_ref(), &config, efa).inspect_err(|error| {
             dev_err!(pdev, "cannot register with the RDMA core: {:?}\n", error)
         })?;

@@ -27,6 +27,10 @@ use rdma::{
     Verb, //
 };
 
+mod scope;
+
+pub(crate) use scope::QueueScope;
+
 /// The verbs whose failures are counted.
 const COUNTED: [Verb; 7] = [
     Verb::AllocPd,
@@ -125,25 +129,26 @@ pub(crate) fn device(efa: &Efa) -> [u64; DEVICE.len()] {
     device_values(efa.admin.counters(), efa.aenq.keep_alives(), &efa.errors)
 }
 
-/// Asks the device for its traffic counters.
-pub(crate) fn port(efa: &Efa) -> Result<[u64; PORT.len()]> {
-    fn read<S: Stats>(efa: &Efa) -> Result<S> {
-        Ok(efa.admin.run(&GetStats::of::<S>())?.parse())
+/// Asks the device for the traffic of the QP with a number, or else of the port.
+pub(crate) fn traffic(efa: &Efa, qp: Option<u16>) -> Result<[u64; PORT.len()]> {
+    fn read<S: Stats>(efa: &Efa, qp: Option<u16>) -> Result<S> {
+        let command = qp.map_or_else(GetStats::of::<S>, GetStats::of_queue::<S>);
+        Ok(efa.admin.run(&command)?.parse())
     }
-    let (basic, messages, reads) = (read(efa)?, read(efa)?, read(efa)?);
+    let (basic, messages, reads) = (read(efa, qp)?, read(efa, qp)?, read(efa, qp)?);
     // A device that cannot write does not know this group.
     let writes = efa
         .features
         .device
         .caps
         .rdma_write()
-        .then(|| read(efa))
+        .then(|| read(efa, qp))
         .transpose()?;
     Ok(port_values(
         basic,
         messages,
         reads,
         writes.unwrap_or_default(),
-        read(efa)?,
+        read(efa, qp)?,
     ))
 }

@@ -34,6 +34,7 @@ pub(crate) use post::{
     Queues,
     Shape, //
 };
+pub(crate) use queue::Traffic;
 
 impl Verbs for Mana {
     /// Each send copies it to DMA memory of the QP, so a handle needs no allocation.

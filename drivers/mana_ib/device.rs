@@ -224,4 +224,11 @@ impl rdma::Driver for Mana {
             &self.function.run(&QueryPortCounters { adapter })?.values(),
         )
     }
+
+    /// No message reads the traffic of a QP, and the driver sees only that of the kernel's own.
+    fn qp_stats(&self, qp: &verbs::Qp, values: &mut [u64]) -> Result {
+        qp.queues().map_or(Ok(()), |queues| {
+            rdma::stats::fill(values, &stats::of_qp(queues.traffic()))
+        })
+    }
 }

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The names of the statistics, which are ABI, in the order in which the device reports them.
+//! Statistics. Their names are ABI, and in the order in which the device reports them.
 
+use crate::datagram::Traffic;
 use mana_wire::rdma::{
     DEVICE_COUNTERS,
     PORT_COUNTERS, //
@@ -54,3 +55,13 @@ pub(crate) const DEVICE: [Stat; DEVICE_COUNTERS] = Stat::all([
     c"qp_recovered_events",
     c"rate_inc_events",
 ]);
+
+/// Returns the values of [`PORT`] for a QP that has sent and received this much.
+pub(crate) fn of_qp([sent, received]: [Traffic; 2]) -> [u64; PORT_COUNTERS] {
+    let mut values = [0; PORT_COUNTERS];
+    let [.., tx_bytes, rx_bytes, rx_send_requests, _, _, tx_packets, rx_packets] = &mut values;
+    (*tx_packets, *tx_bytes) = (sent.packets, sent.bytes);
+    (*rx_packets, *rx_bytes) = (received.packets, received.bytes);
+    *rx_send_requests = received.packets;
+    values
+}

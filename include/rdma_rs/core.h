@@ -16,6 +16,7 @@
  * @ibdev: the core's part, which must come first
  * @driver: the driver's data, valid while the core can call into the driver
  * @dma: the Rust handle on the device that does the DMA, valid as long as @driver
+ * @counters: the Rust data for its counters, valid as long as @driver
  * @link_layer: the link layer of every port
  * @arm_cq: req_notify_cq() without the enum in its type
  */
@@ -23,6 +24,7 @@ struct rdma_rs_device {
 	struct ib_device ibdev;
 	const void *driver;
 	const void *dma;
+	const void *counters;
 	enum rdma_link_layer link_layer;
 	int (*arm_cq)(struct ib_cq *cq, u32 flags);
 };

@@ -108,8 +108,18 @@ pub trait Driver: Send + Sync + Sized + 'static {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Fills in one value for each of [`Self::PORT_STATS`].
+    /// Fills in one value for each of [`Self::PORT_STATS`], over all of the port's QPs.
     fn port_stats(&self, _port: u32, _values: &mut [u64]) -> Result {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Fills in a QP's share of [`Self::PORT_STATS`], from its creation on. Those that are not known
+    /// for one QP are left at zero.
+    ///
+    /// With this method QPs can be bound to counters, as by `rdma statistic qp`. Ports and counters
+    /// then also show binds, state changes, failed commands and fatal events, which this crate
+    /// counts. It is called at a bind, which an error fails, at an unbind, and to show a counter.
+    fn qp_stats(&self, _qp: &Self::Qp, _values: &mut [u64]) -> Result {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 

@@ -5,7 +5,10 @@
 //! The handles here may be cloned, kept for any time and used in any context. One does nothing
 //! once its object is gone, and destroying the object waits for a notification in progress.
 
-use crate::bindings;
+use crate::{
+    bindings,
+    counter::Counters, //
+};
 use core::{
     cell::Cell,
     ptr::NonNull, //
@@ -110,14 +113,23 @@ impl<C> Drop for Subscription<C> {
 }
 
 /// Raises asynchronous events on a QP, once it has been modified.
+///
+/// # Invariants
+///
+/// `count_fatal` may be called on the target of `link`.
 #[derive(Clone)]
-pub struct QpNotifier(pub(crate) Link<bindings::ib_qp>);
+pub struct QpNotifier {
+    pub(crate) link: Link<bindings::ib_qp>,
+    pub(crate) count_fatal: unsafe fn(*mut bindings::ib_qp),
+}
 
 impl QpNotifier {
     /// Tells the QP's consumer that it has failed and is in the error state.
     pub fn fatal(&self) {
         // SAFETY: The QP is live, by the link's invariant, and its handler expects this call.
-        self.0.with(|qp| unsafe {
+        // The function suits the QP, by the type invariant.
+        self.link.with(|qp| unsafe {
+            (self.count_fatal)(qp);
             let mut event = bindings::ib_event {
                 device: (*qp).device,
                 event: bindings::IB_EVENT_QP_FATAL,
@@ -173,7 +185,7 @@ impl DeviceEvents {
 
     /// # Safety
     ///
-    /// `ibdev` must stay registered until the subscription is dropped.
+    /// `ibdev` must be a device of this crate, and stay registered until the subscription is dropped.
     pub(crate) unsafe fn subscribe(
         &self,
         ibdev: *mut bindings::ib_device,
@@ -194,6 +206,10 @@ impl DeviceEvents {
             let ports = 1..=unsafe { (*device).phys_port_cnt };
             if port.is_some_and(|port| !ports.contains(&port)) {
                 return;
+            }
+            if event == bindings::IB_EVENT_DEVICE_FATAL {
+                // SAFETY: The device is ours, and stays registered while the link is locked.
+                unsafe { Counters::of(device) }.tallies.device_failed();
             }
             let mut raw = bindings::ib_event {
                 device,

@@ -47,6 +47,7 @@ pub mod stats;
 pub mod umem;
 
 mod caller;
+mod counter;
 mod device;
 mod gid;
 mod object;

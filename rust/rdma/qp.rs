@@ -8,6 +8,11 @@ use crate::{
         check_destroy,
         will_retry, //
     },
+    counter::{
+        Counters,
+        Event,
+        QpTally, //
+    },
     cq,
     device::{
         driver,
@@ -26,10 +31,7 @@ use crate::{
     Verb, //
 };
 use core::cell::Cell;
-use kernel::{
-    error::from_result,
-    prelude::*, //
-};
+use kernel::prelude::*;
 
 mod attr;
 
@@ -70,7 +72,12 @@ pub struct QpInit<'a, D: Driver> {
 impl<D: Driver> QpInit<'_, D> {
     /// Returns a handle that raises the queue pair's asynchronous events.
     pub fn notifier(&self) -> Result<QpNotifier> {
-        Subscription::link(self.subscription).map(QpNotifier)
+        // INVARIANT: The link only ever points to the QP that is being made, and is cut before that
+        // QP's state is dropped.
+        Ok(QpNotifier {
+            link: Subscription::link(self.subscription)?,
+            count_fatal: count_fatal::<D>,
+        })
     }
 }
 
@@ -101,6 +108,7 @@ pub(crate) struct State<D: Driver> {
     subscription: Option<Subscription<bindings::ib_qp>>,
     /// Only the kernel's own QPs have one.
     pub(crate) identity: Option<Identity>,
+    pub(crate) tally: QpTally,
     pub(crate) data: D::Qp,
 }
 
@@ -151,6 +159,7 @@ unsafe extern "C" fn create<D: Driver>(
                 Caller::User(_) => None,
             },
             subscription: subscription.take(),
+            tally: QpTally::new(attr.port_num),
             data,
         };
         // SAFETY: The core has just allocated the QP with our size, and has not published it.
@@ -166,10 +175,35 @@ unsafe extern "C" fn create<D: Driver>(
 
 /// # Safety
 ///
-/// `qp` must be a created QP of a `D` device, on which a callback runs for all of `'a`.
+/// `qp` must be a created QP of a `D` device. For all of `'a` it must not be destroyed, and a
+/// callback must run on the device.
 pub(crate) unsafe fn parts<'a, D: Driver>(qp: *mut bindings::ib_qp) -> (&'a D, &'a State<D>) {
-    // SAFETY: Both live as long as the callback runs.
+    // SAFETY: Both live for `'a`, by the caller's promise.
     unsafe { (driver((*qp).device), QpObject::<D>::get(qp)) }
+}
+
+/// # Safety
+///
+/// `qp` must be a created QP of a `D` device, and must not be destroyed during the call.
+unsafe fn count_fatal<D: Driver>(qp: *mut bindings::ib_qp) {
+    // SAFETY: The QP is alive, and unregistering its device destroys it before returning.
+    let (counters, state) = unsafe { (Counters::of((*qp).device), QpObject::<D>::get(qp)) };
+    counters.tallies.qp_failed(&state.tally);
+}
+
+/// Runs `body` as a command on a QP, and counts its failure.
+///
+/// # Safety
+///
+/// `qp` must be a created QP of a `D` device, on which a callback is running.
+unsafe fn run_command<D: Driver>(
+    qp: *mut bindings::ib_qp,
+    body: impl FnOnce(&D, &State<D>, &Counters) -> Result,
+) -> Result {
+    // SAFETY: The QP and its device last as long as the callback.
+    let ((driver, state), counters) = unsafe { (parts::<D>(qp), Counters::of((*qp).device)) };
+    body(driver, state, counters)
+        .inspect_err(|_| counters.tallies.add(&state.tally, Event::FailedCommand))
 }
 
 /// # Safety
@@ -181,19 +215,25 @@ unsafe extern "C" fn modify<D: Driver>(
     mask: c_int,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    from_result(|| {
+    let body = |driver: &D, state: &State<D>, counters: &Counters| {
         // SAFETY: The arguments are this callback's, and the mask says which attributes are set.
-        let ((driver, state), change, caller) = unsafe {
+        let (change, caller) = unsafe {
             let change = QpModify::from_raw(attr, AttrMask::from_raw(mask))?;
-            (parts::<D>(qp), change, Caller::new(udata)?)
+            (change, Caller::new(udata)?)
         };
         if let Some(subscription) = &state.subscription {
             // Not at creation, which the core may yet undo without discarding queued events.
             // SAFETY: The QP is finished, and the subscription is dropped before it is freed.
             unsafe { subscription.activate(qp) };
         }
-        state.data.modify(driver, &change, &caller).map(|()| 0)
-    })
+        state.data.modify(driver, &change, &caller)?;
+        counters
+            .tallies
+            .modified(&state.tally, change.port, change.state);
+        Ok(())
+    };
+    // SAFETY: The QP is this callback's.
+    errno(unsafe { run_command(qp, body) })
 }
 
 /// # Safety
@@ -205,9 +245,7 @@ unsafe extern "C" fn query<D: Driver>(
     mask: c_int,
     init_out: *mut bindings::ib_qp_init_attr,
 ) -> c_int {
-    from_result(|| {
-        // SAFETY: The QP is this callback's.
-        let (driver, State { data, .. }) = unsafe { parts::<D>(qp) };
+    let body = |driver: &D, State { data, .. }: &State<D>, _: &Counters| {
         let mut attr = QpAttr::default();
         data.query(driver, AttrMask::from_raw(mask), &mut attr)?;
         let mut cap = bindings::ib_qp_cap::default();
@@ -224,8 +262,10 @@ unsafe extern "C" fn query<D: Driver>(
                 ..Default::default()
             });
         }
-        Ok(0)
-    })
+        Ok(())
+    };
+    // SAFETY: The QP is this callback's.
+    errno(unsafe { run_command(qp, body) })
 }
 
 /// # Safety
@@ -240,12 +280,17 @@ unsafe extern "C" fn destroy<D: Driver>(
         return error.to_errno();
     }
     // SAFETY: The arguments are this callback's. Every kind of user object starts with `ib_uobject`.
-    let ((driver, state), retry) =
+    let ((_, state), retry) =
         unsafe { (parts::<D>(qp), will_retry::<D>(udata, (*qp).uobject.cast())) };
-    match state.data.destroy(driver) {
+    // SAFETY: The QP is this callback's.
+    match unsafe { run_command::<D>(qp, |driver, state, _| state.data.destroy(driver)) } {
         Err(error) if retry => error.to_errno(),
         _ => {
-            // SAFETY: No verb is using the QP, and after our success the core frees it.
+            if let Some(subscription) = &state.subscription {
+                subscription.cancel();
+            }
+            // SAFETY: No verb, event or counter is using the QP, and after our success the core
+            // frees it.
             unsafe { QpObject::<D>::destroy(qp) };
             0
         }

@@ -6,6 +6,10 @@ use crate::{
     ah,
     bindings,
     context,
+    counter::{
+        self,
+        Counters, //
+    },
     cq,
     device,
     event::{
@@ -145,13 +149,14 @@ impl Drop for Allocation {
 
 /// # Invariants
 ///
-/// `device` is registered, and points to `_driver`, `_dma` and `_methods`.
+/// `device` is registered, and points to `_driver`, `_dma`, `_counters` and `_methods`.
 struct Registered<D: Driver> {
     events: Option<Subscription<bindings::ib_device>>,
     device: Allocation,
     _methods: method::Tables,
     _driver: Pin<KBox<D>>,
     _dma: Pin<KBox<DmaDevice>>,
+    _counters: Pin<KBox<Counters>>,
 }
 
 impl<D: Driver> Registered<D> {
@@ -173,6 +178,7 @@ impl<D: Driver> Registered<D> {
         let dma = KBox::pin(dma, GFP_KERNEL)?;
         let driver = KBox::pin(driver, GFP_KERNEL)?;
         let methods = method::Tables::new(D::METHODS)?;
+        let counters = Counters::new(D::PORT_STATS, D::HAS_QP_STATS, config.ports)?;
         // SAFETY: The function has no requirements.
         let device =
             Allocation(NonNull::new(unsafe { bindings::ib_alloc_device() }).ok_or(ENOMEM)?);
@@ -183,6 +189,7 @@ impl<D: Driver> Registered<D> {
         unsafe {
             (*raw).driver = core::ptr::from_ref::<D>(&driver).cast();
             (*raw).dma = core::ptr::from_ref::<DmaDevice>(&dma).cast();
+            (*raw).counters = core::ptr::from_ref::<Counters>(&counters).cast();
             (*raw).link_layer = link_layer;
             (*ibdev).node_type = node_type as u8;
             (*ibdev).node_guid = u64::from_ne_bytes(config.node_guid);
@@ -210,6 +217,7 @@ impl<D: Driver> Registered<D> {
             _methods: methods,
             _driver: driver,
             _dma: dma,
+            _counters: counters,
         };
         if let Some(events) = config.events {
             // SAFETY: The device is registered, and `drop` ends the subscription before it is not.
@@ -249,6 +257,7 @@ unsafe fn set_ops<D: Driver>(raw: *mut bindings::rdma_rs_device, config: &Config
     }
     gid::set_ops::<D>(&mut ops);
     stats::set_ops::<D>(&mut ops, config.device_stats);
+    counter::set_ops::<D>(&mut ops);
     if let Some(verbs) = D::KERNEL_VERBS {
         // SAFETY: The device is not yet shared.
         verbs.set_ops(&mut ops, unsafe { &mut (*raw).arm_cq });

@@ -4,6 +4,7 @@
 
 use crate::{
     bindings,
+    counter::Counters,
     device::driver,
     Driver, //
 };
@@ -18,8 +19,15 @@ use kernel::{
 /// # Invariants
 ///
 /// The name is a `'static` C string.
+#[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Stat(bindings::rdma_stat_desc);
+
+// SAFETY: It only points to a static string, which is never written.
+unsafe impl Send for Stat {}
+
+// SAFETY: As above.
+unsafe impl Sync for Stat {}
 
 impl Stat {
     /// Describes a counter that is always on.
@@ -53,26 +61,34 @@ pub fn fill(out: &mut [u64], values: &[u64]) -> Result {
     Ok(())
 }
 
-fn allocate(stats: &'static [Stat]) -> *mut bindings::rdma_hw_stats {
+/// # Safety
+///
+/// `stats` must last as long as the core can show the result.
+unsafe fn allocate(stats: &[Stat]) -> *mut bindings::rdma_hw_stats {
     let Ok(count) = stats.len().try_into() else {
         return core::ptr::null_mut();
     };
     let lifespan = bindings::RDMA_HW_STATS_DEFAULT_LIFESPAN as c_ulong;
-    // SAFETY: The core keeps the pointer, which is to `count` static descriptions.
+    // SAFETY: The core keeps the pointer, which is to `count` descriptions that last long enough.
     unsafe { bindings::rdma_alloc_hw_stats_struct(stats.as_ptr().cast(), count, lifespan) }
 }
 
 extern "C" fn allocate_device<D: Driver>(
     _: *mut bindings::ib_device,
 ) -> *mut bindings::rdma_hw_stats {
-    allocate(D::DEVICE_STATS)
+    // SAFETY: The descriptions are static.
+    unsafe { allocate(D::DEVICE_STATS) }
 }
 
-extern "C" fn allocate_port<D: Driver>(
-    _: *mut bindings::ib_device,
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+pub(crate) unsafe extern "C" fn allocate_port(
+    ibdev: *mut bindings::ib_device,
     _port: u32,
 ) -> *mut bindings::rdma_hw_stats {
-    allocate(D::PORT_STATS)
+    // SAFETY: The device is this callback's, and the names last until it is unregistered.
+    unsafe { allocate(&Counters::of(ibdev).names) }
 }
 
 /// # Safety
@@ -86,11 +102,12 @@ unsafe extern "C" fn get<D: Driver>(
 ) -> c_int {
     // SAFETY: The arguments are this callback's. `allocate` made room for `count` zeroed values,
     // and the core either holds their lock or has not published them.
-    let (driver, count, values) = unsafe {
+    let (driver, counters, count, values) = unsafe {
         let count = (*stats).num_counters;
         let first = (&raw mut (*stats).value).cast();
         (
             driver::<D>(ibdev),
+            Counters::of(ibdev),
             count,
             core::slice::from_raw_parts_mut(first, count as usize),
         )
@@ -98,7 +115,19 @@ unsafe extern "C" fn get<D: Driver>(
     from_result(|| {
         match port {
             0 if D::HAS_DEVICE_STATS => driver.device_stats(values),
-            1.. if D::HAS_PORT_STATS => driver.port_stats(port, values),
+            1.. if D::HAS_PORT_STATS => {
+                let (own, events) = values
+                    .split_at_mut_checked(D::PORT_STATS.len())
+                    .ok_or(EINVAL)?;
+                driver.port_stats(port, own)?;
+                if D::HAS_QP_STATS {
+                    fill(events, &counters.tallies.counts(port))?;
+                }
+                // SAFETY: The core reads a port into the port's own statistics, and nothing can
+                // fail after this.
+                unsafe { counters.port_read(port, stats) };
+                Ok(())
+            }
             _ => Err(EOPNOTSUPP),
         }?;
         Ok(count)
@@ -109,8 +138,8 @@ pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops, device_stats
     if device_stats && D::HAS_DEVICE_STATS && !D::DEVICE_STATS.is_empty() {
         ops.alloc_hw_device_stats = Some(allocate_device::<D>);
     }
-    if D::HAS_PORT_STATS && !D::PORT_STATS.is_empty() {
-        ops.alloc_hw_port_stats = Some(allocate_port::<D>);
+    if D::HAS_PORT_STATS && (D::HAS_QP_STATS || !D::PORT_STATS.is_empty()) {
+        ops.alloc_hw_port_stats = Some(allocate_port);
     }
     ops.get_hw_stats = Some(get::<D>);
 }

@@ -25,6 +25,16 @@ int rdma_rs_helper_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags
 	return container_of(cq->device, struct rdma_rs_device, ibdev)->arm_cq(cq, flags);
 }
 
+bool rdma_rs_helper_hw_stats_is_locked(struct rdma_hw_stats *stats)
+{
+	return mutex_is_locked(&stats->lock);
+}
+
+unsigned int rdma_rs_helper_hw_stats_lifespan_ms(const struct rdma_hw_stats *stats)
+{
+	return jiffies_to_msecs(READ_ONCE(stats->lifespan));
+}
+
 u16 rdma_rs_helper_rdma_get_udp_sport(u32 flow_label, u32 local_qpn, u32 remote_qpn)
 {
 	return rdma_get_udp_sport(flow_label, local_qpn, remote_qpn);

@@ -64,7 +64,7 @@ pub(crate) struct Qp {
     _mappings: [Option<Mapping>; 4],
     hw: HwQp,
     kind: wire::QpType,
-    number: u16,
+    pub(crate) number: u16,
     cap: QpCap,
     /// Held while the device is asked to change it.
     state: Pin<KBox<Mutex<QpState>>>,

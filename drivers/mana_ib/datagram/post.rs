@@ -4,7 +4,10 @@
 
 use super::{
     poller::Attachment,
-    queue::Queue,
+    queue::{
+        Queue,
+        Traffic, //
+    },
     Gsi,
     Poller, //
 };
@@ -187,6 +190,11 @@ impl Queues {
         }
     }
 
+    /// Returns what has been sent and what has been received, as far as it has been polled.
+    pub(crate) fn traffic(&self) -> [Traffic; 2] {
+        [&*self.sends, &self.receives].map(|attached| attached.queue.lock().traffic)
+    }
+
     /// Posts the whole list with one ring of the doorbell.
     pub(super) fn post_send(&self, mana: &Mana, requests: &mut Sends<'_, Mana>) -> Result {
         let mtu = Mtu::fitting(mana.port(self.port.load(Relaxed))?.mtu());
@@ -226,7 +234,8 @@ impl Queues {
         let mut wqe = SendWqe::with_oob(header, &SendOob::new(control, &details));
         wqe.push(vector).map_err(|_| EINVAL)?;
         append(&mut wqe, request.sges(), self.shape.cap.max_send_sge)?;
-        queue.post(&mut wqe, || request.accept())?;
+        let lengths = request.sges().iter().map(|sge| u64::from(sge.length()));
+        queue.post(&mut wqe, lengths.sum(), || request.accept())?;
         queue.psn = queue.psn.wrapping_add(1) & PSN_MASK;
         Ok(())
     }
@@ -239,7 +248,7 @@ impl Queues {
             };
             let mut wqe = ReceiveWqe::new();
             append(&mut wqe, request.sges(), self.shape.cap.max_recv_sge)?;
-            queue.post(&mut wqe, || request.accept()).map(Some)
+            queue.post(&mut wqe, 0, || request.accept()).map(Some)
         })
     }
 }

@@ -27,10 +27,23 @@ use rdma::kverbs::{
     Status, //
 };
 
+/// The room that a receive buffer has for the packet's IP header.
+const GRH_SIZE: u32 = 40;
+
 struct Posted {
     request: Pending,
     /// The room that it takes in the ring.
     bytes: u32,
+    /// The size of a send's message.
+    length: u64,
+}
+
+/// The messages that a queue has completed without an error. Each is one packet.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Traffic {
+    pub(crate) packets: u64,
+    /// Without headers, as the device counts them for the port.
+    pub(crate) bytes: u64,
 }
 
 pub(super) struct Queue {
@@ -40,6 +53,7 @@ pub(super) struct Queue {
     failed: bool,
     /// The sequence number of the next send.
     pub(super) psn: u32,
+    pub(super) traffic: Traffic,
 }
 
 pub(super) type SharedQueue = Arc<SpinLockIrq<Queue>>;
@@ -68,6 +82,7 @@ impl Queue {
             posted: Backlog::new(depth as usize)?,
             failed: false,
             psn: 0,
+            traffic: Traffic::default(),
         };
         Arc::pin_init(new_spinlock_irq!(this), GFP_KERNEL)
     }
@@ -80,10 +95,11 @@ impl Queue {
         self.posted.next_slot().ok_or(ENOMEM)
     }
 
-    /// Writes `wqe` to the ring, and only then calls `accept`.
+    /// Writes `wqe` to the ring, and only then calls `accept`. `length` is zero for a receive.
     pub(super) fn post<const N: usize>(
         &mut self,
         wqe: &mut Wqe<N>,
+        length: u64,
         accept: impl FnOnce() -> Pending,
     ) -> Result {
         self.next_slot()?;
@@ -91,6 +107,7 @@ impl Queue {
         self.posted.push(Posted {
             request: accept(),
             bytes,
+            length,
         });
         Ok(())
     }
@@ -128,7 +145,14 @@ impl Queue {
             outcome.length = report.length.get();
             outcome.source_qpn = Some(report.source.number());
         }
-        Some((self.retire()?.request, outcome))
+        let posted = self.retire()?;
+        if outcome.status == Status::Success {
+            let received = outcome.length.saturating_sub(GRH_SIZE);
+            let Traffic { packets, bytes } = &mut self.traffic;
+            *packets = packets.wrapping_add(1);
+            *bytes = bytes.wrapping_add(posted.length.max(received.into()));
+        }
+        Some((posted.request, outcome))
     }
 
     /// Ends the oldest request of a queue that has failed.

@@ -1,0 +1,367 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The core's counters, each of which gives the statistics of a group of QPs.
+//!
+//! A driver gets them by implementing [`Driver::qp_stats`]. The core decides which QP belongs to
+//! which counter, and the [`Ledger`] keeps the sums.
+//!
+//! # The sum with the port
+//!
+//! The core takes a port's values to leave out bound QPs, and adds to them those of every counter,
+//! live or freed. Ours cover all QPs. Subtracting what the core will add cannot be exact: it caches
+//! the port and not the counters, reads them without their locks, and adds a dying counter twice.
+//! So the core is given nothing to add:
+//!
+//! - It leaves a live counter out of the sum if the update fails, and yet lists its values.
+//!   [`update`] therefore always reports a failure.
+//! - It keeps the last values of a freed counter. A counter with no QP therefore shows zeros.
+
+use crate::{
+    bindings,
+    device::errno,
+    object::Object,
+    qp,
+    stats::{
+        self,
+        Stat, //
+    },
+    Driver, //
+};
+use core::ptr::{
+    self,
+    NonNull, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            atomic_load,
+            atomic_store,
+            Atomic,
+            Relaxed, //
+        },
+        new_mutex,
+        Mutex, //
+    },
+    time::Delta, //
+};
+use ledger::Ledger;
+
+mod ledger;
+mod tally;
+
+pub(crate) use tally::{
+    Event,
+    PortTallies,
+    QpTally, //
+};
+
+/// A QP that is bound to a counter, or that a callback is about to bind.
+///
+/// # Invariants
+///
+/// It is a created QP. One in the ledger stays so, as the core unbinds a QP before destroying it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Member(NonNull<bindings::ib_qp>);
+
+// SAFETY: Only the Rust data of the QP is reached through it, and that is `Sync`.
+unsafe impl Send for Member {}
+
+/// Tells a read of a port from a listing of its counters, which look alike to [`update`].
+///
+/// # Invariants
+///
+/// `stats` is null, or the port's statistics, which last while the device has counters.
+struct PortRead {
+    stats: Atomic<*mut bindings::rdma_hw_stats>,
+    /// The thread that read the port last.
+    reader: Atomic<i32>,
+}
+
+impl PortRead {
+    /// Returns how old a counter's values may be, or `None` if this thread is reading the port.
+    ///
+    /// Such a thread has no use for the values, but asks for them once for each name.
+    fn lifespan(&self) -> Option<Delta> {
+        let stats = self.stats.load(Relaxed);
+        if stats.is_null() {
+            return Some(Delta::ZERO);
+        }
+        // SAFETY: The statistics are valid, by the type invariant, and neither needs their lock.
+        let (locked, lifespan) = unsafe {
+            (
+                bindings::hw_stats_is_locked(stats),
+                bindings::hw_stats_lifespan_ms(stats),
+            )
+        };
+        let reading = locked && self.reader.load(Relaxed) == current!().pid();
+        (!reading).then(|| Delta::from_millis(lifespan.into()))
+    }
+}
+
+/// What is kept about the counters of one device.
+#[pin_data]
+pub(crate) struct Counters {
+    /// The driver's port statistics, and then the [`Event`]s if it has counters.
+    pub(crate) names: KVec<Stat>,
+    pub(crate) tallies: PortTallies,
+    reads: KVec<PortRead>,
+    /// Also held to change a QP's `counter` or a counter's values. The core's locks do not keep two
+    /// binds or unbinds of one QP apart.
+    #[pin]
+    ledger: Mutex<Ledger<Member>>,
+}
+
+impl Counters {
+    pub(crate) fn new(port_stats: &[Stat], per_qp: bool, ports: u8) -> Result<Pin<KBox<Self>>> {
+        let mut names = KVec::new();
+        names.extend_from_slice(port_stats, GFP_KERNEL)?;
+        if per_qp {
+            names.extend_from_slice(&Event::STATS, GFP_KERNEL)?;
+        }
+        let mut reads = KVec::new();
+        for _ in 0..ports {
+            // INVARIANT: The pointer is null.
+            let read = PortRead {
+                stats: Atomic::new(ptr::null_mut()),
+                reader: Atomic::new(0),
+            };
+            reads.push(read, GFP_KERNEL)?;
+        }
+        let (tallies, ledger) = (PortTallies::new(ports)?, Ledger::new(names.len())?);
+        let init = pin_init!(Self {
+            names,
+            tallies,
+            reads,
+            ledger <- new_mutex!(ledger),
+        });
+        KBox::pin_init(init, GFP_KERNEL)
+    }
+
+    /// Returns those of a device.
+    ///
+    /// # Safety
+    ///
+    /// `ibdev` must be a device of this crate whose registration lasts for all of `'a`.
+    pub(crate) unsafe fn of<'a>(ibdev: *mut bindings::ib_device) -> &'a Self {
+        // SAFETY: The registration keeps a `Counters` here for as long as the driver's data.
+        unsafe { &*(*ibdev.cast::<bindings::rdma_rs_device>()).counters.cast() }
+    }
+
+    fn read_of(&self, port: u32) -> Option<&PortRead> {
+        self.reads.get(port.checked_sub(1)? as usize)
+    }
+
+    /// Notes that this thread has read a port, and that the core will go on to its counters.
+    ///
+    /// # Safety
+    ///
+    /// `stats` must be that port's, and the read must succeed: if the first one fails, the core may
+    /// free them and carry on.
+    pub(crate) unsafe fn port_read(&self, port: u32, stats: *mut bindings::rdma_hw_stats) {
+        if let Some(read) = self.read_of(port) {
+            // INVARIANT: The core frees them with the port, after the last QP and its counter.
+            read.stats.store(stats, Relaxed);
+            read.reader.store(current!().pid(), Relaxed);
+        }
+    }
+}
+
+/// The data is how often the device had failed before the counter was made.
+type CounterObject = Object<bindings::rdma_counter, u64>;
+
+/// Reads all the statistics of a QP. Those that the driver fails to read are zero.
+///
+/// # Safety
+///
+/// `qp` must belong to a `D` device on which a callback is running.
+unsafe fn read<D: Driver>(qp: Member, values: &mut [u64]) -> Result {
+    // SAFETY: The QP is alive, by the type invariant, and the caller vouches for the rest.
+    let (driver, state) = unsafe { qp::parts::<D>(qp.0.as_ptr()) };
+    let (traffic, events) = values.split_last_chunk_mut().ok_or(EINVAL)?;
+    *events = state.tally.counts();
+    if !D::HAS_QP_STATS {
+        return Ok(());
+    }
+    driver
+        .qp_stats(&state.data, traffic)
+        .inspect_err(|_| traffic.fill(0))
+}
+
+/// Copies a counter's values from the ledger to where the core reads them.
+///
+/// # Safety
+///
+/// `counter` must be a live counter with statistics, of the device that `counters` and `ledger`
+/// belong to.
+unsafe fn publish(
+    counters: &Counters,
+    ledger: &Ledger<Member>,
+    counter: *mut bindings::rdma_counter,
+) {
+    // SAFETY: The counter is alive, `init` has run, and its id changes only under the ledger's lock.
+    let (id, stats, &earlier_failures) =
+        unsafe { ((*counter).id, (*counter).stats, CounterObject::get(counter)) };
+    let totals = ledger.totals(id);
+    let count = counters.names.len();
+    let fatal = count - Event::STATS.len() + Event::Fatal as usize;
+    let failures = counters.tallies.device_failures();
+    for index in 0..count {
+        let value = match totals.and_then(|totals| totals.get(index)) {
+            None => 0,
+            Some(own) if index == fatal => {
+                own.wrapping_add(failures.wrapping_sub(earlier_failures))
+            }
+            Some(&own) => own,
+        };
+        // SAFETY: `allocate` made room for `count` aligned values. The core only reads them, and
+        // without our lock, hence the atomic store.
+        unsafe {
+            let first = (&raw mut (*stats).value).cast::<u64>();
+            atomic_store(first.add(index), value, Relaxed);
+        }
+    }
+}
+
+/// Makes nothing that needs undoing, as the core frees a counter silently if its first bind fails.
+///
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn init(counter: *mut bindings::rdma_counter) {
+    // SAFETY: The core has just allocated the counter with our size, and set its device.
+    unsafe {
+        let failures = Counters::of((*counter).device).tallies.device_failures();
+        CounterObject::init(counter, failures);
+    }
+}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn allocate(
+    counter: *mut bindings::rdma_counter,
+) -> *mut bindings::rdma_hw_stats {
+    // SAFETY: The device is this callback's. The core needs a counter to have its port's layout.
+    unsafe { stats::allocate_port((*counter).device, (*counter).port) }
+}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn bind<D: Driver>(
+    counter: *mut bindings::rdma_counter,
+    qp: *mut bindings::ib_qp,
+    _port: u32,
+) -> c_int {
+    // SAFETY: The arguments are this callback's, and the counter's port is fixed.
+    let (counters, (_, state), port) = unsafe {
+        (
+            Counters::of((*counter).device),
+            qp::parts::<D>(qp),
+            (*counter).port,
+        )
+    };
+    let body = || {
+        let mut ledger = counters.ledger.lock();
+        // SAFETY: Both are alive, and both fields change only under the lock.
+        let (id, bound) = unsafe { ((*counter).id, !(*qp).counter.is_null()) };
+        if bound {
+            return Err(EINVAL);
+        }
+        // INVARIANT: The QP is this callback's. If it gets into the ledger its `counter` is set
+        // below, which makes the core unbind it.
+        let member = Member(NonNull::new(qp).ok_or(EINVAL)?);
+        // SAFETY: The QP is on this callback's device.
+        let new_id = ledger.bind(id, member, |qp, values| unsafe { read::<D>(qp, values) })?;
+        // SAFETY: Both are alive. The core does not publish a counter before it has an id, and it
+        // reads a QP's counter without our lock, hence the atomic store.
+        unsafe {
+            if id == ledger::NEW {
+                (*counter).id = new_id;
+            }
+            atomic_store(&raw mut (*qp).counter, counter, Relaxed);
+            publish(counters, &ledger, counter);
+        }
+        counters.tallies.bound(&state.tally, port);
+        Ok(())
+    };
+    errno(body())
+}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn unbind<D: Driver>(qp: *mut bindings::ib_qp, _port: u32) -> c_int {
+    // SAFETY: The QP is this callback's.
+    let counters = unsafe { Counters::of((*qp).device) };
+    let mut ledger = counters.ledger.lock();
+    // SAFETY: The QP is alive, and the field changes only under the lock.
+    let counter = unsafe { atomic_load(&raw mut (*qp).counter, Relaxed) };
+    // A success costs the counter a reference, so the loser of a race must fail.
+    let Some(qp_ptr) = NonNull::new(qp).filter(|_| !counter.is_null()) else {
+        return EINVAL.to_errno();
+    };
+    // INVARIANT: The QP is this callback's.
+    let member = Member(qp_ptr);
+    // SAFETY: The QP is on this callback's device, and has a reference to the counter until we
+    // return. The core reads its `counter` without our lock, hence the atomic store.
+    unsafe {
+        ledger.unbind((*counter).id, member, |qp, values| read::<D>(qp, values));
+        atomic_store(&raw mut (*qp).counter, ptr::null_mut(), Relaxed);
+        publish(counters, &ledger, counter);
+    }
+    0
+}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn update<D: Driver>(counter: *mut bindings::rdma_counter) -> c_int {
+    // SAFETY: The counter is this callback's, and has been bound, so these fields are fixed.
+    let (counters, id, port) = unsafe {
+        (
+            Counters::of((*counter).device),
+            (*counter).id,
+            (*counter).port,
+        )
+    };
+    if let Some(lifespan) = counters.read_of(port).and_then(PortRead::lifespan) {
+        let mut ledger = counters.ledger.lock();
+        // SAFETY: The counter and all of the ledger's QPs are on this callback's device.
+        unsafe {
+            ledger.refresh(id, lifespan, |qp, values| read::<D>(qp, values));
+            publish(counters, &ledger, counter);
+        }
+    }
+    // The port's values include these already.
+    EEXIST.to_errno()
+}
+
+/// # Safety
+///
+/// See the [callback contract](crate::device).
+unsafe extern "C" fn dealloc(counter: *mut bindings::rdma_counter) -> c_int {
+    // SAFETY: The counter is this callback's, and nobody else can reach it any more.
+    let (counters, id) = unsafe { (Counters::of((*counter).device), (*counter).id) };
+    counters.ledger.lock().close(id);
+    0
+}
+
+pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {
+    const {
+        assert!(
+            D::HAS_PORT_STATS || !D::HAS_QP_STATS,
+            "a driver with `qp_stats` needs `port_stats`"
+        );
+    }
+    if D::HAS_QP_STATS {
+        ops.size_rdma_counter = CounterObject::SIZE;
+        ops.counter_init = Some(init);
+        ops.counter_alloc_stats = Some(allocate);
+        ops.counter_bind_qp = Some(bind::<D>);
+        ops.counter_unbind_qp = Some(unbind::<D>);
+        ops.counter_update_stats = Some(update::<D>);
+        ops.counter_dealloc = Some(dealloc);
+    }
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The arithmetic of counters: each sums what its QPs have done while they were bound to it.
+//!
+//! A QP's statistics come from a `read` function, which is given zeros to fill in. A value that is
+//! below the last one is ignored, so a sum never falls, and a failed read loses nothing for good.
+
+use kernel::{
+    prelude::*,
+    rbtree::RBTree,
+    time::{
+        Delta,
+        Instant,
+        Monotonic, //
+    }, //
+};
+
+#[cfg(RDMA_RS_KUNIT)]
+mod tests;
+
+/// The id of a counter that has had no QP yet.
+pub(super) const NEW: u32 = 0;
+
+/// Tools print and parse ids as `int`.
+const MAX_ID: u32 = i32::MAX as u32;
+
+struct Account<Q> {
+    totals: KVec<u64>,
+    /// Each QP with the values up to which it is in the totals.
+    members: RBTree<Q, KVec<u64>>,
+    /// When the last read of all the members ended, unless one has joined since.
+    read_at: Option<Instant<Monotonic>>,
+}
+
+/// The counters of a device, whose QPs are named by a `Q`.
+pub(super) struct Ledger<Q> {
+    accounts: RBTree<u32, Account<Q>>,
+    last_id: u32,
+    /// Room for one reading, so that an unbind needs no memory.
+    reading: KVec<u64>,
+}
+
+/// Reads a QP, and adds to `totals` what it has done since `last`.
+fn settle(
+    totals: &mut [u64],
+    last: &mut [u64],
+    reading: &mut [u64],
+    read: impl FnOnce(&mut [u64]) -> Result,
+) {
+    reading.fill(0);
+    // What is missing is zero, and so ignored.
+    let _ = read(reading);
+    for ((total, last), &now) in totals.iter_mut().zip(last).zip(&*reading) {
+        *total = total.wrapping_add(now.saturating_sub(*last));
+        *last = now.max(*last);
+    }
+}
+
+impl<Q: Copy + Ord> Ledger<Q> {
+    /// Creates a ledger for QPs that have `width` statistics.
+    pub(super) fn new(width: usize) -> Result<Self> {
+        Ok(Self {
+            accounts: RBTree::new(),
+            last_id: NEW,
+            reading: KVec::from_elem(0, width, GFP_KERNEL)?,
+        })
+    }
+
+    /// Ids are reused as late as possible, so that a monitor does not take one counter for another.
+    fn free_id(&self) -> Result<u32> {
+        (0..MAX_ID)
+            .map(|step| (self.last_id + step) % MAX_ID + 1)
+            .find(|id| self.accounts.get(id).is_none())
+            .ok_or(ENOSPC)
+    }
+
+    /// Adds a QP to a counter, which may be [`NEW`], and returns the counter's id.
+    ///
+    /// A failure changes nothing.
+    pub(super) fn bind(
+        &mut self,
+        id: u32,
+        qp: Q,
+        read: impl FnOnce(Q, &mut [u64]) -> Result,
+    ) -> Result<u32> {
+        let width = self.reading.len();
+        let mut baseline = KVec::from_elem(0, width, GFP_KERNEL)?;
+        read(qp, &mut baseline)?;
+        if id != NEW {
+            let account = self.accounts.get_mut(&id).ok_or(ENOENT)?;
+            account
+                .members
+                .try_create_and_insert(qp, baseline, GFP_KERNEL)?;
+            account.read_at = None;
+            return Ok(id);
+        }
+
+        let mut members = RBTree::new();
+        members.try_create_and_insert(qp, baseline, GFP_KERNEL)?;
+        let account = Account {
+            totals: KVec::from_elem(0, width, GFP_KERNEL)?,
+            members,
+            read_at: None,
+        };
+        let id = self.free_id()?;
+        self.accounts
+            .try_create_and_insert(id, account, GFP_KERNEL)?;
+        self.last_id = id;
+        Ok(id)
+    }
+
+    /// Reads a QP for the last time, and takes it out of its counter.
+    pub(super) fn unbind(&mut self, id: u32, qp: Q, read: impl FnOnce(Q, &mut [u64]) -> Result) {
+        let Some(account) = self.accounts.get_mut(&id) else {
+            return;
+        };
+        if let Some(mut last) = account.members.remove(&qp) {
+            settle(
+                &mut account.totals,
+                &mut last,
+                &mut self.reading,
+                |values| read(qp, values),
+            );
+        }
+    }
+
+    /// Reads each QP of a counter once, unless that was done less than `lifespan` ago.
+    pub(super) fn refresh(
+        &mut self,
+        id: u32,
+        lifespan: Delta,
+        mut read: impl FnMut(Q, &mut [u64]) -> Result,
+    ) {
+        let Some(account) = self.accounts.get_mut(&id) else {
+            return;
+        };
+        if account.read_at.is_some_and(|at| at.elapsed() < lifespan) {
+            return;
+        }
+        for (&qp, last) in account.members.iter_mut() {
+            settle(&mut account.totals, last, &mut self.reading, |values| {
+                read(qp, values)
+            });
+        }
+        account.read_at = Some(Instant::now());
+    }
+
+    /// Returns a counter's sums, if it has a QP.
+    pub(super) fn totals(&self, id: u32) -> Option<&[u64]> {
+        let account = self.accounts.get(&id)?;
+        (!account.members.is_empty()).then_some(&account.totals)
+    }
+
+    /// Forgets a counter.
+    pub(super) fn close(&mut self, id: u32) {
+        self.accounts.remove(&id);
+    }
+}

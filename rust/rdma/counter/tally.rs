@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Counting what this crate sees happen to QPs. All of it may be done in any context.
+
+use crate::{
+    qp::QpState,
+    stats::Stat, //
+};
+use kernel::{
+    prelude::*,
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    }, //
+};
+
+/// Something that happens to a QP. Its value is its index in [`Self::STATS`].
+#[derive(Clone, Copy)]
+pub(crate) enum Event {
+    Bind,
+    StateChange,
+    FailedCommand,
+    Fatal,
+}
+
+const EVENTS: usize = 4;
+
+impl Event {
+    /// The names, which are ABI.
+    pub(crate) const STATS: [Stat; EVENTS] = Stat::all([
+        c"qp_binds",
+        c"qp_state_changes",
+        c"qp_failed_cmds",
+        c"qp_fatal_events",
+    ]);
+}
+
+struct Tally([Atomic<u64>; EVENTS]);
+
+impl Tally {
+    fn new() -> Self {
+        Self([const { Atomic::new(0) }; EVENTS])
+    }
+
+    fn add(&self, event: Event) {
+        self.0[event as usize].add(1, Relaxed);
+    }
+
+    fn counts(&self) -> [u64; EVENTS] {
+        self.0.each_ref().map(|count| count.load(Relaxed))
+    }
+}
+
+/// The events of one QP.
+pub(crate) struct QpTally {
+    events: Tally,
+    /// Zero until it is known.
+    port: Atomic<u32>,
+    state: Atomic<u32>,
+}
+
+impl QpTally {
+    /// Starts on a QP in the reset state. `port` is zero unless it has one from the start.
+    pub(crate) fn new(port: u32) -> Self {
+        Self {
+            events: Tally::new(),
+            port: Atomic::new(port),
+            state: Atomic::new(QpState::Reset as u32),
+        }
+    }
+
+    pub(super) fn counts(&self) -> [u64; EVENTS] {
+        self.events.counts()
+    }
+}
+
+/// The events of all the QPs of each port, bound to a counter or not.
+pub(crate) struct PortTallies {
+    ports: KVec<Tally>,
+    device_failures: Atomic<u64>,
+}
+
+impl PortTallies {
+    pub(super) fn new(count: u8) -> Result<Self> {
+        let mut ports = KVec::new();
+        for _ in 0..count {
+            ports.push(Tally::new(), GFP_KERNEL)?;
+        }
+        Ok(Self {
+            ports,
+            device_failures: Atomic::new(0),
+        })
+    }
+
+    fn port(&self, number: u32) -> Option<&Tally> {
+        match &self.ports[..] {
+            [only] => Some(only),
+            ports => ports.get(number.checked_sub(1)? as usize),
+        }
+    }
+
+    pub(crate) fn counts(&self, port: u32) -> [u64; EVENTS] {
+        self.port(port).map_or([0; EVENTS], Tally::counts)
+    }
+
+    /// Counts an event for a QP, and for its port if that is known.
+    pub(crate) fn add(&self, qp: &QpTally, event: Event) {
+        qp.events.add(event);
+        if let Some(port) = self.port(qp.port.load(Relaxed)) {
+            port.add(event);
+        }
+    }
+
+    /// Notes that a QP has joined a counter of `port`.
+    pub(super) fn bound(&self, qp: &QpTally, port: u32) {
+        qp.port.store(port, Relaxed);
+        self.add(qp, Event::Bind);
+    }
+
+    /// Notes a change that has been made to a QP.
+    pub(crate) fn modified(&self, qp: &QpTally, port: Option<u32>, state: Option<QpState>) {
+        if let Some(port) = port {
+            qp.port.store(port, Relaxed);
+        }
+        if state.is_some_and(|state| qp.state.xchg(state as u32, Relaxed) != state as u32) {
+            self.add(qp, Event::StateChange);
+        }
+    }
+
+    /// Notes that the device has put a QP in the error state.
+    pub(crate) fn qp_failed(&self, qp: &QpTally) {
+        self.add(qp, Event::Fatal);
+        self.modified(qp, None, Some(QpState::Error));
+    }
+
+    /// Notes that the whole device has failed. That is one event for each port and each counter.
+    pub(crate) fn device_failed(&self) {
+        self.device_failures.add(1, Relaxed);
+        for port in &self.ports {
+            port.add(Event::Fatal);
+        }
+    }
+
+    pub(super) fn device_failures(&self) -> u64 {
+        self.device_failures.load(Relaxed)
+    }
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(rdma_rs_counter_tally)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_new_state_is_a_change() -> Result {
+        let (ports, qp) = (PortTallies::new(1)?, QpTally::new(0));
+        for state in [QpState::Reset, QpState::Init, QpState::Init] {
+            ports.modified(&qp, None, Some(state));
+        }
+        ports.modified(&qp, Some(1), None);
+        assert_eq!(qp.counts(), [0, 1, 0, 0]);
+        ports.qp_failed(&qp);
+        ports.modified(&qp, None, Some(QpState::Error));
+        assert_eq!(qp.counts(), [0, 2, 0, 1]);
+        assert_eq!(ports.counts(1), qp.counts());
+        Ok(())
+    }
+
+    #[test]
+    fn events_go_to_the_port_that_the_qp_has_at_the_time() -> Result {
+        let (ports, qp) = (PortTallies::new(2)?, QpTally::new(0));
+        ports.add(&qp, Event::FailedCommand);
+        ports.bound(&qp, 2);
+        ports.modified(&qp, Some(1), Some(QpState::Init));
+        assert_eq!(qp.counts(), [1, 1, 1, 0]);
+        assert_eq!(ports.counts(1), [0, 1, 0, 0]);
+        assert_eq!(ports.counts(2), [1, 0, 0, 0]);
+        assert_eq!(ports.counts(3), [0; EVENTS]);
+        Ok(())
+    }
+
+    #[test]
+    fn a_failed_device_counts_on_every_port() -> Result {
+        let ports = PortTallies::new(2)?;
+        ports.device_failed();
+        assert_eq!([ports.counts(1), ports.counts(2)], [[0, 0, 0, 1]; 2]);
+        assert_eq!(ports.device_failures(), 1);
+        Ok(())
+    }
+}
