@@ -3,6 +3,7 @@
 //! The debug kernel's checkers are on, and the lab notices what they report.
 
 use std::process::Command;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{ensure, Result};
@@ -25,6 +26,9 @@ const MISTAKES: &[(&str, &str)] = &[
 
 /// Builds the module in `tools/tests/NAME`, and returns its path in the guest.
 pub fn build_module(name: &str, kernel: Kernel) -> Result<String> {
+    // Tests that run side by side may want the same module.
+    static BUILDING: Mutex<()> = Mutex::new(());
+    let _building = BUILDING.lock();
     let out = paths::build().join(format!("{kernel}/{name}"));
     let mut make = Command::new("make");
     make.arg("-C")

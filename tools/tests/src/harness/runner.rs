@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Runs tests one after the other, and keeps a guest for as long as it serves.
+//! Runs tests side by side, and keeps a guest for as long as it serves.
 
-use std::fs;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::VecDeque;
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex};
+use std::{fs, thread};
 
 use anyhow::{anyhow, bail, Context, Result};
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -12,23 +14,39 @@ use rdma_lab::paths;
 use super::case::Body;
 use super::{Lab, Session, Skipped, Test};
 
+/// How many groups run at once, given the processors. A guest has two, but mostly uses one.
+const LANES: usize = 2;
+
+/// Tests that run one after the other, each with the way back for its result. They are
+/// those of one boot, or those of one kernel that have no boot.
+type Group = Vec<(Test, Sender<Result<Completion>>)>;
+
 /// Runs the tests and prints the totals. Returns whether none failed.
 pub fn run(mut tests: Vec<Test>) -> bool {
     tests.sort_by(|a, b| (a.kernel, &a.boot).cmp(&(b.kernel, &b.boot)));
-    let shared = Arc::new(Mutex::new(None));
-    let mut trials = Vec::new();
-    let mut tests = tests.into_iter().peekable();
-    while let Some(test) = tests.next() {
-        let same_boot = |next: &Test| (next.kernel, &next.boot) == (test.kernel, &test.boot);
-        let last_of_boot = !tests.peek().is_some_and(same_boot);
-        let shared = Arc::clone(&shared);
+    let (mut groups, mut trials) = (VecDeque::<Group>::new(), Vec::new());
+    for test in tests {
+        let (sender, result) = mpsc::channel::<Result<Completion>>();
         trials.push(Trial::ignorable_test(test.name.clone(), move || {
-            let mut session = shared.lock().unwrap_or_else(PoisonError::into_inner);
-            Ok(run_one(&test, &mut session, last_of_boot).map_err(|error| format!("{error:#}"))?)
+            let result = result.recv().context("a test of its group panicked");
+            Ok(result.flatten().map_err(|error| format!("{error:#}"))?)
         }));
+        let joins = |other: &Test| (other.kernel, &other.boot) == (test.kernel, &test.boot);
+        match groups.back_mut().filter(|group| joins(&group[0].0)) {
+            Some(group) => group.push((test, sender)),
+            None => groups.push_back(vec![(test, sender)]),
+        }
     }
 
-    // A guest has two processors and its programs poll, so one is enough.
+    let groups = Arc::new(Mutex::new(groups));
+    for _ in 0..thread::available_parallelism().map_or(1, |count| count.get().min(LANES)) {
+        let groups = Arc::clone(&groups);
+        let next = move || groups.lock().ok()?.pop_front();
+        thread::spawn(|| std::iter::from_fn(next).for_each(run_group));
+    }
+    drop(groups);
+
+    // The trials only wait for results, which are thus printed in a fixed order.
     let arguments = Arguments {
         test_threads: Some(1),
         ..Arguments::default()
@@ -39,6 +57,14 @@ pub fn run(mut tests: Vec<Test>) -> bool {
         totals.num_passed, totals.num_failed, totals.num_ignored
     );
     !totals.has_failed()
+}
+
+fn run_group(group: Group) {
+    let (mut session, count) = (None, group.len());
+    for (index, (test, result)) in group.into_iter().enumerate() {
+        // The receiver lives until it has a result.
+        let _ = result.send(run_one(&test, &mut session, index + 1 == count));
+    }
 }
 
 /// `shared` holds the previous test's guest if that is fit for this test.
