@@ -7,8 +7,8 @@
 
 use std::{env, fs, path::PathBuf, process::Command};
 
-const ITEMS: &str =
-    "_*(ibv|IBV|efa|EFA|ib_uverbs|IB_USER_VERBS|uverbs|UVERBS|rdma_driver_id|udmabuf|UDMABUF).*";
+const ITEMS: &str = "_*(ibv|IBV|efa|EFA|ib_uverbs|IB_USER_VERBS|uverbs|UVERBS|rdma_driver_id|\
+    rdma_nl|RDMA_NL|udmabuf|UDMABUF).*";
 
 fn run(command: &mut Command) {
     let program = command.get_program().to_string_lossy().into_owned();

@@ -1,15 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! What the programs inside the guest share: safe wrappers over the stock
-//! libibverbs, the raw uverbs ABI and sysfs. Only [`efa`] knows a vendor.
+//! libibverbs, the raw uverbs ABI, netlink and sysfs. Only [`efa`] knows a
+//! vendor, and [`any`] chooses between it and [`roce`].
 
+pub mod any;
 pub mod buffer;
 pub mod efa;
+pub mod netlink;
 pub mod pattern;
 pub mod roce;
+pub mod statistic;
 pub mod sysfs;
 pub mod uverbs;
 pub mod verbs;
+pub mod worker;
 
 /// Generated bindings to the headers named in `headers.h`.
 #[allow(nonstandard_style, unnecessary_transmutes, clippy::all)]

@@ -10,7 +10,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result};
 
 /// The RDMA core serves counters from a cache for 10 ms, rounded up to ticks.
-const CACHE_EXPIRY: Duration = Duration::from_millis(30);
+pub(crate) const CACHE_EXPIRY: Duration = Duration::from_millis(30);
 
 fn directory(device: &str) -> PathBuf {
     Path::new("/sys/class/infiniband").join(device)
@@ -21,6 +21,11 @@ fn read_number(path: &Path) -> Result<u64> {
         fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
     let number = text.trim().parse();
     number.with_context(|| format!("{} holds {text:?}", path.display()))
+}
+
+/// Whether `device` is registered.
+pub fn exists(device: &str) -> bool {
+    directory(device).exists()
 }
 
 /// The name of the kernel driver that is bound to `device`.
@@ -59,6 +64,18 @@ impl Counters {
     /// Reads one counter, which makes the kernel ask the driver exactly once.
     pub fn get(&self, name: &str) -> Result<u64> {
         thread::sleep(CACHE_EXPIRY);
+        self.peek(name)
+    }
+
+    /// Sets for how many milliseconds the core may serve old values.
+    pub fn set_lifespan(&self, milliseconds: u32) -> Result<()> {
+        let path = self.0.join("lifespan");
+        fs::write(&path, milliseconds.to_string())
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Reads one counter at once, from the core's cache if that is fresh.
+    pub fn peek(&self, name: &str) -> Result<u64> {
         read_number(&self.0.join(name))
     }
 

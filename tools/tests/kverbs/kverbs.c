@@ -24,6 +24,10 @@ static char *device = "mana_0";
 module_param(device, charp, 0);
 MODULE_PARM_DESC(device, "The RDMA device to test");
 
+static bool pause;
+module_param(pause, bool, 0644);
+MODULE_PARM_DESC(pause, "Stop before and after the first QP's traffic, each time until this is cleared");
+
 #define CHECK(condition) do {						\
 	if (!(condition)) {						\
 		pr_err("line %d: %s is false\n", __LINE__, #condition);	\
@@ -135,6 +139,23 @@ static int two_sges(struct bench *b)
 	return 0;
 }
 
+static int await_release(void)
+{
+	for (int tries = 0; READ_ONCE(pause); tries++) {
+		CHECK(tries < 12000);
+		msleep(10);
+	}
+	return 0;
+}
+
+static int two_sges_with_pauses(struct bench *b)
+{
+	int err = await_release() ?: two_sges(b);
+
+	WRITE_ONCE(pause, true);
+	return err ?: await_release();
+}
+
 static int make_ready(struct ib_qp *qp)
 {
 	struct ib_qp_attr attr = { .qp_state = IB_QPS_INIT, .port_num = 1, .qkey = QKEY };
@@ -179,7 +200,7 @@ static struct ib_ah *ah_to_self(struct ib_pd *pd)
 	return err ? ERR_PTR(err) : rdma_create_ah(pd, &attr, 0);
 }
 
-static int run(struct ib_device *ibdev)
+static int run(struct ib_device *ibdev, bool pauses)
 {
 	struct ib_cq_init_attr cq_attr = { .cqe = DEPTH };
 	struct bench b = { .pd = ib_alloc_pd(ibdev, 0) };
@@ -192,7 +213,8 @@ static int run(struct ib_device *ibdev)
 	b.buffers = dma_alloc_coherent(ibdev->dma_device, sizeof(*b.buffers), &b.dma, GFP_KERNEL);
 
 	if (b.buffers && !IS_ERR(b.ah) && !IS_ERR(b.send_cq) && !IS_ERR(b.recv_cq))
-		err = with_qp(&b, 2, two_sges) ?: with_qp(&b, 0, no_sges);
+		err = with_qp(&b, 2, pauses ? two_sges_with_pauses : two_sges) ?:
+		      with_qp(&b, 0, no_sges);
 
 	if (b.buffers)
 		dma_free_coherent(ibdev->dma_device, sizeof(*b.buffers), b.buffers, b.dma);
@@ -206,12 +228,12 @@ static int run(struct ib_device *ibdev)
 	return err;
 }
 
-static int result = -ENODEV;
+static struct ib_device *found;
 
 static int add(struct ib_device *ibdev)
 {
-	if (!strcmp(dev_name(&ibdev->dev), device))
-		result = run(ibdev);
+	if (!strcmp(dev_name(&ibdev->dev), device) && ib_device_try_get(ibdev))
+		found = ibdev;
 	return 0;
 }
 
@@ -219,12 +241,19 @@ static struct ib_client client = { .name = KBUILD_MODNAME, .add = add };
 
 static int __init kverbs_init(void)
 {
+	/* Whoever sets the parameter may clear it as soon as the QP exists. */
+	bool pauses = pause;
 	int err = ib_register_client(&client);
 
 	if (err)
 		return err;
 	ib_unregister_client(&client);
-	return result;
+	if (!found)
+		return -ENODEV;
+	/* Not in add(), during which netlink cannot look up a device. */
+	err = run(found, pauses);
+	ib_device_put(found);
+	return err;
 }
 module_init(kverbs_init);
 

@@ -3,6 +3,7 @@
 //! The test cases, one module per subject.
 
 mod checkers;
+mod counters;
 mod efa;
 pub mod host;
 mod kunit;
@@ -31,5 +32,6 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend(lifecycle::cases());
     cases.extend(traces::cases());
     cases.extend(mana::cases()?);
+    cases.extend(counters::cases());
     Ok(cases)
 }

@@ -12,6 +12,7 @@ macro_rules! checks {
     };
 }
 
+mod counters;
 mod efa;
 mod expect;
 mod mana;
@@ -48,7 +49,9 @@ pub struct Check {
 }
 
 fn checks() -> impl Iterator<Item = &'static Check> {
-    efa::CHECKS.iter().chain(mana::CHECKS)
+    [efa::CHECKS, mana::CHECKS, counters::CHECKS]
+        .into_iter()
+        .flatten()
 }
 
 fn parse(name: &str, mut args: impl Iterator<Item = String>) -> Result<(&'static Check, Target)> {
@@ -91,6 +94,7 @@ fn parse(name: &str, mut args: impl Iterator<Item = String>) -> Result<(&'static
 }
 
 fn main() -> ExitCode {
+    rdma_guest::worker::serve_if_asked();
     let mut args = std::env::args().skip(1);
     let Some(name) = args.next() else {
         eprintln!("rdma-check: no check is named; --help lists them");

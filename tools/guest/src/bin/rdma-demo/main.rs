@@ -4,6 +4,7 @@
 
 mod efa;
 mod mana;
+mod processes;
 
 use std::process::ExitCode;
 
@@ -61,6 +62,7 @@ fn demo() -> Result<()> {
     );
     if let Some(name) = efa {
         efa::demo(name)?;
+        processes::demo(name)?;
     }
     if let Some(name) = mana.first() {
         if efa.is_some() {
@@ -72,6 +74,7 @@ fn demo() -> Result<()> {
 }
 
 fn main() -> ExitCode {
+    rdma_guest::worker::serve_if_asked();
     if let Err(error) = demo() {
         eprintln!("rdma-demo: {error:#}");
         return ExitCode::FAILURE;

@@ -73,6 +73,18 @@ fn demo(guest: &mut Session) -> Result<()> {
         Driver::C => "kernel driver efa (C)",
         Driver::Rust => "kernel driver efa_rs (Rust)",
     };
+    // The lines of the processes, without their ids.
+    let traffic: &[[&str; 2]] = match guest.driver() {
+        Driver::C => &[["none:", "binds no QP to a counter"]],
+        Driver::Rust => &[["bulk ", " 50 200000"], ["chatter ", " 200 3200"]],
+    };
+    for [start, end] in traffic {
+        let mut lines = output.lines().map(words);
+        ensure!(
+            lines.any(|line| line.starts_with(start) && line.ends_with(end)),
+            "no {start:?} with {end:?} in:\n{output}"
+        );
+    }
     for line in [
         driver,
         "inline size 32 bytes",

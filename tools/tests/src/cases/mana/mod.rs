@@ -74,7 +74,7 @@ impl Peer {
 }
 
 /// Runs `script` with the functions of `net.sh`.
-fn run(guest: &mut Session, script: &str) -> Result<String> {
+pub(super) fn run(guest: &mut Session, script: &str) -> Result<String> {
     guest.run(&format!(". /src/tools/tests/mana/net.sh\n{script}"))
 }
 

@@ -46,7 +46,12 @@ fn erase_intended_differences(trace: &mut Vec<Value>, driver: Driver) {
 
 fn record(lab: &mut Lab, driver: Driver) -> Result<Vec<Value>> {
     let mut guest = lab.boot(driver, &["mana"])?;
-    let names = guest.run(COUNTER_NAMES)?;
+    let mut names = guest.run(COUNTER_NAMES)?;
+    if driver == Driver::Rust {
+        let appended = "qp_binds\nqp_state_changes\nqp_failed_cmds\nqp_fatal_events\nlifespan\n";
+        ensure!(names.ends_with(appended), "the counters are:\n{names}");
+        names = names.replace(appended, "lifespan\n");
+    }
     ensure!(
         names.lines().count() == 34 + 6 + 2,
         "the counters are:\n{names}"

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{ensure, Result};
 use rdma_guest::efa::{Options, Transport};
-use rdma_guest::sysfs::Counters;
+use rdma_guest::sysfs::{self, Counters};
 use rdma_guest::verbs::{Context, Cq, Operation, Payload};
 
 use crate::expect::{equal, Table};
@@ -98,6 +98,13 @@ pub fn port(target: &Target) -> Result<()> {
         ("unresponsive_remote_events", [1, 0]),
         ("impaired_remote_conn_events", [0, 0]),
     ];
+    /// The Rust driver's own. Each side takes two QPs through three states.
+    const APPENDED: [(&str, u64); 4] = [
+        ("qp_binds", 0),
+        ("qp_state_changes", 6),
+        ("qp_failed_cmds", 0),
+        ("qp_fatal_events", 0),
+    ];
     ensure!(
         target.device != target.peer,
         "one device cannot tell the sides apart; give --peer"
@@ -113,7 +120,10 @@ pub fn port(target: &Target) -> Result<()> {
     let mut table = Table::default();
     for (side, device) in devices.into_iter().enumerate() {
         let after = Counters::port(device).snapshot()?;
-        let want = GROWTH.map(|(name, growth)| (name, growth[side]));
+        let mut want = GROWTH.map(|(name, growth)| (name, growth[side])).to_vec();
+        if sysfs::driver(device)? == "efa_rs" {
+            want.extend(APPENDED);
+        }
         compare(&mut table, device, &after.since(&before[side]), &want);
     }
     table.finish()

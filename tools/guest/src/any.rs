@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! QPs on a device of either vendor.
+
+use std::io;
+
+use anyhow::{Context as _, Result};
+
+use crate::sys::*;
+use crate::verbs::{Context, Cq, Pd, Qp};
+use crate::{efa, roce, sysfs};
+
+/// Each vendor offers programs two types of QP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    /// SRD or RC.
+    Reliable,
+    /// UD or UC.
+    Unreliable,
+}
+
+impl Kind {
+    /// Both of them.
+    pub const ALL: [Self; 2] = [Self::Reliable, Self::Unreliable];
+
+    fn on_efa(self) -> efa::Transport {
+        match self {
+            Self::Reliable => efa::Transport::Srd,
+            Self::Unreliable => efa::Transport::Ud,
+        }
+    }
+
+    fn on_roce(self) -> u32 {
+        match self {
+            Self::Reliable => IBV_QPT_RC,
+            Self::Unreliable => IBV_QPT_UC,
+        }
+    }
+}
+
+/// Whether `device` is an EFA.
+pub fn is_efa(device: &str) -> Result<bool> {
+    Ok(sysfs::driver(device)?.starts_with("efa"))
+}
+
+/// Two QPs, of which the first can send to the second.
+pub enum Pair {
+    /// On EFA.
+    Efa(efa::Link),
+    /// On a RoCE device.
+    Roce(roce::Link),
+}
+
+impl Pair {
+    /// Makes a QP on each of two devices, which may be the same.
+    pub fn open(device: &str, peer: &str, kind: Kind) -> Result<Self> {
+        if is_efa(device)? {
+            let options = efa::Options {
+                transport: kind.on_efa(),
+                ..Default::default()
+            };
+            return efa::Link::open(device, peer, options).map(Self::Efa);
+        }
+        let options = roce::Options {
+            kind: kind.on_roce(),
+            ..Default::default()
+        };
+        roce::Link::open(device, peer, options).map(Self::Roce)
+    }
+
+    /// The numbers of the sender and the receiver.
+    pub fn numbers(&self) -> [u32; 2] {
+        match self {
+            Self::Efa(link) => [link.local.qp.number(), link.remote.qp.number()],
+            Self::Roce(link) => [link.local.qp.number(), link.remote.qp.number()],
+        }
+    }
+
+    /// Sends `count` verified messages of `len` bytes.
+    pub fn send(&self, count: usize, len: usize) -> Result<()> {
+        (0..count).try_for_each(|_| match self {
+            Self::Efa(link) => link.exchange(len),
+            Self::Roce(link) => link.send(len, None),
+        })
+    }
+}
+
+/// Makes QPs that carry no traffic, and so can share a PD and a CQ.
+pub struct Pool {
+    /// The device.
+    pub context: Context,
+    pd: Pd,
+    cq: Cq,
+    efa: bool,
+}
+
+impl Pool {
+    /// Opens `device`.
+    pub fn open(device: &str) -> Result<Self> {
+        let context = Context::open(device)?;
+        Ok(Self {
+            pd: context.alloc_pd().context("allocate PD")?,
+            cq: context.create_cq(16, None).context("create CQ")?,
+            efa: is_efa(device)?,
+            context,
+        })
+    }
+
+    /// Creates a QP and moves it to INIT on `port`, which is when auto mode binds it.
+    pub fn create(&self, kind: Kind, port: u8) -> io::Result<Qp> {
+        let mut cap = ibv_qp_cap {
+            max_send_wr: 1,
+            max_recv_wr: 1,
+            max_send_sge: 1,
+            max_recv_sge: 1,
+            max_inline_data: 0,
+        };
+        let (pd, cqs) = (&self.pd, [&self.cq; 2]);
+        let qp = match (self.efa, kind) {
+            (true, Kind::Reliable) => efa::create_srd_qp(pd, IBV_QP_EX_WITH_SEND, cqs, cap),
+            (true, Kind::Unreliable) => pd.create_qp(IBV_QPT_UD, IBV_QP_EX_WITH_SEND, cqs, cap),
+            (false, _) => pd.create_connected_qp(kind.on_roce(), cqs, &mut cap),
+        }?;
+        let attr = ibv_qp_attr {
+            qp_state: IBV_QPS_INIT,
+            port_num: port,
+            qkey: efa::QKEY,
+            ..Default::default()
+        };
+        let keys = match self.efa {
+            true => IBV_QP_QKEY,
+            false => IBV_QP_ACCESS_FLAGS,
+        };
+        qp.modify(attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | keys)?;
+        Ok(qp)
+    }
+}

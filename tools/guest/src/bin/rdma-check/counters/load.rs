@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Counters while much is going on.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{ensure, Result};
+use rdma_guest::any::{is_efa, Kind, Pair, Pool};
+use rdma_guest::netlink::Netlink;
+use rdma_guest::statistic::Values;
+use rdma_guest::sysfs::{self, Counters};
+use rdma_guest::verbs::PORT;
+
+use crate::expect::{equal, in_parallel};
+use crate::Target;
+
+/// The core's default.
+const LIFESPAN_MS: u32 = 10;
+
+/// Reads the port through sysfs and netlink in turn, until `done`.
+fn watch(target: &Target, done: &AtomicBool) -> Result<()> {
+    let packets = match is_efa(&target.device)? {
+        true => "tx_pkts",
+        false => "tx_packets",
+    };
+    let sysfs = Counters::port(&target.device);
+    let mut highest = Values::new();
+    let mut see = |name: &str, value: u64| {
+        let last = highest.insert(name.into(), value).unwrap_or(0);
+        ensure!(value >= last, "{name} went back from {last} to {value}");
+        Ok(())
+    };
+    while !done.load(Relaxed) {
+        for name in [packets, "qp_binds"].repeat(20) {
+            see(name, sysfs.peek(name)?)?;
+        }
+        for (name, value) in target.port().totals()? {
+            see(&name, value)?;
+        }
+    }
+    Ok(())
+}
+
+/// Sends on QPs that come and go, while the totals are watched.
+fn churn(target: &Target) -> Result<()> {
+    let (sysfs, done) = (Counters::port(&target.device), AtomicBool::new(false));
+    sysfs.set_lifespan(0)?;
+    let result = in_parallel(2, |index| {
+        if index == 0 {
+            return watch(target, &done);
+        }
+        let send = |kind| Pair::open(&target.device, &target.device, kind)?.send(20, 300);
+        let result = Kind::ALL.repeat(5).into_iter().try_for_each(send);
+        done.store(true, Relaxed);
+        result
+    });
+    result.and(sysfs.set_lifespan(LIFESPAN_MS))
+}
+
+/// The stages are auto mode off, on with a live counter, and after that counter has gone.
+pub fn totals(target: &Target) -> Result<()> {
+    let (port, stage) = (target.port(), target.numbers[0]);
+    churn(target)?;
+    let _auto = (stage > 0).then(|| port.auto("type")).transpose()?;
+    let pair = Pair::open(&target.device, &target.device, Kind::Reliable)?;
+    pair.send(9, 700)?;
+    churn(target)?;
+    let _pair = (stage < 2).then_some(pair);
+    equal(
+        "the live counters",
+        port.counters()?.len(),
+        (stage == 1).into(),
+    )?;
+
+    let totals = port.totals()?;
+    let in_sysfs = Counters::port(&target.device).snapshot()?.0;
+    equal("sysfs", &in_sysfs.into_iter().collect(), &totals)?;
+    equal(
+        "qp_binds",
+        totals["qp_binds"],
+        if stage > 0 { 22 } else { 0 },
+    )?;
+    println!("{}", serde_json::to_string(&totals)?);
+    Ok(())
+}
+
+/// The PDs mark the reads in the device's trace.
+pub fn cost(target: &Target) -> Result<()> {
+    let (port, pool) = (target.port(), Pool::open(&target.device)?);
+    let _auto = port.auto("type")?;
+    let qps = (0..target.numbers[0]).map(|_| pool.create(Kind::Reliable, PORT));
+    let qps = qps.collect::<Result<Vec<_>, _>>()?;
+
+    let _first = pool.context.alloc_pd()?;
+    let counter = port.only_counter()?;
+    let _second = pool.context.alloc_pd()?;
+    port.totals()?;
+    let _third = pool.context.alloc_pd()?;
+
+    equal("the number of QPs", counter.qps.len(), qps.len())?;
+    equal("qp_binds", counter.values["qp_binds"], qps.len() as u64)
+}
+
+/// Prints a line once each activity has succeeded often, for the caller to unload the driver.
+pub fn storm(target: &Target) -> Result<()> {
+    const PATIENCE: Duration = Duration::from_secs(240);
+    const OFTEN: u32 = 30;
+    const ACTIVITIES: [&str; 5] = ["auto binds", "binds by hand", "modes", "dumps", "totals"];
+    // Destroying an object of a device that has gone is then no error.
+    std::env::set_var("RDMAV_ALLOW_DISASSOC_DESTROY", "1");
+    let device = &target.device;
+    let sysfs = Counters::port(device);
+    sysfs.set_lifespan(0)?;
+    let sockets = ACTIVITIES.iter().map(|_| Netlink::open(device, PORT));
+    let sockets = sockets.collect::<Result<Vec<_>>>()?;
+    let pools = [Pool::open(device)?, Pool::open(device)?];
+    let successes = ACTIVITIES.map(|_| AtomicU32::new(0));
+    let (start, announced) = (Instant::now(), AtomicBool::new(false));
+    let binds_before = sysfs.peek("qp_binds")?;
+
+    let step = |activity: usize, round: usize| -> Result<()> {
+        let netlink = &sockets[activity];
+        let create = || pools[activity].create(Kind::ALL[round % 2], PORT);
+        match activity {
+            0 => drop([create()?, create()?]),
+            1 => netlink.bind(create()?.number())?,
+            2 => netlink.set_auto([1, 0, 2, 0, 3, 0][round % 6])?,
+            3 => netlink.read_counters()?,
+            _ => netlink.read_totals()?,
+        }
+        Ok(())
+    };
+    in_parallel(ACTIVITIES.len(), |activity| {
+        for round in (0..).take_while(|_| sysfs::exists(device)) {
+            let counts = successes.each_ref().map(|count| count.load(Relaxed));
+            ensure!(
+                start.elapsed() < PATIENCE,
+                "the device is still there after {counts:?} {ACTIVITIES:?}"
+            );
+            if counts.iter().all(|&count| count >= OFTEN) && !announced.swap(true, Relaxed) {
+                println!("raging");
+            }
+            if step(activity, round).is_ok() && activity != 0 {
+                successes[activity].fetch_add(1, Relaxed);
+            }
+            if let (0, Ok(binds)) = (activity, sysfs.peek("qp_binds")) {
+                // The port counts both kinds of bind.
+                let by_hand = u64::from(successes[1].load(Relaxed));
+                successes[0].store(
+                    (binds - binds_before).saturating_sub(by_hand) as u32,
+                    Relaxed,
+                );
+            }
+            // Auto mode can only be turned on at a moment with no counter.
+            thread::sleep(Duration::from_millis(round as u64 % 7 * 3));
+        }
+        Ok(())
+    })?;
+    ensure!(announced.load(Relaxed), "the device went too early");
+    Ok(())
+}

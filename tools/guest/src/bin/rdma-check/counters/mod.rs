@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! QP counters, on a device of either vendor. The C drivers pass none of these.
+
+mod accounting;
+mod grouping;
+mod load;
+
+use anyhow::{ensure, Result};
+use rdma_guest::statistic::{Port, Values};
+use rdma_guest::verbs::PORT;
+
+use crate::expect::equal;
+use crate::{Check, Target};
+
+pub const CHECKS: &[Check] = checks! {
+    "counters-auto", grouping::auto, "Rust only: auto mode groups QPs by type, process or both";
+    "counters-off", grouping::off, "Rust only: counters outlive auto mode, but not their QPs";
+    "counters-ports", grouping::ports, "Rust only: each of two ports has its own mode";
+    "counters-refusals", grouping::refusals, "Rust only: a refused request changes nothing";
+    "counters-events", accounting::events, "Rust only: binds, state changes and failed commands";
+    "counters-qp-fatal", accounting::qp_fatal, "Rust only: a MANA QP's fatal event";
+    "counters-device-fatal", accounting::device_fatal, "Rust only: needs fatal-after=query_qp:1";
+    "counters-processes COUNTED", accounting::processes, "Rust only: each one's traffic, or 0";
+    "counters-by-hand", accounting::by_hand, "Rust only: EFA counts from bind to unbind";
+    "counters-totals STAGE", load::totals, "Rust only: prints totals at stage 0, 1 or 2";
+    "counters-cost QPS", load::cost, "Rust only: two reads, with a new PD around each";
+    "counters-storm", load::storm, "Rust only: does everything until the device is gone";
+};
+
+impl Target {
+    fn port(&self) -> Port {
+        Port::new(&self.device, PORT)
+    }
+}
+
+/// Fails unless the statistics in `want` have those values, and all others are zero.
+fn expect_values(what: &str, got: &Values, want: &[(&str, u64)]) -> Result<()> {
+    for (name, _) in want {
+        ensure!(got.contains_key(*name), "{what} has no {name}");
+    }
+    let got = got.iter().map(|(name, value)| (name.as_str(), *value));
+    let got: Vec<_> = got.filter(|(_, value)| *value != 0).collect();
+    let mut want = want.to_vec();
+    want.retain(|(_, value)| *value != 0);
+    want.sort_unstable();
+    equal(what, got, want)
+}
+
+/// How much each statistic has grown from `before` to `after`.
+fn growth(before: &Values, after: Values) -> Values {
+    let grown = |(name, value): (String, u64)| {
+        let growth = value.wrapping_sub(before[&name]);
+        (name, growth)
+    };
+    after.into_iter().map(grown).collect()
+}

@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! QP counters on both Rust drivers. The C drivers bind no QP.
+
+use std::collections::BTreeMap;
+
+use anyhow::{ensure, Context, Result};
+use rdma_lab::Driver;
+use serde_json::Value;
+
+use super::checkers::build_module;
+use super::mana::run;
+use crate::harness::{Case, Session};
+
+const DEVICES: [&str; 6] = [
+    "efa",
+    "efa,queue-stats=reject",
+    "efa,queue-stats=ignore",
+    "efa,fatal-after=query_qp:1",
+    "mana",
+    "mana,ports=2",
+];
+
+/// What differs between the drivers.
+#[derive(Clone, Copy)]
+struct Vendor {
+    name: &'static str,
+    module: &'static str,
+    /// The place of its first device in [`DEVICES`].
+    index: usize,
+    /// The command that makes a PD.
+    pd_command: &'static str,
+    /// The commands that it takes to read a QP, and the port.
+    reads: [usize; 2],
+    /// What the model puts before the name of a port counter.
+    prefix: &'static str,
+    /// The counters that the port has in common with the model.
+    shared: usize,
+}
+
+const VENDORS: [Vendor; 2] = [
+    Vendor {
+        name: "efa",
+        module: "efa_rs",
+        index: 0,
+        pd_command: "alloc_pd",
+        reads: [5, 5],
+        prefix: "",
+        shared: 22,
+    },
+    Vendor {
+        name: "mana",
+        module: "mana_ib_rs",
+        index: 4,
+        pd_command: "create_pd",
+        reads: [0, 1],
+        prefix: "roce_",
+        shared: 34,
+    },
+];
+
+fn check(guest: &mut Session, device: &str, name: &str) -> Result<String> {
+    guest.run(&format!("rdma-check counters-{name} --device {device}"))
+}
+
+/// Traffic stays at zero, and one line says why, however many QPs are bound.
+fn without_queue_scope(guest: &mut Session, device: &str, flaw: &str) -> Result<()> {
+    check(guest, device, "processes 0")?;
+    check(guest, device, "events")?;
+    let line = format!("traffic is not counted per QP: the firmware {flaw} the queue scope");
+    let log = guest.run("dmesg")?;
+    let times = log.matches(&line).count();
+    ensure!(times == 1, "{line:?} is in the log {times} times");
+    Ok(())
+}
+
+fn cost(guest: &mut Session, vendor: Vendor) -> Result<()> {
+    for qps in [1, 256] {
+        check(guest, &format!("{}_0", vendor.name), &format!("cost {qps}"))?;
+        let mut trace = guest.raw_trace()?;
+        trace.retain(|event| event["device"] == vendor.index && event["event"] == "command");
+        let stretches = trace.rsplit(|event| event["name"] == vendor.pd_command);
+        let got: Vec<_> = stretches.skip(1).take(2).map(<[_]>::len).collect();
+        let want = [vendor.reads[1], vendor.reads[0] * qps];
+        ensure!(
+            got == want,
+            "the port and a counter of {qps} QPs cost {got:?} commands, not {want:?}"
+        );
+    }
+    Ok(())
+}
+
+/// Three devices of each kind stop at a stage each, as a model reports only once.
+fn totals(guest: &mut Session) -> Result<()> {
+    let mut readings = Vec::new();
+    for vendor in VENDORS {
+        for stage in 0..3 {
+            let device = format!("{}_{stage}", vendor.name);
+            let output = check(guest, &device, &format!("totals {stage}"))?;
+            let totals: BTreeMap<String, u64> =
+                serde_json::from_str(output.lines().next().unwrap_or_default())?;
+            readings.push((vendor, device, totals));
+        }
+    }
+    for ((vendor, device, mut totals), report) in readings.into_iter().zip(guest.finish()?) {
+        totals.retain(|name, _| !name.starts_with("qp_"));
+        ensure!(
+            totals.len() == vendor.shared && totals["tx_bytes"] >= 2 * 10 * 20 * 300,
+            "{device} has {totals:?}"
+        );
+        for (name, value) in totals {
+            let tally = report.counters.get(&format!("{}{name}", vendor.prefix));
+            ensure!(
+                tally == Some(&value),
+                "{name} of {device} is {value}, but the model counted {tally:?}"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// The packets and bytes that the first counter in `json` has sent and received.
+fn traffic(json: &str) -> Result<[u64; 4]> {
+    let counters: Value = serde_json::from_str(json).with_context(|| format!("odd: {json}"))?;
+    let names = ["tx_packets", "tx_bytes", "rx_packets", "rx_bytes"];
+    Ok(names.map(|name| counters[0][name].as_u64().unwrap_or(u64::MAX)))
+}
+
+fn kernel_ud(guest: &mut Session) -> Result<()> {
+    let module = build_module("kverbs", guest.kernel())?;
+    let output = guest.run(&format!(
+        r#"insmod {module} device=mana_0 pause=1 &
+        pause=/sys/module/kverbs/parameters/pause
+        until [[ $(rdma resource show qp link mana_0/1) =~ lqpn\ ([0-9]+)\ type\ UD\ state\ RTS ]]
+        do kill -0 $!; done
+        rdma statistic qp bind link mana_0/1 lqpn "${{BASH_REMATCH[1]}}"
+        echo 0 >$pause
+        until [ "$(<$pause)" = Y ]; do sleep 0.05; done
+        rdma -j statistic qp show link mana_0/1
+        echo 0 >$pause
+        wait $!
+        rmmod kverbs"#
+    ))?;
+    // Half of these sends are not signalled.
+    let (got, want) = (traffic(&output)?, [300, 300 * 200, 300, 300 * 200]);
+    ensure!(got == want, "the counter has {got:?}, not {want:?}");
+    Ok(())
+}
+
+/// The connection manager keeps its own count of the messages that it has the GSI QP send.
+fn gsi(guest: &mut Session) -> Result<()> {
+    const MAD: u64 = 256;
+    let output = run(
+        guest,
+        r#"sent() { echo $(($(cat /sys/class/infiniband/mana_0/ports/1/cm_tx_msgs/* | tr '\n' +)0)); }
+        before=$(sent)
+        rdma statistic qp bind link mana_0/1 lqpn 16777217
+        pair cm 'rping -s -a 192.0.2.1 -C 2' 'rping -c -a 192.0.2.1 -C 2' >/dev/null
+        until [ "${json-}" = "${last-none}" ]; do
+            last=${json-}
+            sleep 0.5
+            json=$(rdma -j statistic qp show link mana_0/1)
+        done
+        echo $(($(sent) - before)) "$json"
+        [[ $json =~ \"cntn\":([0-9]+) ]]
+        rdma statistic qp unbind link mana_0/1 cntn "${BASH_REMATCH[1]}" lqpn 16777217"#,
+    )?;
+    let (sent, json) = output.split_once(' ').context("no output")?;
+    let sent: u64 = sent.parse()?;
+    let (got, want) = (traffic(json)?, [sent, sent * MAD, sent, sent * MAD]);
+    ensure!(
+        sent >= 3 && got == want,
+        "the counter has {got:?}, not {want:?}"
+    );
+    Ok(())
+}
+
+fn storm(guest: &mut Session, Vendor { name, module, .. }: Vendor) -> Result<()> {
+    let script = format!(
+        "rdma-check counters-storm --device {name}_0 | {{ read -r; rmmod {module}; cat; }}
+        modprobe {module}
+        until [ -e /sys/class/infiniband/{name}_1 ]; do sleep 0.05; done"
+    );
+    guest.run(&script).map(drop)
+}
+
+fn case(name: &str, body: impl Fn(&mut Session) -> Result<()> + Send + Sync + 'static) -> Case {
+    Case::guest(format!("counters::{name}"), body)
+        .devices(&DEVICES)
+        .driver(Driver::Rust)
+}
+
+pub fn cases() -> Vec<Case> {
+    let mut cases = Vec::new();
+    for vendor in VENDORS {
+        let name = vendor.name;
+        for (title, what) in [
+            ("auto_mode_groups", "auto"),
+            ("counters_outlive_auto_mode", "off"),
+            ("refusals_change_nothing", "refusals"),
+            ("events", "events"),
+        ] {
+            cases.push(case(&format!("{name}::{title}"), move |guest| {
+                check(guest, &format!("{name}_0"), what).map(drop)
+            }));
+        }
+        cases.push(case(&format!("{name}::cost"), move |guest| {
+            cost(guest, vendor)
+        }));
+    }
+    for (title, device, what) in [
+        ("efa::traffic_by_process", "efa_0", "processes 1"),
+        ("efa::traffic_from_bind_to_unbind", "efa_0", "by-hand"),
+        ("efa::fatal_event", "efa_3", "device-fatal"),
+        ("mana::no_traffic_is_invented", "mana_0", "processes 0"),
+        ("mana::fatal_event", "mana_0", "qp-fatal"),
+        ("mana::mode_is_per_port", "mana_1", "ports"),
+    ] {
+        cases.push(case(title, move |guest| {
+            check(guest, device, what).map(drop)
+        }));
+    }
+    for (device, flaw) in [("efa_1", "rejects"), ("efa_2", "ignores")] {
+        let title = format!("efa::firmware_{flaw}_the_queue_scope");
+        cases.push(case(&title, move |guest| {
+            without_queue_scope(guest, device, flaw)
+        }));
+    }
+    cases.push(case("mana::kernel_ud_traffic", kernel_ud).debug_slice());
+    cases.push(case("mana::gsi_traffic", gsi).debug_slice());
+    for vendor in VENDORS {
+        let title = format!("{}::storm", vendor.name);
+        cases.push(case(&title, move |guest| storm(guest, vendor)).debug_slice());
+    }
+    let three_of_each = [["efa"; 3], ["mana"; 3]].concat();
+    cases.push(
+        case("totals_match_the_models", totals)
+            .devices(&three_of_each)
+            .alone(),
+    );
+    cases
+}
