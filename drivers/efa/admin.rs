@@ -218,8 +218,10 @@ impl Admin {
         let protocol = self.protocol;
         let encode = |id, phase| protocol.encode_command(id, phase, ControlData::None, command);
         self.exchange(C::OPCODE, &encode, |completion| match completion.status {
-            Status::RESOURCE_ALLOCATION_FAILURE => Err(ENOMEM),
-            status => Ok(status == Status::SUCCESS),
+            Status::UNSUPPORTED_OPCODE | Status::MALFORMED_REQUEST | Status::ILLEGAL_PARAMETER => {
+                Ok(false)
+            }
+            _ => self.outcome(C::OPCODE, completion).map(|_| true),
         })
     }
 

@@ -38,7 +38,8 @@ use kernel::{
             atomic_load,
             atomic_store,
             Atomic,
-            Relaxed, //
+            Relaxed,
+            Release, //
         },
         new_mutex,
         Mutex, //
@@ -74,8 +75,6 @@ unsafe impl Send for Member {}
 /// `stats` is null, or the port's statistics, which last while the device has counters.
 struct PortRead {
     stats: Atomic<*mut bindings::rdma_hw_stats>,
-    /// The thread that read the port last.
-    reader: Atomic<i32>,
 }
 
 impl PortRead {
@@ -88,13 +87,12 @@ impl PortRead {
             return Some(Delta::ZERO);
         }
         // SAFETY: The statistics are valid, by the type invariant, and neither needs their lock.
-        let (locked, lifespan) = unsafe {
+        let (reading, lifespan) = unsafe {
             (
-                bindings::hw_stats_is_locked(stats),
+                bindings::hw_stats_held_by_current(stats),
                 bindings::hw_stats_lifespan_ms(stats),
             )
         };
-        let reading = locked && self.reader.load(Relaxed) == current!().pid();
         (!reading).then(|| Delta::from_millis(lifespan.into()))
     }
 }
@@ -124,7 +122,6 @@ impl Counters {
             // INVARIANT: The pointer is null.
             let read = PortRead {
                 stats: Atomic::new(ptr::null_mut()),
-                reader: Atomic::new(0),
             };
             reads.push(read, GFP_KERNEL)?;
         }
@@ -152,7 +149,7 @@ impl Counters {
         self.reads.get(port.checked_sub(1)? as usize)
     }
 
-    /// Notes that this thread has read a port, and that the core will go on to its counters.
+    /// Notes where the statistics of a port are, on a read of them.
     ///
     /// # Safety
     ///
@@ -162,7 +159,6 @@ impl Counters {
         if let Some(read) = self.read_of(port) {
             // INVARIANT: The core frees them with the port, after the last QP and its counter.
             read.stats.store(stats, Relaxed);
-            read.reader.store(current!().pid(), Relaxed);
         }
     }
 }
@@ -275,12 +271,12 @@ unsafe extern "C" fn bind<D: Driver>(
         // SAFETY: The QP is on this callback's device.
         let new_id = ledger.bind(id, member, |qp, values| unsafe { read::<D>(qp, values) })?;
         // SAFETY: Both are alive. The core does not publish a counter before it has an id, and it
-        // reads a QP's counter without our lock, hence the atomic store.
+        // reads a QP's counter and then that id without our lock, hence the release.
         unsafe {
             if id == ledger::NEW {
                 (*counter).id = new_id;
             }
-            atomic_store(&raw mut (*qp).counter, counter, Relaxed);
+            atomic_store(&raw mut (*qp).counter, counter, Release);
             publish(counters, &ledger, counter);
         }
         counters.tallies.bound(&state.tally, port);
@@ -298,8 +294,11 @@ unsafe extern "C" fn unbind<D: Driver>(qp: *mut bindings::ib_qp, _port: u32) -> 
     let mut ledger = counters.ledger.lock();
     // SAFETY: The QP is alive, and the field changes only under the lock.
     let counter = unsafe { atomic_load(&raw mut (*qp).counter, Relaxed) };
-    // A success costs the counter a reference, so the loser of a race must fail.
-    let Some(qp_ptr) = NonNull::new(qp).filter(|_| !counter.is_null()) else {
+    // A success costs a reference to the counter that the core has locked. The loser of a race must
+    // fail, even if the QP has since been bound to another.
+    // SAFETY: The QP has a reference to its counter.
+    let meant = !counter.is_null() && unsafe { bindings::counter_held_by_current(counter) };
+    let Some(qp_ptr) = NonNull::new(qp).filter(|_| meant) else {
         return EINVAL.to_errno();
     };
     // INVARIANT: The QP is this callback's.
@@ -307,8 +306,10 @@ unsafe extern "C" fn unbind<D: Driver>(qp: *mut bindings::ib_qp, _port: u32) -> 
     // SAFETY: The QP is on this callback's device, and has a reference to the counter until we
     // return. The core reads its `counter` without our lock, hence the atomic store.
     unsafe {
-        ledger.unbind((*counter).id, member, |qp, values| read::<D>(qp, values));
+        // Before the slow read: until this, the core lets a second unbind wait on the counter's
+        // lock with no reference.
         atomic_store(&raw mut (*qp).counter, ptr::null_mut(), Relaxed);
+        ledger.unbind((*counter).id, member, |qp, values| read::<D>(qp, values));
         publish(counters, &ledger, counter);
     }
     0

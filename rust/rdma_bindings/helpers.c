@@ -25,9 +25,24 @@ int rdma_rs_helper_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags
 	return container_of(cq->device, struct rdma_rs_device, ibdev)->arm_cq(cq, flags);
 }
 
-bool rdma_rs_helper_hw_stats_is_locked(struct rdma_hw_stats *stats)
+/* mutex_get_owner() is not exported. The low bits of the owner are flags. */
+static bool held_by_current(struct mutex *lock)
 {
-	return mutex_is_locked(&stats->lock);
+#ifdef CONFIG_PREEMPT_RT
+	return rt_mutex_owner(&lock->rtmutex) == current;
+#else
+	return (atomic_long_read(&lock->owner) & ~7UL) == (unsigned long)current;
+#endif
+}
+
+bool rdma_rs_helper_hw_stats_held_by_current(struct rdma_hw_stats *stats)
+{
+	return held_by_current(&stats->lock);
+}
+
+bool rdma_rs_helper_counter_held_by_current(struct rdma_counter *counter)
+{
+	return held_by_current(&counter->lock);
 }
 
 unsigned int rdma_rs_helper_hw_stats_lifespan_ms(const struct rdma_hw_stats *stats)

@@ -3,7 +3,8 @@
 //! The arithmetic of counters: each sums what its QPs have done while they were bound to it.
 //!
 //! A QP's statistics come from a `read` function, which is given zeros to fill in. A value that is
-//! below the last one is ignored, so a sum never falls, and a failed read loses nothing for good.
+//! below the last one is ignored, so a sum never falls, and the next read makes up for a failed
+//! one. Only when the last read of a QP fails is something lost.
 
 use kernel::{
     prelude::*,
