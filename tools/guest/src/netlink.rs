@@ -45,8 +45,8 @@ impl Netlink {
         })
     }
 
-    /// Sends a request whose attributes are all words, and reads to the end of the answer.
-    fn request(&self, command: u32, flags: i32, attributes: &[(u32, u32)]) -> io::Result<()> {
+    /// Sends a request whose attributes are all words, and returns the length of the answer.
+    fn request(&self, command: u32, flags: i32, attributes: &[(u32, u32)]) -> io::Result<usize> {
         let address = [
             (RDMA_NLDEV_ATTR_DEV_INDEX, self.device),
             (RDMA_NLDEV_ATTR_PORT_INDEX, self.port),
@@ -62,14 +62,16 @@ impl Netlink {
         let labels = [kind, flags].map(u16::to_ne_bytes);
         (&self.socket).write_all(&[&length, labels.as_flattened(), &[0; 8], &body].concat())?;
 
-        let mut buffer = vec![0; 32 << 10];
+        let (mut buffer, mut total) = (vec![0; 32 << 10], 0);
         loop {
             let received = (&self.socket).read(&mut buffer)?;
             let mut messages = &buffer[..received];
+            total += received;
             while messages.len() > HEADER {
                 let kind = u16::from_ne_bytes([messages[4], messages[5]]).into();
                 if [libc::NLMSG_ERROR, libc::NLMSG_DONE].contains(&kind) {
-                    return crate::verbs::status((word(messages, HEADER) as i32).abs());
+                    let errno = (word(messages, HEADER) as i32).abs();
+                    return crate::verbs::status(errno).map(|()| total);
                 }
                 let length = (word(messages, 0) as usize).next_multiple_of(4);
                 messages = messages.get(length.max(HEADER)..).unwrap_or_default();
@@ -84,6 +86,7 @@ impl Netlink {
             attribute,
         ];
         self.request(RDMA_NLDEV_CMD_STAT_SET, libc::NLM_F_ACK, &attributes)
+            .map(drop)
     }
 
     /// Sets auto mode's `RDMA_COUNTER_MASK_*` bits. None turns it off.
@@ -97,8 +100,8 @@ impl Netlink {
         self.set(RDMA_COUNTER_MODE_MANUAL, (RDMA_NLDEV_ATTR_RES_LQPN, qp))
     }
 
-    /// Has the kernel read every counter of the port.
-    pub fn read_counters(&self) -> io::Result<()> {
+    /// Lists the counters of the port, and returns the length of the list in bytes.
+    pub fn read_counters(&self) -> io::Result<usize> {
         let qps = (RDMA_NLDEV_ATTR_STAT_RES, RDMA_NLDEV_ATTR_RES_QP);
         self.request(RDMA_NLDEV_CMD_STAT_GET, libc::NLM_F_DUMP, &[qps])
     }
@@ -106,5 +109,6 @@ impl Netlink {
     /// Has the kernel read the totals of the port.
     pub fn read_totals(&self) -> io::Result<()> {
         self.request(RDMA_NLDEV_CMD_STAT_GET, libc::NLM_F_ACK, &[])
+            .map(drop)
     }
 }

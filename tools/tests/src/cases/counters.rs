@@ -84,7 +84,7 @@ fn cost(guest: &mut Session, vendor: Vendor) -> Result<()> {
         let want = [vendor.reads[1], vendor.reads[0] * qps];
         ensure!(
             got == want,
-            "the port and a counter of {qps} QPs cost {got:?} commands, not {want:?}"
+            "the port and the counters of {qps} QPs cost {got:?} commands, not {want:?}"
         );
     }
     Ok(())
@@ -199,6 +199,7 @@ pub fn cases() -> Vec<Case> {
             ("counters_outlive_auto_mode", "off"),
             ("refusals_change_nothing", "refusals"),
             ("events", "events"),
+            ("one_counter_of_256_qps", "crowd"),
         ] {
             cases.push(case(&format!("{name}::{title}"), move |guest| {
                 check(guest, &format!("{name}_0"), what).map(drop)

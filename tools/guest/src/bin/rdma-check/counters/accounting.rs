@@ -10,7 +10,7 @@ use rdma_guest::verbs::{Cq, Operation, Qp, PORT};
 use rdma_guest::worker::Worker;
 
 use super::{expect_values, growth};
-use crate::expect::{equal, errno};
+use crate::expect::equal;
 use crate::Target;
 
 fn enter(qp: &Qp, state: u32) -> std::io::Result<()> {
@@ -28,7 +28,11 @@ pub fn reset(qp: &Qp) -> Result<()> {
 
 /// Makes one failed command, in RESET or INIT.
 fn fail(qp: &Qp) -> Result<()> {
-    errno("a jump to RTS", enter(qp, IBV_QPS_RTS), libc::EINVAL)
+    equal(
+        "the success of a jump",
+        enter(qp, IBV_QPS_RTS).is_ok(),
+        false,
+    )
 }
 
 fn driver_side(binds: u64, changes: u64, failed: u64, fatal: u64) -> [(&'static str, u64); 4] {

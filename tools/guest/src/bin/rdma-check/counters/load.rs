@@ -86,21 +86,49 @@ pub fn totals(target: &Target) -> Result<()> {
     Ok(())
 }
 
-/// The PDs mark the reads in the device's trace.
+/// The QPs are of both types, as iproute2 cannot list one counter of 256.
 pub fn cost(target: &Target) -> Result<()> {
     let (port, pool) = (target.port(), Pool::open(&target.device)?);
     let _auto = port.auto("type")?;
-    let qps = (0..target.numbers[0]).map(|_| pool.create(Kind::Reliable, PORT));
+    let kinds = Kind::ALL
+        .into_iter()
+        .cycle()
+        .take(target.numbers[0] as usize);
+    let qps = kinds.map(|kind| pool.create(kind, PORT));
     let qps = qps.collect::<Result<Vec<_>, _>>()?;
+    // The core asks again for a counter that does not fit the rest of a message.
+    let sysfs = Counters::port(&target.device);
+    sysfs.set_lifespan(10_000)?;
 
+    // The PDs mark the reads in the device's trace.
     let _first = pool.context.alloc_pd()?;
-    let counter = port.only_counter()?;
+    let counters = port.counters()?;
     let _second = pool.context.alloc_pd()?;
     port.totals()?;
     let _third = pool.context.alloc_pd()?;
 
-    equal("the number of QPs", counter.qps.len(), qps.len())?;
-    equal("qp_binds", counter.values["qp_binds"], qps.len() as u64)
+    sysfs.set_lifespan(LIFESPAN_MS)?;
+    let listed: usize = counters.iter().map(|counter| counter.qps.len()).sum();
+    let binds: u64 = counters.iter().map(|it| it.values["qp_binds"]).sum();
+    equal(
+        "the QPs and binds",
+        [listed, binds as usize],
+        [qps.len(); 2],
+    )
+}
+
+/// A reader with a larger buffer than iproute2's can list it.
+pub fn crowd(target: &Target) -> Result<()> {
+    const BYTES_PER_QP: usize = 12;
+    let (port, pool) = (target.port(), Pool::open(&target.device)?);
+    let netlink = Netlink::open(&target.device, PORT)?;
+    let _auto = port.auto("type")?;
+    let create = |_| pool.create(Kind::Reliable, PORT);
+    let _first = create(0)?;
+    let alone = netlink.read_counters()?;
+    let others = (1..256).map(create).collect::<Result<Vec<_>, _>>()?;
+    let growth = netlink.read_counters()? - alone;
+    equal("the list's growth", growth, others.len() * BYTES_PER_QP)
 }
 
 /// Prints a line once each activity has succeeded often, for the caller to unload the driver.
@@ -127,7 +155,7 @@ pub fn storm(target: &Target) -> Result<()> {
             0 => drop([create()?, create()?]),
             1 => netlink.bind(create()?.number())?,
             2 => netlink.set_auto([1, 0, 2, 0, 3, 0][round % 6])?,
-            3 => netlink.read_counters()?,
+            3 => netlink.read_counters().map(drop)?,
             _ => netlink.read_totals()?,
         }
         Ok(())

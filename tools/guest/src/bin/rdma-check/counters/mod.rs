@@ -25,6 +25,7 @@ pub const CHECKS: &[Check] = checks! {
     "counters-by-hand", accounting::by_hand, "Rust only: EFA counts from bind to unbind";
     "counters-totals STAGE", load::totals, "Rust only: prints totals at stage 0, 1 or 2";
     "counters-cost QPS", load::cost, "Rust only: two reads, with a new PD around each";
+    "counters-crowd", load::crowd, "Rust only: one counter of 256 QPs";
     "counters-storm", load::storm, "Rust only: does everything until the device is gone";
 };
 
