@@ -33,6 +33,8 @@ fn erase_intended_differences(trace: &mut Vec<Value>, driver: Driver) {
         trace.remove(index);
     }
     trace.sort_by_key(|event| event["name"] == "query_link");
+    // The core passes on addresses from a work queue, while the interface comes up.
+    trace.sort_by_key(|event| event["name"] == "configure_ip");
 
     for index in 0..trace.len() {
         match trace[index]["name"].as_str() {
