@@ -44,6 +44,10 @@ const KERNEL_ARGUMENTS: &[&str] = &[
     "kunit.enable=1 kunit.autorun=0",
 ];
 
+/// SLUB's per-CPU arrays keep pointers to objects that they have handed out, which hides
+/// those objects from kmemleak. A cache with a debug option has no such arrays.
+const DEBUG_ARGUMENTS: &str = "slab_debug=P,kmalloc-*,skbuff*";
+
 /// Starts QEMU, with the agent's port on `channel` and the console in `console`.
 pub(crate) fn start(
     config: &Config,
@@ -93,8 +97,12 @@ pub(crate) fn start(
     .arg(paths::kernel(config.kernel).join("arch/x86/boot/bzImage"))
     .arg("-append")
     .arg(format!(
-        "{} init={}/lab-agent",
+        "{} {} init={}/lab-agent",
         KERNEL_ARGUMENTS.join(" "),
+        match config.kernel {
+            Kernel::Release => "",
+            Kernel::Debug => DEBUG_ARGUMENTS,
+        },
         paths::GUEST_TOOLS
     ))
     .arg("-chardev")

@@ -49,7 +49,7 @@ fn full_admin_queue(lab: &mut Lab, driver: Driver) -> Result<()> {
     // The delay must let a thread fill each slot, and that takes longer on a busy host.
     let delays = match lab.kernel {
         Kernel::Release => [40, 160, 640],
-        Kernel::Debug => [160, 640, 2000],
+        Kernel::Debug => [500, 1000, 2000],
     };
     for delay in delays {
         let mut guest = lab.boot(driver, &[format!("efa,admin-delay-ms={delay}")])?;
