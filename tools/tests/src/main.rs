@@ -26,29 +26,35 @@ struct Arguments {
     /// Prints the kernels that the selected tests need instead of running them.
     #[arg(long, hide = true)]
     kernels: bool,
-    /// Selects the test with this name, or else those whose names contain it.
-    name: Option<String>,
+    /// Each selects the test with this name, or else those whose names contain it.
+    #[arg(default_value = "", hide_default_value = true, value_name = "NAME")]
+    names: Vec<String>,
 }
 
 fn select(arguments: &Arguments) -> Result<Vec<Test>> {
-    let name = arguments.name.as_deref().unwrap_or_default();
     let mut tests = harness::expand(cases::all()?, arguments.debug);
     // Cargo has to build its tests to list them, so ask only if they may be meant.
-    let found = tests.iter().any(|test| test.name.contains(name));
-    let may_be_meant = !found || (name.is_empty() && !arguments.kernels);
+    let may_be_meant = arguments.names.iter().any(|name| {
+        let found = tests.iter().any(|test| test.name.contains(name));
+        !found || (name.is_empty() && !arguments.kernels)
+    });
     if may_be_meant && !arguments.debug {
         tests.extend(harness::expand(cases::host::cases()?, false));
     }
 
-    if tests.iter().any(|test| test.name == name) {
-        tests.retain(|test| test.name == name);
-    } else {
-        tests.retain(|test| test.name.contains(name));
+    let mut chosen = BTreeSet::new();
+    for name in &arguments.names {
+        let exact = tests.iter().any(|test| test.name == *name);
+        let all = tests.iter().map(|test| test.name.clone());
+        let found =
+            Vec::from_iter(all.filter(|full| full == name || !exact && full.contains(name)));
+        ensure!(
+            !found.is_empty(),
+            "no test matches '{name}'; scripts/test --list prints the names"
+        );
+        chosen.extend(found);
     }
-    ensure!(
-        !tests.is_empty(),
-        "no test matches '{name}'; scripts/test --list prints the names"
-    );
+    tests.retain(|test| chosen.contains(&test.name));
     Ok(tests)
 }
 
