@@ -3,10 +3,12 @@
 //! The admin queue: commands, their replies, and how both are framed.
 
 mod commands;
+mod event_counter;
 mod frame;
 mod qp;
 
 pub use commands::*;
+pub use event_counter::*;
 pub use frame::*;
 pub use qp::*;
 
@@ -62,6 +64,16 @@ codes! {
         CREATE_EQ = 18,
         /// [`DestroyEq`].
         DESTROY_EQ = 19,
+        /// [`CreateEventCounter`].
+        CREATE_EVENT_COUNTER = 25,
+        /// [`DestroyEventCounter`].
+        DESTROY_EVENT_COUNTER = 26,
+        /// [`AttachEventCounter`].
+        ATTACH_EVENT_COUNTER = 27,
+        /// [`ModifyEventCounter`].
+        MODIFY_EVENT_COUNTER = 28,
+        /// [`DetachEventCounter`].
+        DETACH_EVENT_COUNTER = 29,
     }
 
     /// How an admin command ended.
@@ -127,4 +139,9 @@ commands! {
     DEALLOC_UAR: DeallocUar => Empty;
     CREATE_EQ: CreateEq => CreateEqResponse;
     DESTROY_EQ: DestroyEq => Empty;
+    CREATE_EVENT_COUNTER: CreateEventCounter => CreateEventCounterResponse;
+    DESTROY_EVENT_COUNTER: DestroyEventCounter => Empty;
+    ATTACH_EVENT_COUNTER: AttachEventCounter => Empty;
+    MODIFY_EVENT_COUNTER: ModifyEventCounter => Empty;
+    DETACH_EVENT_COUNTER: DetachEventCounter => Empty;
 }

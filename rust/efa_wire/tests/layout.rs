@@ -82,6 +82,13 @@ fn commands() {
         CreateEq = 20 { depth 0, vector 2, flags 3, address 4, events 12 }
         CreateEqResponse = 4 { eqn 0 }
         DestroyEq = 4 { eqn 0 }
+        CreateEventCounter = 12 { uar 0, address 4 }
+        CreateEventCounterResponse = 8 { counter 0 }
+        DestroyEventCounter = 4 { counter 0 }
+        ModifyEventCounter = 20 { counter 0, operation 4, value 12 }
+        Attachment = 16 { counter 0, kind 4, qp_handle 8, events 12 }
+        AttachEventCounter = 16 {}
+        DetachEventCounter = 16 {}
         GetFeature = 60 { buffer 0, id 13 }
         SetFeature = 60 { buffer 0, id 13, data 16 }
         GetStats = 16 { buffer 0, stats_type 12, scope 13, scope_modifier 14 }
@@ -92,6 +99,11 @@ fn commands() {
             with_state(true) 1, with_current_state(true) 2, with_qkey(true) 4,
             with_sq_psn(true) 8, with_sq_drained_notify(true) 16, with_rnr_retry(true) 32
         }
+        QpEvents {
+            with_send(true) 1, with_send_error(true) 2, with_recv(true) 4, with_recv_error(true) 8,
+            with_read(true) 0x10, with_read_error(true) 0x20, with_write(true) 0x40,
+            with_write_error(true) 0x80, with_remote_read(true) 0x100, with_remote_write(true) 0x200
+        }
         MrFlags { with_page_shift(!0) 0x3f, with_physical(true) 0x80 }
         Permissions { with_local_write(true) 1, with_remote_write(true) 2, with_remote_read(true) 4 }
         CqFlags {
@@ -100,7 +112,7 @@ fn commands() {
         }
     }
     let opcodes: Vec<_> = Opcode::KNOWN.iter().map(|opcode| opcode.get()).collect();
-    assert_eq!(opcodes, Vec::from_iter(1..=19));
+    assert_eq!(opcodes, Vec::from_iter((1..=19).chain(25..=29)));
 }
 
 #[test]

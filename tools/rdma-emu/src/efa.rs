@@ -9,6 +9,7 @@ mod admin;
 mod config;
 mod counters;
 mod data;
+mod event_counter;
 mod events;
 mod mr;
 mod objects;

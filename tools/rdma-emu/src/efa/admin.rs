@@ -22,6 +22,7 @@ macro_rules! expect {
     };
 }
 
+mod event_counter;
 mod features;
 mod lifetime;
 mod qp;
@@ -217,7 +218,8 @@ impl Efa {
                 dispatch! {
                     CreateQp ModifyQp QueryQp DestroyQp CreateAh DestroyAh RegMr DeregMr CreateCq
                     DestroyCq GetFeature SetFeature GetStats AllocPd DeallocPd AllocUar DeallocUar
-                    CreateEq DestroyEq
+                    CreateEq DestroyEq CreateEventCounter DestroyEventCounter AttachEventCounter
+                    ModifyEventCounter DetachEventCounter
                 }
                 Failure::violation(Status::BAD_OPCODE, "the device has no such command")
             }

@@ -20,6 +20,8 @@ pub(super) const MAX_CQ_DEPTH: u32 = 32768;
 pub(super) const MAX_EQ: u32 = 32;
 pub(super) const MAX_EQ_DEPTH: u32 = 4096;
 pub(super) const MAX_UAR: u32 = 1024;
+/// An event counter wraps to zero after this.
+pub(super) const MAX_EVENT_COUNT: u64 = (1 << 31) - 1;
 /// The most that `max-qp` can be.
 pub(super) const QP_LIMIT: u32 = 1024;
 /// The most that `max-cq` can be.
@@ -66,8 +68,10 @@ pub struct Config {
     pub(super) max_pd: u32,
     pub(super) max_ah: u32,
     pub(super) max_pages: u32,
+    pub(super) max_event_counters: u32,
     pub(super) duplicate_ah: bool,
     pub(super) admin_delay: Duration,
+    pub(super) admin_timeout_hint_ms: u16,
     /// Zero sends none.
     pub(super) keep_alive: Duration,
     /// The command, and its ordinal, that a fatal error event follows.
@@ -98,8 +102,11 @@ impl Default for Config {
             max_pd: 256,
             max_ah: 8192,
             max_pages: 1 << 22,
+            max_event_counters: 512,
             duplicate_ah: false,
             admin_delay: Duration::ZERO,
+            // Linux takes its milliseconds for microseconds.
+            admin_timeout_hint_ms: 0,
             keep_alive: Duration::from_secs(1),
             fatal_after: None,
             refusals: Vec::new(),
@@ -136,8 +143,10 @@ options! { s;
     "max-pd" => max_pd = s.number(1..=0xffff),
     "max-ah" => max_ah = s.number(1..=io::UNKNOWN_AH.into()),
     "max-pages" => max_pages = s.number(1..=1 << 26),
+    "max-event-counters" => max_event_counters = s.number(0..=1 << 16),
     "duplicate-ah" => duplicate_ah = s.choice(&[("allow", true), ("refuse", false)]),
     "admin-delay-ms" => admin_delay = s.number(0..=60_000).map(Duration::from_millis),
+    "admin-timeout-hint-ms" => admin_timeout_hint_ms = s.number(0..=u16::MAX),
     "keep-alive-ms" => keep_alive = s.number(0..=60_000).map(Duration::from_millis),
     "fatal-after" => fatal_after = refusal(s).map(Some),
 }
@@ -162,6 +171,11 @@ impl Config {
             );
         }
         Ok(config)
+    }
+
+    /// Their limits are in queue attributes 2, so older firmware has none.
+    pub(super) fn has_event_counters(&self) -> bool {
+        self.max_event_counters > 0 && self.queue_attr_2 != QueueAttr2Mode::Off
     }
 
     /// Live QP numbers differ modulo this.

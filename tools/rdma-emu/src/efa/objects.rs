@@ -4,6 +4,7 @@
 
 use super::config::{Config, MAX_EQ, MAX_UAR};
 use super::data::Qp;
+use super::event_counter::EventCounter;
 use super::events::{Cq, Eq};
 use super::mr::{Mr, LKEYS};
 use crate::report::{counts, Counts};
@@ -12,9 +13,13 @@ use efa_wire::admin::Permissions;
 use efa_wire::Gid;
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
+use std::ops::Range;
 
 /// Tells a QP's handle from its number, so that mixing them up is caught.
 pub(super) const QP_HANDLE_TAG: u32 = 0x51 << 24;
+
+/// The handles of event counters, which need more than 16 bits.
+const EVENT_COUNTER_HANDLES: Range<u32> = 0xec_0000..0xee_0000;
 
 /// An object, by the id that commands use for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,6 +27,7 @@ pub(super) enum Object {
     Ah(u32),
     Cq(u32),
     Eq(u32),
+    EventCounter(u32),
     Mr(u32),
     Pd(u32),
     Qp(u32),
@@ -34,6 +40,7 @@ impl fmt::Display for Object {
             Self::Ah(id) => write!(f, "AH {id}"),
             Self::Cq(id) => write!(f, "CQ {id}"),
             Self::Eq(id) => write!(f, "EQ {id}"),
+            Self::EventCounter(id) => write!(f, "event counter {id:#x}"),
             Self::Mr(lkey) => write!(f, "MR {lkey:#x}"),
             Self::Pd(id) => write!(f, "PD {id}"),
             Self::Qp(handle) => write!(f, "QP {handle:#x}"),
@@ -54,6 +61,7 @@ pub(super) struct Objects {
     pub(super) peers: BTreeSet<(u32, Gid, u32)>,
     pub(super) cqs: Table<Cq>,
     pub(super) eqs: Table<Eq>,
+    pub(super) event_counters: Table<EventCounter>,
     pub(super) mrs: Table<Mr>,
     /// Pages in all of `mrs`.
     pub(super) pages: u64,
@@ -74,6 +82,7 @@ impl Objects {
             peers: BTreeSet::new(),
             cqs: Table::new(config.max_cq),
             eqs: Table::new(MAX_EQ),
+            event_counters: Table::with_ids(config.max_event_counters, EVENT_COUNTER_HANDLES),
             mrs: Table::with_ids(config.max_mr, LKEYS),
             pages: 0,
             pds: Table::new(config.max_pd),
@@ -90,6 +99,7 @@ impl Objects {
             ("ah", self.ahs.len()),
             ("cq", self.cqs.len()),
             ("eq", self.eqs.len()),
+            ("event_counter", self.event_counters.len()),
             ("mr", self.mrs.len()),
             ("pd", self.pds.len()),
             ("qp", self.qps.len()),
@@ -149,6 +159,7 @@ impl Objects {
             Object::Ah(id) => self.ahs.contains_key(&id),
             Object::Cq(id) => self.cqs.contains_key(&id),
             Object::Eq(id) => self.eqs.contains_key(&id),
+            Object::EventCounter(id) => self.event_counters.contains_key(&id),
             Object::Mr(lkey) => self.mrs.contains_key(&lkey),
             Object::Pd(id) => self.pds.contains_key(&id),
             Object::Qp(handle) => self.slot_of_handle(handle).is_some(),
@@ -178,6 +189,9 @@ impl Objects {
         };
         match object {
             Object::Cq(id) => qps(&|qp| qp.sq.completions.cq == id || qp.rq.completions.cq == id),
+            Object::EventCounter(id) => {
+                qps(&|qp| qp.event_counters.iter().any(|entry| entry.0 == id))
+            }
             Object::Pd(id) => {
                 let mut users = qps(&|qp| qp.pd == id);
                 users.extend(ids(&self.mrs, |mr| mr.pd == id).map(Object::Mr));
@@ -187,6 +201,8 @@ impl Objects {
             Object::Uar(id) => {
                 let mut users = qps(&|qp| qp.uar == id);
                 users.extend(ids(&self.cqs, |cq| cq.uar == id).map(Object::Cq));
+                let counters = ids(&self.event_counters, |counter| counter.uar == id);
+                users.extend(counters.map(Object::EventCounter));
                 users
             }
             Object::Ah(_) | Object::Eq(_) | Object::Mr(_) | Object::Qp(_) => Vec::new(),

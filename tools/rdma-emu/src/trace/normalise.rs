@@ -38,6 +38,7 @@ fn object_kind(field: &str) -> Option<&'static str> {
     Some(match field {
         "ah" => "ah",
         "cq" | "send_cq" | "recv_cq" => "cq",
+        "counter" => "counter",
         "eqn" => "eq",
         "lkey" => "mr",
         "pd" => "pd",

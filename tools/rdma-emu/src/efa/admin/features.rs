@@ -8,7 +8,7 @@ use crate::efa::{
     registers::{clean, DMA_WIDTH},
     DOORBELL_BAR,
 };
-use efa_wire::admin::{ControlBuffer, ControlData, Empty, Payload, Status};
+use efa_wire::admin::{ControlBuffer, ControlData, Empty, Payload, QpEvents, Status};
 use efa_wire::event::{AenqGroups, EventMask};
 use efa_wire::{feature::*, io, stats::*};
 use serde_json::Value;
@@ -18,6 +18,8 @@ use zerocopy::IntoBytes;
 const JUNK_FEATURE: FeatureId = FeatureId::new(8);
 /// Read as any feature, this gives absurd limits.
 const JUNK: Payload = Payload { bytes: [0xa5; 56] };
+
+const ALL_QP_EVENTS: QpEvents = QpEvents::new(0x3ff);
 
 /// Keep-alive periods that a driver is told to wait before it gives up.
 const WATCHDOG_PERIODS: u128 = 10;
@@ -47,6 +49,7 @@ impl Efa {
                 .with_rnr_retry(true)
                 .with_rdma_write(config.rdma_write)
                 .with_unsolicited_write_recv(config.rdma_write)
+                .with_event_counters(config.has_event_counters())
                 .with_wide_request_ids(config.wide_request_ids),
             max_rdma_size: if config.rdma_read || config.rdma_write {
                 MAX_RDMA_SIZE
@@ -83,11 +86,24 @@ impl Efa {
         }
     }
 
+    fn queue_attr_2(&self) -> QueueAttr2 {
+        let mut attr = QueueAttr2 {
+            inline_size_ex: self.config.inline_size_ex.into(),
+            ..Default::default()
+        };
+        if self.config.has_event_counters() {
+            attr.event_counter_qp_events = ALL_QP_EVENTS.get().into();
+            attr.max_event_counters = self.config.max_event_counters.into();
+            attr.event_counter_max_value = MAX_EVENT_COUNT.into();
+        }
+        attr
+    }
+
     fn hints(&self) -> HwHints {
         let watchdog = self.config.keep_alive.as_millis() * WATCHDOG_PERIODS;
-        // No admin timeout is suggested, because Linux takes its milliseconds for microseconds.
         HwHints {
             register_read_timeout_ms: 1000.into(),
+            admin_timeout_ms: self.config.admin_timeout_hint_ms.into(),
             watchdog_timeout_ms: u16::try_from(watchdog).unwrap_or(u16::MAX).into(),
             ..Default::default()
         }
@@ -135,10 +151,7 @@ impl Handler for GetFeature {
             QueueAttr2::ID if efa.config.queue_attr_2 == QueueAttr2Mode::Fail => {
                 return Err(Failure::refusal(Status::UNKNOWN_ERROR, "queue-attr-2=fail"));
             }
-            QueueAttr2::ID => Payload::new(&QueueAttr2 {
-                inline_size_ex: efa.config.inline_size_ex.into(),
-                ..Default::default()
-            }),
+            QueueAttr2::ID => Payload::new(&efa.queue_attr_2()),
             JUNK_FEATURE => JUNK,
             id => return Err(format!("feature {id} cannot be read").into()),
         })

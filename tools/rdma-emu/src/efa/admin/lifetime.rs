@@ -177,6 +177,7 @@ destroyers! {
     DeregMr: Mr(lkey);
     DestroyCq: Cq(cq);
     DestroyEq: Eq(eqn);
+    DestroyEventCounter: EventCounter(counter);
     DestroyQp: Qp(qp_handle);
 }
 
@@ -230,6 +231,7 @@ impl Efa {
                     cq.eq.take_if(|eq| *eq == id);
                 }
             }
+            Object::EventCounter(id) => drop(objects.event_counters.remove(&id)),
             Object::Mr(lkey) => {
                 objects.pages -= objects
                     .mrs

@@ -15,7 +15,7 @@ use efa_wire::U32;
 const MAX_SERVICE_LEVEL: u8 = 15;
 
 impl Efa {
-    fn qp_slot(&self, handle: U32) -> Outcome<u32> {
+    pub(super) fn qp_slot(&self, handle: U32) -> Outcome<u32> {
         let slot = self.objects.slot_of_handle(handle.get());
         slot.ok_or_else(|| format!("there is no {}", Object::Qp(handle.get())).into())
     }
@@ -127,6 +127,7 @@ impl Handler for CreateQp {
                 qkey: 0,
                 sq_psn: 0,
                 rnr_retry: RNR_RETRY_FOREVER,
+                event_counters: Vec::new(),
                 sq: SendQueue::new(
                     slot * MAX_LLQ_SIZE,
                     self.sq_depth.get() as u16,

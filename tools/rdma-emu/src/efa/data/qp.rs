@@ -5,8 +5,9 @@
 use super::{packet::Endpoint, work::Work};
 use crate::bus::Bus;
 use crate::efa::config::MAX_RECV_BUFFERS;
+use crate::efa::event_counter::receive_event;
 use crate::efa::{events::CqRing, objects::QP_HANDLE_TAG, ring::Ring, Efa};
-use efa_wire::admin::{QpFlags, QpState, QpType};
+use efa_wire::admin::{QpEvents, QpFlags, QpState, QpType};
 use efa_wire::inspect::Inspect;
 use efa_wire::io::*;
 use std::collections::{BTreeSet, VecDeque};
@@ -22,6 +23,8 @@ pub(in crate::efa) struct Qp {
     pub(in crate::efa) qkey: u32,
     pub(in crate::efa) sq_psn: u32,
     pub(in crate::efa) rnr_retry: u8,
+    /// The attached event counters, each with what it counts.
+    pub(in crate::efa) event_counters: Vec<(u32, QpEvents)>,
     pub(in crate::efa) sq: SendQueue,
     pub(in crate::efa) rq: RecvQueue,
 }
@@ -192,6 +195,7 @@ impl Efa {
 
     fn flush_receives(&mut self, slot: u32) {
         while let Some(receive) = self.objects.qp(slot).rq.take(&mut self.bus) {
+            self.count_event(slot, receive_event(CompletionStatus::FLUSHED));
             let qp = &self.objects.qps[&slot];
             let flags = CompletionFlags::default().with_queue(QueueType::RECV);
             let header = qp.completion_header(receive.request_id, CompletionStatus::FLUSHED, flags);

@@ -6,6 +6,7 @@ use super::packet::{Body, Endpoint, Packet, Request};
 use super::work::{Local, Work};
 use super::Qp;
 use crate::efa::config::{MAX_RDMA_SIZE, MTU};
+use crate::efa::event_counter::work_event;
 use crate::efa::{counters::Traffic, mr::Mr, objects::Objects, Efa};
 use efa_wire::admin::{Permissions, QpState, QpType};
 use efa_wire::io::{CompletionStatus as Status, *};
@@ -301,14 +302,15 @@ impl Efa {
 
     /// Completes a QP's first ready work, and returns whether there was any.
     pub(super) fn finish_work(&mut self, slot: u32, status: Status) -> bool {
-        let qp = self.objects.qp(slot);
-        let Some(work) = qp.sq.ready.pop_front() else {
+        let Some(work) = self.objects.qp(slot).sq.ready.pop_front() else {
             return false;
         };
         self.counters
             .count(slot, |traffic| count_work(traffic, &work, status));
+        self.count_event(slot, work_event(work.operation(), status));
 
         if work.header.flags.signaled() || status != Status::OK {
+            let qp = &self.objects.qps[&slot];
             let flags = CompletionFlags::default()
                 .with_queue(QueueType::SEND)
                 .with_operation(work.operation());

@@ -3,6 +3,7 @@
 //! The receiving side: checks each request, carries it out, and answers it.
 
 use super::packet::{Body, Endpoint, Packet, Request};
+use crate::efa::event_counter::{receive_event, remote_event};
 use crate::efa::{mr::RKEY_TAG, Efa};
 use efa_wire::admin::{Permissions, QpState, QpType};
 use efa_wire::io::{CompletionStatus as Status, *};
@@ -159,7 +160,11 @@ impl Efa {
         let data = self.copy_remote(slot, request)?;
 
         let total = request.remote.length.get();
-        if request.immediate.is_some() && request.offset + request.length == total {
+        if request.offset + request.length != total {
+            return Ok(data);
+        }
+        self.count_event(slot, remote_event(request.operation));
+        if request.immediate.is_some() {
             let receive = if unsolicited {
                 None
             } else {
@@ -225,6 +230,9 @@ impl Efa {
         status: Status,
         length: u32,
     ) {
+        if request_id.is_some() {
+            self.count_event(slot, receive_event(status));
+        }
         let qp = &self.objects.qps[&slot];
         let target = qp.rq.completions;
         let ah = self.objects.find_ah(qp.pd, sender.gid);
