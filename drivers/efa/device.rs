@@ -16,6 +16,7 @@ use crate::{
     verbs, //
 };
 use efa_wire::{
+    feature::DeviceCaps,
     MEMORY_BAR,
     REGISTER_BAR, //
 };
@@ -38,6 +39,7 @@ use rdma::{
         Speed,
         Width, //
     },
+    comp_counter::CompCounters,
     method::Method,
     stats::Stat,
     Udata,
@@ -111,39 +113,39 @@ impl Efa {
             queue_scope: QueueScope::new()?,
         })
     }
+}
 
-    /// Returns the `EFA_QUERY_DEVICE_CAPS_*` bits.
-    fn user_caps(&self) -> u32 {
-        let caps = self.features.device.caps;
-        [
-            (true, uapi::EFA_QUERY_DEVICE_CAPS_CQ_WITH_SGID),
-            (true, uapi::EFA_QUERY_DEVICE_CAPS_CQ_WITH_EXT_MEM),
-            (
-                !self.event_queues.is_empty(),
-                uapi::EFA_QUERY_DEVICE_CAPS_CQ_NOTIFICATIONS,
-            ),
-            (caps.rdma_read(), uapi::EFA_QUERY_DEVICE_CAPS_RDMA_READ),
-            (caps.rdma_write(), uapi::EFA_QUERY_DEVICE_CAPS_RDMA_WRITE),
-            (caps.rnr_retry(), uapi::EFA_QUERY_DEVICE_CAPS_RNR_RETRY),
-            (
-                caps.data_polling_128(),
-                uapi::EFA_QUERY_DEVICE_CAPS_DATA_POLLING_128,
-            ),
-            (
-                caps.unsolicited_write_recv(),
-                uapi::EFA_QUERY_DEVICE_CAPS_UNSOLICITED_WRITE_RECV,
-            ),
-            (
-                caps.wide_request_ids(),
-                uapi::EFA_QUERY_DEVICE_CAPS_SQ_64_BIT_REQ_ID,
-            ),
-        ]
-        .into_iter()
-        .fold(
-            0,
-            |bits, (present, bit)| if present { bits | bit } else { bits },
-        )
-    }
+/// Returns the `EFA_QUERY_DEVICE_CAPS_*` bits.
+fn user_caps(caps: DeviceCaps, has_event_queues: bool) -> u32 {
+    [
+        (true, uapi::EFA_QUERY_DEVICE_CAPS_CQ_WITH_SGID),
+        (true, uapi::EFA_QUERY_DEVICE_CAPS_CQ_WITH_EXT_MEM),
+        (
+            has_event_queues,
+            uapi::EFA_QUERY_DEVICE_CAPS_CQ_NOTIFICATIONS,
+        ),
+        (caps.rdma_read(), uapi::EFA_QUERY_DEVICE_CAPS_RDMA_READ),
+        (caps.rdma_write(), uapi::EFA_QUERY_DEVICE_CAPS_RDMA_WRITE),
+        (caps.rnr_retry(), uapi::EFA_QUERY_DEVICE_CAPS_RNR_RETRY),
+        (
+            caps.data_polling_128(),
+            uapi::EFA_QUERY_DEVICE_CAPS_DATA_POLLING_128,
+        ),
+        (
+            caps.unsolicited_write_recv(),
+            uapi::EFA_QUERY_DEVICE_CAPS_UNSOLICITED_WRITE_RECV,
+        ),
+        (caps.event_counters(), uapi::EFA_QUERY_DEVICE_CAPS_COMP_CNTR),
+        (
+            caps.wide_request_ids(),
+            uapi::EFA_QUERY_DEVICE_CAPS_SQ_64_BIT_REQ_ID,
+        ),
+    ]
+    .into_iter()
+    .fold(
+        0,
+        |bits, (present, bit)| if present { bits | bit } else { bits },
+    )
 }
 
 /// Returns the InfiniBand link that is shown for a speed: the fastest that does not exceed it.
@@ -167,6 +169,8 @@ fn link(gbps: u16) -> (Width, Speed) {
 impl rdma::Driver for Efa {
     const ID: u32 = uapi::RDMA_DRIVER_EFA;
     const ABI_VERSION: u32 = uapi::EFA_UVERBS_ABI_VERSION;
+    const COMP_COUNTERS: Option<CompCounters<Self>> =
+        Some(CompCounters::of::<verbs::CompCounter>());
     const METHODS: &'static [Method<Self>] = &[Method::on_mr::<verbs::QueryMr>()];
     const DEVICE_STATS: &'static [Stat] = &stats::DEVICE;
     const PORT_STATS: &'static [Stat] = &stats::PORT;
@@ -207,7 +211,7 @@ impl rdma::Driver for Efa {
             max_sq_sge: queues.max_send_sges.get(),
             max_rq_sge: queues.max_recv_sges.get(),
             max_rdma_size: device.max_rdma_size.get(),
-            device_caps: self.user_caps(),
+            device_caps: user_caps(device.caps, !self.event_queues.is_empty()),
             ..Default::default()
         })
     }
@@ -253,5 +257,21 @@ impl rdma::Driver for Efa {
 
     fn verb_failed(&self, verb: Verb) {
         self.errors.count(verb);
+    }
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(efa_rs_device)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_capability_has_its_bit_in_the_abi() {
+        const ALWAYS: u32 = 1 << 3 | 1 << 7;
+        assert_eq!(user_caps(DeviceCaps::new(0), true), ALWAYS | 1 << 2);
+        for (device, abi) in [(0, 0), (1, 1), (2, 4), (3, 5), (4, 6), (5, 8), (10, 9)] {
+            let shown = user_caps(DeviceCaps::new(1 << device), false);
+            assert_eq!(shown, ALWAYS | 1 << abi);
+        }
     }
 }

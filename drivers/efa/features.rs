@@ -139,6 +139,11 @@ impl Features {
             .map_or(self.inline_size(), |queues| queues.inline_size_ex.get())
     }
 
+    /// Returns the second page of queue attributes, which is all zeroes if the device has none.
+    pub(crate) fn queues2(&self) -> QueueAttr2 {
+        self.queues2.unwrap_or_default()
+    }
+
     pub(crate) fn link_gbps(&self) -> u16 {
         match self.device.max_link_speed_gbps.get() {
             0 => DEFAULT_LINK_GBPS,

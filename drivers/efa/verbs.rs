@@ -29,6 +29,7 @@ use rdma::mmap::{
 };
 
 mod ah;
+mod comp_counter;
 mod context;
 mod cq;
 mod mr;
@@ -36,6 +37,7 @@ mod pd;
 mod qp;
 
 pub(crate) use ah::Ah;
+pub(crate) use comp_counter::CompCounter;
 pub(crate) use context::Context;
 pub(crate) use cq::Cq;
 pub(crate) use mr::{

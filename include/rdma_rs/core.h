@@ -19,6 +19,7 @@
  * @counters: the Rust data for its counters, valid as long as @driver
  * @link_layer: the link layer of every port
  * @arm_cq: req_notify_cq() without the enum in its type
+ * @modify_comp_cntr: the operation of that name without the enums in its type
  */
 struct rdma_rs_device {
 	struct ib_device ibdev;
@@ -27,6 +28,7 @@ struct rdma_rs_device {
 	const void *counters;
 	enum rdma_link_layer link_layer;
 	int (*arm_cq)(struct ib_cq *cq, u32 flags);
+	int (*modify_comp_cntr)(struct ib_comp_cntr *cc, u32 entry, u32 op, u64 value);
 };
 
 #endif

@@ -14,6 +14,7 @@ use crate::{
         PortAttr, //
     },
     bindings,
+    comp_counter::CompCounters,
     context::Context,
     cq::Cq,
     kverbs::KernelVerbs,
@@ -51,6 +52,8 @@ pub trait Driver: Send + Sync + Sized + 'static {
     const KERNEL_VERBS: Option<KernelVerbs<Self>> = None;
     /// Memory windows, if the driver has them.
     const WINDOWS: Option<Windows<Self>> = None;
+    /// Completion counters, if the driver has them.
+    const COMP_COUNTERS: Option<CompCounters<Self>> = None;
     /// The driver's own ioctl methods.
     const METHODS: &'static [Method<Self>] = &[];
     /// The statistics of the whole device.
@@ -147,6 +150,8 @@ pub enum Verb {
     Mmap,
     /// Allocating a memory window.
     AllocMw,
+    /// Creating a completion counter.
+    CreateCompCounter,
 }
 
 /// Returns the driver's data.

@@ -33,6 +33,7 @@
 
 pub mod ah;
 pub mod attr;
+pub mod comp_counter;
 pub mod context;
 pub mod cq;
 pub mod event;

@@ -137,6 +137,14 @@ struct Tree {
     method: bindings::uverbs_method_def,
 }
 
+/// A method to describe. One without a handler adds attributes to a method of the core.
+struct Outline {
+    object: u16,
+    id: u16,
+    handler: Option<unsafe extern "C" fn(*mut bindings::uverbs_attr_bundle) -> c_int>,
+    attr_count: usize,
+}
+
 /// The C description of a driver's methods, which the core reads whenever uverbs attaches.
 ///
 /// No vector grows once something points into it, so its elements never move.
@@ -151,7 +159,8 @@ pub(crate) struct Tables {
 unsafe impl Send for Tables {}
 
 impl Tables {
-    pub(crate) fn new<D>(methods: &[Method<D>]) -> Result<Self> {
+    /// `counter_buffers` are attributes to add to the method that creates a completion counter.
+    pub(crate) fn new<D>(methods: &[Method<D>], counter_buffers: &[u16]) -> Result<Self> {
         // The core warns about, or confuses with its own, an id that is not in the drivers' range.
         let check = |id: u16| {
             let in_range = u32::from(id) >> bindings::UVERBS_ID_NS_SHIFT == 1;
@@ -159,6 +168,7 @@ impl Tables {
         };
 
         let mut attrs = KVec::new();
+        let mut outlines = KVec::new();
         for (index, method) in methods.iter().enumerate() {
             if methods[..index]
                 .iter()
@@ -177,31 +187,52 @@ impl Tables {
                 unsafe { bindings::uverbs_attr_output(&mut attr, check(output.id)?, output.size) };
                 attrs.push(attr, GFP_KERNEL)?;
             }
+            let outline = Outline {
+                object: method.object,
+                id: check(method.id)?,
+                handler: Some(method.handler),
+                attr_count: method.outputs.len() + 1,
+            };
+            outlines.push(outline, GFP_KERNEL)?;
         }
+        if !counter_buffers.is_empty() {
+            for &id in counter_buffers {
+                let mut attr = bindings::uverbs_attr_def::default();
+                // SAFETY: `attr` is valid for writes.
+                unsafe { bindings::uverbs_attr_buffer(&mut attr, check(id)?) };
+                attrs.push(attr, GFP_KERNEL)?;
+            }
+            let outline = Outline {
+                object: bindings::UVERBS_OBJECT_COMP_CNTR as u16,
+                id: bindings::UVERBS_METHOD_COMP_CNTR_CREATE as u16,
+                handler: None,
+                attr_count: counter_buffers.len(),
+            };
+            outlines.push(outline, GFP_KERNEL)?;
+        }
+
         let mut attr_pointers = KVec::with_capacity(attrs.len(), GFP_KERNEL)?;
         for attr in &attrs {
             attr_pointers.push(core::ptr::from_ref(attr), GFP_KERNEL)?;
         }
-        let mut trees = KVec::with_capacity(methods.len(), GFP_KERNEL)?;
-        for _ in methods {
+        let mut trees = KVec::with_capacity(outlines.len(), GFP_KERNEL)?;
+        for _ in &outlines {
             trees.push(Opaque::new(Tree::default()), GFP_KERNEL)?;
         }
 
         let mut definitions = KVec::new();
         let mut unused = attr_pointers.as_slice();
-        for (method, tree) in methods.iter().zip(&trees) {
+        for (method, tree) in outlines.iter().zip(&trees) {
             let own;
-            (own, unused) = unused
-                .split_at_checked(method.outputs.len() + 1)
-                .ok_or(EINVAL)?;
+            (own, unused) = unused.split_at_checked(method.attr_count).ok_or(EINVAL)?;
             let tree = tree.get();
             let mut definition = bindings::uapi_definition::default();
             // SAFETY: The tree is initialised, and nobody else has it yet.
             unsafe {
-                (*tree).method.id = check(method.id)?;
+                (*tree).method.id = method.id;
                 (*tree).method.num_attrs = own.len();
                 (*tree).method.attrs = own.as_ptr().cast();
-                (*tree).method.handler = Some(method.handler);
+                (*tree).method.handler = method.handler;
                 (*tree).methods = [core::ptr::NonNull::new(&raw mut (*tree).method)];
                 (*tree).object.id = method.object;
                 (*tree).object.num_methods = 1;

@@ -177,7 +177,8 @@ impl<D: Driver> Registered<D> {
 
         let dma = KBox::pin(dma, GFP_KERNEL)?;
         let driver = KBox::pin(driver, GFP_KERNEL)?;
-        let methods = method::Tables::new(D::METHODS)?;
+        let counter_buffers = D::COMP_COUNTERS.map_or(&[][..], |counters| counters.buffers);
+        let methods = method::Tables::new(D::METHODS, counter_buffers)?;
         let counters = Counters::new(D::PORT_STATS, D::HAS_QP_STATS, config.ports)?;
         // SAFETY: The function has no requirements.
         let device =
@@ -254,6 +255,10 @@ unsafe fn set_ops<D: Driver>(raw: *mut bindings::rdma_rs_device, config: &Config
     mr::set_ops::<D>(&mut ops);
     if let Some(windows) = D::WINDOWS {
         windows.set_ops(&mut ops);
+    }
+    if let Some(counters) = D::COMP_COUNTERS {
+        // SAFETY: The device is not yet shared.
+        counters.set_ops(&mut ops, unsafe { &mut (*raw).modify_comp_cntr });
     }
     gid::set_ops::<D>(&mut ops);
     stats::set_ops::<D>(&mut ops, config.device_stats);

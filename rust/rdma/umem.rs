@@ -107,6 +107,12 @@ impl Umem {
         })
     }
 
+    /// Returns the address at which the device sees the first byte.
+    pub fn start_address(&mut self) -> DmaAddress {
+        // SAFETY: We own the umem, which is mapped.
+        unsafe { bindings::ib_umem_start_dma_addr(self.raw.as_ptr()) }
+    }
+
     /// Returns the address at which the device sees the memory, if it sees it in one piece.
     pub fn contiguous_address(&mut self) -> Option<DmaAddress> {
         let raw = self.raw.as_ptr();

@@ -25,6 +25,14 @@ int rdma_rs_helper_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags
 	return container_of(cq->device, struct rdma_rs_device, ibdev)->arm_cq(cq, flags);
 }
 
+int rdma_rs_helper_modify_comp_cntr(struct ib_comp_cntr *cc, enum ib_comp_cntr_entry entry,
+				    enum ib_comp_cntr_modify_op op, u64 value)
+{
+	struct rdma_rs_device *dev = container_of(cc->device, struct rdma_rs_device, ibdev);
+
+	return dev->modify_comp_cntr(cc, entry, op, value);
+}
+
 /* mutex_get_owner() is not exported. The low bits of the owner are flags. */
 static bool held_by_current(struct mutex *lock)
 {
@@ -146,6 +154,12 @@ void rdma_rs_helper_uverbs_attr_handle(struct uverbs_attr_def *def, u16 id, u16 
 void rdma_rs_helper_uverbs_attr_output(struct uverbs_attr_def *def, u16 id, u16 size)
 {
 	*def = *UVERBS_ATTR_PTR_OUT(id, UVERBS_ATTR_SIZE(size, size), UA_MANDATORY);
+}
+
+void rdma_rs_helper_uverbs_attr_buffer(struct uverbs_attr_def *def, u16 id)
+{
+	*def = *UVERBS_ATTR_PTR_IN(id, UVERBS_ATTR_STRUCT(struct ib_uverbs_buffer_desc, length),
+				   UA_MANDATORY);
 }
 
 void rdma_rs_helper_uapi_def_chain_obj_tree(struct uapi_definition *def,

@@ -5,6 +5,7 @@
 use super::{
     allocate_ring,
     check_request,
+    comp_counter::HwCounter,
     context::Uar,
     cq::HwCq,
     key,
@@ -58,7 +59,19 @@ use rdma_bindings::uapi::{
 
 mod modify;
 
-type HwQp = HwObject<DestroyQp, (Option<Arc<DmaPages>>, [Arc<HwCq>; 2], Arc<HwPd>, Arc<Uar>)>;
+/// The event counters that the device has attached to a QP.
+type Counters = Mutex<KVec<Arc<HwCounter>>>;
+
+/// What the device uses for as long as it has a QP.
+struct Resources {
+    _receive_ring: Option<Arc<DmaPages>>,
+    counters: Pin<KBox<Counters>>,
+    _cqs: [Arc<HwCq>; 2],
+    _pd: Arc<HwPd>,
+    _uar: Arc<Uar>,
+}
+
+type HwQp = HwObject<DestroyQp, Resources>;
 
 pub(crate) struct Qp {
     _mappings: [Option<Mapping>; 4],
@@ -68,6 +81,16 @@ pub(crate) struct Qp {
     cap: QpCap,
     /// Held while the device is asked to change it.
     state: Pin<KBox<Mutex<QpState>>>,
+}
+
+impl Qp {
+    pub(super) fn handle(&self) -> efa_wire::U32 {
+        self.hw.name().qp_handle
+    }
+
+    pub(super) fn counters(&self) -> &Counters {
+        &self.hw.resources().counters
+    }
 }
 
 /// Reads the library's request, and turns the flags in it into the device's.
@@ -144,8 +167,13 @@ impl rdma::qp::Qp<Efa> for Qp {
                 .into(),
             ..Default::default()
         };
-        let cqs = [send_cq.hw.clone(), recv_cq.hw.clone()];
-        let resources = (receive_ring.clone(), cqs, init.pd.hw.clone(), uar.clone());
+        let resources = Resources {
+            _receive_ring: receive_ring.clone(),
+            counters: KBox::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
+            _cqs: [send_cq.hw.clone(), recv_cq.hw.clone()],
+            _pd: init.pd.hw.clone(),
+            _uar: uar.clone(),
+        };
         let (hw, created) = HwQp::create(&efa.admin, &command, resources, |created| DestroyQp {
             qp_handle: created.qp_handle,
         })?;
@@ -208,7 +236,7 @@ impl rdma::qp::Qp<Efa> for Qp {
         }
         let mut state = self.state.lock();
         let (mut command, next) = modify::plan(self.kind, *state, change)?;
-        command.qp_handle = self.hw.name().qp_handle;
+        command.qp_handle = self.handle();
         efa.admin.run(&command)?;
         *state = next;
         Ok(())
@@ -226,7 +254,7 @@ impl rdma::qp::Qp<Efa> for Qp {
             return Err(EOPNOTSUPP);
         }
         let found = efa.admin.run(&QueryQp {
-            qp_handle: self.hw.name().qp_handle,
+            qp_handle: self.handle(),
         })?;
         // The device numbers the states as InfiniBand does.
         attr.state = found.state.get().try_into().map_err(|_| EIO)?;
