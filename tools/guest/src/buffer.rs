@@ -5,7 +5,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU8, Ordering};
 use std::{ptr, slice};
 
 use anyhow::{Context, Result};
@@ -84,6 +84,16 @@ impl Buffer {
             .iter()
             .map(|byte| byte.load(Ordering::Relaxed))
             .collect()
+    }
+
+    /// Stores a word in one access, as a doorbell needs. Panics if it is out of
+    /// bounds or not aligned.
+    pub fn store(&self, offset: usize, value: u32) {
+        let word = self.bytes()[offset..][..4].as_ptr().cast::<AtomicU32>();
+        assert!(word.is_aligned(), "offset {offset} is not aligned");
+        // SAFETY: The word is mapped and aligned, and atomics may change under a
+        // shared reference.
+        unsafe { &*word }.store(value, Ordering::Release);
     }
 
     /// Copies bytes in. Panics if they are out of bounds.

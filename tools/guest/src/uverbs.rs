@@ -80,7 +80,13 @@ macro_rules! requests {
 plain!(
     ib_uverbs_cmd_hdr,
     ib_uverbs_create_cq,
-    ib_uverbs_create_cq_resp
+    ib_uverbs_create_cq_resp,
+    ib_uverbs_attach_mcast,
+    ib_uverbs_dealloc_pd,
+    ib_uverbs_dereg_mr,
+    ib_uverbs_destroy_ah,
+    ib_uverbs_modify_qp,
+    ib_uverbs_req_notify_cq,
 );
 requests! {
     IB_USER_VERBS_CMD_GET_CONTEXT: ib_uverbs_get_context => ib_uverbs_get_context_resp,
@@ -89,18 +95,121 @@ requests! {
     IB_USER_VERBS_CMD_CREATE_AH: ib_uverbs_create_ah => ib_uverbs_create_ah_resp,
     IB_USER_VERBS_CMD_CREATE_QP: ib_uverbs_create_qp => ib_uverbs_create_qp_resp,
     IB_USER_VERBS_CMD_DESTROY_QP: ib_uverbs_destroy_qp => ib_uverbs_destroy_qp_resp,
+    IB_USER_VERBS_CMD_DESTROY_CQ: ib_uverbs_destroy_cq => ib_uverbs_destroy_cq_resp,
+    IB_USER_VERBS_CMD_QUERY_PORT: ib_uverbs_query_port => ib_uverbs_query_port_resp,
+    IB_USER_VERBS_CMD_QUERY_QP: ib_uverbs_query_qp => ib_uverbs_query_qp_resp,
+    IB_USER_VERBS_CMD_CREATE_SRQ: ib_uverbs_create_srq => ib_uverbs_create_srq_resp,
+    IB_USER_VERBS_CMD_ALLOC_MW: ib_uverbs_alloc_mw => ib_uverbs_alloc_mw_resp,
+    IB_USER_VERBS_CMD_REREG_MR: ib_uverbs_rereg_mr => ib_uverbs_rereg_mr_resp,
+    IB_USER_VERBS_CMD_RESIZE_CQ: ib_uverbs_resize_cq => ib_uverbs_resize_cq_resp,
+    IB_USER_VERBS_CMD_POLL_CQ: ib_uverbs_poll_cq => ib_uverbs_poll_cq_resp,
 }
 
-/// An attribute of an ioctl: `len` bytes at the address `data`, or in `data`
-/// itself if they are an input of up to eight.
-fn attribute(id: u32, len: usize, data: u64) -> sys::ib_uverbs_attr {
-    let mut attribute = sys::ib_uverbs_attr {
-        attr_id: id as u16,
-        len: len as u16,
-        ..Default::default()
-    };
-    attribute.__bindgen_anon_1.data = data;
-    attribute
+/// An attribute of an ioctl, with its id.
+pub enum Attribute<'a> {
+    /// The object that the method makes. It comes first.
+    New(u32),
+    /// An object that exists, by its handle.
+    Object(u32, u32),
+    /// Bytes for the kernel to read.
+    Input(u32, &'a [u8]),
+    /// Room for the kernel to write.
+    Output(u32, &'a mut [u8]),
+}
+
+impl Attribute<'_> {
+    fn encode(&mut self) -> sys::ib_uverbs_attr {
+        let (id, len, data) = match self {
+            Self::New(id) => (*id, 0, 0),
+            Self::Object(id, handle) => (*id, 0, u64::from(*handle)),
+            // A short input takes the place of its address.
+            Self::Input(id, bytes) if bytes.len() <= 8 => {
+                let pack = |data, &byte| data << 8 | u64::from(byte);
+                (*id, bytes.len(), bytes.iter().rfold(0, pack))
+            }
+            Self::Input(id, bytes) => (*id, bytes.len(), bytes.as_ptr() as u64),
+            Self::Output(id, room) => (*id, room.len(), room.as_mut_ptr() as u64),
+        };
+        let mut attribute = sys::ib_uverbs_attr {
+            attr_id: id as u16,
+            len: len as u16,
+            ..Default::default()
+        };
+        attribute.__bindgen_anon_1.data = data;
+        attribute
+    }
+}
+
+impl Uverbs {
+    /// Calls a method of a kind of object, and returns the handle of what it made, if anything.
+    ///
+    /// Memory that an input describes must be a [`Buffer`](crate::buffer::Buffer).
+    pub fn ioctl(&self, object: u32, method: u32, attributes: &mut [Attribute]) -> io::Result<u32> {
+        #[derive(Default)]
+        #[repr(C)]
+        struct Ioctl(sys::ib_uverbs_ioctl_hdr, [sys::ib_uverbs_attr; 16]);
+
+        let mut ioctl = Ioctl::default();
+        let used = &mut ioctl.1[..attributes.len()];
+        for (slot, attribute) in used.iter_mut().zip(attributes.iter_mut()) {
+            *slot = attribute.encode();
+        }
+        ioctl.0 = sys::ib_uverbs_ioctl_hdr {
+            length: (size_of::<sys::ib_uverbs_ioctl_hdr>() + size_of_val(used)) as u16,
+            object_id: object as u16,
+            method_id: method as u16,
+            num_attrs: attributes.len() as u16,
+            driver_id: self.driver_id,
+            ..Default::default()
+        };
+        let request = sys::UVERBS_IOCTL_REQUEST.into();
+        // SAFETY: The header counts its attributes, and each address among them
+        // is that of a live slice of the stated length.
+        status(unsafe { libc::ioctl(self.file.as_raw_fd(), request, &mut ioctl) })?;
+        // SAFETY: Both members of the union are plain 64-bit numbers.
+        Ok(unsafe { ioctl.1[0].__bindgen_anon_1.data } as u32)
+    }
+
+    /// Issues a `write()` command that has no response.
+    pub fn command(&self, command: u32, request: &impl Plain) -> io::Result<()> {
+        let header = sys::ib_uverbs_cmd_hdr {
+            command,
+            in_words: ((size_of::<sys::ib_uverbs_cmd_hdr>() + size_of_val(request)) / 4) as u16,
+            out_words: 0,
+        };
+        self.file()
+            .write_all(&[header.bytes(), request.bytes()].concat())
+    }
+
+    /// Creates a CQ as [`Request::submit`] does, with `more` attributes.
+    pub fn create_cq(
+        &self,
+        request: &sys::ib_uverbs_create_cq,
+        input: &[u8],
+        response: &mut [u8],
+        more: &[(u32, &[u8])],
+    ) -> io::Result<()> {
+        use Attribute::{Input, New, Output};
+
+        let (handle, rest) = response.split_at_mut(size_of::<u32>());
+        let (depth, output) = rest.split_at_mut(size_of::<u32>());
+        let (cqe, vector) = (request.cqe.to_ne_bytes(), request.comp_vector.to_ne_bytes());
+        let cookie = request.user_handle.to_ne_bytes();
+        let mut attributes = vec![
+            New(sys::UVERBS_ATTR_CREATE_CQ_HANDLE),
+            Input(sys::UVERBS_ATTR_CREATE_CQ_CQE, &cqe),
+            Input(sys::UVERBS_ATTR_CREATE_CQ_USER_HANDLE, &cookie),
+            Input(sys::UVERBS_ATTR_CREATE_CQ_COMP_VECTOR, &vector),
+            Output(sys::UVERBS_ATTR_CREATE_CQ_RESP_CQE, depth),
+            Input(sys::UVERBS_ATTR_UHW_IN, input),
+            Output(sys::UVERBS_ATTR_UHW_OUT, output),
+        ];
+        attributes.extend(more.iter().map(|&(id, bytes)| Input(id, bytes)));
+        let method = sys::UVERBS_METHOD_CQ_CREATE;
+        let number = self.ioctl(sys::UVERBS_OBJECT_CQ, method, &mut attributes)?;
+        handle.copy_from_slice(&number.to_ne_bytes());
+        Ok(())
+    }
 }
 
 /// The kernel offers this `write()` command only to drivers with a `create_cq`
@@ -111,55 +220,7 @@ impl Request for sys::ib_uverbs_create_cq {
     type Response = sys::ib_uverbs_create_cq_resp;
 
     fn submit(&self, node: &Uverbs, input: &[u8], response: &mut [u8]) -> io::Result<()> {
-        #[repr(C)]
-        struct Ioctl(sys::ib_uverbs_ioctl_hdr, [sys::ib_uverbs_attr; 7]);
-
-        let (handle, rest) = response.split_at_mut(size_of::<u32>());
-        let (depth, output) = rest.split_at_mut(size_of::<u32>());
-        let data = match input.len() {
-            0..=8 => input
-                .iter()
-                .rfold(0, |data, &byte| data << 8 | u64::from(byte)),
-            _ => input.as_ptr() as u64,
-        };
-        let attributes = [
-            attribute(sys::UVERBS_ATTR_CREATE_CQ_HANDLE, 0, 0),
-            attribute(sys::UVERBS_ATTR_CREATE_CQ_CQE, 4, self.cqe.into()),
-            attribute(sys::UVERBS_ATTR_CREATE_CQ_USER_HANDLE, 8, self.user_handle),
-            attribute(
-                sys::UVERBS_ATTR_CREATE_CQ_COMP_VECTOR,
-                4,
-                self.comp_vector.into(),
-            ),
-            attribute(
-                sys::UVERBS_ATTR_CREATE_CQ_RESP_CQE,
-                4,
-                depth.as_mut_ptr() as u64,
-            ),
-            attribute(sys::UVERBS_ATTR_UHW_IN, input.len(), data),
-            attribute(
-                sys::UVERBS_ATTR_UHW_OUT,
-                output.len(),
-                output.as_mut_ptr() as u64,
-            ),
-        ];
-        let header = sys::ib_uverbs_ioctl_hdr {
-            length: size_of::<Ioctl>() as u16,
-            object_id: sys::UVERBS_OBJECT_CQ as u16,
-            method_id: Self::COMMAND as u16,
-            num_attrs: attributes.len() as u16,
-            driver_id: node.driver_id,
-            ..Default::default()
-        };
-        let mut ioctl = Ioctl(header, attributes);
-        let request = sys::UVERBS_IOCTL_REQUEST.into();
-        // SAFETY: The header counts its attributes, and each address among them
-        // is that of a live slice of the stated length.
-        status(unsafe { libc::ioctl(node.file.as_raw_fd(), request, &mut ioctl) })?;
-        // SAFETY: Both members of the union are plain 64-bit numbers.
-        let number = unsafe { ioctl.1[0].__bindgen_anon_1.data } as u32;
-        handle.copy_from_slice(&number.to_ne_bytes());
-        Ok(())
+        node.create_cq(self, input, response, &[])
     }
 }
 

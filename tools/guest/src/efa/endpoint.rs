@@ -52,6 +52,10 @@ pub struct Options {
     pub memory: usize,
     /// How often SRD retries when the receiver is not ready; 7 is for ever.
     pub rnr_retry: Option<u8>,
+    /// The `EFADV_QP_FLAGS_*` bits of an SRD QP.
+    pub flags: u32,
+    /// The service level of an SRD QP.
+    pub service_level: u8,
 }
 
 impl Default for Options {
@@ -63,6 +67,8 @@ impl Default for Options {
             // One page is registered the same way wherever it lies.
             memory: PAGE,
             rnr_retry: None,
+            flags: 0,
+            service_level: 0,
         }
     }
 }
@@ -130,7 +136,8 @@ impl Endpoint {
             Transport::Ud => pd.create_qp(IBV_QPT_UD, operations, cqs, cap),
             Transport::Srd => {
                 operations |= rdma;
-                super::create_srd_qp(&pd, operations, cqs, cap)
+                let (flags, level) = (options.flags, options.service_level);
+                super::create_srd_qp_with(&pd, operations, cqs, cap, flags, level)
             }
         };
         let qp = qp.context("create QP")?;

@@ -14,7 +14,7 @@ pub use endpoint::{Endpoint, Link, Options, Transport, ALL_ACCESS, QKEY};
 use crate::buffer::Buffer;
 use crate::sys;
 use crate::uverbs::plain;
-use crate::verbs::{query, Ah, Context, Cq, Handle, Mr, Pd, Qp};
+use crate::verbs::{query, status, Ah, CompCounter, Context, Cq, Gid, Handle, Mr, Pd, Qp};
 
 plain!(
     efa_ibv_alloc_ucontext_cmd,
@@ -59,7 +59,21 @@ pub fn create_srd_qp(
     cqs: [&Cq; 2],
     cap: sys::ibv_qp_cap,
 ) -> io::Result<Qp> {
+    create_srd_qp_with(pd, operations, cqs, cap, 0, 0)
+}
+
+/// Like [`create_srd_qp`], with `EFADV_QP_FLAGS_*` bits and a service level.
+pub fn create_srd_qp_with(
+    pd: &Pd,
+    operations: u32,
+    cqs: [&Cq; 2],
+    cap: sys::ibv_qp_cap,
+    flags: u32,
+    service_level: u8,
+) -> io::Result<Qp> {
     let mut efa = sys::efadv_qp_init_attr {
+        flags: flags as u16,
+        sl: service_level,
         driver_qp_type: sys::EFADV_QP_DRIVER_TYPE_SRD,
         ..Default::default()
     };
@@ -111,4 +125,108 @@ pub fn create_external_cq(
         )
     };
     Ok(Cq(Arc::new(handle?)))
+}
+
+/// Creates a counter whose successes and errors are at `offsets` in `dma_buf`,
+/// of which `view` is a mapping.
+pub fn create_external_counter(
+    context: &Context,
+    dma_buf: &File,
+    view: Arc<Buffer>,
+    offsets: [usize; 2],
+) -> io::Result<CompCounter> {
+    let [comp_cntr_ext_mem, err_cntr_ext_mem] = offsets.map(|offset| {
+        assert!(offset + size_of::<u64>() <= view.size());
+        let mut place = sys::efadv_memory_location {
+            ptr: (view.address() + offset as u64) as _,
+            type_: sys::EFADV_MEMORY_LOCATION_DMABUF as u8,
+            ..Default::default()
+        };
+        (place.dmabuf.fd, place.dmabuf.offset) = (dma_buf.as_raw_fd(), offset as u64);
+        place
+    });
+    let mut efa = sys::efadv_comp_cntr_init_attr {
+        flags: sys::EFADV_COMP_CNTR_INIT_WITH_COMP_EXTERNAL_MEM
+            | sys::EFADV_COMP_CNTR_INIT_WITH_ERR_EXTERNAL_MEM,
+        comp_cntr_ext_mem,
+        err_cntr_ext_mem,
+        ..Default::default()
+    };
+    // SAFETY: The context and the view, which has both words, are live and are
+    // the parents.
+    let handle = unsafe {
+        let counter = sys::efadv_create_comp_cntr(
+            context.0.raw(),
+            &mut Default::default(),
+            &mut efa,
+            size::<sys::efadv_comp_cntr_init_attr>(),
+        );
+        let parents = vec![context.0.clone() as _, view as _];
+        Handle::new(counter, sys::ibv_destroy_comp_cntr, parents)
+    };
+    Ok(CompCounter(Arc::new(handle?)))
+}
+
+/// A CQ that also shows what only EFA's completions have.
+pub struct DetailedCq(Cq);
+
+/// A successful receive on a [`DetailedCq`].
+#[derive(Debug, PartialEq)]
+pub struct Arrival {
+    /// The bytes received or written.
+    pub len: usize,
+    /// The sender's address, if the receiver has no AH for it.
+    pub source: Option<Gid>,
+    /// Whether it consumed no receive.
+    pub unsolicited: bool,
+}
+
+impl DetailedCq {
+    /// Creates one with room for `depth` completions.
+    pub fn new(context: &Context, depth: u32) -> io::Result<Self> {
+        let mut attr = sys::ibv_cq_init_attr_ex {
+            cqe: depth,
+            wc_flags: sys::IBV_WC_EX_WITH_BYTE_LEN.into(),
+            ..Default::default()
+        };
+        let mut efa = sys::efadv_cq_init_attr {
+            wc_flags: (sys::EFADV_WC_EX_WITH_SGID | sys::EFADV_WC_EX_WITH_IS_UNSOLICITED).into(),
+            ..Default::default()
+        };
+        // SAFETY: The context is live and is the parent, and `efa` has the stated size.
+        let handle = unsafe {
+            let size = size::<sys::efadv_cq_init_attr>();
+            let cq = sys::efadv_create_cq(context.0.raw(), &mut attr, &mut efa, size);
+            let parents = vec![context.0.clone() as _];
+            Handle::new(sys::ibv_cq_ex_to_cq(cq), sys::ibv_destroy_cq, parents)
+        };
+        Ok(Self(Cq(Arc::new(handle?))))
+    }
+
+    /// The CQ, for QPs to use.
+    pub fn cq(&self) -> Cq {
+        self.0.clone()
+    }
+
+    /// Takes the next completion, which must be there and be a success.
+    pub fn take(&self) -> io::Result<Arrival> {
+        let cq = self.0 .0.raw().cast::<sys::ibv_cq_ex>();
+        let mut gid = sys::ibv_gid::default();
+        // SAFETY: `new` made this an extended EFA CQ with each of the fields that
+        // are read, and they are read while the poll is open.
+        unsafe {
+            status(sys::ibv_start_poll(cq, &mut Default::default()))?;
+            let efa = sys::efadv_cq_from_ibv_cq_ex(cq);
+            let arrival = match (*cq).status {
+                sys::IBV_WC_SUCCESS => Ok(Arrival {
+                    len: sys::ibv_wc_read_byte_len(cq) as usize,
+                    source: (sys::efadv_wc_read_sgid(efa, &mut gid) == 0).then(|| gid.raw),
+                    unsolicited: sys::efadv_wc_is_unsolicited(efa),
+                }),
+                other => Err(io::Error::other(format!("completion status {other}"))),
+            };
+            sys::ibv_end_poll(cq);
+            arrival
+        }
+    }
 }

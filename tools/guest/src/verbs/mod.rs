@@ -6,6 +6,7 @@
 //! in any order. Attributes are libibverbs' own plain structs. Failures carry
 //! the errno that the library reported.
 
+mod comp_counter;
 mod context;
 mod cq;
 mod memory;
@@ -17,6 +18,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use comp_counter::CompCounter;
 pub use context::{device_names, Ah, Context, Gid, Mw, Pd};
 pub use cq::{Channel, Completion, Cq};
 pub use memory::{Mr, RemoteAddress};
@@ -33,7 +35,7 @@ pub(crate) struct Handle<T> {
     /// Live until `destroy` succeeds on it, and then `None`.
     object: Option<NonNull<T>>,
     destroy: unsafe extern "C" fn(*mut T) -> i32,
-    _parents: Vec<Parent>,
+    parents: Vec<Parent>,
 }
 
 // SAFETY: libibverbs objects are not tied to a thread.
@@ -57,7 +59,7 @@ impl<T> Handle<T> {
         Ok(Self {
             object,
             destroy,
-            _parents: parents,
+            parents,
         })
     }
 

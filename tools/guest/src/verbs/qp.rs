@@ -6,7 +6,7 @@ mod connected;
 
 use std::{io, ptr};
 
-use super::{query, status, Ah, Cq, Handle, Pd, RemoteAddress};
+use super::{query, status, Ah, CompCounter, Cq, Handle, Pd, RemoteAddress};
 use crate::sys;
 
 /// What a send queue entry does. The numbers are immediate data, in host order.
@@ -120,6 +120,20 @@ impl Qp {
         let mut init = sys::ibv_qp_init_attr::default();
         // SAFETY: The QP is live and both outputs have the right type.
         query(|out| unsafe { sys::ibv_query_qp(self.handle.raw(), out, mask as i32, &mut init) })
+    }
+
+    /// Makes `counter` count the `IBV_QP_ATTACH_COMP_CNTR_OP_*` operations of `op_mask`.
+    pub fn attach(&mut self, counter: &CompCounter, op_mask: u32) -> io::Result<()> {
+        let mut attr = sys::ibv_qp_attach_comp_cntr_attr {
+            op_mask,
+            ..Default::default()
+        };
+        // SAFETY: Both objects are live, and the counter becomes a parent.
+        status(unsafe {
+            sys::ibv_qp_attach_comp_cntr(self.handle.raw(), counter.0.raw(), &mut attr)
+        })?;
+        self.handle.parents.push(counter.0.clone());
+        Ok(())
     }
 
     /// Posts one receive.

@@ -11,6 +11,7 @@ mod lab;
 mod lifecycle;
 mod lint;
 mod mana;
+mod parity;
 mod probe;
 mod pyverbs;
 mod traces;
@@ -31,6 +32,7 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend(probe::cases());
     cases.extend(lifecycle::cases());
     cases.extend(traces::cases());
+    cases.extend(parity::cases());
     cases.extend(mana::cases()?);
     cases.extend(counters::cases());
     Ok(cases)

@@ -21,7 +21,8 @@ const DEVICES: [&str; 2] = ["efa", "efa,id=efa0,admin-version=0.1,queue-attr-2=o
 const COMMANDS: &str =
     "get_feature set_feature get_stats create_eq destroy_eq alloc_uar dealloc_uar \
     alloc_pd dealloc_pd create_cq destroy_cq create_qp modify_qp query_qp destroy_qp \
-    create_ah destroy_ah reg_mr dereg_mr";
+    create_ah destroy_ah reg_mr dereg_mr \
+    create_event_counter attach_event_counter modify_event_counter destroy_event_counter";
 
 /// The fields in which the drivers are meant to differ, as JSON pointers.
 /// Documentation/testing.rst gives the reasons.

@@ -2,6 +2,7 @@
 
 //! EFA as programs see it: `rdma-check`, the demo and the stock tools.
 
+mod extensions;
 mod features;
 mod improvements;
 mod memory;
@@ -23,13 +24,15 @@ enum Special {
     FirstGeneration,
     FewPages,
     RefusesDestroy,
-    /// Last, because it gets no name and would shift those after it.
+    FewEventCounters,
+    /// These are last, because they get no name and would shift those after them.
     FailsProbe,
+    Impatient,
 }
 
 impl Special {
     /// The options of each, in the order above.
-    const DEVICES: [&str; 8] = [
+    const DEVICES: [&str; 10] = [
         "efa,queue-attr-2=off",
         "efa,feature-8=junk",
         "efa,feature-8=junk,queue-attr-2=off",
@@ -38,7 +41,9 @@ impl Special {
          wide-request-ids=off,min-sq-depth=0,max-tx-batch=0",
         "efa,max-pages=64",
         "efa,refuse=destroy_qp:1,refuse=dereg_mr:1",
+        "efa,max-event-counters=3,refuse=attach_event_counter:2,link-speed=0",
         "efa,queue-attr-2=fail",
+        "efa,admin-delay-ms=200,admin-timeout-hint-ms=10",
     ];
 
     /// A case in the guest that has these devices.
@@ -63,6 +68,7 @@ pub fn cases() -> Vec<Case> {
     [
         features::cases(),
         verbs::cases(),
+        extensions::cases(),
         memory::cases(),
         stock::cases(),
         improvements::cases(),

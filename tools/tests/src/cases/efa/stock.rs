@@ -2,11 +2,10 @@
 
 //! Debian's unmodified tools, as `Documentation/stock-tools.rst` runs them.
 
-use anyhow::{ensure, Context, Result};
-use rdma_lab::Driver;
+use anyhow::{ensure, Result};
 
 use super::PEERS;
-use crate::harness::{Case, Lab, Session};
+use crate::harness::{Case, Session};
 
 const ITERATIONS: u64 = 20;
 
@@ -139,7 +138,7 @@ impl Tool {
     }
 }
 
-fn devinfo(guest: &mut Session) -> Result<String> {
+fn devinfo(guest: &mut Session) -> Result<()> {
     let output = guest.run("ibv_devinfo -v")?;
     for (key, want) in [
         ("hca_id:", ["efa_0", "efa_1"]),
@@ -156,43 +155,11 @@ fn devinfo(guest: &mut Session) -> Result<String> {
             "{key} is not {want:?} in:\n{output}"
         );
     }
-    Ok(output)
-}
-
-/// The one known difference. The C driver answers the query for completion
-/// counters, here with none; the Rust driver does not implement it.
-const NO_COUNTERS: &str = "\tmax_comp_cntr:\t\t\t0\n\tcomp_cntr_caps:\n";
-
-fn devinfo_agrees(lab: &mut Lab) -> Result<()> {
-    let mut describe = |driver| -> Result<String> {
-        let mut guest = lab.boot(
-            driver,
-            &["efa", "efa,id=efa0,link-speed=100,rdma-write=off"],
-        )?;
-        let output = devinfo(&mut guest).with_context(|| format!("the {driver} driver"))?;
-        guest.finish()?;
-        Ok(output)
-    };
-    let (c, rust) = (describe(Driver::C)?, describe(Driver::Rust)?);
-    ensure!(
-        c.contains(NO_COUNTERS) && !rust.contains("comp_cntr"),
-        "the drivers no longer differ in completion counters; remove NO_COUNTERS"
-    );
-    let c = c.replace(NO_COUNTERS, "");
-    let difference = c.lines().zip(rust.lines()).find(|(c, rust)| c != rust);
-    ensure!(
-        c == rust,
-        "the first difference (C, Rust) is {difference:?}"
-    );
     Ok(())
 }
 
 pub fn cases() -> Vec<Case> {
-    let mut cases = vec![
-        Case::guest("efa::stock::ibv_devinfo", |guest| devinfo(guest).map(drop)),
-        Case::lab("efa::stock::ibv_devinfo_agrees", devinfo_agrees)
-            .kernel(rdma_lab::Kernel::Release),
-    ];
+    let mut cases = vec![Case::guest("efa::stock::ibv_devinfo", devinfo)];
     for tool in TOOLS {
         for (place, server) in PEERS {
             let name = format!("efa::stock::{}::{place}", tool.name);

@@ -9,17 +9,18 @@ use super::{Special, PEERS};
 use crate::harness::{Case, Lab, Session};
 
 /// The commands that make and destroy each kind of object that a process holds.
-const LIFETIMES: [(&str, &str); 6] = [
+const LIFETIMES: [(&str, &str); 7] = [
     ("alloc_uar", "dealloc_uar"),
     ("alloc_pd", "dealloc_pd"),
     ("create_cq", "destroy_cq"),
     ("create_qp", "destroy_qp"),
     ("create_ah", "destroy_ah"),
     ("reg_mr", "dereg_mr"),
+    ("create_event_counter", "destroy_event_counter"),
 ];
 
 /// How many objects of each kind a device has made, and how many it destroyed.
-fn census(guest: &Session, device: usize) -> Result<[(usize, usize); 6]> {
+fn census(guest: &Session, device: usize) -> Result<[(usize, usize); 7]> {
     let mut done = guest.raw_trace()?;
     done.retain(|event| event["device"] == device && event["status"] == "success");
     let count = |name| done.iter().filter(|event| event["name"] == name).count();

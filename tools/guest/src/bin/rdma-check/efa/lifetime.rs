@@ -131,9 +131,19 @@ pub fn refused_destroy(target: &Target) -> Result<()> {
         .context("the second deregistration")
 }
 
+/// An endpoint whose QP alone keeps a completion counter alive.
+fn counted_endpoint(context: &Context) -> Result<Endpoint> {
+    let cq = context.create_cq(16, None)?;
+    let mut end = Endpoint::new(context.clone(), cq, Options::default())?;
+    let counter = context.create_comp_counter()?;
+    end.qp.attach(&counter, IBV_QP_ATTACH_COMP_CNTR_OP_RECV)?;
+    end.activate()?;
+    Ok(end)
+}
+
 /// Leaves a QP and two regions, one in a huge page, for the kernel to destroy.
 pub fn abandon(target: &Target) -> Result<()> {
-    let end = Endpoint::open(&target.device, Options::default())?;
+    let end = counted_endpoint(&Context::open(&target.device)?)?;
     let huge = end.pd.register(HugePages::new(1)?.map(&[0])?, ALL_ACCESS)?;
     mem::forget((end, huge));
     Ok(())
@@ -150,6 +160,7 @@ pub fn unbind_in_use(target: &Target) -> Result<()> {
         ..
     } = &link.local;
     link.exchange(64)?;
+    let counted = counted_endpoint(context)?;
     sysfs::unbind(&target.device)?;
 
     equal(
@@ -164,7 +175,7 @@ pub fn unbind_in_use(target: &Target) -> Result<()> {
     link.post(2, Operation::Send(None), Payload::Gather(&[mr.sge(0, 64)]))?;
     equal("a completion", send_cq.poll()?.map(|c| c.id), None)?;
     // Destroying would fail with EIO too.
-    mem::forget(link);
+    mem::forget((link, counted));
     Ok(())
 }
 
@@ -193,6 +204,7 @@ pub fn hold(target: &Target) -> Result<()> {
     let (dma_buf, ring) = memory.export([1])?;
     let _external = efa::create_external_cq(context, 16, &dma_buf, ring.into())?;
     let _shared = link.local.route_to(&link.remote)?;
+    let _counted = counted_endpoint(context)?;
     // A receive that nothing fills, and a send that is retried for ever.
     qp.post_recv(1, &[mr.sge(0, 64)])?;
     link.post(2, Operation::Send(None), Payload::Gather(&[mr.sge(64, 64)]))?;

@@ -154,7 +154,7 @@ pub fn query(target: &Target) -> Result<()> {
 }
 
 /// The line of `/proc/self/status` that counts pinned memory.
-fn pinned() -> Result<String> {
+pub fn pinned() -> Result<String> {
     let status = fs::read_to_string("/proc/self/status")?;
     let line = status.lines().find(|line| line.starts_with("VmPin:"));
     Ok(line

@@ -4,7 +4,10 @@
 
 mod abi;
 mod bad_requests;
+mod comp_counters;
 mod completions;
+mod errnos;
+mod extensions;
 mod inline;
 mod lifetime;
 mod memory;
@@ -27,6 +30,7 @@ pub const CHECKS: &[Check] = checks! {
     "context-abi SIZE SIZE_EX", abi::context, "the context response, at every length";
     "inline-abi SIZE_EX", abi::inline_bound, "the kernel's own bound on inline data";
     "bad-requests", bad_requests::check, "the errno of malformed raw requests";
+    "errnos", errnos::print, "prints each verb's answer to bad arguments";
     "send", transfer::send, "UD and SRD sends, with and without immediate data";
     "rdma", transfer::rdma, "RDMA reads and writes";
     "ring-wrap", transfer::ring_wrap, "many laps of every ring";
@@ -34,6 +38,16 @@ pub const CHECKS: &[Check] = checks! {
     "errors", completions::errors, "the completions of bad keys, bounds and addresses";
     "events", completions::events, "completion channels, on every vector";
     "external-cq", completions::external_cq, "a CQ whose ring is a dma-buf";
+    "cq-at-address", extensions::cq_at_address, "a CQ of 16-byte entries in the process's memory";
+    "inline-write", extensions::inline_write, "RDMA writes of inline data";
+    "unsolicited-write", extensions::unsolicited_write, "writes with immediate that need no receive";
+    "source-gid", extensions::source_gid, "the address of an unknown sender";
+    "service-level LEVEL", extensions::service_level, "traffic at a service level";
+    "port-speed GBPS", extensions::port_speed, "the exact speed of the port";
+    "comp-counting", comp_counters::counting, "successes and errors of each operation";
+    "comp-rules", comp_counters::rules, "limits, changes, attachment and external memory";
+    "comp-failures", comp_counters::failures, "needs max-event-counters=3,refuse=attach_event_counter:2";
+    "comp-absent", comp_counters::absent, "needs a device without event counters";
     "qp-states", qp_states::walk, "QP modify and query";
     "bad-transitions", qp_states::refusals, "the errno of bad QP transitions and masks";
     "mr-small", memory::small, "inline and direct page lists, and unaligned regions";

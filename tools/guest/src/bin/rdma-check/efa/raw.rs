@@ -5,10 +5,10 @@
 use std::io;
 
 use anyhow::{Context as _, Result};
-use rdma_guest::buffer::PAGE;
+use rdma_guest::buffer::{Buffer, PAGE};
 use rdma_guest::sys::*;
-use rdma_guest::uverbs::{Plain, Request, Uverbs};
-use rdma_guest::verbs::Context;
+use rdma_guest::uverbs::{Attribute, Plain, Request, Uverbs};
+use rdma_guest::verbs::{Context, PORT};
 
 /// The depth of every queue made here.
 const DEPTH: u32 = 64;
@@ -19,6 +19,23 @@ const SEND_ENTRY: u32 = 64;
 
 /// Room for the driver's response to any request.
 const ROOM: usize = 128;
+
+// The ABI of completion counters is newer than the installed headers.
+pub const OBJECT_COUNTER: u32 = 19;
+pub const COUNTER_CREATE: u32 = 0;
+pub const COUNTER_DESTROY: u32 = 1;
+pub const COUNTER_MODIFY: u32 = 2;
+pub const COUNTER_READ: u32 = 3;
+const QP_ATTACH_COUNTER: u32 = 2;
+const COUNTER_BUFFERS: [u32; 2] = [0x1000, 0x1001];
+
+/// An `ib_uverbs_buffer_desc` for `length` bytes from `offset` in `buffer`.
+pub fn describe(buffer: &Buffer, offset: u64, length: u64) -> Vec<u8> {
+    const VIRTUAL: u64 = 1;
+    [VIRTUAL, 0, buffer.address() + offset, length]
+        .map(u64::to_ne_bytes)
+        .concat()
+}
 
 /// A request: the core's part, and the driver's.
 pub struct Call<R, D> {
@@ -153,6 +170,42 @@ impl Session {
             call.efa.sq_ring_size *= 2;
         }
         call
+    }
+
+    /// Moves a QP to an `IBV_QPS_*` state. For INIT, this also sets what that requires.
+    pub fn enter(&self, qp: u32, state: u32) -> io::Result<()> {
+        let required = match state {
+            IBV_QPS_INIT => IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY,
+            _ => 0,
+        };
+        let request = ib_uverbs_modify_qp {
+            qp_handle: qp,
+            attr_mask: IBV_QP_STATE | required,
+            qp_state: state as u8,
+            port_num: PORT,
+            ..Default::default()
+        };
+        self.node.command(IB_USER_VERBS_CMD_MODIFY_QP, &request)
+    }
+
+    /// Creates a completion counter from up to two results of [`describe`].
+    pub fn create_counter(&self, buffers: &[Vec<u8>]) -> io::Result<u32> {
+        let mut attributes = vec![Attribute::New(0)];
+        let described = COUNTER_BUFFERS.into_iter().zip(buffers);
+        attributes.extend(described.map(|(id, bytes)| Attribute::Input(id, bytes)));
+        self.node
+            .ioctl(OBJECT_COUNTER, COUNTER_CREATE, &mut attributes)
+    }
+
+    pub fn attach_counter(&self, qp: u32, counter: u32, operations: u32) -> io::Result<u32> {
+        let operations = operations.to_ne_bytes();
+        let mut attributes = [
+            Attribute::Object(0, qp),
+            Attribute::Object(1, counter),
+            Attribute::Input(2, &operations),
+        ];
+        self.node
+            .ioctl(UVERBS_OBJECT_QP, QP_ATTACH_COUNTER, &mut attributes)
     }
 
     /// Creates a QP. Returns its handle, and the key and length of its receive

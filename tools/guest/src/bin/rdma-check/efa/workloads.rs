@@ -52,7 +52,17 @@ pub fn each_verb(target: &Target) -> Result<()> {
     };
     let channel = context.create_channel()?;
     let cq = context.create_cq(options.depth, Some((&channel, 0)))?;
-    let remote = Endpoint::new(context, cq, options)?;
+    let counter = context.create_comp_counter()?;
+    let mut remote = Endpoint::new(context, cq, options)?;
+    remote.qp.attach(
+        &counter,
+        IBV_QP_ATTACH_COMP_CNTR_OP_RECV | IBV_QP_ATTACH_COMP_CNTR_OP_SEND,
+    )?;
+    remote
+        .qp
+        .attach(&counter, IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ)?;
+    counter.set([10, 20])?;
+    counter.add([30, 40])?;
     remote.activate()?;
     let link = Link::new(Endpoint::open(&target.peer, options)?, remote)?;
     let remote = &link.remote;
@@ -62,6 +72,8 @@ pub fn each_verb(target: &Target) -> Result<()> {
         channel.wait(&remote.recv_cq, Cq::PATIENCE)?,
         "no completion event"
     );
+
+    equal("the counts", counter.read()?, [43, 60])?;
 
     // A second handle for one address, which costs no command.
     drop(link.local.route_to(remote)?);

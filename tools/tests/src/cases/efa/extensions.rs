@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Completion counters, and the options that a driver only passes on to the device.
+
+use anyhow::{ensure, Result};
+use rdma_lab::pci_address;
+use serde_json::{json, Value};
+
+use super::verbs::check;
+use super::{commands, Special, PEERS};
+use crate::cases::lifecycle::driver_folder;
+use crate::harness::{Case, Session};
+
+/// Runs a check, and returns the field at `pointer` of each `command` that it caused.
+fn sent(
+    guest: &mut Session,
+    device: usize,
+    arguments: &str,
+    command: &str,
+    pointer: &str,
+) -> Result<Value> {
+    let earlier = commands(guest, device, command)?.len();
+    check(guest, device, arguments)?;
+    let all = commands(guest, device, command)?;
+    let field = |event: &Value| event["request"].pointer(pointer).cloned();
+    Ok(all[earlier..].iter().map(field).collect())
+}
+
+fn service_level(guest: &mut Session) -> Result<()> {
+    let levels = sent(guest, 0, "service-level 8", "create_qp", "/service_level")?;
+    ensure!(levels == json!([8, 8, 16]), "the QPs had levels {levels}");
+    Ok(())
+}
+
+/// The check's request ids need all 64 bits. The provider would also pass it by
+/// keeping them in a table, so the commands must show that it did not.
+fn wide_request_ids(guest: &mut Session) -> Result<()> {
+    for (command, count) in [("create_qp", 2), ("create_cq", 4)] {
+        let flags = sent(guest, 0, "traffic", command, "/flags/wide_request_ids")?;
+        ensure!(flags == json!(vec![true; count]), "{command} had {flags}");
+    }
+    Ok(())
+}
+
+/// Without the hint the probe would succeed, as in `efa::full_admin_queue`.
+fn timeout_hint(guest: &mut Session) -> Result<()> {
+    let (address, folder) = (
+        pci_address(Special::Impatient as usize),
+        driver_folder(guest),
+    );
+    let bind = guest.try_run(&format!("echo {address} > {folder}/bind"))?;
+    let stderr = String::from_utf8_lossy(&bind.stderr);
+    ensure!(
+        stderr.contains("Timer expired"),
+        "binding gave {stderr:?}, not ETIME"
+    );
+    Ok(())
+}
+
+fn port_speed(guest: &mut Session) -> Result<()> {
+    check(guest, 0, "port-speed 200")?;
+    // It reports no speed.
+    check(guest, Special::FewEventCounters as usize, "port-speed 100")
+}
+
+pub fn cases() -> Vec<Case> {
+    let case = |name: &str, arguments: String| {
+        Case::guest(format!("efa::{name}"), move |guest| {
+            check(guest, 0, &arguments)
+        })
+    };
+    let special = |name, device: Special, arguments: &'static str| {
+        Special::case(name, move |guest| check(guest, device as usize, arguments))
+    };
+    let mut cases = vec![
+        case("comp_counters::rules", "comp-rules".into()).debug_slice(),
+        special(
+            "efa::comp_counters::failures",
+            Special::FewEventCounters,
+            "comp-failures",
+        ),
+        special(
+            "efa::comp_counters::absent",
+            Special::NoQueueAttr2,
+            "comp-absent",
+        ),
+        Case::guest("efa::service_level", service_level),
+        Case::guest("efa::wide_request_ids", wide_request_ids),
+        Special::case("efa::port_speed", port_speed),
+        Special::case("efa::timeout_hint", timeout_hint),
+    ];
+    for (place, peer) in PEERS {
+        let name = format!("comp_counters::{place}");
+        cases.push(case(&name, format!("comp-counting --peer {peer}")));
+    }
+    for name in [
+        "cq-at-address",
+        "inline-write",
+        "unsolicited-write",
+        "source-gid",
+    ] {
+        cases.push(case(
+            &name.replace('-', "_"),
+            format!("{name} --peer efa_1"),
+        ));
+    }
+    cases
+}
