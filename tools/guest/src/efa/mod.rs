@@ -220,7 +220,7 @@ impl DetailedCq {
             let arrival = match (*cq).status {
                 sys::IBV_WC_SUCCESS => Ok(Arrival {
                     len: sys::ibv_wc_read_byte_len(cq) as usize,
-                    source: (sys::efadv_wc_read_sgid(efa, &mut gid) == 0).then(|| gid.raw),
+                    source: (sys::efadv_wc_read_sgid(efa, &mut gid) == 0).then_some(gid.raw),
                     unsolicited: sys::efadv_wc_is_unsolicited(efa),
                 }),
                 other => Err(io::Error::other(format!("completion status {other}"))),

@@ -4,6 +4,7 @@
 
 mod bring_up;
 mod commands;
+mod event_counters;
 mod guest;
 mod hostile;
 mod mana;
