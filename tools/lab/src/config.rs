@@ -64,6 +64,9 @@ pub struct Config {
     /// The devices, each as `KIND[,key=value...]`.
     #[arg(long = "device")]
     pub devices: Vec<String>,
+    /// How many such guests share the fabric. Each has all of the devices.
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=8))]
+    pub guests: Option<u8>,
     /// The drivers to load.
     #[arg(long, default_value_t)]
     pub driver: Driver,
@@ -84,18 +87,35 @@ pub struct Config {
     pub logs: Option<PathBuf>,
 }
 
+fn kind(device: &str) -> &str {
+    device.split_once(',').map_or(device, |(kind, _)| kind)
+}
+
 impl Config {
+    pub(crate) fn guest_count(&self) -> u8 {
+        self.guests.unwrap_or(1)
+    }
+
+    fn has_mana(&self) -> bool {
+        self.devices.iter().any(|device| kind(device) == "mana")
+    }
+
+    /// The devices of each guest. Several guests need MANA, the only network adapter.
+    pub(crate) fn all_devices(&self) -> impl Iterator<Item = &str> {
+        let network = (self.guest_count() > 1 && !self.has_mana()).then_some("mana");
+        self.devices.iter().map(String::as_str).chain(network)
+    }
+
     fn kinds(&self) -> impl Iterator<Item = &str> {
-        self.devices
-            .iter()
-            .filter_map(|device| device.split(',').next())
+        self.all_devices().map(kind)
     }
 
     /// The driver modules that the devices need, each once, in loading order.
     pub(crate) fn modules(&self) -> Vec<String> {
         let kinds: BTreeSet<_> = self.kinds().collect();
         let mut modules: Vec<_> = kinds.iter().map(|kind| self.driver.module(kind)).collect();
-        if kinds.contains("mana") {
+        // An adapter that is there only for the network does not become an RDMA device.
+        if self.has_mana() {
             modules.push(self.driver.module("mana_ib"));
         }
         modules

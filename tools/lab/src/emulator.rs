@@ -45,7 +45,7 @@ impl Emulator {
             .arg(sockets)
             .arg("--report")
             .arg(&report);
-        for device in &config.devices {
+        for device in (0..config.guest_count()).flat_map(|_| config.all_devices()) {
             command.args(["--device", device]);
         }
         if let Some(trace) = &config.trace {

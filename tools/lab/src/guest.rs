@@ -17,7 +17,7 @@ use anyhow::{anyhow, ensure, Context, Result};
 use crate::emulator::Emulator;
 use crate::findings::Tail;
 use crate::process::Process;
-use crate::protocol::{self, Command, Event, Request, WindowSize, CHUNK};
+use crate::protocol::{self, Command, Event, Place, Request, WindowSize, CHUNK};
 use crate::{qemu, Config, DeviceReport, Finding};
 
 /// How long a boot may take. This allows for the debug kernel on a busy host.
@@ -69,7 +69,7 @@ impl Observer for Output {
 pub struct Shutdown {
     /// The findings since the last command.
     pub findings: Vec<Finding>,
-    /// The models' reports, in the order of [`Config::devices`].
+    /// The models' reports, in the order of [`Config::devices`], guest by guest.
     pub devices: Vec<DeviceReport>,
     /// All that the console showed.
     pub kernel_log: Vec<String>,
@@ -126,7 +126,12 @@ impl Drop for Scratch {
 }
 
 /// A booted guest, which runs one command at a time. Dropping it pulls the plug.
+///
+/// The first of several guests stands for them all: it has the models, and the
+/// others' findings and kernel logs become its own.
 pub struct Guest {
+    place: Place,
+    others: Vec<Guest>,
     qemu: Process,
     qemu_log: PathBuf,
     emulator: Option<Emulator>,
@@ -137,7 +142,7 @@ pub struct Guest {
     /// Findings that have not been handed out yet.
     findings: Vec<Finding>,
     running: bool,
-    _scratch: Scratch,
+    _scratch: Arc<Scratch>,
 }
 
 impl Guest {
@@ -149,17 +154,30 @@ impl Guest {
     /// A device that fails to probe is not an error. Findings made during the
     /// boot come with the first command.
     pub fn boot(config: &Config) -> Result<Self> {
-        let mut guest = Self::start(config)?;
+        let scratch = Arc::new(Scratch::create()?);
+        // All start at once, and the first starts the models.
+        let mut guests = Place::all(config.guest_count())
+            .map(|place| Self::start(config, place, &scratch))
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .map(|guest| guest.prepare(config));
+        let mut first = guests.next().context("there must be a guest")??;
+        first.others = guests.collect::<Result<_>>()?;
+        Ok(first)
+    }
+
+    fn prepare(mut self, config: &Config) -> Result<Self> {
         let mut output = Output::default();
         let prepare = Request::Prepare {
             share: config.share.is_some(),
             modules: config.modules(),
             adapters: config.network_adapters(),
+            place: self.place,
         };
-        let status = guest.follow(Some(prepare), Some(BOOT_LIMIT), None, &mut output)?;
+        let status = self.follow(Some(prepare), Some(BOOT_LIMIT), None, &mut output)?;
         if status != Some(0) {
             let mut lines = vec![String::from_utf8_lossy(&output.stderr).trim().to_owned()];
-            let end = guest.shutdown();
+            let end = self.shutdown();
             lines.extend(
                 output
                     .findings
@@ -171,21 +189,24 @@ impl Guest {
             lines.retain(|line| !line.is_empty());
             return Err(anyhow!(lines.join("\n")).context("the guest did not come up"));
         }
-        guest.findings = output.findings;
-        Ok(guest)
+        self.findings = output.findings;
+        Ok(self)
     }
 
-    fn start(config: &Config) -> Result<Self> {
-        let scratch = Scratch::create()?;
-        let logs: &Path = config.logs.as_ref().unwrap_or(&scratch.0);
+    fn start(config: &Config, place: Place, scratch: &Arc<Scratch>) -> Result<Self> {
+        let mut logs = config.logs.as_ref().unwrap_or(&scratch.0).clone();
+        if place.index > 0 {
+            logs.push(place.name());
+        }
+        let logs: &Path = &logs;
         fs::create_dir_all(logs).with_context(|| format!("cannot create {}", logs.display()))?;
         let (console_path, qemu_log) = (logs.join(Self::KERNEL_LOG), logs.join("qemu.log"));
         let console = Tail::create(&console_path)?;
-        let emulator = (!config.devices.is_empty())
+        let emulator = (place.index == 0 && config.all_devices().next().is_some())
             .then(|| Emulator::start(config, &scratch.0, logs))
             .transpose()?;
         let (channel, far_end) = UnixStream::pair()?;
-        let qemu = qemu::start(config, &scratch.0, far_end, &console_path, &qemu_log)?;
+        let qemu = qemu::start(config, place, &scratch.0, far_end, &console_path, &qemu_log)?;
 
         // Bounded, so that a slow reader slows the command down.
         let (deliver, events) = mpsc::sync_channel(16);
@@ -194,6 +215,8 @@ impl Guest {
             while protocol::receive(&mut incoming).is_ok_and(|event| deliver.send(event).is_ok()) {}
         });
         Ok(Self {
+            place,
+            others: Vec::new(),
             qemu,
             qemu_log,
             emulator,
@@ -203,7 +226,7 @@ impl Guest {
             kernel_log: Vec::new(),
             findings: Vec::new(),
             running: true,
-            _scratch: scratch,
+            _scratch: scratch.clone(),
         })
     }
 
@@ -282,6 +305,8 @@ impl Guest {
                 } else if self.emulator.as_mut().is_some_and(Emulator::has_ended) {
                     let finding = self.explain_exit_of_model();
                     self.fail(finding);
+                } else if let Some(finding) = self.others.iter_mut().find_map(Self::check_alive) {
+                    self.fail(finding);
                 }
             }
             self.read_logs();
@@ -290,6 +315,24 @@ impl Guest {
                 .for_each(|finding| observer.finding(finding));
         }
         Ok(status)
+    }
+
+    /// Returns why one of the other guests has ended, if it has.
+    fn check_alive(&mut self) -> Option<Finding> {
+        self.qemu.wait(Duration::ZERO)?;
+        self.stop();
+        let cause = self.explain_exit();
+        Some(Finding::Stopped(format!("{}: {cause}", self.place.name())))
+    }
+
+    /// Takes over what another guest has logged and found.
+    fn absorb(&mut self, other: &mut Self) {
+        other.read_logs();
+        self.findings.append(&mut other.findings);
+        let name = other.place.name();
+        let lines = other.kernel_log.drain(..);
+        self.kernel_log
+            .extend(lines.map(|line| format!("{line} ({name})")));
     }
 
     /// Says why QEMU closed the agent's channel.
@@ -340,6 +383,9 @@ impl Guest {
         if let Some(emulator) = &mut self.emulator {
             self.findings.extend(emulator.violations());
         }
+        let mut others = mem::take(&mut self.others);
+        others.iter_mut().for_each(|other| self.absorb(other));
+        self.others = others;
     }
 
     fn stop(&mut self) {
@@ -363,9 +409,7 @@ impl Guest {
         &self.kernel_log
     }
 
-    /// Shuts the guest down in order, so that the drivers' shutdown hooks run,
-    /// and collects the models' report.
-    pub fn shutdown(mut self) -> Shutdown {
+    fn power_off(&mut self) {
         if self.running {
             self.remote.send(&Request::Shutdown);
             match self.qemu.wait(SETTLE_LIMIT) {
@@ -379,6 +423,21 @@ impl Guest {
                 )),
             }
         }
+    }
+
+    /// Shuts the guests down in order, so that the drivers' shutdown hooks run,
+    /// and collects the models' report.
+    pub fn shutdown(mut self) -> Shutdown {
+        for mut other in mem::take(&mut self.others) {
+            if self.running && other.running {
+                self.findings.extend(other.check_alive());
+                other.power_off();
+            }
+            other.stop();
+            self.absorb(&mut other);
+        }
+        self.power_off();
+        self.read_logs();
         let mut findings = mem::take(&mut self.findings);
         let devices = match self
             .emulator

@@ -9,6 +9,8 @@
 //! `lab-agent`, which takes [`protocol`] requests over a virtio serial port.
 //! The kernel's console and the model's stderr go to files, which are watched
 //! for [`Finding`]s.
+//!
+//! Several guests are a QEMU each, and share one `rdma-emu`.
 
 mod config;
 mod emulator;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The messages between the host and the guest's agent.
+//! The messages between the host, or `lab-rsh`, and a guest's agent.
 //!
 //! A frame is a 32-bit little-endian length and a message in postcard's
 //! encoding. Both ends come from one build, so there is no version.
@@ -16,6 +16,29 @@ use serde_bytes::ByteBuf;
 pub const CHUNK: usize = 32 << 10;
 /// Larger than any command line that Linux accepts.
 const MAX_FRAME: usize = 8 << 20;
+
+/// Where the agent of each of several guests takes commands from `lab-rsh`.
+pub const RSH_PORT: u16 = 514;
+
+/// A guest's place among those on one fabric.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    /// From zero.
+    pub index: u8,
+    pub count: u8,
+}
+
+impl Place {
+    /// The host name of the guest, if it is one of several.
+    pub fn name(self) -> String {
+        format!("lab{}", self.index + 1)
+    }
+
+    /// The places of all the guests.
+    pub fn all(count: u8) -> impl Iterator<Item = Self> {
+        (0..count).map(move |index| Self { index, count })
+    }
+}
 
 /// The size of a terminal, in characters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +65,7 @@ pub enum Request {
         share: bool,
         modules: Vec<String>,
         adapters: Vec<String>,
+        place: Place,
     },
     /// Starts a command. Ends with [`Event::Done`].
     Run(Command),

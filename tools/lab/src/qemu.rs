@@ -17,6 +17,7 @@ use serde_json::json;
 
 use crate::emulator::Emulator;
 use crate::process::Process;
+use crate::protocol::Place;
 use crate::{paths, Config, Kernel};
 
 /// The PCI address of the device with this index in [`Config::devices`].
@@ -48,16 +49,19 @@ const KERNEL_ARGUMENTS: &[&str] = &[
 /// those objects from kmemleak. A cache with a debug option has no such arrays.
 const DEBUG_ARGUMENTS: &str = "slab_debug=P,kmalloc-*,skbuff*";
 
-/// Starts QEMU, with the agent's port on `channel` and the console in `console`.
+/// Starts QEMU for the guest at `place`, with the agent's port on `channel` and the
+/// console in `console`.
 pub(crate) fn start(
     config: &Config,
+    place: Place,
     sockets: &Path,
     channel: UnixStream,
     console: &Path,
     log: &Path,
 ) -> Result<Process> {
+    let devices = config.all_devices().count();
     ensure!(
-        config.devices.len() <= MAX_DEVICES,
+        devices <= MAX_DEVICES,
         "a guest has slots for {MAX_DEVICES} devices; give fewer"
     );
     let root = paths::root()?;
@@ -120,7 +124,8 @@ pub(crate) fn start(
     if let Some(share) = &config.share {
         export(&mut qemu, "share", "share,mount_tag=share", share);
     }
-    for index in 0..config.devices.len() {
+    let first_socket = usize::from(place.index) * devices;
+    for index in 0..devices {
         let device = json!({
             "driver": "vfio-user-pci",
             "addr": format!("{:x}", FIRST_SLOT + index),
@@ -128,7 +133,7 @@ pub(crate) fn start(
             // a busy host cannot make a driver's short polls expire.
             "x-no-posted-writes": true,
             "x-msg-timeout": 60_000,
-            "socket": { "type": "unix", "path": Emulator::socket(sockets, index) },
+            "socket": { "type": "unix", "path": Emulator::socket(sockets, first_socket + index) },
         });
         qemu.args(["-device", &device.to_string()]);
     }

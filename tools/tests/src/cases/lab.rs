@@ -200,6 +200,7 @@ fn bad_flags(lab: &mut Lab) -> Result<()> {
         ("run --device -- true", "--device needs a value"),
         ("run --device=mlx5,a=b -- true", "unknown device 'mlx5'"),
         ("run --driver go -- true", "unknown driver 'go'"),
+        ("run --guests 9 -- true", "from 1 to 8"),
         ("run --kernel fast -- true", "unknown kernel 'fast'"),
         ("run --share /no/such -- true", "is not a folder"),
         ("run --memory lots -- true", "is not a size"),
@@ -340,6 +341,28 @@ fn unknown_test_name(_: &mut Lab) -> Result<()> {
     .map(drop)
 }
 
+/// Ends with a panic in the last guest, which nothing but the lab's watching can notice.
+fn several_guests(_: &mut Lab) -> Result<()> {
+    let script = r#"
+        for guest in lab1 lab2 lab3; do
+            lab-rsh $guest 'echo $HOSTNAME $(cat /sys/class/infiniband/efa_0/ports/1/gids/0)'
+        done
+        seq 50000 | lab-rsh lab2 lab-rsh lab3 cat | cmp - <(seq 50000) && echo same
+        lab-rsh lab2 'echo oops >&2; exit 42' 2>&1 >/dev/null; echo $?
+        lab-rsh lab4 true 2>/dev/null; echo $?
+        lab-rsh lab2 'echo $$; exec sleep 1000' > >(head -1 >/tmp/pid) &
+        until [ -s /tmp/pid ]; do sleep 0.1; done
+        kill $!
+        lab-rsh lab2 "while [ -d /proc/$(</tmp/pid) ]; do sleep 0.1; done; echo ended"
+        lab-rsh lab3 'echo c >/proc/sysrq-trigger'"#;
+    let flags = "--guests 3 --memory 256M --device efa";
+    let output = expect(&mut lab_bash(flags, script), 125, "(lab3)")?;
+    let gid = "fe80:0000:0000:0000:02ef:a0ff:fe00:000";
+    let want = format!("lab1 {gid}1\nlab2 {gid}3\nlab3 {gid}5\nsame\noops\n42\n255\nended\n");
+    ensure!(output == want, "expected:\n{want}found:\n{output}");
+    Ok(())
+}
+
 pub fn cases() -> Vec<Case> {
     let case = |name: &str, body: fn(&mut Lab) -> Result<()>| {
         Case::lab(format!("lab::{name}"), body).kernel(Kernel::Release)
@@ -358,6 +381,7 @@ pub fn cases() -> Vec<Case> {
             nothing_is_left_after(9)
         }),
         case("two_guests_run_at_once", two_at_once),
+        case("several_guests_share_a_fabric", several_guests),
         case("shell_has_a_terminal", shell_has_a_terminal),
         case("unknown_test_name_fails", unknown_test_name),
         Case::guest("lab::guest_starts_as_promised", |guest| {

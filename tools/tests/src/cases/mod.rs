@@ -11,6 +11,7 @@ mod lab;
 mod lifecycle;
 mod lint;
 mod mana;
+mod mpi;
 mod parity;
 mod probe;
 mod pyverbs;
@@ -32,6 +33,7 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend(probe::cases());
     cases.extend(lifecycle::cases());
     cases.extend(traces::cases());
+    cases.extend(mpi::cases());
     cases.extend(parity::cases());
     cases.extend(mana::cases()?);
     cases.extend(counters::cases());

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{bail, ensure, Context, Result};
+use rdma_lab::protocol::Place;
 use rdma_lab::{paths, Config, DeviceReport, Driver, Finding, Guest, Kernel, Output};
 use serde_json::Value;
 
@@ -57,13 +58,7 @@ impl Lab {
 
     /// Boots a guest.
     pub fn boot(&mut self, driver: Driver, devices: &[impl AsRef<str>]) -> Result<Session> {
-        let config = self.config(driver, devices);
-        Ok(Session {
-            guest: Some(Guest::boot(&config)?),
-            config,
-            log_start: 0,
-            remembered: HashMap::new(),
-        })
+        Session::boot(self.config(driver, devices))
     }
 }
 
@@ -85,6 +80,16 @@ impl Session {
         wait
         echo scan >/sys/kernel/debug/kmemleak
         cat /sys/kernel/debug/kmemleak";
+
+    /// Boots what `config`, which comes from [`Lab::config`], describes.
+    pub fn boot(config: Config) -> Result<Self> {
+        Ok(Self {
+            guest: Some(Guest::boot(&config)?),
+            config,
+            log_start: 0,
+            remembered: HashMap::new(),
+        })
+    }
 
     /// The driver that is loaded.
     pub fn driver(&self) -> Driver {
@@ -186,7 +191,11 @@ impl Session {
     /// On the debug kernel, fails if kmemleak finds a leak.
     pub fn check_for_leaks(&mut self) -> Result<()> {
         if self.kernel() == Kernel::Debug {
-            let leaks = self.run(Self::LEAK_SCAN)?;
+            let mut leaks = self.run(Self::LEAK_SCAN)?;
+            for other in Place::all(self.config.guests.unwrap_or(1)).skip(1) {
+                let scan = format!("lab-rsh {} 'set -e; {}'", other.name(), Self::LEAK_SCAN);
+                leaks += &self.run(&scan)?;
+            }
             ensure!(leaks.is_empty(), "kmemleak reports:\n{leaks}");
         }
         Ok(())

@@ -8,6 +8,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Child};
 use std::sync::mpsc::{self, Sender};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -45,11 +46,12 @@ impl Stream {
 pub struct Job {
     input: Option<Sender<Vec<u8>>>,
     terminal: Option<File>,
+    pidfd: Option<OwnedFd>,
 }
 
 impl Job {
     /// Starts `command`. Its output and its end go to `host`.
-    pub fn start(command: &Command, host: &'static Host) -> Self {
+    pub fn start(command: &Command, host: &Arc<Host>) -> Self {
         Self::spawn(command, host).unwrap_or_else(|error| {
             let (status, cause) = match error.kind() {
                 io::ErrorKind::NotFound => (127, "command not found in the guest".into()),
@@ -61,7 +63,7 @@ impl Job {
         })
     }
 
-    fn spawn(command: &Command, host: &'static Host) -> io::Result<Self> {
+    fn spawn(command: &Command, host: &Arc<Host>) -> io::Result<Self> {
         let (program, arguments) = command.argv.split_first().ok_or(io::ErrorKind::NotFound)?;
         let mut process = process::Command::new(program);
         process.args(arguments);
@@ -80,6 +82,9 @@ impl Job {
         };
         let child = process.spawn()?;
         drop(process);
+        let pidfd = sys::pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
+        job.pidfd = Some(pidfd.try_clone()?);
+        let (feeder, host) = (host.clone(), host.clone());
 
         let (input, pieces) = mpsc::channel::<Vec<u8>>();
         job.input = Some(input);
@@ -88,10 +93,10 @@ impl Job {
                 .recv()
                 .is_ok_and(|piece| stdin.write_all(&piece).is_ok())
             {
-                host.send(&Event::InputTaken);
+                feeder.send(&Event::InputTaken);
             }
         });
-        thread::spawn(move || match supervise(child, streams, host) {
+        thread::spawn(move || match supervise(child, &pidfd, streams, &host) {
             Ok(status) => host.done(status),
             Err(error) => host.refuse(125, format!("lab: lost track of the command: {error}")),
         });
@@ -107,6 +112,13 @@ impl Job {
 
     pub fn end_input(&mut self) {
         self.input = None;
+    }
+
+    /// Ends the command, and so its process group, unless it has ended.
+    pub fn kill(&self) {
+        if let Some(pidfd) = &self.pidfd {
+            let _ = sys::pidfd_send_signal(pidfd, Signal::KILL);
+        }
     }
 
     pub fn resize(&self, size: WindowSize) {
@@ -159,15 +171,19 @@ fn attach_terminal(process: &mut process::Command) -> io::Result<File> {
 }
 
 /// Relays the streams until `child` ends, and returns its status.
-fn supervise(mut child: Child, mut streams: Vec<Stream>, host: &Host) -> io::Result<u8> {
+fn supervise(
+    mut child: Child,
+    pidfd: &OwnedFd,
+    mut streams: Vec<Stream>,
+    host: &Host,
+) -> io::Result<u8> {
     let group = Pid::from_child(&child);
-    let pidfd = sys::pidfd_open(group, PidfdFlags::empty())?;
     let status = loop {
         let mut fds: Vec<_> = streams
             .iter()
             .map(|s| PollFd::new(&s.0, PollFlags::IN))
             .collect();
-        fds.push(PollFd::new(&pidfd, PollFlags::IN));
+        fds.push(PollFd::new(pidfd, PollFlags::IN));
         rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
         let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
         let mut ready = ready.into_iter();

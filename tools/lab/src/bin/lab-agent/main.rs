@@ -4,6 +4,7 @@
 
 mod job;
 mod network;
+mod rsh;
 mod system;
 
 use std::fs::{self, File};
@@ -11,21 +12,22 @@ use std::io::BufReader;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{env, process, thread};
 
 use anyhow::{bail, Context, Result};
-use rdma_lab::protocol::{self, Event, Request};
+use rdma_lab::protocol::{self, Event, Place, Request};
 use rustix::process::{wait, Pid, WaitOptions};
 use rustix::system::{reboot, RebootCommand};
 
 use job::Job;
 
-/// The sending side of the port to the host.
+/// The sending side of the port to the host, or of a connection from `lab-rsh`.
 struct Host {
     port: Mutex<File>,
-    requests_done: AtomicU64,
+    /// `None` for `lab-rsh`, which does not read the kernel log.
+    requests_done: Option<AtomicU64>,
 }
 
 impl Host {
@@ -38,9 +40,14 @@ impl Host {
 
     /// Ends the current request.
     fn done(&self, status: u8) {
-        let serial = self.requests_done.fetch_add(1, Ordering::Relaxed);
-        let mark = format!("lab: step {serial} is done");
-        let _ = fs::write("/dev/kmsg", format!("<6>{mark}\n"));
+        let mut mark = String::new();
+        if let Some(count) = &self.requests_done {
+            mark = format!(
+                "lab: step {} is done",
+                count.fetch_add(1, Ordering::Relaxed)
+            );
+            let _ = fs::write("/dev/kmsg", format!("<6>{mark}\n"));
+        }
         self.send(&Event::Done { status, mark });
     }
 
@@ -64,12 +71,22 @@ fn open_port() -> Result<File> {
     }
 }
 
+fn prepare(share: bool, modules: &[String], adapters: &[String], place: Place) -> Result<()> {
+    system::prepare(share, modules)?;
+    let interfaces = network::raise(adapters, place)?;
+    if place.count > 1 {
+        network::name_guests(place, interfaces)?;
+        rsh::listen()?;
+    }
+    Ok(())
+}
+
 fn serve() -> Result<()> {
     let port = open_port()?;
-    let host: &Host = Box::leak(Box::new(Host {
+    let host = Arc::new(Host {
         port: Mutex::new(port.try_clone()?),
-        requests_done: AtomicU64::new(0),
-    }));
+        requests_done: Some(AtomicU64::new(0)),
+    });
     // A write waits for the host's side to open, whereas a read would see an
     // end of file. So the agent speaks first.
     host.send(&Event::Hello);
@@ -82,11 +99,12 @@ fn serve() -> Result<()> {
                 share,
                 modules,
                 adapters,
-            } => match system::prepare(share, &modules).and_then(|()| network::raise(&adapters)) {
+                place,
+            } => match prepare(share, &modules, &adapters, place) {
                 Ok(()) => host.done(0),
                 Err(error) => host.refuse(1, format!("{error:#}")),
             },
-            Request::Run(command) => job = Job::start(&command, host),
+            Request::Run(command) => job = Job::start(&command, &host),
             Request::Input(data) => job.input(data.into_vec()),
             Request::EndOfInput => job.end_input(),
             Request::Resize(size) => job.resize(size),

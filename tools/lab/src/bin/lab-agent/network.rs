@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{ensure, Context, Result};
+use rdma_lab::protocol::Place;
 
 /// How long the RDMA core may take to follow an interface, on a very busy host.
 const PORT_LIMIT: Duration = Duration::from_secs(60);
@@ -41,28 +42,51 @@ fn attribute<T: std::str::FromStr>(path: &Path) -> Option<T> {
     fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 
+/// The address of a guest's interface. The guests are alike, so each has `count` of them.
+fn address(place: Place, count: usize, index: usize) -> Result<Ipv4Addr> {
+    let number = (u8::try_from(usize::from(place.index) * count + index + 1).ok())
+        .filter(|&number| number < u8::MAX)
+        .context("192.0.2.0/24 has room for 254 interfaces; give fewer ports")?;
+    Ok(Ipv4Addr::new(192, 0, 2, number))
+}
+
+/// Names this guest, and makes each guest's name stand for the first of its `interfaces`.
+pub fn name_guests(place: Place, interfaces: usize) -> Result<()> {
+    ensure!(
+        interfaces > 0,
+        "no network interface leads to the other guests"
+    );
+    rustix::system::sethostname(place.name().as_bytes())?;
+    let mut hosts = fs::read_to_string("/etc/hosts")?;
+    for guest in Place::all(place.count) {
+        writeln!(hosts, "{} {}", address(guest, interfaces, 0)?, guest.name())?;
+    }
+    Ok(fs::write("/etc/hosts", hosts)?)
+}
+
 impl Interface {
     /// Finds the adapters' interfaces. An adapter that failed to probe has none.
-    fn find(adapters: &[String]) -> Result<Vec<Self>> {
-        let mut interfaces = Vec::new();
+    fn find(adapters: &[String], place: Place) -> Result<Vec<Self>> {
+        let mut found = Vec::new();
         for adapter in adapters {
             let adapter = Path::new("/sys/bus/pci/devices").join(adapter);
             let mut folders = entries(&adapter.join("net"));
             folders.sort_by_cached_key(|folder| attribute::<u32>(&folder.join("ifindex")));
-            for name in folders.iter().filter_map(|folder| folder.file_name()) {
-                let number = (u8::try_from(interfaces.len() + 1).ok())
-                    .filter(|&number| number < u8::MAX)
-                    .context("192.0.2.0/24 has room for 254 interfaces; give fewer ports")?;
-                interfaces.push(Self {
-                    name: name.to_string_lossy().into_owned(),
-                    adapter: adapter.clone(),
-                    ipv4: Ipv4Addr::new(192, 0, 2, number),
-                    // The tenth is fd00::10, not fd00::a.
-                    ipv6: format!("fd00::{number}").parse()?,
-                });
-            }
+            let names = folders.iter().filter_map(|folder| folder.file_name());
+            found.extend(names.map(|name| (name.to_string_lossy().into_owned(), adapter.clone())));
         }
-        Ok(interfaces)
+        let count = found.len();
+        let describe = |(index, (name, adapter))| {
+            let ipv4 = address(place, count, index)?;
+            Ok(Self {
+                name,
+                adapter,
+                ipv4,
+                // The tenth is fd00::10, not fd00::a.
+                ipv6: format!("fd00::{}", ipv4.octets()[3]).parse()?,
+            })
+        };
+        found.into_iter().enumerate().map(describe).collect()
     }
 
     /// The folder of the RoCE port whose default GID belongs to this interface.
@@ -87,11 +111,12 @@ impl Interface {
     }
 }
 
-/// Brings the n-th interface of `adapters` up at 192.0.2.n/24 and fd00::n/64.
-pub fn raise(adapters: &[String]) -> Result<()> {
-    let interfaces = Interface::find(adapters)?;
+/// Brings the n-th interface of the fabric up at 192.0.2.n/24 and fd00::n/64, if it is
+/// one of `adapters`. Returns how many they have.
+pub fn raise(adapters: &[String], place: Place) -> Result<usize> {
+    let interfaces = Interface::find(adapters, place)?;
     if interfaces.is_empty() {
-        return Ok(());
+        return Ok(0);
     }
     let mut batch = String::new();
     for Interface {
@@ -130,5 +155,5 @@ pub fn raise(adapters: &[String]) -> Result<()> {
             thread::sleep(Duration::from_millis(10));
         }
     }
-    Ok(())
+    Ok(interfaces.len())
 }
