@@ -18,6 +18,7 @@
  * @dma: the Rust handle on the device that does the DMA, valid as long as @driver
  * @counters: the Rust data for its counters, valid as long as @driver
  * @link_layer: the link layer of every port
+ * @raw_packet: whether the Ethernet ports carry raw frames instead of RoCE
  * @arm_cq: req_notify_cq() without the enum in its type
  * @modify_comp_cntr: the operation of that name without the enums in its type
  */
@@ -27,6 +28,7 @@ struct rdma_rs_device {
 	const void *dma;
 	const void *counters;
 	enum rdma_link_layer link_layer;
+	bool raw_packet;
 	int (*arm_cq)(struct ib_cq *cq, u32 flags);
 	int (*modify_comp_cntr)(struct ib_comp_cntr *cc, u32 entry, u32 op, u64 value);
 };

@@ -54,6 +54,8 @@ pub struct DeviceAttr {
     pub local_ca_ack_delay: u8,
     /// Whether RC QPs tell the sender when they have no receive posted.
     pub rc_rnr_nak: bool,
+    /// Whether the device computes and checks the IP, TCP and UDP checksums of raw packets.
+    pub raw_checksums: bool,
 }
 
 impl DeviceAttr {
@@ -81,6 +83,11 @@ impl DeviceAttr {
             local_ca_ack_delay: self.local_ca_ack_delay,
             device_cap_flags: if self.rc_rnr_nak {
                 bindings::IB_DEVICE_RC_RNR_NAK_GEN as u64
+            } else {
+                0
+            },
+            raw_packet_caps: if self.raw_checksums {
+                bindings::IB_RAW_PACKET_CAP_IP_CSUM
             } else {
                 0
             },
@@ -202,7 +209,7 @@ pub struct PortAttr {
     /// Whether the port has a GSI QP, and so management datagrams and a connection manager. It
     /// must never change, and counts only on RoCE ports.
     pub managed: bool,
-    /// The rate of each lane. On a RoCE port, this and the width come from the net device.
+    /// The rate of each lane. On an Ethernet port, this and the width come from the net device.
     pub speed: Speed,
     /// The number of lanes.
     pub width: Width,

@@ -17,6 +17,7 @@ use crate::{
     comp_counter::CompCounters,
     context::Context,
     cq::Cq,
+    dm::DeviceMemory,
     kverbs::KernelVerbs,
     method::Method,
     mr::Mr,
@@ -24,6 +25,8 @@ use crate::{
     pd::Pd,
     qp::Qp,
     stats::Stat,
+    wq::WorkQueues,
+    Transport,
     Udata, //
 };
 use kernel::{
@@ -54,6 +57,10 @@ pub trait Driver: Send + Sync + Sized + 'static {
     const WINDOWS: Option<Windows<Self>> = None;
     /// Completion counters, if the driver has them.
     const COMP_COUNTERS: Option<CompCounters<Self>> = None;
+    /// Device memory, if the driver has it.
+    const DEVICE_MEMORY: Option<DeviceMemory<Self>> = None;
+    /// Work queues and indirection tables, if the driver has them.
+    const WORK_QUEUES: Option<WorkQueues<Self>> = None;
     /// The driver's own ioctl methods.
     const METHODS: &'static [Method<Self>] = &[];
     /// The statistics of the whole device.
@@ -152,6 +159,10 @@ pub enum Verb {
     AllocMw,
     /// Creating a completion counter.
     CreateCompCounter,
+    /// Allocating device memory.
+    AllocDm,
+    /// Creating a work queue.
+    CreateWq,
 }
 
 /// Returns the driver's data.
@@ -212,10 +223,13 @@ unsafe fn answer<D: Driver, T>(
 /// # Safety
 ///
 /// `ibdev` must be a device of this crate.
-unsafe fn is_roce(ibdev: *mut bindings::ib_device) -> bool {
-    // SAFETY: The device is the first field of ours, whose link layer never changes.
-    unsafe {
-        (*ibdev.cast::<bindings::rdma_rs_device>()).link_layer == bindings::IB_LINK_LAYER_ETHERNET
+unsafe fn transport(ibdev: *mut bindings::ib_device) -> Transport {
+    let raw = ibdev.cast::<bindings::rdma_rs_device>();
+    // SAFETY: The device is the first field of ours, in which these two never change.
+    match unsafe { ((*raw).link_layer, (*raw).raw_packet) } {
+        (bindings::IB_LINK_LAYER_ETHERNET, true) => Transport::RawPacket,
+        (bindings::IB_LINK_LAYER_ETHERNET, false) => Transport::RoceV2,
+        _ => Transport::Vendor,
     }
 }
 
@@ -261,13 +275,19 @@ unsafe extern "C" fn query_port<D: Driver>(
         raw.gid_tbl_len = fixed.gid_tbl_len;
         raw.pkey_tbl_len = fixed.pkey_tbl_len.try_into()?;
         // SAFETY: The device is this callback's.
-        if unsafe { is_roce(ibdev) } {
+        let transport = unsafe { transport(ibdev) };
+        if transport == Transport::RawPacket {
+            // Unknown, unless the port has a net device.
+            (raw.active_speed, raw.active_width) = (0, 0);
+        } else if transport == Transport::RoceV2 {
             raw.set_ip_gids(1);
             raw.port_cap_flags = if attr.managed {
                 bindings::IB_PORT_CM_SUP
             } else {
                 0
             };
+        }
+        if transport != Transport::Vendor {
             // A net device that is going away has no speed, which leaves the driver's.
             // SAFETY: The device is this callback's, and the core checks the port.
             unsafe {
@@ -296,13 +316,14 @@ unsafe extern "C" fn get_port_immutable<D: Driver>(
     let query = |driver: &D| {
         let attr = port_attr(driver, port)?;
         // SAFETY: The device is this callback's.
-        let (core_cap_flags, max_mad_size) = match (unsafe { is_roce(ibdev) }, attr.managed) {
-            (false, _) => (0, 0),
-            (true, false) => (
+        let (core_cap_flags, max_mad_size) = match (unsafe { transport(ibdev) }, attr.managed) {
+            (Transport::Vendor, _) => (0, 0),
+            (Transport::RawPacket, _) => (bindings::RDMA_CORE_PORT_RAW_PACKET, 0),
+            (Transport::RoceV2, false) => (
                 bindings::RDMA_CORE_CAP_PROT_ROCE_UDP_ENCAP | bindings::RDMA_CORE_CAP_ETH_AH,
                 0,
             ),
-            (true, true) => (
+            (Transport::RoceV2, true) => (
                 bindings::RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP,
                 bindings::IB_MGMT_MAD_SIZE,
             ),

@@ -30,7 +30,10 @@ use crate::{
     Driver,
     Verb, //
 };
-use core::cell::Cell;
+use core::{
+    cell::Cell,
+    ptr::NonNull, //
+};
 use kernel::prelude::*;
 
 mod attr;
@@ -49,6 +52,10 @@ pub use attr::{
 const NUMBER_BITS: u32 = 24;
 
 /// A request for a queue pair.
+///
+/// # Invariants
+///
+/// `table`, if there is one, is a finished indirection table of a `D` device, and lives for `'a`.
 #[non_exhaustive]
 pub struct QpInit<'a, D: Driver> {
     /// The service asked for.
@@ -66,6 +73,7 @@ pub struct QpInit<'a, D: Driver> {
     /// The port, for the types that have one from the start, and otherwise zero.
     pub port: u32,
 
+    pub(crate) table: Option<NonNull<bindings::ib_rwq_ind_table>>,
     subscription: &'a Cell<Option<Subscription<bindings::ib_qp>>>,
 }
 
@@ -143,6 +151,8 @@ unsafe extern "C" fn create<D: Driver>(
             recv_cq: cq(attr.recv_cq),
             port: attr.port_num,
 
+            // INVARIANT: The core holds the table, which is this device's, during the call.
+            table: NonNull::new(attr.rwq_ind_tbl),
             subscription: &subscription,
         };
         let data = D::Qp::new(driver, &init, &caller)?;

@@ -17,6 +17,7 @@ use crate::{
         Subscription, //
     },
     gid,
+    master::Follower,
     method,
     mmap,
     mr,
@@ -50,6 +51,8 @@ pub enum Transport {
     Vendor,
     /// RoCE v2. Each port needs a net device, whose IP addresses become its GIDs.
     RoceV2,
+    /// Ethernet frames that processes make and parse themselves. The ports have no GIDs.
+    RawPacket,
 }
 
 /// What the core must know about a device before it can query it.
@@ -69,6 +72,9 @@ pub struct Config<'a> {
     pub events: Option<&'a DeviceEvents>,
     /// The net device of each port in turn, for [`Transport::RoceV2`].
     pub net_devices: &'a [&'a dyn RawNetDevice],
+    /// Whether a port takes its GIDs from the master of its net device, such as a bond, while
+    /// that has one.
+    pub follow_masters: bool,
     /// Whether this device has the driver's [`DEVICE_STATS`](Driver::DEVICE_STATS).
     pub device_stats: bool,
 }
@@ -84,6 +90,7 @@ impl<'a> Config<'a> {
             completion_vectors: 1,
             events: None,
             net_devices: &[],
+            follow_masters: false,
             device_stats: true,
         }
     }
@@ -152,6 +159,8 @@ impl Drop for Allocation {
 /// `device` is registered, and points to `_driver`, `_dma`, `_counters` and `_methods`.
 struct Registered<D: Driver> {
     events: Option<Subscription<bindings::ib_device>>,
+    /// Before `device`, which it points to.
+    masters: Option<Follower>,
     device: Allocation,
     _methods: method::Tables,
     _driver: Pin<KBox<D>>,
@@ -172,7 +181,9 @@ impl<D: Driver> Registered<D> {
                 bindings::RDMA_NODE_UNSPECIFIED,
                 bindings::IB_LINK_LAYER_UNSPECIFIED,
             ),
-            Transport::RoceV2 => (bindings::RDMA_NODE_IB_CA, bindings::IB_LINK_LAYER_ETHERNET),
+            Transport::RoceV2 | Transport::RawPacket => {
+                (bindings::RDMA_NODE_IB_CA, bindings::IB_LINK_LAYER_ETHERNET)
+            }
         };
 
         let dma = KBox::pin(dma, GFP_KERNEL)?;
@@ -192,6 +203,7 @@ impl<D: Driver> Registered<D> {
             (*raw).dma = core::ptr::from_ref::<DmaDevice>(&dma).cast();
             (*raw).counters = core::ptr::from_ref::<Counters>(&counters).cast();
             (*raw).link_layer = link_layer;
+            (*raw).raw_packet = config.transport == Transport::RawPacket;
             (*ibdev).node_type = node_type as u8;
             (*ibdev).node_guid = u64::from_ne_bytes(config.node_guid);
             (*ibdev).phys_port_cnt = config.ports.into();
@@ -206,6 +218,11 @@ impl<D: Driver> Registered<D> {
                 bindings::ib_device_set_netdev(ibdev, net_device.as_raw().cast(), port)
             })?;
         }
+        let masters = config.follow_masters.then(|| {
+            // SAFETY: The ports are set, and the follower is dropped before `device` on every path.
+            unsafe { Follower::new(ibdev, config.net_devices) }
+        });
+        let masters = masters.transpose()?;
         // SAFETY: The device is filled in, and the name has one `%d` and no other conversion. What
         // the device points to outlives the callbacks: a failure leaves none running, and `drop`
         // unregisters first.
@@ -214,6 +231,7 @@ impl<D: Driver> Registered<D> {
         // INVARIANT: The device was just registered, with these pointers.
         let mut this = Self {
             events: None,
+            masters,
             device,
             _methods: methods,
             _driver: driver,
@@ -232,6 +250,8 @@ impl<D: Driver> Drop for Registered<D> {
     fn drop(&mut self) {
         // Events are delivered by a work queue that unregistering flushes, so they stop first.
         self.events = None;
+        // Unregistering lets go of the net devices, so no other may be set from then on.
+        self.masters = None;
         // SAFETY: The device is registered, by the type invariant.
         unsafe { bindings::ib_unregister_device(self.device.ib_device()) }
     }
@@ -259,6 +279,12 @@ unsafe fn set_ops<D: Driver>(raw: *mut bindings::rdma_rs_device, config: &Config
     if let Some(counters) = D::COMP_COUNTERS {
         // SAFETY: The device is not yet shared.
         counters.set_ops(&mut ops, unsafe { &mut (*raw).modify_comp_cntr });
+    }
+    if let Some(memory) = D::DEVICE_MEMORY {
+        memory.set_ops(&mut ops);
+    }
+    if let Some(queues) = D::WORK_QUEUES {
+        queues.set_ops(&mut ops);
     }
     gid::set_ops::<D>(&mut ops);
     stats::set_ops::<D>(&mut ops, config.device_stats);

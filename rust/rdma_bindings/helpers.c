@@ -25,6 +25,11 @@ int rdma_rs_helper_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags
 	return container_of(cq->device, struct rdma_rs_device, ibdev)->arm_cq(cq, flags);
 }
 
+struct net_device *rdma_rs_helper_netdev_notifier_info_to_dev(const void *info)
+{
+	return netdev_notifier_info_to_dev(info);
+}
+
 int rdma_rs_helper_modify_comp_cntr(struct ib_comp_cntr *cc, enum ib_comp_cntr_entry entry,
 				    enum ib_comp_cntr_modify_op op, u64 value)
 {
