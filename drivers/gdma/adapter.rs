@@ -8,6 +8,7 @@ use crate::{
         Parameters,
         BUFFERS_SIZE, //
     },
+    claim::Claims,
     event::{
         Attached,
         Vector, //
@@ -74,6 +75,7 @@ pub(crate) struct Gdma {
     pub(crate) limits: Limits,
     pub(crate) vectors: KVec<Arc<Vector>>,
     pub(crate) ports: Ports,
+    pub(crate) claims: Claims,
     pub(crate) dma: DmaDevice,
     #[pin]
     pub(crate) quarantine: Quarantine,
@@ -198,7 +200,8 @@ impl Adapter {
         }
 
         let channel = management.channel.clone();
-        let gdma = pin_init!(Gdma { registers, channel, limits, vectors, ports, dma, quarantine <- Quarantine::new() });
+        let claims = Claims::new()?;
+        let gdma = pin_init!(Gdma { claims, registers, channel, limits, vectors, ports, dma, quarantine <- Quarantine::new() });
         let gdma = Arc::pin_init(gdma, GFP_KERNEL)?;
         Ok((
             Self {

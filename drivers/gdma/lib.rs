@@ -3,7 +3,7 @@
 //! GDMA, the part of the Microsoft Azure Network Adapter (MANA) that Ethernet and RDMA share.
 //!
 //! `mana_rs` starts an [`Adapter`], and registers each [`Function`] of it. It drives the Ethernet
-//! function itself, and offers the other to `mana_ib_rs` through [`rdma`]. Both modules have a copy
+//! function itself, and offers both to `mana_ib_rs` through [`rdma`]. Both modules have a copy
 //! of this crate, which keeps no state outside its values.
 //!
 //! A function sends management requests, and owns the queues that are made from it:
@@ -19,6 +19,7 @@ pub mod rdma;
 
 mod adapter;
 mod channel;
+mod claim;
 mod doorbell;
 mod event;
 mod function;
@@ -30,6 +31,7 @@ mod region;
 mod registers;
 
 pub use adapter::Adapter;
+pub use claim::PortClaim;
 pub use doorbell::DoorbellPage;
 pub use event::{
     EventQueue,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Handing the RDMA function from `mana_rs` to `mana_ib_rs`, over the auxiliary bus.
+//! Handing the functions from `mana_rs` to `mana_ib_rs`, over the auxiliary bus.
 
 use crate::{
     Function,
@@ -20,9 +20,28 @@ use kernel_ext::auxiliary::{
 };
 
 const NAME: &CStr = c"rdma";
+const ETHERNET_NAME: &CStr = c"eth";
 
 /// The id that a driver of the RDMA function binds to.
 pub const DEVICE_ID: auxiliary::DeviceId = auxiliary::DeviceId::new(MODULE, NAME);
+
+/// The id that a driver of the Ethernet function's raw queues binds to.
+pub const ETHERNET_ID: auxiliary::DeviceId = auxiliary::DeviceId::new(MODULE, ETHERNET_NAME);
+
+/// The Ethernet function on the bus. Dropping this unbinds its driver, and must come before the
+/// function is deregistered and its net devices are.
+pub struct EthernetOffer {
+    _device: Registration<Function>,
+}
+
+impl EthernetOffer {
+    /// Adds the auxiliary device, whose driver may be probed before this returns.
+    pub fn new(pdev: &pci::Device<Bound>, function: &Registered) -> Result<Self> {
+        Ok(Self {
+            _device: Registration::new(pdev.as_ref(), MODULE, ETHERNET_NAME, Arc::clone(function))?,
+        })
+    }
+}
 
 /// The RDMA function on the bus. Dropping this unbinds its driver, and then deregisters it.
 pub struct Offer {

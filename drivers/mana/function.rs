@@ -4,7 +4,10 @@
 
 use crate::port::Port;
 use gdma::{
-    rdma::Offer,
+    rdma::{
+        EthernetOffer,
+        Offer, //
+    },
     Adapter,
     Published,
     Registered, //
@@ -43,6 +46,7 @@ fn ports_and_mtu(config: &DeviceConfig) -> Option<(u16, u32)> {
 /// A device at work. The fields are in teardown order.
 struct Running {
     _rdma: Option<Offer>,
+    _raw: EthernetOffer,
     _published: Published,
     _ports: KVec<netdev::Registration<Port>>,
     _ethernet: Registered,
@@ -75,11 +79,13 @@ impl Running {
         }
         let published = adapter.publish(devices);
 
+        let raw = EthernetOffer::new(pdev, &ethernet)?;
         let rdma = adapter
             .register_rdma()?
             .map(|function| Offer::new(pdev, function));
         Ok(Self {
             _rdma: rdma.transpose()?,
+            _raw: raw,
             _published: published,
             _ports: ports,
             _ethernet: ethernet,

@@ -13,7 +13,10 @@ use crate::{
     tx::Sender,
     vport::Vport, //
 };
-use gdma::Function;
+use gdma::{
+    Function,
+    PortClaim, //
+};
 use kernel::{
     device::{
         Bound,
@@ -51,6 +54,8 @@ struct State {
     settings: Settings,
     /// Missing while the port is down, or could not be restarted.
     queues: Option<Queues>,
+    /// Held from open to stop, so that no process takes the port during a restart.
+    claim: Option<PortClaim>,
     /// The answer about the link's speed, once there is one that will not change.
     speed: Option<Option<u32>>,
     /// The device's counters when they were last asked for.
@@ -102,6 +107,7 @@ impl Port {
             vport,
             settings,
             queues: None,
+            claim: None,
             speed: None,
             device_counters: Default::default(),
         };
@@ -158,6 +164,7 @@ impl Port {
 impl Driver for Port {
     fn open(&self, control: &Control<'_>) -> Result {
         let state = &mut *self.state.lock();
+        let claim = state.vport.reserve()?;
         state.settings.mtu = control.mtu();
         state.queues = Some(Queues::start(
             control,
@@ -165,13 +172,16 @@ impl Driver for Port {
             &self.channels,
             &state.settings,
         )?);
+        state.claim = Some(claim);
         Ok(())
     }
 
     fn stop(&self, control: &Control<'_>) {
-        if let Some(queues) = self.state.lock().queues.take() {
+        let state = &mut *self.state.lock();
+        if let Some(queues) = state.queues.take() {
             queues.stop(control);
         }
+        state.claim = None;
     }
 
     fn transmit(&self, interface: &Interface, packet: Packet<'_>, more: bool) {

@@ -7,6 +7,7 @@ use gdma::{
     EventQueue,
     Function,
     Object,
+    PortClaim,
     Ring,
     WorkQueue, //
 };
@@ -69,7 +70,13 @@ impl Vport {
             function.log().error(fmt!("port {} has no queues\n", index));
             return Err(EPROTO);
         }
+        function.describe_port(index, config)?;
         Ok(this)
+    }
+
+    /// Keeps raw QPs off the port, or gives `EBUSY` if a process has it.
+    pub(crate) fn reserve(&self) -> Result<PortClaim> {
+        self.function.claim_port(self.index)
     }
 
     /// Asks for the port's properties again.

@@ -33,6 +33,7 @@ requests! {
     DestroyWq => Empty: DESTROY_WQ, 1, 1, Ethernet;
     FenceRq => Empty: FENCE_RQ, 1, 1, Ethernet;
     ConfigureRx => RxConfig: CONFIGURE_RX, 5, 2, Ethernet;
+    ConfigureRxV2 => RxConfig: CONFIGURE_RX, 2, 1, Ethernet;
     QueryLink => LinkConfig: QUERY_LINK, 1, 2, Ethernet;
     SetBandwidth => Bandwidth: SET_BANDWIDTH, 1, 1, Ethernet;
 }
@@ -217,6 +218,12 @@ records! {
         coalesce_8: u8, _ reserved3: 1,
     }
 
+    /// Version 2 of [`ConfigureRx`], which leaves what is hashed to the device.
+    struct ConfigureRxV2 {
+        /// The same layout, with the later fields zero.
+        fields: ConfigureRx,
+    }
+
     /// The response to [`ConfigureRx`].
     struct RxConfig {
         /// How long a completion waits for more packets.
@@ -266,6 +273,17 @@ impl QueryDevice {
             minor,
             micro,
             ..Self::default()
+        }
+    }
+}
+
+impl PortConfig {
+    /// Entries in the indirection table, or the default if the port's answer makes no sense.
+    #[inline]
+    pub fn table_entries(&self) -> usize {
+        match self.table_size.get() as usize {
+            size @ ..=MAX_TABLE_SIZE if size.is_power_of_two() => size,
+            _ => DEFAULT_TABLE_SIZE,
         }
     }
 }

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Who has a port: its net device, or a process with raw queues. The device serves one at a time.
+
+use crate::Function;
+use kernel::{
+    prelude::*,
+    sync::{
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
+};
+use mana_wire::eth::PortConfig;
+
+#[derive(Clone)]
+struct Port {
+    config: PortConfig,
+    claimed: bool,
+}
+
+/// The ports by index, as far as they have been described.
+#[derive(Clone)]
+pub(crate) struct Claims(Arc<Mutex<KVec<Option<Port>>>>);
+
+impl Claims {
+    pub(crate) fn new() -> Result<Self> {
+        Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL).map(Self)
+    }
+}
+
+/// The sole right to set up a port's queues and steering, until this is dropped.
+pub struct PortClaim {
+    claims: Claims,
+    index: usize,
+    config: PortConfig,
+}
+
+impl PortClaim {
+    /// Returns what the device had last said about the port when it was claimed.
+    pub fn config(&self) -> &PortConfig {
+        &self.config
+    }
+}
+
+impl Drop for PortClaim {
+    fn drop(&mut self) {
+        if let Some(Some(port)) = self.claims.0.lock().get_mut(self.index) {
+            port.claimed = false;
+        }
+    }
+}
+
+impl Function {
+    /// Records what the device has said about a port, for whoever claims it next.
+    pub fn describe_port(&self, index: u16, config: PortConfig) -> Result {
+        let (index, mut ports) = (usize::from(index), self.gdma.claims.0.lock());
+        if ports.len() <= index {
+            ports.resize(index + 1, None, GFP_KERNEL)?;
+        }
+        let port = ports.get_mut(index).ok_or(EINVAL)?;
+        let claimed = port.as_ref().is_some_and(|port| port.claimed);
+        *port = Some(Port { config, claimed });
+        Ok(())
+    }
+
+    /// Claims a port, counting from 0. Gives `EBUSY` if it is claimed already.
+    pub fn claim_port(&self, index: u16) -> Result<PortClaim> {
+        let (index, mut ports) = (usize::from(index), self.gdma.claims.0.lock());
+        let port = ports
+            .get_mut(index)
+            .and_then(Option::as_mut)
+            .ok_or(EINVAL)?;
+        if core::mem::replace(&mut port.claimed, true) {
+            return Err(EBUSY);
+        }
+        Ok(PortClaim {
+            claims: self.gdma.claims.clone(),
+            index,
+            config: port.config,
+        })
+    }
+}
