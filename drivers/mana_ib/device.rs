@@ -1,28 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The device as the RDMA core sees it.
+//! The RoCE device as the RDMA core sees it.
 
 use crate::{
     adapter::Adapter,
+    common::{
+        self,
+        Common, //
+    },
     datagram::Gsi,
     limits::Limits,
     stats,
     verbs, //
 };
-use gdma::Function;
 use kernel::{
     auxiliary,
     device::Bound,
     prelude::*,
-    sync::{
-        aref::ARef,
-        Arc, //
-    }, //
+    sync::Arc, //
 };
-use kernel_ext::{
-    net::RawNetDevice,
-    pci::Region, //
-};
+use kernel_ext::net::RawNetDevice;
 use mana_wire::{
     message::DeviceKind,
     rdma::{
@@ -42,9 +39,9 @@ use rdma::{
     attr::{
         DeviceAttr,
         Gid,
-        Mtu,
         PortAttr, //
     },
+    dm::DeviceMemory,
     kverbs::KernelVerbs,
     mw::Windows,
     stats::Stat,
@@ -52,17 +49,10 @@ use rdma::{
 };
 use rdma_bindings::uapi;
 
-/// About 268 ms, in InfiniBand's encoding.
-const ACK_DELAY: u8 = 16;
-
 pub(crate) struct Mana {
-    pub(crate) function: Arc<Function>,
     pub(crate) adapter: Adapter,
-    pub(crate) limits: Limits,
-    pub(crate) doorbells: Region,
+    pub(crate) common: Common,
     pub(crate) gsi: Arc<Gsi>,
-    vendor_id: u16,
-    ports: KVec<ARef<netdev::Device>>,
 }
 
 /// Returns the modified EUI-64 of an Ethernet address.
@@ -76,69 +66,55 @@ impl Mana {
         adev: &auxiliary::Device<Bound>,
         gsi: Arc<Gsi>,
     ) -> Result<rdma::Registration<Self>> {
-        let pdev = gdma::rdma::parent(adev)?;
         let function = gdma::rdma::function(adev)?;
         let caps = function.run(&QueryAdapter {})?;
-        let limits = Limits::new(&caps, function.caps().huge_pages()).map_err(|limit| {
-            dev_err!(adev, "the adapter reports that it takes no {}\n", limit);
-            EPROTO
-        })?;
-        let adapter = Adapter::new(&function, &limits)?;
-
-        let port_count = if limits.features.multi_port() {
-            function.port_count()
+        let limits = Limits::new(&caps, function.caps().huge_pages());
+        let most_ports = if caps.features.multi_port() {
+            u8::MAX
         } else {
             1
         };
+        let common = Common::new(adev, function, limits, most_ports)?;
+        let adapter = Adapter::new(&common.function, &common.limits)?;
+
+        // References of its own, as `common` goes to the registration.
         let mut ports = KVec::new();
-        for index in 0..port_count.min(u8::MAX.into()) {
-            let port = function.port(index).ok_or(ENODEV)?;
-            function.run(&ConfigureMac::new(
+        ports.extend_from_slice(&common.ports, GFP_KERNEL)?;
+        let mut net_devices = KVec::<&dyn RawNetDevice>::new();
+        for port in &ports {
+            common.function.run(&ConfigureMac::new(
                 adapter.handle().get(),
                 AddressOp::ADD,
                 port.mac(),
             ))?;
-            ports.push(port, GFP_KERNEL)?;
-        }
-        // The driver's data takes references of its own.
-        let mut own_ports = KVec::new();
-        own_ports.extend_from_slice(&ports, GFP_KERNEL)?;
-        let mut net_devices = KVec::<&dyn RawNetDevice>::new();
-        for port in &ports {
             net_devices.push(&**port, GFP_KERNEL)?;
         }
 
         let mut config = rdma::Config::new("mana", rdma::Transport::RoceV2);
         config.node_guid = guid(ports.first().ok_or(ENODEV)?.mac());
-        config.ports = ports.len().try_into()?;
         config.net_devices = &net_devices;
-        config.completion_vectors = adapter.event_queues.len().try_into()?;
-        config.device_stats = limits.features.device_counters();
-        let dma = function.dma().clone();
+        // On Azure the addresses are those of the synthetic interface above the function.
+        config.follow_masters = true;
+        config.device_stats = common.limits.features.device_counters();
         let this = Self {
-            function,
             adapter,
-            limits,
-            doorbells: Region::new(pdev, 0)?,
+            common,
             gsi,
-            vendor_id: pdev.vendor_id().as_raw(),
-            ports: own_ports,
         };
-        rdma::Registration::for_auxiliary(adev, dma, &config, this).inspect_err(|error| {
-            dev_err!(adev, "cannot register with the RDMA core: {:?}\n", error)
-        })
-    }
-
-    /// Returns the net device of an RDMA port.
-    pub(crate) fn port(&self, number: u32) -> Result<&netdev::Device> {
-        let index = number.checked_sub(1).ok_or(EINVAL)?;
-        Ok(self.ports.get(index as usize).ok_or(EINVAL)?)
+        common::register(adev, config, this)
     }
 
     fn configure_gid(&self, op: AddressOp, gid: &Gid) -> Result {
-        self.function
+        self.common
+            .function
             .run(&ConfigureIp::new(self.adapter.handle().get(), op, *gid))
             .map(drop)
+    }
+}
+
+impl common::Device for Mana {
+    fn common(&self) -> &Common {
+        &self.common
     }
 }
 
@@ -149,6 +125,7 @@ impl rdma::Driver for Mana {
     const ROBUST_UDATA: bool = true;
     const KERNEL_VERBS: Option<KernelVerbs<Self>> = KernelVerbs::OFFERED;
     const WINDOWS: Option<Windows<Self>> = Some(Windows::of::<verbs::Mw>());
+    const DEVICE_MEMORY: Option<DeviceMemory<Self>> = Some(DeviceMemory::of::<verbs::Dm>());
     const DEVICE_STATS: &'static [Stat] = &stats::DEVICE;
     const PORT_STATS: &'static [Stat] = &stats::PORT;
 
@@ -160,38 +137,14 @@ impl rdma::Driver for Mana {
     type Mr = verbs::Mr;
 
     fn query_device(&self, attr: &mut DeviceAttr, udata: Option<&Udata>) -> Result {
-        let limits = &self.limits;
-        attr.vendor_id = self.vendor_id.into();
-        attr.vendor_part_id = DeviceKind::RDMA.get().into();
-        attr.max_mr_size = u64::MAX;
-        attr.page_size_cap = limits.page_sizes;
-        attr.max_qp = limits.qps;
-        attr.max_qp_wr = limits.queue_depth;
-        attr.max_send_sge = limits.send_sges;
-        attr.max_recv_sge = limits.recv_sges;
-        attr.max_sge_rd = limits.recv_sges;
-        attr.max_cq = limits.cqs;
-        attr.max_cqe = limits.queue_depth;
-        attr.max_mr = limits.mrs;
-        attr.max_pd = limits.pds;
-        attr.max_ah = i32::MAX as u32;
-        attr.max_pkeys = 1;
-        attr.max_qp_rd_atom = limits.inbound_reads;
-        attr.max_res_rd_atom = limits.total_inbound_reads();
-        attr.max_qp_init_rd_atom = limits.outbound_reads;
-        attr.local_ca_ack_delay = ACK_DELAY;
-        attr.rc_rnr_nak = true;
+        self.common.describe(DeviceKind::RDMA, attr);
         udata.map_or(Ok(()), Udata::expect_unused)
     }
 
     fn query_port(&self, port: u32, attr: &mut PortAttr) -> Result {
-        let net = self.port(port)?;
-        attr.active = net.is_running() && net.has_carrier();
-        attr.max_mtu = Mtu::B4096.bytes().into();
-        attr.active_mtu = net.mtu();
+        self.common.describe_port(port, attr)?;
         attr.max_msg_size = MAX_MESSAGE_SIZE;
         attr.gid_table_len = GID_TABLE_SIZE as u16;
-        attr.pkey_table_len = 1;
         // The adapter has one GSI QP.
         attr.managed = port == 1;
         Ok(())
@@ -211,6 +164,7 @@ impl rdma::Driver for Mana {
         rdma::stats::fill(
             values,
             &self
+                .common
                 .function
                 .run(&QueryDeviceCounters { adapter })?
                 .values(),
@@ -221,7 +175,11 @@ impl rdma::Driver for Mana {
         let adapter = self.adapter.handle();
         rdma::stats::fill(
             values,
-            &self.function.run(&QueryPortCounters { adapter })?.values(),
+            &self
+                .common
+                .function
+                .run(&QueryPortCounters { adapter })?
+                .values(),
         )
     }
 

@@ -4,6 +4,7 @@
 
 use kernel::prelude::*;
 use mana_wire::{
+    gdma::MaxResources,
     rdma::{
         AdapterCaps,
         Features,
@@ -12,7 +13,8 @@ use mana_wire::{
     },
     wqe::{
         MAX_RECEIVE_SGES,
-        MAX_SEND_SGES, //
+        MAX_SEND_SGES,
+        MAX_SEND_SIZE, //
     },
     U32, //
 };
@@ -36,11 +38,18 @@ pub(crate) struct Limits {
 /// User space sees each count as an `int`.
 const MAX_COUNT: u32 = i32::MAX as u32;
 
+/// No message tells these two of the Ethernet function.
+const ETHERNET_PDS: u32 = 0x6000;
+const ETHERNET_RING_SIZE: u32 = 1 << 20;
+
+/// Cuts `value` to `most`, or gives `name` if it is zero.
+fn needed(name: &'static str, value: u32, most: u32) -> Result<u32, &'static str> {
+    (value != 0).then_some(value.min(most)).ok_or(name)
+}
+
 impl Limits {
     /// Gives the name of a limit that leaves the adapter of no use.
     pub(crate) fn new(caps: &AdapterCaps, huge_pages: bool) -> Result<Self, &'static str> {
-        let needed =
-            |name, value: u32, most: u32| (value != 0).then_some(value.min(most)).ok_or(name);
         // A QP's read limits are set through 8-bit attributes.
         let reads = |limit: U32| limit.get().min(u8::MAX.into());
         Ok(Self {
@@ -59,6 +68,24 @@ impl Limits {
             outbound_reads: reads(caps.max_outbound_reads),
             page_sizes: PAGE_SIZES | if huge_pages { HUGE_PAGE_SIZES } else { 0 },
             features: caps.features,
+        })
+    }
+
+    /// Like [`Self::new`], for the raw queues of the Ethernet function.
+    pub(crate) fn of_ethernet(resources: &MaxResources) -> Result<Self, &'static str> {
+        let pairs = resources.max_sq.get().min(resources.max_rq.get());
+        Ok(Self {
+            qps: needed("QPs", pairs, MAX_COUNT)?,
+            cqs: needed("CQs", resources.max_cq.get(), MAX_COUNT)?,
+            mrs: needed("MRs", resources.max_mr.get(), MAX_COUNT)?,
+            pds: ETHERNET_PDS,
+            queue_depth: ETHERNET_RING_SIZE / MAX_SEND_SIZE as u32,
+            send_sges: MAX_SEND_SGES as u32,
+            recv_sges: MAX_RECEIVE_SGES as u32,
+            inbound_reads: 0,
+            outbound_reads: 0,
+            page_sizes: PAGE_SIZES,
+            features: Features::default(),
         })
     }
 
@@ -142,6 +169,23 @@ mod tests {
         );
         assert_eq!(limits.page_sizes, 0xc07f_f000);
         Ok(())
+    }
+
+    #[test]
+    fn raw_qps_need_both_kinds_of_queue() {
+        let qps = |max_sq: u32, max_rq: u32| {
+            let resources = MaxResources {
+                max_sq: max_sq.into(),
+                max_rq: max_rq.into(),
+                max_cq: 1.into(),
+                max_mr: 1.into(),
+                ..Default::default()
+            };
+            Limits::of_ethernet(&resources).map(|limits| limits.qps)
+        };
+        assert_eq!(qps(7, 5), Ok(5));
+        assert_eq!(qps(u32::MAX, u32::MAX), Ok(0x7fff_ffff));
+        assert_eq!(qps(0, 5), Err("QPs"));
     }
 
     #[test]

@@ -5,6 +5,8 @@
 //! It binds to the RoCE v2 function that `mana_rs` offers on the auxiliary bus. Processes own their
 //! rings and ring their own doorbells, so for them the driver only creates objects ([`verbs`]). For
 //! the kernel's connection manager it also moves datagrams ([`datagram`]).
+//!
+//! It also binds to the Ethernet function, whose ports it lends to processes as raw queues ([`raw`]).
 
 #![forbid(unsafe_code)]
 
@@ -17,13 +19,28 @@ use kernel::{
 };
 
 mod adapter;
+mod common;
 mod datagram;
 mod device;
 mod limits;
+mod raw;
 mod stats;
 mod verbs;
 
-kernel::auxiliary_device_table!(AUXILIARY_TABLE, (), [(gdma::rdma::DEVICE_ID, ())]);
+/// Which function an auxiliary device is.
+enum Kind {
+    Rdma,
+    Ethernet,
+}
+
+kernel::auxiliary_device_table!(
+    AUXILIARY_TABLE,
+    Kind,
+    [
+        (gdma::rdma::DEVICE_ID, Kind::Rdma),
+        (gdma::rdma::ETHERNET_ID, Kind::Ethernet),
+    ]
+);
 
 kernel::module_auxiliary_driver! {
     type: Driver,
@@ -32,33 +49,43 @@ kernel::module_auxiliary_driver! {
     license: "GPL",
 }
 
-/// A bound RDMA function.
-struct Driver {
-    gsi: Arc<datagram::Gsi>,
-    _rdma: rdma::Registration<Mana>,
+/// A bound function.
+enum Driver {
+    Roce {
+        gsi: Arc<datagram::Gsi>,
+        _rdma: rdma::Registration<Mana>,
+    },
+    Raw {
+        _rdma: rdma::Registration<raw::Raw>,
+    },
 }
 
 impl auxiliary::Driver for Driver {
-    type IdInfo = ();
+    type IdInfo = Kind;
     type Data<'bound> = Self;
-    const ID_TABLE: auxiliary::IdTable<()> = &AUXILIARY_TABLE;
+    const ID_TABLE: auxiliary::IdTable<Kind> = &AUXILIARY_TABLE;
 
     fn probe<'bound>(
         adev: &'bound auxiliary::Device<Core<'_>>,
-        _id_info: &'bound (),
+        kind: &'bound Kind,
     ) -> impl PinInit<Self, Error> + 'bound {
-        datagram::Gsi::new().and_then(|gsi| {
-            Ok(Self {
-                _rdma: Mana::register(adev, gsi.clone())?,
-                gsi,
-            })
-        })
+        match kind {
+            Kind::Rdma => datagram::Gsi::new().and_then(|gsi| {
+                Ok(Self::Roce {
+                    _rdma: Mana::register(adev, gsi.clone())?,
+                    gsi,
+                })
+            }),
+            Kind::Ethernet => raw::Raw::register(adev).map(|_rdma| Self::Raw { _rdma }),
+        }
     }
 }
 
 impl Drop for Driver {
     fn drop(&mut self) {
         // Unregistering waits for management datagrams that a failed device would never complete.
-        self.gsi.drain();
+        if let Self::Roce { gsi, .. } = self {
+            gsi.drain();
+        }
     }
 }

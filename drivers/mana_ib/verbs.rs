@@ -5,7 +5,13 @@
 //! A constructor writes its response last. If that faults, the finished object is dropped, which
 //! destroys it in the device as well.
 
-use crate::device::Mana;
+use crate::{
+    common::{
+        Common,
+        Device, //
+    },
+    device::Mana, //
+};
 use gdma::{
     DmaRegion,
     RegionLayout, //
@@ -21,16 +27,24 @@ use rdma::{
 
 mod context;
 mod cq;
+mod dm;
 mod mr;
 mod mw;
 mod pd;
 mod qp;
 
 pub(crate) use context::Context;
-pub(crate) use cq::Cq;
+pub(crate) use cq::{
+    ring_of_process,
+    Cq, //
+};
+pub(crate) use dm::Dm;
 pub(crate) use mr::Mr;
 pub(crate) use mw::Mw;
-pub(crate) use pd::Pd;
+pub(crate) use pd::{
+    HwPd,
+    Pd, //
+};
 pub(crate) use qp::{
     route,
     Qp, //
@@ -40,16 +54,16 @@ type User<'a> = rdma::User<'a, Mana>;
 type Caller<'a> = rdma::Caller<'a, Mana>;
 
 /// Pinned memory of a process, whose pages the device has been told. The region goes first.
-struct UserMemory {
-    region: DmaRegion,
+pub(crate) struct UserMemory {
+    pub(crate) region: DmaRegion,
     _umem: Umem,
 }
 
 impl UserMemory {
     /// Describes `umem`, of `length` bytes, so that the device can show it at `iova`.
-    fn new(mana: &Mana, mut umem: Umem, length: u64, iova: u64) -> Result<Self> {
+    fn new(common: &Common, mut umem: Umem, length: u64, iova: u64) -> Result<Self> {
         let pages = umem
-            .pages(mana.limits.page_sizes, iova)
+            .pages(common.limits.page_sizes, iova)
             .map_err(|_| EINVAL)?;
         let page_size = 1u64.checked_shl(pages.shift()).ok_or(EINVAL)?;
         let layout = RegionLayout {
@@ -57,7 +71,7 @@ impl UserMemory {
             offset: (iova & page_size.wrapping_sub(1)).try_into()?,
             page_size,
         };
-        let region = DmaRegion::new(&mana.function, layout, pages)?;
+        let region = DmaRegion::new(&common.function, layout, pages)?;
         Ok(Self {
             region,
             _umem: umem,
@@ -65,12 +79,17 @@ impl UserMemory {
     }
 
     /// Pins a ring that the process has allocated. A ring starts on a page boundary.
-    fn ring(mana: &Mana, user: &User<'_>, address: u64, size: u32) -> Result<Self> {
+    pub(crate) fn ring<D: Device>(
+        device: &D,
+        user: &rdma::User<'_, D>,
+        address: u64,
+        size: u32,
+    ) -> Result<Self> {
         let umem = user.pin(
             Source::Virtual { address },
             size.into(),
             AccessFlag::LocalWrite.into(),
         )?;
-        Self::new(mana, umem, size.into(), 0)
+        Self::new(device.common(), umem, size.into(), 0)
     }
 }

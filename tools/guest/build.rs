@@ -7,7 +7,8 @@
 
 use std::{env, fs, path::PathBuf, process::Command};
 
-const ITEMS: &str = "_*(ibv|IBV|efa|EFA|ib_uverbs|IB_USER_VERBS|uverbs|UVERBS|rdma_driver_id|\
+const ITEMS: &str =
+    "_*(ibv|IBV|efa|EFA|manadv|MANADV|ib_uverbs|IB_USER_VERBS|uverbs|UVERBS|rdma_driver_id|\
     rdma_nl|RDMA_NL|udmabuf|UDMABUF).*";
 
 fn run(command: &mut Command) {
@@ -46,4 +47,5 @@ fn main() {
     println!("cargo::rustc-link-lib=static=verbs_inline");
     println!("cargo::rustc-link-lib=ibverbs");
     println!("cargo::rustc-link-lib=efa");
+    println!("cargo::rustc-link-lib=mana");
 }

@@ -2,6 +2,7 @@
 /* The installed headers that build.rs turns into Rust bindings. */
 
 #include <infiniband/efadv.h>
+#include <infiniband/manadv.h>
 #include <infiniband/verbs.h>
 #include <linux/udmabuf.h>
 #include <rdma/efa-abi.h>

@@ -101,14 +101,14 @@ pub(crate) struct Memory {
 
 impl Memory {
     pub(crate) fn new(mana: &Mana, cap: &QpCap) -> Result<Self> {
-        let [sends, receives] = ring_shapes(&mana.limits, cap)?;
-        let ring = |(depth, entry_size)| Ring::new(&mana.function, depth, entry_size);
+        let [sends, receives] = ring_shapes(&mana.common.limits, cap)?;
+        let ring = |(depth, entry_size)| Ring::new(&mana.common.function, depth, entry_size);
         let vectors = (cap.max_send_wr.max(1) as usize)
             .checked_mul(VECTOR_STRIDE)
             .ok_or(EINVAL)?;
         Ok(Self {
             rings: [ring(sends)?, ring(receives)?],
-            vectors: Arc::new(mana.function.coherent(vectors)?, GFP_KERNEL)?,
+            vectors: Arc::new(mana.common.function.coherent(vectors)?, GFP_KERNEL)?,
         })
     }
 
@@ -197,7 +197,7 @@ impl Queues {
 
     /// Posts the whole list with one ring of the doorbell.
     pub(super) fn post_send(&self, mana: &Mana, requests: &mut Sends<'_, Mana>) -> Result {
-        let mtu = Mtu::fitting(mana.port(self.port.load(Relaxed))?.mtu());
+        let mtu = Mtu::fitting(mana.common.port(self.port.load(Relaxed))?.mtu());
         post_all(&mut self.sends.queue.lock(), |queue| {
             requests
                 .first()?

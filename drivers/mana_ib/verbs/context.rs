@@ -2,8 +2,7 @@
 
 //! User contexts.
 
-use super::User;
-use crate::device::Mana;
+use crate::common::Device;
 use gdma::DoorbellPage;
 use kernel::{
     page::PAGE_SIZE,
@@ -18,32 +17,33 @@ use rdma::{
         Caching,
         Mapping, //
     },
-    Udata, //
+    Udata,
+    User, //
 };
 use rdma_bindings::uapi;
 
 pub(crate) struct Context {
     mapping: SetOnce<Mapping>,
-    pub(super) doorbell: Arc<DoorbellPage>,
+    pub(crate) doorbell: Arc<DoorbellPage>,
 }
 
-impl rdma::context::Context<Mana> for Context {
-    fn new(mana: &Mana, udata: &Udata) -> Result<Self> {
+impl<D: Device> rdma::context::Context<D> for Context {
+    fn new(device: &D, udata: &Udata) -> Result<Self> {
         udata.expect_empty()?;
         Ok(Self {
             mapping: SetOnce::new(),
-            doorbell: Arc::new(DoorbellPage::new(&mana.function)?, GFP_KERNEL)?,
+            doorbell: Arc::new(DoorbellPage::new(&device.common().function)?, GFP_KERNEL)?,
         })
     }
 
-    fn open(&self, mana: &Mana, user: &User<'_>) -> Result {
+    fn open(&self, device: &D, user: &User<'_, D>) -> Result {
         // The library maps its doorbells at offset 0, which is the key of a first mapping.
         let offset = self.doorbell.offset();
         if offset % PAGE_SIZE as u64 != 0 {
             return Err(EPROTO);
         }
         self.mapping.populate(user.offer_bar(
-            &mana.doorbells,
+            &device.common().doorbells,
             offset,
             PAGE_SIZE,
             Caching::WriteCombined,

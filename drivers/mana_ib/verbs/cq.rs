@@ -4,11 +4,11 @@
 
 use super::{
     Caller,
-    User,
     UserMemory, //
 };
 use crate::{
     adapter::HwAdapter,
+    common::Device,
     datagram::Poller,
     device::Mana, //
 };
@@ -31,7 +31,10 @@ use mana_wire::{
     },
     ring::CQE_SIZE, //
 };
-use rdma::cq::CqInit;
+use rdma::{
+    cq::CqInit,
+    User, //
+};
 use rdma_bindings::uapi::{
     self,
     mana_ib_create_cq as Request, //
@@ -45,24 +48,27 @@ pub(super) enum Memory {
     Kernel(Ring),
 }
 
-impl Memory {
-    fn of_process(mana: &Mana, init: &CqInit<'_>, user: &User<'_>) -> Result<Self> {
-        let request: Request = user.udata().read(offset_of!(Request, comp_mask))?;
-        if u32::from(request.comp_mask) & !uapi::MANA_IB_CREATE_RNIC_CQ != 0 {
-            return Err(EOPNOTSUPP);
-        }
-        // The depth is not held to `max_cqe`: rsockets asks for the sum of two full queues.
-        let size = init.entries().checked_mul(CQE_SIZE as u32).ok_or(EINVAL)?;
-        let ring = match init.user_buffer(size as usize)? {
-            Some(_) => return Err(EOPNOTSUPP),
-            None => UserMemory::ring(mana, user, request.buf_addr, size)?,
-        };
-        Ok(Self::User {
-            ring,
-            doorbell: user.context().doorbell.clone(),
-        })
+/// Pins the ring that a process has allocated for a CQ, and returns it with its size.
+pub(crate) fn ring_of_process<D: Device>(
+    device: &D,
+    init: &CqInit<'_>,
+    user: &User<'_, D>,
+) -> Result<(UserMemory, u32)> {
+    let request: Request = user.udata().read(offset_of!(Request, comp_mask))?;
+    if u32::from(request.comp_mask) & !uapi::MANA_IB_CREATE_RNIC_CQ != 0 {
+        return Err(EOPNOTSUPP);
     }
+    let size = init.entries().checked_mul(CQE_SIZE as u32).ok_or(EINVAL)?;
+    match init.user_buffer(size as usize)? {
+        Some(_) => Err(EOPNOTSUPP),
+        None => Ok((
+            UserMemory::ring(device, user, request.buf_addr, size)?,
+            size,
+        )),
+    }
+}
 
+impl Memory {
     fn region(&self) -> &DmaRegion {
         match self {
             Self::User { ring, .. } => &ring.region,
@@ -96,12 +102,21 @@ impl rdma::cq::Cq<Mana> for Cq {
             .and_then(|index| queues.get(index))
             .ok_or(EINVAL)?;
         let memory = match caller {
-            Caller::User(user) => Memory::of_process(mana, init, user)?,
-            Caller::Kernel => Memory::Kernel(Ring::new(&mana.function, init.entries(), CQE_SIZE)?),
+            // The depth is not held to `max_cqe`: rsockets asks for the sum of two full queues.
+            Caller::User(user) => Memory::User {
+                ring: ring_of_process(mana, init, user)?.0,
+                doorbell: user.context().doorbell.clone(),
+            },
+            Caller::Kernel => {
+                Memory::Kernel(Ring::new(&mana.common.function, init.entries(), CQE_SIZE)?)
+            }
         };
         let (doorbell, entries) = match &memory {
             Memory::User { doorbell, .. } => (doorbell.id(), init.entries()),
-            Memory::Kernel(ring) => (mana.function.doorbell_id(), ring.size() / CQE_SIZE as u32),
+            Memory::Kernel(ring) => (
+                mana.common.function.doorbell_id(),
+                ring.size() / CQE_SIZE as u32,
+            ),
         };
 
         let adapter = mana.adapter.handle();
@@ -112,7 +127,7 @@ impl rdma::cq::Cq<Mana> for Cq {
             doorbell: doorbell.into(),
         };
         let (hw, created) = HwCq::create(
-            &mana.function,
+            &mana.common.function,
             &request,
             (memory, mana.adapter.hw.clone()),
             |created| DestroyCq {

@@ -3,12 +3,18 @@
 //! Memory regions.
 
 use super::{
-    pd::HwPd,
+    dm::HwDm,
+    HwPd,
     Pd,
-    User,
     UserMemory, //
 };
-use crate::device::Mana;
+use crate::{
+    common::{
+        Common,
+        Device, //
+    },
+    device::Mana, //
+};
 use gdma::Object;
 use kernel::{
     prelude::*,
@@ -27,24 +33,52 @@ use rdma::{
         AccessFlag,
         MrInit, //
     },
-    umem::Source, //
+    umem::Source,
+    User, //
 };
 
+/// What a region's addresses lead to.
+pub(super) enum Backing {
+    /// All DMA addresses.
+    Physical,
+    User(UserMemory),
+    Device {
+        _memory: Arc<HwDm>,
+    },
+}
+
 pub(crate) struct Mr {
-    hw: Object<DestroyMr, (Option<UserMemory>, Arc<HwPd>)>,
+    hw: Object<DestroyMr, (Backing, Arc<HwPd>)>,
     created: CreatedMr,
 }
 
+/// Returns the device's form of `access`, unless that asks for something that it lacks.
+pub(super) fn wire_access(access: Access) -> Option<wire::Access> {
+    use AccessFlag::*;
+
+    let known = LocalWrite | RemoteWrite | RemoteRead | RemoteAtomic | WindowBind | ZeroBased;
+    known.contains_all(access.required()).then(|| {
+        wire::Access::default()
+            .with_local_read(true)
+            .with_local_write(access.contains(LocalWrite))
+            .with_remote_read(access.contains(RemoteRead))
+            .with_remote_write(access.contains(RemoteWrite))
+            .with_remote_atomic(access.contains(RemoteAtomic))
+            .with_bind_window(access.contains(WindowBind))
+    })
+}
+
 impl Mr {
-    fn create(
-        mana: &Mana,
+    pub(super) fn create(
+        common: &Common,
         pd: &Pd,
         request: &CreateMr,
-        memory: Option<UserMemory>,
+        backing: Backing,
     ) -> Result<Self> {
         let undo = |created: &CreatedMr| DestroyMr { mr: created.mr };
-        let (hw, created) = Object::create(&mana.function, request, (memory, pd.hw.clone()), undo)?;
-        if let (Some(memory), _) = hw.resources() {
+        let (hw, created) =
+            Object::create(&common.function, request, (backing, pd.hw.clone()), undo)?;
+        if let (Backing::User(memory), _) = hw.resources() {
             memory.region.hand_over();
         }
         Ok(Self { hw, created })
@@ -56,39 +90,28 @@ impl Mr {
             return Err(EINVAL);
         }
         let request = CreateMr::plain(pd.hw.name().pd.get(), MrKind::PHYSICAL);
-        let this = Self::create(mana, pd, &request, None)?;
+        let this = Self::create(&mana.common, pd, &request, Backing::Physical)?;
         pd.dma_key.populate(this.created.lkey.get());
         Ok(this)
     }
 }
 
-impl rdma::mr::Mr<Mana> for Mr {
-    fn new(mana: &Mana, pd: &Pd, init: &MrInit, user: &User<'_>) -> Result<Self> {
-        use AccessFlag::*;
-
+impl<D: Device> rdma::mr::Mr<D> for Mr {
+    fn new(device: &D, pd: &D::Pd, init: &MrInit, user: &User<'_, D>) -> Result<Self> {
+        let (common, pd) = (device.common(), pd.as_ref());
         user.udata().expect_unused()?;
         let is_virtual = matches!(init.source, Source::Virtual { .. });
-        let known = LocalWrite | RemoteWrite | RemoteRead | RemoteAtomic | WindowBind | ZeroBased;
-        if !known.contains_all(init.access.required()) {
-            return Err(if is_virtual { EINVAL } else { EOPNOTSUPP });
-        }
-        let has = |flag| init.access.contains(flag);
-        let access = wire::Access::default()
-            .with_local_read(true)
-            .with_local_write(has(LocalWrite))
-            .with_remote_read(has(RemoteRead))
-            .with_remote_write(has(RemoteWrite))
-            .with_remote_atomic(has(RemoteAtomic))
-            .with_bind_window(has(WindowBind));
+        let access =
+            wire_access(init.access).ok_or(if is_virtual { EINVAL } else { EOPNOTSUPP })?;
 
-        let memory = UserMemory::new(mana, init.pin(user)?, init.length, init.iova)?;
+        let memory = UserMemory::new(common, init.pin(user)?, init.length, init.iova)?;
         let (handle, region) = (pd.hw.name().pd.get(), memory.region.handle());
-        let request = if is_virtual && has(ZeroBased) {
+        let request = if is_virtual && init.access.contains(AccessFlag::ZeroBased) {
             CreateMr::zero_based(handle, region, access)
         } else {
             CreateMr::virtual_at(handle, region, init.iova, access)
         };
-        Self::create(mana, pd, &request, Some(memory))
+        Self::create(common, pd, &request, Backing::User(memory))
     }
 
     fn lkey(&self) -> u32 {
@@ -99,7 +122,7 @@ impl rdma::mr::Mr<Mana> for Mr {
         self.created.rkey.get()
     }
 
-    fn destroy(&self, _: &Mana) -> Result {
+    fn destroy(&self, _: &D) -> Result {
         self.hw.destroy()
     }
 }

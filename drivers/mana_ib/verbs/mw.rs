@@ -2,12 +2,8 @@
 
 //! Memory windows, which the device takes for a kind of memory region.
 
-use super::{
-    pd::HwPd,
-    Pd,
-    User, //
-};
-use crate::device::Mana;
+use super::HwPd;
+use crate::common::Device;
 use gdma::Object;
 use kernel::{
     prelude::*,
@@ -19,15 +15,19 @@ use mana_wire::gdma::{
     DestroyMr,
     MrKind, //
 };
-use rdma::mw::MwKind;
+use rdma::{
+    mw::MwKind,
+    User, //
+};
 
 pub(crate) struct Mw {
     _hw: Object<DestroyMr, Arc<HwPd>>,
     rkey: u32,
 }
 
-impl rdma::mw::Mw<Mana> for Mw {
-    fn new(mana: &Mana, pd: &Pd, kind: MwKind, user: &User<'_>) -> Result<Self> {
+impl<D: Device> rdma::mw::Mw<D> for Mw {
+    fn new(device: &D, pd: &D::Pd, kind: MwKind, user: &User<'_, D>) -> Result<Self> {
+        let (function, pd) = (&device.common().function, pd.as_ref());
         user.udata().expect_unused()?;
         let kind = match kind {
             MwKind::Type1 => MrKind::WINDOW_1,
@@ -35,7 +35,7 @@ impl rdma::mw::Mw<Mana> for Mw {
         };
         let request = CreateMr::plain(pd.hw.name().pd.get(), kind);
         let undo = |created: &CreatedMr| DestroyMr { mr: created.mr };
-        let (hw, created) = Object::create(&mana.function, &request, pd.hw.clone(), undo)?;
+        let (hw, created) = Object::create(function, &request, pd.hw.clone(), undo)?;
         Ok(Self {
             _hw: hw,
             rkey: created.rkey.get(),

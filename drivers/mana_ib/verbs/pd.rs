@@ -2,8 +2,7 @@
 
 //! Protection domains.
 
-use super::Caller;
-use crate::device::Mana;
+use crate::common::Device;
 use gdma::Object;
 use kernel::{
     prelude::*,
@@ -17,21 +16,29 @@ use mana_wire::gdma::{
     DestroyPd,
     PdFlags, //
 };
+use rdma::Caller;
 use rdma_bindings::uapi::{
     self,
     mana_ib_alloc_pd as Request, //
 };
 
-pub(super) type HwPd = Object<DestroyPd>;
+pub(crate) type HwPd = Object<DestroyPd>;
 
 pub(crate) struct Pd {
-    pub(super) hw: Arc<HwPd>,
+    pub(crate) hw: Arc<HwPd>,
+    pub(crate) number: u32,
     /// The key of the first DMA region, which the core makes with a kernel PD and destroys last.
     pub(super) dma_key: SetOnce<u32>,
 }
 
-impl rdma::pd::Pd<Mana> for Pd {
-    fn new(mana: &Mana, caller: &Caller<'_>) -> Result<Self> {
+impl AsRef<Pd> for Pd {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+impl<D: Device> rdma::pd::Pd<D> for Pd {
+    fn new(device: &D, caller: &Caller<'_, D>) -> Result<Self> {
         let flags = match caller {
             Caller::Kernel => PdFlags::default().with_allow_physical(true),
             Caller::User(user) => {
@@ -46,8 +53,8 @@ impl rdma::pd::Pd<Mana> for Pd {
             flags,
             ..Default::default()
         };
-        let (hw, created) = HwPd::create(&mana.function, &request, (), |created| DestroyPd {
-            pd: created.pd,
+        let (hw, created) = HwPd::create(&device.common().function, &request, (), |created| {
+            DestroyPd { pd: created.pd }
         })?;
         let hw = Arc::new(hw, GFP_KERNEL)?;
         if let Caller::User(user) = caller {
@@ -58,6 +65,7 @@ impl rdma::pd::Pd<Mana> for Pd {
         }
         Ok(Self {
             hw,
+            number: created.number.get(),
             dma_key: SetOnce::new(),
         })
     }

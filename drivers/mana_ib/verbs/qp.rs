@@ -149,7 +149,7 @@ impl Qp {
         let source_port = attr.connection_source_port(self.number, change.peer_qpn.unwrap_or(0));
         Ok(Path::new(
             &route(attr, source_port)?,
-            mana.port(port)?.mac(),
+            mana.common.port(port)?.mac(),
             attr.flow_label,
         ))
     }
@@ -202,7 +202,7 @@ impl rdma::qp::Qp<Mana> for Qp {
         let word = |value: Option<u32>| value.unwrap_or(0).into();
         let widened = |value: Option<u8>| word(value.map(u32::from));
         // The device numbers attributes, states and MTUs as InfiniBand does, and judges the change.
-        mana.function.run(&ModifyQp {
+        mana.common.function.run(&ModifyQp {
             adapter: mana.adapter.handle(),
             qp: self.handle(),
             mask: QpMask::new(u32::from(change.mask).into()),

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! What the programs inside the guest share: safe wrappers over the stock
-//! libibverbs, the raw uverbs ABI, netlink and sysfs. Only [`efa`] knows a
-//! vendor, and [`any`] chooses between it and [`roce`].
+//! libibverbs, the raw uverbs ABI, netlink and sysfs. Only [`efa`] and [`mana`]
+//! know a vendor, and [`any`] chooses between [`efa`] and [`roce`].
 
 pub mod any;
 pub mod buffer;
 pub mod efa;
+pub mod mana;
 pub mod netlink;
 pub mod pattern;
 pub mod roce;

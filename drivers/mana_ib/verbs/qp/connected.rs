@@ -91,10 +91,11 @@ impl Resources {
         request: &R,
         handle: fn(&R::Response) -> U64,
     ) -> Result<(Qp, R::Response)> {
-        let (qp, created) = Qp::create(&mana.function, request, self, |created| DestroyQp {
-            adapter: mana.adapter.handle(),
-            qp: handle(created),
-        })?;
+        let (qp, created) =
+            Qp::create(&mana.common.function, request, self, |created| DestroyQp {
+                adapter: mana.adapter.handle(),
+                qp: handle(created),
+            })?;
         qp.resources()
             .rings
             .iter()

@@ -54,15 +54,18 @@ pub(super) fn create(mana: &Mana, init: &QpInit<'_, Mana>) -> Result<(Kind, u32)
         parents: parents.names(mana),
         regions: memory.rings().map(|ring| ring.region().handle().into()),
         kind: if is_gsi { UdKind::GSI } else { UdKind::UD },
-        doorbell: mana.function.doorbell_id().into(),
+        doorbell: mana.common.function.doorbell_id().into(),
         limits: limits(&init.cap),
     };
-    let (hw, created) = Object::create(&mana.function, &request, (memory, parents), |created| {
-        DestroyUdQp {
+    let (hw, created) = Object::create(
+        &mana.common.function,
+        &request,
+        (memory, parents),
+        |created| DestroyUdQp {
             adapter: mana.adapter.handle(),
             qp: created.qp,
-        }
-    })?;
+        },
+    )?;
     let memory = &hw.resources().0;
     memory
         .rings()

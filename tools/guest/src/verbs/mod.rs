@@ -9,6 +9,7 @@
 mod comp_counter;
 mod context;
 mod cq;
+mod dm;
 mod memory;
 mod qp;
 
@@ -21,6 +22,7 @@ use std::time::Duration;
 pub use comp_counter::CompCounter;
 pub use context::{device_names, Ah, Context, Gid, Mw, Pd};
 pub use cq::{Channel, Completion, Cq};
+pub use dm::{Dm, DmMr};
 pub use memory::{Mr, RemoteAddress};
 pub use qp::{Destination, Operation, Payload, Qp};
 

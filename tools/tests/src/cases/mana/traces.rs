@@ -17,22 +17,14 @@ const COMMANDS: &str = "establish verify_version register_device create_queue ge
     create_adapter configure_mac configure_ip allocate_range destroy_range create_pd destroy_pd \
     create_region create_mr destroy_mr create_cq destroy_cq create_rc_qp create_uc_qp \
     create_ud_qp modify_qp destroy_qp destroy_ud_qp query_port_counters query_device_counters \
-    destroy_adapter disable_queue deregister_device destroy";
+    alloc_dm destroy_dm destroy_adapter disable_queue deregister_device destroy";
 
 /// The names of both sets of counters, in the drivers' order.
 const COUNTER_NAMES: &str = "cd /sys/class/infiniband/mana_0
     for set in hw_counters ports/1/hw_counters; do ls -i $set | sort -n | grep -o '[a-z_]*$'; done";
 
 /// Documentation/testing.rst gives the reasons.
-fn erase_intended_differences(trace: &mut Vec<Value>, driver: Driver) {
-    // Probing manae_0 repeats one query and brings another forward.
-    let repeat = trace
-        .iter()
-        .rposition(|event| event["name"] == "query_max_resources");
-    if let (Driver::C, Some(index)) = (driver, repeat) {
-        trace.remove(index);
-    }
-    trace.sort_by_key(|event| event["name"] == "query_link");
+fn erase_intended_differences(trace: &mut [Value]) {
     // The core passes on addresses from a work queue, while the interface comes up.
     trace.sort_by_key(|event| event["name"] == "configure_ip");
 
@@ -41,6 +33,9 @@ fn erase_intended_differences(trace: &mut Vec<Value>, driver: Driver) {
             Some("verify_version") => trace[index]["request"]["caps"] = Value::Null,
             // The GSI QP's send ring is the first of the two regions just made.
             Some("create_ud_qp") => trace[index - 2]["request"]["length"] = Value::Null,
+            Some("configure_rx") if trace[index]["request"]["update_default"] == 0 => {
+                trace[index]["request"]["default_wq"] = Value::Null
+            }
             _ => {}
         }
     }
@@ -61,7 +56,8 @@ fn record(lab: &mut Lab, driver: Driver) -> Result<Vec<Value>> {
     run(
         &mut guest,
         &format!(
-            "rdma-check mana-each-verb --device mana_0; ip link set eth0 down; {}",
+            "rdma-check mana-each-verb --device mana_0; ip link set eth0 down
+            rdma-check mana-raw-each-verb --device manae_0; {}",
             unload(driver)
         ),
     )?;
@@ -73,7 +69,7 @@ fn record(lab: &mut Lab, driver: Driver) -> Result<Vec<Value>> {
             "the {driver} trace has no {command}"
         );
     }
-    erase_intended_differences(&mut trace, driver);
+    erase_intended_differences(&mut trace);
     trace.extend(names.lines().map(|name| json!({ "counter": name })));
     Ok(trace)
 }

@@ -3,6 +3,9 @@
 //! The checks of MANA drivers.
 
 mod completions;
+mod errnos;
+mod memory;
+mod raw;
 mod transfer;
 mod workloads;
 
@@ -24,6 +27,18 @@ pub const CHECKS: &[Check] = checks! {
     "mana-rnr", completions::rnr, "a receiver that is not ready";
     "mana-flush", completions::flush, "the error state flushes, and a reset recovers";
     "mana-qp-fatal", completions::qp_fatal, "a bad remote key ends both QPs, with an event";
+    "mana-device-memory", memory::device_memory, "writes and reads through regions of device memory";
+    "mana-zero-based", memory::zero_based, "a region that peers address by offset";
+    "mana-dma-buf", memory::dma_buf, "a region of a dma-buf whose pages are out of order";
+    "mana-windows", memory::windows, "memory windows have keys of their own, which open nothing";
+    "mana-short-pd", memory::short_pd, "a PD with a 16-bit number";
+    "mana-raw-rss QUEUES", raw::rss, "frames from raw port 1 reach the queue of port 2 that their hash names";
+    "mana-raw-each-verb", raw::each_verb, "every verb of the raw-packet device, in a fixed order";
+    "mana-raw-exclusive", raw::exclusive, "a port serves either its interface or one PD";
+    "mana-raw-exit", raw::exit, "receives on raw port 1, and exits without destroying anything";
+    "mana-raw-unbind", raw::unbind, "unbinding the driver under raw QPs frees their port";
+    "mana-raw-misuse", raw::misuse, "requests that the C driver passes on to the device; Rust only";
+    "mana-errnos", errnos::print, "prints the errno of each bad request; --peer is the raw-packet device";
 };
 
 fn connect(target: &Target, options: Options) -> Result<Link> {

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{ensure, Result};
 use rdma_guest::buffer::{Buffer, PAGE};
+use rdma_guest::mana::alloc_short_pd;
 use rdma_guest::roce::{Endpoint, Link, Options, ALL_ACCESS, FIRST_PSN};
 use rdma_guest::sys::*;
 use rdma_guest::sysfs::Counters;
@@ -40,6 +41,11 @@ pub fn each_verb(target: &Target) -> Result<()> {
         "two windows have one key"
     );
     drop(windows);
+
+    let zero_based = ALL_ACCESS | IBV_ACCESS_ZERO_BASED;
+    drop(pd.register_range(Buffer::new(PAGE)?, 0..PAGE, 0x7000_1000, zero_based)?);
+    drop(pd.register_dm(&context.alloc_dm(PAGE, 3)?, 8, 64, zero_based)?);
+    drop(alloc_short_pd(&context)?);
 
     for (kind, ipv6) in [(IBV_QPT_RC, false), (IBV_QPT_RC, true), (IBV_QPT_UC, false)] {
         let options = Options {

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the RoCE device and the raw-packet device have in common.
+
+use crate::{
+    limits::Limits,
+    verbs, //
+};
+use gdma::Function;
+use kernel::{
+    auxiliary,
+    device::Bound,
+    prelude::*,
+    sync::{
+        aref::ARef,
+        Arc, //
+    }, //
+};
+use kernel_ext::pci::Region;
+use mana_wire::message::DeviceKind;
+use rdma::attr::{
+    DeviceAttr,
+    Mtu,
+    PortAttr, //
+};
+
+/// About 268 ms, in InfiniBand's encoding.
+const ACK_DELAY: u8 = 16;
+
+/// Either device. They share their contexts, protection domains, regions and windows.
+pub(crate) trait Device:
+    rdma::Driver<Context = verbs::Context, Pd: AsRef<verbs::Pd>>
+{
+    fn common(&self) -> &Common;
+}
+
+pub(crate) struct Common {
+    pub(crate) function: Arc<Function>,
+    pub(crate) limits: Limits,
+    pub(crate) doorbells: Region,
+    pub(crate) ports: KVec<ARef<netdev::Device>>,
+    vendor_id: u16,
+}
+
+impl Common {
+    /// Takes at most `most_ports` of the function's ports.
+    pub(crate) fn new(
+        adev: &auxiliary::Device<Bound>,
+        function: Arc<Function>,
+        limits: Result<Limits, &'static str>,
+        most_ports: u8,
+    ) -> Result<Self> {
+        let limits = limits.map_err(|limit| {
+            dev_err!(adev, "the adapter reports that it takes no {}\n", limit);
+            EPROTO
+        })?;
+        let pdev = gdma::rdma::parent(adev)?;
+        let mut ports = KVec::new();
+        for index in 0..function.port_count().min(most_ports.into()) {
+            ports.push(function.port(index).ok_or(ENODEV)?, GFP_KERNEL)?;
+        }
+        Ok(Self {
+            function,
+            limits,
+            doorbells: Region::new(pdev, 0)?,
+            ports,
+            vendor_id: pdev.vendor_id().as_raw(),
+        })
+    }
+
+    /// Returns the net device of an RDMA port.
+    pub(crate) fn port(&self, number: u32) -> Result<&netdev::Device> {
+        let index = number.checked_sub(1).ok_or(EINVAL)?;
+        Ok(self.ports.get(index as usize).ok_or(EINVAL)?)
+    }
+
+    pub(crate) fn describe(&self, kind: DeviceKind, attr: &mut DeviceAttr) {
+        let limits = &self.limits;
+        attr.vendor_id = self.vendor_id.into();
+        attr.vendor_part_id = kind.get().into();
+        attr.max_mr_size = u64::MAX;
+        attr.page_size_cap = limits.page_sizes;
+        attr.max_qp = limits.qps;
+        attr.max_qp_wr = limits.queue_depth;
+        attr.max_send_sge = limits.send_sges;
+        attr.max_recv_sge = limits.recv_sges;
+        attr.max_sge_rd = limits.recv_sges;
+        attr.max_cq = limits.cqs;
+        attr.max_cqe = limits.queue_depth;
+        attr.max_mr = limits.mrs;
+        attr.max_pd = limits.pds;
+        attr.max_ah = i32::MAX as u32;
+        attr.max_pkeys = 1;
+        attr.max_qp_rd_atom = limits.inbound_reads;
+        attr.max_res_rd_atom = limits.total_inbound_reads();
+        attr.max_qp_init_rd_atom = limits.outbound_reads;
+        attr.local_ca_ack_delay = ACK_DELAY;
+        attr.rc_rnr_nak = true;
+    }
+
+    pub(crate) fn describe_port(&self, port: u32, attr: &mut PortAttr) -> Result {
+        let net = self.port(port)?;
+        attr.active = net.is_running() && net.has_carrier();
+        attr.max_mtu = Mtu::B4096.bytes().into();
+        attr.active_mtu = net.mtu();
+        attr.pkey_table_len = 1;
+        Ok(())
+    }
+}
+
+/// Shows `device` to the RDMA core.
+pub(crate) fn register<D: Device>(
+    adev: &auxiliary::Device<Bound>,
+    mut config: rdma::Config<'_>,
+    device: D,
+) -> Result<rdma::Registration<D>> {
+    let Common {
+        function, ports, ..
+    } = device.common();
+    config.ports = ports.len().try_into()?;
+    config.completion_vectors = function.max_queues();
+    rdma::Registration::for_auxiliary(adev, function.dma().clone(), &config, device)
+        .inspect_err(|error| dev_err!(adev, "cannot register with the RDMA core: {:?}\n", error))
+}

@@ -1,0 +1,238 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Raw-packet QPs. They work from their creation on, and have no attributes to change.
+
+use super::{
+    ring::{
+        Cq,
+        Ring,
+        Taken,
+        Wq, //
+    },
+    steering::{
+        self,
+        Steering, //
+    },
+    tenancy::{
+        Lease,
+        Parents,
+        Port,
+        Role, //
+    },
+    Caller,
+    Raw,
+    User, //
+};
+use gdma::{
+    Object,
+    Route, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use mana_wire::{
+    eth::{
+        CreateWq,
+        CreatedWq,
+        DestroyWq,
+        DEFAULT_TABLE_SIZE,
+        NO_HANDLE, //
+    },
+    gdma::QueueKind, //
+};
+use rdma::qp::{
+    AttrMask,
+    QpAttr,
+    QpCap,
+    QpInit,
+    QpModify,
+    QpState,
+    QpType, //
+};
+use rdma_bindings::uapi;
+
+/// The rings of a work queue and of its CQ.
+type Rings = [Taken; 2];
+
+fn take(work: &Arc<Ring>, cq: &Cq) -> Result<Rings> {
+    Ok([Taken::new(work)?, Taken::new(&cq.ring)?])
+}
+
+/// A work queue and its CQ in the device. The fields are in teardown order.
+struct Queue {
+    _route: Route,
+    _hw: Object<DestroyWq, (Rings, Parents)>,
+    created: CreatedWq,
+}
+
+impl Queue {
+    fn new(raw: &Raw, port: &Port, kind: QueueKind, rings: Rings, cq: &Cq) -> Result<Self> {
+        let (function, eq) = (&raw.common.function, port.event_queue(cq.vector)?);
+        let [work, completions] = &rings;
+        let outcome = function.run(&CreateWq {
+            port: port.claim.config().port,
+            kind,
+            wq_region: work.region(),
+            cq_region: completions.region(),
+            wq_size: work.size(),
+            cq_size: completions.size(),
+            eq: eq.id().into(),
+            ..Default::default()
+        });
+        let outcome = outcome.and_then(|created| {
+            (created.wq.get() != NO_HANDLE)
+                .then_some(created)
+                .ok_or(EPROTO)
+        });
+        let resources = (rings, port.parents.clone());
+        let (hw, created) = Object::adopt(function, outcome, resources, |created| DestroyWq {
+            kind,
+            wq: created.wq,
+            ..Default::default()
+        })?;
+        hw.resources().0.iter().for_each(Taken::spend);
+
+        let notifier = cq.notifier.clone();
+        Ok(Self {
+            _route: eq.route(created.cq_id.get(), move || notifier.notify())?,
+            _hw: hw,
+            created,
+        })
+    }
+}
+
+/// The fields are in teardown order.
+pub(crate) struct Qp {
+    steering: Option<Steering>,
+    queues: KVec<Queue>,
+    lease: Lease,
+    port: u32,
+    cap: QpCap,
+}
+
+impl Qp {
+    fn empty(
+        raw: &Raw,
+        init: &QpInit<'_, Raw>,
+        port: u32,
+        role: Role,
+        user: &User<'_>,
+    ) -> Result<Self> {
+        Ok(Self {
+            steering: None,
+            queues: KVec::new(),
+            lease: Lease::new(raw, init.pd, port, role, user)?,
+            port,
+            cap: QpCap {
+                max_inline_data: 0,
+                ..init.cap
+            },
+        })
+    }
+
+    fn add(&mut self, raw: &Raw, kind: QueueKind, rings: Rings, cq: &Cq) -> Result<CreatedWq> {
+        let queue = Queue::new(raw, self.lease.port()?, kind, rings, cq)?;
+        let created = queue.created;
+        self.queues.push(queue, GFP_KERNEL)?;
+        Ok(created)
+    }
+
+    /// Creates a QP that has one send queue.
+    fn sender(raw: &Raw, init: &QpInit<'_, Raw>, user: &User<'_>) -> Result<Self> {
+        type Request = uapi::mana_ib_create_qp;
+        let request: Request = user.udata().read(size_of::<Request>())?;
+        let (limits, cq) = (&raw.common.limits, init.send_cq.ok_or(EINVAL)?);
+        if init.cap.max_send_wr > limits.queue_depth || init.cap.max_send_sge > limits.send_sges {
+            return Err(EINVAL);
+        }
+
+        let mut this = Self::empty(raw, init, request.port, Role::Sender, user)?;
+        let ring = Ring::pin(raw, user, request.sq_buf_addr, request.sq_buf_size)?;
+        let created = this.add(raw, QueueKind::SQ, take(&ring, cq)?, cq)?;
+        user.udata().respond(&uapi::mana_ib_create_qp_resp {
+            sqid: created.wq_id.get(),
+            cqid: created.cq_id.get(),
+            tx_vp_offset: this.lease.port()?.offset.into(),
+            ..Default::default()
+        })?;
+        Ok(this)
+    }
+
+    /// Creates a QP that spreads the port's frames over the queues of `table`.
+    fn receiver<'a>(
+        raw: &Raw,
+        init: &QpInit<'_, Raw>,
+        table: impl ExactSizeIterator<Item = (&'a Wq, &'a Cq)>,
+        user: &User<'_>,
+    ) -> Result<Self> {
+        type Request = uapi::mana_ib_create_qp_rss;
+        let request: Request = user.udata().read(size_of::<Request>())?;
+        let limits = &raw.common.limits;
+        // The device chooses the fields to hash, whatever the request's mask says.
+        if init.cap.max_recv_wr > limits.queue_depth
+            || init.cap.max_recv_sge > limits.recv_sges
+            || table.len() > DEFAULT_TABLE_SIZE
+            || u32::from(request.rx_hash_function) != uapi::MANA_IB_RX_HASH_FUNC_TOEPLITZ
+        {
+            return Err(EINVAL);
+        }
+        let key = steering::key(request.rx_hash_key, request.rx_hash_key_len)?;
+
+        let mut this = Self::empty(raw, init, request.port, Role::Receiver, user)?;
+        // All at once, so that a table with a ring that cannot be had spends none.
+        let mut entries = KVec::new();
+        for (wq, cq) in table {
+            entries.push((take(&wq.0, cq)?, cq), GFP_KERNEL)?;
+        }
+        let mut response = KBox::new(uapi::mana_ib_create_qp_rss_resp::default(), GFP_KERNEL)?;
+        response.num_entries = entries.len() as u64;
+        let mut handles = KVec::new();
+        for ((rings, cq), ids) in entries.into_iter().zip(&mut response.entries) {
+            let created = this.add(raw, QueueKind::RQ, rings, cq)?;
+            (ids.wqid, ids.cqid) = (created.wq_id.get(), created.cq_id.get());
+            handles.push(created.wq, GFP_KERNEL)?;
+        }
+        let port = this.lease.port()?.claim.config();
+        this.steering = Some(Steering::start(&raw.common.function, port, &handles, key)?);
+        user.udata().respond(&*response)?;
+        Ok(this)
+    }
+}
+
+impl rdma::qp::Qp<Raw> for Qp {
+    fn new(raw: &Raw, init: &QpInit<'_, Raw>, caller: &Caller<'_>) -> Result<Self> {
+        match init.qp_type {
+            QpType::RawPacket if init.flags == 0 => {}
+            QpType::Driver => return Err(EINVAL),
+            _ => return Err(EOPNOTSUPP),
+        }
+        match init.table() {
+            Some(table) => Self::receiver(raw, init, table, caller.user()?),
+            None => Self::sender(raw, init, caller.user()?),
+        }
+    }
+
+    /// No peer addresses the QP, but `rdma resource` tells QPs apart by this.
+    fn number(&self) -> u32 {
+        (self.queues.first()).map_or(0, |queue| queue.created.wq_id.get())
+    }
+
+    fn cap(&self) -> QpCap {
+        self.cap
+    }
+
+    fn modify(&self, _: &Raw, _: &QpModify, _: &Caller<'_>) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    fn query(&self, _: &Raw, _: AttrMask, attr: &mut QpAttr) -> Result {
+        (attr.state, attr.port) = (QpState::Rts, self.port);
+        Ok(())
+    }
+
+    /// As for a RoCE QP, a refusal is left to the quarantine.
+    fn destroy(&self, _: &Raw) -> Result {
+        Ok(())
+    }
+}

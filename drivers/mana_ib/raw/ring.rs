@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! CQs and WQs, which are rings that wait for a QP.
+
+use super::{
+    Caller,
+    Raw,
+    User, //
+};
+use crate::verbs::{
+    ring_of_process,
+    UserMemory, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Acquire,
+            AtomicFlag,
+            Relaxed,
+            Release, //
+        },
+        Arc, //
+    }, //
+};
+use mana_wire::{
+    U32,
+    U64, //
+};
+use rdma::{
+    cq::CqInit,
+    event::CqNotifier,
+    wq::WqInit, //
+};
+use rdma_bindings::uapi;
+
+/// The id that the library takes to mean that a CQ has none yet.
+const NO_ID: u32 = u32::MAX;
+
+/// Memory for one queue. The device destroys its region along with that queue, so it serves once.
+pub(super) struct Ring {
+    memory: UserMemory,
+    size: u32,
+    taken: AtomicFlag,
+}
+
+impl Ring {
+    fn new(memory: UserMemory, size: u32) -> Result<Arc<Self>> {
+        let this = Self {
+            memory,
+            size,
+            taken: AtomicFlag::new(false),
+        };
+        Ok(Arc::new(this, GFP_KERNEL)?)
+    }
+
+    pub(super) fn pin(raw: &Raw, user: &User<'_>, address: u64, size: u32) -> Result<Arc<Self>> {
+        Self::new(UserMemory::ring(raw, user, address, size)?, size)
+    }
+}
+
+/// A ring that is set aside for a queue. It is free again if that queue never comes to be.
+pub(super) struct Taken {
+    ring: Arc<Ring>,
+    spent: AtomicFlag,
+}
+
+impl Taken {
+    /// Gives `EINVAL` if another queue has, or has had, the ring.
+    pub(super) fn new(ring: &Arc<Ring>) -> Result<Self> {
+        if ring.taken.xchg(true, Acquire) {
+            return Err(EINVAL);
+        }
+        Ok(Self {
+            ring: ring.clone(),
+            spent: AtomicFlag::new(false),
+        })
+    }
+
+    pub(super) fn region(&self) -> U64 {
+        self.ring.memory.region.handle().into()
+    }
+
+    pub(super) fn size(&self) -> U32 {
+        self.ring.size.into()
+    }
+
+    /// Notes that the device has made a queue of the ring.
+    pub(super) fn spend(&self) {
+        self.ring.memory.region.hand_over();
+        self.spent.store(true, Relaxed);
+    }
+}
+
+impl Drop for Taken {
+    fn drop(&mut self) {
+        if !self.spent.load(Relaxed) {
+            self.ring.taken.store(false, Release);
+        }
+    }
+}
+
+pub(crate) struct Cq {
+    pub(super) ring: Arc<Ring>,
+    pub(super) vector: u32,
+    pub(super) notifier: CqNotifier,
+    entries: u32,
+}
+
+impl rdma::cq::Cq<Raw> for Cq {
+    fn new(raw: &Raw, init: &CqInit<'_>, caller: &Caller<'_>) -> Result<Self> {
+        let user = caller.user()?;
+        if init.entries() > raw.common.limits.queue_depth {
+            return Err(EINVAL);
+        }
+        let (memory, size) = ring_of_process(raw, init, user)?;
+        let this = Self {
+            ring: Ring::new(memory, size)?,
+            vector: init.vector(),
+            notifier: init.notifier()?,
+            entries: init.entries(),
+        };
+        user.udata().respond(&uapi::mana_ib_create_cq_resp {
+            cqid: NO_ID,
+            ..Default::default()
+        })?;
+        Ok(this)
+    }
+
+    fn entries(&self) -> u32 {
+        self.entries
+    }
+}
+
+pub(crate) struct Wq(pub(super) Arc<Ring>);
+
+impl rdma::wq::Wq<Raw> for Wq {
+    fn new(raw: &Raw, init: &WqInit<'_, Raw>, user: &User<'_>) -> Result<Self> {
+        type Request = uapi::mana_ib_create_wq;
+        if init.flags != 0 {
+            return Err(EOPNOTSUPP);
+        }
+        let request: Request = user.udata().read(size_of::<Request>())?;
+        let ring = Ring::pin(raw, user, request.wq_buf_addr, request.wq_buf_size)?;
+        // There is no response, but the library's buffer for one must be cleared.
+        user.udata().respond(&())?;
+        Ok(Self(ring))
+    }
+}

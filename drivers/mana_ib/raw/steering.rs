@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Leading a port's frames to the receive queues of an RSS QP.
+
+use gdma::Function;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use mana_wire::{
+    eth::{
+        ConfigureRx,
+        ConfigureRxV2,
+        HashTypes,
+        PortConfig,
+        Switch,
+        DEFAULT_TABLE_SIZE,
+        HASH_KEY_SIZE,
+        NO_HANDLE, //
+    },
+    U64, //
+};
+
+pub(super) type Key = [u8; HASH_KEY_SIZE];
+
+/// Returns the key of `length` bytes that a request has. Without one it is the host's.
+pub(super) fn key(mut bytes: Key, length: u32) -> Result<Key> {
+    if length == 0 {
+        return Ok(netdev::rss_key());
+    }
+    bytes.get_mut(length as usize..).ok_or(EINVAL)?.fill(0);
+    Ok(bytes)
+}
+
+/// A port that receives. Dropping this stops it, and must come before its queues are destroyed:
+/// frames would otherwise complete on whichever CQs get their ids next.
+pub(super) struct Steering {
+    function: Arc<Function>,
+    stop: ConfigureRx,
+    /// The table that follows `stop`, which is made beforehand so that stopping needs no memory.
+    blank: KVec<U64>,
+}
+
+impl Steering {
+    /// Spreads frames over the queues with these `handles`, whose number divides the table's size.
+    pub(super) fn start(
+        function: &Arc<Function>,
+        port: &PortConfig,
+        handles: &[U64],
+        key: Key,
+    ) -> Result<Self> {
+        let request = |entries: usize| ConfigureRx {
+            port: port.port,
+            table_size: (entries as u16).into(),
+            table_offset: ConfigureRx::TABLE_OFFSET.into(),
+            ..Default::default()
+        };
+        let mut table = KVec::with_capacity(DEFAULT_TABLE_SIZE, GFP_KERNEL)?;
+        for handle in handles.iter().cycle().take(DEFAULT_TABLE_SIZE) {
+            table.push(*handle, GFP_KERNEL)?;
+        }
+        let fields = ConfigureRx {
+            receive: Switch::ON,
+            rss: Switch::from(handles.len() > 1),
+            update_default: 1,
+            update_key: 1,
+            update_table: 1,
+            default_wq: *handles.last().ok_or(EINVAL)?,
+            key,
+            coalesce: 1,
+            ..request(table.len())
+        };
+        // Made first, as a request that times out may yet be carried out.
+        let this = Self {
+            function: function.clone(),
+            stop: ConfigureRx {
+                default_wq: NO_HANDLE.into(),
+                hash_types: HashTypes::STANDARD,
+                ..request(port.table_entries())
+            },
+            blank: KVec::from_elem(U64::ZERO, port.table_entries(), GFP_KERNEL)?,
+        };
+        function.run_with(&ConfigureRxV2 { fields }, table.as_bytes())?;
+        Ok(this)
+    }
+}
+
+impl Drop for Steering {
+    fn drop(&mut self) {
+        // A failure is logged. No fence can follow, as its completion would go to the process.
+        let _ = self.function.run_with(&self.stop, self.blank.as_bytes());
+    }
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(mana_ib_rs_rss_key)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_key_is_padded_with_zeros() {
+        let mut padded = [0; HASH_KEY_SIZE];
+        padded[..3].fill(7);
+        assert_eq!(key([7; HASH_KEY_SIZE], 3), Ok(padded));
+        assert_eq!(key([7; HASH_KEY_SIZE], 40), Ok([7; HASH_KEY_SIZE]));
+    }
+
+    #[test]
+    fn no_key_means_that_of_the_host() {
+        assert_eq!(key([7; HASH_KEY_SIZE], 0), Ok(netdev::rss_key()));
+    }
+
+    #[test]
+    fn a_long_key_is_refused() {
+        assert_eq!(key([7; HASH_KEY_SIZE], 41), Err(EINVAL));
+        assert_eq!(key([7; HASH_KEY_SIZE], u32::MAX), Err(EINVAL));
+    }
+}

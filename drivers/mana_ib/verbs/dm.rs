@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory in the device. It cannot be mapped, so only work requests reach it.
+
+use super::{
+    mr::{
+        wire_access,
+        Backing, //
+    },
+    Mr,
+    Pd,
+    User, //
+};
+use crate::device::Mana;
+use gdma::Object;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use mana_wire::gdma::{
+    AllocDm,
+    AllocatedDm,
+    CreateMr,
+    DestroyDm, //
+};
+use rdma::dm::{
+    DmInit,
+    DmMrInit, //
+};
+
+pub(super) type HwDm = Object<DestroyDm>;
+
+pub(crate) struct Dm(Arc<HwDm>);
+
+impl rdma::dm::Dm<Mana> for Dm {
+    /// No message tells how much there is, so the device judges the size.
+    fn new(mana: &Mana, init: &DmInit, _: &User<'_>) -> Result<Self> {
+        let request = AllocDm {
+            length: init.length.into(),
+            alignment: init.log_alignment.into(),
+            ..Default::default()
+        };
+        let undo = |allocated: &AllocatedDm| DestroyDm { dm: allocated.dm };
+        let (hw, _) = HwDm::create(&mana.common.function, &request, (), undo)?;
+        Ok(Self(Arc::new(hw, GFP_KERNEL)?))
+    }
+
+    fn register(&self, mana: &Mana, pd: &Pd, init: &DmMrInit) -> Result<Mr> {
+        let request = CreateMr::device(
+            pd.hw.name().pd.get(),
+            self.0.name().dm.get(),
+            init.offset,
+            init.length,
+            wire_access(init.access).ok_or(EOPNOTSUPP)?,
+        );
+        let backing = Backing::Device {
+            _memory: self.0.clone(),
+        };
+        Mr::create(&mana.common, pd, &request, backing)
+    }
+}
