@@ -37,6 +37,14 @@ isolate() {
 	{ echo "link set lo up" && address_commands 2; } | $FAR ip -batch -
 }
 
+# rejoin: undoes isolate, and leaves eth1 down if it had to be moved.
+rejoin() {
+	[ ! -e /sys/class/net/eth1 ] || return 0
+	$FAR ip link set eth1 netns $$
+	ip netns delete far
+	echo 0 >/proc/sys/net/ipv6/conf/eth1/accept_dad
+}
+
 # listens_tcp PID and listens_cm: whether a server is ready for its client.
 listens_tcp() {
 	[[ $(<"/proc/$1/net/tcp")$(<"/proc/$1/net/tcp6") == *':0000 0A '* ]]

@@ -10,7 +10,7 @@ use crate::harness::{Case, Session};
 
 /// A device with two interfaces. Traffic to a device's only interface would not
 /// leave the kernel.
-const TWO_PORTS: [&str; 1] = ["mana,ports=2"];
+pub const TWO_PORTS: [&str; 1] = ["mana,ports=2"];
 /// The second of those.
 const SECOND_PORT: Peer = Peer {
     name: "one_device",

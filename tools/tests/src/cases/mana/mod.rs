@@ -5,6 +5,9 @@
 mod demo;
 mod ethernet;
 mod lifecycle;
+mod memory;
+mod ports;
+mod raw;
 mod rsockets;
 mod stock;
 mod traces;
@@ -99,6 +102,7 @@ pub fn cases() -> Result<Vec<Case>> {
     Ok([
         demo::cases(),
         verbs::cases(),
+        memory::cases(),
         stock::cases(),
         rsockets::cases(),
         python
@@ -106,6 +110,8 @@ pub fn cases() -> Result<Vec<Case>> {
             .map(|case| case.devices(&DEVICES))
             .collect(),
         ethernet::cases(),
+        ports::cases(),
+        raw::cases(),
         lifecycle::cases(),
         traces::cases(),
     ]

@@ -20,6 +20,11 @@ const CONTENTS: &str = r"cd /sys/class
     grep -rsHZ --exclude-dir=power '' infiniband/*/ infiniband_verbs/*/ |
         grep -avP '/hw_counters/(?!lifespan)' || test $? = 2";
 
+/// Port by port, as one without counters fails the whole command.
+const COUNTERS: &str = r#"for port in $(rdma link | cut -d' ' -f2); do
+    rdma statistic show link $port || echo "link $port none 0"
+done"#;
+
 /// A name begins with a word for its source, such as `devinfo`.
 #[derive(Default)]
 pub struct Facts(BTreeMap<String, String>);
@@ -43,7 +48,7 @@ impl Facts {
         }
         facts.add_pairs("file", &guest.run(FILES)?, '\t')?;
         facts.add_pairs("content", &guest.run(CONTENTS)?, '\0')?;
-        let counters = format!("\n{}", guest.run("rdma statistic show link")?);
+        let counters = format!("\n{}", guest.run(COUNTERS)?);
         for link in counters.split("\nlink ") {
             // The port, and then a name and a value for each counter.
             let mut words = link.split_whitespace();

@@ -7,6 +7,7 @@
 
 mod efa;
 mod facts;
+mod mana;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -116,7 +117,10 @@ fn compare<'a>(
 }
 
 pub fn cases() -> Vec<Case> {
-    vec![Case::lab("parity::efa", efa::run)]
+    vec![
+        Case::lab("parity::efa", efa::run),
+        Case::lab("parity::mana", mana::run),
+    ]
 }
 
 #[cfg(test)]

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Device memory, windows, and regions that are not plain ranges of a process.
+
+use anyhow::{ensure, Context, Result};
+
+use super::{case, FAR};
+use crate::harness::{Case, Session};
+
+/// The model's numbers are always short, so only its trace shows that one was asked for.
+fn short_pd_number(guest: &mut Session) -> Result<()> {
+    let output = guest.run("rdma-check mana-short-pd --device mana_0")?;
+    let number: u64 = output.lines().next().unwrap_or_default().parse()?;
+    let trace = guest.raw_trace()?;
+    let event = trace.iter().rfind(|event| event["name"] == "create_pd");
+    let event = event.context("the device has made no PD")?;
+    ensure!(
+        event["request"]["flags"]["short_number"] == true && event["response"]["number"] == number,
+        "the process has PD {number} from {event}"
+    );
+    Ok(())
+}
+
+pub fn cases() -> Vec<Case> {
+    let checked = |name: &str, check: &'static str| {
+        case(&format!("memory::{name}"), |guest| FAR.check(guest, check))
+    };
+    vec![
+        checked("device_memory", "device-memory").debug_slice(),
+        checked("zero_based", "zero-based"),
+        checked("dma_buf", "dma-buf"),
+        checked("windows", "windows"),
+        case("memory::short_pd_number", short_pd_number),
+    ]
+}
