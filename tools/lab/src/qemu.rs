@@ -28,6 +28,10 @@ pub fn pci_address(index: usize) -> String {
 /// The PCI slot of the first emulated device. The kernel probes in slot order,
 /// so the RDMA devices are numbered in the order of their flags.
 const FIRST_SLOT: usize = 8;
+
+/// Linux resets a virtio device across suspend, which 9p does not survive,
+/// unless the device is PCI Express and says that it keeps its state.
+const VIRTIO: &str = "bus=virtio,x-pcie-pm-no-soft-reset=on";
 /// Slot 31 belongs to the chipset.
 const MAX_DEVICES: usize = 31 - FIRST_SLOT;
 
@@ -113,16 +117,20 @@ pub(crate) fn start(
     .arg(with_path("file,id=console,append=on", console))
     .args(["-serial", "chardev:console"])
     .args(["-chardev", "socket,id=agent,fd=0"])
-    .args(["-device", "virtio-serial-pci,max_ports=2"])
+    .args(["-device", "pcie-root-port,id=virtio,addr=1,hotplug=off"])
+    .args([
+        "-device",
+        &format!("virtio-serial-pci,max_ports=2,{VIRTIO},addr=0.0,multifunction=on"),
+    ])
     .args(["-device", "virtserialport,chardev=agent"]);
     export(
         &mut qemu,
         "root,readonly=on",
-        "root,mount_tag=/dev/root",
+        "root,mount_tag=/dev/root,addr=0.1",
         &root,
     );
     if let Some(share) = &config.share {
-        export(&mut qemu, "share", "share,mount_tag=share", share);
+        export(&mut qemu, "share", "share,mount_tag=share,addr=0.2", share);
     }
     let first_socket = usize::from(place.index) * devices;
     for index in 0..devices {
@@ -159,7 +167,7 @@ pub(crate) fn start(
 fn export(qemu: &mut Command, backend: &str, device: &str, path: &Path) {
     let options = format!("local,security_model=none,multidevs=remap,id={backend}");
     qemu.arg("-fsdev").arg(with_path(&options, path));
-    qemu.args(["-device", &format!("virtio-9p-pci,fsdev={device}")]);
+    qemu.args(["-device", &format!("virtio-9p-pci,{VIRTIO},fsdev={device}")]);
 }
 
 /// Appends `path=` to QEMU options, in which a literal comma is written twice.
