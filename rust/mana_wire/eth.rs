@@ -3,9 +3,11 @@
 //! The Ethernet device: its requests, statistics, and packets' out-of-band data.
 
 mod io;
+mod physical;
 mod stats;
 
 pub use io::*;
+pub use physical::*;
 pub use stats::*;
 
 use crate::gdma::QueueKind;

@@ -163,7 +163,7 @@ records! {
 }
 
 impl SendOob {
-    /// What a virtual function sends with every request.
+    /// What a virtual function sends with every request. A physical one adds a destination.
     #[inline]
     pub fn new(sq: u32, cq: u32) -> Self {
         Self {

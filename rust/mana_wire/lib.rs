@@ -50,6 +50,10 @@ pub use wire::{Reserved, Wire, U16, U32, U64};
 pub const PCI_VENDOR: u16 = 0x1414;
 /// PCI device id of the virtual function.
 pub const PCI_DEVICE_VF: u16 = 0x00ba;
+/// PCI device id of the physical function that has the registers of [`regs::pf`].
+pub const PCI_DEVICE_PF: u16 = 0x00b9;
+/// PCI device id of the physical function that has the registers of a virtual one.
+pub const PCI_DEVICE_PF2: u16 = 0x00c1;
 /// The BAR that holds the registers, the mailbox and the doorbell pages.
 pub const BAR: u8 = 0;
 

@@ -120,6 +120,14 @@ codes! {
         SET_BANDWIDTH = 0x2000b,
         /// [`crate::eth::QueryPhyStats`].
         QUERY_PHY_STATS = 0x2000c,
+        /// [`crate::eth::RegisterFilter`].
+        REGISTER_FILTER = 0x28000,
+        /// [`crate::eth::DeregisterFilter`].
+        DEREGISTER_FILTER = 0x28001,
+        /// [`crate::eth::RegisterPort`].
+        REGISTER_PORT = 0x28003,
+        /// [`crate::eth::DeregisterPort`].
+        DEREGISTER_PORT = 0x28004,
         /// [`crate::rdma::QueryAdapter`].
         QUERY_ADAPTER = 0x30001,
         /// [`crate::rdma::CreateAdapter`].

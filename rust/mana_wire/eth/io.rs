@@ -4,6 +4,9 @@
 
 use crate::{U16, U32};
 
+/// The most packets that one completion reports.
+pub const MAX_COALESCED: usize = 8;
+
 /// The largest port offset that fits in [`TxShortOob`].
 pub const MAX_SHORT_PORT_OFFSET: u16 = 255;
 /// Bytes in the longest headers that segmentation can repeat.
@@ -203,6 +206,18 @@ records! {
         hash: U32,
     }
 
+    /// What takes the place of an [`RxPacket`] in [`CqeKind::RX_COALESCED_8`].
+    struct RxPair {
+        /// The first packet's hash.
+        first_hash: U32,
+        /// Bytes in the first packet, or 0 after the last packet.
+        first_length: U16,
+        /// The same for the second.
+        second_length: U16,
+        /// The second packet's hash.
+        second_hash: U32,
+    }
+
     /// The completion of receives.
     struct RxCompletion {
         /// What it reports.
@@ -213,6 +228,30 @@ records! {
         packets: [RxPacket; 4],
         /// The byte offset of the first WQE.
         wqe_offset: U32,
+    }
+}
+
+impl RxCompletion {
+    /// The length and the hash of each packet, in the order of their receives.
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = (u16, u32)> {
+        let (kind, packets) = (self.header.kind(), self.packets);
+        let entries = match kind {
+            CqeKind::RX_COALESCED_4 | CqeKind::RX_COALESCED_8 => packets.len(),
+            _ => 1,
+        };
+        let unpack = move |packet: RxPacket| {
+            if kind != CqeKind::RX_COALESCED_8 {
+                return [Some((packet.length.get(), packet.hash.get())), None];
+            }
+            let pair: RxPair = zerocopy::transmute!(packet);
+            [
+                Some((pair.first_length.get(), pair.first_hash.get())),
+                Some((pair.second_length.get(), pair.second_hash.get())),
+            ]
+        };
+        let all = packets.into_iter().take(entries).flat_map(unpack).flatten();
+        all.take_while(|&(length, _)| length != 0)
     }
 }
 

@@ -31,6 +31,8 @@ fn messages_have_their_types_and_sizes() {
             CreateWq = 0x20004, 96, 56; DestroyWq = 0x20005, 56, 32; FenceRq = 0x20006, 48, 32;
             ConfigureRx = 0x20007, 120, 40; QueryPort = 0x20008, 44, 64; QueryLink = 0x2000a, 48, 48;
             SetBandwidth = 0x2000b, 56, 40; QueryPhyStats = 0x2000c, 48, 440;
+            RegisterFilter = 0x28000, 72, 40; DeregisterFilter = 0x28001, 48, 32;
+            RegisterPort = 0x28003, 48, 40; DeregisterPort = 0x28004, 48, 32;
         }
         rdma {
             QueryAdapter = 0x30001, 40, 112; CreateAdapter = 0x30002, 56, 40; DestroyAdapter = 0x30003, 48, 32;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A strict model of a virtual function of the Microsoft Azure Network Adapter.
+//! A strict model of a function of the Microsoft Azure Network Adapter.
 //!
 //! `registers` opens the `channel`, whose requests `command` carries out.
 //! `ethernet` and `roce` move traffic through `queue`s, `ring`s and `memory`.
@@ -10,6 +10,7 @@ mod command;
 mod config;
 mod counters;
 mod ethernet;
+mod faults;
 mod memory;
 mod queue;
 mod registers;
@@ -25,7 +26,7 @@ use crate::bus::Bus;
 use crate::fabric::{Frame, Model};
 use crate::pci::{Bar, Function, Msix, ETHERNET_CLASS};
 use crate::report::{Counts, DeviceReport};
-use mana_wire::{mailbox, BAR, PCI_DEVICE_VF, PCI_VENDOR};
+use mana_wire::{mailbox, BAR, PCI_VENDOR};
 use serde_json::json;
 use state::State;
 use std::{mem, time::Duration};
@@ -65,7 +66,8 @@ impl Mana {
     /// Forgets the channel and every object.
     fn wipe(&mut self) {
         let old = mem::replace(&mut self.state, State::new(&self.config, self.index));
-        for (kind, count) in old.census() {
+        // A function that has asked for a reset would have refused to destroy them.
+        for (kind, count) in old.census().into_iter().filter(|_| !old.awaits_reset) {
             *self.abandoned.entry(kind).or_default() += count;
         }
     }
@@ -84,7 +86,7 @@ impl Model for Mana {
     fn function(&self) -> Function {
         Function {
             vendor: PCI_VENDOR,
-            device: PCI_DEVICE_VF,
+            device: self.config.id,
             class: ETHERNET_CLASS,
             bars: vec![Bar {
                 index: BAR,
@@ -130,7 +132,7 @@ impl Model for Mana {
     fn accepts(&self, frame: &Frame) -> bool {
         self.link_up
             && match frame {
-                Frame::Ethernet(_) => true,
+                Frame::Ethernet(_) => !self.state.awaits_reset,
                 Frame::Roce(packet) => self.state.roce.answers_to(&packet.route),
                 _ => false,
             }
@@ -150,11 +152,19 @@ impl Model for Mana {
     }
 
     fn deadline(&self) -> Option<Duration> {
-        self.state.roce.deadline()
+        let state = &self.state;
+        let deadlines = [
+            state.roce.deadline(),
+            state.ethernet.deadline(),
+            state.rings.deadline(),
+        ];
+        deadlines.into_iter().flatten().min()
     }
 
     fn tick(&mut self) {
         self.state.roce.wake(self.bus.now);
+        self.wake_ethernet();
+        self.state.rings.wake(&mut self.bus);
     }
 
     fn report(&self) -> DeviceReport {

@@ -15,6 +15,10 @@ use mana_wire::ring::{Cqe, EventKind, CQE_SIZE, EQE_SIZE};
 
 const OWNER: DeviceKind = DeviceKind::HWC;
 
+/// Where the requests of a physical function go.
+const PF_DESTINATION_RQ: u32 = 0x51;
+const PF_DESTINATION_CQ: u32 = 0x52;
+
 pub(super) struct Channel {
     eq: u32,
     cq: u32,
@@ -59,7 +63,12 @@ impl Mana {
         let mut post = |kind, detail| rings.post_event(&mut self.bus, eq, kind, detail);
         let ids = InitIds::default().with_eq_id(eq as u16);
         post(EventKind::HWC_INIT_IDS, ids.with_doorbell(own as u16).get());
-        for (key, value) in [
+        let physical = [
+            (InitKey::PF_DESTINATION_RQ, PF_DESTINATION_RQ),
+            (InitKey::PF_DESTINATION_CQ, PF_DESTINATION_CQ),
+        ];
+        let physical = physical.into_iter().filter(|_| self.config.is_physical());
+        for (key, value) in physical.chain([
             (InitKey::CQ_ID, cq),
             (InitKey::RQ_ID, rq.id),
             (InitKey::SQ_ID, sq.id),
@@ -69,7 +78,7 @@ impl Mana {
             (InitKey::MAX_CQS, CQ_IDS),
             (InitKey::PD, own),
             (InitKey::MEMORY_KEY, device_key(OWNER)),
-        ] {
+        ]) {
             let data = InitData::default().with_key(key).with_value(value);
             post(EventKind::HWC_INIT_DATA, data.get());
         }
@@ -93,9 +102,18 @@ impl Mana {
             true => ReconfigKind::LINK_UP,
             false => ReconfigKind::LINK_DOWN,
         };
+        self.announce(
+            EventKind::RECONFIG,
+            Reconfig::default().with_kind(kind).get(),
+        );
+    }
+
+    /// Posts an event to the channel, if that is open.
+    pub(super) fn announce(&mut self, kind: EventKind, detail: u32) {
         if let Some(channel) = &self.state.channel {
-            let (rings, detail) = (&mut self.state.rings, Reconfig::default().with_kind(kind));
-            rings.post_event(&mut self.bus, channel.eq, EventKind::RECONFIG, detail.get());
+            self.state
+                .rings
+                .post_event(&mut self.bus, channel.eq, kind, detail);
         }
     }
 
@@ -119,7 +137,14 @@ impl Mana {
 
     fn take_request(&mut self, entry: &Entry, sq: u32, cq: u32) -> Result<Vec<u8>, String> {
         let length = total_length(&entry.sges) as usize;
-        if entry.oob() != Some(SendOob::new(sq, cq)) {
+        let mut oob = SendOob::new(sq, cq);
+        if self.config.is_physical() {
+            oob.destination = oob
+                .destination
+                .with_rq(PF_DESTINATION_RQ)
+                .with_cq(PF_DESTINATION_CQ);
+        }
+        if entry.oob() != Some(oob) {
             return Err("a request's out-of-band data does not name the channel's queues".into());
         } else if length > MAX_MESSAGE_SIZE {
             return Err(format!("a request of {length} bytes is too long"));

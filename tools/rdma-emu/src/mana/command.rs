@@ -20,6 +20,7 @@ mod adapter;
 mod ethernet;
 mod function;
 mod memory;
+mod physical;
 mod qp;
 
 use super::config::{CHANNEL_DEPTH, MAX_RING_SIZE};
@@ -171,7 +172,8 @@ impl Mana {
                 CreateRegion AddPages DestroyRegion CreatePd DestroyPd CreateMr DestroyMr AllocDm
                 DestroyDm;
             eth: QueryDevice QueryPort ConfigureTx CreateWq DestroyWq FenceRq ConfigureRx QueryLink
-                SetBandwidth QueryStats QueryPhyStats;
+                SetBandwidth QueryStats QueryPhyStats RegisterPort DeregisterPort RegisterFilter
+                DeregisterFilter;
             rdma: QueryAdapter CreateAdapter DestroyAdapter ConfigureIp ConfigureMac CreateCq
                 DestroyCq CreateRcQp CreateUcQp CreateUdQp DestroyQp DestroyUdQp ModifyQp
                 QueryPortCounters QueryDeviceCounters;
@@ -208,11 +210,7 @@ impl Mana {
         } else {
             request.run(self, &mut call)
         };
-        for (trigger, up) in [(self.config.link_down, false), (self.config.link_up, true)] {
-            if trigger == Some(occasion) {
-                self.set_link(up);
-            }
-        }
+        self.inject_faults(occasion);
         match outcome {
             Ok(response) => {
                 let fields = || {

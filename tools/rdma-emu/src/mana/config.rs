@@ -6,6 +6,7 @@ use crate::describe::code_name;
 use crate::options::Setting;
 use mana_wire::eth::{DEFAULT_TABLE_SIZE, MAX_TABLE_SIZE};
 use mana_wire::message::MessageType;
+use mana_wire::{PCI_DEVICE_PF, PCI_DEVICE_PF2, PCI_DEVICE_VF};
 
 /// Requests that the management channel's one-page rings have room for.
 pub(super) const CHANNEL_DEPTH: u32 = 32;
@@ -28,6 +29,8 @@ pub(super) type Occasion = (MessageType, u64);
 /// The settings of one MANA device. `Documentation/emulator.rst` describes them.
 #[derive(Clone, Debug)]
 pub struct Config {
+    pub(super) id: u16,
+    pub(super) bare_metal: bool,
     pub(super) ports: u8,
     pub(super) queues: u32,
     pub(super) vectors: u8,
@@ -35,6 +38,7 @@ pub struct Config {
     pub(super) table_size: usize,
     pub(super) link_speed_gbps: u32,
     pub(super) moderation: bool,
+    pub(super) coalesce_8: bool,
     pub(super) huge_pages: bool,
     pub(super) rdma: bool,
     pub(super) multi_port: bool,
@@ -50,12 +54,22 @@ pub struct Config {
     pub(super) qp_fatal: Option<u64>,
     pub(super) link_down: Option<Occasion>,
     pub(super) link_up: Option<Occasion>,
+    pub(super) reset: Option<Occasion>,
+    pub(super) rdma_suspend: Option<Occasion>,
+    pub(super) rdma_resume: Option<Occasion>,
+    pub(super) stall: Option<Occasion>,
+    /// One in so many Ethernet sends fails.
+    pub(super) tx_error: Option<u64>,
+    /// One in so many completion events of the Ethernet device is a throttling event instead.
+    pub(super) throttle: Option<u64>,
     pub(super) refusals: Vec<Occasion>,
 }
 
 impl Default for Config {
     fn default() -> Self {
         Self {
+            id: PCI_DEVICE_VF,
+            bare_metal: false,
             ports: 1,
             queues: 16,
             vectors: 17,
@@ -63,6 +77,7 @@ impl Default for Config {
             table_size: DEFAULT_TABLE_SIZE,
             link_speed_gbps: 200,
             moderation: true,
+            coalesce_8: true,
             huge_pages: true,
             rdma: true,
             multi_port: true,
@@ -77,12 +92,20 @@ impl Default for Config {
             qp_fatal: None,
             link_down: None,
             link_up: None,
+            reset: None,
+            rdma_suspend: None,
+            rdma_resume: None,
+            stall: None,
+            tx_error: None,
+            throttle: None,
             refusals: Vec::new(),
         }
     }
 }
 
 options! { s;
+    "id" => id = s.choice(&[("vf", PCI_DEVICE_VF), ("pf", PCI_DEVICE_PF), ("pf2", PCI_DEVICE_PF2)]),
+    "bare-metal" => bare_metal = s.switch(),
     "ports" => ports = s.number(1..=8),
     "queues" => queues = s.number(1..=64),
     "vectors" => vectors = s.number(2..=65),
@@ -91,6 +114,7 @@ options! { s;
         s.choice(&[("64", 64), ("128", 128), ("256", 256), ("512", MAX_TABLE_SIZE)]),
     "link-speed" => link_speed_gbps = s.number(1..=1600),
     "moderation" => moderation = s.switch(),
+    "coalesce-8" => coalesce_8 = s.switch(),
     "huge-pages" => huge_pages = s.switch(),
     "rdma" => rdma = s.switch(),
     "multi-port" => multi_port = s.switch(),
@@ -105,6 +129,12 @@ options! { s;
     "qp-fatal" => qp_fatal = s.number(1..=u64::MAX).map(Some),
     "link-down" => link_down = refusal(s).map(Some),
     "link-up" => link_up = refusal(s).map(Some),
+    "reset" => reset = refusal(s).map(Some),
+    "rdma-suspend" => rdma_suspend = refusal(s).map(Some),
+    "rdma-resume" => rdma_resume = refusal(s).map(Some),
+    "stall" => stall = refusal(s).map(Some),
+    "tx-error" => tx_error = s.number(1..=u64::MAX).map(Some),
+    "throttle" => throttle = s.number(1..=u64::MAX).map(Some),
 }
 
 fn refusal(setting: Setting<'_>) -> Result<Occasion, String> {
@@ -113,7 +143,22 @@ fn refusal(setting: Setting<'_>) -> Result<Occasion, String> {
 
 impl Config {
     pub(crate) fn parse(settings: &[Setting<'_>]) -> Result<Self, String> {
-        crate::options::configure("mana", OPTIONS, settings)
+        let config: Self = crate::options::configure("mana", OPTIONS, settings)?;
+        if config.registers_port() && config.ports > 1 {
+            return Err(
+                "a physical function has one port; leave ports out or add bare-metal=on".into(),
+            );
+        }
+        Ok(config)
+    }
+
+    pub(super) fn is_physical(&self) -> bool {
+        self.id != PCI_DEVICE_VF
+    }
+
+    /// Whether the driver has to make its port in the adapter's switch.
+    pub(super) fn registers_port(&self) -> bool {
+        self.is_physical() && !self.bare_metal
     }
 
     /// Bytes in the largest frame, with its header and without a VLAN tag.

@@ -13,6 +13,8 @@ use std::collections::HashMap;
 #[derive(Default)]
 pub(super) struct Counters {
     pub(super) ethernet: Stats,
+    /// Sends that the `tx-error` option has counted.
+    pub(super) ethernet_sends: u64,
     pub(super) roce: PortCounters,
     /// RoCE packets received from the device itself.
     pub(super) roce_looped: u64,

@@ -2,21 +2,25 @@
 
 //! Ethernet ports, and their send and receive paths.
 
+mod coalescing;
 mod offload;
 mod steering;
 
 use super::config::MAX_WQ;
 use super::memory::{total_length, Purpose};
-use super::queue::{Entry, WorkQueue, ETHERNET_SLOTS};
+use super::queue::{Direction, Entry, WorkQueue, ETHERNET_SLOTS};
 use super::{Config, Mana};
 use crate::table::Table;
+use coalescing::Batch;
+pub(super) use coalescing::TIMEOUT as COALESCING_TIMEOUT;
 use mana_wire::eth::*;
 use mana_wire::ring::Cqe;
 use mana_wire::wqe::{MAX_SEND_SIZE, UNIT};
 use mana_wire::{Mac, U64};
 use offload::Headers;
 pub(super) use offload::{checksum, IPV4_HEADER, UDP};
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::{BTreeMap, VecDeque};
+use std::{sync::Arc, time::Duration};
 use steering::Steering;
 
 const ETHERNET_HEADER: usize = 14;
@@ -51,6 +55,13 @@ pub(super) struct Ethernet {
     pub(super) ports: Vec<Port>,
     pub(super) wqs: Table<Wq>,
     pub(super) outbox: VecDeque<EthernetFrame>,
+    /// By the slot of their receive queue.
+    batches: BTreeMap<u32, Batch>,
+    /// No send is carried out before this time.
+    pub(super) stalled_until: Option<Duration>,
+    /// What a physical function has made in the adapter's switch.
+    pub(super) has_registered_port: bool,
+    pub(super) has_filter: bool,
 }
 
 /// What names a port in a send. It is never 0, so that leaving it out is caught.
@@ -71,7 +82,16 @@ impl Ethernet {
             ports: (1..=config.ports).map(port).collect(),
             wqs: Table::with_ids(MAX_WQ, ETHERNET_SLOTS),
             outbox: VecDeque::new(),
+            batches: BTreeMap::new(),
+            stalled_until: None,
+            has_registered_port: false,
+            has_filter: false,
         }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        let batches = self.batches.values().map(|batch| batch.due);
+        batches.chain(self.stalled_until).min()
     }
 }
 
@@ -93,6 +113,9 @@ type Dropped = (CqeKind, Option<&'static str>);
 impl Mana {
     /// Sends everything that has been posted to the send queue in `slot`.
     pub(super) fn send_frames(&mut self, slot: u32) {
+        if self.state.ethernet.stalled_until.is_some() {
+            return;
+        }
         while let Some(wq) = self.state.ethernet.wqs.get_mut(&slot) {
             let Ok(entry) = wq.queue.pop(&mut self.bus) else {
                 self.counters.ethernet.tx_gdma_errors += 1;
@@ -100,7 +123,11 @@ impl Mana {
             };
             let Some(entry) = entry else { return };
             let (id, cq) = (wq.queue.id, wq.cq);
-            let kind = match self.send_frame(slot, &entry) {
+            let outcome = match self.injected_error() {
+                Some(kind) => Err((kind, None)),
+                None => self.send_frame(slot, &entry),
+            };
+            let kind = match outcome {
                 Ok(oob) if oob.suppress_cqe() => continue,
                 Ok(_) => CqeKind::TX_OK,
                 Err((kind, blame)) => {
@@ -125,6 +152,65 @@ impl Mana {
             };
             let rings = &mut self.state.rings;
             rings.complete(&mut self.bus, cq, Cqe::new(id, true, &completion));
+        }
+    }
+
+    /// The code with which the `tx-error` option fails the next send: the known errors and then an
+    /// unassigned one, in turn.
+    fn injected_error(&mut self) -> Option<CqeKind> {
+        let (period, counters) = (self.config.tx_error?, &mut self.counters);
+        counters.ethernet_sends += 1;
+        counters.ethernet_sends.is_multiple_of(period).then(|| {
+            let turn = (counters.ethernet_sends / period - 1) % 10;
+            CqeKind::new(CqeKind::TX_SOURCE_DROP.get() + turn as u8)
+        })
+    }
+
+    /// Completes the packets that have waited long enough, and ends a stall that is over.
+    pub(super) fn wake_ethernet(&mut self) {
+        let (ethernet, now) = (&mut self.state.ethernet, self.bus.now);
+        let batches = ethernet
+            .batches
+            .iter()
+            .filter(|(_, batch)| batch.due <= now);
+        let due: Vec<_> = batches.map(|(&slot, _)| slot).collect();
+        if ethernet.stalled_until.take_if(|end| *end <= now).is_some() {
+            let queues = ethernet
+                .wqs
+                .iter()
+                .filter(|(_, wq)| wq.queue.direction() == Direction::Send);
+            for slot in queues.map(|(&slot, _)| slot).collect::<Vec<_>>() {
+                self.send_frames(slot);
+            }
+        }
+        due.into_iter().for_each(|slot| self.complete_batch(slot));
+    }
+
+    /// Reports the packets that wait in the receive queue in `slot`.
+    pub(super) fn complete_batch(&mut self, slot: u32) {
+        if let Some(batch) = self.state.ethernet.batches.remove(&slot) {
+            self.complete_receive(slot, &batch.completion());
+        }
+    }
+
+    fn complete_receive(&mut self, slot: u32, completion: &RxCompletion) {
+        let wq = &self.state.ethernet.wqs[&slot];
+        let entry = Cqe::new(wq.queue.id, false, completion);
+        self.state.rings.complete(&mut self.bus, wq.cq, entry);
+    }
+
+    /// Adds a batch of one packet to that of its queue if it can, or else starts anew with it.
+    fn coalesce(&mut self, slot: u32, new: Batch) {
+        match self.state.ethernet.batches.get_mut(&slot) {
+            Some(batch) if batch.flags == new.flags => batch.packets.extend(new.packets),
+            _ => {
+                self.complete_batch(slot);
+                self.state.ethernet.batches.insert(slot, new);
+            }
+        }
+        let batch = &self.state.ethernet.batches[&slot];
+        if batch.packets.len() == batch.capacity {
+            self.complete_batch(slot);
         }
     }
 
@@ -201,6 +287,9 @@ impl Mana {
 
     /// Gives `frame` to each port that it is for, but never to its sender.
     pub(super) fn receive_frame(&mut self, EthernetFrame(frame): &EthernetFrame) {
+        if self.config.registers_port() && !self.state.ethernet.has_filter {
+            return;
+        }
         for port in 0..self.state.ethernet.ports.len() {
             let mac = self.state.ethernet.ports[port].mac;
             if (frame[0] & 1 != 0 || frame[..6] == mac) && frame[6..ETHERTYPE] != mac {
@@ -224,7 +313,10 @@ impl Mana {
             .as_ref()
             .and_then(|headers| steering.hash(frame, headers));
         let slot = steering.queue(hash.map(|(_, hash)| hash));
-        let Some(wq) = slot.and_then(|slot| state.ethernet.wqs.get_mut(&slot)) else {
+        let capacity = steering.coalesce;
+        let Some((slot, wq)) =
+            slot.and_then(|slot| Some((slot, state.ethernet.wqs.get_mut(&slot)?)))
+        else {
             stats.rx_port_disabled += 1;
             return;
         };
@@ -242,21 +334,16 @@ impl Mana {
                 wq.queue.id
             ));
         }
-        let kind = if written.is_ok() && frame.len() as u64 <= total_length(&entry.sges) {
-            CqeKind::RX_OK
-        } else {
-            CqeKind::RX_TRUNCATED
-        };
+        let whole = written.is_ok() && frame.len() as u64 <= total_length(&entry.sges);
         let (hash_type, hash) = hash.unwrap_or_default();
         flags = flags.with_hash_type(hash_type.get());
-        let mut completion = RxCompletion {
-            header: CqeHeader::of(kind),
+        let batch = Batch {
+            due: self.bus.now + COALESCING_TIMEOUT,
             flags: headers.map_or(flags, |headers| headers.verify(frame, flags)),
-            wqe_offset: entry.offset.into(),
-            ..Default::default()
+            wqe_offset: entry.offset,
+            packets: vec![(frame.len() as u16, hash)],
+            capacity,
         };
-        completion.packets[0].length = (frame.len() as u16).into();
-        completion.packets[0].hash = hash.into();
         let kinds = [
             [&mut stats.rx_unicast_packets, &mut stats.rx_unicast_bytes],
             [
@@ -269,8 +356,18 @@ impl Mana {
             ],
         ];
         count(wire, &mut stats.rx_bytes, kinds);
-        let entry = Cqe::new(wq.queue.id, false, &completion);
-        state.rings.complete(&mut self.bus, wq.cq, entry);
+        if whole {
+            return self.coalesce(slot, batch);
+        }
+        self.complete_batch(slot);
+        let header = CqeHeader::of(CqeKind::RX_TRUNCATED);
+        self.complete_receive(
+            slot,
+            &RxCompletion {
+                header,
+                ..batch.completion()
+            },
+        );
     }
 }
 

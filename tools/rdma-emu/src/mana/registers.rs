@@ -5,10 +5,10 @@
 use super::queue::{slot_of, Direction, CHANNEL_SLOT, ETHERNET_SLOTS};
 use super::ring::Rung;
 use super::Mana;
-use crate::describe::code_name;
+use crate::describe::{code_name, describe};
 use mana_wire::doorbell::{self, ModerationDoorbell, PsnDoorbell, RingDoorbell, WorkDoorbell};
 use mana_wire::mailbox::{self, Establish, Header, Kind};
-use mana_wire::regs;
+use mana_wire::{regs, PCI_DEVICE_PF};
 use serde_json::json;
 use std::ops::Range;
 use zerocopy::{FromBytes, IntoBytes};
@@ -19,6 +19,8 @@ pub(super) const MSIX_PENDING: u32 = 0x3000;
 const MSIX: Range<u64> = MSIX_TABLE as u64..0x4000;
 const MAILBOX: Range<u64> = 0x1000..0x1000 + mailbox::SIZE as u64;
 const DOORBELLS: u64 = 0x1_0000;
+const SRIOV_BLOCK: u64 = 0x800;
+const PF_MAILBOX_OFFSET: usize = SRIOV_BLOCK as usize + regs::pf::MAILBOX_OFFSET;
 const DOORBELL_STRIDE: u64 = doorbell::PAGE_SIZE as u64;
 
 /// Where in the mailbox an access goes, if it is to one of its words.
@@ -42,12 +44,18 @@ impl Mana {
             data.copy_from_slice(&self.mailbox[word]);
             return Ok(());
         }
-        let (name, value) = match (offset as usize, data.len()) {
-            (regs::DOORBELL_OFFSET, 8) => ("doorbell_offset", DOORBELLS),
-            (regs::DOORBELL_PAGE_SIZE, 4) => ("doorbell_page_size", DOORBELL_STRIDE),
-            (regs::MAILBOX_OFFSET, 8) => ("mailbox_offset", MAILBOX.start),
+        let (name, value) = match (self.config.id == PCI_DEVICE_PF, offset as usize, data.len()) {
+            (false, regs::DOORBELL_OFFSET, 8) | (true, regs::pf::DOORBELL_OFFSET, 8) => {
+                ("doorbell_offset", DOORBELLS)
+            }
+            (false, regs::DOORBELL_PAGE_SIZE, 4) | (true, regs::pf::DOORBELL_PAGE_SIZE, 4) => {
+                ("doorbell_page_size", DOORBELL_STRIDE)
+            }
+            (false, regs::MAILBOX_OFFSET, 8) => ("mailbox_offset", MAILBOX.start),
+            (true, regs::pf::SRIOV_OFFSET, 8) => ("sriov_offset", SRIOV_BLOCK),
+            (true, PF_MAILBOX_OFFSET, 8) => ("mailbox_offset", MAILBOX.start - SRIOV_BLOCK),
             _ if MSIX.contains(&offset) => return Ok(()),
-            (_, length) => {
+            (_, _, length) => {
                 return Err(format!(
                     "load of {length} bytes at {offset:#x}, where there is no such register"
                 ))
@@ -137,13 +145,12 @@ impl Mana {
                 self.counters.discarded_doorbells += u64::from(rung == Rung::Discarded);
                 Ok(())
             }
-            // Moderation only allows a delay, and the model never delays.
             doorbell::MODERATION if self.config.moderation => {
                 let doorbell = ModerationDoorbell::new(value);
-                match rings.cqs.get(&doorbell.queue()) {
-                    Some(cq) if cq.ring.doorbell == page => unreserved(doorbell.reserved_bits()),
-                    _ => Err("the page has no such CQ".into()),
-                }
+                unreserved(doorbell.reserved_bits())?;
+                rings.moderate(page, doorbell)?;
+                self.bus.trace("moderation", || describe(&doorbell));
+                Ok(())
             }
             _ => Err("there is no doorbell there".into()),
         }
@@ -157,6 +164,9 @@ impl Mana {
     ) -> Result<(), String> {
         let (id, slot) = (doorbell.queue(), slot_of(doorbell.queue()));
         let state = &mut self.state;
+        if slot == CHANNEL_SLOT && state.awaits_reset {
+            return Ok(());
+        }
         let queue = if slot == CHANNEL_SLOT {
             let channel = state.channel.as_mut();
             channel.map(|channel| channel.queue(direction))

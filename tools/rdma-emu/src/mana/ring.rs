@@ -6,10 +6,19 @@ use super::config::{CQ_IDS, MAX_EQ};
 use super::memory::Region;
 use crate::bus::Bus;
 use crate::table::Table;
-use mana_wire::doorbell::RingDoorbell;
+use mana_wire::doorbell::{ModerationDoorbell, RingDoorbell};
 use mana_wire::message::DeviceKind;
 use mana_wire::ring::*;
+use std::{collections::BTreeMap, time::Duration};
 use zerocopy::IntoBytes;
+
+/// How long a CQ's event waits for more completions.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Moderation {
+    pub(super) microseconds: u16,
+    /// So many end the wait, unless it is 0.
+    pub(super) completions: u16,
+}
 
 /// A ring that the device writes, and what its doorbells have said.
 pub(super) struct Ring {
@@ -19,6 +28,7 @@ pub(super) struct Ring {
     /// Entries written past the position of the last doorbell.
     unreported: u32,
     pub(super) armed: bool,
+    pub(super) moderation: Moderation,
 }
 
 /// What became of a doorbell.
@@ -39,6 +49,7 @@ impl Ring {
             doorbell,
             unreported: 0,
             armed: true,
+            moderation: Moderation::default(),
         }
     }
 
@@ -107,13 +118,20 @@ pub(super) struct Cq {
 pub(super) struct Rings {
     pub(super) eqs: Table<Eq>,
     pub(super) cqs: Table<Cq>,
+    /// When the events that moderation holds back are due, by CQ.
+    delayed: BTreeMap<u32, Duration>,
+    throttle: Option<u64>,
+    ethernet_events: u64,
 }
 
 impl Rings {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(throttle: Option<u64>) -> Self {
         Self {
             eqs: Table::with_ids(MAX_EQ, 1..MAX_EQ + 1),
             cqs: Table::new(CQ_IDS),
+            delayed: BTreeMap::new(),
+            throttle,
+            ethernet_events: 0,
         }
     }
 
@@ -136,11 +154,63 @@ impl Rings {
         }
     }
 
+    /// Posts the event of a CQ that is armed and has an entry, now or after its delay.
     fn notify(&mut self, bus: &mut Bus, id: u32) {
-        let cq = self.cqs.get_mut(&id);
-        if let Some(eq) = cq.and_then(|cq| cq.eq.filter(|_| cq.ring.fires())) {
-            self.post_event(bus, eq, EventKind::COMPLETION, id);
+        let due = self.delayed.remove(&id);
+        let Some(Cq {
+            ring,
+            owner,
+            eq: Some(eq),
+        }) = self.cqs.get_mut(&id)
+        else {
+            return;
+        };
+        let Moderation {
+            microseconds,
+            completions,
+        } = ring.moderation;
+        let due = due.unwrap_or(bus.now + Duration::from_micros(microseconds.into()));
+        let enough = completions != 0 && ring.unreported >= completions.into();
+        if ring.armed && ring.unreported > 0 && due > bus.now && !enough {
+            self.delayed.insert(id, due);
+        } else if ring.fires() {
+            let (eq, ethernet) = (*eq, *owner == DeviceKind::ETHERNET);
+            self.ethernet_events += u64::from(ethernet);
+            match self.throttle {
+                Some(period) if ethernet && self.ethernet_events.is_multiple_of(period) => {
+                    self.post_event(bus, eq, EventKind::THROTTLED, 0)
+                }
+                _ => self.post_event(bus, eq, EventKind::COMPLETION, id),
+            }
         }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        self.delayed.values().min().copied()
+    }
+
+    /// Posts the events whose delay is over.
+    pub(super) fn wake(&mut self, bus: &mut Bus) {
+        for id in self.delayed.clone().into_keys() {
+            self.notify(bus, id);
+        }
+    }
+
+    pub(super) fn moderate(
+        &mut self,
+        page: u32,
+        doorbell: ModerationDoorbell,
+    ) -> Result<(), String> {
+        let cq = self.cqs.get_mut(&doorbell.queue());
+        let cq = cq.filter(|cq| cq.ring.doorbell == page);
+        let moderation = &mut cq.ok_or("the page has no such CQ")?.ring.moderation;
+        if doorbell.set_microseconds() {
+            moderation.microseconds = doorbell.microseconds();
+        }
+        if doorbell.set_completions() {
+            moderation.completions = doorbell.completions().into();
+        }
+        Ok(())
     }
 
     pub(super) fn ring_cq(

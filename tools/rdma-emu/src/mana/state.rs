@@ -32,6 +32,8 @@ pub(super) enum Handle {
     Adapter,
     Cq,
     Qp,
+    RegisteredPort,
+    Filter,
 }
 
 impl Handle {
@@ -51,6 +53,8 @@ pub(super) struct State {
     pub(super) registered: Vec<DeviceKind>,
     /// A request was refused on purpose, so the driver may have had to leave objects behind.
     pub(super) obstructed: bool,
+    /// The function has asked for a reset. Until then it answers no request and receives no frame.
+    pub(super) awaits_reset: bool,
     /// Pages allocated for user contexts.
     pub(super) doorbells: Table<()>,
     pub(super) memory: Memory,
@@ -67,9 +71,10 @@ impl State {
             version_verified: false,
             registered: Vec::new(),
             obstructed: false,
+            awaits_reset: false,
             doorbells: Table::with_ids(config.max_doorbells, pages),
             memory: Memory::new(config),
-            rings: Rings::new(),
+            rings: Rings::new(config.throttle),
             ethernet: Ethernet::new(config, index),
             roce: Roce::new(config),
         }
@@ -90,8 +95,10 @@ impl State {
             ("dm", self.memory.dms.len()),
             ("doorbell", self.doorbells.len()),
             ("eq", self.rings.eqs.len() - channel),
+            ("filter", self.ethernet.has_filter.into()),
             ("mr", self.memory.mrs.len()),
             ("pd", self.memory.pds.len()),
+            ("port", self.ethernet.has_registered_port.into()),
             ("qp", self.roce.qps.len()),
             ("region", self.memory.regions.len()),
             ("wq", self.ethernet.wqs.len()),

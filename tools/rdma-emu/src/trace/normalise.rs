@@ -78,6 +78,8 @@ impl Device {
             // Only MANA's commands have a target.
             Some("command") if event.get("target").is_some() => return self.rewrite_mana(event),
             Some("mailbox") => self.names.clear(),
+            // Adaptive moderation follows the timing of traffic.
+            Some("moderation") => return false,
             Some("command") => {
                 self.rewrite_fields(&mut event["request"], false);
                 if event["name"] == "get_stats" {

@@ -5,9 +5,9 @@
 use super::{find, Call, Failure, Handler, Outcome};
 use crate::describe::describe;
 use crate::mana::config::MAX_EQ;
-use crate::mana::ethernet::{port_offset, Wq};
+use crate::mana::ethernet::{port_offset, Wq, COALESCING_TIMEOUT};
 use crate::mana::queue::{queue_id, Direction, WorkQueue};
-use crate::mana::ring::{Cq, Ring};
+use crate::mana::ring::{Cq, Moderation, Ring};
 use crate::mana::state::{own_id, Handle, State};
 use crate::mana::Mana;
 use mana_wire::eth::*;
@@ -21,6 +21,9 @@ const OWNER: DeviceKind = DeviceKind::ETHERNET;
 
 impl State {
     fn port(&self, handle: U64) -> Outcome<usize> {
+        if self.is_registered_port(handle) {
+            return Ok(0);
+        }
         let index = Handle::Port.id(handle.get()).map(|id| id as usize);
         let index = index.filter(|&index| index < self.ethernet.ports.len());
         index.ok_or_else(|| format!("there is no port {:#x}", handle.get()).into())
@@ -61,6 +64,8 @@ impl Handler for QueryDevice {
         Ok(DeviceConfig {
             ports: u16::from(mana.config.ports).into(),
             max_eq: MAX_EQ.into(),
+            caps: DeviceCaps::default().with_coalesce_8(mana.config.coalesce_8),
+            bare_metal: mana.config.bare_metal.into(),
             max_frame: mana.config.max_frame().into(),
             ..Default::default()
         })
@@ -89,6 +94,12 @@ impl Handler for ConfigureTx {
         require!(
             pd == own_id(OWNER) || state.memory.pds.contains_key(&pd),
             "there is no PD {pd}"
+        );
+        require!(
+            !mana.config.registers_port()
+                || pd != own_id(OWNER)
+                || state.is_registered_port(self.port),
+            "a physical function has not registered the port"
         );
         require!(
             state.has_doorbell(doorbell),
@@ -138,7 +149,15 @@ impl Handler for CreateWq {
         })?;
 
         // The limits on ports and queues leave room in both tables.
-        let ring = Ring::new(state.take_region(self.cq_region), CQE_SIZE, doorbell);
+        let mut ring = Ring::new(state.take_region(self.cq_region), CQE_SIZE, doorbell);
+        let moderated = self.moderate != 0 && mana.config.moderation;
+        if moderated {
+            ring.moderation = Moderation {
+                microseconds: self.moderation_microseconds.get(),
+                completions: self.moderation_completions.get(),
+            };
+        }
+        let moderation = ring.moderation;
         let cq = state.rings.cqs.add(|_| Cq {
             ring,
             owner: OWNER,
@@ -156,6 +175,9 @@ impl Handler for CreateWq {
             wq_id: queue_id(direction, slot, 0).into(),
             cq_id: cq.into(),
             wq: Handle::Wq.of(slot).into(),
+            moderation_completions: moderation.completions.into(),
+            moderation_microseconds: moderation.microseconds.into(),
+            moderated: moderated.into(),
             ..Default::default()
         })
     }
@@ -167,19 +189,21 @@ impl Handler for DestroyWq {
         let (slot, wq) = state.wq(self.wq, direction(self.kind)?)?;
         let (steering, cq) = (&state.ethernet.ports[wq.port].steering, wq.cq);
         state.unused(steering.leads_to(slot), "the port's steering")?;
-        state.rings.cqs.remove(&cq);
-        state.ethernet.wqs.remove(&slot);
+        mana.complete_batch(slot);
+        mana.state.rings.cqs.remove(&cq);
+        mana.state.ethernet.wqs.remove(&slot);
         Ok(Empty {})
     }
 }
 
 impl Handler for FenceRq {
     fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
-        let (_, wq) = mana.state.wq(self.wq, Direction::Receive)?;
+        let (slot, wq) = mana.state.wq(self.wq, Direction::Receive)?;
         let (cq, fence) = (
             wq.cq,
             Cqe::new(wq.queue.id, false, &CqeHeader::of(CqeKind::RX_FENCE)),
         );
+        mana.complete_batch(slot);
         mana.state.rings.complete(&mut mana.bus, cq, fence);
         Ok(Empty {})
     }
@@ -213,6 +237,15 @@ impl Handler for ConfigureRx {
             5.. => self.hash_types,
             _ => HashTypes::STANDARD,
         };
+        require!(
+            self.coalesce_8 == 0 || mana.config.coalesce_8,
+            "the device cannot coalesce eight packets"
+        );
+        steering.coalesce = match (self.coalesce, self.coalesce_8) {
+            (0, _) => 1,
+            (_, 0) => 4,
+            _ => MAX_COALESCED,
+        };
         if self.update_default != 0 {
             steering.default = Some(rq(self.default_wq.get())?);
         }
@@ -236,7 +269,10 @@ impl Handler for ConfigureRx {
             "it steers packets to no RQ"
         );
         state.ethernet.ports[port].steering = steering;
-        Ok(RxConfig::default())
+        Ok(RxConfig {
+            coalescing_timeout_ns: COALESCING_TIMEOUT.subsec_nanos().into(),
+            ..Default::default()
+        })
     }
 }
 

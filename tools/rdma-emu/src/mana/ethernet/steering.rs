@@ -14,6 +14,8 @@ pub(in crate::mana) struct Steering {
     pub(in crate::mana) table: Vec<u32>,
     pub(in crate::mana) key: [u8; HASH_KEY_SIZE],
     pub(in crate::mana) hash_types: HashTypes,
+    /// The most packets in one completion.
+    pub(in crate::mana) coalesce: usize,
 }
 
 impl Default for Steering {
@@ -25,6 +27,7 @@ impl Default for Steering {
             table: Vec::new(),
             key: [0; HASH_KEY_SIZE],
             hash_types: HashTypes::STANDARD,
+            coalesce: 1,
         }
     }
 }

@@ -10,6 +10,7 @@ use mana_wire::message::DeviceKind;
 use mana_wire::wqe::{SendWqe, Sge, WqeHeader};
 use mana_wire::{doorbell, Mac, U64};
 use proptest::prelude::*;
+use std::time::Duration;
 
 /// The key of the verification suite in Microsoft's description of receive-side scaling.
 const KEY: [u8; HASH_KEY_SIZE] = *b"\x6d\x5a\x56\xda\x25\x5b\x0e\xc2\x41\x67\x25\x3d\x43\xa3\x8f\xb0\
@@ -36,6 +37,7 @@ pub struct Port {
     wqs: [Wq; 3],
     /// The start of the receive buffers, one page each. The two queues share them.
     buffers: u64,
+    eq: Queue,
 }
 
 pub fn ports<const N: usize>() -> [Port; N] {
@@ -101,6 +103,7 @@ impl Port {
             oob,
             wqs,
             buffers,
+            eq: client.eq,
         }
     }
 
@@ -275,6 +278,53 @@ fn a_receive_queue_is_fenced_and_outlives_its_steering() {
     assert_eq!(a.received(1)[0].0.header.kind(), CqeKind::RX_FENCE);
     a.function.run(destroy);
     a.function.assert_violation("steering");
+}
+
+#[test]
+fn packets_share_a_completion_until_it_is_full_or_due() {
+    for (coalesce_8, full) in [(0, vec![4, 4]), (1, vec![8])] {
+        let [mut a, mut b] = ports();
+        b.function.run(ConfigureRx {
+            port: b.config.port,
+            receive: Switch::KEEP,
+            rss: Switch::KEEP,
+            hash_types: HashTypes::STANDARD,
+            coalesce: 1,
+            coalesce_8,
+            ..Default::default()
+        });
+        a.send_large(&a.tcp_headers(&b, 0), &[7; 10_500], 1000);
+        let counts: Vec<_> = b.received(1).iter().map(|(entry, _)| entry.iter().count()).collect();
+        assert_eq!(counts, full);
+        b.function.fabric().advance(Duration::from_micros(3));
+        let rest: Vec<_> = b.received(1)[0].0.iter().collect();
+        assert_eq!(rest, [(1054, HASH), (1054, HASH), (554, HASH)]);
+    }
+}
+
+#[test]
+fn a_moderated_event_waits_for_its_count_or_its_time() {
+    let [mut a, mut b] = ports();
+    let moderation = doorbell::ModerationDoorbell::default()
+        .with_queue(b.wqs[1].cq.id)
+        .with_microseconds(100)
+        .with_set_microseconds(true)
+        .with_completions(3)
+        .with_set_completions(true);
+    b.wqs[1].cq.ring(doorbell::MODERATION, moderation.get());
+    let frame = a.frame_to(b.config.mac, 60);
+    for events in [0, 0, 1] {
+        a.send_plain(&frame);
+        assert_eq!(b.eq.events().len(), events);
+    }
+    b.received(0);
+    b.wqs[1].cq.arm(doorbell::CQ, 0);
+    a.send_plain(&frame);
+    for (microseconds, events) in [(99, 0), (100, 1)] {
+        b.function.fabric().advance(Duration::from_micros(microseconds));
+        assert_eq!(b.eq.events().len(), events);
+    }
+    b.function.assert_clean();
 }
 
 proptest! {

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Requests about a physical function's port in the adapter's switch.
+
+use super::{Call, Failure, Handler, Outcome};
+use crate::mana::state::{Handle, State};
+use crate::mana::Mana;
+use mana_wire::eth::*;
+use mana_wire::message::Empty;
+use mana_wire::U64;
+
+impl State {
+    pub(super) fn is_registered_port(&self, handle: U64) -> bool {
+        self.ethernet.has_registered_port && handle == Handle::RegisteredPort.of(0)
+    }
+}
+
+impl Handler for RegisterPort {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<RegisteredPort> {
+        require!(
+            mana.config.registers_port(),
+            "the function's port is not its own to make"
+        );
+        require!(
+            self.function == Self::OWN_FUNCTION && self.is_default == 1,
+            "it is not the function's default port"
+        );
+        let registered = &mut mana.state.ethernet.has_registered_port;
+        require!(!*registered, "the port is already registered");
+        *registered = true;
+        Ok(RegisteredPort {
+            port: Handle::RegisteredPort.of(0).into(),
+        })
+    }
+}
+
+impl Handler for DeregisterPort {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+        let state = &mut mana.state;
+        require!(
+            state.is_registered_port(self.port),
+            "no such port is registered"
+        );
+        state.unused(state.ethernet.has_filter, "a filter")?;
+        state.unused(!state.ethernet.wqs.is_empty(), "a WQ")?;
+        state.ethernet.has_registered_port = false;
+        Ok(Empty {})
+    }
+}
+
+impl Handler for RegisterFilter {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Filter> {
+        require!(
+            mana.state.is_registered_port(self.port),
+            "no such port is registered"
+        );
+        let ethernet = &mut mana.state.ethernet;
+        require!(
+            self.mac == ethernet.ports[0].mac,
+            "the address is not the port's"
+        );
+        require!(!ethernet.has_filter, "the address already has a filter");
+        ethernet.has_filter = true;
+        Ok(Filter {
+            filter: Handle::Filter.of(0).into(),
+        })
+    }
+}
+
+impl Handler for DeregisterFilter {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+        let exists = &mut mana.state.ethernet.has_filter;
+        require!(
+            *exists && self.filter == Handle::Filter.of(0),
+            "there is no such filter"
+        );
+        *exists = false;
+        Ok(Empty {})
+    }
+}
