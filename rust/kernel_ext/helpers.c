@@ -12,8 +12,10 @@
 #include <linux/ratelimit.h>
 #include <linux/utsname.h>
 #include <linux/version.h>
+#include <linux/workqueue.h>
 
 static DEFINE_IDA(auxiliary_ids);
+static DEFINE_MUTEX(debugfs_root_lock);
 
 int rdma_rs_helper_auxiliary_id_alloc(void)
 {
@@ -23,6 +25,57 @@ int rdma_rs_helper_auxiliary_id_alloc(void)
 void rdma_rs_helper_auxiliary_id_free(unsigned int id)
 {
 	ida_free(&auxiliary_ids, id);
+}
+
+void rdma_rs_helper_debugfs_root_lock(void)
+{
+	mutex_lock(&debugfs_root_lock);
+}
+
+void rdma_rs_helper_debugfs_root_unlock(void)
+{
+	mutex_unlock(&debugfs_root_lock);
+}
+
+void rdma_rs_helper_init_delayed_work(struct delayed_work *work, work_func_t func)
+{
+	INIT_DELAYED_WORK(work, func);
+}
+
+/* Runs @work after @delay, unless it is pending and @override is false. */
+void rdma_rs_helper_queue_freezable_work(struct delayed_work *work, unsigned long delay,
+					 bool override)
+{
+	if (override)
+		mod_delayed_work(system_freezable_wq, work, delay);
+	else
+		queue_delayed_work(system_freezable_wq, work, delay);
+}
+
+bool rdma_rs_helper_pci_dev_trylock_driver(struct pci_dev *pdev)
+{
+	return device_trylock(&pdev->dev);
+}
+
+void rdma_rs_helper_pci_dev_unlock_driver(struct pci_dev *pdev)
+{
+	device_unlock(&pdev->dev);
+}
+
+/* These three are inline functions in a kernel without SR-IOV. */
+int rdma_rs_helper_pci_enable_vfs(struct pci_dev *pdev, int count)
+{
+	return pci_enable_sriov(pdev, count);
+}
+
+void rdma_rs_helper_pci_disable_vfs(struct pci_dev *pdev)
+{
+	pci_disable_sriov(pdev);
+}
+
+bool rdma_rs_helper_pci_has_assigned_vfs(struct pci_dev *pdev)
+{
+	return pci_vfs_assigned(pdev);
 }
 
 /* The module that this copy of the crate is linked into. */

@@ -16,6 +16,7 @@ use kernel::{
 };
 
 pub mod auxiliary;
+pub mod debugfs;
 pub mod dma;
 pub mod log;
 pub mod net;

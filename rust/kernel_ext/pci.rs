@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! PCI drivers with a shutdown callback and safe set-up.
+//! PCI drivers with shutdown and power management callbacks, and safe set-up.
 
 use crate::bindings;
 use core::marker::PhantomData;
 use kernel::{
     device::{
+        Bound,
         Core,
         CoreInternal,
         DeviceContext, //
@@ -23,6 +24,10 @@ use kernel::{
         DriverLayout,
         RegistrationOps, //
     },
+    error::{
+        from_result,
+        to_result, //
+    },
     pci::{
         self,
         DevresBar, //
@@ -34,12 +39,17 @@ use kernel::{
 
 mod irq;
 mod region;
+mod service;
 
 pub use irq::{
     Irq,
     MsixVectors, //
 };
 pub use region::Region;
+pub use service::{
+    Service,
+    Trigger, //
+};
 
 fn raw<Ctx: DeviceContext>(pdev: &pci::Device<Ctx>) -> *mut bindings::pci_dev {
     // CAST: `pci::Device` is a transparent wrapper of `Opaque<bindings::pci_dev>`.
@@ -53,11 +63,27 @@ pub trait Driver: Send + Sized + 'static {
     /// The devices that the driver binds to.
     const ID_TABLE: pci::IdTable<()>;
 
+    /// Whether the driver has [`Self::suspend`] and [`Self::resume`].
+    const SUSPENDS: bool = false;
+
+    /// Whether the user may enable a device's virtual functions, which end before it is unbound.
+    const HAS_VIRTUAL_FUNCTIONS: bool = false;
+
     /// Takes over a device, whose memory BARs are already enabled.
     fn probe(probe: Probe<'_, '_>) -> Result<Self>;
 
     /// Stops the device's DMA and interrupts before a reboot or kexec. The driver stays bound.
     fn shutdown(&self);
+
+    /// Stops the device before the system sleeps or hibernates.
+    fn suspend(&self, _pdev: &pci::Device<Bound>) -> Result {
+        Ok(())
+    }
+
+    /// Starts the device again, which may have lost all state but its configuration space.
+    fn resume(&self, _pdev: &pci::Device<Bound>) -> Result {
+        Ok(())
+    }
 }
 
 /// The first stage of a probe, which ends when the DMA mask is set.
@@ -112,6 +138,14 @@ impl<'a, 'core> Probe<'a, 'core> {
 pub struct BusMaster(Devres<Mastering>);
 
 impl BusMaster {
+    /// Undoes [`Self::disable`].
+    pub fn enable(&self, pdev: &pci::Device<Bound>) -> Result {
+        let inner = self.0.access(pdev.as_ref())?;
+        // SAFETY: We hold a reference to the device.
+        unsafe { bindings::pci_set_master(raw(&inner.0)) };
+        Ok(())
+    }
+
     /// Cuts the device off from memory, whatever state it is in.
     pub fn disable(&self) {
         self.0.try_access_with(Mastering::clear);
@@ -172,6 +206,13 @@ impl<T: Driver> pci::Driver for Adapter<T> {
             T::probe(Probe(pdev))
         })
     }
+
+    fn unbind<'bound>(pdev: &'bound pci::Device<Core<'_>>, _: Pin<&T>) {
+        if T::HAS_VIRTUAL_FUNCTIONS {
+            // SAFETY: The device is valid and locked. Without virtual functions nothing happens.
+            unsafe { bindings::pci_disable_vfs(raw(pdev)) }
+        }
+    }
 }
 
 impl<T: Driver> Adapter<T> {
@@ -185,6 +226,49 @@ impl<T: Driver> Adapter<T> {
         // SAFETY: The probe stored a `T`, and the lock excludes both an unbind and any other
         // borrow.
         unsafe { pdev.as_ref().drvdata_borrow::<T>() }.shutdown();
+    }
+
+    const POWER: &'static bindings::dev_pm_ops = &bindings::dev_pm_ops {
+        suspend: Some(Self::power::<false>),
+        freeze: Some(Self::power::<false>),
+        poweroff: Some(Self::power::<false>),
+        resume: Some(Self::power::<true>),
+        thaw: Some(Self::power::<true>),
+        restore: Some(Self::power::<true>),
+        ..pin_init::zeroed()
+    };
+
+    /// # Safety
+    ///
+    /// `dev` must be that of a locked PCI device that this driver has probed with success.
+    unsafe extern "C" fn power<const ON: bool>(dev: *mut bindings::device) -> c_int {
+        // SAFETY: `dev` is embedded in a `pci_dev`, of which `pci::Device` is a transparent wrapper,
+        // and this is a bus callback under the device lock.
+        let pdev = unsafe {
+            &*kernel::container_of!(dev, bindings::pci_dev, dev)
+                .cast::<pci::Device<CoreInternal<'_>>>()
+        };
+        // SAFETY: As in `shutdown`.
+        let driver = unsafe { pdev.as_ref().drvdata_borrow::<T>() };
+        let change = if ON { T::resume } else { T::suspend };
+        from_result(|| change(&driver, pdev).map(|()| 0))
+    }
+
+    /// # Safety
+    ///
+    /// `pdev` must be a locked physical function.
+    unsafe extern "C" fn configure_vfs(pdev: *mut bindings::pci_dev, count: c_int) -> c_int {
+        // SAFETY: The caller vouches for the device, and the bus has checked the count.
+        from_result(|| unsafe {
+            if count > 0 {
+                to_result(bindings::pci_enable_vfs(pdev, count))?;
+            } else if bindings::pci_has_assigned_vfs(pdev) {
+                return Err(EPERM);
+            } else {
+                bindings::pci_disable_vfs(pdev);
+            }
+            Ok(count)
+        })
     }
 }
 
@@ -203,7 +287,14 @@ unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
         module: &'static ThisModule,
     ) -> Result {
         // SAFETY: `driver` is initialised and not yet shared with the bus.
-        unsafe { (*driver.get()).shutdown = Some(Self::shutdown) };
+        let table = unsafe { &mut *driver.get() };
+        table.shutdown = Some(Self::shutdown);
+        if T::SUSPENDS {
+            table.driver.pm = Self::POWER;
+        }
+        if T::HAS_VIRTUAL_FUNCTIONS {
+            table.sriov_configure = Some(Self::configure_vfs);
+        }
         // SAFETY: The caller meets the same requirements.
         unsafe { pci::Adapter::<Self>::register(driver, name, module) }
     }

@@ -98,6 +98,7 @@ impl MsixVectors {
         // SAFETY: The interrupt is requested, and `Line` clears the hint before it is freed.
         unsafe { bindings::irq_spread(number, raw_device(dev).cast(), cpu) };
         Ok(Irq {
+            number,
             _line: line,
             _vectors: self.vectors.clone(),
         })
@@ -106,8 +107,16 @@ impl MsixVectors {
 
 /// A requested interrupt. Dropping it waits for a handler that is running.
 pub struct Irq<H: Handler + Send + 'static> {
+    number: u32,
     _line: Devres<Line<H>>,
     _vectors: Arc<Devres<IrqVectorRegistration<'static>>>,
+}
+
+impl<H: Handler + Send + 'static> Irq<H> {
+    /// Returns the number that `/proc/interrupts` shows.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
 }
 
 #[pin_data(PinnedDrop)]
