@@ -3,7 +3,12 @@
 # Each driver is one self-contained module: the library crates that it uses are
 # linked into it. RDMA_RS_KUNIT=y adds the KUnit suites.
 
-obj-m += efa_rs.o mana_rs.o mana_ib_rs.o
+obj-m += efa_rs.o
+ifeq ($(CONFIG_PAGE_POOL)$(CONFIG_NET_SHAPER)$(CONFIG_BPF_SYSCALL)$(CONFIG_DIMLIB:m=y),yyyy)
+obj-m += mana_rs.o mana_ib_rs.o
+else ifdef CONFIG_RUST
+$(info The MANA drivers are left out: they need PAGE_POOL, NET_SHAPER, BPF_SYSCALL and DIMLIB)
+endif
 
 efa_rs_crates := kernel_ext rdma_bindings rdma wire efa_wire
 mana_rs_crates := kernel_ext netdev_bindings netdev wire mana_wire gdma

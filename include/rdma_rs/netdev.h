@@ -4,22 +4,40 @@
 #ifndef RDMA_RS_NETDEV_H
 #define RDMA_RS_NETDEV_H
 
+#include <linux/bpf.h>
+#include <linux/dim.h>
 #include <linux/etherdevice.h>
 #include <linux/ethtool.h>
+#include <linux/filter.h>
 #include <linux/if_vlan.h>
 #include <linux/netdevice.h>
 #include <linux/skbuff.h>
+#include <linux/tcp.h>
+#include <net/net_shaper.h>
+#include <net/netdev_lock.h>
+#include <net/page_pool/helpers.h>
+#include <net/xdp.h>
 
 /**
  * struct rdma_rs_netdev - the private area of a net device whose driver is written in Rust
  * @driver: the driver's data, valid while the stack can call into the driver
- * @transmit: takes over a packet
- * @counters: the number of ethtool counters
+ * @transmit: takes over a packet, and hears whether another follows at once
+ * @controller: the task that is reconfiguring the device under its lock, if any
+ * @counters: the number of ethtool counters that the stack was last told, under the device's lock
+ * @rss_key_size: bytes in the hash key
+ * @rss_table_size: entries in the indirection table
+ * @max_pieces: the most pieces, its headers being one, of a packet that the hardware segments
+ * @max_headers: the most bytes in the headers of such a packet
  */
 struct rdma_rs_netdev {
 	const void *driver;
-	void (*transmit)(struct sk_buff *skb, struct net_device *dev);
+	void (*transmit)(struct sk_buff *skb, struct net_device *dev, bool more);
+	struct task_struct *controller;
 	u16 counters;
+	u16 rss_key_size;
+	u16 rss_table_size;
+	u16 max_pieces;
+	u16 max_headers;
 };
 
 /* What rdma_rs_helper_netdev_setup() copies to the members of the same names. */
@@ -29,6 +47,8 @@ struct rdma_rs_netdev_setup {
 	const struct ethtool_ops *ethtool_ops;
 	netdev_features_t features;
 	netdev_features_t hw_features;
+	xdp_features_t xdp_features;
+	unsigned int tso_max_size;
 	unsigned int max_mtu;
 	int watchdog_timeo;
 	unsigned short dev_port;
@@ -43,6 +63,15 @@ struct rdma_rs_skb_checksum {
 	u16 csum_offset;
 };
 
+/* The members of a packet that say how it is to be segmented. */
+struct rdma_rs_skb_gso {
+	bool ipv6;
+	int network_offset;
+	int transport_offset;
+	int headers;
+	u16 gso_size;
+};
+
 /* Macros that bindgen cannot evaluate. */
 static const netdev_features_t RDMA_RS_NETIF_F_SG = NETIF_F_SG;
 static const netdev_features_t RDMA_RS_NETIF_F_IP_CSUM = NETIF_F_IP_CSUM;
@@ -52,5 +81,25 @@ static const netdev_features_t RDMA_RS_NETIF_F_RXHASH = NETIF_F_RXHASH;
 static const netdev_features_t RDMA_RS_NETIF_F_HW_VLAN_CTAG_TX = NETIF_F_HW_VLAN_CTAG_TX;
 static const netdev_features_t RDMA_RS_NETIF_F_HW_VLAN_CTAG_RX = NETIF_F_HW_VLAN_CTAG_RX;
 static const u32 RDMA_RS_SPEED_UNKNOWN = SPEED_UNKNOWN;
+static const netdev_features_t RDMA_RS_NETIF_F_TSO = NETIF_F_TSO | NETIF_F_TSO6;
+static const netdev_features_t RDMA_RS_NETIF_F_GSO_MASK = NETIF_F_GSO_MASK;
+static const u32 RDMA_RS_GSO_MAX_SIZE = GSO_MAX_SIZE;
+static const u32 RDMA_RS_RX_TAILROOM = SKB_DATA_ALIGN(sizeof(struct skb_shared_info));
+static const u32 RDMA_RS_CACHE_LINE = SMP_CACHE_BYTES;
+static const u8 RDMA_RS_RSS_TOEPLITZ = ETH_RSS_HASH_TOP;
+static const u32 RDMA_RS_COALESCE_PARAMS =
+	ETHTOOL_COALESCE_USECS | ETHTOOL_COALESCE_MAX_FRAMES | ETHTOOL_COALESCE_USE_ADAPTIVE |
+	ETHTOOL_COALESCE_RX_CQE_FRAMES;
+static const u32 RDMA_RS_ETHTOOL_NEEDS_RTNL =
+	ETHTOOL_OP_NEEDS_RTNL_SCHANNELS | ETHTOOL_OP_NEEDS_RTNL_SRINGPARAM |
+	ETHTOOL_OP_NEEDS_RTNL_SPFLAGS | ETHTOOL_OP_NEEDS_RTNL_GLINK;
+static const xdp_features_t RDMA_RS_XDP_FEATURES =
+	NETDEV_XDP_ACT_BASIC | NETDEV_XDP_ACT_REDIRECT | NETDEV_XDP_ACT_NDO_XMIT;
+static const u32 RDMA_RS_XDP_HEADROOM = XDP_PACKET_HEADROOM;
+static const u32 RDMA_RS_XDP_DROP = XDP_DROP;
+static const u32 RDMA_RS_XDP_PASS = XDP_PASS;
+static const u32 RDMA_RS_XDP_TX = XDP_TX;
+static const u32 RDMA_RS_XDP_REDIRECT = XDP_REDIRECT;
+static const u32 RDMA_RS_XDP_XMIT_FLAGS = XDP_XMIT_FLAGS_MASK;
 
 #endif

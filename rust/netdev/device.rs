@@ -33,6 +33,8 @@ impl Features {
     /// Filling in TCP and UDP checksums, over IPv4 and IPv6.
     pub const TX_CHECKSUM: Self =
         Self(bindings::RDMA_RS_NETIF_F_IP_CSUM | bindings::RDMA_RS_NETIF_F_IPV6_CSUM);
+    /// Cutting TCP packets into segments, over IPv4 and IPv6.
+    pub const SEGMENTATION: Self = Self(bindings::RDMA_RS_NETIF_F_TSO);
     /// Verifying TCP and UDP checksums.
     pub const RX_CHECKSUM: Self = Self(bindings::RDMA_RS_NETIF_F_RXCSUM);
     /// Reporting the flow hash of a received packet.
@@ -55,7 +57,7 @@ impl BitOr for Features {
     }
 }
 
-/// An Ethernet device. Its methods may be called in any context.
+/// An Ethernet device. Unless they say otherwise, its methods may be called in any context.
 ///
 /// Unregistering a device waits until the last reference to it is dropped.
 ///
@@ -128,6 +130,12 @@ impl Device {
         unsafe { bindings::netif_carrier_ok(self.raw()) }
     }
 
+    /// Announces the device's addresses to its neighbours. Sleeps, and takes the RTNL lock.
+    pub fn notify_peers(&self) {
+        // SAFETY: The device is valid, by the type invariant.
+        unsafe { bindings::netdev_notify_peers(self.raw()) }
+    }
+
     /// Tells the stack whether the link is up.
     pub fn set_carrier(&self, up: bool) {
         let set = if up {
@@ -154,7 +162,7 @@ impl Interface {
         unsafe { &*raw.cast() }
     }
 
-    fn tx_queue(&self, index: u16) -> Option<*mut bindings::netdev_queue> {
+    pub(crate) fn tx_queue(&self, index: u16) -> Option<*mut bindings::netdev_queue> {
         // SAFETY: The device is valid, and the number of its queues never changes.
         let count = unsafe { bindings::netdev_num_tx_queues(self.raw()) };
         // SAFETY: The device is valid, and has this queue.
@@ -191,22 +199,25 @@ impl Deref for Interface {
 ///
 /// # Invariants
 ///
-/// The current task holds the RTNL lock, and does not hold the device's own lock.
+/// The current task holds the RTNL lock and the device's own, and is noted as its controller.
 pub struct Control<'a>(&'a Interface, NotThreadSafe);
 
 impl Control<'_> {
     /// # Safety
     ///
-    /// As for [`Interface::from_raw`], and the locks must be as the type invariant says.
+    /// As for [`Interface::from_raw`], and the locks must be held while the result lives. The device
+    /// must have no other `Control`.
     pub(crate) unsafe fn from_raw(raw: *mut bindings::net_device) -> Self {
-        // INVARIANT: The caller vouches for the locks.
+        // SAFETY: The device is valid, and has a private area.
+        unsafe { bindings::netdev_set_controlled(raw, true) };
+        // INVARIANT: The caller vouches for the locks, and the task was just noted.
         // SAFETY: The caller meets the same requirements.
         Self(unsafe { Interface::from_raw(raw) }, NotThreadSafe)
     }
 
     /// Sets how many transmit and receive queues are in use, from 1 to the most configured.
     pub fn set_queue_count(&self, count: u16) -> Result {
-        // SAFETY: The RTNL lock is held, by the type invariant, and the function checks the range.
+        // SAFETY: The locks are held, by the type invariant, and the function checks the range.
         to_result(unsafe {
             bindings::netif_set_real_num_queues(self.raw(), count.into(), count.into())
         })
@@ -222,6 +233,36 @@ impl Control<'_> {
     pub fn wake_all_queues(&self) {
         // SAFETY: The device is valid, by the type invariant.
         unsafe { bindings::netif_tx_wake_all_queues(self.raw()) }
+    }
+
+    /// Sets the highest MTU that can be chosen from now on.
+    pub fn set_max_mtu(&self, mtu: u32) {
+        // SAFETY: The locks are held, by the type invariant.
+        unsafe { bindings::netdev_set_max_mtu(self.raw(), mtu) }
+    }
+
+    /// Returns whether the user has chosen the indirection table, which is then to be kept.
+    pub fn has_custom_rss_table(&self) -> bool {
+        // SAFETY: The locks are held, by the type invariant.
+        unsafe { bindings::netif_is_rxfh_configured(self.raw()) }
+    }
+
+    /// Tells the stack whether the hardware is there. It sends and configures nothing without.
+    pub fn set_present(&self, present: bool) {
+        let set = if present {
+            bindings::netif_device_attach
+        } else {
+            bindings::netif_device_detach
+        };
+        // SAFETY: The device is valid, by the type invariant.
+        unsafe { set(self.raw()) }
+    }
+}
+
+impl Drop for Control<'_> {
+    fn drop(&mut self) {
+        // SAFETY: The device is valid, and has a private area.
+        unsafe { bindings::netdev_set_controlled(self.raw(), false) }
     }
 }
 

@@ -5,17 +5,21 @@
 //! # Safety
 //!
 //! Each callback must be called by the stack, for a device that was registered for `D`. All but
-//! `transmit`, `get_stats` and `tx_timeout` are called under the RTNL lock, and without the
-//! device's own lock because no registration asks for that.
+//! `transmit`, `check_features`, `get_stats` and `tx_timeout` are called under the RTNL lock and
+//! the device's own, which every registration asks for.
 
 use crate::{
     bindings,
     skb::Skb,
-    tx::Packet,
+    tx::{
+        self,
+        Packet, //
+    },
+    xdp,
     Control,
-    Interface, //
+    Interface,
+    Reason, //
 };
-use core::marker::PhantomData;
 use kernel::{
     error::from_result,
     prelude::*, //
@@ -33,6 +37,8 @@ pub struct Stats {
     pub rx_errors: u64,
     /// Good packets that the driver dropped.
     pub rx_dropped: u64,
+    /// Packets for which the hardware had no buffer.
+    pub rx_missed_errors: u64,
     /// Packets that were passed to the hardware.
     pub tx_packets: u64,
     /// The bytes in those.
@@ -66,6 +72,23 @@ pub trait Driver: Send + Sync + Sized + 'static {
 
     /// Returns the counters. Must not sleep.
     fn stats(&self) -> Stats;
+
+    /// Hears that [`Self::recover`] is due, and returns whether to call it. Must not sleep.
+    fn timed_out(&self, _queue: u32) -> bool {
+        true
+    }
+
+    /// Gives the interface's pools a program or takes it away, if the registration offers XDP.
+    ///
+    /// The MTU is at most [`xdp::MAX_MTU`], and the driver is to keep it so.
+    fn set_program(&self, _control: &Control<'_>, _program: Option<xdp::Program>) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Limits what is sent to so many bits a second, if the registration offers a shaper. May sleep.
+    fn set_rate_limit(&self, _limit: Option<u64>, _reason: &Reason<'_>) -> Result {
+        Err(EOPNOTSUPP)
+    }
 }
 
 /// Returns the driver's data.
@@ -82,7 +105,7 @@ pub(crate) unsafe fn data<'a, D>(dev: *mut bindings::net_device) -> &'a D {
 ///
 /// # Safety
 ///
-/// As for [`data`], and the callback must hold the RTNL lock but not the device's own.
+/// As for [`data`], and the callback must hold the RTNL lock and the device's own.
 pub(crate) unsafe fn locked<'a, D>(dev: *mut bindings::net_device) -> (&'a D, Control<'a>) {
     // SAFETY: The caller meets the requirements of both, as a device in a callback is registered.
     unsafe { (data(dev), Control::from_raw(dev)) }
@@ -95,7 +118,8 @@ pub(crate) fn ops<D: Driver>() -> bindings::net_device_ops {
         ndo_start_xmit: Some(bindings::start_xmit),
         ndo_validate_addr: Some(bindings::eth_validate_addr),
         ndo_change_mtu: Some(change_mtu::<D>),
-        ndo_tx_timeout: Some(tx_timeout),
+        ndo_tx_timeout: Some(tx_timeout::<D>),
+        ndo_features_check: Some(check_features),
         ndo_work: Some(work::<D>),
         ndo_get_stats64: Some(get_stats::<D>),
         ..Default::default()
@@ -127,14 +151,13 @@ unsafe extern "C" fn stop<D: Driver>(dev: *mut bindings::net_device) -> c_int {
 pub(crate) unsafe extern "C" fn transmit<D: Driver>(
     skb: *mut bindings::sk_buff,
     dev: *mut bindings::net_device,
+    more: bool,
 ) {
     // SAFETY: This is a callback of a registered device.
     let (driver, interface) = unsafe { (data::<D>(dev), Interface::from_raw(dev)) };
-    // SAFETY: The stack keeps this task on its CPU while it transmits.
-    let more = unsafe { bindings::netdev_xmit_more() };
-    // SAFETY: The packet is ours, and `start_xmit` has made sure that it is not shared.
+    // SAFETY: The packet is ours, and the caller has made sure that it is not shared.
     if let Some(skb) = unsafe { Skb::from_raw(skb) } {
-        driver.transmit(interface, Packet(skb, PhantomData), more);
+        driver.transmit(interface, Packet::new(skb, false), more);
     }
 }
 
@@ -156,7 +179,32 @@ unsafe extern "C" fn change_mtu<D: Driver>(dev: *mut bindings::net_device, mtu: 
 /// # Safety
 ///
 /// See the module's documentation.
-unsafe extern "C" fn tx_timeout(dev: *mut bindings::net_device, _queue: c_uint) {
+unsafe extern "C" fn check_features(
+    skb: *mut bindings::sk_buff,
+    dev: *mut bindings::net_device,
+    features: bindings::netdev_features_t,
+) -> bindings::netdev_features_t {
+    // SAFETY: The packet is lent for the call, and these members of the private area never change.
+    let (features, fits) = unsafe {
+        let private = bindings::netdev_priv(dev);
+        let fits = tx::can_segment(skb, (*private).max_pieces, (*private).max_headers);
+        (bindings::vlan_features_check(skb, features), fits)
+    };
+    if fits {
+        features
+    } else {
+        features & !bindings::RDMA_RS_NETIF_F_GSO_MASK
+    }
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn tx_timeout<D: Driver>(dev: *mut bindings::net_device, queue: c_uint) {
+    // SAFETY: This is a callback.
+    if !unsafe { data::<D>(dev) }.timed_out(queue) {
+        return;
+    }
     // This is a timer, and recovery sleeps. It is the only deferred work, so any event bit will do.
     // SAFETY: The device is valid, and the stack cancels the work when it unregisters the device.
     unsafe { bindings::netdev_work_sched(dev, 1) }
@@ -186,6 +234,7 @@ unsafe extern "C" fn get_stats<D: Driver>(
     out.rx_bytes = stats.rx_bytes;
     out.rx_errors = stats.rx_errors;
     out.rx_dropped = stats.rx_dropped;
+    out.rx_missed_errors = stats.rx_missed_errors;
     out.tx_packets = stats.tx_packets;
     out.tx_bytes = stats.tx_bytes;
     out.tx_errors = stats.tx_errors;

@@ -7,8 +7,8 @@
 //! # Safety
 //!
 //! Each callback must be called by the stack, for a device that was registered for `D`, under the
-//! RTNL lock and without the device's own. A struct that is passed must be initialised, and lent
-//! for the call.
+//! device's lock. Those that set channels, rings or flags must have the RTNL lock too, as [`ops`]
+//! asks. A struct that is passed must be initialised, and lent for the call.
 
 use crate::{
     bindings,
@@ -16,7 +16,8 @@ use crate::{
         data,
         locked, //
     },
-    Control, //
+    Control,
+    Reason, //
 };
 use kernel::{
     error::from_result,
@@ -24,6 +25,16 @@ use kernel::{
     prelude::*,
     str::CString, //
 };
+
+mod coalesce;
+mod rss;
+
+pub use coalesce::{
+    Coalescing,
+    Moderation, //
+};
+pub(crate) use rss::sizes as rss_sizes;
+pub use rss::Rss;
 
 /// A setting, and the most that it can be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +56,9 @@ pub struct Rings {
 
 /// What `ethtool` can ask of a [`Driver`](crate::Driver). Every method may sleep.
 pub trait Ethtool {
+    /// The names of the private flags, of which there are at most 32.
+    const FLAGS: &'static [&'static str] = &[];
+
     /// Returns the speed of the link, which is full duplex, in Mb/s.
     fn speed(&self) -> Option<u32>;
 
@@ -65,16 +79,36 @@ pub trait Ethtool {
 
     /// Passes the name and the value of each counter to `visit`, always in the same order.
     ///
-    /// It is called once more when the interface is registered, and counters beyond as many as it
-    /// had then are ignored.
+    /// Only a change of the channels may change their number.
     fn counters(&self, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64));
-}
 
-/// Returns how many counters `driver` has.
-pub(crate) fn count_counters(driver: &impl Ethtool) -> u16 {
-    let mut count = 0u16;
-    driver.counters(&mut |_, _| count = count.saturating_add(1));
-    count
+    /// Returns a bit for each of [`Self::FLAGS`].
+    fn flags(&self) -> u32 {
+        0
+    }
+
+    /// Changes the private flags. No other bit is set.
+    fn set_flags(&self, _control: &Control<'_>, _flags: u32) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Returns how interrupts and completions are merged.
+    fn coalescing(&self) -> Result<Coalescing> {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Changes that. Nothing has been checked.
+    fn set_coalescing(&self, _wanted: &Coalescing, _reason: &Reason<'_>) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Passes the state of receive-side scaling to `visit`, if there is any. Its sizes are fixed.
+    fn rss(&self, _visit: &mut dyn FnMut(Rss<'_>)) {}
+
+    /// Changes the Toeplitz key, the table or both. They have the sizes of the present ones.
+    fn set_rss(&self, _key: Option<&[u8]>, _table: Option<&[u32]>) -> Result {
+        Err(EOPNOTSUPP)
+    }
 }
 
 pub(crate) fn ops<D: Ethtool>() -> bindings::ethtool_ops {
@@ -85,9 +119,20 @@ pub(crate) fn ops<D: Ethtool>() -> bindings::ethtool_ops {
         set_channels: Some(set_channels::<D>),
         get_ringparam: Some(get_rings::<D>),
         set_ringparam: Some(set_rings::<D>),
-        get_sset_count: Some(get_count),
+        get_sset_count: Some(get_count::<D>),
         get_strings: Some(get_names::<D>),
         get_ethtool_stats: Some(get_values::<D>),
+        get_priv_flags: Some(get_flags::<D>),
+        set_priv_flags: Some(set_flags::<D>),
+        get_coalesce: Some(coalesce::get::<D>),
+        set_coalesce: Some(coalesce::set::<D>),
+        get_rx_ring_count: Some(rss::queues::<D>),
+        get_rxfh_key_size: Some(rss::key_size),
+        get_rxfh_indir_size: Some(rss::table_size),
+        get_rxfh: Some(rss::get::<D>),
+        set_rxfh: Some(rss::set::<D>),
+        supported_coalesce_params: bindings::RDMA_RS_COALESCE_PARAMS,
+        op_needs_rtnl: bindings::RDMA_RS_ETHTOOL_NEEDS_RTNL,
         ..Default::default()
     }
 }
@@ -170,25 +215,54 @@ unsafe extern "C" fn set_rings<D: Ethtool>(
 /// # Safety
 ///
 /// See the module's documentation.
-unsafe extern "C" fn get_count(dev: *mut bindings::net_device, set: c_int) -> c_int {
-    if set != bindings::ETH_SS_STATS as c_int {
-        return EOPNOTSUPP.to_errno();
+unsafe extern "C" fn get_flags<D: Ethtool>(dev: *mut bindings::net_device) -> u32 {
+    // SAFETY: This is a callback.
+    unsafe { data::<D>(dev) }.flags()
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn set_flags<D: Ethtool>(dev: *mut bindings::net_device, flags: u32) -> c_int {
+    if flags.checked_shr(D::FLAGS.len() as u32).unwrap_or(0) != 0 {
+        return EINVAL.to_errno();
     }
-    // SAFETY: The device has a private area, which does not change after it is set up.
-    unsafe { (*bindings::netdev_priv(dev)).counters.into() }
+    // SAFETY: This is a callback under the RTNL lock.
+    let (driver, control) = unsafe { locked::<D>(dev) };
+    from_result(|| driver.set_flags(&control, flags).map(|()| 0))
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn get_count<D: Ethtool>(dev: *mut bindings::net_device, set: c_int) -> c_int {
+    match set as u32 {
+        bindings::ETH_SS_PRIV_FLAGS => D::FLAGS.len() as c_int,
+        bindings::ETH_SS_STATS => {
+            let mut count = 0u16;
+            // SAFETY: This is a callback. The stack holds the device's lock from here until it has
+            // had an array of this size filled in.
+            unsafe {
+                data::<D>(dev).counters(&mut |_, _| count = count.saturating_add(1));
+                (*bindings::netdev_priv(dev)).counters = count;
+            }
+            count.into()
+        }
+        _ => EOPNOTSUPP.to_errno(),
+    }
 }
 
 /// Fills in a zeroed array that has an element for each counter.
 ///
 /// # Safety
 ///
-/// See the module's documentation. `out` must point to as many zeroed `T`s as [`get_count`] says.
+/// See the module's documentation. `out` must point to as many zeroed `T`s as [`get_count`] said.
 unsafe fn fill<D: Ethtool, T>(
     dev: *mut bindings::net_device,
     out: *mut T,
     mut store: impl FnMut(&mut T, fmt::Arguments<'_>, u64),
 ) {
-    // SAFETY: The device has a private area, which does not change after it is set up.
+    // SAFETY: The device has a private area, and its lock protects this member.
     let count = unsafe { (*bindings::netdev_priv(dev)).counters }.into();
     if count == 0 {
         return;
@@ -221,6 +295,15 @@ unsafe extern "C" fn get_names<D: Ethtool>(dev: *mut bindings::net_device, set: 
     if set == bindings::ETH_SS_STATS {
         // SAFETY: The stack passes a zeroed string for each counter.
         unsafe { fill::<D, _>(dev, out.cast(), store) }
+    } else if set == bindings::ETH_SS_PRIV_FLAGS {
+        for (index, name) in D::FLAGS.iter().enumerate() {
+            // SAFETY: The stack passes a zeroed string for each flag.
+            store(
+                unsafe { &mut *out.cast::<[u8; LEN]>().add(index) },
+                fmt!("{}", name),
+                0,
+            );
+        }
     }
 }
 

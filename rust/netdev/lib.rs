@@ -9,7 +9,7 @@
 //!
 //! - [`Device`] is any Ethernet device. It is reference-counted, and other drivers may hold it.
 //! - [`Interface`] is the driver's own device, as its data path sees it.
-//! - [`Control`] is an interface under the RTNL lock, in a callback that may sleep.
+//! - [`Control`] is an interface under the RTNL lock and its own, in a callback that may sleep.
 //!
 //! # Packets
 //!
@@ -17,15 +17,23 @@
 //! it. An [`rx::Buffer`] is lent to the hardware, and goes to the stack from a [`napi::Poll`]. Each
 //! is unmapped and freed by being dropped. That does not sleep as long as the driver keeps the
 //! `DmaDevice` that it was mapped for.
+//!
+//! A [`pool::Pool`] makes receive buffers that stay mapped and are used again, and runs an
+//! [`xdp::Program`] on their frames.
 
+pub mod dim;
 pub mod ethtool;
 pub mod napi;
+pub mod pool;
 pub mod rx;
 pub mod tx;
+pub mod xdp;
 
 mod device;
 mod driver;
+mod reason;
 mod registration;
+mod shaper;
 mod skb;
 
 pub use device::{
@@ -39,9 +47,11 @@ pub use driver::{
     Driver,
     Stats, //
 };
+pub use reason::Reason;
 pub use registration::{
     Config,
-    Registration, //
+    Registration,
+    SegmentationLimits, //
 };
 
 use netdev_bindings as bindings;

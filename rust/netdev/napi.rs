@@ -8,6 +8,7 @@ use crate::{
         Buffer,
         Frame, //
     },
+    skb::Skb,
     Control,
     Device,
     Interface, //
@@ -55,10 +56,14 @@ impl Context<'_> {
 
     /// Passes a frame to the stack, or drops it with `EMSGSIZE` if its length is impossible.
     pub fn receive(&self, buffer: Buffer, frame: &Frame) -> Result {
-        let skb = buffer.into_packet(self.interface, frame)?;
+        buffer
+            .into_packet(self.interface, frame)
+            .map(|skb| self.pass(skb))
+    }
+
+    pub(crate) fn pass(&self, skb: Skb) {
         // SAFETY: We are polling `napi`, by the type invariant, and give up a complete packet.
         unsafe { bindings::napi_gro_receive(self.napi, skb.into_raw()) };
-        Ok(())
     }
 }
 
@@ -84,7 +89,7 @@ unsafe impl<P: Send> Sync for Instance<P> {}
 /// A [`Poll`] that the stack calls when it is scheduled.
 ///
 /// Dropping it sleeps until a call in progress is over. The interface cannot finish unregistering
-/// before that.
+/// before that. It needs the device's lock, so a callback may drop it only if it has a [`Control`].
 pub struct Napi<P: Poll> {
     instance: Arc<Instance<P>>,
     /// `None` once the instance is disabled.
@@ -107,10 +112,10 @@ impl<P: Poll> Napi<P> {
             bindings::netif_napi_add_tx
         };
         // SAFETY: `napi` is zeroed and on the heap, where it stays until `disable` has deleted it.
-        // Both functions take the device's lock, which is free by the invariant of `Control`.
+        // Both functions need the device's lock, which is held by the invariant of `Control`.
         unsafe {
             add(device.raw(), instance.napi.get(), Some(Self::poll));
-            bindings::napi_enable(instance.napi.get());
+            bindings::napi_enable_locked(instance.napi.get());
         }
         // INVARIANT: The instance is enabled, and the device is held until it is not.
         Ok(Self {
@@ -131,13 +136,21 @@ impl<P: Poll> Napi<P> {
 
     /// Ends polling ahead of the drop, and returns the poller the first time. May sleep.
     pub fn disable(&mut self) -> Option<P> {
-        let _device = self.device.take()?;
+        let device = self.device.take()?;
         // INVARIANT: The instance is disabled before the device is released, and never enabled
         // again.
-        // SAFETY: It was enabled. Nobody polls it after these calls, so the poller is ours.
+        // SAFETY: It was enabled, and the device's lock is held by a `Control` of this task or else
+        // here. Nobody polls it after these calls, so the poller is ours.
         unsafe {
-            bindings::napi_disable(self.instance.napi.get());
+            let unlocked = !bindings::netdev_is_controlled(device.raw());
+            if unlocked {
+                bindings::netdev_lock(device.raw());
+            }
+            bindings::napi_disable_locked(self.instance.napi.get());
             bindings::netif_napi_del(self.instance.napi.get());
+            if unlocked {
+                bindings::netdev_unlock(device.raw());
+            }
             (*self.instance.poller.get()).take()
         }
     }

@@ -9,6 +9,9 @@ use crate::{
         self,
         Ethtool, //
     },
+    shaper,
+    xdp,
+    Control,
     Device,
     Driver,
     Features,
@@ -32,6 +35,15 @@ use kernel::{
 };
 use kernel_ext::raw_device;
 
+/// The TCP packets that hardware can cut into segments. The stack cuts the others itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SegmentationLimits {
+    /// The most pieces, of which the headers are one.
+    pub pieces: u16,
+    /// The most bytes in the headers.
+    pub headers: u16,
+}
+
 /// What the stack must know about an interface.
 #[non_exhaustive]
 pub struct Config {
@@ -49,6 +61,12 @@ pub struct Config {
     pub fixed_features: Features,
     /// How long a transmit queue may stay stopped before [`Driver::recover`] is called.
     pub watchdog: Msecs,
+    /// What goes with [`Features::SEGMENTATION`].
+    pub segmentation: SegmentationLimits,
+    /// Whether it has [`Driver::set_program`], and takes redirected frames.
+    pub xdp: bool,
+    /// Whether it has [`Driver::set_rate_limit`].
+    pub shaper: bool,
 }
 
 impl Config {
@@ -62,6 +80,9 @@ impl Config {
             features: Features::default(),
             fixed_features: Features::default(),
             watchdog: 5000,
+            segmentation: SegmentationLimits::default(),
+            xdp: false,
+            shaper: false,
         }
     }
 }
@@ -85,6 +106,31 @@ impl<D: Driver + Ethtool> Registration<D> {
         Ok(Self {
             registered: Devres::new(parent, registered)?,
         })
+    }
+
+    /// Returns the driver's data, or `EINVAL` if `parent` is another device.
+    pub fn driver<'a>(&'a self, parent: &'a device::Device<Bound>) -> Result<&'a D> {
+        Ok(&self.registered.access(parent)?.driver)
+    }
+
+    /// Runs `body` under the locks of a callback that reconfigures the interface.
+    pub fn control<T>(
+        &self,
+        parent: &device::Device<Bound>,
+        body: impl FnOnce(&D, &Control<'_>) -> T,
+    ) -> Result<T> {
+        let registered = self.registered.access(parent)?;
+        let raw = registered.device.0.as_ptr();
+        // SAFETY: The device is registered. Both locks are held while the `Control` lives, and they
+        // exclude any other.
+        unsafe {
+            bindings::rtnl_lock();
+            bindings::netdev_lock(raw);
+            let result = body(&registered.driver, &Control::from_raw(raw));
+            bindings::netdev_unlock(raw);
+            bindings::rtnl_unlock();
+            Ok(result)
+        }
     }
 
     /// Returns a reference to the device, or `None` once its parent is unbound.
@@ -113,9 +159,10 @@ impl Drop for Allocation {
 struct Tables {
     netdev: bindings::net_device_ops,
     ethtool: bindings::ethtool_ops,
+    shaper: bindings::net_shaper_ops,
 }
 
-// SAFETY: The tables hold only numbers, null pointers and pointers to functions.
+// SAFETY: The tables hold only numbers, and pointers to functions and to each other.
 unsafe impl Send for Tables {}
 
 impl Tables {
@@ -125,7 +172,8 @@ impl Tables {
         KBox::init(
             init!(Self {
                 netdev: driver::ops::<D>(),
-                ethtool: ethtool::ops::<D>()
+                ethtool: ethtool::ops::<D>(),
+                shaper: shaper::ops::<D>(),
             }),
             GFP_KERNEL,
         )
@@ -134,11 +182,11 @@ impl Tables {
 
 /// # Invariants
 ///
-/// `device` is registered, and points to `_tables` and `_driver`.
+/// `device` is registered, and points to `_tables` and `driver`.
 struct Registered<D> {
     device: Allocation,
     _tables: KBox<Tables>,
-    _driver: Pin<KBox<D>>,
+    driver: Pin<KBox<D>>,
 }
 
 impl<D: Driver + Ethtool> Registered<D> {
@@ -146,11 +194,24 @@ impl<D: Driver + Ethtool> Registered<D> {
         if config.max_queues == 0 {
             return Err(EINVAL);
         }
-        let tables = Tables::new::<D>()?;
+        let mut tables = Tables::new::<D>()?;
+        if config.shaper {
+            tables.netdev.net_shaper_ops = &raw const tables.shaper;
+        }
+        if config.xdp {
+            tables.netdev.ndo_bpf = Some(xdp::configure::<D>);
+            tables.netdev.ndo_xdp_xmit = Some(xdp::transmit::<D>);
+        }
+        let (rss_key_size, rss_table_size) = ethtool::rss_sizes(&*driver);
         let private = bindings::rdma_rs_netdev {
             driver: core::ptr::from_ref::<D>(&driver).cast(),
             transmit: Some(driver::transmit::<D>),
-            counters: ethtool::count_counters(&*driver),
+            controller: core::ptr::null_mut(),
+            counters: 0,
+            rss_key_size,
+            rss_table_size,
+            max_pieces: config.segmentation.pieces,
+            max_headers: config.segmentation.headers,
         };
         let setup = bindings::rdma_rs_netdev_setup {
             parent: raw_device(parent).cast(),
@@ -158,6 +219,12 @@ impl<D: Driver + Ethtool> Registered<D> {
             ethtool_ops: &tables.ethtool,
             features: (config.features | config.fixed_features).0,
             hw_features: config.features.0,
+            xdp_features: if config.xdp {
+                bindings::RDMA_RS_XDP_FEATURES
+            } else {
+                0
+            },
+            tso_max_size: bindings::RDMA_RS_GSO_MAX_SIZE,
             max_mtu: config.max_mtu,
             watchdog_timeo: msecs_to_jiffies(config.watchdog).try_into()?,
             dev_port: config.port,
@@ -180,7 +247,7 @@ impl<D: Driver + Ethtool> Registered<D> {
         Ok(Self {
             device,
             _tables: tables,
-            _driver: driver,
+            driver,
         })
     }
 }
@@ -192,5 +259,5 @@ impl<D> Drop for Registered<D> {
     }
 }
 
-// SAFETY: A shared reference gives access to nothing but the device, which is `Sync`.
-unsafe impl<D> Sync for Registered<D> {}
+// SAFETY: A shared reference gives access to nothing but the device, which is `Sync`, and `D`.
+unsafe impl<D: Sync> Sync for Registered<D> {}

@@ -44,6 +44,30 @@ pub struct Frame {
     pub vlan_tag: Option<u16>,
 }
 
+impl Frame {
+    /// Notes in the frame's packet what the hardware has found out.
+    pub(crate) fn annotate(&self, skb: &mut Skb, interface: &Interface) {
+        let (raw, features) = (skb.raw(), interface.features());
+        // SAFETY: The buffer is ours alone, and the calls only use members.
+        unsafe {
+            if u32::from(self.queue) < bindings::netdev_real_num_rx_queues(interface.raw()) {
+                bindings::skb_record_rx_queue(raw, self.queue);
+            }
+            if self.checksum_verified && features.contains(Features::RX_CHECKSUM) {
+                bindings::skb_set_checksum_unnecessary(raw);
+            }
+            match self.hash.filter(|_| features.contains(Features::RX_HASH)) {
+                Some(Hash::Network(hash)) => bindings::skb_set_hash(raw, hash, false),
+                Some(Hash::Transport(hash)) => bindings::skb_set_hash(raw, hash, true),
+                None => (),
+            }
+            if let Some(tag) = self.vlan_tag {
+                bindings::skb_vlan_tag_put(raw, tag);
+            }
+        }
+    }
+}
+
 /// Room for one frame, which the hardware may write.
 ///
 /// It is not zeroed. As in C drivers, the hardware is trusted to have written as many bytes as it
@@ -98,28 +122,14 @@ impl Buffer {
         if !self.holds(frame.len) {
             return Err(EMSGSIZE);
         }
-        let skb = self.0.unmap()?;
-        let (raw, features) = (skb.raw(), interface.features());
+        let mut skb = self.0.unmap()?;
         // SAFETY: The buffer is ours alone. By the type invariant it has room for the frame, which
-        // is at least as long as the header that is pulled. The other calls only use members.
+        // is at least as long as the header that is pulled.
         unsafe {
-            bindings::skb_put(raw, frame.len);
-            bindings::eth_type_trans(raw, interface.raw());
-            if u32::from(frame.queue) < bindings::netdev_real_num_rx_queues(interface.raw()) {
-                bindings::skb_record_rx_queue(raw, frame.queue);
-            }
-            if frame.checksum_verified && features.contains(Features::RX_CHECKSUM) {
-                bindings::skb_set_checksum_unnecessary(raw);
-            }
-            match frame.hash.filter(|_| features.contains(Features::RX_HASH)) {
-                Some(Hash::Network(hash)) => bindings::skb_set_hash(raw, hash, false),
-                Some(Hash::Transport(hash)) => bindings::skb_set_hash(raw, hash, true),
-                None => (),
-            }
-            if let Some(tag) = frame.vlan_tag {
-                bindings::skb_vlan_tag_put(raw, tag);
-            }
+            bindings::skb_put(skb.raw(), frame.len);
+            bindings::eth_type_trans(skb.raw(), interface.raw());
         }
+        frame.annotate(&mut skb, interface);
         Ok(skb)
     }
 }

@@ -24,6 +24,11 @@ use kernel_ext::{
     raw_device, //
 };
 
+mod segmentation;
+
+pub(crate) use segmentation::can_segment;
+pub use segmentation::Segmentation;
+
 const MAX_FRAGMENTS: usize = bindings::MAX_SKB_FRAGS as usize;
 
 /// The most pieces that a packet can be in.
@@ -86,31 +91,48 @@ impl Checksum {
 /// A frame that the stack wants sent. Dropping it drops the frame.
 ///
 /// It points to its interface, and so cannot outlast the call to transmit.
-pub struct Packet<'a>(pub(crate) Skb, pub(crate) PhantomData<&'a Interface>);
+pub struct Packet<'a> {
+    skb: Skb,
+    is_redirected: bool,
+    _interface: PhantomData<&'a Interface>,
+}
 
 impl Packet<'_> {
+    pub(crate) fn new(skb: Skb, is_redirected: bool) -> Self {
+        Self {
+            skb,
+            is_redirected,
+            _interface: PhantomData,
+        }
+    }
+
+    /// Returns whether an XDP program has redirected the frame here.
+    pub fn is_redirected(&self) -> bool {
+        self.is_redirected
+    }
+
     /// Returns the index of the queue that the stack has chosen.
     pub fn queue(&self) -> u16 {
         // SAFETY: The buffer is valid.
-        unsafe { bindings::skb_get_queue_mapping(self.0.raw()) }
+        unsafe { bindings::skb_get_queue_mapping(self.skb.raw()) }
     }
 
     /// Returns the length of the frame.
     pub fn size(&self) -> u32 {
         // SAFETY: The buffer is valid.
-        unsafe { bindings::skb_len(self.0.raw()) }
+        unsafe { bindings::skb_len(self.skb.raw()) }
     }
 
     /// Returns the 802.1Q tag control information that the hardware is to insert.
     pub fn vlan_tag(&self) -> Option<u16> {
-        let skb = self.0.raw();
+        let skb = self.skb.raw();
         // SAFETY: The buffer is valid.
         unsafe { bindings::skb_vlan_tag_present(skb).then(|| bindings::skb_vlan_tag_get(skb)) }
     }
 
     /// Returns the checksum that the hardware is to fill in. Any other kind is computed here.
     pub fn offload_checksum(&mut self) -> Result<Option<Checksum>> {
-        let skb = self.0.raw();
+        let skb = self.skb.raw();
         // SAFETY: The buffer is valid.
         if !unsafe { bindings::skb_checksum_is_partial(skb) } {
             return Ok(None);
@@ -138,7 +160,7 @@ impl Packet<'_> {
 
     fn fragments(&self) -> usize {
         // SAFETY: The buffer is valid.
-        unsafe { bindings::skb_nr_frags(self.0.raw()) as usize }
+        unsafe { bindings::skb_nr_frags(self.skb.raw()) as usize }
     }
 
     /// Copies the frame into one piece if it has more than `max_segments`, and says if it did.
@@ -146,18 +168,18 @@ impl Packet<'_> {
         let needed = self.fragments() >= max_segments;
         if needed {
             // SAFETY: The buffer is ours alone.
-            to_result(unsafe { bindings::skb_linearize(self.0.raw()) })?;
+            to_result(unsafe { bindings::skb_linearize(self.skb.raw()) })?;
         }
         Ok(needed)
     }
 
     /// Lets `dev` read the frame, and takes its software timestamp.
     pub fn map(self, dev: &DmaDevice) -> Result<InFlight> {
-        let (skb, count) = (self.0.raw(), self.fragments());
+        let (skb, count) = (self.skb.raw(), self.fragments());
         // SAFETY: The buffer is valid, and its head is in the linear mapping.
         let head = unsafe {
             let (data, len) = (bindings::skb_data(skb), bindings::skb_headlen(skb));
-            Mapping::new(dev, self.0, data, len as usize, DataDirection::ToDevice)
+            Mapping::new(dev, self.skb, data, len as usize, DataDirection::ToDevice)
         }?;
 
         // INVARIANT: Nothing is mapped yet.

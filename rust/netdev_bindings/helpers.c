@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Macros, inline functions and struct members of the network stack, as functions for Rust. */
 
+#include <linux/bpf_trace.h>
 #include <linux/dma-mapping.h>
 #include <rdma_rs/netdev.h>
 
@@ -30,6 +31,9 @@ void rdma_rs_helper_netdev_setup(struct net_device *dev, const struct rdma_rs_ne
 	dev->watchdog_timeo = setup->watchdog_timeo;
 	dev->dev_port = setup->dev_port;
 	dev->priv_flags &= ~IFF_TX_SKB_SHARING;
+	dev->request_ops_lock = true;
+	dev->xdp_features = setup->xdp_features;
+	netif_set_tso_max_size(dev, setup->tso_max_size);
 }
 
 /* Under kCFI, a callback that returns a C enum cannot be written in Rust. */
@@ -38,10 +42,48 @@ netdev_tx_t rdma_rs_helper_start_xmit(struct sk_buff *skb, struct net_device *de
 	/* A packet that is handed to Rust has one owner, which pktgen does not ensure. */
 	skb = skb_share_check(skb, GFP_ATOMIC);
 	if (skb)
-		rdma_rs_helper_netdev_priv(dev)->transmit(skb, dev);
+		rdma_rs_helper_netdev_priv(dev)->transmit(skb, dev, netdev_xmit_more());
 	else
 		dev_core_stats_tx_dropped_inc(dev);
 	return NETDEV_TX_OK;
+}
+
+/* Nor can one that takes a C enum. */
+void rdma_rs_helper_shaper_capabilities(struct net_shaper_binding *binding,
+					enum net_shaper_scope scope, unsigned long *flags)
+{
+	*flags = BIT(NET_SHAPER_A_CAPS_SUPPORT_METRIC_BPS) | BIT(NET_SHAPER_A_CAPS_SUPPORT_BW_MAX);
+}
+
+void rdma_rs_helper_netdev_lock(struct net_device *dev)
+{
+	netdev_lock(dev);
+}
+
+void rdma_rs_helper_netdev_unlock(struct net_device *dev)
+{
+	netdev_unlock(dev);
+}
+
+void rdma_rs_helper_netdev_set_controlled(struct net_device *dev, bool controlled)
+{
+	WRITE_ONCE(rdma_rs_helper_netdev_priv(dev)->controller, controlled ? current : NULL);
+}
+
+bool rdma_rs_helper_netdev_is_controlled(struct net_device *dev)
+{
+	return READ_ONCE(rdma_rs_helper_netdev_priv(dev)->controller) == current;
+}
+
+void rdma_rs_helper_netdev_set_max_mtu(struct net_device *dev, unsigned int mtu)
+{
+	WRITE_ONCE(dev->max_mtu, mtu);
+}
+
+void rdma_rs_helper_set_extack(struct netlink_ext_ack *extack, const char *message)
+{
+	if (extack)
+		extack->_msg = message;
 }
 
 void rdma_rs_helper_dev_hold(struct net_device *dev)
@@ -114,9 +156,24 @@ void rdma_rs_helper_netif_tx_wake_all_queues(struct net_device *dev)
 	netif_tx_wake_all_queues(dev);
 }
 
-bool rdma_rs_helper_netdev_xmit_more(void)
+/* Returns whether the queue takes a packet. It is locked either way. */
+bool rdma_rs_helper_netif_tx_lock_queue(struct netdev_queue *queue)
 {
-	return netdev_xmit_more();
+	__netif_tx_lock(queue, smp_processor_id());
+	if (netif_xmit_frozen_or_drv_stopped(queue))
+		return false;
+	txq_trans_cond_update(queue);
+	return true;
+}
+
+void rdma_rs_helper_netif_tx_unlock_queue(struct netdev_queue *queue)
+{
+	__netif_tx_unlock(queue);
+}
+
+u16 rdma_rs_helper_netdev_local_tx_queue(struct net_device *dev)
+{
+	return smp_processor_id() % READ_ONCE(dev->real_num_tx_queues);
 }
 
 /* NAPI */
@@ -124,18 +181,19 @@ bool rdma_rs_helper_netdev_xmit_more(void)
 void rdma_rs_helper_netif_napi_add(struct net_device *dev, struct napi_struct *napi,
 				   int (*poll)(struct napi_struct *, int))
 {
-	netif_napi_add(dev, napi, poll);
+	netif_napi_add_locked(dev, napi, poll);
 }
 
 void rdma_rs_helper_netif_napi_add_tx(struct net_device *dev, struct napi_struct *napi,
 				      int (*poll)(struct napi_struct *, int))
 {
-	netif_napi_add_tx(dev, napi, poll);
+	set_bit(NAPI_STATE_NO_BUSY_POLL, &napi->state);
+	netif_napi_add_locked(dev, napi, poll);
 }
 
 void rdma_rs_helper_netif_napi_del(struct napi_struct *napi)
 {
-	netif_napi_del(napi);
+	netif_napi_del_locked(napi);
 }
 
 void rdma_rs_helper_napi_schedule(struct napi_struct *napi)
@@ -146,6 +204,146 @@ void rdma_rs_helper_napi_schedule(struct napi_struct *napi)
 void rdma_rs_helper_napi_gro_receive(struct napi_struct *napi, struct sk_buff *skb)
 {
 	napi_gro_receive(napi, skb);
+}
+
+/* Adaptive moderation */
+
+void rdma_rs_helper_dim_init_work(struct dim *dim, work_func_t apply)
+{
+	INIT_WORK(&dim->work, apply);
+}
+
+void rdma_rs_helper_net_dim(struct dim *dim, u16 events, u64 packets, u64 bytes)
+{
+	struct dim_sample sample = {};
+
+	dim_update_sample(events, packets, bytes, &sample);
+	net_dim(dim, &sample);
+}
+
+/* Page pools */
+
+unsigned int rdma_rs_helper_rx_headroom(void)
+{
+	return NET_SKB_PAD + NET_IP_ALIGN;
+}
+
+struct page_pool *rdma_rs_helper_page_pool_create(struct net_device *dev, struct device *dma,
+						  unsigned int queue, unsigned int pages,
+						  unsigned int order)
+{
+	const struct page_pool_params params = {
+		.flags = PP_FLAG_DMA_MAP | PP_FLAG_DMA_SYNC_DEV,
+		.order = order,
+		.pool_size = pages,
+		.nid = dev_to_node(dma),
+		.dev = dma,
+		.dma_dir = DMA_FROM_DEVICE,
+		.max_len = PAGE_SIZE << order,
+		.netdev = dev,
+		.queue_idx = queue,
+	};
+
+	return page_pool_create(&params);
+}
+
+void *rdma_rs_helper_page_pool_alloc_va(struct page_pool *pool, unsigned int size, bool may_sleep)
+{
+	gfp_t gfp = (may_sleep ? GFP_KERNEL : GFP_ATOMIC) | __GFP_NOWARN;
+	unsigned int offset = 0;
+	struct page *page;
+
+	if (size < PAGE_SIZE)
+		page = page_pool_alloc_frag(pool, &offset, size, gfp);
+	else
+		page = page_pool_alloc_pages(pool, gfp);
+	return page ? page_address(page) + offset : NULL;
+}
+
+void rdma_rs_helper_page_pool_free_va(struct page_pool *pool, void *va)
+{
+	page_pool_free_va(pool, va, false);
+}
+
+dma_addr_t rdma_rs_helper_page_pool_dma_address(void *va)
+{
+	struct page *page = virt_to_head_page(va);
+
+	return page_pool_get_dma_addr(page) + (va - page_address(page));
+}
+
+void rdma_rs_helper_page_pool_sync_for_cpu(struct page_pool *pool, void *va, u32 length)
+{
+	struct page *page = virt_to_head_page(va);
+
+	page_pool_dma_sync_for_cpu(pool, page, va - page_address(page), length);
+}
+
+/* XDP */
+
+int rdma_rs_helper_xdp_rxq_info_reg(struct xdp_rxq_info *info, struct net_device *dev, u32 queue,
+				    struct page_pool *pool)
+{
+	int err = xdp_rxq_info_reg(info, dev, queue, 0);
+
+	if (err)
+		return err;
+	err = xdp_rxq_info_reg_mem_model(info, MEM_TYPE_PAGE_POOL, pool);
+	if (err)
+		xdp_rxq_info_unreg(info);
+	return err;
+}
+
+void rdma_rs_helper_xdp_prepare_buff(struct xdp_buff *xdp, struct xdp_rxq_info *info, void *va,
+				     u32 size, u32 headroom, u32 length)
+{
+	xdp_init_buff(xdp, size, info);
+	xdp_prepare_buff(xdp, va, headroom, length, true);
+}
+
+u32 rdma_rs_helper_bpf_prog_run_xdp(struct bpf_prog *prog, struct xdp_buff *xdp)
+{
+	return bpf_prog_run_xdp(prog, xdp);
+}
+
+void rdma_rs_helper_xdp_exception(struct net_device *dev, struct bpf_prog *prog, u32 action)
+{
+	if (action > XDP_REDIRECT)
+		bpf_warn_invalid_xdp_action(dev, prog, action);
+	trace_xdp_exception(dev, prog, action);
+}
+
+/* Makes an empty packet that was built around the buffer of @xdp hold its frame and its page. */
+void rdma_rs_helper_skb_take_xdp_buff(struct sk_buff *skb, struct xdp_buff *xdp)
+{
+	skb_reserve(skb, xdp->data - xdp->data_hard_start);
+	__skb_put(skb, xdp->data_end - xdp->data);
+	if (xdp->data_meta < xdp->data)
+		skb_metadata_set(skb, xdp->data - xdp->data_meta);
+	skb_mark_for_recycle(skb);
+}
+
+struct sk_buff *rdma_rs_helper_xdp_build_skb_from_frame(struct xdp_frame *frame,
+							struct net_device *dev)
+{
+	return xdp_build_skb_from_frame(frame, dev);
+}
+
+/* Turns a packet that eth_type_trans() has seen into one to send on @queue. */
+void rdma_rs_helper_skb_turn_around(struct sk_buff *skb, u16 queue)
+{
+	__skb_push(skb, ETH_HLEN);
+	skb_set_queue_mapping(skb, queue);
+}
+
+bool rdma_rs_helper_netdev_bpf_setup(struct netdev_bpf *bpf, struct bpf_prog **prog,
+				     struct netlink_ext_ack **extack)
+{
+	if (bpf->command != XDP_SETUP_PROG)
+		return false;
+	*prog = bpf->prog;
+	*extack = bpf->extack;
+	return true;
 }
 
 /* Packets */
@@ -238,6 +436,29 @@ void rdma_rs_helper_skb_checksum_request(struct sk_buff *skb, struct rdma_rs_skb
 	request->network_offset = skb_network_offset(skb);
 	request->start_offset = skb_checksum_start_offset(skb);
 	request->csum_offset = skb->csum_offset;
+}
+
+bool rdma_rs_helper_skb_gso_request(struct sk_buff *skb, struct rdma_rs_skb_gso *request)
+{
+	if (!skb_is_gso(skb) || !skb_is_gso_tcp(skb))
+		return false;
+	request->ipv6 = skb_is_gso_v6(skb);
+	request->network_offset = skb_network_offset(skb);
+	request->transport_offset = skb_transport_offset(skb);
+	request->headers = skb_tcp_all_headers(skb);
+	request->gso_size = skb_shinfo(skb)->gso_size;
+	return true;
+}
+
+int rdma_rs_helper_skb_cow_head(struct sk_buff *skb)
+{
+	return skb_cow_head(skb, 0);
+}
+
+netdev_features_t rdma_rs_helper_vlan_features_check(struct sk_buff *skb,
+						     netdev_features_t features)
+{
+	return vlan_features_check(skb, features);
 }
 
 void rdma_rs_helper_skb_set_checksum_unnecessary(struct sk_buff *skb)

@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `ethtool -c` and `-C`. The callbacks have the requirements of the parent module's.
+
+use super::Ethtool;
+use crate::{
+    bindings,
+    dim::Delay,
+    driver::data,
+    Reason, //
+};
+use kernel::{
+    error::from_result,
+    prelude::*, //
+};
+
+/// The interrupt moderation of one direction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Moderation {
+    /// The delay, unless it adapts.
+    pub delay: Delay,
+    /// Whether the delay follows the traffic.
+    pub adaptive: bool,
+}
+
+/// How interrupts and completions are merged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Coalescing {
+    /// Of the receive queues.
+    pub rx: Moderation,
+    /// Of the transmit queues.
+    pub tx: Moderation,
+    /// The most frames that one receive completion reports.
+    pub completion_frames: u32,
+    /// How long it waits for them, which cannot be set.
+    pub completion_nanoseconds: u32,
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+pub(super) unsafe extern "C" fn get<D: Ethtool>(
+    dev: *mut bindings::net_device,
+    out: *mut bindings::ethtool_coalesce,
+    extra: *mut bindings::kernel_ethtool_coalesce,
+    _: *mut bindings::netlink_ext_ack,
+) -> c_int {
+    // SAFETY: This is a callback, which is lent both structs.
+    let (driver, out, extra) = unsafe { (data::<D>(dev), &mut *out, &mut *extra) };
+    from_result(|| {
+        let now = driver.coalescing()?;
+        out.rx_coalesce_usecs = now.rx.delay.microseconds;
+        out.rx_max_coalesced_frames = now.rx.delay.frames;
+        out.use_adaptive_rx_coalesce = now.rx.adaptive.into();
+        out.tx_coalesce_usecs = now.tx.delay.microseconds;
+        out.tx_max_coalesced_frames = now.tx.delay.frames;
+        out.use_adaptive_tx_coalesce = now.tx.adaptive.into();
+        extra.rx_cqe_frames = now.completion_frames;
+        extra.rx_cqe_nsecs = now.completion_nanoseconds;
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+pub(super) unsafe extern "C" fn set<D: Ethtool>(
+    dev: *mut bindings::net_device,
+    wanted: *mut bindings::ethtool_coalesce,
+    extra: *mut bindings::kernel_ethtool_coalesce,
+    extack: *mut bindings::netlink_ext_ack,
+) -> c_int {
+    // SAFETY: This is a callback, which is lent all three structs.
+    let (driver, wanted, extra, reason) =
+        unsafe { (data::<D>(dev), &*wanted, &*extra, Reason::from_raw(extack)) };
+    let moderation = |microseconds, frames, adaptive: u32| Moderation {
+        delay: Delay {
+            microseconds,
+            frames,
+        },
+        adaptive: adaptive != 0,
+    };
+    let wanted = Coalescing {
+        rx: moderation(
+            wanted.rx_coalesce_usecs,
+            wanted.rx_max_coalesced_frames,
+            wanted.use_adaptive_rx_coalesce,
+        ),
+        tx: moderation(
+            wanted.tx_coalesce_usecs,
+            wanted.tx_max_coalesced_frames,
+            wanted.use_adaptive_tx_coalesce,
+        ),
+        completion_frames: extra.rx_cqe_frames,
+        completion_nanoseconds: extra.rx_cqe_nsecs,
+    };
+    from_result(|| driver.set_coalescing(&wanted, &reason).map(|()| 0))
+}

@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `ethtool -x` and `-X`. The callbacks have the requirements of the parent module's.
+
+use super::Ethtool;
+use crate::{
+    bindings,
+    driver::data, //
+};
+use core::slice;
+use kernel::{
+    error::from_result,
+    prelude::*, //
+};
+
+/// How received frames are spread over the queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rss<'a> {
+    /// The Toeplitz key.
+    pub key: &'a [u8],
+    /// The queue for each remainder of the hash.
+    pub table: &'a [u32],
+}
+
+/// Returns the sizes of the key and the table.
+pub(crate) fn sizes(driver: &impl Ethtool) -> (u16, u16) {
+    let size = |len: usize| len.try_into().unwrap_or(0);
+    let mut sizes = (0, 0);
+    driver.rss(&mut |rss| sizes = (size(rss.key.len()), size(rss.table.len())));
+    sizes
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+pub(super) unsafe extern "C" fn queues<D: Ethtool>(dev: *mut bindings::net_device) -> u32 {
+    // SAFETY: This is a callback.
+    unsafe { data::<D>(dev) }.channels().current.into()
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+pub(super) unsafe extern "C" fn key_size(dev: *mut bindings::net_device) -> u32 {
+    // SAFETY: This is a callback, and the private area does not change in this member.
+    unsafe { (*bindings::netdev_priv(dev)).rss_key_size.into() }
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+pub(super) unsafe extern "C" fn table_size(dev: *mut bindings::net_device) -> u32 {
+    // SAFETY: This is a callback, and the private area does not change in this member.
+    unsafe { (*bindings::netdev_priv(dev)).rss_table_size.into() }
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+pub(super) unsafe extern "C" fn get<D: Ethtool>(
+    dev: *mut bindings::net_device,
+    out: *mut bindings::ethtool_rxfh_param,
+) -> c_int {
+    // SAFETY: This is a callback, which is lent `out`. Its arrays are null, or zeroed and of the
+    // sizes that the stack was told.
+    let (driver, mut key, mut table) = unsafe {
+        let out = &mut *out;
+        out.hfunc = bindings::RDMA_RS_RSS_TOEPLITZ;
+        (
+            data::<D>(dev),
+            (!out.key.is_null())
+                .then(|| slice::from_raw_parts_mut(out.key, key_size(dev) as usize)),
+            (!out.indir.is_null())
+                .then(|| slice::from_raw_parts_mut(out.indir, table_size(dev) as usize)),
+        )
+    };
+    let mut outcome = EOPNOTSUPP.to_errno();
+    driver.rss(&mut |rss| {
+        copy(key.as_deref_mut(), rss.key);
+        copy(table.as_deref_mut(), rss.table);
+        outcome = 0;
+    });
+    outcome
+}
+
+fn copy<T: Copy>(to: Option<&mut [T]>, from: &[T]) {
+    to.into_iter()
+        .flatten()
+        .zip(from)
+        .for_each(|(to, from)| *to = *from);
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+pub(super) unsafe extern "C" fn set<D: Ethtool>(
+    dev: *mut bindings::net_device,
+    wanted: *mut bindings::ethtool_rxfh_param,
+    _: *mut bindings::netlink_ext_ack,
+) -> c_int {
+    // SAFETY: This is a callback, which is lent `wanted`. Its arrays are null, or of the sizes that
+    // the stack was told.
+    let (driver, function, key, table) = unsafe {
+        let wanted = &*wanted;
+        (
+            data::<D>(dev),
+            wanted.hfunc,
+            (!wanted.key.is_null())
+                .then(|| slice::from_raw_parts(wanted.key, key_size(dev) as usize)),
+            (!wanted.indir.is_null())
+                .then(|| slice::from_raw_parts(wanted.indir, table_size(dev) as usize)),
+        )
+    };
+    // Zero leaves the function as it is.
+    if function & !bindings::RDMA_RS_RSS_TOEPLITZ != 0 {
+        return EOPNOTSUPP.to_errno();
+    }
+    from_result(|| driver.set_rss(key, table).map(|()| 0))
+}

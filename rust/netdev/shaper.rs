@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The callbacks of `struct net_shaper_ops`, for one limit on all that an interface sends.
+//!
+//! # Safety
+//!
+//! Each callback must be called by the stack, with the binding of a device that was registered for
+//! `D`. What is passed must be lent for the call.
+
+use crate::{
+    bindings,
+    driver::data,
+    Driver,
+    Reason, //
+};
+use kernel::{
+    error::from_result,
+    prelude::*, //
+};
+
+pub(crate) fn ops<D: Driver>() -> bindings::net_shaper_ops {
+    bindings::net_shaper_ops {
+        set: Some(set::<D>),
+        delete: Some(delete::<D>),
+        capabilities: Some(bindings::shaper_capabilities),
+        ..Default::default()
+    }
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe fn apply<D: Driver>(
+    binding: *mut bindings::net_shaper_binding,
+    handle: &bindings::net_shaper_handle,
+    limit: Option<u64>,
+    extack: *mut bindings::netlink_ext_ack,
+) -> c_int {
+    // SAFETY: This is a callback, whose binding is a net device's.
+    let (driver, reason) = unsafe {
+        (
+            data::<D>((*binding).__bindgen_anon_1.netdev),
+            Reason::from_raw(extack),
+        )
+    };
+    if handle.scope != bindings::NET_SHAPER_SCOPE_NETDEV {
+        return reason
+            .refuse(EINVAL, c"only the whole interface can be shaped")
+            .to_errno();
+    }
+    from_result(|| driver.set_rate_limit(limit, &reason).map(|()| 0))
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn set<D: Driver>(
+    binding: *mut bindings::net_shaper_binding,
+    shaper: *const bindings::net_shaper,
+    extack: *mut bindings::netlink_ext_ack,
+) -> c_int {
+    // SAFETY: This is a callback, which is lent `shaper`.
+    unsafe { apply::<D>(binding, &(*shaper).handle, Some((*shaper).bw_max), extack) }
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+unsafe extern "C" fn delete<D: Driver>(
+    binding: *mut bindings::net_shaper_binding,
+    handle: *const bindings::net_shaper_handle,
+    extack: *mut bindings::netlink_ext_ack,
+) -> c_int {
+    // SAFETY: This is a callback, which is lent `handle`.
+    unsafe { apply::<D>(binding, &*handle, None, extack) }
+}

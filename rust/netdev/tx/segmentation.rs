@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! TCP packets that the hardware cuts into segments.
+
+use super::{
+    Network,
+    Packet, //
+};
+use crate::bindings;
+use kernel::{
+    error::to_result,
+    prelude::*, //
+};
+
+const TCP: u32 = 6;
+const TCP_HEADER: usize = 20;
+const TCP_CHECKSUM: usize = 16;
+
+/// How a packet is to be cut. Its first piece holds all its headers, and may hold more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segmentation {
+    /// The version of the IP header, which IPv6's extensions may follow.
+    pub network: Network,
+    /// Where the TCP header starts in the frame.
+    pub offset: u16,
+    /// Bytes in the headers that each segment repeats, which some payload follows.
+    pub headers: u16,
+    /// Bytes of payload in each segment but the last, at least 1.
+    pub size: u16,
+}
+
+/// # Safety
+///
+/// `skb` must be a valid packet on its way out.
+unsafe fn request(skb: *mut bindings::sk_buff) -> Option<bindings::rdma_rs_skb_gso> {
+    let mut request = bindings::rdma_rs_skb_gso::default();
+    // SAFETY: The caller vouches for the packet, and `request` has room.
+    unsafe { bindings::skb_gso_request(skb, &mut request) }.then_some(request)
+}
+
+/// Returns `false` for a TCP packet that is to be cut but is beyond the hardware's limits.
+///
+/// # Safety
+///
+/// `skb` must be a valid packet on its way out.
+pub(crate) unsafe fn can_segment(
+    skb: *mut bindings::sk_buff,
+    max_pieces: u16,
+    max_headers: u16,
+) -> bool {
+    // SAFETY: The caller vouches for the packet.
+    let (request, fragments) = unsafe { (request(skb), bindings::skb_nr_frags(skb)) };
+    // The linear part may be two pieces: the headers, and the rest.
+    request.is_none_or(|request| {
+        request.headers <= max_headers.into() && fragments + 2 <= max_pieces.into()
+    })
+}
+
+/// Zeroes what differs between segments, and leaves the sum of a pseudo-header of no length.
+fn make_template(ip: &mut [u8], tcp: &mut [u8], network: Network) -> Option<()> {
+    let addresses = match network {
+        Network::V4 => {
+            ip.get_mut(2..4)?.fill(0);
+            ip.get_mut(10..12)?.fill(0);
+            ip.get(12..20)?
+        }
+        Network::V6 => {
+            ip.get_mut(4..6)?.fill(0);
+            ip.get(8..40)?
+        }
+    };
+    let words = addresses
+        .chunks_exact(2)
+        .map(|word| word.iter().fold(0, |sum, &byte| sum << 8 | u32::from(byte)));
+    let fold = |sum: u32| (sum & 0xffff) + (sum >> 16);
+    let sum = fold(fold(words.sum::<u32>() + TCP)) as u16;
+    tcp.get_mut(..TCP_HEADER)?[TCP_CHECKSUM..][..2].copy_from_slice(&sum.to_be_bytes());
+    Some(())
+}
+
+impl Packet<'_> {
+    /// Returns how the hardware is to cut the packet, if it is to, or `EINVAL` if it is malformed.
+    ///
+    /// The headers become a template: the IP length and checksum are zero, and the TCP checksum is
+    /// the sum of a pseudo-header with length zero.
+    pub fn offload_segmentation(&mut self) -> Result<Option<Segmentation>> {
+        let skb = self.skb.raw();
+        // SAFETY: The packet is valid, and on its way out.
+        let Some(request) = (unsafe { request(skb) }) else {
+            return Ok(None);
+        };
+        let cut = Segmentation {
+            network: if request.ipv6 {
+                Network::V6
+            } else {
+                Network::V4
+            },
+            offset: request.transport_offset.try_into()?,
+            headers: request.headers.try_into()?,
+            size: request.gso_size,
+        };
+        let length = u32::from(cut.headers);
+        // SAFETY: The packet is valid.
+        if cut.size == 0 || length >= self.size() || length > unsafe { bindings::skb_headlen(skb) }
+        {
+            return Err(EINVAL);
+        }
+        // SAFETY: The packet is ours alone.
+        to_result(unsafe { bindings::skb_cow_head(skb) })?;
+        // SAFETY: The bytes are in the linear part, and no clone shares the headers any more.
+        let headers = unsafe {
+            core::slice::from_raw_parts_mut(bindings::skb_data(skb).cast::<u8>(), length as usize)
+        };
+        let (before, tcp) = headers
+            .split_at_mut_checked(cut.offset.into())
+            .ok_or(EINVAL)?;
+        let ip = before
+            .get_mut(usize::try_from(request.network_offset)?..)
+            .ok_or(EINVAL)?;
+        make_template(ip, tcp, cut.network).ok_or(EINVAL)?;
+        Ok(Some(cut))
+    }
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(rdma_rs_tx_segmentation)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_template_has_no_lengths_and_the_sum_of_its_addresses() {
+        let (mut ip, mut tcp) = ([0xff; 20], [0xff; 20]);
+        ip[12..].copy_from_slice(&[192, 0, 2, 1, 192, 0, 2, 2]);
+        assert_eq!(make_template(&mut ip, &mut tcp, Network::V4), Some(()));
+        assert_eq!(
+            ip[..12],
+            [255, 255, 0, 0, 255, 255, 255, 255, 255, 255, 0, 0]
+        );
+        assert_eq!(tcp[15..19], [0xff, 0x84, 0x0a, 0xff]);
+    }
+
+    #[test]
+    fn short_headers_are_refused() {
+        assert_eq!(make_template(&mut [0; 39], &mut [0; 20], Network::V6), None);
+        assert_eq!(make_template(&mut [0; 40], &mut [0; 19], Network::V6), None);
+    }
+}

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! XDP: a program's verdict on each received frame, and frames that are redirected here.
+//!
+//! A frame that is to be sent becomes a [`Packet`] on one of the stack's own transmit queues, so a
+//! driver needs no second path for it.
+
+use crate::{
+    bindings,
+    driver::{
+        data,
+        locked, //
+    },
+    skb::Skb,
+    tx::Packet,
+    Driver,
+    Interface,
+    Reason, //
+};
+use core::ptr::NonNull;
+use kernel::{
+    error::from_result,
+    page::PAGE_SIZE,
+    prelude::*, //
+};
+
+/// The highest MTU whose frames fit in a page with the room that a program may use.
+pub const MAX_MTU: u32 = PAGE_SIZE as u32
+    - bindings::RDMA_RS_XDP_HEADROOM
+    - bindings::RDMA_RS_RX_TAILROOM
+    - crate::HEADER_LEN;
+
+/// A reference to an XDP program.
+///
+/// # Invariants
+///
+/// The pointer is to a program of that type, and owns a reference.
+pub struct Program(NonNull<bindings::bpf_prog>);
+
+// SAFETY: Any thread may run a program, and take and drop references.
+unsafe impl Send for Program {}
+
+// SAFETY: As above.
+unsafe impl Sync for Program {}
+
+impl Program {
+    pub(crate) fn raw(&self) -> *mut bindings::bpf_prog {
+        self.0.as_ptr()
+    }
+}
+
+impl Clone for Program {
+    fn clone(&self) -> Self {
+        // SAFETY: The program is valid, by the type invariant.
+        unsafe { bindings::bpf_prog_inc(self.raw()) };
+        // INVARIANT: The reference was just taken.
+        Self(self.0)
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // SAFETY: We own a reference, by the type invariant.
+        unsafe { bindings::bpf_prog_put(self.raw()) }
+    }
+}
+
+/// Sends what `make` returns, unless the queue is stopped, and returns whether there was a packet.
+///
+/// # Safety
+///
+/// Bottom halves must be off. What `make` returns must have been through `eth_type_trans`.
+pub(crate) unsafe fn send(
+    interface: &Interface,
+    index: u16,
+    make: impl FnOnce() -> Option<Skb>,
+    transmit: impl FnOnce(Skb),
+) -> bool {
+    let Some(queue) = interface.tx_queue(index) else {
+        return false;
+    };
+    // SAFETY: The queue lives as long as the device, and bottom halves are off.
+    let open = unsafe { bindings::netif_tx_lock_queue(queue) };
+    let sent = open.then(make).flatten().map(|skb| {
+        // SAFETY: The packet is ours, and its Ethernet header has been pulled.
+        unsafe { bindings::skb_turn_around(skb.raw(), index) };
+        transmit(skb)
+    });
+    // SAFETY: The queue was locked above.
+    unsafe { bindings::netif_tx_unlock_queue(queue) };
+    sent.is_some()
+}
+
+/// # Safety
+///
+/// Must be called by the stack, as the `ndo_xdp_xmit` of a device that was registered for `D`.
+pub(crate) unsafe extern "C" fn transmit<D: Driver>(
+    dev: *mut bindings::net_device,
+    count: c_int,
+    frames: *mut *mut bindings::xdp_frame,
+    flags: u32,
+) -> c_int {
+    // SAFETY: This is a callback of a registered device, in which bottom halves are off.
+    let (driver, interface, queue) = unsafe {
+        (
+            data::<D>(dev),
+            Interface::from_raw(dev),
+            bindings::netdev_local_tx_queue(dev),
+        )
+    };
+    if flags & !bindings::RDMA_RS_XDP_XMIT_FLAGS != 0 {
+        return EINVAL.to_errno();
+    } else if !interface.is_running() {
+        return ENETDOWN.to_errno();
+    }
+    let take = |&index: &c_int| {
+        // SAFETY: There are `count` frames. One that becomes a packet is counted as taken, and the
+        // stack frees the others.
+        let make = || unsafe {
+            Skb::from_raw(bindings::xdp_build_skb_from_frame(
+                *frames.add(index as usize),
+                dev,
+            ))
+        };
+        let transmit = |skb| driver.transmit(interface, Packet::new(skb, true), false);
+        // SAFETY: Bottom halves are off, and building the packet calls `eth_type_trans`.
+        unsafe { send(interface, queue, make, transmit) }
+    };
+    (0..count).take_while(take).count() as c_int
+}
+
+/// # Safety
+///
+/// Must be called by the stack, as the `ndo_bpf` of a device that was registered for `D`.
+pub(crate) unsafe extern "C" fn configure<D: Driver>(
+    dev: *mut bindings::net_device,
+    request: *mut bindings::netdev_bpf,
+) -> c_int {
+    let (mut program, mut extack) = (core::ptr::null_mut(), core::ptr::null_mut());
+    // SAFETY: The request is lent for the call, and both outputs have room.
+    if !unsafe { bindings::netdev_bpf_setup(request, &mut program, &mut extack) } {
+        return EOPNOTSUPP.to_errno();
+    }
+    // SAFETY: This is a callback under both locks, which is lent `extack`.
+    let ((driver, control), reason) = unsafe { (locked::<D>(dev), Reason::from_raw(extack)) };
+    // INVARIANT: The stack passes a reference, which it takes back if the call fails.
+    let program = core::mem::ManuallyDrop::new(NonNull::new(program).map(Program));
+    from_result(|| {
+        if program.is_some() && control.mtu() > MAX_MTU {
+            return Err(reason.refuse(EOPNOTSUPP, c"XDP needs an MTU whose frames fit in a page"));
+        }
+        driver.set_program(&control, (*program).clone())?;
+        drop(core::mem::ManuallyDrop::into_inner(program));
+        Ok(0)
+    })
+}
