@@ -21,6 +21,8 @@ use crate::{
     ports::Ports,
     queue::Reader,
     registers::Registers,
+    Hardware,
+    Notice,
     Published,
     Registered,
     Route, //
@@ -30,7 +32,6 @@ use kernel::{
         Bound,
         Device, //
     },
-    dma::DmaMask,
     pci,
     prelude::*,
     sync::{
@@ -39,6 +40,7 @@ use kernel::{
     }, //
 };
 use kernel_ext::{
+    debugfs::Folder,
     dma::DmaDevice,
     pci::{
         Irq,
@@ -56,6 +58,8 @@ use mana_wire::{
     hwc::{
         Reconfig,
         ReconfigKind,
+        Service,
+        ServiceKind,
         RING_SIZE, //
     },
     message::DeviceId,
@@ -91,30 +95,55 @@ struct Management {
 }
 
 impl Management {
-    fn start(
-        registers: &Arc<Registers>,
-        dma: &DmaDevice,
-        vector: &Arc<Vector>,
-        ports: &Ports,
-    ) -> Result<Self> {
+    fn start(hardware: &Hardware, vector: &Arc<Vector>, ports: &Ports) -> Result<Self> {
+        let Hardware {
+            registers,
+            dma,
+            notices,
+        } = hardware;
         let session = Session::establish(registers.clone(), dma, BUFFERS_SIZE, MANAGEMENT_VECTOR)?;
         let mut reader = Reader::new(RING_SIZE)?;
         let parameters = Parameters::read(&session, &mut reader)?;
         let channel = Channel::new(&session, &parameters)?;
 
-        let shared = (registers.clone(), channel.clone(), ports.clone());
+        let shared = (
+            registers.clone(),
+            channel.clone(),
+            ports.clone(),
+            notices.clone(),
+        );
         let other = move |event: &Eqe| {
-            let (registers, channel, ports) = &shared;
-            let change = Reconfig::new(event.detail.get());
-            match (event.info.kind(), change.kind()) {
-                (EventKind::RECONFIG, ReconfigKind::TIMEOUT) => channel.set_timeout(change.value()),
-                (EventKind::RECONFIG, ReconfigKind::LINK_UP) => ports.set_link(true),
-                (EventKind::RECONFIG, ReconfigKind::LINK_DOWN) => ports.set_link(false),
-                (kind, _) => registers.log.error(fmt!(
-                    "ignoring event {:?} ({:?}); rebind the driver if the device stops working\n",
-                    kind,
-                    change
-                )),
+            let (registers, channel, ports, notices) = &shared;
+            let detail = event.detail.get();
+            let change = Reconfig::new(detail);
+            match (
+                event.info.kind(),
+                change.kind(),
+                Service::new(detail).kind(),
+            ) {
+                (EventKind::RECONFIG, ReconfigKind::TIMEOUT, _) => {
+                    channel.set_timeout(change.value())
+                }
+                (EventKind::RECONFIG, ReconfigKind::LINK_DOWN, _) => ports.set_link(false),
+                (EventKind::RECONFIG, ReconfigKind::LINK_UP, _) => {
+                    ports.set_link(true);
+                    notices.post(Notice::LinkUp);
+                }
+                (EventKind::SERVICE, _, ServiceKind::RDMA_SUSPEND) => {
+                    notices.post(Notice::RdmaSuspend)
+                }
+                (EventKind::SERVICE, _, ServiceKind::RDMA_RESUME) => {
+                    notices.post(Notice::RdmaResume)
+                }
+                (EventKind::RESET_REQUEST | EventKind::FPGA_RECONFIG, ..) => {
+                    channel.abandon();
+                    notices.post(Notice::Reset);
+                }
+                (kind, ..) => {
+                    registers
+                        .log
+                        .error(fmt!("ignoring event {:?} ({:#x})\n", kind, detail))
+                }
             }
         };
         let events = Attached::new(
@@ -156,10 +185,23 @@ pub struct Adapter {
 impl Adapter {
     /// Opens the management channel, and returns the device that `probe` has held back.
     pub fn start<'a>(probe: Probe<'a, '_>) -> Result<(Self, &'a pci::Device<Bound>)> {
-        let registers = Registers::new(&probe)?;
-        let pdev: &pci::Device<Bound> = probe.configure_dma(DmaMask::new::<64>(), u32::MAX)?;
+        let (hardware, pdev) = Hardware::new(probe)?;
+        Ok((Self::start_on(&hardware, pdev)?, pdev))
+    }
+
+    /// Opens the management channel of `hardware`, on which no other adapter may be running.
+    pub fn start_on(hardware: &Hardware, pdev: &pci::Device<Bound>) -> Result<Self> {
         let dev: &Device<Bound> = pdev.as_ref();
-        let (dma, ports) = (DmaDevice::new(dev)?, Ports::new()?);
+        let (registers, dma, ports) = (
+            hardware.registers.clone(),
+            hardware.dma.clone(),
+            Ports::new()?,
+        );
+        registers.bus_master.enable(pdev)?;
+        // They were about the last adapter.
+        for notice in [Notice::Reset, Notice::RdmaSuspend, Notice::RdmaResume] {
+            hardware.notices.take(notice);
+        }
 
         // One vector for management, and one for each CPU.
         let msix = MsixVectors::new(pdev, system::online_cpus().min(MAX_QUEUES) + 1)
@@ -168,25 +210,23 @@ impl Adapter {
         let mut request = |index: u32, name: kernel::fmt::Arguments<'_>| -> Result<_> {
             let vector = Vector::new()?;
             let name = fmt!("mana_{}@pci:{}", name, dev.name());
-            irqs.push(
-                msix.request(
-                    pdev,
-                    index as usize,
-                    index.saturating_sub(1),
-                    name,
-                    vector.clone(),
-                )?,
-                GFP_KERNEL,
+            let irq = msix.request(
+                pdev,
+                index as usize,
+                index.saturating_sub(1),
+                name,
+                vector.clone(),
             )?;
+            vector.set_irq(irq.number());
+            irqs.push(irq, GFP_KERNEL)?;
             vectors.push(vector.clone(), GFP_KERNEL)?;
             Ok(vector)
         };
 
         let first = request(MANAGEMENT_VECTOR.into(), fmt!("hwc"))?;
-        let management =
-            Management::start(&registers, &dma, &first, &ports).inspect_err(|error| {
-                dev_err!(dev, "cannot open the management channel: {:?}\n", error)
-            })?;
+        let management = Management::start(hardware, &first, &ports).inspect_err(|error| {
+            dev_err!(dev, "cannot open the management channel: {:?}\n", error)
+        })?;
         let limits =
             Limits::query(&management.channel, msix.count().try_into()?).inspect_err(|error| {
                 dev_err!(
@@ -203,14 +243,35 @@ impl Adapter {
         let claims = Claims::new()?;
         let gdma = pin_init!(Gdma { claims, registers, channel, limits, vectors, ports, dma, quarantine <- Quarantine::new() });
         let gdma = Arc::pin_init(gdma, GFP_KERNEL)?;
-        Ok((
-            Self {
-                management: Some(management),
-                gdma,
-                _irqs: irqs,
-            },
-            pdev,
-        ))
+        Ok(Self {
+            management: Some(management),
+            gdma,
+            _irqs: irqs,
+        })
+    }
+
+    /// Gives up on a device that does not answer: every request fails from now on.
+    pub fn abandon(&self) {
+        self.gdma.channel.abandon();
+    }
+
+    /// Adds the adapter's limits to its folder in debugfs.
+    pub fn describe(&self, folder: &mut Folder) {
+        let Limits {
+            protocol,
+            caps,
+            vectors,
+            queues,
+            ..
+        } = self.gdma.limits;
+        folder.text(c"gdma_protocol_ver", move |f| {
+            f.write_fmt(fmt!("{:#018x}", protocol))
+        });
+        folder.text(c"pf_cap_flags1", move |f| {
+            f.write_fmt(fmt!("{:#018x}", caps.get()))
+        });
+        folder.number(c"num_msix_usable", move || vectors);
+        folder.number(c"max_num_queues", move || queues);
     }
 
     /// Asks for the properties of the Ethernet function, whether that is registered or not.
@@ -222,6 +283,9 @@ impl Adapter {
         let mut config = reply.body;
         if reply.header.response.version.get() < 2 {
             config.max_frame = 0.into();
+        }
+        if reply.header.response.version.get() < 3 {
+            config.bare_metal = 0;
         }
         Ok(config)
     }

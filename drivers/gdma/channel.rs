@@ -32,6 +32,7 @@ use mana_wire::{
     doorbell,
     hwc::{
         Completion,
+        Destination,
         SendOob,
         DEFAULT_TIMEOUT_MS,
         MAX_MESSAGE_SIZE, //
@@ -95,6 +96,7 @@ pub(crate) struct Channel {
     registers: Arc<Registers>,
     buffers: Arc<Coherent<[u8]>>,
     key: u32,
+    destination: Destination,
     max_request: usize,
     timeout_ms: Atomic<u32>,
     /// Held from sending a request until it is answered or given up.
@@ -123,6 +125,7 @@ impl Channel {
             registers: session.registers.clone(),
             buffers: session.buffers.clone(),
             key: parameters.key,
+            destination: parameters.destination,
             max_request: parameters.max_request,
             timeout_ms: Atomic::new(DEFAULT_TIMEOUT_MS),
             turn <- new_mutex!(()),
@@ -150,6 +153,18 @@ impl Channel {
     pub(crate) fn close(&self) {
         let _turn = self.turn.lock();
         self.state.lock().closed = true;
+    }
+
+    /// Like [`Self::close`], but fails a request in progress. May be called in any context.
+    pub(crate) fn abandon(&self) {
+        let mut state = self.state.lock();
+        state.closed = true;
+        // No later request waits, so a spare signal does no harm.
+        self.answered.raise();
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.state.lock().closed
     }
 
     fn sge(&self, offset: usize, len: usize) -> Sge {
@@ -237,7 +252,10 @@ impl Channel {
 
         let mut wqe = SendWqe::with_oob(
             WqeHeader::default(),
-            &SendOob::new(state.sq.id(), state.cq.id()),
+            &SendOob {
+                destination: self.destination,
+                ..SendOob::new(state.sq.id(), state.cq.id())
+            },
         );
         wqe.push(self.sge(SEND_BUFFER, size)).map_err(|_| EINVAL)?;
         let posted = state.sq.post(&mut wqe)?;

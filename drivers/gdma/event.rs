@@ -8,13 +8,15 @@
 
 use crate::{
     doorbell::Doorbell,
-    queue::Reader,
+    queue::{
+        Reader,
+        RingMemory, //
+    },
     Function,
     Object,
     Ring, //
 };
 use kernel::{
-    dma::Coherent,
     irq::{
         Handler,
         IrqReturn, //
@@ -25,13 +27,20 @@ use kernel::{
         RBTreeNode, //
     },
     sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
         new_spinlock_irq,
         Arc,
         SpinLockIrq, //
     },
     time::Delta, //
 };
-use kernel_ext::signal::Signal;
+use kernel_ext::{
+    debugfs::Folder,
+    signal::Signal, //
+};
 use mana_wire::{
     doorbell,
     gdma::{
@@ -57,6 +66,7 @@ static LOCK_NAME: &CStr = c"gdma_events";
 /// An MSI-X vector, and the queues that it serves, each under its address.
 #[pin_data]
 pub(crate) struct Vector {
+    irq: Atomic<u32>,
     #[pin]
     queues: SpinLockIrq<RBTree<usize, Arc<Events>>>,
 }
@@ -64,9 +74,13 @@ pub(crate) struct Vector {
 impl Vector {
     pub(crate) fn new() -> Result<Arc<Self>> {
         Arc::pin_init(
-            pin_init!(Self { queues <- new_spinlock_irq!(RBTree::new()) }),
+            pin_init!(Self { irq: Atomic::new(0), queues <- new_spinlock_irq!(RBTree::new()) }),
             GFP_KERNEL,
         )
+    }
+
+    pub(crate) fn set_irq(&self, number: u32) {
+        self.irq.store(number, Relaxed);
     }
 }
 
@@ -89,8 +103,9 @@ struct State {
 #[pin_data]
 struct Events {
     id: u16,
-    memory: Arc<Coherent<[u8]>>,
+    memory: Arc<RingMemory>,
     doorbell: Doorbell,
+    throttled: Atomic<u64>,
     #[pin]
     state: SpinLockIrq<State>,
     #[pin]
@@ -121,10 +136,9 @@ impl Events {
     }
 
     fn arm(&self, state: &mut State) {
-        self.doorbell.ring(
-            doorbell::EQ,
-            state.reader.report(self.id.into(), true).get(),
-        );
+        let value = state.reader.report(self.id.into(), true);
+        self.doorbell.ring(doorbell::EQ, value.get());
+        self.memory.publish(value.position(), 0);
     }
 
     fn dispatch(&self, state: &State, event: &Eqe) {
@@ -135,7 +149,10 @@ impl Events {
                 .get(&event.queue())
                 .into_iter()
                 .for_each(|notify| notify()),
-            EventKind::THROTTLED => state.routes.values().for_each(|notify| notify()),
+            EventKind::THROTTLED => {
+                self.throttled.add(1, Relaxed);
+                state.routes.values().for_each(|notify| notify());
+            }
             EventKind::TEST => self.tested.raise(),
             _ => (state.other)(event),
         }
@@ -154,7 +171,7 @@ impl Attached {
     pub(crate) fn new(
         vector: &Arc<Vector>,
         id: u16,
-        memory: &Arc<Coherent<[u8]>>,
+        memory: &Arc<RingMemory>,
         reader: Reader<Eqe>,
         doorbell: &Doorbell,
         other: impl Fn(&Eqe) + Send + 'static,
@@ -168,6 +185,7 @@ impl Attached {
             id,
             memory: memory.clone(),
             doorbell: doorbell.clone(),
+            throttled: Atomic::new(0),
             state <- SpinLockIrq::new(state, LOCK_NAME, kernel::static_lock_class!()),
             tested <- Signal::new(),
         });
@@ -302,6 +320,21 @@ impl EventQueue {
     /// Returns the number by which requests name the queue.
     pub fn id(&self) -> u32 {
         self.attached.events.id.into()
+    }
+
+    /// Returns how often the device has sent one event for all the completion queues.
+    pub fn throttled(&self) -> u64 {
+        self.attached.events.throttled.load(Relaxed)
+    }
+
+    /// Fills the queue's folder in debugfs.
+    pub fn describe(&self, folder: &mut Folder) {
+        let irq = self.attached.vector.irq.load(Relaxed);
+        folder.number(c"irq", move || irq);
+        self.object
+            .resources()
+            .view()
+            .describe(folder, [c"head", c"tail", c"eq_dump"]);
     }
 
     /// Calls `notify`, in hard interrupt context, when completion queue `cq` may have an entry.

@@ -83,6 +83,16 @@ impl Function {
         self.gdma.channel.exchange(device, request, tail)
     }
 
+    /// Returns whether the adapter has been stopped or given up, and so refuses every request.
+    pub fn is_stopped(&self) -> bool {
+        self.gdma.channel.is_closed()
+    }
+
+    /// Returns whether this is a part of a physical function.
+    pub fn is_physical(&self) -> bool {
+        self.gdma.registers.is_physical
+    }
+
     /// Returns where memory waits that the device has not let go of.
     pub fn quarantine(&self) -> &Quarantine {
         &self.gdma.quarantine

@@ -2,7 +2,7 @@
 
 //! GDMA, the part of the Microsoft Azure Network Adapter (MANA) that Ethernet and RDMA share.
 //!
-//! `mana_rs` starts an [`Adapter`], and registers each [`Function`] of it. It drives the Ethernet
+//! `mana_rs` starts an [`Adapter`] on the [`Hardware`], and registers each [`Function`] of it. It drives the Ethernet
 //! function itself, and offers both to `mana_ib_rs` through [`rdma`]. Both modules have a copy
 //! of this crate, which keeps no state outside its values.
 //!
@@ -23,8 +23,10 @@ mod claim;
 mod doorbell;
 mod event;
 mod function;
+mod hardware;
 mod limits;
 mod mailbox;
+mod notices;
 mod ports;
 mod queue;
 mod region;
@@ -42,10 +44,17 @@ pub use function::{
     Object,
     Registered, //
 };
+pub use hardware::Hardware;
+pub use notices::{
+    Notice,
+    Notices, //
+};
 pub use ports::Published;
 pub use queue::{
     CompletionQueue,
+    Moderator,
     Ring,
+    RingView,
     WorkQueue, //
 };
 pub use region::{

@@ -14,6 +14,7 @@ use mana_wire::{
         QueryMaxResources,
         QueryTimeout,
         VerifyVersion,
+        VersionInfo,
         OS_LINUX,
         PROTOCOL_VERSION, //
     },
@@ -36,7 +37,7 @@ fn text(text: &CStr) -> [u8; 128] {
 
 /// Not inlined, as the request is a large part of a stack frame.
 #[inline(never)]
-fn verify_version(channel: &Channel) -> Result<FunctionCaps> {
+fn verify_version(channel: &Channel) -> Result<VersionInfo> {
     let [_, major, minor, patch] = system::version_code().to_be_bytes().map(u32::from);
     let request = VerifyVersion {
         protocol_min: PROTOCOL_VERSION.into(),
@@ -51,6 +52,11 @@ fn verify_version(channel: &Channel) -> Result<FunctionCaps> {
             .with_stall_recovery(true)
             .with_eq_per_port(true)
             .with_linearize(true)
+            .with_reset_on_event(true)
+            .with_periodic_stats(true)
+            .with_timeout_recovery(true)
+            .with_moderation(true)
+            .with_scattered_rings(true)
             .with_throttled_events(true),
         os_type: OS_LINUX.into(),
         os_major: major.into(),
@@ -61,7 +67,7 @@ fn verify_version(channel: &Channel) -> Result<FunctionCaps> {
         os_version: text(system::version()),
         ..Default::default()
     };
-    channel.run(&request).map(|version| version.caps)
+    channel.run(&request)
 }
 
 /// Returns how many of `allocated` vectors can be used, and how many queues they and `cpus` allow.
@@ -83,6 +89,7 @@ fn budget(resources: &MaxResources, allocated: u32, cpus: u32) -> Option<(u32, u
 }
 
 pub(crate) struct Limits {
+    pub(crate) protocol: u64,
     pub(crate) caps: FunctionCaps,
     pub(crate) ethernet: DeviceId,
     pub(crate) rdma: Option<DeviceId>,
@@ -95,7 +102,7 @@ pub(crate) struct Limits {
 impl Limits {
     /// Agrees on the protocol, and asks what the device has for a driver with so many `vectors`.
     pub(crate) fn query(channel: &Channel, vectors: u32) -> Result<Self> {
-        let caps = verify_version(channel)?;
+        let VersionInfo { protocol, caps, .. } = verify_version(channel)?;
         if caps.timeout_reconfig() {
             let request = QueryTimeout {
                 timeout_ms: DEFAULT_TIMEOUT_MS.into(),
@@ -109,6 +116,7 @@ impl Limits {
         let resources = channel.run(&QueryMaxResources {})?;
         let (vectors, queues) = budget(&resources, vectors, system::online_cpus()).ok_or(ENOSPC)?;
         Ok(Self {
+            protocol: protocol.get(),
             caps,
             ethernet,
             rdma: find(DeviceKind::RDMA),

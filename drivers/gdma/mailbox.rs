@@ -2,7 +2,10 @@
 
 //! Opening and closing the management channel.
 
-use crate::registers::Registers;
+use crate::{
+    queue::RingMemory,
+    registers::Registers, //
+};
 use kernel::{
     dma::Coherent,
     io::poll::read_poll_timeout,
@@ -30,10 +33,10 @@ const POLL: Delta = Delta::from_millis(1);
 pub(crate) struct Session {
     pub(crate) registers: Arc<Registers>,
     established: bool,
-    pub(crate) eq: Arc<Coherent<[u8]>>,
-    pub(crate) cq: Arc<Coherent<[u8]>>,
-    pub(crate) rq: Arc<Coherent<[u8]>>,
-    pub(crate) sq: Arc<Coherent<[u8]>>,
+    pub(crate) eq: Arc<RingMemory>,
+    pub(crate) cq: Arc<RingMemory>,
+    pub(crate) rq: Arc<RingMemory>,
+    pub(crate) sq: Arc<RingMemory>,
     pub(crate) buffers: Arc<Coherent<[u8]>>,
 }
 
@@ -45,21 +48,22 @@ impl Session {
         buffers: usize,
         vector: u16,
     ) -> Result<Self> {
-        let allocate = |size| -> Result<_> { Ok(Arc::new(dma.coherent(size)?, GFP_KERNEL)?) };
+        // Each is a single page, and so contiguous.
+        let ring = || RingMemory::new(dma, hwc::RING_SIZE);
         let mut this = Self {
             registers,
             established: false,
-            eq: allocate(hwc::RING_SIZE)?,
-            cq: allocate(hwc::RING_SIZE)?,
-            rq: allocate(hwc::RING_SIZE)?,
-            sq: allocate(hwc::RING_SIZE)?,
-            buffers: allocate(buffers)?,
+            eq: ring()?,
+            cq: ring()?,
+            rq: ring()?,
+            sq: ring()?,
+            buffers: Arc::new(dma.coherent(buffers)?, GFP_KERNEL)?,
         };
         let rings = Rings {
-            eq: this.eq.dma_address(),
-            cq: this.cq.dma_address(),
-            rq: this.rq.dma_address(),
-            sq: this.sq.dma_address(),
+            eq: this.eq.address(0),
+            cq: this.cq.address(0),
+            rq: this.rq.address(0),
+            sq: this.sq.address(0),
         };
         let outcome = this.request(Kind::ESTABLISH, &Establish::new(rings, vector).words());
         // A request that was not refused may yet be carried out.
@@ -79,9 +83,10 @@ impl Session {
             self.registers.log.error(fmt!(
                 "the device was not stopped; its memory will not be freed\n"
             ));
-            core::mem::forget(
-                [&self.eq, &self.cq, &self.rq, &self.sq, &self.buffers].map(Arc::clone),
-            );
+            core::mem::forget((
+                [&self.eq, &self.cq, &self.rq, &self.sq].map(Arc::clone),
+                self.buffers.clone(),
+            ));
         }
         forgotten
     }

@@ -9,26 +9,30 @@ use crate::{
     RegionLayout, //
 };
 use kernel::{
-    dma::Coherent,
     prelude::*,
     sync::Arc, //
 };
 use mana_wire::{
     doorbell::{
         self,
+        ModerationDoorbell,
         WorkDoorbell, //
     },
     ring::Cqe,
     wqe::{
         ring_size,
-        Wqe, //
+        Wqe,
+        UNIT, //
     },
     PAGE_SIZE, //
 };
 
+mod memory;
 mod reader;
 mod writer;
 
+pub(crate) use memory::RingMemory;
+pub use memory::RingView;
 pub(crate) use reader::Reader;
 use writer::Writer;
 
@@ -41,7 +45,7 @@ fn queue_id(id: u32) -> Result<u32> {
 /// made of it.
 pub struct Ring {
     region: DmaRegion,
-    pub(crate) memory: Arc<Coherent<[u8]>>,
+    pub(crate) memory: Arc<RingMemory>,
     doorbell: Doorbell,
 }
 
@@ -50,16 +54,15 @@ impl Ring {
     /// sleep.
     pub fn new(function: &Arc<Function>, entries: u32, entry_size: usize) -> Result<Self> {
         let size = ring_size(entries, entry_size).ok_or(EINVAL)?;
-        let memory = Arc::new(function.coherent(size as usize)?, GFP_KERNEL)?;
+        let memory = RingMemory::new(function.dma(), size as usize)?;
         let layout = RegionLayout {
             length: size.into(),
             offset: 0,
             page_size: PAGE_SIZE as u64,
         };
-        let start = memory.dma_address();
         let pages = (0..size)
             .step_by(PAGE_SIZE)
-            .map(|offset| start + u64::from(offset));
+            .map(|offset| memory.address(offset as usize));
         Ok(Self {
             region: DmaRegion::new(function, layout, pages)?,
             memory,
@@ -72,6 +75,11 @@ impl Ring {
         &self.region
     }
 
+    /// Returns a look at the ring.
+    pub fn view(&self) -> RingView {
+        RingView(self.memory.clone())
+    }
+
     /// Returns the size in bytes, which is a power of two.
     pub fn size(&self) -> u32 {
         self.memory.len() as u32
@@ -82,7 +90,7 @@ impl Ring {
 ///
 /// It must not be rung once its object is destroyed.
 pub struct WorkQueue {
-    memory: Arc<Coherent<[u8]>>,
+    memory: Arc<RingMemory>,
     writer: Writer,
     doorbell: Doorbell,
     /// The offset of the doorbell in its page.
@@ -102,7 +110,7 @@ impl WorkQueue {
     }
 
     pub(crate) fn new(
-        memory: &Arc<Coherent<[u8]>>,
+        memory: &Arc<RingMemory>,
         doorbell: &Doorbell,
         bell: usize,
         id: u32,
@@ -135,11 +143,24 @@ impl WorkQueue {
     pub fn ring(&mut self) {
         let value = WorkDoorbell::posted(self.id, self.writer.posted());
         self.doorbell.ring(self.bell, value.get());
+        self.publish();
+    }
+
+    fn publish(&self) {
+        let (posted, used) = (
+            self.writer.posted(),
+            self.memory.len() as u32 - self.space(),
+        );
+        self.memory.publish(
+            posted / UNIT as u32,
+            posted.wrapping_sub(used) / UNIT as u32,
+        );
     }
 
     /// Frees the oldest `bytes`, which the device has completed.
     pub fn retire(&mut self, bytes: u32) {
         self.writer.retire(bytes);
+        self.publish();
     }
 }
 
@@ -148,7 +169,7 @@ impl WorkQueue {
 /// It must not be read or armed once its object is destroyed. Doorbells take exclusive access, so
 /// they cannot reach the device out of order.
 pub struct CompletionQueue {
-    memory: Arc<Coherent<[u8]>>,
+    memory: Arc<RingMemory>,
     reader: Reader<Cqe>,
     doorbell: Doorbell,
     id: u32,
@@ -160,7 +181,7 @@ impl CompletionQueue {
         Self::on(&ring.memory, &ring.doorbell, id)
     }
 
-    pub(crate) fn on(memory: &Arc<Coherent<[u8]>>, doorbell: &Doorbell, id: u32) -> Result<Self> {
+    pub(crate) fn on(memory: &Arc<RingMemory>, doorbell: &Doorbell, id: u32) -> Result<Self> {
         Ok(Self {
             memory: memory.clone(),
             reader: Reader::new(memory.len())?,
@@ -216,7 +237,40 @@ impl CompletionQueue {
     }
 
     fn ring(&mut self, arm: bool) {
-        self.doorbell
-            .ring(doorbell::CQ, self.reader.report(self.id, arm).get());
+        let value = self.reader.report(self.id, arm);
+        self.doorbell.ring(doorbell::CQ, value.get());
+        self.memory.publish(value.position(), 0);
+    }
+
+    /// Returns the means to delay the queue's events, on a device that has moderation.
+    pub fn moderator(&self) -> Moderator {
+        Moderator {
+            doorbell: self.doorbell.clone(),
+            id: self.id,
+        }
+    }
+}
+
+/// The moderation doorbell of a completion queue. It must not be used once that is destroyed.
+pub struct Moderator {
+    doorbell: Doorbell,
+    id: u32,
+}
+
+impl Moderator {
+    /// The longest delay.
+    pub const MAX_MICROSECONDS: u32 = 1023;
+    /// The highest count.
+    pub const MAX_COMPLETIONS: u32 = 255;
+
+    /// Lets an event wait so long, or for so many completions. Each is cut to its maximum.
+    pub fn set(&self, microseconds: u32, completions: u32) {
+        let value = ModerationDoorbell::default()
+            .with_queue(self.id)
+            .with_microseconds(microseconds.min(Self::MAX_MICROSECONDS) as u16)
+            .with_set_microseconds(true)
+            .with_completions(completions.min(Self::MAX_COMPLETIONS) as u8)
+            .with_set_completions(true);
+        self.doorbell.ring(doorbell::MODERATION, value.get());
     }
 }

@@ -45,17 +45,36 @@ impl EthernetOffer {
 
 /// The RDMA function on the bus. Dropping this unbinds its driver, and then deregisters it.
 pub struct Offer {
-    _device: Registration<Function>,
-    _function: Registered,
+    device: Option<Registration<Function>>,
+    function: Registered,
 }
 
 impl Offer {
     /// Adds the auxiliary device, whose driver may be probed before this returns.
     pub fn new(pdev: &pci::Device<Bound>, function: Registered) -> Result<Self> {
-        Ok(Self {
-            _device: Registration::new(pdev.as_ref(), MODULE, NAME, Arc::clone(&function))?,
-            _function: function,
-        })
+        let mut this = Self {
+            device: None,
+            function,
+        };
+        this.restore(pdev).map(|()| this)
+    }
+
+    /// Takes the auxiliary device away, and keeps the function registered.
+    pub fn withdraw(&mut self) {
+        self.device = None;
+    }
+
+    /// Adds the auxiliary device, unless it is there.
+    pub fn restore(&mut self, pdev: &pci::Device<Bound>) -> Result {
+        if self.device.is_none() {
+            self.device = Some(Registration::new(
+                pdev.as_ref(),
+                MODULE,
+                NAME,
+                Arc::clone(&self.function),
+            )?);
+        }
+        Ok(())
     }
 }
 

@@ -22,7 +22,9 @@ use kernel_ext::{
 use mana_wire::{
     doorbell,
     mailbox,
-    regs, //
+    regs,
+    PCI_DEVICE_PF,
+    PCI_DEVICE_VF, //
 };
 
 /// What the registers say about the BAR.
@@ -63,6 +65,7 @@ impl Layout {
 pub(crate) struct Registers {
     pub(crate) bus_master: BusMaster,
     pub(crate) layout: Layout,
+    pub(crate) is_physical: bool,
     bar: DevresBar<{ regs::SIZE }>,
     #[pin]
     pub(crate) log: Log,
@@ -76,6 +79,17 @@ impl Registers {
             .inspect_err(|error| dev_err!(dev, "cannot map the register BAR: {:?}\n", error))?;
         let size = probe.device().resource_len(mana_wire::BAR.into())?;
         let read = |bar: &Bar<'_, { regs::SIZE }>| -> Result<_> {
+            if probe.device().device_id() == PCI_DEVICE_PF {
+                let block = bar.try_read64(regs::pf::SRIOV_OFFSET)?;
+                let register = usize::try_from(block)?.saturating_add(regs::pf::MAILBOX_OFFSET);
+                return Ok(Layout {
+                    size,
+                    page_size: bar.try_read32(regs::pf::DOORBELL_PAGE_SIZE)?
+                        & regs::DOORBELL_PAGE_SIZE_MASK,
+                    doorbells: bar.try_read64(regs::pf::DOORBELL_OFFSET)?,
+                    mailbox: block.saturating_add(bar.try_read64(register)?),
+                });
+            }
             Ok(Layout {
                 size,
                 page_size: bar.read32(regs::DOORBELL_PAGE_SIZE) & regs::DOORBELL_PAGE_SIZE_MASK,
@@ -92,9 +106,10 @@ impl Registers {
             );
             return Err(EPROTO);
         }
+        let is_physical = probe.device().device_id() != PCI_DEVICE_VF;
         let bus_master = probe.enable_bus_master()?;
         Arc::pin_init(
-            pin_init!(Self { bus_master, layout, bar, log <- Log::new(dev.into()) }),
+            pin_init!(Self { bus_master, layout, is_physical, bar, log <- Log::new(dev.into()) }),
             GFP_KERNEL,
         )
     }

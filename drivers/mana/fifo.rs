@@ -23,6 +23,10 @@ impl<T> Fifo<T> {
         })
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.len == 0
     }

@@ -1,139 +1,173 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The life of one PCI function: probe, shutdown and removal.
+//! The life of one PCI function: probe, suspend, reset, shutdown and removal.
 
-use crate::port::Port;
+use crate::running::{
+    Ports,
+    Running, //
+};
 use gdma::{
-    rdma::{
-        EthernetOffer,
-        Offer, //
-    },
-    Adapter,
-    Published,
-    Registered, //
+    Hardware,
+    Notice, //
 };
 use kernel::{
+    device::Bound,
     pci,
     prelude::*,
     sync::{
         new_mutex,
+        Arc,
         Mutex, //
+    },
+    time::{
+        Delta,
+        Instant,
+        Monotonic,
+        Msecs, //
     }, //
 };
 use kernel_ext::pci::{
     Driver,
-    Probe, //
-};
-use mana_wire::eth::{
-    DeviceConfig,
-    MAX_PORTS, //
+    Probe,
+    Service, //
 };
 
-const STANDARD_MTU: u32 = 1500;
-/// The least that IPv4 allows.
-const MIN_MTU: u32 = 68;
+/// How often the device's counters are read, which also shows that it is alive.
+const POLL_MS: Msecs = 2000;
+/// How long the device needs after it has asked for a reset.
+const RESET_PAUSE: Delta = Delta::from_secs(10);
 
-/// Returns the number of ports and their highest MTU, unless the device leaves nothing to drive.
-fn ports_and_mtu(config: &DeviceConfig) -> Option<(u16, u32)> {
-    let ports = config.ports.get().min(MAX_PORTS as u16);
-    let mtu = match config.max_frame.get() {
-        0 => STANDARD_MTU,
-        frame => u32::from(frame).saturating_sub(netdev::HEADER_LEN),
-    };
-    (ports != 0 && mtu >= MIN_MTU).then_some((ports, mtu))
+struct State {
+    running: Option<Running>,
+    ports: Ports,
+    hardware: Hardware,
+    /// Since when the device has been stopped, if it is to be started again after a pause.
+    paused: Option<Instant<Monotonic>>,
 }
 
-/// A device at work. The fields are in teardown order.
-struct Running {
-    _rdma: Option<Offer>,
-    _raw: EthernetOffer,
-    _published: Published,
-    _ports: KVec<netdev::Registration<Port>>,
-    _ethernet: Registered,
-    _adapter: Adapter,
-}
-
-impl Running {
-    fn start(probe: Probe<'_, '_>) -> Result<Self> {
-        let (adapter, pdev) = Adapter::start(probe)?;
-        let query = || {
-            ports_and_mtu(&adapter.ethernet_config()?)
-                .ok_or(EPROTO)
-                .inspect_err(|_| dev_err!(pdev, "the device has no port, or too small an MTU\n"))
-        };
-        // A device that is of no use is not registered. One that is may then report other values.
-        query()?;
-        let ethernet = adapter.register_ethernet()?;
-        let (count, max_mtu) = query()?;
-
-        let mut ports = KVec::new();
-        for index in 0..count {
-            let port = Port::register(pdev.as_ref(), &ethernet, index, max_mtu)
-                .inspect_err(|error| dev_err!(pdev, "cannot add port {}: {:?}\n", index, error))?;
-            ports.push(port, GFP_KERNEL)?;
+impl State {
+    fn stop(&mut self, pdev: &pci::Device<Bound>) {
+        self.paused = None;
+        if let Some(running) = self.running.take() {
+            running.stop(pdev, &self.ports);
         }
-        // After `ports`, as unregistering those waits for these references.
-        let mut devices = KVec::new();
-        for port in &ports {
-            devices.push(port.device().ok_or(ENODEV)?, GFP_KERNEL)?;
-        }
-        let published = adapter.publish(devices);
+    }
 
-        let raw = EthernetOffer::new(pdev, &ethernet)?;
-        let rdma = adapter
-            .register_rdma()?
-            .map(|function| Offer::new(pdev, function));
-        Ok(Self {
-            _rdma: rdma.transpose()?,
-            _raw: raw,
-            _published: published,
-            _ports: ports,
-            _ethernet: ethernet,
-            _adapter: adapter,
-        })
+    /// Starts the device, or else has that tried again after a pause.
+    fn restart(&mut self, pdev: &pci::Device<Bound>) -> Result {
+        self.stop(pdev);
+        let outcome = Running::start(pdev, &self.hardware, &mut self.ports)
+            .map(|running| self.running = Some(running));
+        if let Err(error) = outcome {
+            dev_err!(
+                pdev,
+                "cannot restart the device, and will try again: {:?}\n",
+                error
+            );
+            self.paused = Some(Instant::now());
+        }
+        outcome
+    }
+
+    fn serve(&mut self, pdev: &pci::Device<Bound>) {
+        if let Some(running) = &mut self.running {
+            let notices = self.hardware.notices();
+            if notices.take(Notice::Reset)
+                || running.serve(pdev, notices, &self.ports) == Err(ETIME)
+            {
+                dev_warn!(pdev, "resetting the device\n");
+                running.abandon();
+                self.stop(pdev);
+                self.paused = Some(Instant::now());
+            }
+        } else if self
+            .paused
+            .is_some_and(|since| since.elapsed() >= RESET_PAUSE)
+        {
+            // A failure is logged.
+            let _ = self.restart(pdev);
+        }
     }
 }
 
-/// A bound device, which is empty after a shutdown.
-pub(crate) struct Function(Pin<KBox<Mutex<Option<Running>>>>);
+/// A bound device, whose state is gone after a shutdown.
+pub(crate) struct Function {
+    _service: Service,
+    state: Arc<Mutex<Option<State>>>,
+}
+
+impl Function {
+    fn with_state(&self, body: impl FnOnce(&mut State) -> Result) -> Result {
+        (*self.state.lock()).as_mut().map_or(Ok(()), body)
+    }
+}
 
 impl Driver for Function {
     const ID_TABLE: pci::IdTable<()> = &crate::PCI_TABLE;
+    const SUSPENDS: bool = true;
+    const HAS_VIRTUAL_FUNCTIONS: bool = true;
 
     fn probe(probe: Probe<'_, '_>) -> Result<Self> {
-        let running = Running::start(probe)?;
-        KBox::pin_init(new_mutex!(Some(running)), GFP_KERNEL).map(Self)
-    }
+        let (hardware, pdev) = Hardware::new(probe)?;
+        let state = Arc::pin_init(new_mutex!(None::<State>), GFP_KERNEL)?;
+        let shared = state.clone();
+        let service = Service::new(pdev, move |pdev| {
+            (*shared.lock()).as_mut()?.serve(pdev);
+            Some(POLL_MS)
+        })?;
+        hardware.notices().subscribe(service.trigger());
 
-    fn shutdown(&self) {
-        let running = self.0.lock().take();
-        drop(running);
-    }
-}
-
-#[cfg(RDMA_RS_KUNIT)]
-#[kunit_tests(mana_rs_device_config)]
-mod tests {
-    use super::*;
-
-    fn parse(ports: u16, max_frame: u16) -> Option<(u16, u32)> {
-        ports_and_mtu(&DeviceConfig {
-            ports: ports.into(),
-            max_frame: max_frame.into(),
-            ..Default::default()
+        let mut ports = Ports::new();
+        let running = match Running::start(pdev, &hardware, &mut ports) {
+            Err(_) if hardware.notices().take(Notice::Reset) => {
+                dev_warn!(
+                    pdev,
+                    "the device has asked for a reset, and will be started after it\n"
+                );
+                None
+            }
+            outcome => Some(outcome?),
+        };
+        let paused = running.is_none().then(Instant::now);
+        *state.lock() = Some(State {
+            running,
+            ports,
+            hardware,
+            paused,
+        });
+        Ok(Self {
+            _service: service,
+            state,
         })
     }
 
-    #[test]
-    fn limits_are_capped_and_defaulted() {
-        assert_eq!(parse(2, 9014), Some((2, 9000)));
-        assert_eq!(parse(u16::MAX, 0), Some((256, 1500)));
+    fn shutdown(&self) {
+        let state = self.state.lock().take();
+        if let Some(State {
+            running: Some(running),
+            ports,
+            ..
+        }) = state
+        {
+            running.remove(ports);
+        }
     }
 
-    #[test]
-    fn a_device_of_no_use_is_refused() {
-        assert_eq!(parse(0, 1514), None);
-        assert_eq!(parse(1, 81), None);
-        assert_eq!(parse(1, 13), None);
+    fn suspend(&self, pdev: &pci::Device<Bound>) -> Result {
+        self.with_state(|state| {
+            state.stop(pdev);
+            Ok(())
+        })
+    }
+
+    fn resume(&self, pdev: &pci::Device<Bound>) -> Result {
+        self.with_state(|state| state.restart(pdev))
+    }
+}
+
+impl Drop for Function {
+    fn drop(&mut self) {
+        // The service cannot be running, as it needs the lock that the bus holds.
+        self.shutdown();
     }
 }

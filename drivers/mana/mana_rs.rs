@@ -5,8 +5,8 @@
 //! It owns the PCI function, makes a net device of each port, and offers the RDMA function to
 //! `mana_ib_rs`. The management channel, interrupts and rings are in the crate `gdma`.
 //!
-//! Each layer calls only those below it: [`function`], then [`port`], then [`queues`], then [`tx`]
-//! and [`rx`], then [`vport`].
+//! Each layer calls only those below it: [`function`], then [`running`], then [`port`], then
+//! [`queues`], then [`tx`] and [`rx`], then [`vport`].
 
 #![forbid(unsafe_code)]
 
@@ -15,28 +15,40 @@ use kernel::{
     prelude::*, //
 };
 use mana_wire::{
+    PCI_DEVICE_PF,
+    PCI_DEVICE_PF2,
     PCI_DEVICE_VF,
     PCI_VENDOR, //
 };
 
+mod debugfs;
 mod fifo;
 mod function;
+mod moderation;
 mod port;
+mod properties;
 mod queues;
+mod running;
 mod rx;
 mod stats;
+mod steering;
 mod tx;
 mod vport;
 
 static_assert!(pci::Vendor::MICROSOFT.as_raw() == PCI_VENDOR);
 
+const fn id(device: u16) -> pci::DeviceId {
+    pci::DeviceId::from_id(pci::Vendor::MICROSOFT, device as u32)
+}
+
 kernel::pci_device_table!(
     PCI_TABLE,
     (),
-    [(
-        pci::DeviceId::from_id(pci::Vendor::MICROSOFT, PCI_DEVICE_VF as u32),
-        ()
-    )]
+    [
+        (id(PCI_DEVICE_PF), ()),
+        (id(PCI_DEVICE_PF2), ()),
+        (id(PCI_DEVICE_VF), ())
+    ]
 );
 
 kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {

@@ -3,20 +3,29 @@
 //! A port as the network stack sees it.
 
 use crate::{
+    debugfs::{
+        self,
+        Status, //
+    },
+    properties::DEFAULT_CHANNELS,
     queues::{
         Channel,
         Queues,
         Settings, //
     },
     rx::Receiver,
-    stats::Counter,
-    tx::Sender,
+    stats::{
+        Counter,
+        Gauge, //
+    },
+    steering::Steering,
+    tx::{
+        Sender,
+        SEGMENTATION_LIMITS, //
+    },
     vport::Vport, //
 };
-use gdma::{
-    Function,
-    PortClaim, //
-};
+use gdma::PortClaim;
 use kernel::{
     device::{
         Bound,
@@ -29,43 +38,87 @@ use kernel::{
         Mutex, //
     }, //
 };
+use kernel_ext::{
+    debugfs::Folder,
+    log::Log, //
+};
 use mana_wire::eth;
 use netdev::{
-    ethtool::Rings,
+    ethtool::{
+        Moderation,
+        Rings, //
+    },
     tx::Packet,
+    xdp::{
+        self,
+        Program, //
+    },
     Config,
     Control,
     Driver,
     Features,
     Interface,
+    Reason,
     Registration,
     Stats, //
 };
 
+mod counters;
 mod ethtool;
+mod link;
 
-const DEFAULT_CHANNELS: u16 = 16;
+use link::Link;
+
 const DEFAULT_RINGS: Rings = Rings { rx: 1024, tx: 256 };
 /// Longer than the pause in which the host reprograms the device.
 const WATCHDOG_MS: u32 = 15_000;
 
 struct State {
+    /// While the port is detached, that of an adapter that has stopped.
     vport: Vport,
     settings: Settings,
-    /// Missing while the port is down, or could not be restarted.
+    steering: Steering,
+    /// For how many nanoseconds a completion waits for more frames, as the device last said.
+    completion_wait: u32,
+    /// Missing while the port is down or detached, or could not be restarted.
     queues: Option<Queues>,
     /// Held from open to stop, so that no process takes the port during a restart.
     claim: Option<PortClaim>,
-    /// The answer about the link's speed, once there is one that will not change.
-    speed: Option<Option<u32>>,
+    /// Missing while the port is detached.
+    folder: Option<Folder>,
+    link: Link,
     /// The device's counters when they were last asked for.
     device_counters: eth::Stats,
+    physical_counters: eth::PhyStats,
+}
+
+impl State {
+    fn stop(&mut self, control: &Control<'_>) {
+        if let Some(queues) = self.queues.take() {
+            queues.stop(control);
+        }
+    }
+
+    /// Returns the highest MTU, which a program lowers.
+    fn max_mtu(&self) -> u32 {
+        let limit = self
+            .settings
+            .program
+            .as_ref()
+            .map_or(u32::MAX, |_| xdp::MAX_MTU);
+        limit.min(self.vport.properties.max_mtu)
+    }
 }
 
 #[pin_data]
 pub(crate) struct Port {
     /// As many as can be in use.
     channels: KVec<Channel>,
+    status: Arc<Status>,
+    /// Frames that the device had no buffer for, on any port.
+    missed: Gauge,
+    #[pin]
+    log: Log,
     #[pin]
     state: Mutex<State>,
 }
@@ -73,65 +126,110 @@ pub(crate) struct Port {
 impl Port {
     pub(crate) fn register(
         dev: &Device<Bound>,
-        function: &Arc<Function>,
-        index: u16,
-        max_mtu: u32,
+        vport: Vport,
+        folder: Folder,
     ) -> Result<Registration<Self>> {
-        let vport = Vport::query(function, index)?;
-        let mut config = Config::new(vport.mac());
-        config.port = index;
-        config.max_queues = vport.max_queues();
-        config.max_mtu = max_mtu;
+        let mut config = Config::new(vport.config().mac);
+        config.port = vport.index;
+        config.max_queues = vport.vectors().1;
+        config.max_mtu = vport.properties.max_mtu;
         config.features = Features::SCATTER_GATHER
             | Features::TX_CHECKSUM
+            | Features::SEGMENTATION
             | Features::RX_CHECKSUM
             | Features::RX_HASH;
         config.fixed_features = Features::VLAN_TAGS;
         config.watchdog = WATCHDOG_MS;
+        config.segmentation = SEGMENTATION_LIMITS;
+        config.xdp = true;
+        config.shaper = true;
+        Registration::new(dev, &config, Self::new(dev, vport, folder)?)
+    }
 
+    /// Not inlined, as the state is a large part of a stack frame.
+    #[inline(never)]
+    fn new(dev: &Device<Bound>, vport: Vport, mut folder: Folder) -> Result<Pin<KBox<Self>>> {
         let mut channels = KVec::new();
-        for index in 0..config.max_queues {
+        for index in 0..vport.max_queues() {
             let channel = Channel {
                 sender: Sender::new(dev, index)?,
                 receiver: Receiver::new(dev, index)?,
             };
             channels.push(channel, GFP_KERNEL)?;
         }
-        let settings = Settings {
-            channels: config.max_queues.min(DEFAULT_CHANNELS),
-            rings: DEFAULT_RINGS,
-            // Taken from the stack when the port is opened.
-            mtu: 0,
+        let moderation = Moderation {
+            adaptive: vport.function.caps().moderation(),
+            ..Default::default()
         };
-        let state = State {
+        let settings = Settings {
+            channels: vport.max_queues().min(DEFAULT_CHANNELS),
+            rings: DEFAULT_RINGS,
+            // Taken from the stack when the port is started.
+            mtu: 0,
+            whole_pages: false,
+            program: None,
+            rx_moderation: moderation,
+            tx_moderation: moderation,
+        };
+        let status = Arc::new(Status::default(), GFP_KERNEL)?;
+        debugfs::port(&mut folder, &vport, &status);
+        let steering = Steering::new(vport.table_size(), settings.channels)?;
+        let state = init!(State {
             vport,
             settings,
+            steering,
+            completion_wait: 0,
             queues: None,
             claim: None,
-            speed: None,
+            folder: Some(folder),
+            link: Link::default(),
             device_counters: Default::default(),
-        };
-        let port = KBox::pin_init(
-            pin_init!(Self { channels, state <- new_mutex!(state) }),
-            GFP_KERNEL,
-        )?;
-        Registration::new(dev, &config, port)
+            physical_counters: Default::default(),
+        });
+        let port = pin_init!(Self {
+            channels,
+            status,
+            missed: Gauge::default(),
+            log <- Log::new(dev.into()),
+            state <- new_mutex!(state),
+        });
+        KBox::pin_init(port, GFP_KERNEL)
     }
 
-    fn restart(&self, control: &Control<'_>, state: &mut State, settings: Settings) -> Result {
-        if let Some(queues) = state.queues.take() {
-            queues.stop(control);
+    /// Applies the settings to a port that has no queues, and creates those if it is up.
+    fn start(&self, control: &Control<'_>, state: &mut State) -> Result {
+        state
+            .steering
+            .fit(state.settings.channels, control.has_custom_rss_table());
+        control.set_max_mtu(state.max_mtu());
+        if !control.is_running() {
+            return Ok(());
         }
-        state.vport.refresh()?;
-        if control.is_running() {
-            state.queues = Some(Queues::start(
-                control,
-                &state.vport,
-                &self.channels,
-                &settings,
-            )?);
+        let mut queues = Queues::new(
+            control,
+            &state.vport,
+            &self.channels,
+            &state.settings,
+            &self.status,
+        )?;
+        if let Some(folder) = &state.folder {
+            queues.describe(folder)?;
         }
-        state.settings = settings;
+        let outcome = queues.start(control, &state.steering);
+        state.queues = Some(queues);
+        state.completion_wait = outcome.inspect_err(|_| state.stop(control))?;
+        Ok(())
+    }
+
+    /// Like [`Self::start`], for a port that may be up but has no claim yet.
+    fn claim_and_start(&self, control: &Control<'_>, state: &mut State) -> Result {
+        let claim = control
+            .is_running()
+            .then(|| state.vport.reserve())
+            .transpose()?;
+        state.settings.mtu = control.mtu();
+        self.start(control, state)?;
+        state.claim = claim;
         Ok(())
     }
 
@@ -140,17 +238,55 @@ impl Port {
     /// If that fails too, the stack stays stopped, and so its watchdog has the port try again.
     fn reconfigure(&self, control: &Control<'_>, change: impl FnOnce(&mut Settings)) -> Result {
         let state = &mut *self.state.lock();
-        let (old, mut new) = (state.settings, state.settings);
-        change(&mut new);
-        self.restart(control, state, new).inspect_err(|_| {
-            if let Err(error) = self.restart(control, state, old) {
-                state
-                    .vport
-                    .function
-                    .log()
-                    .error(fmt!("cannot restart a port: {:?}\n", error));
+        let old = state.settings.clone();
+        change(&mut state.settings);
+        // A detached port takes the change up when it is attached.
+        if state.folder.is_none() {
+            return Ok(());
+        }
+        let restart = |state: &mut State| {
+            state.stop(control);
+            state.vport.refresh()?;
+            self.start(control, state)
+        };
+        restart(state).inspect_err(|_| {
+            state.settings = old;
+            if let Err(error) = restart(state) {
+                self.log.error(fmt!("cannot restart a port: {:?}\n", error));
             }
         })
+    }
+
+    /// Lets go of the adapter, which is about to stop. The net device and its settings stay.
+    pub(crate) fn detach(&self, control: &Control<'_>) {
+        let state = &mut *self.state.lock();
+        control.set_present(false);
+        state.stop(control);
+        (state.claim, state.folder) = (None, None);
+    }
+
+    /// Takes a detached port up on a new adapter, which may offer less than the last.
+    pub(crate) fn attach(&self, control: &Control<'_>, vport: Vport, mut folder: Folder) -> Result {
+        let state = &mut *self.state.lock();
+        state.settings.channels = state.settings.channels.min(vport.max_queues());
+        if !vport.function.caps().moderation() {
+            (state.settings.rx_moderation, state.settings.tx_moderation) = Default::default();
+        }
+        if !vport.properties.coalesce_8 {
+            state.steering.completion_frames = state.steering.completion_frames.min(4);
+        }
+        debugfs::port(&mut folder, &vport, &self.status);
+        (state.vport, state.folder) = (vport, Some(folder));
+        self.claim_and_start(control, state)?;
+        state.restore_link();
+        control.set_present(true);
+        Ok(())
+    }
+
+    /// Takes what the device has said about all its ports together.
+    pub(crate) fn note_counters(&self, counters: &eth::Stats) {
+        self.state.lock().device_counters = *counters;
+        self.missed.set(counters.rx_no_wqe.get());
     }
 
     /// Returns the sum of a counter over all channels.
@@ -163,24 +299,12 @@ impl Port {
 
 impl Driver for Port {
     fn open(&self, control: &Control<'_>) -> Result {
-        let state = &mut *self.state.lock();
-        let claim = state.vport.reserve()?;
-        state.settings.mtu = control.mtu();
-        state.queues = Some(Queues::start(
-            control,
-            &state.vport,
-            &self.channels,
-            &state.settings,
-        )?);
-        state.claim = Some(claim);
-        Ok(())
+        self.claim_and_start(control, &mut self.state.lock())
     }
 
     fn stop(&self, control: &Control<'_>) {
         let state = &mut *self.state.lock();
-        if let Some(queues) = state.queues.take() {
-            queues.stop(control);
-        }
+        state.stop(control);
         state.claim = None;
     }
 
@@ -199,12 +323,35 @@ impl Driver for Port {
         let _ = self.reconfigure(control, |_| ());
     }
 
+    fn timed_out(&self, queue: u32) -> bool {
+        let keep = self.status.keeps_stalls.get() != 0;
+        if keep {
+            self.log.error(fmt!(
+                "leaving transmit queue {} stalled, as debugfs asks\n",
+                queue
+            ));
+        }
+        !keep
+    }
+
+    fn set_program(&self, control: &Control<'_>, program: Option<Program>) -> Result {
+        self.reconfigure(control, |settings| settings.program = program)
+    }
+
+    fn set_rate_limit(&self, limit: Option<u64>, reason: &Reason<'_>) -> Result {
+        let mbps = limit.map(link::megabits).map(|mbps| {
+            mbps.ok_or_else(|| reason.refuse(EINVAL, c"the limit must be a multiple of 100 Mb/s"))
+        });
+        self.state.lock().set_limit(mbps.transpose()?, &self.status)
+    }
+
     fn stats(&self) -> Stats {
         let mut stats = Stats::default();
         stats.rx_packets = self.total(|channel| &channel.receiver.counters.packets);
         stats.rx_bytes = self.total(|channel| &channel.receiver.counters.bytes);
         stats.rx_errors = self.total(|channel| &channel.receiver.counters.errors);
         stats.rx_dropped = self.total(|channel| &channel.receiver.counters.dropped);
+        stats.rx_missed_errors = self.missed.get();
         stats.tx_packets = self.total(|channel| &channel.sender.counters.packets);
         stats.tx_bytes = self.total(|channel| &channel.sender.counters.bytes);
         stats.tx_errors = self.total(|channel| &channel.sender.counters.errors);

@@ -3,9 +3,14 @@
 //! All that a port has in the device while it is up.
 
 use crate::{
+    debugfs::Status,
     rx::{
         Receiver,
         RxQueue, //
+    },
+    steering::{
+        Changes,
+        Steering, //
     },
     tx::{
         Sender,
@@ -13,15 +18,28 @@ use crate::{
     },
     vport::Vport, //
 };
-use gdma::EventQueue;
+use gdma::{
+    EventQueue,
+    Object, //
+};
 use kernel::{
     io::poll::read_poll_timeout,
     prelude::*,
     sync::Arc,
     time::Delta, //
 };
+use kernel_ext::debugfs::Folder;
+use mana_wire::eth::{
+    DeregisterFilter,
+    DeregisterPort, //
+};
 use netdev::{
-    ethtool::Rings,
+    ethtool::{
+        Moderation,
+        Rings, //
+    },
+    pool,
+    xdp::Program,
     Control, //
 };
 
@@ -36,84 +54,183 @@ pub(crate) struct Channel {
 }
 
 /// What the user has chosen.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) channels: u16,
     /// Powers of two.
     pub(crate) rings: Rings,
     pub(crate) mtu: u32,
+    pub(crate) whole_pages: bool,
+    pub(crate) program: Option<Program>,
+    pub(crate) rx_moderation: Moderation,
+    pub(crate) tx_moderation: Moderation,
 }
 
 /// The fields are in teardown order.
 pub(crate) struct Queues {
-    vport: Vport,
+    /// With the handle that the port has while it is up.
+    pub(crate) vport: Vport,
+    status: Arc<Status>,
+    folders: KVec<Folder>,
+    filter: Option<Object<DeregisterFilter>>,
     rx: KVec<RxQueue>,
     tx: KVec<TxQueue>,
     eqs: KVec<Arc<EventQueue>>,
+    registration: Option<Object<DeregisterPort>>,
 }
 
 impl Queues {
-    /// Creates the queues, and lets packets flow.
-    pub(crate) fn start(
+    /// Creates the queues, through which nothing flows yet.
+    pub(crate) fn new(
         control: &Control<'_>,
         vport: &Vport,
         channels: &[Channel],
         settings: &Settings,
+        status: &Arc<Status>,
     ) -> Result<Self> {
         let channels = channels.get(..settings.channels.into()).ok_or(EINVAL)?;
-        let Settings { rings, mtu, .. } = *settings;
         control.set_queue_count(settings.channels)?;
+        let mut vport = vport.clone();
+        let registration = vport.register()?;
+        status.handle.set(vport.config().port.get());
         let port = vport.claim()?;
 
         let mut this = Self {
             vport: vport.clone(),
+            status: status.clone(),
+            folders: KVec::new(),
+            filter: None,
             rx: KVec::new(),
             tx: KVec::new(),
             eqs: KVec::new(),
+            registration,
         };
-        // The first vector is for management.
-        for vector in 1..=settings.channels {
-            let eq = EventQueue::new(&vport.function, vector.into())?;
+        for vector in (vport.vectors().0..).take(channels.len()) {
+            let eq = EventQueue::new(&vport.function, vector)?;
             this.eqs.push(Arc::new(eq, GFP_KERNEL)?, GFP_KERNEL)?;
         }
         for (channel, eq) in channels.iter().zip(&this.eqs) {
-            let queue = TxQueue::new(control, vport, &port, &channel.sender, eq, rings.tx)?;
+            let queue = TxQueue::new(
+                control,
+                &vport,
+                &port,
+                &channel.sender,
+                eq,
+                settings.rings.tx,
+                settings.tx_moderation,
+            )?;
             this.tx.push(queue, GFP_KERNEL)?;
         }
-        for (channel, eq) in channels.iter().zip(&this.eqs) {
-            let queue = RxQueue::new(control, vport, &channel.receiver, eq, rings.rx, mtu)?;
+        for (queue, (channel, eq)) in (0..).zip(channels.iter().zip(&this.eqs)) {
+            let buffers = pool::Config {
+                queue,
+                buffers: settings.rings.rx,
+                size: settings.mtu.saturating_add(netdev::HEADER_LEN).try_into()?,
+                whole_pages: settings.whole_pages,
+                program: settings.program.clone(),
+            };
+            let queue = RxQueue::new(
+                control,
+                &vport,
+                &channel.receiver,
+                eq,
+                buffers,
+                settings.rx_moderation,
+            )?;
             this.rx.push(queue, GFP_KERNEL)?;
         }
-        if let Err(error) = this.steer(true) {
-            this.stop(control);
-            return Err(error);
-        }
-        control.wake_all_queues();
         Ok(this)
     }
 
-    /// Switches reception, and waits until the queues have seen all that came before.
-    fn steer(&self, receive: bool) -> Result {
-        self.vport
-            .steer(self.rx.iter().map(RxQueue::handle), receive)?;
-        // A failure is logged. It costs at most some frames, so one wait for it is enough.
-        let _ = self.rx.iter().try_for_each(RxQueue::fence);
+    /// Adds a folder for each queue to that of the port.
+    pub(crate) fn describe(&mut self, port: &Folder) -> Result {
+        let eqs = port.folder(fmt!("EQs"));
+        for (index, (eq, (tx, rx))) in self
+            .eqs
+            .iter()
+            .zip(self.tx.iter().zip(&self.rx))
+            .enumerate()
+        {
+            let mut folders = [
+                eqs.folder(fmt!("eq{}", index)),
+                port.folder(fmt!("TX-{}", index)),
+                port.folder(fmt!("RX-{}", index)),
+            ];
+            eq.describe(&mut folders[0]);
+            tx.describe(&mut folders[1]);
+            rx.describe(&mut folders[2]);
+            for folder in folders {
+                self.folders.push(folder, GFP_KERNEL)?;
+            }
+        }
         Ok(())
     }
 
+    /// Lets packets flow, and returns as [`Self::steer`] does. Even a failure calls for
+    /// [`Self::stop`].
+    pub(crate) fn start(&mut self, control: &Control<'_>, steering: &Steering) -> Result<u32> {
+        let wait = self.steer(Some((steering, Changes::ALL)))?;
+        if self.registration.is_some() {
+            self.filter = Some(self.vport.add_filter()?);
+        }
+        control.wake_all_queues();
+        Ok(wait)
+    }
+
+    /// Changes or stops reception, and waits until the queues have seen all that came before.
+    ///
+    /// Returns for how many nanoseconds a completion may wait for more frames.
+    pub(crate) fn steer(&self, steering: Option<(&Steering, Changes)>) -> Result<u32> {
+        let mut handles = KVec::new();
+        for queue in &self.rx {
+            handles.push(queue.handle(), GFP_KERNEL)?;
+        }
+        let config = self.vport.steer(&handles, steering)?;
+        self.status.receives.set(steering.is_some());
+        self.status
+            .spreads
+            .set(steering.is_some() && handles.len() > 1);
+        self.status
+            .updated_table
+            .set(steering.is_some_and(|(_, changes)| changes.table));
+        self.status
+            .coalesces
+            .set(steering.is_some_and(|(steering, _)| steering.completion_frames > 1));
+        // A failure is logged. It costs at most some frames, so one wait for it is enough.
+        let _ = self.rx.iter().try_for_each(RxQueue::fence);
+        Ok(config.coalescing_timeout_ns.get())
+    }
+
+    /// Applies the moderation of `settings`, on a device that has any.
+    pub(crate) fn moderate(&self, settings: &Settings) {
+        self.rx
+            .iter()
+            .for_each(|queue| queue.knob.set(settings.rx_moderation));
+        self.tx
+            .iter()
+            .for_each(|queue| queue.knob.set(settings.tx_moderation));
+    }
+
+    /// Returns how many throttling events a channel has had.
+    pub(crate) fn throttled(&self, channel: usize) -> u64 {
+        self.eqs.get(channel).map_or(0, |eq| eq.throttled())
+    }
+
     /// Stops packets in both directions, and destroys the queues.
-    pub(crate) fn stop(self, control: &Control<'_>) {
+    pub(crate) fn stop(mut self, control: &Control<'_>) {
+        self.filter = None;
         let busy = || self.tx.iter().filter(|queue| !queue.drain()).count();
         // First, so that no completion wakes the stack again.
         busy();
         control.stop_all_queues();
-        if read_poll_timeout(|| Ok(busy()), |busy| *busy == 0, DRAIN_POLL, DRAIN_TIMEOUT).is_err() {
+        let over = |busy: &usize| *busy == 0 || self.vport.function.is_stopped();
+        if read_poll_timeout(|| Ok(busy()), over, DRAIN_POLL, DRAIN_TIMEOUT).is_err() {
             self.vport
                 .function
                 .log()
                 .error(fmt!("discarding packets that the device has not sent\n"));
         }
         // A failure is logged, and buffers are kept until the device has destroyed their queue.
-        let _ = self.steer(false);
+        let _ = self.steer(None);
     }
 }

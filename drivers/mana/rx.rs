@@ -3,6 +3,10 @@
 //! Receiving packets.
 
 use crate::{
+    moderation::{
+        Knob,
+        Meter, //
+    },
     stats::RxCounters,
     vport::{
         HwQueue,
@@ -25,6 +29,7 @@ use kernel::{
     time::Delta, //
 };
 use kernel_ext::{
+    debugfs::Folder,
     dma::DmaDevice,
     signal::Signal, //
 };
@@ -33,7 +38,8 @@ use mana_wire::{
         CqeKind,
         FenceRq,
         HashTypes,
-        RxCompletion, //
+        RxCompletion,
+        RxFlags, //
     },
     gdma::QueueKind,
     ring::Cqe,
@@ -45,13 +51,21 @@ use mana_wire::{
     U64, //
 };
 use netdev::{
+    dim::Direction,
+    ethtool::Moderation,
     napi::{
         Context,
         Napi,
         Poll, //
     },
-    rx::{
+    pool::{
+        self,
+        Batch,
         Buffer,
+        Pool,
+        Verdict, //
+    },
+    rx::{
         Frame,
         Hash, //
     },
@@ -79,15 +93,13 @@ impl Receiver {
     }
 }
 
-/// Describes the one frame of a completion, as the driver never asks for coalescing.
-fn frame(completion: &RxCompletion, queue: u16) -> Frame {
-    let (flags, [packet, ..]) = (completion.flags, completion.packets);
+fn frame(flags: RxFlags, (len, hash): (u16, u32), queue: u16) -> Frame {
     let hash = match HashTypes::new(flags.hash_type()) {
-        types if types.covers_ports() => Some(Hash::Transport(packet.hash.get())),
-        types => (types.get() != 0).then_some(Hash::Network(packet.hash.get())),
+        types if types.covers_ports() => Some(Hash::Transport(hash)),
+        types => (types.get() != 0).then_some(Hash::Network(hash)),
     };
     Frame {
-        len: packet.length.get().into(),
+        len: len.into(),
         queue,
         checksum_verified: flags.tcp_ok() || flags.udp_ok(),
         hash,
@@ -105,6 +117,7 @@ struct ReceiveRing {
     key: u32,
     receiver: Arc<Receiver>,
     fenced: Arc<Signal>,
+    meter: Meter,
 }
 
 impl ReceiveRing {
@@ -118,72 +131,107 @@ impl ReceiveRing {
         self.rq.post(&mut wqe).map(drop)
     }
 
-    /// Passes the next buffer to the stack, and puts a new one in its place.
-    fn deliver(&mut self, context: &Context<'_>, frame: &Frame) -> Result {
-        let slot = self
-            .buffers
-            .get_mut(self.next)
-            .filter(|buffer| buffer.holds(frame.len))
-            .ok_or(EMSGSIZE)?;
-        let fresh = Buffer::new_atomic(&self.receiver.dma, slot.size())?;
-        context.receive(core::mem::replace(slot, fresh), frame)
-    }
-
-    /// Handles a completion, and returns whether that has posted a buffer.
-    fn complete(&mut self, context: &Context<'_>, entry: &Cqe) -> bool {
-        let completion: RxCompletion = entry.decode();
-        let frame = frame(&completion, self.receiver.index);
-        let ours = !entry.info.is_send() && entry.info.queue() == self.rq.id();
-        let outcome = match ours.then_some(completion.header.kind()) {
-            Some(CqeKind::RX_OK) if frame.len != 0 => self.deliver(context, &frame),
-            Some(CqeKind::RX_TRUNCATED) => Err(EMSGSIZE),
-            // None of the rest has used a buffer.
-            kind => {
-                match kind {
-                    Some(CqeKind::RX_FENCE) => self.fenced.raise(),
-                    Some(CqeKind::RX_OK) => self.receiver.counters.empty.increment(),
-                    _ => self.receiver.counters.unknown.increment(),
-                }
-                return false;
-            }
-        };
-
+    /// Counts what has become of the next buffer's `len` bytes, and posts what is now in its place.
+    fn recycle(&mut self, outcome: Result<Verdict>, len: u32) {
         let counters = &self.receiver.counters;
         match outcome {
-            Ok(()) => {
+            Ok(Verdict::Dropped) => {
+                counters.xdp_dropped.increment();
+                counters.dropped.increment();
+            }
+            Ok(verdict) => {
                 counters.packets.increment();
-                counters.bytes.add(frame.len);
+                counters.bytes.add(len);
+                match verdict {
+                    Verdict::Reflected => counters.xdp_reflected.increment(),
+                    Verdict::Redirected => counters.xdp_redirected.increment(),
+                    _ => (),
+                }
             }
             Err(EMSGSIZE) => counters.errors.increment(),
             Err(_) => counters.dropped.increment(),
         }
+        self.meter.count(len);
         self.rq.retire(UNIT as u32);
-        self.post().is_ok()
+        // Room for it has just been made.
+        let _ = self.post();
+    }
+
+    /// Handles a completion, and returns how many buffers it has used.
+    fn complete(&mut self, batch: &mut Batch<'_>, entry: &Cqe) -> u32 {
+        let completion: RxCompletion = entry.decode();
+        let ours = !entry.info.is_send() && entry.info.queue() == self.rq.id();
+        let mut used = 0;
+        match ours.then_some(completion.header.kind()) {
+            Some(CqeKind::RX_OK | CqeKind::RX_COALESCED_4 | CqeKind::RX_COALESCED_8) => {
+                for packet in completion.iter() {
+                    let frame = frame(completion.flags, packet, self.receiver.index);
+                    let slot = self.buffers.get_mut(self.next).ok_or(EINVAL);
+                    let outcome = slot.and_then(|slot| batch.receive(slot, &frame));
+                    self.recycle(outcome, frame.len);
+                    used += 1;
+                }
+                let counters = &self.receiver.counters;
+                match used {
+                    0 => counters.empty.increment(),
+                    1 => (),
+                    _ => counters
+                        .coalesced
+                        .get(used as usize - 2)
+                        .into_iter()
+                        .for_each(|counter| counter.increment()),
+                }
+            }
+            Some(CqeKind::RX_TRUNCATED) => {
+                self.recycle(Err(EMSGSIZE), 0);
+                used = 1;
+            }
+            Some(CqeKind::RX_FENCE) => self.fenced.raise(),
+            _ => self.receiver.counters.unknown.increment(),
+        }
+        used
     }
 }
 
 struct Poller {
     cq: CompletionQueue,
     ring: ReceiveRing,
+    pool: Pool,
 }
 
 impl Poll for Poller {
     const RECEIVES: bool = true;
 
     fn poll(&mut self, context: &Context<'_>, budget: u32) -> u32 {
-        let mut posted = false;
-        let done = self
-            .cq
-            .poll(budget, |entry| posted |= self.ring.complete(context, entry));
+        let Self { cq, ring, pool } = self;
+        ring.receiver.counters.budget.set(budget);
+        let (mut done, mut posted) = (0, false);
+        // It fails only after unbind, when nothing is received any more.
+        let _ = pool.receive(context, |batch| {
+            // The budget is in frames, and the last completion may overdraw it.
+            while done < budget {
+                let Some(entry) = cq.pop() else { break };
+                let used = ring.complete(batch, &entry);
+                posted |= used != 0;
+                done += used.max(1);
+            }
+        });
         if posted {
-            self.ring.rq.ring();
+            ring.rq.ring();
         }
-        done
+        if done < budget {
+            cq.arm();
+            ring.meter.finish();
+        }
+        done.min(budget)
     }
 }
 
 /// The ring of a [`Receiver`], and its queues in the device. The fields are in teardown order.
 pub(crate) struct RxQueue {
+    pub(crate) knob: Arc<Knob>,
+    receiver: Arc<Receiver>,
+    count: u32,
     fenced: Arc<Signal>,
     _route: Route,
     napi: Napi<Poller>,
@@ -191,25 +239,31 @@ pub(crate) struct RxQueue {
 }
 
 impl RxQueue {
-    /// Posts `count` buffers, each for a frame with `mtu` bytes after its header.
+    /// Creates a queue, and fills it with the buffers that `config` describes.
     pub(crate) fn new(
         control: &Control<'_>,
         vport: &Vport,
         receiver: &Arc<Receiver>,
         eq: &Arc<EventQueue>,
-        count: u32,
-        mtu: u32,
+        config: pool::Config,
+        moderation: Moderation,
     ) -> Result<Self> {
-        let size = mtu.saturating_add(netdev::HEADER_LEN).try_into()?;
+        let count = config.buffers;
+        let mut pool = Pool::new(control, &receiver.dma, config)?;
         let mut buffers = KVVec::with_capacity(count as usize, GFP_KERNEL)?;
         for _ in 0..count {
-            buffers.push(Buffer::new(&receiver.dma, size)?, GFP_KERNEL)?;
+            buffers.push(pool.allocate()?, GFP_KERNEL)?;
         }
         let fenced = Arc::pin_init(Signal::new(), GFP_KERNEL)?;
 
         // A fence must find room behind a completion for every buffer.
-        let (hw, rq, mut cq) =
-            vport.create_queue(QueueKind::RQ, count, count.saturating_add(1), eq)?;
+        let (hw, rq, mut cq) = vport.create_queue(
+            QueueKind::RQ,
+            count,
+            count.saturating_add(1),
+            eq,
+            moderation.delay,
+        )?;
         let mut ring = ReceiveRing {
             rq,
             buffers,
@@ -217,20 +271,39 @@ impl RxQueue {
             key: vport.function.memory_key(),
             receiver: receiver.clone(),
             fenced: fenced.clone(),
+            meter: Meter::new(&cq, Direction::Rx, moderation.adaptive)?,
         };
         // No frame is steered here yet, so a failure below may free the buffers at once.
         (0..count).try_for_each(|_| ring.post())?;
         ring.rq.ring();
         cq.arm();
-        let cq_id = cq.id();
-        let napi = Napi::new(control, Poller { cq, ring })?;
+        let (cq_id, knob) = (cq.id(), ring.meter.knob.clone());
+        let napi = Napi::new(control, Poller { cq, ring, pool })?;
         let route = eq.route(cq_id, napi.scheduler())?;
         Ok(Self {
+            knob,
+            receiver: receiver.clone(),
+            count,
             fenced,
             _route: route,
             napi,
             hw,
         })
+    }
+
+    /// Fills the queue's folder in debugfs.
+    pub(crate) fn describe(&self, folder: &mut Folder) {
+        let (rings, receiver, count) = (self.hw.resources(), self.receiver.clone(), self.count);
+        rings
+            .work
+            .view()
+            .describe(folder, [c"rq_head", c"rq_tail", c"rxq_dump"]);
+        rings
+            .completions
+            .view()
+            .describe(folder, [c"cq_head", c"cq_tail", c"cq_dump"]);
+        folder.number(c"rq_nbuf", move || count);
+        folder.number(c"cq_budget", move || receiver.counters.budget.get());
     }
 
     /// Returns the handle by which steering names the queue.

@@ -2,11 +2,19 @@
 
 //! Counters: the driver's for each queue, and the device's for all its ports together.
 
-use kernel::sync::atomic::{
-    Atomic,
-    Relaxed, //
+use kernel::{
+    fmt,
+    prelude::*,
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    }, //
 };
-use mana_wire::eth::Stats;
+use mana_wire::eth::{
+    PhyStats,
+    Stats,
+    MAX_COALESCED, //
+};
 
 pub(crate) struct Counter(Atomic<u64>);
 
@@ -30,6 +38,20 @@ impl Counter {
     }
 }
 
+/// The latest of a value.
+#[derive(Default)]
+pub(crate) struct Gauge(Counter);
+
+impl Gauge {
+    pub(crate) fn set(&self, value: impl Into<u64>) {
+        self.0 .0.store(value.into(), Relaxed);
+    }
+
+    pub(crate) fn get(&self) -> u64 {
+        self.0.get()
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct TxCounters {
     pub(crate) packets: Counter,
@@ -37,6 +59,15 @@ pub(crate) struct TxCounters {
     pub(crate) dropped: Counter,
     pub(crate) offloaded_checksums: Counter,
     pub(crate) linearized: Counter,
+    pub(crate) redirected: Counter,
+    /// Packets that the device has cut, and their payload.
+    pub(crate) segmented: Counter,
+    pub(crate) segmented_bytes: Counter,
+    pub(crate) long_entries: Counter,
+    pub(crate) short_entries: Counter,
+    pub(crate) mapping_errors: Counter,
+    /// That of the last poll.
+    pub(crate) budget: Gauge,
     pub(crate) stops: Counter,
     pub(crate) wakes: Counter,
     /// Completions with one of the known error codes.
@@ -49,12 +80,19 @@ pub(crate) struct TxCounters {
 pub(crate) struct RxCounters {
     pub(crate) packets: Counter,
     pub(crate) bytes: Counter,
-    /// Frames for which there was no buffer to put in their place.
+    /// Frames that a program has dropped, or for which there was no memory.
     pub(crate) dropped: Counter,
     /// Frames that were cut short, or have an impossible length.
     pub(crate) errors: Counter,
     /// Completions that report no frame.
     pub(crate) empty: Counter,
+    pub(crate) xdp_dropped: Counter,
+    pub(crate) xdp_reflected: Counter,
+    pub(crate) xdp_redirected: Counter,
+    /// Completions that report two frames, three, and so on.
+    pub(crate) coalesced: [Counter; MAX_COALESCED - 1],
+    /// That of the last poll.
+    pub(crate) budget: Gauge,
     pub(crate) unknown: Counter,
 }
 
@@ -93,5 +131,24 @@ pub(crate) fn device_counters(stats: &Stats, mut visit: impl FnMut(&str, u64)) {
         ("tx_mcast_bytes", &stats.tx_multicast_bytes),
     ] {
         visit(name, value.get());
+    }
+}
+
+/// Likewise for the counters of the physical port.
+pub(crate) fn physical_counters(stats: &PhyStats, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64)) {
+    visit(fmt!("hc_rx_pkt_drop_phy"), stats.drops.rx.get());
+    visit(fmt!("hc_tx_pkt_drop_phy"), stats.drops.tx.get());
+    let mut class = |class: usize, name: &str, value: mana_wire::U64| {
+        visit(fmt!("hc_tc{}_{}_phy", class, name), value.get())
+    };
+    for (index, (packets, bytes)) in stats.packets.iter().zip(&stats.bytes).enumerate() {
+        class(index, "rx_pkt", packets.rx);
+        class(index, "rx_byte", bytes.rx);
+        class(index, "tx_pkt", packets.tx);
+        class(index, "tx_byte", bytes.tx);
+    }
+    for (index, pauses) in stats.pauses.iter().enumerate() {
+        class(index, "rx_pause", pauses.rx);
+        class(index, "tx_pause", pauses.tx);
     }
 }

@@ -4,6 +4,10 @@
 
 use crate::{
     fifo::Fifo,
+    moderation::{
+        Knob,
+        Meter, //
+    },
     stats::TxCounters,
     vport::{
         HwQueue,
@@ -28,7 +32,10 @@ use kernel::{
         SpinLockIrq, //
     }, //
 };
-use kernel_ext::dma::DmaDevice;
+use kernel_ext::{
+    debugfs::Folder,
+    dma::DmaDevice, //
+};
 use mana_wire::{
     eth::{
         CqeKind,
@@ -38,6 +45,7 @@ use mana_wire::{
         TxLongOob,
         TxOob,
         TxShortOob,
+        MAX_SEGMENT_HEADERS,
         MAX_SHORT_PORT_OFFSET, //
     },
     gdma::QueueKind,
@@ -51,6 +59,8 @@ use mana_wire::{
     }, //
 };
 use netdev::{
+    dim::Direction,
+    ethtool::Moderation,
     napi::{
         Context,
         Napi,
@@ -61,15 +71,32 @@ use netdev::{
         InFlight,
         Network,
         Packet,
+        Segmentation,
         Transport, //
     },
     Control,
-    Interface, //
+    Interface,
+    SegmentationLimits, //
 };
 
 /// The stack is stopped while a packet might not fit, and woken once two would.
 const STOP_BELOW: u32 = MAX_SEND_SIZE as u32;
 const WAKE_AT: u32 = 2 * STOP_BELOW;
+
+pub(crate) const SEGMENTATION_LIMITS: SegmentationLimits = SegmentationLimits {
+    pieces: MAX_SEND_SGES as u16,
+    // The entry has eight bits for their length.
+    headers: MAX_SEGMENT_HEADERS as u16 - 1,
+};
+
+/// What the device is to do to a packet.
+#[derive(Clone, Copy, Default)]
+struct Offloads {
+    segmentation: Option<Segmentation>,
+    /// Of a packet that is not segmented.
+    checksum: Option<Checksum>,
+    vlan_tag: Option<u16>,
+}
 
 /// Returns the out-of-band data that all packets of a queue start from.
 fn base_oob(sq: u32, cq: u32, port: &TxConfig) -> Result<TxOob> {
@@ -94,7 +121,28 @@ fn base_oob(sq: u32, cq: u32, port: &TxConfig) -> Result<TxOob> {
 }
 
 /// Starts the entry of a packet that needs these offloads.
-fn start_wqe(mut oob: TxOob, checksum: Option<Checksum>, vlan_tag: Option<u16>) -> SendWqe {
+fn start_wqe(mut oob: TxOob, offloads: Offloads) -> Result<SendWqe> {
+    let Offloads {
+        segmentation,
+        mut checksum,
+        vlan_tag,
+    } = offloads;
+    let mut header = WqeHeader::default();
+    if let Some(cut) = segmentation {
+        header = header
+            .with_oob_in_sgl(true)
+            .with_last_bytes(cut.headers.try_into()?)
+            .with_segment_size(cut.size);
+        if header.segment_size() != cut.size {
+            return Err(EMSGSIZE);
+        }
+        oob.short = oob.short.with_ip_checksum(true);
+        checksum = Some(Checksum {
+            network: cut.network,
+            transport: Transport::Tcp,
+            offset: cut.offset,
+        });
+    }
     if let Some(Checksum {
         network,
         transport,
@@ -119,11 +167,11 @@ fn start_wqe(mut oob: TxOob, checksum: Option<Checksum>, vlan_tag: Option<u16>) 
             .with_drop_eligible(tag & 0x1000 != 0)
             .with_vlan(tag & 0xfff);
     }
-    if oob.short.format() == TxFormat::SHORT {
-        SendWqe::with_oob(WqeHeader::default(), &oob.short)
+    Ok(if oob.short.format() == TxFormat::SHORT {
+        SendWqe::with_oob(header, &oob.short)
     } else {
-        SendWqe::with_oob(WqeHeader::default(), &oob)
-    }
+        SendWqe::with_oob(header, &oob)
+    })
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -148,21 +196,26 @@ struct SendRing {
 }
 
 impl SendRing {
-    fn post(
-        &mut self,
-        packet: InFlight,
-        checksum: Option<Checksum>,
-        vlan_tag: Option<u16>,
-    ) -> Result {
-        let mut wqe = start_wqe(self.oob, checksum, vlan_tag);
-        for segment in packet.segments().filter(|segment| segment.len != 0) {
-            wqe.push(Sge::new(segment.address, self.key, segment.len))
-                .map_err(|_| EMSGSIZE)?;
+    /// Posts a packet, and returns whether its entry has the long format.
+    fn post(&mut self, packet: InFlight, offloads: Offloads) -> Result<bool> {
+        let mut wqe = start_wqe(self.oob, offloads)?;
+        // The headers of a packet that is to be cut have an SGE to themselves.
+        let mut headers = offloads
+            .segmentation
+            .map_or(0, |cut| u32::from(cut.headers));
+        for segment in packet.segments() {
+            let split = core::mem::take(&mut headers).min(segment.len);
+            for (offset, len) in [(0, split), (split, segment.len - split)] {
+                if len != 0 {
+                    wqe.push(Sge::new(segment.address + u64::from(offset), self.key, len))
+                        .map_err(|_| EMSGSIZE)?;
+                }
+            }
         }
         self.pending
             .push_with(|| Ok((packet, self.sq.post(&mut wqe)?)))?;
         self.unannounced = true;
-        Ok(())
+        Ok(offloads.vlan_tag.is_some() || self.oob.short.format() == TxFormat::LONG)
     }
 
     fn announce(&mut self) {
@@ -197,18 +250,47 @@ impl Sender {
     }
 
     fn post(&self, mut packet: Packet<'_>) -> Result {
+        let counters = &self.counters;
         if packet.limit_segments(MAX_SEND_SGES)? {
-            self.counters.linearized.increment();
+            counters.linearized.increment();
         }
-        let (checksum, vlan_tag, size) =
-            (packet.offload_checksum()?, packet.vlan_tag(), packet.size());
-        let packet = packet.map(&self.dma)?;
-        self.with_ring(|ring| ring.post(packet, checksum, vlan_tag))
+        let mut offloads = Offloads {
+            segmentation: packet.offload_segmentation()?,
+            checksum: None,
+            vlan_tag: packet.vlan_tag(),
+        };
+        if offloads.segmentation.is_none() {
+            offloads.checksum = packet.offload_checksum()?;
+        }
+        let (size, is_redirected) = (packet.size(), packet.is_redirected());
+        let packet = packet
+            .map(&self.dma)
+            .inspect_err(|_| counters.mapping_errors.increment())?;
+        let is_long = self
+            .with_ring(|ring| ring.post(packet, offloads))
             .ok_or(ENETDOWN)??;
-        self.counters.packets.increment();
-        self.counters.bytes.add(size);
-        if checksum.is_some() {
-            self.counters.offloaded_checksums.increment();
+
+        // As they are on the wire.
+        let (mut frames, mut bytes) = (1, size);
+        if let Some(cut) = offloads.segmentation {
+            let payload = size - u32::from(cut.headers);
+            frames = payload.div_ceil(cut.size.into());
+            bytes = payload.saturating_add(frames.saturating_mul(cut.headers.into()));
+            counters.segmented.increment();
+            counters.segmented_bytes.add(payload);
+        }
+        counters.packets.add(frames);
+        counters.bytes.add(bytes);
+        if is_long {
+            counters.long_entries.increment();
+        } else {
+            counters.short_entries.increment();
+        }
+        if offloads.checksum.is_some() {
+            counters.offloaded_checksums.increment();
+        }
+        if is_redirected {
+            counters.redirected.increment();
         }
         Ok(())
     }
@@ -248,7 +330,7 @@ impl Sender {
     }
 
     /// Frees the packet of a completion, whatever its code says.
-    fn complete(&self, interface: &Interface, entry: &Cqe) {
+    fn complete(&self, interface: &Interface, entry: &Cqe, meter: &mut Meter) {
         const ERRORS: core::ops::RangeInclusive<u8> =
             CqeKind::TX_SOURCE_DROP.get()..=CqeKind::TX_VLAN_VIOLATION.get();
 
@@ -257,7 +339,11 @@ impl Sender {
             .info
             .is_send()
             .then(|| self.retire(interface, entry.info.queue()));
-        match packet.flatten() {
+        let packet = packet.flatten();
+        if let Some(packet) = &packet {
+            meter.count(packet.segments().map(|segment| segment.len).sum());
+        }
+        match packet {
             Some(packet) if kind == CqeKind::TX_OK => packet.complete(),
             Some(_) if ERRORS.contains(&kind.get()) => self.counters.errors.increment(),
             _ => self.counters.unknown.increment(),
@@ -268,20 +354,28 @@ impl Sender {
 struct Poller {
     cq: CompletionQueue,
     sender: Arc<Sender>,
+    meter: Meter,
 }
 
 impl Poll for Poller {
     const RECEIVES: bool = false;
 
     fn poll(&mut self, context: &Context<'_>, budget: u32) -> u32 {
-        self.cq.poll(budget, |entry| {
-            self.sender.complete(context.interface(), entry)
-        })
+        self.sender.counters.budget.set(budget);
+        let done = self.cq.poll(budget, |entry| {
+            self.sender
+                .complete(context.interface(), entry, &mut self.meter)
+        });
+        if done < budget {
+            self.meter.finish();
+        }
+        done
     }
 }
 
 /// The ring of a [`Sender`], and its queues in the device. The fields are in teardown order.
 pub(crate) struct TxQueue {
+    pub(crate) knob: Arc<Knob>,
     sender: Arc<Sender>,
     _route: Route,
     _napi: Napi<Poller>,
@@ -297,8 +391,12 @@ impl TxQueue {
         sender: &Arc<Sender>,
         eq: &Arc<EventQueue>,
         size: u32,
+        moderation: Moderation,
     ) -> Result<Self> {
-        let (hw, sq, mut cq) = vport.create_queue(QueueKind::SQ, size, size, eq)?;
+        let (hw, sq, mut cq) =
+            vport.create_queue(QueueKind::SQ, size, size, eq, moderation.delay)?;
+        let meter = Meter::new(&cq, Direction::Tx, moderation.adaptive)?;
+        let knob = meter.knob.clone();
         let cq_id = cq.id();
         let ring = SendRing {
             oob: base_oob(sq.id(), cq_id, port)?,
@@ -314,16 +412,41 @@ impl TxQueue {
             Poller {
                 cq,
                 sender: sender.clone(),
+                meter,
             },
         )?;
         let route = eq.route(cq_id, napi.scheduler())?;
         *sender.ring.lock() = Some(ring);
         Ok(Self {
+            knob,
             sender: sender.clone(),
             _route: route,
             _napi: napi,
             hw,
         })
+    }
+
+    /// Fills the queue's folder in debugfs.
+    pub(crate) fn describe(&self, folder: &mut Folder) {
+        let (rings, first, second) = (
+            self.hw.resources(),
+            self.sender.clone(),
+            self.sender.clone(),
+        );
+        rings
+            .work
+            .view()
+            .describe(folder, [c"sq_head", c"sq_tail", c"txq_dump"]);
+        rings
+            .completions
+            .view()
+            .describe(folder, [c"cq_head", c"cq_tail", c"cq_dump"]);
+        folder.number(c"sq_pend_skb_qlen", move || {
+            first
+                .with_ring(|ring| ring.pending.len() as u64)
+                .unwrap_or(0)
+        });
+        folder.number(c"cq_budget", move || second.counters.budget.get());
     }
 
     /// Keeps the queue from waking the stack, and returns whether every packet has been completed.
@@ -358,6 +481,14 @@ mod tests {
         base_oob(0x1403, 9, &port)
     }
 
+    fn offloads(checksum: Option<Checksum>, vlan_tag: Option<u16>) -> Offloads {
+        Offloads {
+            segmentation: None,
+            checksum,
+            vlan_tag,
+        }
+    }
+
     /// Returns the number of out-of-band words in an entry, and the first two 64-bit values of
     /// them.
     fn words(mut wqe: SendWqe) -> Result<(u8, u64, u64)> {
@@ -373,26 +504,45 @@ mod tests {
             transport: Transport::Tcp,
             offset: 54,
         };
-        let (size, short, _) = words(start_wqe(oob(3)?, Some(tcp), None))?;
+        let (size, short, _) = words(start_wqe(oob(3)?, offloads(Some(tcp), None))?)?;
         assert_eq!((size, short), (2, 0x0300_1436_0000_0928));
         let udp = Checksum {
             network: Network::V4,
             transport: Transport::Udp,
             offset: 34,
         };
-        let (size, short, _) = words(start_wqe(oob(3)?, Some(udp), None))?;
+        let (size, short, _) = words(start_wqe(oob(3)?, offloads(Some(udp), None))?)?;
         assert_eq!((size, short), (2, 0x0300_1400_0000_0944));
+        Ok(())
+    }
+
+    #[test]
+    fn a_segment_size_that_the_entry_cannot_hold_is_refused() -> Result {
+        let cut = |size| Offloads {
+            segmentation: Some(Segmentation {
+                network: Network::V4,
+                offset: 34,
+                headers: 54,
+                size,
+            }),
+            ..Default::default()
+        };
+        assert_eq!(
+            words(start_wqe(oob(3)?, cut(16383))?)?.1,
+            0x0300_1422_0000_0934
+        );
+        assert_eq!(start_wqe(oob(3)?, cut(16384)).err(), Some(EMSGSIZE));
         Ok(())
     }
 
     #[test]
     fn a_tag_or_a_high_port_takes_the_long_form() -> Result {
         assert_eq!(
-            words(start_wqe(oob(3)?, None, Some(0xb123))),
+            words(start_wqe(oob(3)?, offloads(None, Some(0xb123)))?),
             Ok((6, 0x0300_1400_0000_0901, 0x123d_0008))
         );
         assert_eq!(
-            words(start_wqe(oob(256)?, None, None)),
+            words(start_wqe(oob(256)?, offloads(None, None))?),
             Ok((6, 0x1400_0000_0901, 256 << 48))
         );
         assert!(oob(4096).is_err());

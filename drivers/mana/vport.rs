@@ -2,6 +2,13 @@
 
 //! The requests about one virtual port.
 
+use crate::{
+    properties::Properties,
+    steering::{
+        Changes,
+        Steering, //
+    }, //
+};
 use gdma::{
     CompletionQueue,
     EventQueue,
@@ -20,14 +27,22 @@ use mana_wire::{
         ConfigureRx,
         ConfigureTx,
         CreateWq,
+        DeregisterFilter,
+        DeregisterPort,
         DestroyWq,
         HashTypes,
+        LinkConfig,
         PortConfig,
         QueryLink,
         QueryPort,
+        RegisterFilter,
+        RegisterPort,
+        RxConfig,
+        SetBandwidth,
         Switch,
         TxConfig,
         DEFAULT_TABLE_SIZE,
+        MAX_COALESCED,
         MAX_TABLE_SIZE,
         NO_HANDLE, //
     },
@@ -36,11 +51,12 @@ use mana_wire::{
     wqe::UNIT,
     U64, //
 };
+use netdev::dim::Delay;
 
 /// What a work queue and its completion queue use.
 pub(crate) struct Backing<B> {
-    work: Ring,
-    completions: Ring,
+    pub(crate) work: Ring,
+    pub(crate) completions: Ring,
     _eq: Arc<EventQueue>,
     /// The packets that were still posted when the queue was stopped.
     pub(crate) packets: Option<B>,
@@ -52,17 +68,23 @@ pub(crate) type HwQueue<B> = Object<DestroyWq, Backing<B>>;
 #[derive(Clone)]
 pub(crate) struct Vport {
     pub(crate) function: Arc<Function>,
-    index: u16,
+    pub(crate) properties: Properties,
+    pub(crate) index: u16,
     config: PortConfig,
 }
 
 impl Vport {
-    pub(crate) fn query(function: &Arc<Function>, index: u16) -> Result<Self> {
+    pub(crate) fn query(
+        function: &Arc<Function>,
+        properties: Properties,
+        index: u16,
+    ) -> Result<Self> {
         let config = function.run(&QueryPort {
             index: u32::from(index).into(),
         })?;
         let this = Self {
             function: function.clone(),
+            properties,
             index,
             config,
         };
@@ -81,29 +103,76 @@ impl Vport {
 
     /// Asks for the port's properties again.
     pub(crate) fn refresh(&mut self) -> Result {
-        *self = Self::query(&self.function, self.index)?;
+        *self = Self::query(&self.function, self.properties, self.index)?;
         Ok(())
     }
 
-    pub(crate) fn mac(&self) -> netdev::MacAddress {
-        self.config.mac
+    pub(crate) fn config(&self) -> &PortConfig {
+        &self.config
+    }
+
+    /// Returns the vector of the first channel, and how many follow from it.
+    pub(crate) fn vectors(&self) -> (u32, u16) {
+        self.properties.vectors(
+            self.index,
+            self.function.vectors(),
+            self.function.max_queues(),
+        )
     }
 
     pub(crate) fn max_queues(&self) -> u16 {
         let own = self.config.max_sq.get().min(self.config.max_rq.get());
-        self.function
-            .max_queues()
-            .min(own.try_into().unwrap_or(u16::MAX))
+        self.vectors().1.min(own.try_into().unwrap_or(u16::MAX))
     }
 
-    /// Returns the speed in Mb/s that the port may reach.
-    pub(crate) fn speed(&self) -> Result<u32> {
+    /// Asks for the port's speeds, or gives `EINVAL` if it has none.
+    pub(crate) fn link(&self) -> Result<LinkConfig> {
         let link = self.function.run(&QueryLink {
             port: self.config.port,
         })?;
-        (link.unconfigured == 0)
-            .then_some(link.max_mbps.get())
-            .ok_or(ENODATA)
+        (link.unconfigured == 0).then_some(link).ok_or(EINVAL)
+    }
+
+    /// Limits what the port sends to so many Mb/s, or lifts the limit.
+    pub(crate) fn limit(&self, mbps: Option<u32>) -> Result {
+        let request = SetBandwidth {
+            port: self.config.port,
+            clamp: mbps.is_some().into(),
+            mbps: mbps.unwrap_or(0).into(),
+        };
+        self.function.run(&request).map(drop)
+    }
+
+    /// Makes the port in the adapter's switch if that is the driver's job, and names it so from now
+    /// on.
+    pub(crate) fn register(&mut self) -> Result<Option<Object<DeregisterPort>>> {
+        if !self.function.is_physical() || self.properties.bare_metal {
+            return Ok(None);
+        }
+        let request = RegisterPort {
+            function: RegisterPort::OWN_FUNCTION.into(),
+            is_default: 1,
+            any_ethertype: 1,
+            ..Default::default()
+        };
+        let (object, made) = Object::create(&self.function, &request, (), |made| DeregisterPort {
+            port: made.port,
+        })?;
+        self.config.port = made.port;
+        Ok(Some(object))
+    }
+
+    /// Has the frames for its address switched to a port that has been registered.
+    pub(crate) fn add_filter(&self) -> Result<Object<DeregisterFilter>> {
+        let request = RegisterFilter {
+            port: self.config.port,
+            mac: self.config.mac,
+            ..Default::default()
+        };
+        Object::create(&self.function, &request, (), |made| DeregisterFilter {
+            filter: made.filter,
+        })
+        .map(|(object, _)| object)
     }
 
     /// Gives the port to the kernel's queues.
@@ -122,6 +191,7 @@ impl Vport {
         units: u32,
         completions: u32,
         eq: &Arc<EventQueue>,
+        delay: Delay,
     ) -> Result<(HwQueue<B>, WorkQueue, CompletionQueue)> {
         let backing = Backing {
             work: Ring::new(&self.function, units, UNIT)?,
@@ -137,8 +207,10 @@ impl Vport {
             wq_size: backing.work.size().into(),
             cq_size: backing.completions.size().into(),
             eq: eq.id().into(),
-            // With no delay, rather than with one that the device chooses.
+            // Even with no delay, or the device would choose one.
             moderate: 1,
+            moderation_microseconds: u16::try_from(delay.microseconds)?.into(),
+            moderation_completions: u16::try_from(delay.frames)?.into(),
             ..Default::default()
         };
         let outcome = self.function.run(&request);
@@ -169,42 +241,45 @@ impl Vport {
         Ok((object, work, completions))
     }
 
-    fn table_size(&self) -> usize {
+    pub(crate) fn table_size(&self) -> usize {
         match self.config.table_size.get() as usize {
             size @ ..=MAX_TABLE_SIZE if size.is_power_of_two() => size,
             _ => DEFAULT_TABLE_SIZE,
         }
     }
 
-    /// Spreads received frames evenly over the receive queues with these `handles`, or stops them.
+    /// Spreads received frames over the receive queues with these `handles`, or else stops them.
     pub(crate) fn steer(
         &self,
-        handles: impl ExactSizeIterator<Item = U64> + Clone,
-        receive: bool,
-    ) -> Result {
+        handles: &[U64],
+        steering: Option<(&Steering, Changes)>,
+    ) -> Result<RxConfig> {
         let mut table = KVec::from_elem(U64::ZERO, self.table_size(), GFP_KERNEL)?;
         let mut request = ConfigureRx {
             port: self.config.port,
             table_size: (table.len() as u16).into(),
             table_offset: ConfigureRx::TABLE_OFFSET.into(),
-            receive: receive.into(),
-            rss: Switch::from(receive && handles.len() > 1),
-            default_wq: handles.clone().next().ok_or(EINVAL)?,
+            receive: steering.is_some().into(),
+            rss: Switch::from(steering.is_some() && handles.len() > 1),
+            default_wq: *handles.first().ok_or(EINVAL)?,
             hash_types: HashTypes::STANDARD,
             ..Default::default()
         };
-        if receive {
-            (
-                request.update_default,
-                request.update_key,
-                request.update_table,
-            ) = (1, 1, 1);
-            request.key = netdev::rss_key();
-            table
-                .iter_mut()
-                .zip(handles.cycle())
-                .for_each(|(entry, handle)| *entry = handle);
+        if let Some((steering, changes)) = steering {
+            request.update_default = 1;
+            request.coalesce = (steering.completion_frames > 1).into();
+            request.coalesce_8 = (steering.completion_frames as usize == MAX_COALESCED).into();
+            if changes.key {
+                (request.update_key, request.key) = (1, steering.key);
+            }
+            if changes.table {
+                request.update_table = 1;
+                // The device's table may have another size after a reset.
+                for (entry, &channel) in table.iter_mut().zip(steering.table.iter().cycle()) {
+                    *entry = *handles.get(channel as usize).ok_or(EINVAL)?;
+                }
+            }
         }
-        self.function.run_with(&request, table.as_bytes()).map(drop)
+        self.function.run_with(&request, table.as_bytes())
     }
 }

@@ -15,6 +15,7 @@ use kernel::{
 use mana_wire::{
     doorbell,
     hwc::{
+        Destination,
         InitData,
         InitIds,
         InitKey,
@@ -38,6 +39,7 @@ struct Announced {
     sq: Option<u32>,
     key: Option<u32>,
     max_request: Option<u32>,
+    destination: Destination,
     done: bool,
 }
 
@@ -52,6 +54,12 @@ impl Announced {
             (EventKind::HWC_INIT_DATA, InitKey::SQ_ID) => self.sq = value,
             (EventKind::HWC_INIT_DATA, InitKey::MEMORY_KEY) => self.key = value,
             (EventKind::HWC_INIT_DATA, InitKey::MAX_REQUEST) => self.max_request = value,
+            (EventKind::HWC_INIT_DATA, InitKey::PF_DESTINATION_RQ) => {
+                self.destination = self.destination.with_rq(data.value())
+            }
+            (EventKind::HWC_INIT_DATA, InitKey::PF_DESTINATION_CQ) => {
+                self.destination = self.destination.with_cq(data.value())
+            }
             (EventKind::HWC_INIT_DONE, _) => self.done = true,
             _ => (),
         }
@@ -67,6 +75,7 @@ pub(crate) struct Parameters {
     pub(crate) doorbell: Doorbell,
     pub(super) key: u32,
     pub(super) max_request: usize,
+    pub(super) destination: Destination,
 }
 
 impl Parameters {
@@ -99,6 +108,11 @@ impl Parameters {
             sq: announced.sq.ok_or(EPROTO)?,
             doorbell: Doorbell::new(&session.registers, ids.doorbell().into())?,
             key: announced.key.ok_or(EPROTO)?,
+            destination: if session.registers.is_physical {
+                announced.destination
+            } else {
+                Destination::default()
+            },
             max_request: announced
                 .max_request
                 .map_or(MAX_MESSAGE_SIZE, |max| MAX_MESSAGE_SIZE.min(max as usize)),

@@ -1,30 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A port's settings and counters.
+//! A port's settings.
 
 use super::Port;
-use crate::{
-    queues::Channel,
-    stats::{
-        device_counters,
-        Counter, //
-    }, //
-};
+use crate::steering::Changes;
+use gdma::Moderator;
 use kernel::{
     fmt,
     prelude::*, //
 };
-use mana_wire::eth::{
-    QueryStats,
-    ALL_STATS, //
-};
 use netdev::{
     ethtool::{
+        Coalescing,
         Ethtool,
+        Moderation,
         Rings,
+        Rss,
         Setting, //
     },
-    Control, //
+    Control,
+    Reason, //
 };
 
 /// A work queue of this many entries is the one page that the device needs.
@@ -34,39 +29,8 @@ const MAX_RINGS: Rings = Rings {
     tx: 16384,
 };
 
-type Select = fn(&Channel) -> &Counter;
-
-/// The counters that are shown as sums over all channels.
-const TOTALS: [(&str, Select); 6] = [
-    ("stop_queue", |channel| &channel.sender.counters.stops),
-    ("wake_queue", |channel| &channel.sender.counters.wakes),
-    ("tx_cq_err", |channel| &channel.sender.counters.errors),
-    ("tx_cqe_unknown_type", |channel| {
-        &channel.sender.counters.unknown
-    }),
-    ("tx_linear_pkt_cnt", |channel| {
-        &channel.sender.counters.linearized
-    }),
-    ("rx_cqe_unknown_type", |channel| {
-        &channel.receiver.counters.unknown
-    }),
-];
-
-/// The counters that are shown for each channel, with what goes before and after its number.
-const PER_CHANNEL: [(&str, &str, Select); 6] = [
-    ("rx", "packets", |channel| {
-        &channel.receiver.counters.packets
-    }),
-    ("rx", "bytes", |channel| &channel.receiver.counters.bytes),
-    ("rx", "pkt_len0_err", |channel| {
-        &channel.receiver.counters.empty
-    }),
-    ("tx", "packets", |channel| &channel.sender.counters.packets),
-    ("tx", "bytes", |channel| &channel.sender.counters.bytes),
-    ("tx", "csum_partial", |channel| {
-        &channel.sender.counters.offloaded_checksums
-    }),
-];
+/// What to report for a device too old to say how long a completion waits.
+const DEFAULT_COMPLETION_WAIT_NS: u32 = 2048;
 
 /// Rounds a ring's size up to one that the device takes.
 fn ring_size(wanted: u32) -> Result<u32> {
@@ -76,23 +40,33 @@ fn ring_size(wanted: u32) -> Result<u32> {
         .ok_or(EINVAL)
 }
 
+fn check_moderation(wanted: Moderation, supported: bool, reason: &Reason<'_>) -> Result {
+    if !supported && wanted != Moderation::default() {
+        Err(reason.refuse(EOPNOTSUPP, c"the device has no interrupt moderation"))
+    } else if wanted.delay.microseconds > Moderator::MAX_MICROSECONDS
+        || wanted.delay.frames > Moderator::MAX_COMPLETIONS
+    {
+        Err(reason.refuse(
+            EINVAL,
+            c"an interrupt can wait for at most 1023 us and 255 frames",
+        ))
+    } else {
+        Ok(())
+    }
+}
+
 impl Ethtool for Port {
+    const FLAGS: &'static [&'static str] = &["full-page-rx"];
+
     fn speed(&self) -> Option<u32> {
-        let state = &mut *self.state.lock();
-        if state.speed.is_none() {
-            state.speed = match state.vport.speed() {
-                Ok(speed) => Some(Some(speed)),
-                Err(EOPNOTSUPP) => Some(None),
-                Err(_) => None,
-            };
-        }
-        state.speed.flatten()
+        self.state.lock().max_speed(&self.status).ok()
     }
 
     fn channels(&self) -> Setting<u16> {
+        let state = self.state.lock();
         Setting {
-            current: self.state.lock().settings.channels,
-            max: self.channels.len() as u16,
+            current: state.settings.channels,
+            max: state.vport.max_queues().min(self.channels.len() as u16),
         }
     }
 
@@ -119,29 +93,101 @@ impl Ethtool for Port {
     }
 
     fn refresh_counters(&self) {
-        let state = &mut *self.state.lock();
-        // A failure is logged, and leaves the old values.
-        if let Ok(counters) = state.vport.function.run(&QueryStats {
-            selection: ALL_STATS.into(),
-        }) {
-            state.device_counters = counters;
-        }
+        self.query_counters();
     }
 
     fn counters(&self, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64)) {
-        for (name, select) in TOTALS {
-            visit(fmt!("{}", name), self.total(select));
+        self.visit_counters(visit);
+    }
+
+    fn flags(&self) -> u32 {
+        self.state.lock().settings.whole_pages.into()
+    }
+
+    fn set_flags(&self, control: &Control<'_>, flags: u32) -> Result {
+        if flags == self.flags() {
+            return Ok(());
         }
-        device_counters(&self.state.lock().device_counters, |name, value| {
-            visit(fmt!("hc_{}", name), value)
-        });
-        for (index, channel) in self.channels.iter().enumerate() {
-            for (direction, name, select) in PER_CHANNEL {
-                visit(
-                    fmt!("{}_{}_{}", direction, index, name),
-                    select(channel).get(),
-                );
+        self.reconfigure(control, |settings| settings.whole_pages = flags != 0)
+    }
+
+    fn coalescing(&self) -> Result<Coalescing> {
+        let state = self.state.lock();
+        let completion_frames = state.steering.completion_frames;
+        Ok(Coalescing {
+            rx: state.settings.rx_moderation,
+            tx: state.settings.tx_moderation,
+            completion_frames,
+            completion_nanoseconds: match state.completion_wait {
+                0 if state.queues.is_some() && completion_frames > 1 => DEFAULT_COMPLETION_WAIT_NS,
+                wait => wait,
+            },
+        })
+    }
+
+    fn set_coalescing(&self, wanted: &Coalescing, reason: &Reason<'_>) -> Result {
+        let state = &mut *self.state.lock();
+        for moderation in [wanted.rx, wanted.tx] {
+            check_moderation(moderation, state.vport.function.caps().moderation(), reason)?;
+        }
+        if !matches!(
+            (wanted.completion_frames, state.vport.properties.coalesce_8),
+            (1 | 4, _) | (8, true)
+        ) {
+            return Err(reason.refuse(
+                EINVAL,
+                c"a completion reports 1 or 4 frames, or on newer devices 8",
+            ));
+        }
+
+        if wanted.completion_frames != state.steering.completion_frames {
+            let mut steering = state.steering.with(None, None)?;
+            steering.completion_frames = wanted.completion_frames;
+            if let Some(queues) = &state.queues {
+                state.completion_wait = queues.steer(Some((&steering, Changes::default())))?;
             }
+            state.steering = steering;
         }
+        let settings = &mut state.settings;
+        if (settings.rx_moderation, settings.tx_moderation) != (wanted.rx, wanted.tx) {
+            (settings.rx_moderation, settings.tx_moderation) = (wanted.rx, wanted.tx);
+            state
+                .queues
+                .iter()
+                .for_each(|queues| queues.moderate(settings));
+        }
+        Ok(())
+    }
+
+    fn rss(&self, visit: &mut dyn FnMut(Rss<'_>)) {
+        let steering = &self.state.lock().steering;
+        visit(Rss {
+            key: &steering.key,
+            table: &steering.table,
+        });
+    }
+
+    fn set_rss(&self, key: Option<&[u8]>, table: Option<&[u32]>) -> Result {
+        let state = &mut *self.state.lock();
+        if table
+            .into_iter()
+            .flatten()
+            .any(|&channel| channel >= state.settings.channels.into())
+        {
+            return Err(EINVAL);
+        }
+        let steering = state.steering.with(key, table)?;
+        if let Some(queues) = &state.queues {
+            let changes = Changes {
+                key: key.is_some(),
+                table: table.is_some(),
+            };
+            queues.steer(Some((&steering, changes))).inspect_err(|_| {
+                // The request may have been carried out all the same. A second failure is logged.
+                let _ = queues.steer(Some((&state.steering, changes)));
+            })?;
+        }
+        state.steering = steering;
+        Ok(())
     }
 }

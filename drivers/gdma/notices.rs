@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The device's events that cannot be handled in an interrupt.
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Full,
+            Release, //
+        },
+        Arc,
+        SetOnce, //
+    }, //
+};
+use kernel_ext::pci::Trigger;
+
+/// Something that the device has announced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// It has stopped working, and must be started anew.
+    Reset,
+    /// The link is back.
+    LinkUp,
+    /// The RDMA function goes away. This cancels an earlier [`Self::RdmaResume`].
+    RdmaSuspend,
+    /// The RDMA function is back.
+    RdmaResume,
+}
+
+/// The notices that have not been handled yet.
+pub struct Notices {
+    pending: [AtomicFlag; 4],
+    trigger: SetOnce<Trigger>,
+}
+
+impl Notices {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let this = Self {
+            pending: [const { AtomicFlag::new(false) }; 4],
+            trigger: SetOnce::new(),
+        };
+        Ok(Arc::new(this, GFP_KERNEL)?)
+    }
+
+    /// Pulls `trigger` now, and for each later notice. Only the first trigger is kept.
+    pub fn subscribe(&self, trigger: &Trigger) {
+        self.trigger.populate(trigger.clone());
+        trigger.pull();
+    }
+
+    pub(crate) fn post(&self, notice: Notice) {
+        if notice == Notice::RdmaSuspend {
+            self.take(Notice::RdmaResume);
+        }
+        self.pending[notice as usize].store(true, Release);
+        if let Some(trigger) = self.trigger.as_ref() {
+            trigger.pull();
+        }
+    }
+
+    /// Returns whether `notice` has come since it was last taken.
+    pub fn take(&self, notice: Notice) -> bool {
+        self.pending[notice as usize].xchg(false, Full)
+    }
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(mana_rs_notices)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_word_on_rdma_holds() -> Result {
+        let notices = Notices::new()?;
+        let take = || [Notice::RdmaSuspend, Notice::RdmaResume].map(|notice| notices.take(notice));
+        notices.post(Notice::RdmaSuspend);
+        notices.post(Notice::RdmaResume);
+        assert_eq!(take(), [true, true]);
+        notices.post(Notice::RdmaResume);
+        notices.post(Notice::RdmaSuspend);
+        assert_eq!(take(), [true, false]);
+        assert_eq!(take(), [false, false]);
+        Ok(())
+    }
+}

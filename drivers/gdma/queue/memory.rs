@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The memory of a ring, which need not be contiguous.
+
+use core::{
+    num::NonZeroUsize,
+    ops::Range, //
+};
+use kernel::{
+    debugfs::BinaryWriter,
+    dma::{
+        Coherent,
+        DmaAddress, //
+    },
+    fs::file::Offset,
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, //
+    },
+    uaccess::UserSliceWriter, //
+};
+use kernel_ext::{
+    debugfs::Folder,
+    dma::{
+        DmaDevice,
+        Memory, //
+    }, //
+};
+
+/// Splits `len` bytes at `offset` among chunks of `size` bytes. Each piece is the index of a chunk,
+/// an offset in that, and a range of the bytes.
+fn pieces(
+    size: NonZeroUsize,
+    offset: usize,
+    len: usize,
+) -> impl Iterator<Item = (usize, usize, Range<usize>)> {
+    let mut done = 0;
+    core::iter::from_fn(move || {
+        let (start, at) = (done, offset.saturating_add(done));
+        done += (len - done).min(size.get() - at % size);
+        (start < len).then_some((at / size, at % size, start..done))
+    })
+}
+
+pub(crate) struct RingMemory {
+    /// One for the whole ring, or else one for each page.
+    chunks: KVVec<Coherent<[u8]>>,
+    chunk_size: NonZeroUsize,
+    /// Copies of the driver's positions, for debugfs.
+    head: Atomic<u32>,
+    tail: Atomic<u32>,
+}
+
+impl RingMemory {
+    /// Allocates `size` zero bytes, which is a power of two.
+    pub(crate) fn new(dma: &DmaDevice, size: usize) -> Result<Arc<Self>> {
+        let allocate = |chunk_size| -> Result<_> {
+            let chunk_size = NonZeroUsize::new(chunk_size).ok_or(EINVAL)?;
+            let mut chunks = KVVec::with_capacity(size / chunk_size, GFP_KERNEL)?;
+            for _ in 0..size / chunk_size {
+                chunks.push(dma.coherent(chunk_size.get())?, GFP_KERNEL)?;
+            }
+            let (head, tail) = (Atomic::new(0), Atomic::new(0));
+            Ok(Arc::new(
+                Self {
+                    chunks,
+                    chunk_size,
+                    head,
+                    tail,
+                },
+                GFP_KERNEL,
+            )?)
+        };
+        allocate(size).or_else(|_| allocate(size.min(PAGE_SIZE)))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.chunks.len() * self.chunk_size.get()
+    }
+
+    /// Returns where the device finds `offset`, which is inside the ring.
+    pub(crate) fn address(&self, offset: usize) -> DmaAddress {
+        let chunk = self.chunks.get(offset / self.chunk_size);
+        chunk.map_or(0, |chunk| {
+            chunk.dma_address() + (offset % self.chunk_size) as u64
+        })
+    }
+
+    pub(crate) fn publish(&self, head: u32, tail: u32) {
+        self.head.store(head, Relaxed);
+        self.tail.store(tail, Relaxed);
+    }
+}
+
+impl Memory for RingMemory {
+    fn read(&self, offset: usize, bytes: &mut [u8]) -> Result {
+        pieces(self.chunk_size, offset, bytes.len()).try_for_each(|(index, at, range)| {
+            Memory::read(
+                self.chunks.get(index).ok_or(ERANGE)?,
+                at,
+                bytes.get_mut(range).ok_or(ERANGE)?,
+            )
+        })
+    }
+
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result {
+        pieces(self.chunk_size, offset, bytes.len()).try_for_each(|(index, at, range)| {
+            Memory::write(
+                self.chunks.get(index).ok_or(ERANGE)?,
+                at,
+                bytes.get(range).ok_or(ERANGE)?,
+            )
+        })
+    }
+}
+
+/// A look at a ring that is in use, for debugfs.
+#[derive(Clone)]
+pub struct RingView(pub(crate) Arc<RingMemory>);
+
+impl RingView {
+    /// Adds files with these names for the driver's two positions and for the contents.
+    pub fn describe(self, folder: &mut Folder, [head, tail, dump]: [&CStr; 3]) {
+        let (first, second) = (self.0.clone(), self.0.clone());
+        folder.number(head, move || first.head.load(Relaxed));
+        folder.number(tail, move || second.tail.load(Relaxed));
+        folder.bytes(dump, self);
+    }
+}
+
+impl BinaryWriter for RingView {
+    fn write_to_slice(&self, writer: &mut UserSliceWriter, offset: &mut Offset) -> Result<usize> {
+        let start = usize::try_from(*offset)?;
+        let len = self
+            .0
+            .len()
+            .saturating_sub(start)
+            .min(writer.len())
+            .min(PAGE_SIZE);
+        let mut copy = KVec::from_elem(0, len, GFP_KERNEL)?;
+        self.0.read(start, &mut copy)?;
+        writer.write_slice(&copy)?;
+        *offset += len as Offset;
+        Ok(len)
+    }
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(mana_rs_ring_memory)]
+mod tests {
+    use super::*;
+
+    const SIZE: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+
+    #[test]
+    fn an_access_is_split_where_chunks_end() {
+        assert!(pieces(SIZE, 4064, 96).eq([(0, 4064, 0..32), (1, 0, 32..96)]));
+        assert!(pieces(SIZE, 8192, 4096).eq([(2, 0, 0..4096)]));
+        assert_eq!(pieces(SIZE, usize::MAX, 0).count(), 0);
+    }
+}

@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The files of an adapter and of a port in debugfs, under the names that the C driver gives them.
+//!
+//! Each queue adds its own. No file takes a lock under which its folder is removed.
+
+use crate::{
+    properties::Properties,
+    stats::Gauge,
+    vport::Vport, //
+};
+use gdma::Adapter;
+use kernel::{
+    debugfs::{
+        Reader,
+        Writer, //
+    },
+    device::Device,
+    fmt,
+    pci,
+    prelude::*,
+    str::kstrtobool_bytes,
+    sync::Arc,
+    uaccess::UserSliceReader, //
+};
+use kernel_ext::debugfs::Folder;
+
+/// What a port shows, and the one thing that it is told.
+#[derive(Default)]
+pub(crate) struct Status {
+    /// That of a physical function changes when it is registered.
+    pub(crate) handle: Gauge,
+    pub(crate) receives: Gauge,
+    pub(crate) spreads: Gauge,
+    pub(crate) updated_table: Gauge,
+    pub(crate) coalesces: Gauge,
+    /// In Mb/s, with the shaper's limit.
+    pub(crate) speed: Gauge,
+    /// Whether a stalled queue is left as it is, to be examined.
+    pub(crate) keeps_stalls: Gauge,
+}
+
+fn write_flag(f: &mut fmt::Formatter<'_>, flag: &Gauge) -> fmt::Result {
+    f.write_str(if flag.get() != 0 { "Y" } else { "N" })
+}
+
+struct KeepsStalls(Arc<Status>);
+
+impl Writer for KeepsStalls {
+    fn write(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_flag(f, &self.0.keeps_stalls)?;
+        f.write_str("\n")
+    }
+}
+
+impl Reader for KeepsStalls {
+    fn read_from_slice(&self, reader: &mut UserSliceReader) -> Result {
+        // Two characters tell "on" from "off".
+        let mut text = [0; 2];
+        let len = reader.len().min(text.len());
+        reader.read_slice(&mut text[..len])?;
+        self.0.keeps_stalls.set(kstrtobool_bytes(&text[..len])?);
+        Ok(())
+    }
+}
+
+pub(crate) fn adapter(pdev: &pci::Device, adapter: &Adapter, properties: Properties) -> Folder {
+    let dev: &Device = pdev.as_ref();
+    let mut folder = Folder::in_root(c"mana", dev.name());
+    adapter.describe(&mut folder);
+    folder.number(c"adapter-MTU", move || {
+        properties.max_mtu + netdev::HEADER_LEN
+    });
+    folder.number(c"num_vports", move || properties.ports);
+    folder.number(c"bm_hostmode", move || properties.bare_metal);
+    folder
+}
+
+pub(crate) fn port(folder: &mut Folder, vport: &Vport, status: &Arc<Status>) {
+    let (config, table_size) = (*vport.config(), vport.table_size() as u64);
+    status.handle.set(config.port.get());
+    folder.number(c"max_sq", move || config.max_sq.get());
+    folder.number(c"max_rq", move || config.max_rq.get());
+    folder.number(c"indir_table_sz", move || table_size);
+    let mut show = |name, select: fn(&Status) -> &Gauge| {
+        let status = status.clone();
+        folder.number(name, move || select(&status).get());
+    };
+    show(c"port_handle", |status| &status.handle);
+    show(c"steer_rx", |status| &status.receives);
+    show(c"steer_rss", |status| &status.spreads);
+    show(c"steer_cqe_coalescing", |status| &status.coalesces);
+    show(c"current_speed", |status| &status.speed);
+    let shared = status.clone();
+    folder.text(c"steer_update_tab", move |f| {
+        write_flag(f, &shared.updated_table)
+    });
+    folder.setting(c"tx_timeout_skip_reset", KeepsStalls(status.clone()));
+}

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The interrupt moderation of one queue, fixed or adaptive.
+
+use gdma::{
+    CompletionQueue,
+    Moderator, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
+};
+use netdev::{
+    dim::{
+        Delay,
+        Dim,
+        Direction, //
+    },
+    ethtool::Moderation, //
+};
+
+/// The user's side.
+#[pin_data]
+pub(crate) struct Knob {
+    /// Changed under the lock, so that no late adaptation overrides a fixed delay.
+    adaptive: AtomicFlag,
+    #[pin]
+    moderator: Mutex<Moderator>,
+}
+
+impl Knob {
+    /// Applies a setting, on a device that has moderation.
+    pub(crate) fn set(&self, setting: Moderation) {
+        let moderator = self.moderator.lock();
+        self.adaptive.store(setting.adaptive, Relaxed);
+        if !setting.adaptive {
+            moderator.set(setting.delay.microseconds, setting.delay.frames);
+        }
+    }
+
+    fn adapt(&self, delay: Delay) {
+        let moderator = self.moderator.lock();
+        if self.adaptive.load(Relaxed) {
+            moderator.set(delay.microseconds, delay.frames);
+        }
+    }
+}
+
+/// The poller's side. It must be dropped before the queue is destroyed.
+pub(crate) struct Meter {
+    dim: Dim,
+    pub(crate) knob: Arc<Knob>,
+}
+
+impl Meter {
+    pub(crate) fn new(cq: &CompletionQueue, direction: Direction, adaptive: bool) -> Result<Self> {
+        let knob = pin_init!(Knob { adaptive: AtomicFlag::new(adaptive), moderator <- new_mutex!(cq.moderator()) });
+        let knob = Arc::pin_init(knob, GFP_KERNEL)?;
+        let shared = knob.clone();
+        let dim = Dim::new(direction, move |delay| shared.adapt(delay))?;
+        Ok(Self { dim, knob })
+    }
+
+    /// Counts a completed packet.
+    pub(crate) fn count(&mut self, bytes: u32) {
+        self.dim.count(1, bytes);
+    }
+
+    /// Notes that the queue has been emptied.
+    pub(crate) fn finish(&mut self) {
+        if self.knob.adaptive.load(Relaxed) {
+            self.dim.sample();
+        }
+    }
+}

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A port's speed, and the shaper's limit on it.
+
+use super::State;
+use crate::{
+    debugfs::Status,
+    vport::Vport, //
+};
+use kernel::prelude::*;
+
+const STEP_MBPS: u64 = 100;
+const MEGA: u64 = 1_000_000;
+
+#[derive(Default)]
+pub(super) struct Link {
+    /// The answer about the highest speed, once there is one that will not change.
+    max_mbps: Option<Result<u32>>,
+    limit_mbps: Option<u32>,
+}
+
+/// Converts a limit in bits a second, if the device can have it.
+pub(super) fn megabits(limit: u64) -> Option<u32> {
+    let steps = limit / (STEP_MBPS * MEGA);
+    let exact = steps != 0 && steps * STEP_MBPS * MEGA == limit;
+    (steps * STEP_MBPS).try_into().ok().filter(|_| exact)
+}
+
+impl State {
+    fn current_vport(&self) -> &Vport {
+        self.queues
+            .as_ref()
+            .map_or(&self.vport, |queues| &queues.vport)
+    }
+
+    /// Returns the speed in Mb/s that the port may reach.
+    pub(super) fn max_speed(&mut self, status: &Status) -> Result<u32> {
+        if let Some(known) = self.link.max_mbps {
+            return known;
+        }
+        let link = self.current_vport().link();
+        let answer = link
+            .inspect(|link| status.speed.set(link.mbps.get()))
+            .map(|link| link.max_mbps.get());
+        if matches!(answer, Ok(_) | Err(EOPNOTSUPP)) {
+            self.link.max_mbps = Some(answer);
+        }
+        answer
+    }
+
+    pub(super) fn set_limit(&mut self, mbps: Option<u32>, status: &Status) -> Result {
+        let speed = match mbps {
+            // A port without a speed cannot be limited.
+            Some(mbps) => self.max_speed(status).map(|_| mbps)?,
+            None => self.max_speed(status).unwrap_or(0),
+        };
+        self.current_vport().limit(mbps)?;
+        self.link.limit_mbps = mbps;
+        status.speed.set(speed);
+        Ok(())
+    }
+
+    /// Tells a new adapter the limit, which the stack still has, and forgets the old one's speed.
+    pub(super) fn restore_link(&mut self) {
+        self.link.max_mbps = None;
+        if self.link.limit_mbps.is_some() {
+            // A failure is logged, and is no reason to keep the port down.
+            let _ = self.current_vport().limit(self.link.limit_mbps);
+        }
+    }
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(mana_rs_shaper)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limit_is_whole_steps_that_fit_the_request() {
+        assert_eq!(megabits(300_000_000), Some(300));
+        for limit in [0, 1, 150_000_000, 4_294_967_300 * MEGA, u64::MAX] {
+            assert_eq!(megabits(limit), None);
+        }
+    }
+}

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A device at work. Its net devices outlast it, across a suspend or a reset.
+
+use crate::{
+    debugfs,
+    port::Port,
+    properties::Properties,
+    vport::Vport, //
+};
+use gdma::{
+    rdma::{
+        EthernetOffer,
+        Offer, //
+    },
+    Adapter,
+    Hardware,
+    Notice,
+    Notices,
+    Published,
+    Registered, //
+};
+use kernel::{
+    device::Bound,
+    pci,
+    prelude::*, //
+};
+use kernel_ext::debugfs::Folder;
+use mana_wire::eth::{
+    QueryStats,
+    ALL_STATS, //
+};
+
+/// The net devices, by the index of their ports.
+pub(crate) type Ports = KVec<netdev::Registration<Port>>;
+
+/// What uses the net devices. The fields are in teardown order.
+struct Users {
+    rdma: Option<Offer>,
+    _raw: EthernetOffer,
+    _published: Published,
+}
+
+/// The fields are in teardown order, and the ports are stopped after the first.
+pub(crate) struct Running {
+    users: Option<Users>,
+    folder: Folder,
+    ethernet: Registered,
+    adapter: Adapter,
+}
+
+impl Running {
+    /// Starts the device, and creates `ports` if there are none yet.
+    pub(crate) fn start(
+        pdev: &pci::Device<Bound>,
+        hardware: &Hardware,
+        ports: &mut Ports,
+    ) -> Result<Self> {
+        let adapter = Adapter::start_on(hardware, pdev)?;
+        let query = || {
+            Properties::parse(&adapter.ethernet_config()?)
+                .inspect_err(|_| dev_err!(pdev, "the device has no port, or too small an MTU\n"))
+        };
+        // A device that is of no use is not registered. One that is may then report other values.
+        query()?;
+        let ethernet = adapter.register_ethernet()?;
+        let properties = query()?;
+        let is_first = ports.is_empty();
+        if !is_first && ports.len() != usize::from(properties.ports) {
+            dev_err!(pdev, "the device now has {} ports\n", properties.ports);
+            return Err(EPROTO);
+        }
+
+        let mut this = Self {
+            users: None,
+            folder: debugfs::adapter(pdev, &adapter, properties),
+            ethernet,
+            adapter,
+        };
+        match this.attach(pdev, properties, ports) {
+            Ok(users) => this.users = Some(users),
+            Err(error) if is_first => {
+                ports.clear();
+                return Err(error);
+            }
+            Err(error) => {
+                this.stop(pdev, ports);
+                return Err(error);
+            }
+        }
+        Ok(this)
+    }
+
+    fn attach(
+        &self,
+        pdev: &pci::Device<Bound>,
+        properties: Properties,
+        ports: &mut Ports,
+    ) -> Result<Users> {
+        let mut devices = KVec::new();
+        for index in 0..properties.ports {
+            let mut attach = || {
+                let vport = Vport::query(&self.ethernet, properties, index)?;
+                let folder = self.folder.folder(fmt!("vport{}", index));
+                match ports.get(usize::from(index)) {
+                    Some(port) => port.control(pdev.as_ref(), |port, control| {
+                        port.attach(control, vport, folder)
+                    })?,
+                    None => Ok(
+                        ports.push(Port::register(pdev.as_ref(), vport, folder)?, GFP_KERNEL)?
+                    ),
+                }
+            };
+            attach().inspect_err(|error| {
+                dev_err!(pdev, "cannot start port {}: {:?}\n", index, error)
+            })?;
+        }
+        for port in ports.iter() {
+            devices.push(port.device().ok_or(ENODEV)?, GFP_KERNEL)?;
+        }
+        let published = self.adapter.publish(devices);
+        let raw = EthernetOffer::new(pdev, &self.ethernet)?;
+        let rdma = self
+            .adapter
+            .register_rdma()?
+            .map(|function| Offer::new(pdev, function));
+        Ok(Users {
+            rdma: rdma.transpose()?,
+            _raw: raw,
+            _published: published,
+        })
+    }
+
+    /// Stops the device, and leaves the net devices detached.
+    pub(crate) fn stop(mut self, pdev: &pci::Device<Bound>, ports: &Ports) {
+        self.users = None;
+        for port in ports {
+            // It fails only for another parent.
+            let _ = port.control(pdev.as_ref(), Port::detach);
+        }
+    }
+
+    /// Stops the device, and unregisters the net devices.
+    pub(crate) fn remove(mut self, ports: Ports) {
+        self.users = None;
+        drop(ports);
+    }
+
+    /// Makes stopping a device that no longer answers quick.
+    pub(crate) fn abandon(&self) {
+        self.adapter.abandon();
+    }
+
+    /// Acts on `notices` and reads the device's counters, which gives `ETIME` if it does not answer.
+    pub(crate) fn serve(
+        &mut self,
+        pdev: &pci::Device<Bound>,
+        notices: &Notices,
+        ports: &Ports,
+    ) -> Result {
+        if notices.take(Notice::LinkUp) {
+            ports
+                .iter()
+                .filter_map(|port| port.device())
+                .for_each(|device| device.notify_peers());
+        }
+        if let Some(rdma) = self.users.as_mut().and_then(|users| users.rdma.as_mut()) {
+            if notices.take(Notice::RdmaSuspend) {
+                rdma.withdraw();
+            }
+            if let Some(Err(error)) = notices.take(Notice::RdmaResume).then(|| rdma.restore(pdev)) {
+                dev_err!(pdev, "cannot offer the RDMA function again: {:?}\n", error);
+            }
+        }
+        let counters = self.ethernet.run(&QueryStats {
+            selection: ALL_STATS.into(),
+        })?;
+        for port in ports {
+            port.driver(pdev.as_ref())?.note_counters(&counters);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How a port's received frames are spread over its queues.
+
+use kernel::prelude::*;
+use mana_wire::eth::HASH_KEY_SIZE;
+
+pub(crate) struct Steering {
+    pub(crate) key: [u8; HASH_KEY_SIZE],
+    /// Indices of channels.
+    pub(crate) table: KVec<u32>,
+    /// The most frames that one completion reports: 1, 4 or 8.
+    pub(crate) completion_frames: u32,
+}
+
+/// The parts of a [`Steering`] that the device does not have yet.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Changes {
+    pub(crate) key: bool,
+    pub(crate) table: bool,
+}
+
+impl Changes {
+    pub(crate) const ALL: Self = Self {
+        key: true,
+        table: true,
+    };
+}
+
+impl Steering {
+    /// Spreads evenly over `channels`, by the host's key.
+    pub(crate) fn new(table_size: usize, channels: u16) -> Result<Self> {
+        let mut this = Self {
+            key: netdev::rss_key(),
+            table: KVec::from_elem(0, table_size, GFP_KERNEL)?,
+            completion_frames: 1,
+        };
+        this.fit(channels, false);
+        Ok(this)
+    }
+
+    /// Spreads evenly over `channels`, unless the table is to be kept and names no others.
+    pub(crate) fn fit(&mut self, channels: u16, keep: bool) {
+        let channels = 0..u32::from(channels);
+        if !keep || !self.table.iter().all(|entry| channels.contains(entry)) {
+            self.table
+                .iter_mut()
+                .zip(channels.cycle())
+                .for_each(|(entry, channel)| *entry = channel);
+        }
+    }
+
+    /// Returns a copy with another key, another table or both.
+    pub(crate) fn with(&self, key: Option<&[u8]>, table: Option<&[u32]>) -> Result<Self> {
+        let mut copy = KVec::new();
+        copy.extend_from_slice(table.unwrap_or(&self.table), GFP_KERNEL)?;
+        Ok(Self {
+            key: key.unwrap_or(&self.key).try_into().map_err(|_| EINVAL)?,
+            table: copy,
+            completion_frames: self.completion_frames,
+        })
+    }
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(mana_rs_steering)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_chosen_table_is_kept_while_its_channels_exist() -> Result {
+        let mut steering = Steering::new(4, 3)?;
+        assert_eq!(steering.table[..], [0, 1, 2, 0]);
+        steering = steering.with(None, Some(&[2, 2, 1, 2]))?;
+        steering.fit(3, true);
+        assert_eq!(steering.table[..], [2, 2, 1, 2]);
+        steering.fit(2, true);
+        assert_eq!(steering.table[..], [0, 1, 0, 1]);
+        Ok(())
+    }
+}
