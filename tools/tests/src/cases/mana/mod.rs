@@ -4,6 +4,7 @@
 
 mod demo;
 mod ethernet;
+mod features;
 mod lifecycle;
 mod memory;
 mod ports;
@@ -109,6 +110,7 @@ pub fn cases() -> Result<Vec<Case>> {
             .into_iter()
             .map(|case| case.devices(&DEVICES))
             .collect(),
+        features::cases(),
         ethernet::cases(),
         ports::cases(),
         raw::cases(),
