@@ -2,6 +2,7 @@
 
 //! A device's view of its host: DMA, interrupts, time, and the record of what happened.
 
+use crate::fault::Faults;
 use crate::memory::{Access, GuestMemory, Unmapped};
 use crate::trace::Trace;
 use serde_json::{json, Value};
@@ -30,6 +31,11 @@ pub struct Bus {
     pub(crate) mastering: bool,
     /// Time since the fabric was made.
     pub(crate) now: Duration,
+    pub(crate) faults: Faults,
+    /// The device has dropped off the bus, and reaches nothing.
+    pub(crate) vanished: bool,
+    /// The device has lied since its last reset, so only stray DMA is the driver's fault.
+    pub(crate) lied: bool,
     device: usize,
     trace: Trace,
     violations: Vec<String>,
@@ -43,6 +49,9 @@ impl Bus {
             alarm: None,
             mastering: false,
             now: Duration::ZERO,
+            faults: Faults::default(),
+            vanished: false,
+            lied: false,
             device,
             trace,
             violations: Vec::new(),
@@ -56,6 +65,12 @@ impl Bus {
 
     /// Records something that a driver must never do.
     pub(crate) fn violation(&mut self, message: impl Display) {
+        if !self.lied {
+            self.record(message);
+        }
+    }
+
+    fn record(&mut self, message: impl Display) {
         if self.violations.len() < MAX_VIOLATIONS {
             let message = message.to_string();
             if let Some(alarm) = self.alarm {
@@ -71,7 +86,8 @@ impl Bus {
     }
 
     pub(crate) fn interrupt(&self, vector: u8) {
-        if let Some(raise) = self.interrupts.get(&vector.into()) {
+        let raise = self.interrupts.get(&vector.into());
+        if let Some(raise) = raise.filter(|_| !self.vanished) {
             raise();
         }
     }
@@ -88,14 +104,16 @@ impl Bus {
         length: usize,
         copy: impl FnOnce(&GuestMemory) -> Result<(), Unmapped>,
     ) -> Result<(), Unmapped> {
-        let cause = if !self.mastering {
+        let cause = if self.vanished {
+            return Err(Unmapped);
+        } else if !self.mastering {
             "bus mastering is off"
         } else if copy(&self.memory).is_err() {
             "it is not mapped for that"
         } else {
             return Ok(());
         };
-        self.violation(format_args!(
+        self.record(format_args!(
             "stray DMA: cannot {verb} {length} bytes at {address:#x}: {cause}"
         ));
         Err(Unmapped)

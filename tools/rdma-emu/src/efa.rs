@@ -21,6 +21,7 @@ pub(crate) use data::Packet;
 
 use crate::bus::Bus;
 use crate::fabric::{Frame, Model};
+use crate::fault::Order;
 use crate::memory::SharedMemory;
 use crate::pci::{Bar, Function, Msix, ETHERNET_CLASS};
 use crate::report::{Counts, DeviceReport};
@@ -55,7 +56,10 @@ pub(crate) struct Efa {
 }
 
 impl Efa {
-    pub(crate) fn new(config: Config, index: usize, bus: Bus) -> io::Result<Self> {
+    pub(crate) fn new(config: Config, index: usize, mut bus: Bus) -> io::Result<Self> {
+        for order in config.faults.iter().cloned() {
+            bus.faults.order(order).map_err(io::Error::other)?;
+        }
         let link_local = Ipv6Addr::new(0xfe80, 0, 0, 0, 0x02ef, 0xa0ff, 0xfe00, 0);
         let objects = objects::Objects::new(&config);
         let ring_bytes = u64::from(config.qp_slots()) * u64::from(config::MAX_LLQ_SIZE);
@@ -77,6 +81,7 @@ impl Efa {
     fn wipe(&mut self, reason: String) {
         self.bus.trace("reset", || json!({ "reason": reason }));
         self.resets.push(reason);
+        self.bus.lied = false;
         self.registers = Default::default();
         self.scheduler = Default::default();
         let mut old = mem::replace(&mut self.objects, objects::Objects::new(&self.config));
@@ -158,6 +163,7 @@ impl Model for Efa {
     fn accepts(&self, frame: &Frame) -> bool {
         matches!(frame, Frame::Efa(packet) if packet.to.gid == self.gid)
             && self.registers.admin_queue_exists()
+            && !self.bus.vanished
     }
 
     fn receive(&mut self, frame: Frame) -> Option<Frame> {
@@ -170,7 +176,7 @@ impl Model for Efa {
 
     fn deadline(&self) -> Option<Duration> {
         let deadlines = [
-            self.registers.backlog.due,
+            self.registers.backlog.deadline(),
             self.registers.aenq.next_keep_alive,
             self.scheduler.rnr_deadline,
         ];
@@ -183,14 +189,20 @@ impl Model for Efa {
         self.retry_expired();
     }
 
+    fn parse_fault(&self, text: &str) -> Result<Order, String> {
+        config::fault(text)
+    }
+
     fn report(&self) -> DeviceReport {
+        let mut counters = self.counters.by_name();
+        counters.insert("faults".into(), self.bus.faults.count);
         DeviceReport {
             kind: "efa".into(),
             violations: self.bus.violations().to_vec(),
             objects: self.objects.census(),
             abandoned: self.abandoned.clone(),
             resets: self.resets.clone(),
-            counters: self.counters.by_name(),
+            counters,
         }
     }
 }

@@ -7,10 +7,12 @@
 //! in flight.
 
 use crate::bus::Bus;
+use crate::fault::{Mailbox, Order};
 use crate::options::DeviceOptions;
 use crate::pci::{ConfigSpace, Function};
 use crate::report::{DeviceReport, Report};
 use crate::{efa, mana, trace::Trace};
+use serde_json::json;
 use std::{io, time::Duration};
 
 /// What crosses the fabric. A model ignores frames of other kinds.
@@ -70,6 +72,11 @@ pub(crate) trait Model: Send {
     /// Runs the timers that are due.
     fn tick(&mut self);
 
+    /// Parses an order for a fault. [`Self::tick`] carries out those that need no command.
+    fn parse_fault(&self, _text: &str) -> Result<Order, String> {
+        Err("this kind of device has no faults".into())
+    }
+
     fn report(&self) -> DeviceReport;
 }
 
@@ -85,6 +92,7 @@ pub enum Region {
 struct Device {
     function: Function,
     config: ConfigSpace,
+    mailbox: Mailbox,
     model: Box<dyn Model>,
     plugged: bool,
 }
@@ -102,6 +110,7 @@ impl Fabric {
             let function = model.function();
             Ok(Device {
                 config: ConfigSpace::new(&function),
+                mailbox: Mailbox::default(),
                 function,
                 model,
                 plugged: true,
@@ -126,7 +135,12 @@ impl Fabric {
     pub fn read(&mut self, device: usize, region: Region, offset: u64, data: &mut [u8]) {
         let device = &mut self.devices[device];
         data.fill(0);
+        let bus = device.model.bus();
         match region {
+            Region::Config if Mailbox::covers(offset) => {
+                device.mailbox.read(offset, data, bus.faults.pending());
+            }
+            _ if bus.vanished => data.fill(0xff),
             Region::Config => device.config.read(offset, data),
             Region::Bar(bar) => match device.bar_memory(bar) {
                 Some(memory) => memory.read(offset, data).unwrap_or_default(),
@@ -137,8 +151,15 @@ impl Fabric {
 
     /// A store by the guest.
     pub fn write(&mut self, device: usize, region: Region, offset: u64, data: &[u8]) {
+        if matches!(region, Region::Config) && Mailbox::covers(offset) {
+            if let Some(order) = self.devices[device].mailbox.write(offset, data) {
+                self.devices[device].mailbox.accepted = self.inject(device, &order).is_ok();
+            }
+            return;
+        }
         let device = &mut self.devices[device];
         match region {
+            Region::Bar(_) if device.model.bus().vanished => {}
             Region::Config => {
                 device.config.write(offset, data);
                 device.model.bus().mastering = device.config.bus_master();
@@ -149,6 +170,17 @@ impl Fabric {
             },
         }
         self.carry();
+    }
+
+    /// Orders a fault, written as for the `fault` option. Commands are counted from now.
+    pub fn inject(&mut self, device: usize, text: &str) -> Result<(), String> {
+        let model = &mut self.devices[device].model;
+        let order = model.parse_fault(text)?;
+        model.bus().faults.order(order)?;
+        model.bus().trace("fault", || json!({ "order": text }));
+        model.tick();
+        self.carry();
+        Ok(())
     }
 
     /// Resets a PCI function. Like VFIO, this keeps its configuration space.

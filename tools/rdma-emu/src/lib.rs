@@ -4,10 +4,11 @@
 //!
 //! From the outside in:
 //!
-//! - [`transport`] speaks vfio-user, and alone knows of sockets, threads and clocks.
+//! - [`transport`] speaks vfio-user, and alone knows of clocks.
 //! - [`fabric`] holds the devices, and carries frames between them.
 //! - [`pci`], [`bus`] and [`memory`] are what any PCI function needs.
 //! - [`efa`] and [`mana`] are each a [`fabric::Model`].
+//! - `fault` decides when a device misbehaves on a user's order, and `control` takes orders.
 //! - [`trace`] and [`report`] tell what a driver did.
 
 #![forbid(unsafe_code)]
@@ -17,9 +18,11 @@
 pub mod options;
 
 pub mod bus;
+mod control;
 mod describe;
 pub mod efa;
 pub mod fabric;
+mod fault;
 pub mod mana;
 pub mod memory;
 pub mod pci;

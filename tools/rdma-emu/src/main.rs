@@ -28,6 +28,10 @@ struct Args {
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
 
+    /// Take orders for faults on SOCKET
+    #[arg(long, value_name = "SOCKET")]
+    control: Option<PathBuf>,
+
     /// At exit, write violations, live objects and counters to FILE as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -70,7 +74,10 @@ fn run(args: Args) -> Result<bool, String> {
     for device in 0..args.device.len() {
         fabric.bus(device).alarm = Some(print_violation);
     }
-    let transport = Transport::listen(fabric, &args.socket_dir)?;
+    let mut transport = Transport::listen(fabric, &args.socket_dir)?;
+    if let Some(path) = &args.control {
+        transport.control(path)?;
+    }
     let stop = transport.stopper();
     thread::spawn(move || {
         if signals.wait().is_ok() {

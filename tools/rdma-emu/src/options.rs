@@ -46,9 +46,10 @@ pub(crate) type Setter<C> = (&'static str, fn(&mut C, Setting<'_>) -> Result<(),
 ///
 /// The model has a `Config` with `refusals`, and a function `refusal` that parses one.
 macro_rules! options {
-    ($s:ident; $($key:literal => $field:ident = $value:expr,)*) => {
+    ($s:ident $(, $extra:expr)*; $($key:literal => $field:ident = $value:expr,)*) => {
         const OPTIONS: &[crate::options::Setter<Config>] = &[
             $(($key, |config, $s| $value.map(|value| config.$field = value)),)*
+            $($extra,)*
             ("refuse", |config, s| refusal(s).map(|refusal| config.refusals.push(refusal))),
         ];
     };

@@ -58,7 +58,7 @@ impl Drop for SocketPath {
 /// A fabric that is being served.
 pub struct Transport {
     shared: Arc<Shared>,
-    _sockets: Vec<SocketPath>,
+    sockets: Vec<SocketPath>,
 }
 
 impl Transport {
@@ -99,10 +99,31 @@ impl Transport {
             // A client that is killed ends the connection with an error; either way it is gone.
             thread::spawn(move || drop(server.run(&mut connection)));
         }
-        Ok(Self {
-            shared,
-            _sockets: sockets,
-        })
+        Ok(Self { shared, sockets })
+    }
+
+    /// Starts to take orders for faults at `path`.
+    pub fn control(&mut self, path: &Path) -> Result<(), String> {
+        let listener = UnixListener::bind(path).map_err(|error| {
+            format!(
+                "cannot listen on {}: {error}; name a new file with a short path",
+                path.display()
+            )
+        })?;
+        self.sockets.push(SocketPath(path.into()));
+        let shared = self.shared.clone();
+        let inject = move |device, order: &str| {
+            let mut outcome = Err(format!("there is no device {device}"));
+            shared.change(|State { fabric, .. }| {
+                if device < fabric.functions().count() {
+                    fabric.advance(shared.start.elapsed());
+                    outcome = fabric.inject(device, order);
+                }
+            });
+            outcome
+        };
+        crate::control::serve(listener, Arc::new(inject));
+        Ok(())
     }
 
     /// A function that makes [`Self::wait`] return.

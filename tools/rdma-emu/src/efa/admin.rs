@@ -27,17 +27,19 @@ mod features;
 mod lifetime;
 mod qp;
 mod reg_mr;
+mod reply;
 
 use super::{objects::Object, Efa};
 use crate::describe::{code_name, describe};
+use crate::fault::Action;
 use crate::memory::Unmapped;
 use efa_wire::admin::*;
 use efa_wire::feature::{GetFeature, SetFeature};
 use efa_wire::{inspect::Inspect, stats::GetStats};
 use serde_json::{json, Value};
-use std::mem::{self, offset_of};
+use std::mem;
 use std::time::Duration;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::FromBytes;
 
 /// Why a command was not carried out.
 struct Failure {
@@ -117,7 +119,15 @@ pub(super) struct Backlog {
     /// Each entry, with the phase that it should have.
     entries: Vec<(Vec<u8>, bool)>,
     /// When they are carried out.
-    pub(super) due: Option<Duration>,
+    due: Option<Duration>,
+    replies: Vec<reply::Reply>,
+}
+
+impl Backlog {
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        let replies = self.replies.iter().map(|reply| reply.due);
+        replies.chain(self.due).min()
+    }
 }
 
 fn header(entry: &[u8]) -> CommandHeader {
@@ -132,7 +142,7 @@ impl Efa {
         else {
             return Err("the admin rings are not set up".into());
         };
-        let Backlog { entries, due } = &mut registers.backlog;
+        let Backlog { entries, due, .. } = &mut registers.backlog;
         let in_flight = entries.len() + usize::from(submitted.wrapping_sub(commands.count()));
         if in_flight > commands.depth().min(completions.ring.depth()).into() {
             return Err(format!(
@@ -165,42 +175,31 @@ impl Efa {
         Ok(())
     }
 
-    /// Carries out the backlog, if it is due.
+    /// Carries out the commands, and sends the replies, that are due.
     pub(super) fn run_commands(&mut self) {
         let due = self
             .registers
             .backlog
             .due
             .take_if(|time| *time <= self.bus.now);
-        let Some((_, mut completions)) = due.zip(self.registers.completions) else {
-            return;
-        };
-        let entries = mem::take(&mut self.registers.backlog.entries).into_iter();
-        let mut outcomes: Vec<_> = entries
-            .map(|(entry, phase)| (header(&entry).tag.id(), self.execute(&entry, phase)))
-            .collect();
-        // A slow device is also one that completes out of order.
-        if !self.config.admin_delay.is_zero() {
-            outcomes.reverse();
+        if due.is_some() {
+            let mut replies = Vec::new();
+            for (entry, phase) in mem::take(&mut self.registers.backlog.entries) {
+                let CommandHeader { opcode, tag, .. } = header(&entry);
+                self.bus
+                    .faults
+                    .begin_command(|| code_name(opcode.name(), opcode));
+                let outcome = self.execute(&entry, phase);
+                replies.extend(self.make_replies(tag.id(), outcome));
+            }
+            // A slow device is also one that completes out of order.
+            if !self.config.admin_delay.is_zero() {
+                replies.reverse();
+            }
+            self.registers.backlog.replies.extend(replies);
         }
-
-        let ring = &mut completions.ring;
-        for (id, outcome) in outcomes {
-            let status = outcome.err().unwrap_or(Status::SUCCESS);
-            let completion = self.config.protocol.encode_completion(
-                id,
-                ring.phase(),
-                status,
-                outcome.unwrap_or_default(),
-            );
-            ring.push(
-                &mut self.bus,
-                completion.as_bytes(),
-                offset_of!(Completion, flags),
-            );
-        }
-        self.registers.completions = Some(completions);
-        self.management_interrupt(completions.vector);
+        self.raise_faults();
+        self.send_replies();
     }
 
     fn execute(&mut self, entry: &[u8], phase: bool) -> Result<Payload, Status> {
@@ -247,7 +246,9 @@ impl Efa {
                 Status::MALFORMED_REQUEST,
                 "it takes no control data",
             ))
-        } else if self.config.refusals.contains(&(C::OPCODE, ordinal)) {
+        } else if self.config.refusals.contains(&(C::OPCODE, ordinal))
+            || self.bus.faults.befalls(Action::Fail)
+        {
             self.objects.spared.extend(command.victim());
             Err(Failure::refusal(
                 Status::UNKNOWN_ERROR,
@@ -256,9 +257,6 @@ impl Efa {
         } else {
             command.run(self, request.control)
         };
-        if self.config.fatal_after == Some((C::OPCODE, ordinal)) {
-            self.report_fatal_error();
-        }
 
         let describe_request = |efa: &Efa| command.describe_request(efa, request.control);
         match outcome {

@@ -3,9 +3,10 @@
 //! The options of an EFA device, and the limits that have none.
 
 use crate::describe::code_name;
+use crate::fault::Order;
 use crate::options::Setting;
 use efa_wire::admin::{Opcode, Protocol};
-use efa_wire::{io, PCI_DEVICES};
+use efa_wire::{io, regs::TIMEOUT_UNIT_MS, PCI_DEVICES};
 use std::time::Duration;
 
 pub(super) const MTU: u32 = 8928;
@@ -74,8 +75,9 @@ pub struct Config {
     pub(super) admin_timeout_hint_ms: u16,
     /// Zero sends none.
     pub(super) keep_alive: Duration,
-    /// The command, and its ordinal, that a fatal error event follows.
-    pub(super) fatal_after: Option<(Opcode, u64)>,
+    /// In units of [`TIMEOUT_UNIT_MS`]. Zero leaves it to the driver.
+    pub(super) admin_timeout: u8,
+    pub(super) faults: Vec<Order>,
     /// Commands to refuse, each with its ordinal among those of its opcode.
     pub(super) refusals: Vec<(Opcode, u64)>,
 }
@@ -108,13 +110,14 @@ impl Default for Config {
             // Linux takes its milliseconds for microseconds.
             admin_timeout_hint_ms: 0,
             keep_alive: Duration::from_secs(1),
-            fatal_after: None,
+            admin_timeout: 0,
+            faults: Vec::new(),
             refusals: Vec::new(),
         }
     }
 }
 
-options! { s;
+options! { s, ("fault", |config, s| fault(s.value).map(|order| config.faults.push(order)));
     "id" => device_id = device_id(s),
     "admin-version" => protocol =
         s.choice(&[("0.1", Protocol::V0_1), ("0.2", Protocol::V0_2), ("0.3", Protocol::V0_3)]),
@@ -148,7 +151,8 @@ options! { s;
     "admin-delay-ms" => admin_delay = s.number(0..=60_000).map(Duration::from_millis),
     "admin-timeout-hint-ms" => admin_timeout_hint_ms = s.number(0..=u16::MAX),
     "keep-alive-ms" => keep_alive = s.number(0..=60_000).map(Duration::from_millis),
-    "fatal-after" => fatal_after = refusal(s).map(Some),
+    "admin-timeout-ms" => admin_timeout =
+        s.number(0..=15 * TIMEOUT_UNIT_MS).map(|ms| ms.div_ceil(TIMEOUT_UNIT_MS) as u8),
 }
 
 fn device_id(setting: Setting<'_>) -> Result<u16, String> {
@@ -160,6 +164,11 @@ fn device_id(setting: Setting<'_>) -> Result<u16, String> {
 
 fn refusal(setting: Setting<'_>) -> Result<(Opcode, u64), String> {
     setting.occasion(Opcode::KNOWN, |opcode| code_name(opcode.name(), opcode))
+}
+
+pub(super) fn fault(text: &str) -> Result<Order, String> {
+    let name = |opcode: &Opcode| code_name(opcode.name(), opcode);
+    Order::parse(text, &Opcode::KNOWN.iter().map(name).collect::<Vec<_>>())
 }
 
 impl Config {

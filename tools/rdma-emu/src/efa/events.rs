@@ -3,7 +3,7 @@
 //! Telling the guest: asynchronous events, event queues and completion queues.
 
 use super::{registers::NotifyingRing, ring::Ring, Efa};
-use crate::{bus::Bus, memory::Access};
+use crate::{bus::Bus, fault::Event, memory::Access};
 use efa_wire::admin::PhaseFlags;
 use efa_wire::event::{AenqEntry, AenqGroup, AenqGroups, EqEntry, EqHeader, EventType};
 use efa_wire::io::{CompletionHeader, CqDoorbell, WIDE_CQE_SIZE};
@@ -56,15 +56,17 @@ impl Eq {
     }
 
     fn post(&mut self, bus: &mut Bus, cq: u16) {
-        let ring = &mut self.queue.ring;
-        let header = EqHeader::default()
-            .with_phase(ring.phase())
-            .with_event_type(EventType::COMPLETION);
         let entry = EqEntry {
-            header,
+            header: EqHeader::default().with_event_type(EventType::COMPLETION),
             cq: cq.into(),
             ..Default::default()
         };
+        self.push(bus, entry);
+    }
+
+    fn push(&mut self, bus: &mut Bus, mut entry: EqEntry) {
+        let ring = &mut self.queue.ring;
+        entry.header = entry.header.with_phase(ring.phase());
         ring.push(bus, entry.as_bytes(), offset_of!(EqEntry, header));
         self.untold = true;
         self.notify(bus);
@@ -127,11 +129,37 @@ impl Efa {
         }
     }
 
-    /// Posts a fatal error event, if the driver has asked for them.
-    pub(super) fn report_fatal_error(&mut self) {
-        if self.registers.aenq.enabled.fatal_error() {
-            self.post_event(AenqGroup::FATAL_ERROR);
+    /// Carries out the faults that need no command.
+    pub(super) fn raise_faults(&mut self) {
+        for event in self.bus.faults.take_events() {
+            match event {
+                Event::Fatal if self.registers.aenq.enabled.fatal_error() => {
+                    self.post_event(AenqGroup::FATAL_ERROR);
+                }
+                Event::Fatal => {}
+                Event::Silence => self.registers.aenq.next_keep_alive = None,
+                Event::Junk => self.post_junk(),
+                Event::Vanish => self.bus.vanished = true,
+                Event::Return => {
+                    self.bus.vanished = false;
+                    self.wipe("pci".into());
+                }
+            }
         }
+    }
+
+    /// Posts an event that means nothing, or something untrue, to one of the rings.
+    fn post_junk(&mut self) {
+        let random = &mut self.bus.faults.random;
+        let (ring, mut entry) = (random.below(1 + self.objects.eqs.len()), EqEntry::default());
+        // The groups above the fatal error's.
+        let group = AenqGroup::new(2 + random.below(8) as u16);
+        random.corrupt(entry.as_mut_bytes());
+        let Some(eq) = self.objects.eqs.values_mut().nth(ring) else {
+            self.post_event(group);
+            return;
+        };
+        eq.push(&mut self.bus, entry);
     }
 
     /// Returns whether the ring had room.

@@ -233,6 +233,7 @@ impl Efa {
             CAPS => Caps::default()
                 .with_contiguous_queues(true)
                 .with_reset_timeout(RESET_TIMEOUT)
+                .with_admin_timeout(self.config.admin_timeout)
                 .with_dma_width(DMA_WIDTH)
                 .get(),
             STATUS => Status::default()

@@ -231,7 +231,7 @@ fn keep_alives_start_when_enabled_and_never_overrun_the_ring() {
 #[test]
 fn a_fatal_error_follows_the_named_command_if_it_is_enabled() {
     for (enabled, want) in [(true, AenqGroup::FATAL_ERROR), (false, AenqGroup::new(0))] {
-        let mut device = boot("efa,fatal-after=alloc_pd:2");
+        let mut device = boot("efa,fault=fatal@alloc_pd:2");
         if enabled {
             enable_events(&mut device);
         }

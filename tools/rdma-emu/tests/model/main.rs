@@ -5,6 +5,7 @@
 mod bring_up;
 mod commands;
 mod event_counters;
+mod faults;
 mod guest;
 mod hostile;
 mod mana;

@@ -6,8 +6,9 @@ use efa_wire::regs;
 use nix::sys::signal::{kill, Signal};
 use nix::unistd::Pid;
 use rdma_emu::{memory::SharedMemory, report::Report};
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::{env, fs, process};
@@ -27,6 +28,7 @@ impl Emulator {
         fs::create_dir(&directory).unwrap();
         let child = Command::new(PROGRAM)
             .args(["--socket-dir", ".", "--device", "efa", "--report", "report"])
+            .args(["--control", "control"])
             .current_dir(&directory)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -68,6 +70,28 @@ impl Drop for Emulator {
         let _ = self.child.wait();
         let _ = fs::remove_dir_all(&self.directory);
     }
+}
+
+#[test]
+fn the_host_orders_faults_on_the_control_socket() {
+    let emulator = Emulator::start("control");
+    let mut client = emulator.connect();
+    let control = UnixStream::connect(emulator.directory.join("control")).unwrap();
+    let mut answers = BufReader::new(&control).lines();
+    for (line, answer) in [
+        (
+            "vanish",
+            "error: write a device's number and then the order",
+        ),
+        ("1 vanish", "error: there is no device 1"),
+        ("0 vanish", "ok"),
+    ] {
+        writeln!(&control, "{line}").unwrap();
+        assert_eq!(answers.next().unwrap().unwrap(), answer);
+    }
+    let mut vendor = [0; 2];
+    client.region_read(CONFIG_REGION, 0, &mut vendor).unwrap();
+    assert_eq!(vendor, [0xff; 2]);
 }
 
 #[test]

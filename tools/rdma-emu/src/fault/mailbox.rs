@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The end of configuration space, where a guest can order faults.
+//!
+//! No driver looks there, and Linux lets root reach it while a driver is bound.
+
+/// Where an order's text starts. A newline ends it.
+const TEXT: u64 = 0xc0;
+/// A byte that is 1 if the last order was taken, a zero, and the 16-bit count of waiting faults.
+const STATUS: u64 = 0xfc;
+
+#[derive(Default)]
+pub(crate) struct Mailbox {
+    text: Vec<u8>,
+    pub(crate) accepted: bool,
+}
+
+impl Mailbox {
+    pub(crate) fn covers(offset: u64) -> bool {
+        offset >= TEXT
+    }
+
+    /// Takes a store, and returns the order that it completes.
+    pub(crate) fn write(&mut self, offset: u64, data: &[u8]) -> Option<String> {
+        for (at, &byte) in (offset..STATUS).zip(data) {
+            self.text.resize((at - TEXT) as usize, b' ');
+            self.accepted = false;
+            if byte == b'\n' {
+                return Some(String::from_utf8_lossy(&self.text).into());
+            }
+            self.text.push(byte);
+        }
+        None
+    }
+
+    pub(crate) fn read(&self, offset: u64, data: &mut [u8], pending: usize) {
+        let status = (u32::from(self.accepted) | (pending as u32) << 16).to_le_bytes();
+        for (at, byte) in (offset..STATUS + 4).zip(data) {
+            *byte = at.checked_sub(STATUS).map_or(0, |at| status[at as usize]);
+        }
+    }
+}

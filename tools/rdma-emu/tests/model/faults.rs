@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Faults on order.
+
+use crate::guest::{boot, Device};
+use efa_wire::admin::*;
+use efa_wire::feature::{DeviceAttr, GetFeature};
+use rdma_emu::{fabric::Region, options::DeviceOptions};
+use std::time::Duration;
+
+fn order(device: &Device, text: &str) {
+    device.fabric().inject(0, text).unwrap();
+}
+
+/// Sends the first command of the run, and returns the address of its completion.
+fn send(options: &str, command: impl Command) -> (Device, u64) {
+    let mut device = boot(options);
+    device.interrupts(0);
+    let entry = (device.protocol).encode_command(7, true, ControlData::None, &command);
+    let address = device.enqueue(entry.as_bytes());
+    device.ring();
+    (device, address)
+}
+
+/// How many completions start at `address`, and how many interrupts came.
+fn replies(device: &Device, address: u64) -> (usize, u32) {
+    let written = |index: &u64| {
+        device
+            .load::<Completion>(address + index * 64)
+            .flags
+            .phase()
+    };
+    ((0..4).take_while(written).count(), device.interrupts(0))
+}
+
+#[test]
+fn a_reply_can_be_dropped_repeated_or_sent_without_an_interrupt() {
+    for (action, want) in [
+        ("drop", (0, 0)),
+        ("repeat", (2, 1)),
+        ("no-interrupt", (1, 0)),
+    ] {
+        let (device, address) = send(&format!("efa,fault={action}"), AllocPd::default());
+        assert_eq!(replies(&device, address), want, "{action}");
+        assert_eq!(device.report().objects["pd"], 1);
+        assert_eq!(device.report().counters["faults"], 1);
+    }
+}
+
+#[test]
+fn a_delayed_reply_comes_on_time_unless_the_device_is_reset() {
+    for reset in [false, true] {
+        let (device, address) = send("efa,fault=delay-40", AllocPd::default());
+        device.fabric().advance(Duration::from_millis(39));
+        assert_eq!(replies(&device, address), (0, 0));
+        if reset {
+            device.reset(efa_wire::regs::ResetReason::NORMAL);
+        }
+        device.fabric().advance(Duration::from_millis(40));
+        assert_eq!(replies(&device, address).0, usize::from(!reset));
+    }
+}
+
+#[test]
+fn commands_are_counted_from_the_order() {
+    let mut device = boot("efa");
+    device.run(AllocPd::default());
+    order(&device, "fail@alloc_pd:2");
+    order(&device, "fail@any:5");
+    let mut outcomes = Vec::new();
+    for _ in 0..3 {
+        outcomes.push(device.try_run(AllocPd::default()).is_ok());
+        outcomes.push(device.try_run(AllocUar::default()).is_ok());
+    }
+    assert_eq!(outcomes, [true, true, false, true, false, true]);
+    assert_eq!(device.report().objects["pd"], 2);
+    device.assert_clean();
+}
+
+#[test]
+fn a_seed_names_one_corruption() {
+    let reply = |faults: String| {
+        let (device, address) = send(&format!("efa{faults}"), GetFeature::of::<DeviceAttr>());
+        let completion: Completion = device.load(address);
+        (completion, device.protocol.verify_completion(&completion))
+    };
+    let (truth, _) = reply(String::new());
+    let seeded = |seed, action| reply(format!(",fault=seed-{seed},fault={action}"));
+    let lies: Vec<_> = (0..20).map(|seed| seeded(seed, "corrupt")).collect();
+    assert!(lies.iter().all(|(_, checksum)| checksum.is_ok()));
+    assert!(lies.iter().filter(|(lie, _)| *lie != truth).count() > 10);
+    assert_eq!(seeded(5, "corrupt"), lies[5]);
+    assert_ne!(lies[4], lies[5]);
+    assert!(seeded(1, "garble").1.is_err());
+}
+
+#[test]
+fn a_guest_orders_through_configuration_space() {
+    let mut device = boot("efa");
+    let status = |device: &Device, text: &str| {
+        let (mut fabric, mut status) = (device.fabric(), [0; 4]);
+        for (offset, word) in (0xc0..).step_by(4).zip(text.as_bytes().chunks(4)) {
+            fabric.write(0, Region::Config, offset, word);
+        }
+        fabric.read(0, Region::Config, 0xfc, &mut status);
+        status
+    };
+    assert_eq!(status(&device, "fail@alloc_pd\n"), [1, 0, 1, 0]);
+    assert_eq!(status(&device, "fail@nothing\n"), [0, 0, 1, 0]);
+    assert!(device.try_run(AllocPd::default()).is_err());
+    assert_eq!(status(&device, "drop\n"), [1, 0, 1, 0]);
+    assert_eq!(status(&device, "clear\n"), [1, 0, 0, 0]);
+}
+
+#[test]
+fn a_vanished_device_reads_as_ones_and_returns_reset() {
+    let mut device = boot("efa");
+    device.run(AllocPd::default());
+    let vendor = |device: &Device| {
+        let mut id = [0; 2];
+        device.fabric().read(0, Region::Config, 0, &mut id);
+        u16::from_le_bytes(id)
+    };
+    order(&device, "vanish");
+    assert_eq!(vendor(&device), 0xffff);
+    order(&device, "return");
+    assert_eq!(vendor(&device), efa_wire::PCI_VENDOR);
+    assert_eq!(device.report().objects["pd"], 0);
+}
+
+#[test]
+fn a_bad_order_says_what_would_do() {
+    for (fault, hint) in [
+        ("explode", "no-interrupt"),
+        ("delay-x", "delay-MS"),
+        ("fail@alloc", "alloc_pd"),
+        ("fail@any:0", "count from 1"),
+    ] {
+        let error = format!("efa,fault={fault}").parse::<DeviceOptions>();
+        assert!(error.unwrap_err().contains(hint), "{fault}");
+    }
+}
