@@ -178,7 +178,7 @@ impl Admin {
         Ok(())
     }
 
-    /// Makes every further command fail with `ENODEV`.
+    /// Makes every further command fail with `ENODEV`, and those in flight time out soon.
     pub(crate) fn close(&self) {
         self.state.lock().open = false;
         self.slot_freed.notify_all();
@@ -285,7 +285,7 @@ impl Admin {
             if polled {
                 self.reap(&mut state);
             }
-            if state.slots.is_done(&ticket) {
+            if state.slots.is_done(&ticket) || !state.open {
                 break (state, polled);
             }
             if start.elapsed() >= timeout {
@@ -300,7 +300,7 @@ impl Admin {
 
         let Some(completion) = completion else {
             self.regs.log.error(fmt!(
-                "{:?} timed out; no more commands will be sent\n",
+                "{:?} got no answer; no more commands will be sent\n",
                 opcode
             ));
             self.slot_freed.notify_all();

@@ -28,6 +28,7 @@ use kernel::{
     sync::{
         atomic::{
             Atomic,
+            AtomicFlag,
             Relaxed, //
         },
         new_spinlock_irq,
@@ -54,6 +55,7 @@ pub(crate) struct Aenq {
     /// Where the device's events go once it is registered.
     pub(crate) events: DeviceEvents,
     keep_alives: Atomic<u64>,
+    failed: AtomicFlag,
     #[pin]
     ring: SpinLockIrq<Consumer<AenqEntry>>,
 }
@@ -65,6 +67,7 @@ impl Aenq {
             regs,
             events: DeviceEvents::new()?,
             keep_alives: Atomic::new(0),
+            failed: AtomicFlag::new(false),
             ring <- new_spinlock_irq!(Consumer::new(dev, DEPTH)?),
         });
         Arc::pin_init(init, GFP_KERNEL)
@@ -85,6 +88,17 @@ impl Aenq {
 
     pub(crate) fn keep_alives(&self) -> u64 {
         self.keep_alives.load(Relaxed)
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failed.load(Relaxed)
+    }
+
+    /// Tells the device's users that it has failed, unless they have been told.
+    pub(crate) fn declare_failed(&self) {
+        if !self.failed.xchg(true, Relaxed) {
+            self.events.raise(DeviceEvent::Fatal);
+        }
     }
 
     pub(crate) fn handle_interrupt(&self) {
@@ -108,7 +122,7 @@ impl Aenq {
             syndrome
         ));
         if group == AenqGroup::FATAL_ERROR {
-            self.events.raise(DeviceEvent::Fatal);
+            self.declare_failed();
         }
     }
 }

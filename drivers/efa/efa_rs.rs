@@ -25,6 +25,7 @@ mod device;
 mod eq;
 mod features;
 mod function;
+mod health;
 mod host_info;
 mod management;
 mod object;
@@ -59,4 +60,10 @@ kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {
     name: "efa_rs",
     description: "Elastic Fabric Adapter (EFA) driver in Rust",
     license: "GPL",
+    params: {
+        recover: bool {
+            default: true,
+            description: "Reset a device that has failed, and bind it again (default: on)",
+        },
+    },
 });

@@ -12,6 +12,7 @@ use crate::{
         HwEq, //
     },
     features::Features,
+    health::Monitor,
     host_info,
     management::Management,
     regs::Registers, //
@@ -26,7 +27,8 @@ use kernel_ext::{
     pci::{
         Driver,
         MsixVectors,
-        Probe, //
+        Probe,
+        Supervisor, //
     },
     system, //
 };
@@ -36,6 +38,8 @@ const MAX_VECTORS: u32 = 256;
 
 /// A bound device. The fields are in teardown order.
 pub(crate) struct Function {
+    _supervisor: Supervisor,
+    monitor: Arc<Monitor>,
     /// Used only to shut down. The RDMA device has the other references.
     event_queues: KVec<Arc<HwEq>>,
     _rdma: rdma::Registration<Efa>,
@@ -52,6 +56,7 @@ impl Driver for Function {
         let defer = |error| if error == ETIME { EPROBE_DEFER } else { error };
         regs.reset(ResetReason::NORMAL).map_err(defer)?;
         let protocol = regs.protocol()?;
+        let rebinder = probe.rebinder();
         let pdev = probe.configure_dma(regs.dma_mask()?, u32::MAX)?;
 
         // One vector for management, and one event queue for each CPU.
@@ -83,6 +88,11 @@ impl Driver for Function {
             queues.push(queue, GFP_KERNEL)?;
         }
         host_info::send(pdev, admin, &features);
+        // That may fail, but no command works after a timeout.
+        if admin.counters().timed_out != 0 {
+            return Err(ETIME);
+        }
+        let monitor = Monitor::new(admin, management.aenq(), &features.hints)?;
 
         let mut config = rdma::Config::new("efa", rdma::Transport::Vendor);
         config.node_guid = features.device.guid;
@@ -92,9 +102,12 @@ impl Driver for Function {
         let rdma = rdma::Registration::new(pdev.as_ref(), &config, efa).inspect_err(|error| {
             dev_err!(pdev, "cannot register with the RDMA core: {:?}\n", error)
         })?;
+        let supervisor = Supervisor::new(pdev, rebinder, monitor.clone())?;
 
         management.set_reset_reason(ResetReason::NORMAL);
         Ok(Self {
+            _supervisor: supervisor,
+            monitor,
             event_queues,
             _rdma: rdma,
             management,
@@ -102,6 +115,7 @@ impl Driver for Function {
     }
 
     fn shutdown(&self) {
+        self.monitor.retire();
         for queue in &self.event_queues {
             // The failure is logged, and the reset destroys the queue anyway.
             let _ = queue.destroy();

@@ -6,10 +6,13 @@
 #include <linux/gfp.h>
 #include <linux/idr.h>
 #include <linux/interrupt.h>
+#include <linux/kthread.h>
 #include <linux/mm.h>
 #include <linux/module.h>
 #include <linux/pci.h>
 #include <linux/ratelimit.h>
+#include <linux/slab.h>
+#include <linux/suspend.h>
 #include <linux/utsname.h>
 #include <linux/version.h>
 #include <linux/workqueue.h>
@@ -82,6 +85,56 @@ bool rdma_rs_helper_pci_has_assigned_vfs(struct pci_dev *pdev)
 struct module *rdma_rs_helper_this_module(void)
 {
 	return THIS_MODULE;
+}
+
+struct job {
+	void (*run)(void *data);
+	void *data;
+};
+
+static int run_job(void *data)
+{
+	struct job job = *(struct job *)data;
+
+	kfree(data);
+	job.run(job.data);
+	module_put_and_kthread_exit(0);
+}
+
+/* On success, calls run(data) once, on a new thread that keeps this module loaded. */
+int rdma_rs_helper_spawn(void (*run)(void *data), void *data)
+{
+	struct job *job = kmalloc_obj(*job);
+	int err = -ENODEV;
+
+	if (!job)
+		return -ENOMEM;
+	*job = (struct job){ run, data };
+	if (try_module_get(THIS_MODULE)) {
+		err = PTR_ERR_OR_ZERO(kthread_run(run_job, job, "rdma_rs_rebind"));
+		if (!err)
+			return 0;
+		module_put(THIS_MODULE);
+	}
+	kfree(job);
+	return err;
+}
+
+static DEFINE_MUTEX(registration_lock);
+
+struct mutex *rdma_rs_helper_registration_lock(void)
+{
+	return &registration_lock;
+}
+
+unsigned int rdma_rs_helper_lock_system_sleep(void)
+{
+	return lock_system_sleep();
+}
+
+void rdma_rs_helper_unlock_system_sleep(unsigned int flags)
+{
+	unlock_system_sleep(flags);
 }
 
 void *rdma_rs_helper_alloc_pages_exact(size_t size, gfp_t gfp)

@@ -102,10 +102,12 @@ impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
 
     /// Destroys the object ahead of the drop, for a caller that wants to know if that fails.
     ///
-    /// Calls must not overlap.
+    /// Calls must not overlap. A channel that is closed gives `EIO`, as a device that has been
+    /// removed does: that is the error that libibverbs lets a program overlook.
     pub fn destroy(&self) -> Result {
         if !self.destroyed.load(Relaxed) {
-            self.channel.execute(&self.destroy)?;
+            let as_removed = |error| if error == ENODEV { EIO } else { error };
+            self.channel.execute(&self.destroy).map_err(as_removed)?;
             self.disown();
         }
         Ok(())

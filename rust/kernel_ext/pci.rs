@@ -38,17 +38,25 @@ use kernel::{
 };
 
 mod irq;
+mod rebind;
 mod region;
 mod service;
+mod supervisor;
 
 pub use irq::{
     Irq,
     MsixVectors, //
 };
+pub use rebind::Rebinder;
 pub use region::Region;
 pub use service::{
     Service,
     Trigger, //
+};
+pub use supervisor::{
+    Health,
+    Supervisor,
+    Verdict, //
 };
 
 fn raw<Ctx: DeviceContext>(pdev: &pci::Device<Ctx>) -> *mut bindings::pci_dev {
@@ -96,6 +104,11 @@ impl<'a, 'core> Probe<'a, 'core> {
     /// Returns the device, for its ids and for messages.
     pub fn device(&self) -> &'a pci::Device {
         self.0
+    }
+
+    /// Returns what a [`Supervisor`] needs to repeat this probe.
+    pub fn rebinder(&self) -> Rebinder {
+        Rebinder::new(self)
     }
 
     /// Lets the device start DMA.
@@ -301,6 +314,6 @@ unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
 
     unsafe fn unregister(driver: &Opaque<bindings::pci_driver>) {
         // SAFETY: The caller meets the same requirements.
-        unsafe { pci::Adapter::<Self>::unregister(driver) }
+        rebind::exclude(|| unsafe { pci::Adapter::<Self>::unregister(driver) });
     }
 }

@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Taking a device from its driver and giving it back, which resets all that the driver knows.
+
+use crate::{
+    bindings,
+    raw_device, //
+};
+use kernel::{
+    error::to_result,
+    pci,
+    prelude::*,
+    sync::{
+        aref::ARef,
+        atomic::{
+            Atomic,
+            AtomicFlag,
+            Relaxed, //
+        },
+        Arc,
+        Mutex, //
+    },
+    time::{
+        delay::fsleep,
+        Delta, //
+    },
+    types::ForeignOwnable, //
+};
+
+/// The seconds to wait before each probe, as a device may take a while to come back.
+const PAUSES: [i64; 4] = [0, 1, 2, 4];
+
+/// How many drivers of this module have been unregistered. Changes under [`registration_lock`].
+static UNREGISTERED: Atomic<u64> = Atomic::new(0);
+
+fn registration_lock() -> &'static Mutex<()> {
+    // SAFETY: The helper returns an initialised static mutex.
+    unsafe { Mutex::from_raw(bindings::registration_lock()) }
+}
+
+/// Runs `unregister` while no device is being bound again, and keeps that from happening later.
+pub(super) fn exclude(unregister: impl FnOnce()) {
+    let _guard = registration_lock().lock();
+    unregister();
+    UNREGISTERED.add(1, Relaxed);
+}
+
+/// The means to bind a device anew to the driver that is probing it.
+///
+/// # Invariants
+///
+/// `driver` is registered if [`registration_lock`] is held and [`UNREGISTERED`] equals `epoch`.
+pub struct Rebinder {
+    pdev: ARef<pci::Device>,
+    driver: *const bindings::device_driver,
+    epoch: u64,
+    /// Set when the driver lets go of the device.
+    unbound: AtomicFlag,
+}
+
+// SAFETY: The driver core takes the pointer from any thread, and nothing else uses it.
+unsafe impl Send for Rebinder {}
+// SAFETY: As above.
+unsafe impl Sync for Rebinder {}
+
+impl Rebinder {
+    pub(super) fn new(probe: &super::Probe<'_, '_>) -> Self {
+        let pdev = probe.device();
+        // INVARIANT: Only `Adapter` makes a `Probe`, and it unregisters through `exclude`. That
+        // waits for this probe before it counts.
+        Self {
+            pdev: pdev.into(),
+            // SAFETY: The device is locked for its probe, and the field names the prober.
+            driver: unsafe { (*super::raw(pdev)).dev.driver },
+            epoch: UNREGISTERED.load(Relaxed),
+            unbound: AtomicFlag::new(false),
+        }
+    }
+
+    /// Keeps a rebind that has not begun from undoing an unbind that someone asked for.
+    pub(super) fn cancel(&self) {
+        self.unbound.store(true, Relaxed);
+    }
+
+    /// Rebinds on a thread of its own, as the unbind waits for the driver's work and interrupts.
+    pub(super) fn start(this: &Arc<Self>) -> Result {
+        /// # Safety
+        ///
+        /// `data` must come from `into_foreign` on an `Arc<Rebinder>`, and be passed only once.
+        unsafe extern "C" fn thread(data: *mut c_void) {
+            // SAFETY: The caller vouches for it.
+            unsafe { Arc::<Rebinder>::from_foreign(data) }.run();
+        }
+
+        let data = this.clone().into_foreign();
+        // SAFETY: On success the helper passes `data` to `thread` once.
+        to_result(unsafe { bindings::spawn(Some(thread), data) }).inspect_err(|_| {
+            // SAFETY: On failure it does not pass it on.
+            drop(unsafe { Arc::<Self>::from_foreign(data) });
+        })
+    }
+
+    /// Runs `action` while the driver is registered, and no suspend or reboot is under way.
+    fn while_registered(&self, action: impl FnOnce() -> Result) -> Result {
+        // SAFETY: This thread may sleep, and holds no lock.
+        let flags = unsafe { bindings::lock_system_sleep() };
+        let guard = registration_lock().lock();
+        let registered = UNREGISTERED.load(Relaxed) == self.epoch;
+        let result = if registered { action() } else { Err(ENODEV) };
+        drop(guard);
+        // SAFETY: This thread took the lock above.
+        unsafe { bindings::unlock_system_sleep(flags) };
+        result
+    }
+
+    fn run(&self) {
+        let dev = raw_device(self.pdev.as_ref()).cast();
+        let release = || {
+            if self.unbound.load(Relaxed) {
+                return Err(ENODEV);
+            }
+            // SAFETY: We hold a reference to the device, and not its lock.
+            unsafe { bindings::device_release_driver(dev) };
+            Ok(())
+        };
+        if self.while_registered(release).is_err() {
+            return;
+        }
+        // SAFETY: As above, and the driver is registered, by the type invariant.
+        let attach = || to_result(unsafe { bindings::device_driver_attach(self.driver, dev) });
+        for pause in PAUSES {
+            (0..pause).for_each(|_| fsleep(Delta::from_secs(1)));
+            match self.while_registered(attach) {
+                Ok(()) => return dev_info!(self.pdev, "the device has recovered\n"),
+                // Someone else has given it a driver.
+                Err(EBUSY) => return,
+                Err(_) => {}
+            }
+        }
+        dev_err!(
+            self.pdev,
+            "the device has not recovered, and has no driver now\n"
+        );
+    }
+}
