@@ -8,11 +8,12 @@ make demo          boot a guest, load the Rust drivers and show traffic
 make test          lint, host tests, KUnit and guest tests, a slice on the debug kernel
 make test T=NAME   the test NAME, or else the tests whose names contain NAME
 make test-debug    all guest tests on the debug kernel; takes T=NAME too
+make stress        the long fault tests, on both kernels
 make lint          only the lint checks
 make clean         remove build/; the cache outside the checkout stays
 endef
 
-.PHONY: all demo test test-debug lint clean help
+.PHONY: all demo test test-debug stress lint clean help
 .NOTPARALLEL:
 
 # The recipes take these from the environment, which keeps their spaces and quotes.
@@ -40,6 +41,9 @@ test:
 
 test-debug:
 	@scripts/test --debug $${T:+"$$T"}
+
+stress:
+	@scripts/test stress::
 
 lint:
 	@scripts/test lint::

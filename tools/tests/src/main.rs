@@ -13,6 +13,9 @@ use clap::Parser;
 
 use harness::Test;
 
+/// How the names of the long tests begin. They run only if a given name begins so too.
+const STRESS: &str = "stress::";
+
 /// Runs the project's tests. Use it through `make test` or scripts/test.
 #[derive(Parser)]
 #[command(name = "scripts/test")]
@@ -33,6 +36,9 @@ struct Arguments {
 
 fn select(arguments: &Arguments) -> Result<Vec<Test>> {
     let mut tests = harness::expand(cases::all()?, arguments.debug);
+    if !arguments.names.iter().any(|name| name.starts_with(STRESS)) {
+        tests.retain(|test| !test.name.starts_with(STRESS));
+    }
     // Cargo has to build its tests to list them, so ask only if they may be meant.
     let may_be_meant = arguments.names.iter().any(|name| {
         let found = tests.iter().any(|test| test.name.contains(name));

@@ -16,7 +16,7 @@ const DEVICES: [&str; 6] = [
     "efa",
     "efa,queue-stats=reject",
     "efa,queue-stats=ignore",
-    "efa,fatal-after=query_qp:1",
+    "efa,fault=fatal@query_qp",
     "mana",
     "mana,ports=2",
 ];
@@ -72,6 +72,13 @@ fn without_queue_scope(guest: &mut Session, device: &str, flaw: &str) -> Result<
     let times = log.matches(&line).count();
     ensure!(times == 1, "{line:?} is in the log {times} times");
     Ok(())
+}
+
+/// A recovery would take the counters away.
+fn device_fatal(guest: &mut Session) -> Result<()> {
+    guest.run("rmmod efa_rs; modprobe efa_rs recover=0")?;
+    check(guest, "efa_3", "device-fatal")?;
+    guest.run("rmmod efa_rs; modprobe efa_rs").map(drop)
 }
 
 fn cost(guest: &mut Session, vendor: Vendor) -> Result<()> {
@@ -212,7 +219,6 @@ pub fn cases() -> Vec<Case> {
     for (title, device, what) in [
         ("efa::traffic_by_process", "efa_0", "processes 1"),
         ("efa::traffic_from_bind_to_unbind", "efa_0", "by-hand"),
-        ("efa::fatal_event", "efa_3", "device-fatal"),
         ("mana::no_traffic_is_invented", "mana_0", "processes 0"),
         ("mana::fatal_event", "mana_0", "qp-fatal"),
         ("mana::mode_is_per_port", "mana_1", "ports"),
@@ -227,6 +233,7 @@ pub fn cases() -> Vec<Case> {
             without_queue_scope(guest, device, flaw)
         }));
     }
+    cases.push(case("efa::fatal_event", device_fatal));
     cases.push(case("mana::kernel_ud_traffic", kernel_ud).debug_slice());
     cases.push(case("mana::gsi_traffic", gsi).debug_slice());
     for vendor in VENDORS {

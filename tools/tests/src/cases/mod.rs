@@ -5,6 +5,7 @@
 mod checkers;
 mod counters;
 mod efa;
+mod faults;
 pub mod host;
 mod kunit;
 mod lab;
@@ -37,5 +38,6 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend(parity::cases());
     cases.extend(mana::cases()?);
     cases.extend(counters::cases());
+    cases.extend(faults::cases());
     Ok(cases)
 }

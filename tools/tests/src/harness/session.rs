@@ -207,7 +207,13 @@ impl Session {
         self.check_for_leaks()?;
         let devices = self.shutdown()?;
         for (index, device) in devices.iter().enumerate() {
-            for (state, objects) in [("live", &device.objects), ("abandoned", &device.abandoned)] {
+            // The reset that follows a fault takes objects with it.
+            let faultless = device
+                .counters
+                .get("faults")
+                .is_none_or(|&count| count == 0);
+            let abandoned = faultless.then_some(("abandoned", &device.abandoned));
+            for (state, objects) in abandoned.into_iter().chain([("live", &device.objects)]) {
                 if objects.values().any(|&count| count > 0) {
                     bail!("device {index} has {state} objects after shutdown: {objects:?}");
                 }

@@ -15,6 +15,7 @@ macro_rules! checks {
 mod counters;
 mod efa;
 mod expect;
+mod faults;
 mod mana;
 
 use std::process::ExitCode;
@@ -49,7 +50,7 @@ pub struct Check {
 }
 
 fn checks() -> impl Iterator<Item = &'static Check> {
-    [efa::CHECKS, mana::CHECKS, counters::CHECKS]
+    [efa::CHECKS, mana::CHECKS, counters::CHECKS, faults::CHECKS]
         .into_iter()
         .flatten()
 }

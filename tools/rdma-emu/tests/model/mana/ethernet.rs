@@ -294,7 +294,11 @@ fn packets_share_a_completion_until_it_is_full_or_due() {
             ..Default::default()
         });
         a.send_large(&a.tcp_headers(&b, 0), &[7; 10_500], 1000);
-        let counts: Vec<_> = b.received(1).iter().map(|(entry, _)| entry.iter().count()).collect();
+        let counts: Vec<_> = b
+            .received(1)
+            .iter()
+            .map(|(entry, _)| entry.iter().count())
+            .collect();
         assert_eq!(counts, full);
         b.function.fabric().advance(Duration::from_micros(3));
         let rest: Vec<_> = b.received(1)[0].0.iter().collect();
@@ -321,7 +325,9 @@ fn a_moderated_event_waits_for_its_count_or_its_time() {
     b.wqs[1].cq.arm(doorbell::CQ, 0);
     a.send_plain(&frame);
     for (microseconds, events) in [(99, 0), (100, 1)] {
-        b.function.fabric().advance(Duration::from_micros(microseconds));
+        b.function
+            .fabric()
+            .advance(Duration::from_micros(microseconds));
         assert_eq!(b.eq.events().len(), events);
     }
     b.function.assert_clean();

@@ -20,7 +20,7 @@ pub const CHECKS: &[Check] = checks! {
     "counters-refusals", grouping::refusals, "Rust only: a refused request changes nothing";
     "counters-events", accounting::events, "Rust only: binds, state changes and failed commands";
     "counters-qp-fatal", accounting::qp_fatal, "Rust only: a MANA QP's fatal event";
-    "counters-device-fatal", accounting::device_fatal, "Rust only: needs fatal-after=query_qp:1";
+    "counters-device-fatal", accounting::device_fatal, "Rust only: needs fault=fatal@query_qp";
     "counters-processes COUNTED", accounting::processes, "Rust only: each one's traffic, or 0";
     "counters-by-hand", accounting::by_hand, "Rust only: EFA counts from bind to unbind";
     "counters-totals STAGE", load::totals, "Rust only: prints totals at stage 0, 1 or 2";
