@@ -36,6 +36,8 @@ pub struct Bus {
     pub(crate) vanished: bool,
     /// The device has lied since its last reset, so only stray DMA is the driver's fault.
     pub(crate) lied: bool,
+    /// Interrupts are being lost.
+    pub(crate) muted: bool,
     device: usize,
     trace: Trace,
     violations: Vec<String>,
@@ -52,6 +54,7 @@ impl Bus {
             faults: Faults::default(),
             vanished: false,
             lied: false,
+            muted: false,
             device,
             trace,
             violations: Vec::new(),
@@ -87,7 +90,8 @@ impl Bus {
 
     pub(crate) fn interrupt(&self, vector: u8) {
         let raise = self.interrupts.get(&vector.into());
-        if let Some(raise) = raise.filter(|_| !self.vanished) {
+        let lost = self.vanished || self.muted || self.faults.swallows(vector);
+        if let Some(raise) = raise.filter(|_| !lost) {
             raise();
         }
     }

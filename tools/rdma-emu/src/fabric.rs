@@ -4,16 +4,20 @@
 //!
 //! The fabric has no threads and no clock. Each call from the transport runs
 //! until no device has anything left to send, so between two calls nothing is
-//! in flight.
+//! in flight, but for what a fault holds back.
 
 use crate::bus::Bus;
-use crate::fault::{Mailbox, Order};
+use crate::fault::{Fate, Mailbox, Order};
 use crate::options::DeviceOptions;
 use crate::pci::{ConfigSpace, Function};
 use crate::report::{DeviceReport, Report};
 use crate::{efa, mana, trace::Trace};
 use serde_json::json;
-use std::{io, time::Duration};
+use std::{io, mem, time::Duration};
+
+/// How long a frame waits to be overtaken, and how many of one device's can.
+const HOLD: Duration = Duration::from_millis(1);
+const MAX_HELD: usize = 64;
 
 /// What crosses the fabric. A model ignores frames of other kinds.
 pub(crate) enum Frame {
@@ -24,6 +28,11 @@ pub(crate) enum Frame {
 }
 
 impl Frame {
+    /// Whether it stands for something on a wire, and so can come to harm.
+    fn is_real(&self) -> bool {
+        !matches!(self, Self::Efa(packet) if packet.is_notice())
+    }
+
     pub(crate) fn into_efa(self) -> Option<efa::Packet> {
         match self {
             Self::Efa(packet) => Some(packet),
@@ -73,9 +82,7 @@ pub(crate) trait Model: Send {
     fn tick(&mut self);
 
     /// Parses an order for a fault. [`Self::tick`] carries out those that need no command.
-    fn parse_fault(&self, _text: &str) -> Result<Order, String> {
-        Err("this kind of device has no faults".into())
-    }
+    fn parse_fault(&self, text: &str) -> Result<Order, String>;
 
     fn report(&self) -> DeviceReport;
 }
@@ -95,6 +102,11 @@ struct Device {
     mailbox: Mailbox,
     model: Box<dyn Model>,
     plugged: bool,
+    /// Frames that wait to be overtaken, and when they stop waiting.
+    held: Vec<Frame>,
+    held_until: Option<Duration>,
+    /// When a device that lags may send again.
+    next_turn: Option<Duration>,
 }
 
 /// Devices, numbered from zero. A method panics if given a number that is not a device's.
@@ -114,6 +126,9 @@ impl Fabric {
                 function,
                 model,
                 plugged: true,
+                held: Vec::new(),
+                held_until: None,
+                next_turn: None,
             })
         });
         Ok(Self {
@@ -153,7 +168,13 @@ impl Fabric {
     pub fn write(&mut self, device: usize, region: Region, offset: u64, data: &[u8]) {
         if matches!(region, Region::Config) && Mailbox::covers(offset) {
             if let Some(order) = self.devices[device].mailbox.write(offset, data) {
-                self.devices[device].mailbox.accepted = self.inject(device, &order).is_ok();
+                // A device that Linux has removed can be reached only through another.
+                let other = order.split_once(' ').and_then(|(other, order)| {
+                    let other = other.parse().ok().filter(|&n| n < self.devices.len());
+                    Some((other?, order))
+                });
+                let (target, order) = other.unwrap_or((device, &order));
+                self.devices[device].mailbox.accepted = self.inject(target, order).is_ok();
             }
             return;
         }
@@ -198,7 +219,9 @@ impl Fabric {
     /// When [`Self::advance`] is next needed.
     pub fn deadline(&self) -> Option<Duration> {
         let plugged = self.devices.iter().filter(|device| device.plugged);
-        plugged.filter_map(|device| device.model.deadline()).min()
+        let deadlines = plugged
+            .flat_map(|device| [device.model.deadline(), device.held_until, device.next_turn]);
+        deadlines.flatten().min()
     }
 
     /// Sets the time since the fabric was made, and runs the timers that are due.
@@ -206,6 +229,15 @@ impl Fabric {
         for device in self.devices.iter_mut().filter(|device| device.plugged) {
             device.model.bus().now = now;
             device.model.tick();
+            device.next_turn.take_if(|time| *time <= now);
+        }
+        for index in 0..self.devices.len() {
+            if self.devices[index]
+                .held_until
+                .is_some_and(|time| time <= now)
+            {
+                self.release(index);
+            }
         }
         self.carry();
     }
@@ -224,20 +256,57 @@ impl Fabric {
     /// Carries frames until none is left.
     fn carry(&mut self) {
         while let Some((sender, frame)) = self.next_frame() {
-            let devices = self.devices.iter_mut();
-            let mut receivers =
-                devices.filter(|device| device.plugged && device.model.accepts(&frame));
-            let answer = if let Frame::Ethernet(ethernet) = &frame {
-                for device in receivers {
-                    device.model.receive(Frame::Ethernet(ethernet.clone()));
-                }
-                None
-            } else {
-                receivers
-                    .next()
-                    .and_then(|device| device.model.receive(frame))
+            let device = &mut self.devices[sender];
+            let bus = device.model.bus();
+            let fate = match frame.is_real() {
+                true => bus.faults.fate(),
+                false => Fate::Arrives,
             };
-            self.devices[sender].model.transmitted(answer);
+            let answer = match fate {
+                Fate::Arrives | Fate::AnswerLost => self.deliver(frame),
+                Fate::Lost => None,
+                Fate::Overtaken => {
+                    device.held.push(frame);
+                    device.held_until.get_or_insert(bus.now + HOLD);
+                    None
+                }
+            };
+            let device = &mut self.devices[sender];
+            device
+                .model
+                .transmitted(answer.filter(|_| fate == Fate::Arrives));
+            if fate != Fate::Overtaken || device.held.len() == MAX_HELD {
+                self.release(sender);
+            }
+        }
+        for device in &mut self.devices {
+            let bus = device.model.bus();
+            let lag = bus.faults.network.lag;
+            if !lag.is_zero() {
+                device.next_turn.get_or_insert(bus.now + lag);
+            }
+        }
+    }
+
+    /// Gives a frame to its receivers, and returns the answer.
+    fn deliver(&mut self, frame: Frame) -> Option<Frame> {
+        let devices = self.devices.iter_mut();
+        let mut receivers = devices.filter(|device| device.plugged && device.model.accepts(&frame));
+        let Frame::Ethernet(ethernet) = &frame else {
+            return receivers.next()?.model.receive(frame);
+        };
+        for device in receivers {
+            device.model.receive(Frame::Ethernet(ethernet.clone()));
+        }
+        None
+    }
+
+    /// Delivers the frames that a device's later ones have overtaken, the newest first.
+    fn release(&mut self, sender: usize) {
+        let device = &mut self.devices[sender];
+        device.held_until = None;
+        for frame in mem::take(&mut device.held).into_iter().rev() {
+            self.deliver(frame);
         }
     }
 
@@ -246,7 +315,7 @@ impl Fabric {
             .devices
             .iter_mut()
             .enumerate()
-            .filter(|(_, device)| device.plugged);
+            .filter(|(_, device)| device.plugged && device.next_turn.is_none());
         plugged.find_map(|(index, device)| Some((index, device.model.transmit()?)))
     }
 }

@@ -5,12 +5,15 @@
 //! This module decides when a fault is due. A model carries it out.
 
 mod mailbox;
+mod network;
 mod random;
 
 pub(crate) use mailbox::Mailbox;
+pub(crate) use network::Fate;
 pub(crate) use random::Random;
 
-use std::{mem, time::Duration};
+use network::{Impairment, Network};
+use std::{cell::Cell, mem, time::Duration};
 
 /// Faults that wait in one device, so that a guest cannot fill the host's memory.
 const MAX_PENDING: usize = 1000;
@@ -36,9 +39,11 @@ pub(crate) enum Event {
     Junk,
     Vanish,
     Return,
+    /// The link goes up or down.
+    Link(bool),
 }
 
-const ACTIONS: [(&str, Action); 11] = [
+const ACTIONS: [(&str, Action); 13] = [
     ("fail", Action::Fail),
     ("drop", Action::Drop),
     ("repeat", Action::Repeat),
@@ -50,6 +55,8 @@ const ACTIONS: [(&str, Action); 11] = [
     ("junk", Action::Event(Event::Junk)),
     ("vanish", Action::Event(Event::Vanish)),
     ("return", Action::Event(Event::Return)),
+    ("link-down", Action::Event(Event::Link(false))),
+    ("link-up", Action::Event(Event::Link(true))),
 ];
 
 impl Action {
@@ -59,7 +66,10 @@ impl Action {
         let named = ACTIONS.iter().find(|(name, _)| *name == text);
         delay.or(named.map(|&(_, action)| action)).ok_or_else(|| {
             let names = ACTIONS.map(|(name, _)| name).join(", ");
-            format!("'{text}' is no fault; use delay-MS, seed-N, clear or one of {names}")
+            format!(
+                "'{text}' is no fault; use delay-MS, loss-PERCENT, reorder-PERCENT, lag-MS, \
+                lose-interrupt, seed-N, clear or one of {names}"
+            )
         })
     }
 }
@@ -80,7 +90,9 @@ pub(crate) enum Order {
     Trap(Trap),
     Now(Event),
     Seed(u64),
-    /// Forgets the traps that have not sprung.
+    Impair(Impairment),
+    LoseInterrupt,
+    /// Forgets the traps that have not sprung, and mends the network.
     Clear,
 }
 
@@ -90,8 +102,14 @@ impl Order {
         if text == "clear" {
             return Ok(Self::Clear);
         }
+        if text == "lose-interrupt" {
+            return Ok(Self::LoseInterrupt);
+        }
         if let Some(seed) = text.strip_prefix("seed-").and_then(|n| n.parse().ok()) {
             return Ok(Self::Seed(seed));
+        }
+        if let Some(impairment) = Impairment::parse(text) {
+            return impairment.map(Self::Impair);
         }
         let (action, occasion) = text.split_once('@').unzip();
         let action = Action::parse(action.unwrap_or(text))?;
@@ -116,6 +134,15 @@ impl Order {
             spare,
         }))
     }
+
+    /// What is to happen, and at which command.
+    pub(crate) fn action(&self) -> Option<(Action, Option<&str>)> {
+        match self {
+            Self::Trap(trap) => Some((trap.action, trap.command.as_deref())),
+            Self::Now(event) => Some((Action::Event(*event), None)),
+            _ => None,
+        }
+    }
 }
 
 /// The faults of one device. They outlast its resets.
@@ -125,6 +152,9 @@ pub(crate) struct Faults {
     /// What is to befall the command that is being carried out.
     current: Vec<Action>,
     events: Vec<Event>,
+    /// Whether the next interrupt that is not for management is lost.
+    loses_interrupt: Cell<bool>,
+    pub(crate) network: Network,
     pub(crate) random: Random,
     /// How many faults have come to pass.
     pub(crate) count: u64,
@@ -142,25 +172,41 @@ impl Faults {
                 self.events.push(event);
             }
             Order::Seed(seed) => self.random = Random::new(seed),
-            Order::Clear => self.traps.clear(),
+            Order::Impair(impairment) => self.network.impair(impairment),
+            Order::LoseInterrupt => self.loses_interrupt.set(true),
+            Order::Clear => (self.traps, self.network, self.loses_interrupt) = Default::default(),
         }
         Ok(())
     }
 
-    /// How many faults wait for their command.
+    /// How many faults wait for their occasion.
     pub(crate) fn pending(&self) -> usize {
-        self.traps.len()
+        self.traps.len() + usize::from(self.loses_interrupt.get())
+    }
+
+    /// Whether an interrupt that is being raised on `vector` is lost.
+    pub(crate) fn swallows(&self, vector: u8) -> bool {
+        vector != 0 && self.loses_interrupt.take()
     }
 
     /// Notes that a command has come. Its name is asked for only if a fault waits.
     pub(crate) fn begin_command(&mut self, name: impl FnOnce() -> String) {
+        self.begin(name, true);
+    }
+
+    /// Like [`Self::begin_command`], for a step that only the orders that name it count.
+    pub(crate) fn begin_step(&mut self, name: impl FnOnce() -> String) {
+        self.begin(name, false);
+    }
+
+    fn begin(&mut self, name: impl FnOnce() -> String, counts_as_any: bool) {
         self.current.clear();
         if self.traps.is_empty() {
             return;
         }
         let name = name();
         self.traps.retain_mut(|trap| {
-            if trap.command.as_ref().is_some_and(|wanted| *wanted != name) {
+            if !(trap.command.as_ref()).map_or(counts_as_any, |wanted| *wanted == name) {
                 return true;
             }
             if let Some(spare) = trap.spare.checked_sub(1) {
@@ -195,6 +241,11 @@ impl Faults {
             true => 0,
             false => 1 + usize::from(self.befalls(Action::Repeat)),
         }
+    }
+
+    /// Decides what becomes of the next frame that the device sends.
+    pub(crate) fn fate(&mut self) -> Fate {
+        self.network.fate(&mut self.random)
     }
 
     /// The events that are due.

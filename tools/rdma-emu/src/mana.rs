@@ -24,12 +24,13 @@ pub(crate) use roce::Packet;
 
 use crate::bus::Bus;
 use crate::fabric::{Frame, Model};
+use crate::fault::Order;
 use crate::pci::{Bar, Function, Msix, ETHERNET_CLASS};
 use crate::report::{Counts, DeviceReport};
 use mana_wire::{mailbox, BAR, PCI_VENDOR};
 use serde_json::json;
 use state::State;
-use std::{mem, time::Duration};
+use std::{io, mem, time::Duration};
 
 pub(crate) struct Mana {
     config: Config,
@@ -48,9 +49,12 @@ pub(crate) struct Mana {
 }
 
 impl Mana {
-    pub(crate) fn new(config: Config, index: usize, bus: Bus) -> Self {
+    pub(crate) fn new(config: Config, index: usize, mut bus: Bus) -> io::Result<Self> {
+        for order in config.faults.iter().cloned() {
+            bus.faults.order(order).map_err(io::Error::other)?;
+        }
         let state = State::new(&config, index);
-        Self {
+        Ok(Self {
             index,
             bus,
             mailbox: Default::default(),
@@ -60,7 +64,7 @@ impl Mana {
             resets: Vec::new(),
             state,
             config,
-        }
+        })
     }
 
     /// Forgets the channel and every object.
@@ -131,6 +135,7 @@ impl Model for Mana {
 
     fn accepts(&self, frame: &Frame) -> bool {
         self.link_up
+            && !self.bus.vanished
             && match frame {
                 Frame::Ethernet(_) => !self.state.awaits_reset,
                 Frame::Roce(packet) => self.state.roce.answers_to(&packet.route),
@@ -157,6 +162,7 @@ impl Model for Mana {
             state.roce.deadline(),
             state.ethernet.deadline(),
             state.rings.deadline(),
+            state.channel.as_ref().and_then(channel::Channel::deadline),
         ];
         deadlines.into_iter().flatten().min()
     }
@@ -165,16 +171,24 @@ impl Model for Mana {
         self.state.roce.wake(self.bus.now);
         self.wake_ethernet();
         self.state.rings.wake(&mut self.bus);
+        self.send_late_replies();
+        self.raise_faults();
+    }
+
+    fn parse_fault(&self, text: &str) -> Result<Order, String> {
+        config::fault(text)
     }
 
     fn report(&self) -> DeviceReport {
+        let mut counters = self.counters.by_name();
+        counters.insert("faults".into(), self.bus.faults.count);
         DeviceReport {
             kind: "mana".into(),
             violations: self.bus.violations().to_vec(),
             objects: self.state.census(),
             abandoned: self.abandoned.clone(),
             resets: self.resets.clone(),
-            counters: self.counters.by_name(),
+            counters,
         }
     }
 }

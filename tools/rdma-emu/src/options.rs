@@ -19,7 +19,7 @@ impl DeviceOptions {
     pub(crate) fn build(&self, index: usize, bus: Bus) -> io::Result<Box<dyn Model>> {
         match self {
             Self::Efa(config) => Ok(Box::new(efa::Efa::new(config.clone(), index, bus)?)),
-            Self::Mana(config) => Ok(Box::new(mana::Mana::new(config.clone(), index, bus))),
+            Self::Mana(config) => Ok(Box::new(mana::Mana::new(config.clone(), index, bus)?)),
         }
     }
 }

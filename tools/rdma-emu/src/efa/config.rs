@@ -3,7 +3,7 @@
 //! The options of an EFA device, and the limits that have none.
 
 use crate::describe::code_name;
-use crate::fault::Order;
+use crate::fault::{Action, Event, Order};
 use crate::options::Setting;
 use efa_wire::admin::{Opcode, Protocol};
 use efa_wire::{io, regs::TIMEOUT_UNIT_MS, PCI_DEVICES};
@@ -168,7 +168,13 @@ fn refusal(setting: Setting<'_>) -> Result<(Opcode, u64), String> {
 
 pub(super) fn fault(text: &str) -> Result<Order, String> {
     let name = |opcode: &Opcode| code_name(opcode.name(), opcode);
-    Order::parse(text, &Opcode::KNOWN.iter().map(name).collect::<Vec<_>>())
+    let order = Order::parse(text, &Opcode::KNOWN.iter().map(name).collect::<Vec<_>>())?;
+    match order.action() {
+        Some((Action::Event(Event::Link(_)), _)) => {
+            Err("EFA has no link events; use loss-100 to cut it off".into())
+        }
+        _ => Ok(order),
+    }
 }
 
 impl Config {

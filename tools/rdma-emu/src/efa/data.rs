@@ -10,6 +10,7 @@ mod packet;
 mod qp;
 mod requester;
 mod responder;
+mod window;
 mod work;
 
 pub(super) use doorbell::{Doorbell, DOORBELL_BAR_SIZE};

@@ -11,7 +11,7 @@ use crate::report::{counts, Counts};
 use crate::table::Table;
 use efa_wire::admin::Permissions;
 use efa_wire::Gid;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 use std::ops::Range;
 
@@ -68,6 +68,8 @@ pub(super) struct Objects {
     pub(super) pds: Table<()>,
     /// By slot: the low bits of the QP number.
     pub(super) qps: Table<Qp>,
+    /// For each slot, the UAR of the last QP that was destroyed in it.
+    pub(super) former_uars: HashMap<u32, u32>,
     qp_slots: u32,
     qps_created: u32,
     pub(super) uars: Table<()>,
@@ -87,6 +89,7 @@ impl Objects {
             pages: 0,
             pds: Table::new(config.max_pd),
             qps: Table::new(config.max_qp),
+            former_uars: Default::default(),
             qp_slots: config.qp_slots(),
             qps_created: 0,
             uars: Table::new(MAX_UAR),

@@ -2,16 +2,19 @@
 
 //! The management channel: its opening, and the transport of requests and responses.
 
-use super::config::{CHANNEL_DEPTH, CQ_IDS};
+use super::config::{CHANNEL_DEPTH, CQ_IDS, ESTABLISH};
 use super::memory::{device_key, total_length, Purpose, Region};
 use super::queue::{queue_id, Direction, Entry, WorkQueue, CHANNEL_SLOT};
 use super::ring::{Cq, Eq, Ring};
-use super::{state::own_id, Mana};
+use super::{command, state::own_id, Mana};
+use crate::fault::Action;
 use crate::memory::Access;
 use mana_wire::hwc::*;
 use mana_wire::mailbox::Establish;
-use mana_wire::message::DeviceKind;
+use mana_wire::message::{DeviceKind, MessageType, RequestHeader};
 use mana_wire::ring::{Cqe, EventKind, CQE_SIZE, EQE_SIZE};
+use std::time::Duration;
+use zerocopy::{FromBytes, IntoBytes};
 
 const OWNER: DeviceKind = DeviceKind::HWC;
 
@@ -24,9 +27,15 @@ pub(super) struct Channel {
     cq: u32,
     sq: WorkQueue,
     rq: WorkQueue,
+    /// Responses that a fault holds back, and until when.
+    late: Vec<(Duration, Vec<u8>)>,
 }
 
 impl Channel {
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        self.late.iter().map(|&(due, _)| due).min()
+    }
+
     pub(super) fn queue(&mut self, direction: Direction) -> &mut WorkQueue {
         match direction {
             Direction::Send => &mut self.sq,
@@ -60,9 +69,8 @@ impl Mana {
             |direction, region| WorkQueue::new(queue_id(direction, CHANNEL_SLOT, 0), region, own);
         let (sq, rq) = (queue(Direction::Send, sq), queue(Direction::Receive, rq));
 
-        let mut post = |kind, detail| rings.post_event(&mut self.bus, eq, kind, detail);
         let ids = InitIds::default().with_eq_id(eq as u16);
-        post(EventKind::HWC_INIT_IDS, ids.with_doorbell(own as u16).get());
+        let mut events = vec![(EventKind::HWC_INIT_IDS, ids.with_doorbell(own as u16).get())];
         let physical = [
             (InitKey::PF_DESTINATION_RQ, PF_DESTINATION_RQ),
             (InitKey::PF_DESTINATION_CQ, PF_DESTINATION_CQ),
@@ -80,11 +88,39 @@ impl Mana {
             (InitKey::MEMORY_KEY, device_key(OWNER)),
         ]) {
             let data = InitData::default().with_key(key).with_value(value);
-            post(EventKind::HWC_INIT_DATA, data.get());
+            events.push((EventKind::HWC_INIT_DATA, data.get()));
         }
-        post(EventKind::HWC_INIT_DONE, 0);
-        self.state.channel = Some(Channel { eq, cq, sq, rq });
+        if self.bus.faults.befalls(Action::Corrupt) {
+            let random = &mut self.bus.faults.random;
+            let victim = random.below(events.len());
+            random.corrupt(events[victim].1.as_mut_bytes());
+            self.bus.lied = true;
+        }
+        events.push((EventKind::HWC_INIT_DONE, 0));
+        events.extend(self.config.timeout_ms.map(|timeout| {
+            let change = Reconfig::default().with_kind(ReconfigKind::TIMEOUT);
+            (EventKind::RECONFIG, change.with_value(timeout).get())
+        }));
+        for (kind, detail) in events {
+            rings.post_event(&mut self.bus, eq, kind, detail);
+        }
+        let late = Vec::new();
+        self.state.channel = Some(Channel {
+            eq,
+            cq,
+            sq,
+            rq,
+            late,
+        });
         Ok(())
+    }
+
+    /// Starts to open a channel, unless a fault refuses that.
+    pub(super) fn admits_channel(&mut self) -> bool {
+        self.reset_for("establish");
+        self.bus.lied = false;
+        self.bus.faults.begin_step(|| ESTABLISH.into());
+        !self.bus.faults.befalls(Action::Fail)
     }
 
     /// Passes on the number of an MSI-X vector, if there is such a vector.
@@ -124,14 +160,56 @@ impl Mana {
                 return;
             };
             let (sq, cq) = (channel.sq.id, channel.cq);
-            let served = self
-                .take_request(&entry, sq, cq)
-                .and_then(|request| self.execute(&request))
-                .and_then(|response| self.reply(&response));
-            if let Err(cause) = served {
+            if let Err(cause) = self.serve(&entry, sq, cq) {
                 let message = format_args!("management channel: {cause}");
                 self.bus.violation(message);
             }
+            self.bus.muted = false;
+            self.raise_faults();
+        }
+    }
+
+    fn serve(&mut self, entry: &Entry, sq: u32, cq: u32) -> Result<(), String> {
+        let request = self.take_request(entry, sq, cq)?;
+        let (header, body) = RequestHeader::read_from_prefix(&request)
+            .map_err(|_| "a request is shorter than its header")?;
+        // Drivers read these by the clock, which would make the count differ from run to run.
+        match header.request.message_type {
+            MessageType::QUERY_STATS => self.bus.faults.begin_step(|| command::name(&header)),
+            _ => self.bus.faults.begin_command(|| command::name(&header)),
+        }
+        self.bus.muted = self.bus.faults.befalls(Action::NoInterrupt);
+        let completion = Completion {
+            wqe_offset: entry.offset.into(),
+            ..Default::default()
+        };
+        let rings = &mut self.state.rings;
+        rings.complete(&mut self.bus, cq, Cqe::new(sq, true, &completion));
+
+        let mut response = self.execute(&header, body)?;
+        self.falsify(&mut response);
+        let (copies, delay) = (self.bus.faults.copies(), self.bus.faults.delay());
+        if (copies, delay) == (1, None) {
+            return self.reply(&response);
+        }
+        // The driver may never learn what the request has made.
+        self.state.obstructed |= copies == 0 || delay.is_some();
+        if let Some(channel) = &mut self.state.channel {
+            let due = self.bus.now + delay.unwrap_or_default();
+            channel.late.extend(vec![(due, response); copies]);
+        }
+        self.send_late_replies();
+        Ok(())
+    }
+
+    pub(super) fn send_late_replies(&mut self) {
+        let Some(channel) = &mut self.state.channel else {
+            return;
+        };
+        let due = channel.late.extract_if(.., |(due, _)| *due <= self.bus.now);
+        for (_, response) in due.collect::<Vec<_>>() {
+            // No driver has to keep a receive ready for these.
+            let _ = self.reply(&response);
         }
     }
 
@@ -151,14 +229,7 @@ impl Mana {
         }
         let (memory, access) = (&self.state.memory, (own_id(OWNER), Purpose::LocalRead));
         let request = memory.gather(&mut self.bus, access, &entry.sges, 0, length);
-        let request = request.map_err(|_| "a request's buffer cannot be read with its key")?;
-        let completion = Completion {
-            wqe_offset: entry.offset.into(),
-            ..Default::default()
-        };
-        let rings = &mut self.state.rings;
-        rings.complete(&mut self.bus, cq, Cqe::new(sq, true, &completion));
-        Ok(request)
+        request.map_err(|_| "a request's buffer cannot be read with its key".into())
     }
 
     fn reply(&mut self, response: &[u8]) -> Result<(), String> {

@@ -28,6 +28,7 @@ use super::memory::Region;
 use super::state::{Handle, State};
 use super::Mana;
 use crate::describe::{code_name, describe};
+use crate::fault::Action;
 use crate::memory::Access;
 use crate::table::Table;
 use mana_wire::inspect::Inspect;
@@ -147,9 +148,11 @@ impl Mana {
     }
 
     /// Carries out a request, and returns the response. An error leaves it unanswered.
-    pub(super) fn execute(&mut self, request: &[u8]) -> Result<Vec<u8>, String> {
-        let (header, body) = RequestHeader::read_from_prefix(request)
-            .map_err(|_| "a request is shorter than its header")?;
+    pub(super) fn execute(
+        &mut self,
+        header: &RequestHeader,
+        body: &[u8],
+    ) -> Result<Vec<u8>, String> {
         let room = header.response.size.get() as usize;
         if room < RESPONSE_HEADER_SIZE {
             return Err("a request leaves no room for the response's header".into());
@@ -158,10 +161,10 @@ impl Mana {
         macro_rules! dispatch {
             ($($module:ident: $($body:ident)*;)*) => {
                 match kind {
-                    $($($module::$body::TYPE => self.handle::<$module::$body>(&header, body),)*)*
+                    $($($module::$body::TYPE => self.handle::<$module::$body>(header, body),)*)*
                     _ => {
                         let failure = Failure::Unsupported;
-                        (self.fail(&header, failure, json!({})), 1, Vec::new())
+                        (self.fail(header, failure, json!({})), 1, Vec::new())
                     }
                 }
             };
@@ -204,12 +207,13 @@ impl Mana {
             Ok(admitted) => admitted,
             Err(failure) => return (self.fail(header, failure, json!({})), 1, Vec::new()),
         };
-        let outcome = if self.config.refusals.contains(&occasion) {
-            self.state.obstructed = true;
-            Err(Failure::Refusal("the refuse option names it".into()))
-        } else {
-            request.run(self, &mut call)
-        };
+        let outcome =
+            if self.config.refusals.contains(&occasion) || self.bus.faults.befalls(Action::Fail) {
+                self.state.obstructed = true;
+                Err(Failure::Refusal("the refuse option names it".into()))
+            } else {
+                request.run(self, &mut call)
+            };
         self.inject_faults(occasion);
         match outcome {
             Ok(response) => {
@@ -330,7 +334,7 @@ impl Mana {
     }
 }
 
-fn name(header: &RequestHeader) -> String {
+pub(super) fn name(header: &RequestHeader) -> String {
     let kind = header.request.message_type;
     code_name(kind.name(), kind)
 }

@@ -3,6 +3,7 @@
 //! The options of a MANA device, and the limits that have none.
 
 use crate::describe::code_name;
+use crate::fault::{Action, Order};
 use crate::options::Setting;
 use mana_wire::eth::{DEFAULT_TABLE_SIZE, MAX_TABLE_SIZE};
 use mana_wire::message::MessageType;
@@ -22,6 +23,9 @@ pub(super) const DEVICE_MEMORY: u64 = 1 << 20;
 /// One fewer than a WQE holds, as a write's immediate takes the place of one.
 pub(super) const MAX_SEND_SGE: u32 = 29;
 pub(super) const MAX_READS: u32 = 16;
+
+/// What a fault's order calls the opening of the management channel.
+pub(super) const ESTABLISH: &str = "establish";
 
 /// The `n`-th request of a type in the whole run, from 1.
 pub(super) type Occasion = (MessageType, u64);
@@ -62,7 +66,10 @@ pub struct Config {
     pub(super) tx_error: Option<u64>,
     /// One in so many completion events of the Ethernet device is a throttling event instead.
     pub(super) throttle: Option<u64>,
+    /// How long the device tells a driver to wait for a reply, in place of the default.
+    pub(super) timeout_ms: Option<u32>,
     pub(super) refusals: Vec<Occasion>,
+    pub(super) faults: Vec<Order>,
 }
 
 impl Default for Config {
@@ -98,12 +105,14 @@ impl Default for Config {
             stall: None,
             tx_error: None,
             throttle: None,
+            timeout_ms: None,
             refusals: Vec::new(),
+            faults: Vec::new(),
         }
     }
 }
 
-options! { s;
+options! { s, ("fault", |config, s| fault(s.value).map(|order| config.faults.push(order)));
     "id" => id = s.choice(&[("vf", PCI_DEVICE_VF), ("pf", PCI_DEVICE_PF), ("pf2", PCI_DEVICE_PF2)]),
     "bare-metal" => bare_metal = s.switch(),
     "ports" => ports = s.number(1..=8),
@@ -135,10 +144,23 @@ options! { s;
     "stall" => stall = refusal(s).map(Some),
     "tx-error" => tx_error = s.number(1..=u64::MAX).map(Some),
     "throttle" => throttle = s.number(1..=u64::MAX).map(Some),
+    "timeout-ms" => timeout_ms = s.number(1..=600_000).map(Some),
 }
 
 fn refusal(setting: Setting<'_>) -> Result<Occasion, String> {
     setting.occasion(MessageType::KNOWN, |kind| code_name(kind.name(), kind))
+}
+
+pub(super) fn fault(text: &str) -> Result<Order, String> {
+    let names = MessageType::KNOWN.iter();
+    let names = names.map(|kind| code_name(kind.name(), kind));
+    let order = Order::parse(text, &names.chain([ESTABLISH.into()]).collect::<Vec<_>>())?;
+    match order.action() {
+        Some((action, Some(ESTABLISH))) if !matches!(action, Action::Fail | Action::Corrupt) => {
+            Err(format!("{ESTABLISH} has no reply; use fail or corrupt"))
+        }
+        _ => Ok(order),
+    }
 }
 
 impl Config {

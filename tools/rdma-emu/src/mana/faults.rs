@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What the options make happen at a chosen request.
+//! What the options make happen at a chosen request, and what a user orders.
 
 use super::config::Occasion;
 use super::Mana;
+use crate::fault::{Action, Event};
 use mana_wire::hwc::{Service, ServiceKind};
+use mana_wire::message::{ResponseHeader, RESPONSE_HEADER_SIZE};
 use mana_wire::ring::EventKind;
 use serde_json::json;
-use std::time::Duration;
+use std::{mem::offset_of, time::Duration};
 
 /// Longer than the 15 s after which the drivers restart a port.
 const STALL: Duration = Duration::from_secs(25);
@@ -32,10 +34,50 @@ impl Mana {
             self.state.ethernet.stalled_until = Some(self.bus.now + STALL);
         }
         if config.reset == now {
-            self.bus.trace("reset", || json!({ "reason": "event" }));
-            self.resets.push("event".into());
-            self.state.awaits_reset = true;
-            self.announce(EventKind::RESET_REQUEST, 0);
+            self.ask_for_reset();
         }
+    }
+
+    fn ask_for_reset(&mut self) {
+        self.bus.trace("reset", || json!({ "reason": "event" }));
+        self.resets.push("event".into());
+        self.state.awaits_reset = true;
+        self.announce(EventKind::RESET_REQUEST, 0);
+    }
+
+    /// Carries out the faults that need no request.
+    pub(super) fn raise_faults(&mut self) {
+        for event in self.bus.faults.take_events() {
+            match event {
+                Event::Fatal => self.ask_for_reset(),
+                Event::Silence => self.state.awaits_reset = true,
+                Event::Junk => self.state.rings.post_junk(&mut self.bus),
+                Event::Link(up) => self.set_link(up),
+                Event::Vanish => self.bus.vanished = true,
+                Event::Return => {
+                    // A driver that has not noticed goes on ringing for its old queues.
+                    (self.bus.vanished, self.bus.lied) = (false, true);
+                    self.mailbox = Default::default();
+                    self.reset_for("pci");
+                }
+            }
+        }
+    }
+
+    /// Makes the response to the current request untrue, if that has been ordered.
+    pub(super) fn falsify(&mut self, response: &mut [u8]) {
+        let faults = &mut self.bus.faults;
+        if faults.befalls(Action::Corrupt) {
+            let status = offset_of!(ResponseHeader, status);
+            let part = match response.len() {
+                RESPONSE_HEADER_SIZE => status..status + size_of::<u32>(),
+                length => RESPONSE_HEADER_SIZE..length,
+            };
+            faults.random.corrupt(&mut response[part]);
+        }
+        if faults.befalls(Action::Garble) {
+            faults.random.garble(response);
+        }
+        self.bus.lied |= faults.befalls(Action::Corrupt) || faults.befalls(Action::Garble);
     }
 }

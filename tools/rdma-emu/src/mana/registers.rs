@@ -97,13 +97,15 @@ impl Mana {
         let body = Establish::read_from_bytes(body).unwrap_or_default();
         let header = Header::read_from_bytes(header).unwrap_or_default();
         let kind = header.kind();
+        let mut refused = false;
         let outcome = match kind {
             _ if header.with_reset(false) != Header::request(kind) => {
                 Err(format!("the header {header:?} is not a request's"))
             }
+            Kind::ESTABLISH if self.admits_channel() => self.open_channel(&body),
             Kind::ESTABLISH => {
-                self.reset_for("establish");
-                self.open_channel(&body)
+                refused = true;
+                Ok(())
             }
             Kind::DESTROY => {
                 self.wipe();
@@ -113,7 +115,7 @@ impl Mana {
         };
         let response = Header::request(kind)
             .with_is_response(true)
-            .with_status(outcome.is_err().into());
+            .with_status((refused || outcome.is_err()).into());
         self.mailbox[mailbox::HEADER_OFFSET..].copy_from_slice(response.as_bytes());
         self.bus.trace("mailbox", || {
             json!({
@@ -128,6 +130,16 @@ impl Mana {
     fn ring(&mut self, page: u32, offset: usize, value: u64) -> Result<(), String> {
         // An interrupt handler may still be arming its queues while the channel is closed.
         if self.state.channel.is_none() && matches!(offset, doorbell::CQ | doorbell::EQ) {
+            return Ok(());
+        }
+        // When a device is removed, Linux destroys a process's QPs before it unmaps its page.
+        let (roce, slot) = (&self.state.roce, slot_of(WorkDoorbell::new(value).queue()));
+        if matches!(offset, doorbell::SQ | doorbell::RQ | doorbell::PSN)
+            && page >= super::state::FIRST_USER_ID
+            && roce.former_pages.get(&slot) == Some(&page)
+            && !roce.qps.contains_key(&slot)
+        {
+            self.counters.discarded_doorbells += 1;
             return Ok(());
         }
         let rings = &mut self.state.rings;

@@ -4,6 +4,7 @@
 
 use super::config::{CQ_IDS, MAX_EQ};
 use super::memory::Region;
+use super::queue::QUEUE_IDS;
 use crate::bus::Bus;
 use crate::table::Table;
 use mana_wire::doorbell::{ModerationDoorbell, RingDoorbell};
@@ -55,6 +56,12 @@ impl Ring {
 
     fn span(&self) -> u32 {
         LAPS * self.producer.entries()
+    }
+
+    /// The completion before the next one, if there has been any.
+    fn last(&self, bus: &mut Bus) -> Option<Cqe> {
+        let at = self.producer.index().checked_sub(1)? * CQE_SIZE;
+        bus.read_value(self.region.address(at as u64)).ok()
     }
 
     /// Writes `entry`, whose last byte holds the owner bits.
@@ -151,6 +158,33 @@ impl Rings {
             entry.info = entry.info.with_owner(cq.ring.producer.owner());
             cq.ring.push(bus, ("CQ", id), entry.as_bytes());
             self.notify(bus, id);
+        }
+    }
+
+    /// Writes an entry that means nothing, or something untrue, to one of the rings.
+    pub(super) fn post_junk(&mut self, bus: &mut Bus) {
+        bus.lied = true;
+        let random = &mut bus.faults.random;
+        let ring = random.below(self.eqs.len() + self.cqs.len());
+        if let Some(&id) = self.eqs.keys().nth(ring) {
+            // Not those that a driver has to obey, which have orders of their own.
+            let kinds = [
+                EventKind::COMPLETION,
+                EventKind::TEST,
+                EventKind::THROTTLED,
+                EventKind::QP_FATAL,
+                EventKind::HWC_INIT_DATA,
+                EventKind::new(0xff),
+            ];
+            let (kind, mut detail) = (kinds[random.below(kinds.len())], random.below(8) as u32);
+            random.corrupt(detail.as_mut_bytes());
+            self.post_event(bus, id, kind, detail);
+        } else if let Some((&id, cq)) = self.cqs.iter().nth(ring - self.eqs.len()) {
+            // A copy of a true entry gets past a driver's first checks.
+            let invented = Cqe::new(random.below(QUEUE_IDS as usize) as u32, false, &0u8);
+            let mut entry = cq.ring.last(bus).unwrap_or(invented);
+            bus.faults.random.corrupt(entry.as_mut_bytes());
+            self.complete(bus, id, entry);
         }
     }
 

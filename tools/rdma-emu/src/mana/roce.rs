@@ -24,7 +24,7 @@ use mana_wire::doorbell::PsnDoorbell;
 use mana_wire::rdma::Route;
 use mana_wire::{Gid, Mac};
 use packet::Body;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 pub(super) struct Adapter {
@@ -39,6 +39,8 @@ pub(super) struct Roce {
     pub(super) adapter: Option<Adapter>,
     /// By slot.
     pub(super) qps: Table<Qp>,
+    /// For each slot, the doorbell page of the last queue pair that was destroyed in it.
+    pub(super) former_pages: BTreeMap<u32, u32>,
     /// The queue pairs that may have something to send.
     ready: VecDeque<u32>,
     /// When queue pairs that wait to retry should be looked at.
@@ -62,6 +64,7 @@ impl Roce {
         Self {
             adapter: None,
             qps: Table::with_ids(config.max_qp, QP_SLOTS),
+            former_pages: BTreeMap::new(),
             ready: VecDeque::new(),
             timers: BTreeSet::new(),
             sender: None,

@@ -23,6 +23,22 @@ pub fn apply(damage: &[(Index, u8)], bytes: &mut [u8]) {
     }
 }
 
+/// That of a valid command about the objects of `p`, or else zeroes.
+pub fn payload(p: &Process, opcode: Opcode) -> [u8; MAX_COMMAND_PAYLOAD] {
+    let mut payload = match opcode {
+        Opcode::CREATE_QP => p.create_qp.as_bytes().to_vec(),
+        Opcode::CREATE_CQ => p.create_cq.as_bytes().to_vec(),
+        Opcode::MODIFY_QP => p.modify(ModifyMask::new(1)).as_bytes().to_vec(),
+        Opcode::QUERY_QP | Opcode::DESTROY_QP => p.qp.qp_handle.as_bytes().to_vec(),
+        Opcode::REG_MR => crate::guest::Device::region(p.create_qp.pd, 9, Default::default())
+            .as_bytes()
+            .to_vec(),
+        _ => vec![0; 16],
+    };
+    payload.resize(MAX_COMMAND_PAYLOAD, 0);
+    payload.try_into().unwrap()
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 
@@ -32,17 +48,9 @@ proptest! {
         let mut p = Process::new(device, srd);
         for (opcode, damage) in steps {
             let opcode = Opcode::new(opcode);
-            let mut payload = match opcode {
-                Opcode::CREATE_QP => p.create_qp.as_bytes().to_vec(),
-                Opcode::CREATE_CQ => p.create_cq.as_bytes().to_vec(),
-                Opcode::MODIFY_QP => p.modify(ModifyMask::new(1)).as_bytes().to_vec(),
-                Opcode::QUERY_QP | Opcode::DESTROY_QP => p.qp.qp_handle.as_bytes().to_vec(),
-                Opcode::REG_MR => crate::guest::Device::region(p.create_qp.pd, 9, Default::default()).as_bytes().to_vec(),
-                _ => vec![0; 16],
-            };
+            let mut payload = payload(&p, opcode);
             apply(&damage, &mut payload);
-            payload.resize(MAX_COMMAND_PAYLOAD, 0);
-            let entry = p.device.protocol.encode_raw(5, p.device.phase(), ControlData::None, opcode, &payload.try_into().unwrap());
+            let entry = p.device.protocol.encode_raw(5, p.device.phase(), ControlData::None, opcode, &payload);
             prop_assert_eq!(p.device.submit(entry.as_bytes()).tag.id(), 5);
         }
     }

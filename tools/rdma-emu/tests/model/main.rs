@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! Tests of the emulator that need no QEMU. `PROPTEST_RNG_SEED` picks another seed.
+//!
+//! The fuzz targets use this as a library.
 
 mod bring_up;
 mod commands;
@@ -10,6 +12,8 @@ mod guest;
 mod hostile;
 mod mana;
 mod memory;
+pub mod misbehaviour;
+#[cfg(test)]
 mod program;
 mod slot;
 mod statistics;

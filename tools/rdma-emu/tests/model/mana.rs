@@ -5,7 +5,13 @@
 mod channel;
 mod driver;
 mod ethernet;
+mod faults;
 mod hostile;
 mod roce;
 mod trace;
 mod verbs;
+
+pub use driver::Function;
+pub use ethernet::ports;
+pub use hostile::requests;
+pub use verbs::{pair, Service};

@@ -240,10 +240,11 @@ impl Efa {
             }
             Object::Pd(id) => objects.pds.remove(&id).unwrap_or_default(),
             Object::Qp(handle) => {
-                if let Some(mut qp) = objects
+                if let Some((slot, mut qp)) = objects
                     .slot_of_handle(handle)
-                    .and_then(|slot| objects.qps.remove(&slot))
+                    .and_then(|slot| Some((slot, objects.qps.remove(&slot)?)))
                 {
+                    objects.former_uars.insert(slot, qp.uar);
                     self.scheduler.wake_senders(self.gid, &mut qp);
                     self.send_rings
                         .discard(qp.sq.ring_offset.into(), MAX_LLQ_SIZE.into());

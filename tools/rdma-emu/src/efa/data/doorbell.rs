@@ -56,7 +56,12 @@ impl Efa {
         }
         let owner = match doorbell {
             Doorbell::Send(slot) | Doorbell::Recv(slot) => {
-                self.objects.qps.get(&slot).map(|qp| qp.uar)
+                let owner = self.objects.qps.get(&slot).map(|qp| qp.uar);
+                // When a device is removed, Linux destroys a process's QPs before it unmaps its pages.
+                if owner.is_none() && self.objects.former_uars.get(&slot) == Some(&uar) {
+                    return Ok(());
+                }
+                owner
             }
             Doorbell::Cq(id) => self
                 .objects

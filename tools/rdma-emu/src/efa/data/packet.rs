@@ -2,8 +2,9 @@
 
 //! What EFA models send each other. The real wire protocol is not public.
 
+use super::window::{Answer, Sequence};
 use efa_wire::admin::QpType;
-use efa_wire::io::{CompletionStatus, Operation, RemoteBuffer};
+use efa_wire::io::{Operation, RemoteBuffer};
 use efa_wire::Gid;
 
 /// A QP on the fabric.
@@ -19,10 +20,16 @@ pub(crate) struct Packet {
     pub(super) body: Body,
 }
 
+impl Packet {
+    /// Whether it only spares the models a timer.
+    pub(crate) fn is_notice(&self) -> bool {
+        matches!(self.body, Body::Ready)
+    }
+}
+
 pub(super) enum Body {
     Request(Request),
-    /// Answers an SRD request: with the data, for a read.
-    Answer(Result<Vec<u8>, CompletionStatus>),
+    Answer(Answer),
     /// A QP that had no receive posted has changed, so a retry is worthwhile.
     Ready,
 }
@@ -30,6 +37,8 @@ pub(super) enum Body {
 /// A send, or up to one MTU of an RDMA operation.
 pub(super) struct Request {
     pub(super) qp_type: QpType,
+    /// Only if the sender may repeat it.
+    pub(super) sequence: Option<Sequence>,
     pub(super) qkey: u32,
     pub(super) operation: Operation,
     pub(super) immediate: Option<u32>,

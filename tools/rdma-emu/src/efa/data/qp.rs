@@ -2,7 +2,7 @@
 
 //! Queue pairs: their rings, and what a change of state does to them.
 
-use super::{packet::Endpoint, work::Work};
+use super::{packet::Endpoint, window::Window, work::Work};
 use crate::bus::Bus;
 use crate::efa::config::MAX_RECV_BUFFERS;
 use crate::efa::event_counter::receive_event;
@@ -10,7 +10,7 @@ use crate::efa::{events::CqRing, objects::QP_HANDLE_TAG, ring::Ring, Efa};
 use efa_wire::admin::{QpEvents, QpFlags, QpState, QpType};
 use efa_wire::inspect::Inspect;
 use efa_wire::io::*;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 
 pub(in crate::efa) struct Qp {
@@ -95,6 +95,7 @@ pub(in crate::efa) struct RecvQueue {
     posted: u16,
     /// Senders that were told that no receive was posted.
     pub(super) starved: BTreeSet<Endpoint>,
+    pub(super) windows: BTreeMap<Endpoint, Window>,
 }
 
 /// A posted receive.
@@ -111,6 +112,7 @@ impl RecvQueue {
             ring,
             posted: 0,
             starved: BTreeSet::new(),
+            windows: BTreeMap::new(),
         }
     }
 

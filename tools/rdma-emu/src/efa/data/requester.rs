@@ -3,6 +3,7 @@
 //! The sending side: turns work into packets, and answers into completions.
 
 use super::packet::{Body, Endpoint, Packet, Request};
+use super::window::Sequence;
 use super::work::{Local, Work};
 use super::Qp;
 use crate::efa::config::{MAX_RDMA_SIZE, MTU};
@@ -13,6 +14,9 @@ use efa_wire::io::{CompletionStatus as Status, *};
 use efa_wire::Gid;
 use std::collections::{BTreeSet, VecDeque};
 use std::{mem, time::Duration};
+
+/// How often a packet is sent again on a lossy network before its peer counts as unreachable.
+const MAX_TIMEOUTS: u8 = 64;
 
 /// Decides what the device sends next.
 #[derive(Default)]
@@ -143,8 +147,24 @@ impl Efa {
         }
     }
 
+    /// Numbers the next packet of a QP's first ready work, if it may have to be sent again.
+    fn sequence(&mut self, slot: u32) -> Option<Sequence> {
+        let qp = self.objects.qp(slot);
+        let ready = &mut qp.sq.ready;
+        if qp.qp_type == QpType::SRD && self.bus.faults.network.is_lossy() {
+            ready[0]
+                .sequence
+                .get_or_insert(self.counters.port.basic.tx_pkts.get());
+        }
+        Some(Sequence {
+            number: ready[0].sequence?,
+            oldest: ready.iter().filter_map(|work| work.sequence).min()?,
+        })
+    }
+
     /// Makes the next packet of a QP's first ready work.
     fn request(&mut self, slot: u32) -> Result<Packet, Status> {
+        let sequence = self.sequence(slot);
         let qp = &self.objects.qps[&slot];
         let work = &qp.sq.ready[0];
         let (header, read) = (&work.header, work.operation() == Operation::RDMA_READ);
@@ -195,6 +215,7 @@ impl Efa {
             },
             body: Body::Request(Request {
                 qp_type: qp.qp_type,
+                sequence,
                 qkey: header.qkey.get(),
                 operation: work.operation(),
                 immediate: header.flags.has_immediate().then(|| header.immediate.get()),
@@ -215,6 +236,9 @@ impl Efa {
         let outcome = match answer.map(|packet| packet.body) {
             Some(Body::Answer(outcome)) => outcome,
             _ if qp.qp_type == QpType::UD => Ok(Vec::new()),
+            _ if qp.sq.ready[0].sequence.is_some() && qp.sq.ready[0].timeouts < MAX_TIMEOUTS => {
+                return self.time_out(slot);
+            }
             _ => {
                 self.counters.count(slot, |traffic| {
                     traffic.network.retrans_timeout_events += 1;
@@ -223,7 +247,9 @@ impl Efa {
                 Err(Status::LOCAL_UNREACHABLE_REMOTE)
             }
         };
-        if outcome == Err(Status::REMOTE_RNR) && !qp.sq.ready[0].expired(self.bus.now) {
+        let work = &mut qp.sq.ready[0];
+        (work.sequence, work.timeouts) = (None, 0);
+        if outcome == Err(Status::REMOTE_RNR) && !work.expired(self.bus.now) {
             return self.stall(slot);
         }
 
@@ -236,6 +262,18 @@ impl Efa {
         work.retrying = false;
         if u64::from(work.done) == work.length() {
             self.finish_work(slot, Status::OK);
+        }
+    }
+
+    /// Has the last packet sent again. SRD keeps no order, so a short message may go first.
+    fn time_out(&mut self, slot: u32) {
+        self.counters
+            .count(slot, |traffic| traffic.network.retrans_timeout_events += 1);
+        let ready = &mut self.objects.qp(slot).sq.ready;
+        ready[0].retrying = true;
+        ready[0].timeouts += 1;
+        if ready.get(1).is_some_and(|next| next.length() <= MTU.into()) {
+            ready.swap(0, 1);
         }
     }
 
@@ -264,7 +302,7 @@ impl Efa {
             .ready
             .iter()
             .skip(1)
-            .take_while(|work| work.waits_like(&sq.ready[0]));
+            .take_while(|work| work.sequence.is_none() && work.waits_like(&sq.ready[0]));
         for work in sq.ready.drain(..=followers.count()) {
             self.scheduler.watch(&work);
             sq.stalled.push_back(work);

@@ -3,6 +3,7 @@
 //! The receiving side: checks each request, carries it out, and answers it.
 
 use super::packet::{Body, Endpoint, Packet, Request};
+use super::window::{Answer, Window};
 use crate::efa::event_counter::{receive_event, remote_event};
 use crate::efa::{mr::RKEY_TAG, Efa};
 use efa_wire::admin::{Permissions, QpState, QpType};
@@ -22,21 +23,39 @@ impl Efa {
 
         self.counters
             .count(slot, |traffic| traffic.received(request.data.len()));
-        let outcome = self
-            .admit(slot, &request)
-            .and_then(|slot| match request.operation {
-                Operation::SEND => self.deliver(slot, from, &request).map(|()| Vec::new()),
-                _ => self.access(slot, from, &request),
-            });
-        if outcome.is_err() {
-            self.counters
-                .count(slot, |traffic| traffic.basic.rx_drops += 1);
-        }
+        let outcome = match slot.zip(request.sequence) {
+            None => self.carry_out(slot, from, &request),
+            Some((slot, sequence)) => {
+                self.window(slot, from).recall(sequence).unwrap_or_else(|| {
+                    let answer = self.carry_out(Some(slot), from, &request);
+                    self.window(slot, from).record(sequence, answer.clone());
+                    answer
+                })
+            }
+        };
         (request.qp_type == QpType::SRD).then_some(Packet {
             from: to,
             to: from,
             body: Body::Answer(outcome),
         })
+    }
+
+    fn window(&mut self, slot: u32, sender: Endpoint) -> &mut Window {
+        self.objects.qp(slot).rq.windows.entry(sender).or_default()
+    }
+
+    fn carry_out(&mut self, slot: Option<u32>, sender: Endpoint, request: &Request) -> Answer {
+        let outcome = self
+            .admit(slot, request)
+            .and_then(|slot| match request.operation {
+                Operation::SEND => self.deliver(slot, sender, request).map(|()| Vec::new()),
+                _ => self.access(slot, sender, request),
+            });
+        if outcome.is_err() {
+            self.counters
+                .count(slot, |traffic| traffic.basic.rx_drops += 1);
+        }
+        outcome
     }
 
     /// Passes on the slot of a QP that takes `request`.

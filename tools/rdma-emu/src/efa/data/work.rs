@@ -26,6 +26,10 @@ pub(super) struct Work {
     pub(super) give_up: Option<Duration>,
     /// Its packet is being sent again.
     pub(super) retrying: bool,
+    /// On a lossy network, the number of the packet that has had no answer yet.
+    pub(super) sequence: Option<u64>,
+    /// How often that packet has timed out.
+    pub(super) timeouts: u8,
 }
 
 impl Work {
@@ -55,6 +59,8 @@ impl Work {
                 done: 0,
                 give_up,
                 retrying: false,
+                sequence: None,
+                timeouts: 0,
             },
             verdict,
         )

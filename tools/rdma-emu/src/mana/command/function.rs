@@ -29,9 +29,10 @@ impl Handler for VerifyVersion {
 }
 
 impl Handler for QueryTimeout {
-    fn run(&self, _: &mut Mana, _: &mut Call) -> Outcome<Timeout> {
+    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Timeout> {
+        let default = self.timeout_ms.get().max(DEFAULT_TIMEOUT_MS);
         Ok(Timeout {
-            timeout_ms: self.timeout_ms.get().max(DEFAULT_TIMEOUT_MS).into(),
+            timeout_ms: mana.config.timeout_ms.unwrap_or(default).into(),
             ..Default::default()
         })
     }

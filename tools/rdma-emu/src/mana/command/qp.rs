@@ -193,7 +193,8 @@ fn destroy(mana: &mut Mana, adapter: U64, handle: U64, datagram: bool) -> Outcom
         (qps[&slot].service == Service::Ud) == datagram,
         "the other request destroys this kind of QP"
     );
-    qps.remove(&slot);
+    let page = qps.remove(&slot).map(|qp| (slot, qp.sq.doorbell));
+    mana.state.roce.former_pages.extend(page);
     Ok(Empty {})
 }
 

@@ -39,7 +39,7 @@ fn options_choose_devices_and_limits() {
     assert_eq!((caps.max_qp_wr(), caps.features.error_cqes()), (100, false));
     for (options, cure) in [
         ("mana,ports=9", "1 to 8"),
-        ("mana,id=1", "ports"),
+        ("mana,port=1", "ports"),
         ("mana,refuse=x:1", "create_mr"),
     ] {
         assert!(options.parse::<DeviceOptions>().unwrap_err().contains(cure));

@@ -229,11 +229,20 @@ impl Function {
         );
     }
 
-    /// Sends a request, and returns the response.
-    pub fn exchange(&mut self, request: &[u8]) -> Option<Vec<u8>> {
+    pub fn expect_response(&mut self) {
         self.rq
             .receive(&[Sge::new(self.response, self.key, PAGE as u32)]);
+    }
+
+    /// Sends a request, and returns the response.
+    pub fn exchange(&mut self, request: &[u8]) -> Option<Vec<u8>> {
+        self.expect_response();
         self.send(request);
+        self.response()
+    }
+
+    /// The first response that has come since the last call.
+    pub fn response(&mut self) -> Option<Vec<u8>> {
         let completions = self.cq.completions();
         self.cq.arm(doorbell::CQ, 0);
         let received = completions.iter().find(|entry| !entry.info.is_send())?;

@@ -107,13 +107,26 @@ impl Port {
         }
     }
 
-    fn send<T: mana_wire::Wire>(&mut self, header: WqeHeader, oob: &T, parts: &[&[u8]]) -> CqeKind {
-        let sge = |part: &&[u8]| Sge::new(self.function.place(part), self.key, part.len() as u32);
-        let sges: Vec<_> = parts.iter().map(sge).collect();
-        self.wqs[0]
-            .queue
-            .post(doorbell::SQ, SendWqe::with_oob(header, oob), &sges);
+    fn wqe<T: mana_wire::Wire>(&self, header: WqeHeader, oob: &T, parts: &[&[u8]]) -> Vec<u8> {
+        let mut wqe = SendWqe::with_oob(header, oob);
+        for part in parts {
+            let sge = Sge::new(self.function.place(part), self.key, part.len() as u32);
+            wqe.push(sge).unwrap();
+        }
+        wqe.finish().to_vec()
+    }
+
+    pub fn post(&mut self, wqe: &[u8]) {
+        self.wqs[0].queue.post_bytes(doorbell::SQ, wqe);
+    }
+
+    fn complete(&mut self, wqe: &[u8]) -> CqeKind {
+        self.post(wqe);
         self.wqs[0].cq.completions()[0].decode::<CqeHeader>().kind()
+    }
+
+    fn send<T: mana_wire::Wire>(&mut self, header: WqeHeader, oob: &T, parts: &[&[u8]]) -> CqeKind {
+        self.complete(&self.wqe(header, oob, parts))
     }
 
     fn send_plain(&mut self, frame: &[u8]) -> CqeKind {
@@ -122,11 +135,15 @@ impl Port {
 
     /// Has TCP segmented.
     pub fn send_large(&mut self, headers: &[u8], payload: &[u8], mss: u16) -> CqeKind {
+        self.complete(&self.large_wqe(headers, payload, mss))
+    }
+
+    pub fn large_wqe(&self, headers: &[u8], payload: &[u8], mss: u16) -> Vec<u8> {
         let header = WqeHeader::default()
             .with_oob_in_sgl(true)
             .with_segment_size(mss);
         let oob = self.tcp_oob().with_ip_checksum(true);
-        self.send(
+        self.wqe(
             header.with_last_bytes(HEADERS as u8),
             &oob,
             &[headers, payload],

@@ -17,7 +17,7 @@ use rdma_emu::trace::Trace;
 use zerocopy::IntoBytes;
 
 /// Valid requests about the objects of `p`.
-fn requests(p: &mut Endpoint) -> Vec<Vec<u8>> {
+pub fn requests(p: &mut Endpoint) -> Vec<Vec<u8>> {
     let (adapter, pd, doorbell) = (
         p.rnic.adapter,
         p.rnic.pd,

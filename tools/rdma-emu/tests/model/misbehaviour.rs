@@ -1,0 +1,265 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Guests that do whatever a string of bytes says, for a property test and for the fuzzer.
+//!
+//! Each starts from working objects, and checks at its end that the device can be started anew.
+
+use crate::slot::Slot;
+use crate::verbs::{self, srd};
+use crate::{hostile, mana};
+use efa_wire::admin::{ControlData, Opcode};
+use efa_wire::feature::NetworkAttr;
+use efa_wire::io::{Operation, SendHeader};
+use mana_wire::doorbell::{self, WorkDoorbell};
+use mana_wire::wqe::Sge;
+use proptest::{collection::vec, prelude::*};
+use std::time::Duration;
+use zerocopy::{FromBytes, IntoBytes};
+
+/// Keeps a run within the guest's memory.
+const MAX_STEPS: usize = 48;
+
+const ORDERS: [&str; 11] = [
+    "fail",
+    "drop",
+    "repeat",
+    "delay-20",
+    "corrupt",
+    "garble",
+    "junk",
+    "loss-30",
+    "reorder-30",
+    "lag-5",
+    "clear",
+];
+
+struct Script<'a> {
+    bytes: &'a [u8],
+    now: Duration,
+}
+
+impl<'a> Script<'a> {
+    /// Calls `step` with one byte each time, until none is left.
+    fn run(bytes: &'a [u8], mut step: impl FnMut(&mut Self, u8)) {
+        let now = Duration::ZERO;
+        let mut script = Self { bytes, now };
+        for _ in 0..MAX_STEPS {
+            let Some(&choice) = script.bytes.split_off_first() else {
+                break;
+            };
+            step(&mut script, choice);
+        }
+    }
+
+    fn number(&mut self, size: usize) -> u64 {
+        let mut byte = || self.bytes.split_off_first().copied().unwrap_or(0);
+        (0..size).fold(0, |number, _| number << 8 | u64::from(byte()))
+    }
+
+    fn below(&mut self, bound: usize) -> usize {
+        self.number(if bound > 256 { 3 } else { 1 }) as usize % bound
+    }
+
+    /// A number of any size, so that small ones are common.
+    fn value(&mut self) -> u64 {
+        let size = 1 << self.below(4);
+        self.number(size)
+    }
+
+    fn damage(&mut self, bytes: &mut [u8]) {
+        for _ in 0..self.below(4).min(bytes.len()) {
+            let at = self.below(bytes.len());
+            bytes[at] = self.number(1) as u8;
+        }
+    }
+
+    /// Does something that any device can meet.
+    fn disturb(&mut self, slot: &Slot) {
+        match self.below(4) {
+            0 => {
+                let (bar, offset) = (self.below(3) as u8 * 2, self.value() << 2);
+                let size = 1 << self.below(4);
+                slot.store(bar, offset, &self.value().to_le_bytes()[..size]);
+            }
+            1 => {
+                // Most of what a device reads is near the start of a page.
+                let page = self.below((slot.allocate(0) >> 12) as usize) as u64;
+                let address = page << 12 | self.number(1);
+                let _ = slot.memory.write(address, &[self.number(1) as u8]);
+            }
+            2 => {
+                let step = Duration::from_millis(self.number(1));
+                self.now += step;
+                slot.fabric().advance(self.now);
+            }
+            _ => {
+                let order = ORDERS[self.below(ORDERS.len())];
+                slot.fabric().inject(slot.index, order).unwrap();
+            }
+        }
+    }
+}
+
+/// Undoes the orders, which outlast a reset.
+fn calm(slot: &Slot) {
+    slot.fabric().inject(slot.index, "clear").unwrap();
+}
+
+pub fn efa(bytes: &[u8]) {
+    let (mut a, mut b, header) = verbs::pair("efa", srd);
+    Script::run(bytes, |script, choice| {
+        let remote = b.remote(0, 64);
+        let p = if choice & 0x80 == 0 { &mut a } else { &mut b };
+        match choice % 8 {
+            0 | 1 => {
+                let opcode = Opcode::new(script.below(28) as u8);
+                let mut payload = hostile::payload(p, opcode);
+                script.damage(&mut payload);
+                let control = [
+                    ControlData::None,
+                    ControlData::Direct,
+                    ControlData::Indirect,
+                ];
+                let control = control[script.below(8).saturating_sub(5)];
+                let (protocol, phase) = (p.device.protocol, p.device.phase());
+                let entry = protocol.encode_raw(5, phase, control, opcode, &payload);
+                p.device.enqueue(entry.as_bytes());
+                p.device.ring();
+            }
+            2 | 3 => {
+                let operation = script.below(3) as u8;
+                let flags = header.flags.with_operation(Operation::new(operation));
+                let header = SendHeader {
+                    flags,
+                    length: 1.into(),
+                    ..header
+                };
+                let remote = if operation == 0 {
+                    &[]
+                } else {
+                    remote.as_bytes()
+                };
+                let mut wqe = [header.as_bytes(), remote, p.local(0, 64).as_bytes()].concat();
+                script.damage(&mut wqe);
+                let (header, body) = SendHeader::read_from_prefix(&wqe).unwrap();
+                p.post(header, body);
+            }
+            4 => {
+                let mut buffers = [p.local(0, 32), p.local(4000, 200)];
+                script.damage(buffers.as_mut_bytes());
+                p.receive(0, &buffers);
+            }
+            5 => {
+                let offsets = [
+                    p.qp.sq_doorbell_offset,
+                    p.qp.rq_doorbell_offset,
+                    p.cq.doorbell_offset,
+                ];
+                p.doorbell(offsets[script.below(3)], script.value() as u32);
+            }
+            _ => script.disturb(&p.device),
+        }
+    });
+    calm(&a.device);
+    a.device.reset(efa_wire::regs::ResetReason::NORMAL);
+    a.device.start();
+    assert_eq!(a.device.feature::<NetworkAttr>().mtu, 8928);
+}
+
+fn roce(service: mana::Service, bytes: &[u8]) {
+    let mut ends = mana::pair("mana", service, |_| {});
+    let buffers = ends.each_mut().map(|end| end.rnic.register(&[1; 3000], 15));
+    let requests = ends.each_mut().map(mana::requests);
+    Script::run(bytes, |script, choice| {
+        let side = usize::from(choice >> 7);
+        let (p, mut sges) = (&mut ends[side], [buffers[side].0, buffers[1 - side].1]);
+        if choice % 8 < 4 {
+            script.damage(sges.as_mut_bytes());
+        }
+        // The driver's own count of packets must not overflow.
+        let [local, remote] = sges.map(|sge| Sge {
+            length: (sge.length.get() >> 1).into(),
+            ..sge
+        });
+        match choice % 8 {
+            0 => p.rq.receive(&[local]),
+            1 => p.send(&[local]),
+            2 => p.write(&[local], remote, script.below(2).checked_sub(1).map(|_| 7)),
+            3 => p.read(&[local], remote),
+            4 => {
+                let mut request = requests[side][script.below(requests[side].len())].clone();
+                script.damage(&mut request);
+                p.rnic.function.expect_response();
+                p.rnic.function.send(&request);
+            }
+            5 => {
+                let queues = [&p.sq, &p.rq, &p.cq, &p.rnic.client.eq, &p.rnic.function.sq];
+                let queue = queues[script.below(queues.len())];
+                let offsets = [
+                    doorbell::SQ,
+                    doorbell::RQ,
+                    doorbell::CQ,
+                    doorbell::EQ,
+                    doorbell::PSN,
+                ];
+                let value = WorkDoorbell::posted(queue.id, script.value() as u32).get();
+                queue.ring(
+                    offsets[script.below(offsets.len())],
+                    value ^ script.number(1) << 24,
+                );
+            }
+            6 => {
+                let mut wqe = p.bytes(p.sq.base, 96);
+                script.damage(&mut wqe);
+                p.sq.post_bytes(doorbell::SQ, &wqe);
+            }
+            _ => script.disturb(p),
+        }
+    });
+    reopen(&ends[0]);
+}
+
+fn ethernet(bytes: &[u8]) {
+    let [mut a, b] = mana::ports();
+    let headers = a.tcp_headers(&b, 0);
+    Script::run(bytes, |script, choice| match choice % 4 {
+        0 => script.disturb(&a.function),
+        1 => script.disturb(&b.function),
+        _ => {
+            let mut headers = headers.clone();
+            script.damage(&mut headers);
+            let mut wqe = a.large_wqe(&headers, &[0; 3000], script.number(2) as u16);
+            script.damage(&mut wqe);
+            a.post(&wqe);
+        }
+    });
+    reopen(&a.function);
+}
+
+fn reopen(slot: &Slot) {
+    calm(slot);
+    mana::Function::open(slot).run(mana_wire::gdma::CreatePd::default());
+}
+
+pub fn mana(bytes: &[u8]) {
+    match bytes.split_first() {
+        Some((0..64, rest)) => ethernet(rest),
+        Some((64..96, rest)) => roce(mana::Service::Gsi, rest),
+        Some((96..128, rest)) => roce(mana::Service::Uc, rest),
+        _ => roce(mana::Service::Rc, bytes),
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn efa_survives(bytes in vec(any::<u8>(), 0..300)) {
+        efa(&bytes);
+    }
+
+    #[test]
+    fn mana_survives(bytes in vec(any::<u8>(), 0..300)) {
+        mana(&bytes);
+    }
+}
