@@ -280,6 +280,7 @@ impl Admin {
         let (mut state, polled) = loop {
             let remaining = timeout - start.elapsed();
             let woken = self.done[ticket.slot()].wait(remaining.min(POLL_INTERVAL));
+            let gone = !woken && self.regs.device_is_gone();
             let mut state = self.state.lock();
             let polled = !woken && !state.slots.is_done(&ticket);
             if polled {
@@ -288,7 +289,7 @@ impl Admin {
             if state.slots.is_done(&ticket) || !state.open {
                 break (state, polled);
             }
-            if start.elapsed() >= timeout {
+            if gone || start.elapsed() >= timeout {
                 bump(&mut state.counters.timed_out);
                 break (state, polled);
             }

@@ -63,7 +63,7 @@ type Ring = Arc<SpinLockIrq<Consumer<EqEntry>>>;
 
 pub(crate) type HwEq = HwObject<DestroyEq, Ring>;
 
-struct Listener {
+pub(crate) struct Listener {
     regs: Arc<Registers>,
     number: u16,
     ring: Ring,
@@ -76,11 +76,19 @@ impl Listener {
         let doorbell = EqDoorbell::default().with_eqn(self.number).with_arm(true);
         self.regs.write::<{ regs::EQ_DOORBELL }>(doorbell.get());
     }
-}
 
-impl Handler for Listener {
-    fn handle(&self) -> IrqReturn {
+    /// Handles the events whose interrupt was lost, without which the queue would stay unarmed.
+    pub(crate) fn poll(&self) {
+        if self.deliver() {
+            self.arm();
+        }
+    }
+
+    /// Returns whether there was any event.
+    fn deliver(&self) -> bool {
+        let mut any = false;
         for event in self.ring.lock().drain() {
+            any = true;
             let kind = event.header.event_type();
             if kind != EventType::COMPLETION {
                 self.regs
@@ -91,7 +99,13 @@ impl Handler for Listener {
                 self.routes.with(event.cq.get().into(), CqNotifier::notify);
             }
         }
+        any
+    }
+}
 
+impl Handler for Listener {
+    fn handle(&self) -> IrqReturn {
+        self.deliver();
         self.arm();
         IrqReturn::Handled
     }
@@ -100,6 +114,7 @@ impl Handler for Listener {
 /// An event queue and its interrupt. The fields are in teardown order.
 pub(crate) struct EventQueue {
     _irq: Irq<Listener>,
+    pub(crate) listener: Arc<Listener>,
     /// The CQs that use this queue, by their number in the device.
     pub(crate) routes: Routes<CqNotifier>,
     hw: Arc<HwEq>,
@@ -150,6 +165,7 @@ impl EventQueue {
         listener.arm();
         Ok(Self {
             _irq: irq,
+            listener,
             routes,
             hw,
         })

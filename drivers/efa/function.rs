@@ -92,7 +92,7 @@ impl Driver for Function {
         if admin.counters().timed_out != 0 {
             return Err(ETIME);
         }
-        let monitor = Monitor::new(admin, management.aenq(), &features.hints)?;
+        let monitor = Monitor::new(admin, management.aenq(), &queues, &features.hints)?;
 
         let mut config = rdma::Config::new("efa", rdma::Transport::Vendor);
         config.node_guid = features.device.guid;

@@ -5,6 +5,10 @@
 use crate::{
     admin::Admin,
     aenq::Aenq,
+    eq::{
+        EventQueue,
+        Listener, //
+    },
     module_parameters, //
 };
 use efa_wire::feature::HwHints;
@@ -61,17 +65,28 @@ impl Watchdog {
 pub(crate) struct Monitor {
     admin: Arc<Admin>,
     aenq: Arc<Aenq>,
+    listeners: KVec<Arc<Listener>>,
     /// Gone once the device has failed or been shut down.
     #[pin]
     watchdog: Mutex<Option<Watchdog>>,
 }
 
 impl Monitor {
-    pub(crate) fn new(admin: &Arc<Admin>, aenq: &Arc<Aenq>, hints: &HwHints) -> Result<Arc<Self>> {
+    pub(crate) fn new(
+        admin: &Arc<Admin>,
+        aenq: &Arc<Aenq>,
+        queues: &[EventQueue],
+        hints: &HwHints,
+    ) -> Result<Arc<Self>> {
+        let mut listeners = KVec::new();
+        for queue in queues {
+            listeners.push(queue.listener.clone(), GFP_KERNEL)?;
+        }
         let watchdog = Watchdog::new(hints.watchdog_timeout_ms.get());
         let init = pin_init!(Self {
             admin: admin.clone(),
             aenq: aenq.clone(),
+            listeners,
             watchdog <- new_mutex!(Some(watchdog)),
         });
         Arc::pin_init(init, GFP_KERNEL)
@@ -83,8 +98,9 @@ impl Monitor {
     }
 
     fn failure(&self, watchdog: &mut Watchdog) -> Option<&'static str> {
-        // In case the interrupt was lost.
+        // In case an interrupt was lost.
         self.aenq.handle_interrupt();
+        self.listeners.iter().for_each(|listener| listener.poll());
         if self.aenq.has_failed() {
             Some("it has reported a fatal error")
         } else if self.admin.counters().timed_out != 0 {

@@ -132,7 +132,8 @@ impl Management {
     pub(crate) fn stop(&self, reason: ResetReason) {
         let admin = self.admin();
         admin.close();
-        let forgotten = admin.regs.reset(reason).is_ok() || admin.regs.device_is_gone();
+        let gone = || admin.regs.device_is_gone();
+        let forgotten = gone() || admin.regs.reset(reason).is_ok() || gone();
         admin.regs.stop_dma();
         if forgotten {
             admin.quarantine.release();

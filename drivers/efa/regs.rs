@@ -34,6 +34,7 @@ use kernel::{
             Read, //
         },
         new_mutex,
+        Arc,
         Mutex, //
     },
     time::Delta, //
@@ -62,7 +63,7 @@ pub(crate) fn caps_timeout(units: u8) -> Option<Delta> {
 pub(crate) struct Registers {
     /// Before `response`, so that a late answer cannot land in freed memory.
     bus_master: BusMaster,
-    response: Coherent<[u8]>,
+    response: Arc<Coherent<[u8]>>,
     bar: DevresBar<{ regs::SIZE }>,
     /// The id of the last read. The lock is held until the answer is in.
     #[pin]
@@ -79,6 +80,7 @@ impl Registers {
             .map_bar(REGISTER_BAR.into(), crate::NAME)
             .inspect_err(|error| dev_err!(dev, "cannot map the register BAR: {:?}\n", error))?;
         let response = probe.alloc_coherent(size_of::<ReadResponse>())?;
+        let response = Arc::new(response, GFP_KERNEL)?;
         let bus_master = probe.enable_bus_master()?;
         Ok(try_pin_init!(Self {
             bus_master,
@@ -124,6 +126,10 @@ impl Registers {
             |_| {
                 self.log
                     .error(fmt!("no answer to a read of register {:#x}\n", offset));
+                if !self.device_is_gone() {
+                    // It may yet come, once the next probe has turned DMA on again.
+                    core::mem::forget(self.response.clone());
+                }
                 ETIME
             },
         )?;

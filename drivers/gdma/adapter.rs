@@ -104,7 +104,7 @@ impl Management {
         let session = Session::establish(registers.clone(), dma, BUFFERS_SIZE, MANAGEMENT_VECTOR)?;
         let mut reader = Reader::new(RING_SIZE)?;
         let parameters = Parameters::read(&session, &mut reader)?;
-        let channel = Channel::new(&session, &parameters)?;
+        let channel = Channel::new(&session, &parameters, vector)?;
 
         let shared = (
             registers.clone(),
@@ -157,7 +157,9 @@ impl Management {
         let completions = channel.clone();
         let route = events.route(parameters.cq, move || completions.handle_completions())?;
         events.arm();
-        events.test(|request| channel.exchange(DeviceId::HWC, request, &[]).map(drop))?;
+        events.test(&channel, |request| {
+            channel.exchange(DeviceId::HWC, request, &[]).map(drop)
+        })?;
         Ok(Self {
             channel,
             route,
@@ -248,6 +250,11 @@ impl Adapter {
             gdma,
             _irqs: irqs,
         })
+    }
+
+    /// Handles the events whose interrupts were lost.
+    pub fn poll(&self) {
+        self.gdma.vectors.iter().for_each(|vector| vector.poll());
     }
 
     /// Gives up on a device that does not answer: every request fails from now on.

@@ -3,6 +3,7 @@
 //! The management channel, which carries one request at a time.
 
 use crate::{
+    event::Vector,
     mailbox::Session,
     registers::Registers,
     CompletionQueue,
@@ -22,7 +23,11 @@ use kernel::{
         Mutex,
         SpinLockIrq, //
     },
-    time::Delta, //
+    time::{
+        Delta,
+        Instant,
+        Monotonic, //
+    }, //
 };
 use kernel_ext::{
     dma::Memory,
@@ -35,7 +40,8 @@ use mana_wire::{
         Destination,
         SendOob,
         DEFAULT_TIMEOUT_MS,
-        MAX_MESSAGE_SIZE, //
+        MAX_MESSAGE_SIZE,
+        RING_SIZE, //
     },
     message::{
         DeviceId,
@@ -72,6 +78,8 @@ const SEND_BUFFER: usize = RECEIVES * MAX_MESSAGE_SIZE;
 const MAX_TIMEOUT_MS: u32 = 120_000;
 /// The longest wait while the device is silent, so that removing a dead device ends soon.
 const SILENT_TIMEOUT_MS: u32 = 1000;
+/// How often a waiter looks for its event, in case the interrupt was lost.
+const POLL_INTERVAL: Delta = Delta::from_millis(250);
 
 /// The answer to a request that has succeeded.
 pub(crate) struct Reply<T> {
@@ -83,8 +91,8 @@ struct State {
     sq: WorkQueue,
     rq: WorkQueue,
     cq: CompletionQueue,
-    /// The receive buffer that the next reply lands in.
-    next_receive: usize,
+    /// Counts the replies, and so tells the receive that the next one uses.
+    received: u32,
     tracker: Tracker,
     /// A copy of the awaited reply, which the device cannot change while it is checked.
     reply: KVec<u8>,
@@ -94,6 +102,7 @@ struct State {
 #[pin_data]
 pub(crate) struct Channel {
     registers: Arc<Registers>,
+    vector: Arc<Vector>,
     buffers: Arc<Coherent<[u8]>>,
     key: u32,
     destination: Destination,
@@ -110,19 +119,24 @@ pub(crate) struct Channel {
 }
 
 impl Channel {
-    pub(crate) fn new(session: &Session, parameters: &Parameters) -> Result<Arc<Self>> {
+    pub(crate) fn new(
+        session: &Session,
+        parameters: &Parameters,
+        vector: &Arc<Vector>,
+    ) -> Result<Arc<Self>> {
         let page = &parameters.doorbell;
         let state = State {
             sq: WorkQueue::new(&session.sq, page, doorbell::SQ, parameters.sq)?,
             rq: WorkQueue::new(&session.rq, page, doorbell::RQ, parameters.rq)?,
             cq: CompletionQueue::on(&session.cq, page, parameters.cq)?,
-            next_receive: 0,
+            received: 0,
             tracker: Tracker::default(),
             reply: KVec::from_elem(0, MAX_MESSAGE_SIZE, GFP_KERNEL)?,
             closed: false,
         };
         let this = pin_init!(Self {
             registers: session.registers.clone(),
+            vector: vector.clone(),
             buffers: session.buffers.clone(),
             key: parameters.key,
             destination: parameters.destination,
@@ -149,6 +163,11 @@ impl Channel {
         }
     }
 
+    /// Returns how long the device may take to answer.
+    pub(crate) fn timeout(&self) -> Delta {
+        Delta::from_millis(self.timeout_ms.load(Relaxed).into())
+    }
+
     /// Waits for a request in progress, and makes all later ones give `ENODEV`.
     pub(crate) fn close(&self) {
         let _turn = self.turn.lock();
@@ -165,6 +184,30 @@ impl Channel {
 
     pub(crate) fn is_closed(&self) -> bool {
         self.state.lock().closed
+    }
+
+    /// Waits for `signal`, which an event on one of `vectors` raises, and returns whether it came
+    /// by an interrupt. Gives `ETIME` after `timeout`, or as soon as the device is lost.
+    pub(crate) fn wait(
+        &self,
+        signal: &Signal,
+        vectors: &[Arc<Vector>],
+        timeout: impl Fn() -> Delta,
+    ) -> Result<bool> {
+        let start = Instant::<Monotonic>::now();
+        while !signal.wait(POLL_INTERVAL.min(timeout() - start.elapsed())) {
+            vectors.iter().for_each(|vector| vector.poll());
+            if signal.wait(Delta::ZERO) {
+                return Ok(false);
+            }
+            if self.registers.bus_master.device_is_gone() {
+                self.abandon();
+            }
+            if self.is_closed() || start.elapsed() >= timeout() {
+                return Err(ETIME);
+            }
+        }
+        Ok(true)
     }
 
     fn sge(&self, offset: usize, len: usize) -> Sge {
@@ -201,8 +244,13 @@ impl Channel {
     }
 
     fn receive(&self, state: &mut State, completion: &Completion) -> Result {
-        let index = state.next_receive;
-        state.next_receive = (index + 1) % RECEIVES;
+        // Receives complete in order. To believe any other would put all later replies out of step.
+        let expected = state.received.wrapping_mul(UNIT as u32);
+        if (completion.wqe_offset.get() ^ expected) as usize % RING_SIZE != 0 {
+            return Err(EPROTO);
+        }
+        let index = state.received as usize % RECEIVES;
+        state.received = state.received.wrapping_add(1);
         let (offset, len) = (index * MAX_MESSAGE_SIZE, completion.length.get() as usize);
 
         let header: ResponseHeader = self.buffers.load(offset)?;
@@ -233,8 +281,8 @@ impl Channel {
         posted
     }
 
-    /// Posts a request, and returns how long to wait for its reply.
-    fn send(&self, mut header: RequestHeader, body: &[u8], tail: &[u8]) -> Result<Delta> {
+    /// Posts a request, and returns how many milliseconds to wait for its reply at most.
+    fn send(&self, mut header: RequestHeader, body: &[u8], tail: &[u8]) -> Result<u32> {
         let size = header.request.size.get() as usize;
         if size > self.max_request {
             return Err(EMSGSIZE);
@@ -263,14 +311,11 @@ impl Channel {
         // The tracker lets no other request in before the device has read this one.
         state.sq.retire(posted);
 
-        let limit = if state.tracker.is_silent() {
+        Ok(if state.tracker.is_silent() {
             SILENT_TIMEOUT_MS
         } else {
             MAX_TIMEOUT_MS
-        };
-        Ok(Delta::from_millis(
-            self.timeout_ms.load(Relaxed).min(limit).into(),
-        ))
+        })
     }
 
     /// Sends a request, copies the body of its reply to `out`, and returns the header and the
@@ -283,8 +328,14 @@ impl Channel {
         out: &mut [u8],
     ) -> Result<(ResponseHeader, usize)> {
         let _turn = self.turn.lock();
-        let timeout = self.send(request, body, tail)?;
-        let woken = self.answered.wait(timeout);
+        let limit = self.send(request, body, tail)?;
+        let timeout = || self.timeout().min(Delta::from_millis(limit.into()));
+        let woken = self.wait(&self.answered, core::slice::from_ref(&self.vector), timeout);
+        if woken == Ok(false) {
+            let kind = request.request.message_type;
+            let message = fmt!("request {:?} was answered without an interrupt\n", kind);
+            self.registers.log.error(message);
+        }
 
         let mut state = self.state.lock();
         let (header, len) = state.tracker.finish().ok_or(ETIME)?;
@@ -295,7 +346,7 @@ impl Channel {
         wire::copy_prefix(out, reply);
         let len = reply.len();
         drop(state);
-        if !woken {
+        if woken.is_err() {
             // The reply came between the timeout and the lock, and must not wake the next request.
             let _ = self.answered.wait(Delta::ZERO);
         }

@@ -2,11 +2,12 @@
 
 //! Event queues, and the interrupts that they share.
 //!
-//! Callbacks run in hard interrupt context, under the lock of their vector and then that of their
+//! Callbacks run with interrupts off, under the lock of their vector and then that of their
 //! queue. Taking a callback or a queue away takes the same lock, and so waits for a call in
 //! progress.
 
 use crate::{
+    channel::Channel,
     doorbell::Doorbell,
     queue::{
         Reader,
@@ -34,8 +35,7 @@ use kernel::{
         new_spinlock_irq,
         Arc,
         SpinLockIrq, //
-    },
-    time::Delta, //
+    }, //
 };
 use kernel_ext::{
     debugfs::Folder,
@@ -58,7 +58,8 @@ use mana_wire::{
 
 const ENTRIES: u32 = 2048;
 const LOG2_THROTTLE_LIMIT: u32 = 3;
-const TEST_TIMEOUT: Delta = Delta::from_secs(30);
+/// One lost interrupt does not condemn a vector.
+const TEST_ATTEMPTS: usize = 3;
 
 /// Lockdep wants one address for a class's name, and generic code has a literal in each crate.
 static LOCK_NAME: &CStr = c"gdma_events";
@@ -82,11 +83,16 @@ impl Vector {
     pub(crate) fn set_irq(&self, number: u32) {
         self.irq.store(number, Relaxed);
     }
+
+    /// Handles the events that wait. A queue whose interrupt was lost stays unarmed until then.
+    pub(crate) fn poll(&self) {
+        self.queues.lock().values().for_each(|queue| queue.handle());
+    }
 }
 
 impl Handler for Vector {
     fn handle(&self) -> IrqReturn {
-        self.queues.lock().values().for_each(|queue| queue.handle());
+        self.poll();
         IrqReturn::Handled
     }
 }
@@ -208,19 +214,25 @@ impl Attached {
     }
 
     /// Has `send` ask for a test event, and waits for that and so for all earlier events.
-    pub(crate) fn test(&self, send: impl FnOnce(&GenerateTestEvent) -> Result) -> Result {
-        let events = &self.events;
-        send(&GenerateTestEvent {
-            eq: u32::from(events.id).into(),
-        })?;
-        if !events.tested.wait(TEST_TIMEOUT) {
-            events
-                .doorbell
-                .log()
-                .error(fmt!("event queue {} raises no interrupt\n", events.id));
-            return Err(ETIME);
+    pub(crate) fn test(
+        &self,
+        channel: &Channel,
+        send: impl Fn(&GenerateTestEvent) -> Result,
+    ) -> Result {
+        let (events, vectors) = (&self.events, core::slice::from_ref(&self.vector));
+        for _ in 0..TEST_ATTEMPTS {
+            send(&GenerateTestEvent {
+                eq: u32::from(events.id).into(),
+            })?;
+            match channel.wait(&events.tested, vectors, || channel.timeout()) {
+                Ok(true) => return Ok(()),
+                Ok(false) => (),
+                Err(_) => break,
+            }
         }
-        Ok(())
+        let message = fmt!("event queue {} raises no interrupt\n", events.id);
+        events.doorbell.log().error(message);
+        Err(ETIME)
     }
 
     pub(crate) fn route(&self, cq: u32, notify: impl Fn() + Send + 'static) -> Result<Route> {
@@ -313,7 +325,9 @@ impl EventQueue {
         };
         let reader = Reader::new(ring.memory.len())?;
         let attached = Attached::new(line, id, &ring.memory, reader, &function.doorbell, other)?;
-        attached.test(|request| function.run(request).map(drop))?;
+        attached.test(&function.gdma.channel, |request| {
+            function.run(request).map(drop)
+        })?;
         Ok(Self { attached, object })
     }
 
@@ -346,8 +360,8 @@ impl EventQueue {
 impl Drop for EventQueue {
     fn drop(&mut self) {
         // Lets the events in flight land. A failure is logged, and does not stop the destruction.
-        let _ = self
-            .attached
-            .test(|request| self.object.channel().run(request).map(drop));
+        let function = self.object.channel();
+        let send = |request: &_| function.run(request).map(drop);
+        let _ = self.attached.test(&function.gdma.channel, send);
     }
 }

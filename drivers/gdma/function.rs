@@ -14,7 +14,8 @@ use kernel::{
     sync::{
         aref::ARef,
         Arc, //
-    }, //
+    },
+    time::Delta, //
 };
 use kernel_ext::{
     dma::DmaDevice,
@@ -23,7 +24,8 @@ use kernel_ext::{
         Channel,
         HwObject, //
     },
-    quarantine::Quarantine, //
+    quarantine::Quarantine,
+    signal::Signal, //
 };
 use mana_wire::{
     gdma::{
@@ -83,9 +85,19 @@ impl Function {
         self.gdma.channel.exchange(device, request, tail)
     }
 
-    /// Returns whether the adapter has been stopped or given up, and so refuses every request.
+    /// Waits for a `signal` that an event raises, even if its interrupt is lost.
+    ///
+    /// Gives `ETIME` after `timeout` or that of a request, or as soon as the adapter is stopped.
+    pub fn wait(&self, signal: &Signal, timeout: Delta) -> Result {
+        let (channel, vectors) = (&self.gdma.channel, &self.gdma.vectors);
+        channel
+            .wait(signal, vectors, || channel.timeout().min(timeout))
+            .map(drop)
+    }
+
+    /// Returns whether the adapter has been stopped or given up, or is gone, and so does no more work.
     pub fn is_stopped(&self) -> bool {
-        self.gdma.channel.is_closed()
+        self.gdma.channel.is_closed() || self.gdma.registers.bus_master.device_is_gone()
     }
 
     /// Returns whether this is a part of a physical function.

@@ -93,7 +93,10 @@ impl Session {
 
     /// Waits until the device hands the mailbox over, and returns its header.
     fn acquire(&self) -> Result<Header> {
-        let header = || self.registers.read_mailbox(HEADER_OFFSET).map(Header::new);
+        let header = || match self.registers.read_mailbox(HEADER_OFFSET)? {
+            u32::MAX if self.registers.bus_master.device_is_gone() => Err(ENODEV),
+            header => Ok(Header::new(header)),
+        };
         read_poll_timeout(header, |header| !header.device_owns(), POLL, TIMEOUT)
     }
 

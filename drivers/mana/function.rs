@@ -2,9 +2,12 @@
 
 //! The life of one PCI function: probe, suspend, reset, shutdown and removal.
 
-use crate::running::{
-    Ports,
-    Running, //
+use crate::{
+    module_parameters,
+    running::{
+        Ports,
+        Running, //
+    }, //
 };
 use gdma::{
     Hardware,
@@ -72,14 +75,25 @@ impl State {
     fn serve(&mut self, pdev: &pci::Device<Bound>) {
         if let Some(running) = &mut self.running {
             let notices = self.hardware.notices();
-            if notices.take(Notice::Reset)
-                || running.serve(pdev, notices, &self.ports) == Err(ETIME)
-            {
-                dev_warn!(pdev, "resetting the device\n");
-                running.abandon();
-                self.stop(pdev);
-                self.paused = Some(Instant::now());
+            let silent = running.serve(pdev, notices, &self.ports) == Err(ETIME);
+            let cause = match notices.take(Notice::Reset) {
+                true => "it has asked for a reset",
+                false if silent => "it does not answer",
+                false => return,
+            };
+            let recover = module_parameters::recover.value();
+            if recover {
+                dev_warn!(pdev, "resetting the device: {}\n", cause);
+            } else {
+                dev_err!(
+                    pdev,
+                    "the device has failed, and recovery is off: {}\n",
+                    cause
+                );
             }
+            running.abandon();
+            self.stop(pdev);
+            self.paused = recover.then(Instant::now);
         } else if self
             .paused
             .is_some_and(|since| since.elapsed() >= RESET_PAUSE)
@@ -119,7 +133,9 @@ impl Driver for Function {
 
         let mut ports = Ports::new();
         let running = match Running::start(pdev, &hardware, &mut ports) {
-            Err(_) if hardware.notices().take(Notice::Reset) => {
+            Err(_)
+                if module_parameters::recover.value() && hardware.notices().take(Notice::Reset) =>
+            {
                 dev_warn!(
                     pdev,
                     "the device has asked for a reset, and will be started after it\n"

@@ -56,4 +56,10 @@ kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {
     name: "mana_rs",
     description: "Microsoft Azure Network Adapter (MANA) Ethernet driver in Rust",
     license: "GPL",
+    params: {
+        recover: bool {
+            default: true,
+            description: "Start a device again after it has failed (default: on)",
+        },
+    },
 });

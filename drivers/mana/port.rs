@@ -335,7 +335,12 @@ impl Driver for Port {
     }
 
     fn set_program(&self, control: &Control<'_>, program: Option<Program>) -> Result {
-        self.reconfigure(control, |settings| settings.program = program)
+        if program.is_some() {
+            return self.reconfigure(control, |settings| settings.program = program);
+        }
+        self.state.lock().settings.program = None;
+        self.recover(control);
+        Ok(())
     }
 
     fn set_rate_limit(&self, limit: Option<u64>, reason: &Reason<'_>) -> Result {

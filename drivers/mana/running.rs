@@ -151,13 +151,14 @@ impl Running {
         self.adapter.abandon();
     }
 
-    /// Acts on `notices` and reads the device's counters, which gives `ETIME` if it does not answer.
+    /// Acts on `notices` and reads the device's counters, which gives `ETIME` if it has failed.
     pub(crate) fn serve(
         &mut self,
         pdev: &pci::Device<Bound>,
         notices: &Notices,
         ports: &Ports,
     ) -> Result {
+        self.adapter.poll();
         if notices.take(Notice::LinkUp) {
             ports
                 .iter()
@@ -172,9 +173,19 @@ impl Running {
                 dev_err!(pdev, "cannot offer the RDMA function again: {:?}\n", error);
             }
         }
-        let counters = self.ethernet.run(&QueryStats {
-            selection: ALL_STATS.into(),
-        })?;
+        let read = || {
+            let selection = ALL_STATS.into();
+            let outcome = self.ethernet.run(&QueryStats { selection });
+            outcome.map_err(|error| {
+                if [EIO, ENODEV].contains(&error) {
+                    ETIME
+                } else {
+                    error
+                }
+            })
+        };
+        // One lost reply is not worth a reset.
+        let counters = read().or_else(|error| if error == ETIME { read() } else { Err(error) })?;
         for port in ports {
             port.driver(pdev.as_ref())?.note_counters(&counters);
         }

@@ -315,7 +315,7 @@ impl RxQueue {
     pub(crate) fn fence(&self) -> Result {
         let function = self.hw.channel();
         function.run(&FenceRq { wq: self.handle() })?;
-        if !self.fenced.wait(FENCE_TIMEOUT) {
+        if function.wait(&self.fenced, FENCE_TIMEOUT).is_err() {
             function
                 .log()
                 .error(fmt!("the fence of a receive queue has timed out\n"));

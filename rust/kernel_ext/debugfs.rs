@@ -6,19 +6,38 @@ use crate::bindings;
 use kernel::{
     debugfs::{
         BinaryWriter,
-        Dir,
         Reader,
         Writer, //
     },
     fmt,
+    fs::file::Offset,
     prelude::*,
-    str::CString, //
+    str::{
+        CString,
+        Formatter, //
+    },
+    sync::Arc,
+    uaccess::{
+        UserSliceReader,
+        UserSliceWriter, //
+    }, //
 };
 
-/// The module's root and the number of its users, under the lock of `debugfs_root_lock`.
-static mut ROOT: (Option<Dir>, usize) = (None, 0);
+mod entry;
 
-fn with_root<T>(body: impl FnOnce(&mut (Option<Dir>, usize)) -> T) -> T {
+use entry::{
+    Contents,
+    Entry,
+    File, //
+};
+
+/// The most bytes in a file that holds text.
+const MAX_TEXT: usize = 128;
+
+/// The module's root and the number of its users, under the lock of `debugfs_root_lock`.
+static mut ROOT: (Option<Arc<Entry>>, usize) = (None, 0);
+
+fn with_root<T>(body: impl FnOnce(&mut (Option<Arc<Entry>>, usize)) -> T) -> T {
     let root = &raw mut ROOT;
     // SAFETY: The lock makes this the only reference.
     unsafe {
@@ -43,12 +62,59 @@ impl Drop for RootUser {
     }
 }
 
-/// Shows what a closure writes.
+/// Copies a part of what `write` makes.
+fn show(
+    write: impl Fn(&mut fmt::Formatter<'_>) -> fmt::Result,
+    to: &mut UserSliceWriter,
+    offset: &mut Offset,
+) -> Result<usize> {
+    struct Shown<F>(F);
+
+    impl<F: Fn(&mut fmt::Formatter<'_>) -> fmt::Result> fmt::Debug for Shown<F> {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            (self.0)(f)
+        }
+    }
+
+    let mut buffer = [0; MAX_TEXT];
+    let mut text = Formatter::new(&mut buffer);
+    fmt::Write::write_fmt(&mut text, fmt!("{:?}", Shown(write)))?;
+    let len = text.bytes_written();
+    let copied = to.write_slice_file(buffer.get(..len).ok_or(EINVAL)?, offset)?;
+    // A reader that has all of it must not get more if the value grows.
+    if *offset == len as Offset {
+        *offset = MAX_TEXT as Offset;
+    }
+    Ok(copied)
+}
+
 struct Text<F>(F);
 
-impl<F: Fn(&mut fmt::Formatter<'_>) -> fmt::Result> fmt::Debug for Text<F> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (self.0)(f)
+impl<F: Fn(&mut fmt::Formatter<'_>) -> fmt::Result + Send + Sync + 'static> Contents for Text<F> {
+    fn read(&self, to: &mut UserSliceWriter, offset: &mut Offset) -> Result<usize> {
+        show(|f| (self.0)(f).and_then(|()| f.write_str("\n")), to, offset)
+    }
+}
+
+struct Bytes<T>(T);
+
+impl<T: BinaryWriter + Send + Sync + 'static> Contents for Bytes<T> {
+    fn read(&self, to: &mut UserSliceWriter, offset: &mut Offset) -> Result<usize> {
+        self.0.write_to_slice(to, offset)
+    }
+}
+
+struct Setting<T>(T);
+
+impl<T: Reader + Writer + Send + Sync + 'static> Contents for Setting<T> {
+    const MODE: u16 = 0o600;
+
+    fn read(&self, to: &mut UserSliceWriter, offset: &mut Offset) -> Result<usize> {
+        show(|f| self.0.write(f), to, offset)
+    }
+
+    fn write(&self, from: &mut UserSliceReader) -> Result {
+        self.0.read_from_slice(from)
     }
 }
 
@@ -57,8 +123,8 @@ impl<F: Fn(&mut fmt::Formatter<'_>) -> fmt::Result> fmt::Debug for Text<F> {
 /// Like debugfs itself it reports no errors: without memory, a file is missing. The folder stays
 /// until its subfolders are dropped too.
 pub struct Folder {
-    files: KVec<KBox<dyn Send + Sync>>,
-    dir: Option<Dir>,
+    files: KVec<File>,
+    dir: Option<Arc<Entry>>,
     _root: Option<RootUser>,
 }
 
@@ -67,11 +133,12 @@ impl Folder {
     pub fn in_root(root: &CStr, name: &CStr) -> Self {
         let dir = with_root(|(dir, users)| {
             *users += 1;
-            dir.get_or_insert_with(|| Dir::new(root)).subdir(name)
+            *dir = dir.take().or_else(|| Entry::folder(None, root).ok());
+            Entry::folder(Some(dir.as_ref()?), name).ok()
         });
         Self {
             files: KVec::new(),
-            dir: Some(dir),
+            dir,
             _root: Some(RootUser),
         }
     }
@@ -85,20 +152,14 @@ impl Folder {
                 .dir
                 .as_ref()
                 .zip(name)
-                .map(|(dir, name)| dir.subdir(&name)),
+                .and_then(|(dir, name)| Entry::folder(Some(dir), &name).ok()),
             _root: None,
         }
     }
 
-    fn keep<T: Send + Sync + 'static>(
-        files: &mut KVec<KBox<dyn Send + Sync>>,
-        file: impl PinInit<T>,
-    ) {
-        // A pinned box cannot be unsized, so it goes into another.
-        if let Ok(file) =
-            KBox::pin_init(file, GFP_KERNEL).and_then(|file| Ok(KBox::new(file, GFP_KERNEL)?))
-        {
-            let _ = files.push(file, GFP_KERNEL);
+    fn add(&mut self, name: &CStr, contents: impl Contents) {
+        if let Some(Ok(file)) = self.dir.as_ref().map(|dir| File::new(dir, name, contents)) {
+            let _ = self.files.push(file, GFP_KERNEL);
         }
     }
 
@@ -108,9 +169,7 @@ impl Folder {
         name: &CStr,
         write: impl Fn(&mut fmt::Formatter<'_>) -> fmt::Result + Send + Sync + 'static,
     ) {
-        if let Some(dir) = &self.dir {
-            Self::keep(&mut self.files, dir.read_only_file(name, Text(write)));
-        }
+        self.add(name, Text(write));
     }
 
     /// Adds a file with the decimal number that `read` returns.
@@ -124,15 +183,11 @@ impl Folder {
 
     /// Adds a file of bytes.
     pub fn bytes(&mut self, name: &CStr, data: impl BinaryWriter + Send + Sync + 'static) {
-        if let Some(dir) = &self.dir {
-            Self::keep(&mut self.files, dir.read_binary_file(name, data));
-        }
+        self.add(name, Bytes(data));
     }
 
     /// Adds a file that can be written too.
     pub fn setting(&mut self, name: &CStr, data: impl Reader + Writer + Send + Sync + 'static) {
-        if let Some(dir) = &self.dir {
-            Self::keep(&mut self.files, dir.read_write_file(name, data));
-        }
+        self.add(name, Setting(data));
     }
 }

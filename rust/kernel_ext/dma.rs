@@ -26,7 +26,10 @@ mod mapping;
 pub use coherent::Memory;
 #[cfg(RDMA_RS_KUNIT)]
 pub use coherent::TestMemory;
-pub use device::DmaDevice;
+pub use device::{
+    DmaDevice,
+    Lease, //
+};
 pub use mapping::Mapping;
 
 /// Physically contiguous pages that only the CPU can reach.

@@ -2,6 +2,7 @@
 /* Macros and inline functions that the kernel crate has no helper for. */
 
 #include <linux/cpumask.h>
+#include <linux/debugfs.h>
 #include <linux/dma-mapping.h>
 #include <linux/gfp.h>
 #include <linux/idr.h>
@@ -40,6 +41,51 @@ void rdma_rs_helper_debugfs_root_unlock(void)
 	mutex_unlock(&debugfs_root_lock);
 }
 
+/* The start of a file's data. */
+typedef ssize_t debugfs_transfer_t(const void *data, void __user *buf, size_t count, loff_t *pos,
+				   bool write);
+
+static ssize_t debugfs_transfer(struct file *file, void __user *buf, size_t count, loff_t *pos,
+				bool write)
+{
+	debugfs_transfer_t *const *data = file->private_data;
+
+	return (*data)(data, buf, count, pos, write);
+}
+
+static ssize_t debugfs_read(struct file *file, char __user *buf, size_t count, loff_t *pos)
+{
+	return debugfs_transfer(file, buf, count, pos, false);
+}
+
+static ssize_t debugfs_write(struct file *file, const char __user *buf, size_t count, loff_t *pos)
+{
+	return debugfs_transfer(file, (void __user *)buf, count, pos, true);
+}
+
+/* Unlike full operations, these are not touched when a file that has been removed is closed. */
+static const struct debugfs_short_fops debugfs_fops = {
+	.read = debugfs_read,
+	.write = debugfs_write,
+	.llseek = default_llseek,
+};
+
+struct dentry *rdma_rs_helper_debugfs_add_file(const char *name, umode_t mode,
+					       struct dentry *parent, void *data)
+{
+	return debugfs_create_file(name, mode, parent, data, &debugfs_fops);
+}
+
+struct dentry *rdma_rs_helper_debugfs_add_dir(const char *name, struct dentry *parent)
+{
+	return debugfs_create_dir(name, parent);
+}
+
+void rdma_rs_helper_debugfs_remove_entry(struct dentry *dentry)
+{
+	debugfs_remove(dentry);
+}
+
 void rdma_rs_helper_init_delayed_work(struct delayed_work *work, work_func_t func)
 {
 	INIT_DELAYED_WORK(work, func);
@@ -58,6 +104,11 @@ void rdma_rs_helper_queue_freezable_work(struct delayed_work *work, unsigned lon
 bool rdma_rs_helper_pci_dev_trylock_driver(struct pci_dev *pdev)
 {
 	return device_trylock(&pdev->dev);
+}
+
+bool rdma_rs_helper_device_has_driver(struct device *dev)
+{
+	return READ_ONCE(dev->driver);
 }
 
 void rdma_rs_helper_pci_dev_unlock_driver(struct pci_dev *pdev)
@@ -110,7 +161,8 @@ int rdma_rs_helper_spawn(void (*run)(void *data), void *data)
 	if (!job)
 		return -ENOMEM;
 	*job = (struct job){ run, data };
-	if (try_module_get(THIS_MODULE)) {
+	/* A module whose initialisation fails is freed in spite of any reference. */
+	if (READ_ONCE(THIS_MODULE->state) == MODULE_STATE_LIVE && try_module_get(THIS_MODULE)) {
 		err = PTR_ERR_OR_ZERO(kthread_run(run_job, job, "rdma_rs_rebind"));
 		if (!err)
 			return 0;

@@ -37,6 +37,12 @@ mod bindings {
     ));
 }
 
+/// Returns the module whose code is running. Each has its own copy of this crate.
+fn this_module() -> *mut bindings::module {
+    // SAFETY: The function has no requirements.
+    unsafe { bindings::this_module() }
+}
+
 /// Returns the `struct device` behind `dev`.
 ///
 /// The pointer is untyped because each set of bindings has its own `device` type.

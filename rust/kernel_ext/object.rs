@@ -36,7 +36,10 @@ pub trait Channel<C> {
 pub struct HwObject<H: Channel<D>, D, R: Send + 'static = ()> {
     channel: Arc<H>,
     destroy: D,
-    destroyed: AtomicFlag,
+    /// No destroy command is to be sent any more.
+    settled: AtomicFlag,
+    /// The last one got no answer.
+    in_doubt: AtomicFlag,
     /// Taken by `drop` alone.
     resources: ManuallyDrop<R>,
 }
@@ -74,7 +77,8 @@ impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
         let this = Self {
             channel: channel.clone(),
             destroy: undo(&response),
-            destroyed: AtomicFlag::new(false),
+            settled: AtomicFlag::new(false),
+            in_doubt: AtomicFlag::new(false),
             resources: ManuallyDrop::new(resources),
         };
         Ok((this, response))
@@ -104,18 +108,23 @@ impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
     ///
     /// Calls must not overlap. A channel that is closed gives `EIO`, as a device that has been
     /// removed does: that is the error that libibverbs lets a program overlook.
+    ///
+    /// After `ETIME` the device may give the name to another object, so the next call sends nothing
+    /// and succeeds. The resources are then held until the device stops.
     pub fn destroy(&self) -> Result {
-        if !self.destroyed.load(Relaxed) {
-            let as_removed = |error| if error == ENODEV { EIO } else { error };
-            self.channel.execute(&self.destroy).map_err(as_removed)?;
-            self.disown();
+        if self.settled.load(Relaxed) {
+            return Ok(());
         }
-        Ok(())
+        let outcome = self.channel.execute(&self.destroy).map(drop);
+        self.in_doubt.store(outcome == Err(ETIME), Relaxed);
+        self.settled
+            .store(matches!(outcome, Ok(()) | Err(ETIME)), Relaxed);
+        outcome.map_err(|error| if error == ENODEV { EIO } else { error })
     }
 
     /// Sends no destroy command from now on, because the device destroys the object by other means.
     pub fn disown(&self) {
-        self.destroyed.store(true, Relaxed);
+        self.settled.store(true, Relaxed);
     }
 }
 
@@ -123,8 +132,68 @@ impl<H: Channel<D>, D, R: Send + 'static> Drop for HwObject<H, D, R> {
     fn drop(&mut self) {
         // SAFETY: The field is taken here alone, and `destroy` does not use it.
         let resources = unsafe { ManuallyDrop::take(&mut self.resources) };
-        if self.destroy().is_err() {
+        if self.destroy().is_err() || self.in_doubt.load(Relaxed) {
             self.channel.quarantine().hold(resources);
         }
+    }
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(rdma_rs_hw_object)]
+mod tests {
+    use super::*;
+    use kernel::sync::atomic::Atomic;
+
+    /// Fails its first command with the error that is the command.
+    #[pin_data]
+    struct Device {
+        commands: Atomic<u32>,
+        #[pin]
+        quarantine: Quarantine,
+    }
+
+    impl Channel<Error> for Device {
+        type Response = ();
+
+        fn execute(&self, error: &Error) -> Result {
+            let first = self.commands.fetch_add(1, Relaxed) == 0;
+            first.then_some(*error).map_or(Ok(()), Err)
+        }
+
+        fn quarantine(&self) -> &Quarantine {
+            &self.quarantine
+        }
+    }
+
+    struct Memory(Arc<AtomicFlag>);
+
+    impl Drop for Memory {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+
+    /// Returns how many commands two destroys and a drop send, and whether they free the memory.
+    fn destroy_after(error: Error) -> Result<(u32, bool)> {
+        let device =
+            pin_init!(Device { commands: Atomic::new(0), quarantine <- Quarantine::new() });
+        let device = Arc::pin_init(device, GFP_KERNEL)?;
+        let freed = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
+        let (object, ()) = HwObject::adopt(&device, Ok(()), Memory(freed.clone()), |()| error)?;
+        if (object.destroy(), object.destroy()) != (Err(error), Ok(())) {
+            return Err(EINVAL);
+        }
+        drop(object);
+        Ok((device.commands.load(Relaxed), freed.load(Relaxed)))
+    }
+
+    #[test]
+    fn a_destroy_that_was_refused_is_sent_again() {
+        assert_eq!(destroy_after(EPROTO), Ok((2, true)));
+    }
+
+    #[test]
+    fn one_that_timed_out_is_not() {
+        assert_eq!(destroy_after(ETIME), Ok((1, false)));
     }
 }

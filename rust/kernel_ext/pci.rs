@@ -202,7 +202,11 @@ impl Drop for Enabled {
 /// Registers a [`Driver`] with the PCI bus.
 pub struct Adapter<T>(PhantomData<T>);
 
-impl<T: Driver> pci::Driver for Adapter<T> {
+/// What the `kernel` crate calls. It is private, as a [`Rebinder`] relies on [`Adapter`] being the
+/// only way to register it.
+struct Callbacks<T>(PhantomData<T>);
+
+impl<T: Driver> pci::Driver for Callbacks<T> {
     type IdInfo = ();
     type Data<'bound> = T;
     const ID_TABLE: pci::IdTable<()> = T::ID_TABLE;
@@ -289,7 +293,7 @@ impl<T: Driver> Adapter<T> {
 unsafe impl<T: Driver> DriverLayout for Adapter<T> {
     type DriverType = bindings::pci_driver;
     type DriverData<'bound> = T;
-    const DEVICE_DRIVER_OFFSET: usize = pci::Adapter::<Self>::DEVICE_DRIVER_OFFSET;
+    const DEVICE_DRIVER_OFFSET: usize = pci::Adapter::<Callbacks<T>>::DEVICE_DRIVER_OFFSET;
 }
 
 // SAFETY: `register` succeeds only if the `kernel` crate's adapter does, and `unregister` is its.
@@ -309,11 +313,11 @@ unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
             table.sriov_configure = Some(Self::configure_vfs);
         }
         // SAFETY: The caller meets the same requirements.
-        unsafe { pci::Adapter::<Self>::register(driver, name, module) }
+        unsafe { pci::Adapter::<Callbacks<T>>::register(driver, name, module) }
     }
 
     unsafe fn unregister(driver: &Opaque<bindings::pci_driver>) {
         // SAFETY: The caller meets the same requirements.
-        rebind::exclude(|| unsafe { pci::Adapter::<Self>::unregister(driver) });
+        rebind::exclude(|| unsafe { pci::Adapter::<Callbacks<T>>::unregister(driver) });
     }
 }

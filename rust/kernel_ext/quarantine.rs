@@ -2,7 +2,10 @@
 
 //! Holding on to memory that a device has not let go of.
 
-use crate::bindings;
+use crate::{
+    bindings,
+    this_module, //
+};
 use kernel::{
     prelude::*,
     sync::Mutex, //
@@ -22,12 +25,6 @@ impl Drop for ModuleRef {
         // SAFETY: We own a reference.
         unsafe { bindings::module_put(self.0) }
     }
-}
-
-/// Returns the module whose code is running. Each has its own copy of this crate.
-fn this_module() -> *mut bindings::module {
-    // SAFETY: The function has no requirements.
-    unsafe { bindings::this_module() }
 }
 
 /// A value, and after it the module that has the code to drop it, if that is not the quarantine's.

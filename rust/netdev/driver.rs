@@ -80,7 +80,8 @@ pub trait Driver: Send + Sync + Sized + 'static {
 
     /// Gives the interface's pools a program or takes it away, if the registration offers XDP.
     ///
-    /// The MTU is at most [`xdp::MAX_MTU`], and the driver is to keep it so.
+    /// The MTU is at most [`xdp::MAX_MTU`], and the driver is to keep it so. Taking a program
+    /// away must not fail: the stack warns, and forgets the program.
     fn set_program(&self, _control: &Control<'_>, _program: Option<xdp::Program>) -> Result {
         Err(EOPNOTSUPP)
     }
@@ -226,10 +227,11 @@ unsafe extern "C" fn work<D: Driver>(dev: *mut bindings::net_device, _events: c_
 /// See the module's documentation.
 unsafe extern "C" fn get_stats<D: Driver>(
     dev: *mut bindings::net_device,
-    out: *mut bindings::rtnl_link_stats64,
+    place: *mut bindings::rtnl_link_stats64,
 ) {
-    // SAFETY: This is a callback, which is lent an initialised struct to fill in.
-    let (stats, out) = unsafe { (data::<D>(dev).stats(), &mut *out) };
+    // SAFETY: This is a callback, which is lent an initialised struct to fill in. That may lie
+    // in a netlink message, and so be aligned to only four bytes.
+    let (stats, mut out) = unsafe { (data::<D>(dev).stats(), place.read_unaligned()) };
     out.rx_packets = stats.rx_packets;
     out.rx_bytes = stats.rx_bytes;
     out.rx_errors = stats.rx_errors;
@@ -239,4 +241,6 @@ unsafe extern "C" fn get_stats<D: Driver>(
     out.tx_bytes = stats.tx_bytes;
     out.tx_errors = stats.tx_errors;
     out.tx_dropped = stats.tx_dropped;
+    // SAFETY: As above.
+    unsafe { place.write_unaligned(out) };
 }

@@ -13,7 +13,10 @@ use crate::{
     },
     Control, //
 };
-use core::ptr::NonNull;
+use core::ptr::{
+    self,
+    NonNull, //
+};
 use kernel::{
     dma::DmaAddress,
     error::{
@@ -26,7 +29,10 @@ use kernel::{
     types::Opaque, //
 };
 use kernel_ext::{
-    dma::DmaDevice,
+    dma::{
+        DmaDevice,
+        Lease, //
+    },
     raw_device, //
 };
 
@@ -81,12 +87,47 @@ impl Layout {
     }
 }
 
+/// A reference to a page pool. With the last, the pool unmaps even the pages that the stack holds.
+///
 /// # Invariants
 ///
-/// `raw` is a page pool for `dma`, of which this value owns a reference. Its pages have the order
-/// that `layout` needs.
+/// The pointer owns a reference. The value is dropped while DMA is set up.
+struct Reference(*mut bindings::page_pool);
+
+// SAFETY: Any thread may destroy a pool.
+unsafe impl Send for Reference {}
+
+impl Drop for Reference {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::page_pool_destroy(self.0) }
+    }
+}
+
+/// What XDP knows of a queue, which has a reference to its pool.
+///
+/// # Invariants
+///
+/// It is registered. The value is dropped while DMA is set up.
+struct Registration(KBox<Opaque<bindings::xdp_rxq_info>>);
+
+// SAFETY: It is not tied to a thread.
+unsafe impl Send for Registration {}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::xdp_rxq_info_unreg(self.0.get()) }
+    }
+}
+
+/// # Invariants
+///
+/// `raw` is a page pool for `dma`, which `_reference` keeps valid while DMA is set up. Its pages
+/// have the order that `layout` needs.
 struct Pages {
     raw: NonNull<bindings::page_pool>,
+    _reference: Lease,
     dma: DmaDevice,
     layout: Layout,
 }
@@ -96,16 +137,6 @@ unsafe impl Send for Pages {}
 
 // SAFETY: Only allocation needs exclusive access, and it takes `&mut Pool`.
 unsafe impl Sync for Pages {}
-
-impl Drop for Pages {
-    fn drop(&mut self) {
-        // After unbind the pages cannot be unmapped, and so are never freed.
-        // SAFETY: We own a reference, and DMA is set up inside `with`.
-        let _ = self
-            .dma
-            .with(|| unsafe { bindings::page_pool_destroy(self.raw.as_ptr()) });
-    }
-}
 
 /// Room for one frame, which the hardware may write. Dropping it gives it back to its pool, which
 /// must not be done with interrupts off, and may sleep if the [`Pool`] is gone.
@@ -143,7 +174,7 @@ impl Buffer {
 
     /// Notes that the stack has taken the memory over.
     fn disown(mut self) {
-        self.start = core::ptr::null_mut();
+        self.start = ptr::null_mut();
     }
 }
 
@@ -162,9 +193,11 @@ impl Drop for Buffer {
 ///
 /// # Invariants
 ///
-/// `info` is registered for `pages`, and for the device at the address `device`.
+/// While DMA is set up, `_registration` keeps `info` registered for `pages`, and for the device at
+/// the address `device`.
 pub struct Pool {
-    info: KBox<Opaque<bindings::xdp_rxq_info>>,
+    info: *mut bindings::xdp_rxq_info,
+    _registration: Lease,
     pages: Arc<Pages>,
     program: Option<Program>,
     device: usize,
@@ -180,32 +213,37 @@ impl Pool {
         let layout = Layout::new(config.size, config.whole_pages, config.program.is_some())?;
         let pages = config.buffers.div_ceil((PAGE / layout.total).max(1));
         let order = layout.total.div_ceil(PAGE).ilog2();
-        // SAFETY: Both devices are valid, the interface's lock is held, and DMA is set up inside
-        // `with`.
-        let raw = dma.with(|| unsafe {
-            bindings::page_pool_create(
-                control.raw(),
-                raw_device(dma.device()).cast(),
-                config.queue.into(),
-                pages,
-                order,
-            )
+        let (queue, mut raw, mut info) = (config.queue.into(), ptr::null_mut(), ptr::null_mut());
+        let reference = dma.lease(|| {
+            let device = raw_device(dma.device()).cast();
+            // SAFETY: Both devices are valid, the interface's lock is held, and DMA is set up.
+            raw = from_err_ptr(unsafe {
+                bindings::page_pool_create(control.raw(), device, queue, pages, order)
+            })?;
+            // INVARIANT: The pool is new, and goes to a lease.
+            Ok(Reference(raw))
         })?;
         // INVARIANT: The pool was just made so.
         let pages = Pages {
-            raw: NonNull::new(from_err_ptr(raw)?).ok_or(ENOMEM)?,
+            raw: NonNull::new(raw).ok_or(ENOMEM)?,
+            _reference: reference,
             dma: dma.clone(),
             layout,
         };
         let pages = Arc::new(pages, GFP_KERNEL)?;
-        let info = KBox::new(Opaque::zeroed(), GFP_KERNEL)?;
-        // SAFETY: `info` is zeroed and on the heap, where it stays until `drop` unregisters it.
-        to_result(unsafe {
-            bindings::xdp_rxq_info_reg(info.get(), control.raw(), config.queue.into(), raw)
+        let registration = dma.lease(|| {
+            let memory = KBox::new(Opaque::zeroed(), GFP_KERNEL)?;
+            info = memory.get();
+            // SAFETY: `info` is zeroed, and stays where it is until it is unregistered. The pool is
+            // valid, as DMA is set up.
+            to_result(unsafe { bindings::xdp_rxq_info_reg(info, control.raw(), queue, raw) })?;
+            // INVARIANT: It was just registered, and goes to a lease.
+            Ok(Registration(memory))
         })?;
         // INVARIANT: It was just registered.
         Ok(Self {
             info,
+            _registration: registration,
             pages,
             program: config.program,
             device: control.raw().addr(),
@@ -270,14 +308,6 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
-    fn drop(&mut self) {
-        // SAFETY: `info` is registered, by the type invariant. `pages` still has its reference to
-        // the pool, so this unmaps nothing.
-        unsafe { bindings::xdp_rxq_info_unreg(self.info.get()) }
-    }
-}
-
 /// What has become of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -329,7 +359,7 @@ impl Batch<'_> {
             );
             bindings::xdp_prepare_buff(
                 xdp.get(),
-                pool.info.get(),
+                pool.info,
                 buffer.start,
                 total,
                 headroom,

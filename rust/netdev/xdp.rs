@@ -21,7 +21,8 @@ use core::ptr::NonNull;
 use kernel::{
     error::from_result,
     page::PAGE_SIZE,
-    prelude::*, //
+    prelude::*,
+    types::ScopeGuard, //
 };
 
 /// The highest MTU whose frames fit in a page with the room that a program may use.
@@ -141,7 +142,13 @@ pub(crate) unsafe extern "C" fn configure<D: Driver>(
     if !unsafe { bindings::netdev_bpf_setup(request, &mut program, &mut extack) } {
         return EOPNOTSUPP.to_errno();
     }
-    // SAFETY: This is a callback under both locks, which is lent `extack`.
+    // hv_netvsc passes its programs down with only the RTNL lock.
+    // SAFETY: The device is valid, and the guard undoes what the call does.
+    let _lock = unsafe {
+        let unlock = move || bindings::netdev_unlock(dev);
+        bindings::netdev_lock_unless_held(dev).then(|| ScopeGuard::new(unlock))
+    };
+    // SAFETY: This is a callback, now under both locks, which is lent `extack`.
     let ((driver, control), reason) = unsafe { (locked::<D>(dev), Reason::from_raw(extack)) };
     // INVARIANT: The stack passes a reference, which it takes back if the call fails.
     let program = core::mem::ManuallyDrop::new(NonNull::new(program).map(Program));

@@ -60,6 +60,22 @@ void rdma_rs_helper_netdev_lock(struct net_device *dev)
 	netdev_lock(dev);
 }
 
+/* Takes the lock unless this task has it, and returns whether it did. */
+bool rdma_rs_helper_netdev_lock_unless_held(struct net_device *dev)
+{
+#ifdef CONFIG_PREEMPT_RT
+	struct task_struct *owner = rt_mutex_owner(&dev->lock.rtmutex);
+#else
+	/* mutex_get_owner() is not exported. The three low bits are flags. */
+	struct task_struct *owner = (void *)(atomic_long_read(&dev->lock.owner) & ~7UL);
+#endif
+
+	if (owner == current)
+		return false;
+	netdev_lock(dev);
+	return true;
+}
+
 void rdma_rs_helper_netdev_unlock(struct net_device *dev)
 {
 	netdev_unlock(dev);

@@ -6,6 +6,10 @@ use crate::bindings;
 use kernel::{
     error::to_result,
     prelude::*,
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    },
     types::Opaque, //
 };
 use kernel_ext::net::RawNetDevice;
@@ -13,12 +17,33 @@ use kernel_ext::net::RawNetDevice;
 /// Ahead of the core's own notifier, whose work updates the GIDs by what this one has set.
 const PRIORITY: c_int = 1;
 
+/// The addresses of a port's net devices, which are only ever compared.
+struct Port {
+    own: usize,
+    /// The one that the RDMA core has.
+    primary: Atomic<usize>,
+}
+
 #[repr(C)]
 struct Listener {
     block: Opaque<bindings::notifier_block>,
     ibdev: *mut bindings::ib_device,
-    /// The address of each port's own net device, which is only ever compared.
-    ports: KVec<usize>,
+    ports: KVec<Port>,
+}
+
+/// Returns the master of `device`, or else `device`.
+///
+/// # Safety
+///
+/// `device` must be valid, and the RTNL lock held.
+unsafe fn primary_of(device: *mut bindings::net_device) -> *mut bindings::net_device {
+    // SAFETY: The caller vouches for both.
+    let master = unsafe { bindings::netdev_master_upper_dev_get(device) };
+    if master.is_null() {
+        device
+    } else {
+        master
+    }
 }
 
 /// Follows the masters until it is dropped.
@@ -43,7 +68,14 @@ impl Follower {
     ) -> Result<Self> {
         let mut addresses = KVec::with_capacity(ports.len(), GFP_KERNEL)?;
         for port in ports {
-            addresses.push(port.as_raw().addr(), GFP_KERNEL)?;
+            let own = port.as_raw().addr();
+            addresses.push(
+                Port {
+                    own,
+                    primary: Atomic::new(own),
+                },
+                GFP_KERNEL,
+            )?;
         }
         let listener = Listener {
             block: Opaque::new(bindings::notifier_block {
@@ -79,28 +111,37 @@ unsafe extern "C" fn notify(
     event: c_ulong,
     info: *mut c_void,
 ) -> c_int {
-    // A new notifier is told of each device's registration, which covers the masters that exist.
-    let events = [bindings::NETDEV_REGISTER, bindings::NETDEV_CHANGEUPPER];
-    if events.iter().any(|known| *known as c_ulong == event) {
-        // SAFETY: The block starts a listener that lives while it is registered, and every event's
-        // data starts with the common part.
-        let (listener, device) = unsafe {
-            (
-                &*block.cast::<Listener>(),
-                bindings::netdev_notifier_info_to_dev(info),
-            )
-        };
-        for (_, port) in (listener.ports.iter().zip(1..)).filter(|(own, _)| **own == device.addr())
-        {
-            // SAFETY: These events come under the RTNL lock, which keeps the device and its master
-            // alive. The RDMA device is valid, and the core checks the port and takes a reference.
-            // It cannot fail for a port that has been given a net device before.
-            unsafe {
-                let master = bindings::netdev_master_upper_dev_get(device);
-                let primary = if master.is_null() { device } else { master };
-                bindings::ib_device_set_netdev(listener.ibdev, primary, port);
+    // SAFETY: The block starts a listener that lives while it is registered, and every event's data
+    // starts with the common part.
+    let (listener, device) = unsafe {
+        (
+            &*block.cast::<Listener>(),
+            bindings::netdev_notifier_info_to_dev(info),
+        )
+    };
+    for (port, number) in listener.ports.iter().zip(1..) {
+        let primary = match u32::try_from(event) {
+            // A new notifier is told of each device's registration, which covers present masters.
+            Ok(bindings::NETDEV_REGISTER | bindings::NETDEV_CHANGEUPPER)
+                if device.addr() == port.own =>
+            {
+                // SAFETY: These events come under the RTNL lock, for a device that is alive.
+                unsafe { primary_of(device) }
             }
-        }
+            // No event says so if a later notifier vetoes an enslavement. The master's removal
+            // would then wait for the port's reference.
+            Ok(bindings::NETDEV_UNREGISTER)
+                if device.addr() != port.own && device.addr() == port.primary.load(Relaxed) =>
+            {
+                core::ptr::null_mut()
+            }
+            _ => continue,
+        };
+        port.primary.store(primary.addr(), Relaxed);
+        // SAFETY: The RTNL lock keeps `primary` alive, if it is a device. The RDMA device is valid,
+        // and the core checks the port and takes a reference. It cannot fail for a port that has
+        // been given a net device before.
+        unsafe { bindings::ib_device_set_netdev(listener.ibdev, primary, number) };
     }
     bindings::NOTIFY_DONE as c_int
 }

@@ -139,7 +139,8 @@ impl Drop for Ah {
         // not ask for a duplicate.
         let mut handle = self.handle.lock();
         // A handle that the device will not destroy stays for the next user, or until the PD goes.
-        if self.cache.leave(&self.gid) && handle.as_ref().is_none_or(|hw| hw.destroy().is_ok()) {
+        let gone = |outcome| matches!(outcome, Ok(()) | Err(ETIME));
+        if self.cache.leave(&self.gid) && handle.as_ref().is_none_or(|hw| gone(hw.destroy())) {
             *handle = None;
             self.cache.remove_if_unused(&self.gid);
         }

@@ -4,7 +4,8 @@
 
 use crate::{
     bindings,
-    raw_device, //
+    raw_device,
+    this_module, //
 };
 use kernel::{
     device::{
@@ -13,11 +14,17 @@ use kernel::{
     },
     devres::Devres,
     prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNode, //
+    },
     sync::{
         new_condvar,
+        new_mutex,
         new_spinlock_irq,
         Arc,
         CondVar,
+        Mutex,
         SpinLockIrq, //
     }, //
 };
@@ -32,6 +39,8 @@ pub struct DmaDevice(Arc<Shared>);
 struct Shared {
     gate: Arc<Gate>,
     closer: Devres<Closer>,
+    /// The address of the module that made the handle.
+    owner: usize,
 }
 
 struct Users {
@@ -45,6 +54,9 @@ struct Gate {
     users: SpinLockIrq<Users>,
     #[pin]
     emptied: CondVar,
+    /// The value of each [`Lease`], by its address.
+    #[pin]
+    leased: Mutex<RBTree<usize, KBox<dyn Send>>>,
 }
 
 struct Closer(Arc<Gate>);
@@ -56,6 +68,24 @@ impl Drop for Closer {
         while users.inside != 0 {
             self.0.emptied.wait(&mut users);
         }
+        drop(users);
+        *self.0.leased.lock() = RBTree::new();
+    }
+}
+
+/// Keeps a value that must be dropped while DMA is set up. Dropping it may sleep.
+///
+/// The value goes with the lease, or else at unbind, after the last call of [`DmaDevice::with`].
+pub struct Lease {
+    gate: Arc<Gate>,
+    key: usize,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        // Unbinding waits for the lock, so the value is dropped under it.
+        let mut leased = self.gate.leased.lock();
+        drop(leased.remove_node(&self.key));
     }
 }
 
@@ -69,15 +99,42 @@ impl DmaDevice {
         let gate = pin_init!(Gate {
             users <- new_spinlock_irq!(Users { open: true, inside: 0 }),
             emptied <- new_condvar!(),
+            leased <- new_mutex!(RBTree::new()),
         });
         let gate = Arc::pin_init(gate, GFP_KERNEL)?;
         let closer = Devres::new(dev, Closer(gate.clone()))?;
-        Ok(Self(Arc::new(Shared { gate, closer }, GFP_KERNEL)?))
+        let owner = this_module().addr();
+        Ok(Self(Arc::new(
+            Shared {
+                gate,
+                closer,
+                owner,
+            },
+            GFP_KERNEL,
+        )?))
     }
 
     /// Returns the device.
     pub fn device(&self) -> &Device {
         self.0.closer.device()
+    }
+
+    /// Takes over what `make` returns, which must lead to no lease and no [`DmaDevice`].
+    ///
+    /// DMA is set up in `make`. Any module but the handle's own gets `EINVAL`, as it could be
+    /// unloaded before the value is dropped.
+    pub fn lease<T: Send + 'static>(&self, make: impl FnOnce() -> Result<T>) -> Result<Lease> {
+        if this_module().addr() != self.0.owner {
+            return Err(EINVAL);
+        }
+        self.with(|| {
+            // The byte gives even an empty value an address of its own.
+            let value = KBox::new((make()?, 0u8), GFP_KERNEL)?;
+            let (gate, key) = (self.0.gate.clone(), core::ptr::from_ref(&*value).addr());
+            let node = RBTreeNode::new(key, value as KBox<dyn Send>, GFP_KERNEL)?;
+            gate.leased.lock().insert(node);
+            Ok(Lease { gate, key })
+        })?
     }
 
     /// Runs `body` with the device's DMA set-up in place, or gives `ENODEV` after unbind.

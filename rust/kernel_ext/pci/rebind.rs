@@ -54,7 +54,9 @@ pub struct Rebinder {
     pdev: ARef<pci::Device>,
     driver: *const bindings::device_driver,
     epoch: u64,
-    /// Set when the driver lets go of the device.
+    /// The address of the task that rebinds, once that runs.
+    thread: Atomic<usize>,
+    /// Set when any other task takes the device from the driver.
     unbound: AtomicFlag,
 }
 
@@ -73,13 +75,16 @@ impl Rebinder {
             // SAFETY: The device is locked for its probe, and the field names the prober.
             driver: unsafe { (*super::raw(pdev)).dev.driver },
             epoch: UNREGISTERED.load(Relaxed),
+            thread: Atomic::new(0),
             unbound: AtomicFlag::new(false),
         }
     }
 
-    /// Keeps a rebind that has not begun from undoing an unbind that someone asked for.
+    /// Keeps a rebind from undoing an unbind that someone asked for. Called by each unbind.
     pub(super) fn cancel(&self) {
-        self.unbound.store(true, Relaxed);
+        if current!().as_ptr().addr() != self.thread.load(Relaxed) {
+            self.unbound.store(true, Relaxed);
+        }
     }
 
     /// Rebinds on a thread of its own, as the unbind waits for the driver's work and interrupts.
@@ -115,15 +120,17 @@ impl Rebinder {
 
     fn run(&self) {
         let dev = raw_device(self.pdev.as_ref()).cast();
+        self.thread.store(current!().as_ptr().addr(), Relaxed);
+        // No exported function releases only a given driver. One that is bound in the instant
+        // after this check loses the device.
         let release = || {
-            if self.unbound.load(Relaxed) {
-                return Err(ENODEV);
+            if !self.unbound.load(Relaxed) {
+                // SAFETY: We hold a reference to the device, and not its lock.
+                unsafe { bindings::device_release_driver(dev) };
             }
-            // SAFETY: We hold a reference to the device, and not its lock.
-            unsafe { bindings::device_release_driver(dev) };
             Ok(())
         };
-        if self.while_registered(release).is_err() {
+        if self.while_registered(release).is_err() || self.unbound.load(Relaxed) {
             return;
         }
         // SAFETY: As above, and the driver is registered, by the type invariant.
@@ -133,7 +140,8 @@ impl Rebinder {
             match self.while_registered(attach) {
                 Ok(()) => return dev_info!(self.pdev, "the device has recovered\n"),
                 // Someone else has given it a driver.
-                Err(EBUSY) => return,
+                // SAFETY: We hold a reference to the device.
+                Err(EBUSY) if unsafe { bindings::device_has_driver(dev) } => return,
                 Err(_) => {}
             }
         }

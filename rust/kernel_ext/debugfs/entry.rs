@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Entries of debugfs that a process may keep open while their module is unloaded.
+//!
+//! The `kernel` crate's files have operations with no owner, which closing them would read.
+
+use crate::bindings;
+use kernel::{
+    error::from_err_ptr,
+    fs::file::Offset,
+    prelude::*,
+    sync::Arc,
+    uaccess::{
+        UserSlice,
+        UserSliceReader,
+        UserSliceWriter, //
+    }, //
+};
+
+/// # Invariants
+///
+/// `dentry` is an entry of debugfs, in `_parent` or else at the top, that only the drop removes.
+pub(super) struct Entry {
+    dentry: *mut bindings::dentry,
+    _parent: Option<Arc<Entry>>,
+}
+
+// SAFETY: Any thread may remove an entry.
+unsafe impl Send for Entry {}
+
+// SAFETY: Any thread may add entries to a folder.
+unsafe impl Sync for Entry {}
+
+impl Entry {
+    pub(super) fn folder(parent: Option<&Arc<Self>>, name: &CStr) -> Result<Arc<Self>> {
+        let place = parent.map_or(core::ptr::null_mut(), |parent| parent.dentry);
+        // SAFETY: `place` is null or valid, by the type invariant.
+        let dentry = unsafe { bindings::debugfs_add_dir(name.as_char_ptr(), place) };
+        // INVARIANT: The entry was just made there.
+        let this = Self {
+            dentry: from_err_ptr(dentry)?,
+            _parent: parent.cloned(),
+        };
+        Ok(Arc::new(this, GFP_KERNEL)?)
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        // SAFETY: The entry is still there, by the type invariant.
+        unsafe { bindings::debugfs_remove_entry(self.dentry) }
+    }
+}
+
+/// What is behind a file.
+pub(super) trait Contents: Send + Sync + 'static {
+    const MODE: u16 = 0o400;
+
+    fn read(&self, to: &mut UserSliceWriter, offset: &mut Offset) -> Result<usize>;
+
+    fn write(&self, _from: &mut UserSliceReader) -> Result {
+        Err(EINVAL)
+    }
+}
+
+type Transfer = unsafe extern "C" fn(*const c_void, *mut c_void, usize, *mut Offset, bool) -> isize;
+
+/// The helpers find the function at the start.
+#[repr(C)]
+struct Data<T> {
+    transfer: Transfer,
+    contents: T,
+}
+
+/// # Safety
+///
+/// `data` must point to a `Data<T>`, and `offset` be lent for the call.
+unsafe extern "C" fn transfer<T: Contents>(
+    data: *const c_void,
+    buffer: *mut c_void,
+    count: usize,
+    offset: *mut Offset,
+    write: bool,
+) -> isize {
+    // SAFETY: The caller vouches for both.
+    let (data, offset) = unsafe { (&*data.cast::<Data<T>>(), &mut *offset) };
+    let slice = UserSlice::new(UserPtr::from_ptr(buffer), count);
+    let done = if write {
+        data.contents.write(&mut slice.reader()).map(|()| count)
+    } else {
+        data.contents.read(&mut slice.writer(), offset)
+    };
+    done.map_or_else(|error| error.to_errno() as isize, |done| done as isize)
+}
+
+/// The entry comes first, as removing it waits for the calls that use the data.
+pub(super) struct File {
+    _entry: Entry,
+    _data: Arc<dyn Send + Sync>,
+}
+
+impl File {
+    pub(super) fn new<T: Contents>(folder: &Arc<Entry>, name: &CStr, contents: T) -> Result<Self> {
+        let data = Data {
+            transfer: transfer::<T>,
+            contents,
+        };
+        let data = Arc::new(data, GFP_KERNEL)?;
+        let (name, raw) = (name.as_char_ptr(), Arc::as_ptr(&data).cast_mut().cast());
+        // SAFETY: The folder is valid. `raw` starts with the function for it, and outlives the entry.
+        let dentry = unsafe { bindings::debugfs_add_file(name, T::MODE, folder.dentry, raw) };
+        Ok(Self {
+            // INVARIANT: The entry was just made there.
+            _entry: Entry {
+                dentry: from_err_ptr(dentry)?,
+                _parent: Some(folder.clone()),
+            },
+            _data: data,
+        })
+    }
+}
