@@ -7,13 +7,14 @@ make KDIR=DIR      build the modules against the kernel tree DIR, into build/ext
 make demo          boot a guest, load the Rust drivers and show traffic
 make test          lint, host tests, KUnit and guest tests, a slice on the debug kernel
 make test T=NAME   the test NAME, or else the tests whose names contain NAME
+make test-long     the tests that take too long for make test
 make test-debug    all guest tests on the debug kernel; takes T=NAME too
-make stress        the long fault tests, on both kernels
+make stress        all fault tests, on both kernels
 make lint          only the lint checks
 make clean         remove build/; the cache outside the checkout stays
 endef
 
-.PHONY: all demo test test-debug stress lint clean help
+.PHONY: all demo test test-long test-debug stress lint clean help
 .NOTPARALLEL:
 
 # The recipes take these from the environment, which keeps their spaces and quotes.
@@ -39,11 +40,14 @@ demo:
 test:
 	@scripts/test $${T:+"$$T"}
 
+test-long:
+	@scripts/test --long
+
 test-debug:
 	@scripts/test --debug $${T:+"$$T"}
 
 stress:
-	@scripts/test stress::
+	@scripts/test stress:: faults::
 
 lint:
 	@scripts/test lint::

@@ -17,6 +17,7 @@ check_rustfmt() {
 check_clippy() {
 	# The release profile reuses the macros that the tools were built with.
 	cargo clippy --release --locked --manifest-path tools/Cargo.toml --workspace --all-targets -- -D warnings
+	cargo clippy --release --locked --manifest-path tools/rdma-emu/fuzz/Cargo.toml --no-default-features -- -D warnings
 }
 
 # Kbuild shows a warning only when it compiles, so start from nothing.
@@ -30,7 +31,7 @@ check_kernel-clippy() {
 }
 
 check_shellcheck() {
-	sources -path './scripts/*' ! -path './scripts/config/*' -o -path ./.ci/run -o -name '*.sh' |
+	sources -path './scripts/*' ! -path './scripts/config/*' -o -path ./.ci/run -o -name observe -o -name '*.sh' |
 		xargs -0 shellcheck --external-sources
 }
 

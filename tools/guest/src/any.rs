@@ -7,7 +7,7 @@ use std::io;
 use anyhow::{Context as _, Result};
 
 use crate::sys::*;
-use crate::verbs::{Context, Cq, Pd, Qp};
+use crate::verbs::{Channel, Context, Cq, Mr, Operation, Payload, Pd, Qp};
 use crate::{efa, roce, sysfs};
 
 /// Each vendor offers programs two types of QP.
@@ -66,6 +66,50 @@ impl Pair {
             ..Default::default()
         };
         roce::Link::open(device, peer, options).map(Self::Roce)
+    }
+
+    /// Makes two reliable QPs on `device`, and returns the channel of the receiver's CQ too.
+    pub fn with_events(device: &str) -> Result<(Self, Channel)> {
+        if !is_efa(device)? {
+            let link = roce::Link::open(device, device, Default::default())?;
+            let channel = link.remote.channel.clone();
+            return Ok((Self::Roce(link), channel));
+        }
+        let (context, options) = (Context::open(device)?, efa::Options::default());
+        let channel = context.create_channel()?;
+        let cq = context.create_cq(options.depth, Some((&channel, 0)))?;
+        let remote = efa::Endpoint::new(context, cq, options)?;
+        remote.activate()?;
+        let link = efa::Link::new(efa::Endpoint::open(device, options)?, remote)?;
+        Ok((Self::Efa(link), channel))
+    }
+
+    /// The sender's memory and CQ, and then the receiver's.
+    pub fn ends(&self) -> [(&Mr, &Cq); 2] {
+        match self {
+            Self::Efa(efa::Link { local, remote, .. }) => {
+                [(&local.mr, &local.send_cq), (&remote.mr, &remote.recv_cq)]
+            }
+            Self::Roce(roce::Link { local, remote }) => {
+                [(&local.mr, &local.send_cq), (&remote.mr, &remote.recv_cq)]
+            }
+        }
+    }
+
+    /// Posts a request of the sender's.
+    pub fn post(&self, id: u64, operation: Operation, local: ibv_sge) -> io::Result<()> {
+        match self {
+            Self::Efa(link) => link.post(id, operation, Payload::Gather(&[local])),
+            Self::Roce(link) => link.local.qp.post_send(id, operation, &[local]),
+        }
+    }
+
+    /// Posts a receive.
+    pub fn post_recv(&self, id: u64, room: ibv_sge) -> io::Result<()> {
+        match self {
+            Self::Efa(link) => link.remote.qp.post_recv(id, &[room]),
+            Self::Roce(link) => link.remote.qp.post_recv(id, &[room]),
+        }
     }
 
     /// The numbers of the sender and the receiver.

@@ -9,6 +9,7 @@ pub mod buffer;
 pub mod efa;
 pub mod mana;
 pub mod netlink;
+pub mod orders;
 pub mod pattern;
 pub mod roce;
 pub mod statistic;

@@ -79,6 +79,9 @@ pub struct Config {
     /// The guest's memory, such as `512M` or `4G`.
     #[arg(long)]
     pub memory: Option<String>,
+    /// Puts the devices behind an IOMMU, so that they reach only what is mapped for them.
+    #[arg(long)]
+    pub iommu: bool,
     /// Where the model writes its trace.
     #[arg(long)]
     pub trace: Option<PathBuf>,

@@ -46,12 +46,19 @@ const KERNEL_ARGUMENTS: &[&str] = &[
     "no_timer_check tsc=reliable",
     // Creating these unused devices would take a third of a debug boot.
     "pty.legacy_count=0 8250.nr_uarts=1",
+    // Only a cache that is not shared can be chosen for fault injection.
+    "slab_nomerge",
     "kunit.enable=1 kunit.autorun=0",
 ];
 
 /// SLUB's per-CPU arrays keep pointers to objects that they have handed out, which hides
 /// those objects from kmemleak. A cache with a debug option has no such arrays.
 const DEBUG_ARGUMENTS: &str = "slab_debug=P,kmalloc-*,skbuff*";
+
+/// QEMU passes mappings on to a model only in caching mode, and the kernel withdraws them at
+/// once only in strict mode.
+const IOMMU: &str = "intel-iommu,caching-mode=on";
+const IOMMU_ARGUMENTS: &str = "intel_iommu=on iommu.strict=1";
 
 /// Starts QEMU for the guest at `place`, with the agent's port on `channel` and the
 /// console in `console`.
@@ -105,8 +112,9 @@ pub(crate) fn start(
     .arg(paths::kernel(config.kernel).join("arch/x86/boot/bzImage"))
     .arg("-append")
     .arg(format!(
-        "{} {} init={}/lab-agent",
+        "{} {} {} init={}/lab-agent",
         KERNEL_ARGUMENTS.join(" "),
+        if config.iommu { IOMMU_ARGUMENTS } else { "" },
         match config.kernel {
             Kernel::Release => "",
             Kernel::Debug => DEBUG_ARGUMENTS,
@@ -117,6 +125,8 @@ pub(crate) fn start(
     .arg(with_path("file,id=console,append=on", console))
     .args(["-serial", "chardev:console"])
     .args(["-chardev", "socket,id=agent,fd=0"])
+    // It must come before the devices that it serves.
+    .args(config.iommu.then_some(["-device", IOMMU]).iter().flatten())
     .args(["-device", "pcie-root-port,id=virtio,addr=1,hotplug=off"])
     .args([
         "-device",

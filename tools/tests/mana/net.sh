@@ -13,19 +13,22 @@ address_commands() {
 	echo "address replace fd00::$1/64 dev $name nodad"
 }
 
-# await_port N: waits until an active port has the N-th interface's addresses as
+# port_is_ready N: whether an active port has the N-th interface's addresses as
 # its GIDs 1 and 2.
-await_port() {
+port_is_ready() {
 	local port state ipv4 ipv6
-	while true; do
-		for port in /sys/class/infiniband/mana_*/ports/*; do
-			read -r state <"$port/state"
-			read -r ipv4 <"$port/gids/1"
-			read -r ipv6 <"$port/gids/2"
-			[[ $state != *ACTIVE || $ipv4 != *:c000:020$1 || $ipv6 != fd00:*:000$1 ]] || return 0
-		done
-		sleep 0.05
-	done
+	for port in /sys/class/infiniband/mana_*/ports/*; do
+		{
+			read -r state <"$port/state" && read -r ipv4 <"$port/gids/1" &&
+				read -r ipv6 <"$port/gids/2"
+		} || continue
+		[[ $state != *ACTIVE || $ipv4 != *:c000:020$1 || $ipv6 != fd00:*:000$1 ]] || return 0
+	done 2>/dev/null
+	return 1
+}
+
+await_port() {
+	until port_is_ready "$1"; do sleep 0.05; done
 }
 
 # isolate: moves eth1 to the namespace "far", unless it is there, so that only

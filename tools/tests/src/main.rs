@@ -23,6 +23,9 @@ struct Arguments {
     /// Selects all guest tests on the debug kernel, and nothing else.
     #[arg(long)]
     debug: bool,
+    /// Selects only the tests that are too long for the default suite.
+    #[arg(long)]
+    long: bool,
     /// Prints the names of the selected tests instead of running them.
     #[arg(long)]
     list: bool,
@@ -39,12 +42,15 @@ fn select(arguments: &Arguments) -> Result<Vec<Test>> {
     if !arguments.names.iter().any(|name| name.starts_with(STRESS)) {
         tests.retain(|test| !test.name.starts_with(STRESS));
     }
+    if arguments.long || !arguments.debug && arguments.names == [""] {
+        tests.retain(|test| test.long == arguments.long);
+    }
     // Cargo has to build its tests to list them, so ask only if they may be meant.
     let may_be_meant = arguments.names.iter().any(|name| {
         let found = tests.iter().any(|test| test.name.contains(name));
-        !found || (name.is_empty() && !arguments.kernels)
+        !found || name.starts_with("host::") || (name.is_empty() && !arguments.kernels)
     });
-    if may_be_meant && !arguments.debug {
+    if may_be_meant && !arguments.debug && !arguments.long {
         tests.extend(harness::expand(cases::host::cases()?, false));
     }
 

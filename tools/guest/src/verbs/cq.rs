@@ -36,6 +36,7 @@ pub struct Completion {
 pub struct Cq(pub(crate) Arc<Handle<sys::ibv_cq>>);
 
 /// A channel that delivers the events of armed completion queues.
+#[derive(Clone)]
 pub struct Channel(Arc<Handle<sys::ibv_comp_channel>>);
 
 impl Context {

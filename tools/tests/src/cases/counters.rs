@@ -234,11 +234,11 @@ pub fn cases() -> Vec<Case> {
         }));
     }
     cases.push(case("efa::fatal_event", device_fatal));
-    cases.push(case("mana::kernel_ud_traffic", kernel_ud).debug_slice());
-    cases.push(case("mana::gsi_traffic", gsi).debug_slice());
+    cases.push(case("mana::kernel_ud_traffic", kernel_ud));
+    cases.push(case("mana::gsi_traffic", gsi));
     for vendor in VENDORS {
         let title = format!("{}::storm", vendor.name);
-        cases.push(case(&title, move |guest| storm(guest, vendor)).debug_slice());
+        cases.push(case(&title, move |guest| storm(guest, vendor)));
     }
     let three_of_each = [["efa"; 3], ["mana"; 3]].concat();
     cases.push(

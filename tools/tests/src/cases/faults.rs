@@ -1,16 +1,49 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The Rust drivers on devices that fail, with a short and a long form of each test.
+//! The Rust drivers on devices that fail, with a short and a long form of most tests.
 
-use anyhow::{ensure, Result};
-use rdma_lab::{pci_address, Driver, Kernel};
+mod outcomes;
 
+use std::process::Command;
+
+use anyhow::{ensure, Context, Result};
+use rdma_lab::{Driver, Kernel};
+
+use super::host::output_of;
 use crate::harness::{Case, Session};
 
-/// The first is given faults. The second is not, so no object may be left in it.
-const DEVICES: [&str; 2] = ["efa,admin-timeout-ms=1500,keep-alive-ms=300", "efa"];
+/// A kind of device.
+#[derive(Clone, Copy)]
+struct Vendor {
+    name: &'static str,
+    /// The first is given faults. The second is not, so no object may be left in it.
+    devices: [&'static str; 2],
+    /// The fewest commands in a probe, and in a run through every verb.
+    commands: [usize; 2],
+}
+
+const FUZZER_RUNS: &str = "30000";
+
 const FAULTY: usize = 0;
 const SOUND: usize = 1;
+
+const EFA: Vendor = Vendor {
+    name: "efa",
+    devices: [
+        "efa,admin-timeout-ms=1500,keep-alive-ms=300",
+        "efa,max-qp=64,max-cq=64,max-mr=64,max-pd=64,max-ah=32,max-event-counters=32",
+    ],
+    commands: [12, 60],
+};
+
+const MANA: Vendor = Vendor {
+    name: "mana",
+    devices: [
+        "mana,timeout-ms=1500",
+        "mana,max-qp=64,max-cq=64,max-mr=64,max-pd=64,max-doorbells=64",
+    ],
+    commands: [40, 150],
+};
 
 /// How much of a test to run.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,124 +61,237 @@ impl Size {
             (Self::Stress, Kernel::Release) => stress,
         }
     }
+
+    /// Runs `function FIRST STRIDE` from each place that it can start at, or else from one. Each
+    /// script prints how many steps it has tried, of which there are `least` in all.
+    fn sweep(self, guest: &mut Session, function: &str, least: usize, stride: usize) -> Result<()> {
+        let starts = if self == Self::Quick { 1 } else { stride };
+        let mut tried = 0;
+        for first in 1..=starts {
+            let output = run(guest, FAULTY, &format!("{function} {first} {stride}"))?;
+            tried += output.trim().parse::<usize>()?;
+        }
+        ensure!(
+            tried * stride >= least * starts,
+            "only {tried} steps were tried"
+        );
+        Ok(())
+    }
 }
 
-/// Runs `script` with the functions of `faults.sh`, aimed at a device.
+/// Runs `script` with the functions of `cases.sh`, aimed at a device.
 fn run(guest: &mut Session, device: usize, script: &str) -> Result<String> {
-    let address = pci_address(device);
     guest.run(&format!(
-        ". /src/tools/tests/faults.sh
-        target {address} efa_{device} efa_rs each-verb
-        {script}"
+        ". /src/tools/tests/faults/cases.sh; target {device}\n{script}"
     ))
 }
 
-/// A sweep takes a script for each place that it starts at, to keep within a script's time.
-fn sweep(guest: &mut Session, size: Size, path: &str, action: &str) -> Result<()> {
-    let (least, stride) = match path {
-        "probe" => (12, 7),
-        _ => (60, 23),
+/// The first request for a PD times out. The second must get its own PD, and not the first's.
+fn late_reply(guest: &mut Session) -> Result<()> {
+    run(
+        guest,
+        FAULTY,
+        "rdma-check faults-late-reply --device $device; start_afresh",
+    )?;
+    let trace = guest.raw_trace()?;
+    let last = |name: &str, part: &str| {
+        let mut commands = trace.iter().rev().filter(|line| line["device"] == FAULTY);
+        let command = commands.find(|line| line["name"] == name);
+        command
+            .and_then(|line| line[part].get("pd"))
+            .with_context(|| format!("no {name} was traced"))
     };
-    let starts = if size == Size::Quick { 1 } else { stride };
-    let mut tried = 0;
-    for first in 1..=starts {
-        let script = format!("sweep_{path} {action} {first} {stride}");
-        tried += run(guest, FAULTY, &script)?.trim().parse::<usize>()?;
-    }
+    let (made, destroyed) = (
+        last("create_pd", "response")?,
+        last("destroy_pd", "request")?,
+    );
     ensure!(
-        tried * stride >= least * starts,
-        "only {tried} commands were tried"
+        made == destroyed,
+        "the program was given PD {destroyed} instead of {made}"
     );
     Ok(())
 }
 
-/// Runs `function SEED COUNT` in batches, until the counts add up to `total`.
-fn in_batches(
-    guest: &mut Session,
-    device: usize,
-    function: &str,
-    [total, batch]: [usize; 2],
-) -> Result<()> {
-    for done in (0..total).step_by(batch) {
-        let count = batch.min(total - done);
-        run(guest, device, &format!("{function} {done} {count}"))?;
+impl Vendor {
+    fn case(
+        self,
+        size: Size,
+        name: &str,
+        body: impl Fn(&mut Session) -> Result<()> + Send + Sync + 'static,
+    ) -> Case {
+        let prefix = if size == Size::Quick {
+            "faults"
+        } else {
+            "stress"
+        };
+        let case = Case::guest(format!("{prefix}::{}::{name}", self.name), body);
+        case.devices(&self.devices).driver(Driver::Rust).iommu()
     }
-    Ok(())
+
+    fn script(self, name: &str, device: usize, script: &'static str) -> Case {
+        self.case(Size::Quick, name, move |guest| {
+            run(guest, device, script).map(drop)
+        })
+    }
+
+    fn sweeps(self, size: Size) -> Vec<Case> {
+        let mut cases = Vec::new();
+        let [probe, verbs] = self.commands;
+        for (path, action, least) in [
+            ("probe", "fail", probe),
+            ("probe", "drop", probe),
+            ("verbs", "fail", verbs),
+            ("verbs", "drop", verbs),
+            ("verbs", "repeat", verbs),
+            ("verbs", "no-interrupt", verbs),
+            ("verbs", "delay-300", verbs),
+        ] {
+            let name = format!("{path}::{}", action.replace('-', "_"));
+            let function = format!("sweep_{path} {action}");
+            let stride = least / 2 + 1;
+            let case = self.case(size, &name, move |guest| {
+                size.sweep(guest, &function, least, stride)
+            });
+            match (size, action) {
+                (Size::Stress, "fail" | "drop") => cases.push(case.debug_slice()),
+                (Size::Stress, _) | (_, "fail") => cases.push(case),
+                (_, "drop") if path == "verbs" => cases.push(case),
+                _ => {}
+            }
+        }
+        let case = self.case(size, "probe::allocations", move |guest| {
+            size.sweep(guest, "starve_probe", 200, 41)
+        });
+        cases.push(if size == Size::Stress {
+            case.debug_slice()
+        } else {
+            case
+        });
+        cases
+    }
+
+    /// The cases that run `function FIRST COUNT` in batches, to keep within a script's time.
+    fn repetitions(self, size: Size) -> Vec<Case> {
+        let check =
+            |name| format!("check() {{ rdma-check faults-{name} --device $device $2; }}; check");
+        let mut table = vec![
+            (
+                "untrue_replies",
+                FAULTY,
+                "corrupt".into(),
+                [100, 10_000, 500],
+            ),
+            (
+                "malformed_requests",
+                SOUND,
+                "malform".into(),
+                [1000, 100_000, 5000],
+            ),
+            (
+                "removal_in_use",
+                FAULTY,
+                "remove_in_use".into(),
+                [2, 200, 20],
+            ),
+            (
+                "killed_at_random",
+                SOUND,
+                "kill_at_random".into(),
+                [5, 200, 20],
+            ),
+            ("threads", SOUND, check("threads"), [1, 20, 5]),
+            ("lossy_network", FAULTY, check("lossy"), [20, 500, 100]),
+            ("armed_cqs", SOUND, check("armed"), [8, 200, 40]),
+        ];
+        if self.name == MANA.name {
+            table.push((
+                "unbind_amid_events",
+                FAULTY,
+                "unbind_amid_events".into(),
+                [1, 20, 10],
+            ));
+        }
+        let case =
+            |(name, device, function, [quick, stress, batch]): (_, _, String, [usize; 3])| {
+                let case = self.case(size, name, move |guest| {
+                    let total = size.count(guest, quick, stress);
+                    for done in (0..total).step_by(batch) {
+                        let count = batch.min(total - done);
+                        run(guest, device, &format!("{function} {done} {count}"))?;
+                    }
+                    Ok(())
+                });
+                if size == Size::Stress {
+                    case.debug_slice()
+                } else {
+                    case
+                }
+            };
+        table.into_iter().map(case).collect()
+    }
+
+    fn cases(self) -> Vec<Case> {
+        let allocations =
+            "allow_allocations_to_fail; rdma-check faults-allocations --device $device";
+        let mut cases = vec![
+            self.script("allocations", SOUND, allocations),
+            self.script(
+                "limits",
+                SOUND,
+                "ulimit -n 4096; rdma-check faults-limits --device $device",
+            ),
+            self.script(
+                "lost_interrupt",
+                FAULTY,
+                "rdma-check faults-lost-interrupt --device $device",
+            ),
+            self.script("recovery::fatal_event", FAULTY, "survive fatal"),
+            self.script("recovery::silence", FAULTY, "survive silence")
+                .long(),
+            self.script(
+                "recovery::device_vanishes",
+                FAULTY,
+                "survive vanish gone return",
+            )
+            .long(),
+            self.script("recovery::turned_off", FAULTY, "recovery_off")
+                .long()
+                .alone(),
+        ];
+        for size in [Size::Quick, Size::Stress] {
+            cases.extend(self.sweeps(size));
+            cases.extend(self.repetitions(size));
+        }
+        cases
+    }
 }
 
-fn recovery_off(guest: &mut Session) -> Result<()> {
-    let script = "rmmod efa_rs; modprobe efa_rs recover=0
-        before=$(generation)
-        order drop; if work; then false; fi
-        until dmesg | grep 'recovery is off: a command has timed out'; do sleep 0.1; done
-        sleep 1.5; [ $(generation) = $before ]
-        rmmod efa_rs; modprobe efa_rs; work";
-    run(guest, FAULTY, script).map(drop)
-}
-
-fn case(name: String, body: impl Fn(&mut Session) -> Result<()> + Send + Sync + 'static) -> Case {
-    Case::guest(name, body)
-        .devices(&DEVICES)
-        .driver(Driver::Rust)
-}
-
-fn sized_cases(size: Size, prefix: &str) -> Vec<Case> {
-    let mut cases = Vec::new();
-    for (path, action) in [
-        ("probe", "fail"),
-        ("probe", "drop"),
-        ("verbs", "fail"),
-        ("verbs", "drop"),
-        ("verbs", "repeat"),
-        ("verbs", "no-interrupt"),
-        ("verbs", "delay-300"),
-    ] {
-        let name = format!("{prefix}::efa::{path}::{}", action.replace('-', "_"));
-        cases.push(case(name, move |guest| sweep(guest, size, path, action)));
-    }
-    for (name, device, function, quick, stress, batch) in [
-        ("untrue_replies", FAULTY, "corrupt", 30, 10_000, 100),
-        ("unbind_in_use", SOUND, "unbind_in_use", 2, 200, 20),
-        ("killed_at_random", SOUND, "kill_at_random", 5, 200, 20),
-    ] {
-        cases.push(case(format!("{prefix}::efa::{name}"), move |guest| {
-            let total = size.count(guest, quick, stress);
-            in_batches(guest, device, function, [total, batch])
-        }));
-    }
-    cases
-}
-
-pub fn cases() -> Vec<Case> {
-    let mut cases = sized_cases(Size::Quick, "faults");
-    for (name, steps) in [
-        ("fatal_event", "fatal"),
-        ("lost_reply", "drop command"),
-        ("keep_alives_stop", "silence"),
-        ("device_vanishes", "vanish gone return"),
-    ] {
-        cases.push(case(
-            format!("faults::efa::recovery::{name}"),
-            move |guest| {
-                // The watchdog starts with the first keep-alive.
-                let script = format!(
-                    "until grep -qvx 0 /sys/class/infiniband/$device/hw_counters/keep_alive_rcvd
-                do sleep 0.05; done
-                survive {steps}"
-                );
-                run(guest, FAULTY, &script).map(drop)
-            },
-        ));
-    }
-    cases.push(case(
-        "faults::efa::recovery::turned_off".into(),
-        recovery_off,
-    ));
-    cases.push(case("faults::efa::allocations".into(), |guest| {
-        let script = "allow_allocations_to_fail; rdma-check faults-allocations --device $device";
-        run(guest, SOUND, script).map(drop)
-    }));
-    let long = sized_cases(Size::Stress, "stress").into_iter();
-    cases.extend(long.map(Case::debug_slice));
-    cases
+pub fn cases() -> Result<Vec<Case>> {
+    let own = vec![
+        EFA.script("recovery::lost_reply", FAULTY, "survive drop command"),
+        MANA.script(
+            "recovery::failed_restart",
+            FAULTY,
+            "unbind_after_failed_restart",
+        )
+        .long(),
+        MANA.script("one_lost_heartbeat", FAULTY, "one_lost_heartbeat")
+            .long(),
+        MANA.case(Size::Quick, "late_reply", late_reply),
+        MANA.script("debugfs_outlives_module", FAULTY, "debugfs_outlives_module")
+            .alone(),
+    ];
+    let fuzz = [EFA, MANA].map(|Vendor { name, .. }| {
+        Case::host(format!("stress::fuzz::{name}"), move || {
+            output_of(Command::new("scripts/lib/fuzz.sh").args([name, FUZZER_RUNS])).map(drop)
+        })
+    });
+    Ok([
+        fuzz.into(),
+        EFA.cases(),
+        MANA.cases(),
+        own,
+        outcomes::cases()?,
+    ]
+    .concat())
 }

@@ -112,7 +112,9 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::guest("lifecycle::unbind_and_rebind", unbind_and_rebind).debug_slice(),
         Case::guest("lifecycle::reload", |guest| cycle(guest, 2)).debug_slice(),
-        Case::guest("lifecycle::fifty_load_cycles", load_cycles).alone(),
+        Case::guest("lifecycle::fifty_load_cycles", load_cycles)
+            .alone()
+            .long(),
         Case::guest("lifecycle::reboot_in_use", reboot_in_use).alone(),
     ]
 }

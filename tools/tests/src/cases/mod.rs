@@ -38,6 +38,6 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend(parity::cases());
     cases.extend(mana::cases()?);
     cases.extend(counters::cases());
-    cases.extend(faults::cases());
+    cases.extend(faults::cases()?);
     Ok(cases)
 }

@@ -41,7 +41,9 @@ pub struct Case {
     drivers: Vec<Driver>,
     kernels: Vec<Kernel>,
     debug_slice: bool,
+    long: bool,
     alone: bool,
+    iommu: bool,
     pub(super) expected_skip: Option<String>,
 }
 
@@ -54,7 +56,9 @@ impl Case {
             drivers: vec![Driver::C, Driver::Rust],
             kernels: vec![Kernel::Release, Kernel::Debug],
             debug_slice: false,
+            long: false,
             alone: false,
+            iommu: false,
             expected_skip: None,
         }
     }
@@ -116,9 +120,21 @@ impl Case {
         self
     }
 
+    /// Leaves the case to `make test-long`, unless it is named or on the debug kernel.
+    pub fn long(mut self) -> Self {
+        self.long = true;
+        self
+    }
+
     /// Gives the case a boot of its own.
     pub fn alone(mut self) -> Self {
         self.alone = true;
+        self
+    }
+
+    /// Puts the guest's devices behind an IOMMU.
+    pub fn iommu(mut self) -> Self {
+        self.iommu = true;
         self
     }
 
@@ -139,11 +155,13 @@ impl Case {
         let boot = driver.map(|driver| Boot {
             driver,
             devices: self.devices.clone(),
+            iommu: self.iommu,
             owner: self.alone.then(|| name.clone()),
         });
         Test {
             name,
             kernel,
+            long: self.long,
             boot,
             case: self.clone(),
         }
@@ -155,6 +173,7 @@ impl Case {
 pub(super) struct Boot {
     pub driver: Driver,
     pub devices: Vec<String>,
+    pub iommu: bool,
     owner: Option<String>,
 }
 
@@ -162,6 +181,7 @@ pub(super) struct Boot {
 pub struct Test {
     pub name: String,
     pub kernel: Option<Kernel>,
+    pub long: bool,
     pub(super) boot: Option<Boot>,
     pub(super) case: Case,
 }

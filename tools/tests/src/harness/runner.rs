@@ -3,6 +3,7 @@
 //! Runs tests side by side, and keeps a guest for as long as it serves.
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 use std::{fs, thread};
@@ -59,19 +60,30 @@ pub fn run(mut tests: Vec<Test>) -> bool {
     !totals.has_failed()
 }
 
+fn folder(test: &Test) -> PathBuf {
+    paths::build()
+        .join("tests")
+        .join(test.name.replace("::", "."))
+}
+
 fn run_group(group: Group) {
     let (mut session, count) = (None, group.len());
     for (index, (test, result)) in group.into_iter().enumerate() {
+        let outcome = run_one(&test, &mut session, index + 1 == count);
+        if let Err(error) = &outcome {
+            // It is printed in any case, but only when all tests have run.
+            let _ = fs::create_dir_all(folder(&test)).and_then(|()| {
+                fs::write(folder(&test).join("failure.txt"), format!("{error:#}\n"))
+            });
+        }
         // The receiver lives until it has a result.
-        let _ = result.send(run_one(&test, &mut session, index + 1 == count));
+        let _ = result.send(outcome);
     }
 }
 
 /// `shared` holds the previous test's guest if that is fit for this test.
 fn run_one(test: &Test, shared: &mut Option<Session>, last_of_boot: bool) -> Result<Completion> {
-    let folder = paths::build()
-        .join("tests")
-        .join(test.name.replace("::", "."));
+    let folder = folder(test);
     let _ = fs::remove_dir_all(&folder);
     let mut lab = Lab::new(test.kernel.unwrap_or_default(), folder);
     match &test.case.body {
@@ -85,9 +97,11 @@ fn run_one(test: &Test, shared: &mut Option<Session>, last_of_boot: bool) -> Res
             // After a failure the guest is not put back, so the next test boots anew.
             let mut session = match shared.take() {
                 Some(session) => session,
-                None => lab
-                    .boot(boot.driver, &boot.devices)
-                    .map_err(|error| with_logs(error, &lab))?,
+                None => {
+                    let mut config = lab.config(boot.driver, &boot.devices);
+                    config.iommu = boot.iommu;
+                    Session::boot(config).map_err(|error| with_logs(error, &lab))?
+                }
             };
             let result = judge(test, body(&mut session)).and_then(|completion| {
                 if last_of_boot && session.is_running() {

@@ -123,8 +123,10 @@ fn watchdog_and_reset(guest: &mut Session) -> Result<()> {
     // The script's own settings restart each stalled port twice.
     let restarts = [3, 8].map(|device| count(&trace, device, "configure_tx"));
     let resets = count(&trace, 4, "establish");
+    // The C driver waits for the stalled packets, during which the watchdog can fire again.
+    let again = guest.driver() == Driver::C && restarts[0] == 4;
     ensure!(
-        (restarts, resets) == ([3, 2], 1),
+        (restarts, resets) == ([3 + usize::from(again), 2], 1),
         "there were {restarts:?} restarts and {resets} resets"
     );
     Ok(())
@@ -191,18 +193,18 @@ fn record(lab: &mut Lab, driver: Driver) -> Result<Vec<Value>> {
 
 pub fn cases() -> Vec<Case> {
     let mut cases = vec![
-        check("segmentation").debug_slice(),
+        check("segmentation"),
         check("vlan"),
         check("rss"),
         check("receive_buffers"),
         check("coalesced_completions"),
-        check("xdp").debug_slice(),
+        check("xdp"),
         check("debugfs"),
         check("scattered_rings"),
         case("ethernet::moderation", moderation),
         case("ethernet::shaper", shaper),
         case("ethernet::periodic_statistics", periodic_statistics),
-        case("ethernet::suspend_and_resume", suspend_and_resume).debug_slice(),
+        case("ethernet::suspend_and_resume", suspend_and_resume),
         case("ethernet::resets_with_rdma", resets_with_rdma)
             .devices(&["mana,reset=query_port:1", "mana,reset=query_phy_stats:1"])
             .driver(Driver::Rust),
@@ -218,7 +220,7 @@ pub fn cases() -> Vec<Case> {
         check("missing_capabilities"),
         check("link_events"),
         check("rdma_servicing"),
-        case("ethernet::watchdog_and_reset", watchdog_and_reset),
+        case("ethernet::watchdog_and_reset", watchdog_and_reset).long(),
         check("physical_functions"),
     ];
     cases.extend(variants.map(|case| case.devices(&VARIANTS)));

@@ -90,7 +90,8 @@ pub fn cases() -> Vec<Case> {
             load_cycles(guest, CYCLES)
         })
         .driver(Driver::Rust)
-        .alone(),
+        .alone()
+        .long(),
         // It shuts the shared guest down, so it is the last to use it.
         case("lifecycle::reload", |guest| load_cycles(guest, 1)).debug_slice(),
         case("rust_talks_to_c", rust_talks_to_c)

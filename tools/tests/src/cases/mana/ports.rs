@@ -71,6 +71,6 @@ fn under_a_bond(guest: &mut Session) -> Result<()> {
 pub fn cases() -> Vec<Case> {
     vec![
         case("ports::several", several).devices(&TWO_PORTS),
-        case("ports::under_a_bond", under_a_bond).debug_slice(),
+        case("ports::under_a_bond", under_a_bond),
     ]
 }

@@ -100,6 +100,6 @@ pub fn cases() -> Vec<Case> {
         check("misuse", "misuse").driver(Driver::Rust),
         case("raw::unbind_in_use", unbind_in_use).debug_slice(),
         case("raw::testpmd_forwards", testpmd_forwards),
-        case("scenario::raw_exit_under_traffic", exit_under_traffic).debug_slice(),
+        case("scenario::raw_exit_under_traffic", exit_under_traffic),
     ]
 }

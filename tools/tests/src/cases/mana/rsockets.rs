@@ -181,8 +181,7 @@ pub fn cases() -> Vec<Case> {
         }),
         case("rsockets::format::ipv6", |guest| {
             addressed(guest, "ipv6", FAR.ipv6)
-        })
-        .debug_slice(),
+        }),
         case("rsockets::format::gid", by_gid),
         case("rsockets::riostream_by_gid_gets_enodev", riostream_by_gid),
         case("rsockets::errors", errors),

@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Programs that meet a failing device or kernel, on a device of either vendor.
+
+mod objects;
+mod removal;
+mod resources;
+mod traffic;
+
+use anyhow::Result;
+use rdma_guest::any::{Kind, Pair};
+
+use crate::Check;
+
+pub const CHECKS: &[Check] = checks! {
+    "faults-witness", removal::witness, "waits for a fatal event";
+    "faults-survivor", removal::survivor, "Rust only: that, and then opens the device anew";
+    "faults-busy", removal::busy, "Rust only: sends and makes objects until a fatal event";
+    "faults-allocations", resources::allocations, "fails each kernel allocation and copy of the verbs";
+    "faults-probe FIRST STRIDE", resources::probe, "the same for a probe; --device is a PCI address";
+    "faults-limits", resources::limits, "makes each kind of object until that fails, twice";
+    "faults-threads ROUNDS", resources::threads, "16 threads make and destroy each kind of object";
+    "faults-late-reply", resources::late_reply, "Rust MANA only, with timeout-ms=1500";
+    "faults-lost-interrupt", traffic::lost_interrupt, "Rust only: a completion event comes even so";
+    "faults-lossy ROUNDS", traffic::lossy, "reliable transfers while packets are lost and reordered";
+    "faults-armed ROUNDS", traffic::armed, "destroys armed CQs while completions arrive";
+};
+
+fn exchange(device: &str) -> Result<Pair> {
+    let pair = Pair::open(device, device, Kind::Reliable)?;
+    pair.send(3, 1000).map(|()| pair)
+}

@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Making objects when memory, room in the device or time runs out.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{ensure, Context as _, Result};
+use rdma_guest::any::is_efa;
+use rdma_guest::orders::Mailbox;
+use rdma_guest::statistic::Port;
+use rdma_guest::verbs::{Context, PORT};
+
+use super::exchange;
+use super::objects::{makers, Maker};
+use crate::expect::{equal, errno, in_parallel};
+use crate::Target;
+
+/// Runs `make` with its `first` allocation or user copy failing, then with each `stride`-th after
+/// that, and at last with none. Returns how many faults struck.
+fn starve<T>([first, stride]: [u32; 2], make: impl Fn() -> io::Result<T>) -> Result<u32> {
+    let path = "/proc/thread-self/fail-nth";
+    let file = File::options().read(true).write(true).open(path)?;
+    let (mut faults, mut failures) = (0, 0);
+    loop {
+        let nth = first + faults * stride;
+        file.write_at(nth.to_string().as_bytes(), 0)?;
+        let result = make();
+        // The read's own copy may be the one that fails.
+        let mut left = [0; 2];
+        let struck = file.read_at(&mut left, 0).is_ok() && left == *b"0\n";
+        while file.write_at(b"0", 0).is_err() {}
+        if !struck {
+            result.with_context(|| format!("it fails after {faults} faults"))?;
+            ensure!(failures > 0, "it never failed; is fault injection on?");
+            return Ok(faults);
+        }
+        faults += 1;
+        failures += u32::from(result.is_err());
+    }
+}
+
+pub fn allocations(Target { device, .. }: &Target) -> Result<()> {
+    let port = Port::new(device, PORT);
+    let _auto = port.auto("type")?;
+    for maker in makers(device)? {
+        starve([1, 1], || maker.make()).context(maker.name)?;
+    }
+    exchange(device).map(drop)
+}
+
+/// Unbinds a PCI device when it is dropped.
+struct Binding<'a>(&'a str);
+
+impl Drop for Binding<'_> {
+    fn drop(&mut self) {
+        // If this fails, so does the next bind.
+        let _ = fs::write(
+            format!("/sys/bus/pci/devices/{}/driver/unbind", self.0),
+            self.0,
+        );
+    }
+}
+
+/// Leaves the device without a driver, and prints how many faults struck.
+pub fn probe(
+    Target {
+        device, numbers, ..
+    }: &Target,
+) -> Result<()> {
+    let driver = fs::canonicalize(format!("/sys/bus/pci/devices/{device}/driver"))?;
+    let bind = File::options().write(true).open(driver.join("bind"))?;
+    drop(Binding(device));
+    let faults = starve([numbers[0], numbers[1]], || {
+        bind.write_at(device.as_bytes(), 0).map(|_| Binding(device))
+    })?;
+    println!("{faults}");
+    Ok(())
+}
+
+/// Returns how many objects there was room for.
+fn exhaust(maker: &Maker, refusal: i32) -> Result<usize> {
+    // More than any limit that the tests set, and than EFA's for contexts.
+    const ENOUGH: usize = 1100;
+    let mut held = Vec::new();
+    let outcome = (0..ENOUGH).try_for_each(|_| maker.make().map(|object| held.push(object)));
+    errno("one too many", outcome, refusal)?;
+    ensure!(!held.is_empty(), "there is room for none");
+    Ok(held.len())
+}
+
+pub fn limits(Target { device, .. }: &Target) -> Result<()> {
+    // MANA does not say why it refuses a request.
+    let refusal = if is_efa(device)? {
+        libc::ENOMEM
+    } else {
+        libc::EPROTO
+    };
+    for maker in makers(device)? {
+        let count = || exhaust(&maker, refusal).context(maker.name);
+        equal(maker.name, count()?, count()?).context("the second count differs")?;
+    }
+    exchange(device).map(drop)
+}
+
+pub fn threads(
+    Target {
+        device, numbers, ..
+    }: &Target,
+) -> Result<()> {
+    let makers = makers(device)?;
+    in_parallel(16, |thread| {
+        let turns = makers.iter().cycle().skip(thread);
+        for maker in turns.take(numbers[0] as usize * makers.len()) {
+            maker.make().context(maker.name)?;
+        }
+        Ok(())
+    })?;
+    exchange(device).map(drop)
+}
+
+/// The reply to the first request comes while the second waits for its own.
+pub fn late_reply(Target { device, .. }: &Target) -> Result<()> {
+    let (context, mailbox) = (Context::open(device)?, Mailbox::open(device)?);
+    mailbox.order("delay-1700@create_pd")?;
+    mailbox.order("delay-600@create_pd:2")?;
+    errno("the first PD", context.alloc_pd(), libc::ETIME)?;
+    context.alloc_pd().context("the second PD").map(drop)
+}

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Ordering faults from an emulated device, through the end of its configuration space.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{ensure, Context, Result};
+
+const TEXT: u64 = 0xc0;
+const STATUS: u64 = 0xfc;
+
+/// Where one device takes orders.
+pub struct Mailbox(File);
+
+impl Mailbox {
+    /// Opens that of `device`, which is the name of an RDMA device or a PCI address.
+    pub fn open(device: &str) -> Result<Self> {
+        let path = match device.contains(':') {
+            true => format!("/sys/bus/pci/devices/{device}/config"),
+            false => format!("/sys/class/infiniband/{device}/device/config"),
+        };
+        let file = File::options().read(true).write(true).open(&path);
+        file.map(Self)
+            .with_context(|| format!("cannot open {path}"))
+    }
+
+    fn status(&self) -> Result<[u8; 4]> {
+        let mut status = [0; 4];
+        self.0.read_exact_at(&mut status, STATUS)?;
+        Ok(status)
+    }
+
+    /// Gives one order.
+    pub fn order(&self, text: &str) -> Result<()> {
+        let line = format!("{text}\n");
+        ensure!(
+            line.len() as u64 <= STATUS - TEXT,
+            "'{text}' is too long for an order"
+        );
+        self.0.write_all_at(line.as_bytes(), TEXT)?;
+        ensure!(
+            self.status()?[0] == 1,
+            "the device has refused '{text}'; Documentation/faults.rst lists the orders"
+        );
+        Ok(())
+    }
+
+    /// How many orders wait for their occasion.
+    pub fn pending(&self) -> Result<u16> {
+        let [_, _, low, high] = self.status()?;
+        Ok(u16::from_le_bytes([low, high]))
+    }
+}

@@ -1,0 +1,259 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+# shellcheck shell=bash
+# The bodies of the fault cases. It is sourced inside the guest.
+
+# shellcheck source=tools/tests/faults/device.sh
+. /src/tools/tests/faults/device.sh
+
+# stop_device: unbinds the device, which must release all that it held.
+stop_device() {
+	order clear
+	await_rest
+	unbind_device
+	[ "$(</sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages)" -eq 0 ]
+}
+
+start_afresh() {
+	stop_device
+	bind_device
+}
+
+# sweep_verbs ACTION FIRST STRIDE: has ACTION befall each STRIDE-th command of the
+# workload in turn. The next run must work. Prints how many were tried.
+sweep_verbs() {
+	local nth tried=0 before status
+	for ((nth = $2; ; nth += $3)); do
+		before=$(generation) status=0
+		order "$1@any:$nth"
+		work >/dev/null 2>&1 || status=$?
+		[ "$(pending)" -eq 0 ] || break
+		case $1-$kind in
+		drop-efa) [ "$status" -le 1 ] && await_recovery "$before" ;;
+		fail-* | drop-*) [ "$status" -le 1 ] && [ "$(generation)" = "$before" ] ;;
+		*) [ "$status" -eq 0 ] && [ "$(generation)" = "$before" ] ;;
+		esac || { echo "after $1@any:$nth, the status is $status" >&2 && false; }
+		work >/dev/null || { echo "after $1@any:$nth" >&2 && false; }
+		tried=$((tried + 1))
+	done
+	[ "$status" -eq 0 ]
+	start_afresh
+	echo "$tried"
+}
+
+# sweep_probe ACTION FIRST STRIDE: the same for the commands of a probe, and of
+# raising the interface. An attempt that has not failed must leave a working device.
+sweep_probe() {
+	local nth tried=0 failed patience
+	for ((nth = $2; ; nth += $3)); do
+		unbind_device
+		order "$1@any:$nth"
+		failed=
+		try_to_bind 2>/dev/null || failed=yes
+		# The RDMA core adds addresses later, and tells no one if that fails.
+		for ((patience = 40; patience > 0; patience--)); do
+			if [ -n "$failed" ] || is_ready; then break; fi
+			[ "$(pending)" -eq 0 ] || patience=40
+			sleep 0.05
+		done
+		[ "$(pending)" -eq 0 ] || break
+		if [ -n "$failed" ] || ! is_ready; then
+			start_afresh
+		elif [ "$1-$kind" = drop-efa ]; then
+			# The command was one that a probe can do without, and a reset follows.
+			work >/dev/null 2>&1 || { sleep 2 && await_rest; }
+		fi
+		work >/dev/null || { echo "after $1@any:$nth" >&2 && false; }
+		tried=$((tried + 1))
+	done
+	[ -z "$failed" ]
+	start_afresh
+	echo "$tried"
+}
+
+# time_work: runs the workload, and prints how many microseconds that took.
+time_work() {
+	local start=${EPOCHREALTIME/./}
+	work >/dev/null
+	echo $((${EPOCHREALTIME/./} - start))
+}
+
+# corrupt FIRST_SEED COUNT: runs probes and workloads under untrue replies and events
+# until COUNT have come. The workload may fail in any way; the kernel must not.
+corrupt() {
+	local seed=$1 total=0 span nth orders again actions=(corrupt corrupt junk)
+	span=$(time_work)
+	for (( ; total < $2; seed++)); do
+		RANDOM=$seed orders=()
+		# The first lie tends to end the workload, so it comes anywhere in that.
+		for ((nth = 1 + RANDOM % 100; ${#orders[@]} < 90; nth += 1 + RANDOM % 2)); do
+			orders+=("${actions[${#orders[@]} % 3]}@any:$nth")
+		done
+		if ((seed % 3 == 0)); then
+			stop_device
+			[ "$kind" = efa ] || ((seed % 4)) || orders+=(corrupt@establish)
+			order "seed-$seed" "${orders[@]}"
+			try_to_bind || true
+		else
+			order "seed-$seed" "${orders[@]}"
+		fi
+		for ((again = 0; again < 8 && $(pending) > 0; again++)); do
+			[ -e "/sys/class/infiniband/$device" ] || break
+			work "$((span * 3 / 2))e-6" >/dev/null || true
+		done
+		await_rest
+		unbind_device
+		total=$((total + ${#orders[@]} - $(pending)))
+		start_afresh
+	done 2>/dev/null
+	work
+}
+
+# malform FIRST COUNT: sends COUNT malformed requests, 100 for each of the workload's
+# own in turn. Some must be accepted, or they would not be reaching the driver.
+malform() {
+	local library seed=$(($1 / 100)) total=0 accepted=0 requests=1024 output
+	library=$(dirname "$(command -v rdma-check)")/librdma_mutate.so
+	while ((total < $2)); do
+		output=$(MUTATE="$((seed * 37 % requests)) $seed 100" LD_PRELOAD=$library \
+			rdma-check "$workload" --device "$device")
+		if [[ $output =~ mutants:\ ([0-9]+)\ ([0-9]+) ]]; then
+			accepted=$((accepted + BASH_REMATCH[1]))
+			total=$((total + BASH_REMATCH[1] + BASH_REMATCH[2]))
+			seed=$((seed + 1))
+		else
+			# The workload has no such request.
+			requests=$((seed * 37 % requests))
+		fi
+	done
+	((accepted > 0 && accepted < total))
+	work
+}
+
+# allow_allocations_to_fail: makes /proc/PID/fail-nth count every allocation, quietly.
+allow_allocations_to_fail() {
+	local folder=/sys/kernel/debug
+	echo N | tee $folder/{failslab,fail_page_alloc}/ignore-gfp-wait >/dev/null
+	echo 0 | tee $folder/{failslab,fail_page_alloc,fail_usercopy}/verbose \
+		$folder/fail_page_alloc/min-order >/dev/null
+}
+
+# starve_probe FIRST STRIDE: fails each STRIDE-th allocation of a probe in turn.
+# Prints how many were tried.
+starve_probe() {
+	allow_allocations_to_fail
+	# The drivers use no other caches. The kernel itself warns about a /proc/irq file that
+	# it could not make.
+	echo 1 | tee /sys/kernel/slab/kmalloc-*/failslab /sys/kernel/debug/failslab/cache-filter >/dev/null
+	rdma-check faults-probe --device "$address" "$1" "$2" | sed -n 1p
+	echo 0 >/sys/kernel/debug/failslab/cache-filter
+	bind_device
+	work >/dev/null
+}
+
+# survive ORDER...: a program that holds the device through these faults must be told,
+# and then be able to use the device again. The word "command" causes one, and "gone"
+# waits until the device is.
+survive() {
+	local step
+	await_watchdog
+	rdma-check faults-survivor --device "$device" | {
+		read -r
+		for step; do
+			case $step in
+			command) work >/dev/null 2>&1 || true ;;
+			gone) while [ -e "/sys/class/infiniband/$device" ]; do sleep 0.05; done ;;
+			*) order "$step" ;;
+			esac
+		done
+		cat
+	}
+	await_rest
+	await_ready
+	work
+}
+
+# recovery_off: with recover=0 a failed device stays so, until it is bound again.
+recovery_off() {
+	local upper=()
+	[ "$kind" = efa ] || upper=(mana_ib_rs)
+	rmmod "${upper[@]}" "$module"
+	modprobe "$module" recover=0
+	[ "$kind" = efa ] || modprobe "${upper[@]}"
+	raise
+	await_ready
+	if [ "$kind" = efa ]; then order drop && ! work; else order fatal; fi
+	await_message "recovery is off"
+	# Longer than a recovery takes.
+	if [ "$kind" = efa ]; then sleep 3; else sleep 13; fi
+	if work; then false; fi
+	start_afresh
+	work
+}
+
+# remove_in_use FIRST COUNT: takes the device from a busy program, by an unbind and by
+# an unplug in turn. Prints the milliseconds that the slowest removal took.
+remove_in_use() {
+	local round start
+	for ((round = $1; round < $1 + $2; round++)); do
+		rdma-check faults-busy --device "$device" | {
+			read -r
+			sleep "0.0$((round / 2 % 10))"
+			start=${EPOCHREALTIME/./}
+			if ((round % 2)); then unplug; else unbind_device; fi
+			echo $(((${EPOCHREALTIME/./} - start) / 1000))
+			if ((round % 2)); then plug; else bind_device; fi
+			cat >/dev/null
+		}
+	done | sort -n | tail -n 1
+	work >/dev/null
+}
+
+# kill_at_random SEED COUNT: kills workloads somewhere between their start and their end.
+kill_at_random() {
+	local round span
+	span=$(time_work)
+	RANDOM=$1
+	for ((round = 0; round < $2; round++)); do
+		work "$((span * RANDOM / 32768 + 1))e-6" >/dev/null || [ $? -eq 137 ]
+	done 2>/dev/null
+	work
+}
+
+# unbind_amid_events FIRST COUNT: MANA's channel raises interrupts throughout each unbind.
+unbind_amid_events() {
+	local round events
+	mapfile -t events < <(yes link-up | head -n 50)
+	for ((round = 0; round < $2; round++)); do
+		while [ -e "$pci/driver" ]; do order "${events[@]}"; done &
+		unbind_device
+		wait $!
+		bind_device
+	done
+	work
+}
+
+# unbind_after_failed_restart: MANA asks for a reset, and then refuses to be configured.
+unbind_after_failed_restart() {
+	order fail@query_device fatal
+	await_message "cannot restart the device"
+	start_afresh
+	work
+}
+
+# one_lost_heartbeat: MANA is not reset for a single reply that does not come.
+one_lost_heartbeat() {
+	local before
+	before=$(generation)
+	order drop@query_stats delay-1@query_stats:3
+	until [ "$(pending)" -eq 0 ]; do sleep 0.2; done
+	[ "$(generation)" = "$before" ]
+	work
+}
+
+# debugfs_outlives_module: an open file neither keeps the module nor calls into it.
+debugfs_outlives_module() {
+	exec 3<"$(find /sys/kernel/debug/mana* -name max_num_queues | sed -n 1p)"
+	rmmod mana_ib_rs mana_rs
+	if cat <&3; then false; fi
+	exec 3<&-
+}

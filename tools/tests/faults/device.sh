@@ -1,0 +1,104 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+# shellcheck shell=bash
+# Handling one emulated device of either kind. It is sourced inside the guest.
+
+# shellcheck source=tools/tests/mana/net.sh
+. /src/tools/tests/mana/net.sh
+
+# target INDEX: names the device that the other functions work on. The guest's
+# devices must be of one kind.
+target() {
+	index=$1 address=$(printf '0000:00:%02x.0' $((8 + $1)))
+	pci=/sys/bus/pci/devices/$address
+	kind=efa workload=each-verb
+	if [ "$(<"$pci/vendor")" = 0x1414 ]; then
+		kind=mana workload=mana-each-verb
+		# As the lab sets them for the interfaces that it has found.
+		echo 1 >/proc/sys/net/ipv4/conf/all/accept_local
+		echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore
+		echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
+	fi
+	device=${kind}_$1 module=$kind
+	[ ! -e "/sys/module/${kind}_rs" ] || module+=_rs
+}
+
+order() {
+	rdma-fault "$address" "$@"
+}
+
+# pending: prints how many faults wait for their occasion.
+pending() {
+	rdma-fault "$address"
+}
+
+# work [SECONDS]: runs every verb.
+work() {
+	timeout -s KILL "${1:-600}" rdma-check "$workload" --device "$device"
+}
+
+# raise: gives the device's interface its addresses, if it has one.
+raise() {
+	[ "$kind" = efa ] || address_commands $((index + 1)) | ip -batch -
+}
+
+is_ready() {
+	[ -e "/sys/class/infiniband/$device" ] && { [ "$kind" = efa ] || port_is_ready $((index + 1)); }
+}
+
+await_ready() {
+	until is_ready; do sleep 0.05; done
+}
+
+unbind_device() {
+	[ ! -e "$pci/driver" ] || echo "$address" >"$pci/driver/unbind"
+}
+
+# try_to_bind: probes the device and raises its interface, but waits for neither.
+try_to_bind() {
+	echo "$address" >"/sys/bus/pci/drivers/$module/bind" && raise
+}
+
+bind_device() {
+	try_to_bind
+	await_ready
+}
+
+# unplug and plug: as when the device is pulled out, and another is put in. The
+# order to return goes through the guest's other device.
+unplug() {
+	order vanish
+	echo 1 >"$pci/remove"
+}
+plug() {
+	rdma-fault "$(printf '0000:00:%02x.0' $((9 - index)))" "$index return"
+	echo 1 >/sys/bus/pci/rescan
+	raise
+	await_ready
+}
+
+# generation: prints what differs each time that the device is registered.
+generation() {
+	stat -c %i "/sys/class/infiniband/$device" 2>/dev/null || echo none
+}
+
+# await_rest: waits until efa_rs is not binding a device anew, which holds the module.
+await_rest() {
+	[ "$kind" = mana ] || until [ "$(<"/sys/module/$module/refcnt")" -eq 0 ]; do sleep 0.05; done
+}
+
+# await_recovery GENERATION: waits until the device has been through one.
+await_recovery() {
+	while [ "$(generation)" = "$1" ]; do sleep 0.05; done
+	await_rest
+	await_ready
+}
+
+# await_watchdog: waits for EFA's first keep-alive, without which none is missed.
+await_watchdog() {
+	local counter=/sys/class/infiniband/$device/hw_counters/keep_alive_rcvd
+	[ "$kind" = mana ] || until [ "$(<"$counter")" -gt 0 ]; do sleep 0.05; done
+}
+
+await_message() {
+	until [[ $(dmesg) == *"$1"* ]]; do sleep 0.1; done
+}
