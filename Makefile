@@ -10,11 +10,12 @@ make test T=NAME   the test NAME, or else the tests whose names contain NAME
 make test-long     the tests that take too long for make test
 make test-debug    all guest tests on the debug kernel; takes T=NAME too
 make stress        all fault tests, on both kernels
+make bench         Rust against C, side by side; T=NAME runs only such rows
 make lint          only the lint checks
 make clean         remove build/; the cache outside the checkout stays
 endef
 
-.PHONY: all demo test test-long test-debug stress lint clean help
+.PHONY: all demo test test-long test-debug stress bench lint clean help
 .NOTPARALLEL:
 
 # The recipes take these from the environment, which keeps their spaces and quotes.
@@ -48,6 +49,11 @@ test-debug:
 
 stress:
 	@scripts/test stress:: faults::
+
+bench:
+	@scripts/setup release
+	@scripts/build tools release
+	@scripts/enter /src/build/cargo/release/rdma-compare -- "$$T"
 
 lint:
 	@scripts/test lint::

@@ -31,7 +31,7 @@ check_kernel-clippy() {
 }
 
 check_shellcheck() {
-	sources -path './scripts/*' ! -path './scripts/config/*' -o -path ./.ci/run -o -name observe -o -name '*.sh' |
+	sources -path './scripts/*' ! -path './scripts/config/*' -o -path ./.ci/run -o -path './tools/*' -perm -u+x -o -name '*.sh' |
 		xargs -0 shellcheck --external-sources
 }
 

@@ -9,7 +9,8 @@ use std::{env, fs, path::PathBuf, process::Command};
 
 const ITEMS: &str =
     "_*(ibv|IBV|efa|EFA|manadv|MANADV|ib_uverbs|IB_USER_VERBS|uverbs|UVERBS|rdma_driver_id|\
-    rdma_nl|RDMA_NL|udmabuf|UDMABUF).*";
+    rdma_nl|RDMA_NL|udmabuf|UDMABUF|RAI_).*|\
+    rdma_((get|free)addrinfo|(create|destroy)_ep|listen|get_request|accept|(dis)?connect)";
 
 fn run(command: &mut Command) {
     let program = command.get_program().to_string_lossy().into_owned();
@@ -46,6 +47,7 @@ fn main() {
     println!("cargo::rustc-link-search={}", out.display());
     println!("cargo::rustc-link-lib=static=verbs_inline");
     println!("cargo::rustc-link-lib=ibverbs");
+    println!("cargo::rustc-link-lib=rdmacm");
     println!("cargo::rustc-link-lib=efa");
     println!("cargo::rustc-link-lib=mana");
 }

@@ -7,6 +7,7 @@
 #include <linux/udmabuf.h>
 #include <rdma/efa-abi.h>
 #include <rdma/ib_user_verbs.h>
+#include <rdma/rdma_cma.h>
 #include <rdma/rdma_netlink.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 

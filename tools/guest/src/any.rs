@@ -7,7 +7,7 @@ use std::io;
 use anyhow::{Context as _, Result};
 
 use crate::sys::*;
-use crate::verbs::{Channel, Context, Cq, Mr, Operation, Payload, Pd, Qp};
+use crate::verbs::{Channel, Context, Cq, Mr, Operation, Payload, Pd, Qp, PORT};
 use crate::{efa, roce, sysfs};
 
 /// Each vendor offers programs two types of QP.
@@ -152,6 +152,35 @@ impl Pool {
 
     /// Creates a QP and moves it to INIT on `port`, which is when auto mode binds it.
     pub fn create(&self, kind: Kind, port: u8) -> io::Result<Qp> {
+        let qp = self.create_idle(kind)?;
+        self.initialise(&qp, port).map(|()| qp)
+    }
+
+    /// Returns a function that takes a reliable QP from RESET to RTS, as its own peer.
+    pub fn activator(&self) -> Result<impl Fn(&Qp) -> Result<()> + Sync + '_> {
+        let route = (!self.efa)
+            .then(|| roce::find_gid(&self.context, false))
+            .transpose()?;
+        Ok(move |qp: &Qp| {
+            self.initialise(qp, PORT)?;
+            if let Some((index, gid)) = route {
+                return roce::connect(qp, index, (gid, qp.number()), Default::default());
+            }
+            for (qp_state, mask) in [(IBV_QPS_RTR, 0), (IBV_QPS_RTS, IBV_QP_SQ_PSN)] {
+                qp.modify(
+                    ibv_qp_attr {
+                        qp_state,
+                        ..Default::default()
+                    },
+                    IBV_QP_STATE | mask,
+                )?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Creates a QP in the reset state.
+    pub fn create_idle(&self, kind: Kind) -> io::Result<Qp> {
         let mut cap = ibv_qp_cap {
             max_send_wr: 1,
             max_recv_wr: 1,
@@ -160,11 +189,14 @@ impl Pool {
             max_inline_data: 0,
         };
         let (pd, cqs) = (&self.pd, [&self.cq; 2]);
-        let qp = match (self.efa, kind) {
+        match (self.efa, kind) {
             (true, Kind::Reliable) => efa::create_srd_qp(pd, IBV_QP_EX_WITH_SEND, cqs, cap),
             (true, Kind::Unreliable) => pd.create_qp(IBV_QPT_UD, IBV_QP_EX_WITH_SEND, cqs, cap),
             (false, _) => pd.create_connected_qp(kind.on_roce(), cqs, &mut cap),
-        }?;
+        }
+    }
+
+    fn initialise(&self, qp: &Qp, port: u8) -> io::Result<()> {
         let attr = ibv_qp_attr {
             qp_state: IBV_QPS_INIT,
             port_num: port,
@@ -175,7 +207,6 @@ impl Pool {
             true => IBV_QP_QKEY,
             false => IBV_QP_ACCESS_FLAGS,
         };
-        qp.modify(attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | keys)?;
-        Ok(qp)
+        qp.modify(attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | keys)
     }
 }

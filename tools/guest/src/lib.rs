@@ -6,6 +6,7 @@
 
 pub mod any;
 pub mod buffer;
+pub mod cm;
 pub mod efa;
 pub mod mana;
 pub mod netlink;
@@ -17,6 +18,7 @@ pub mod sysfs;
 pub mod uverbs;
 pub mod verbs;
 pub mod worker;
+pub mod xdp;
 
 /// Generated bindings to the headers named in `headers.h`.
 #[allow(nonstandard_style, unnecessary_transmutes, clippy::all)]

@@ -46,6 +46,13 @@ impl Mailbox {
         Ok(())
     }
 
+    /// How many commands, register accesses and interrupts there have been. Each count wraps.
+    pub fn activity(&self) -> Result<[u32; 3]> {
+        let mut words = [[0; 4]; 3];
+        self.0.read_exact_at(words.as_flattened_mut(), TEXT)?;
+        Ok(words.map(u32::from_le_bytes))
+    }
+
     /// How many orders wait for their occasion.
     pub fn pending(&self) -> Result<u16> {
         let [_, _, low, high] = self.status()?;

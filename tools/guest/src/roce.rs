@@ -64,7 +64,7 @@ pub struct Endpoint {
     options: Options,
 }
 
-fn find_gid(context: &Context, ipv6: bool) -> Result<(u8, Gid)> {
+pub(crate) fn find_gid(context: &Context, ipv6: bool) -> Result<(u8, Gid)> {
     let suits = |gid: Ipv6Addr| {
         !gid.is_unspecified()
             && !gid.is_unicast_link_local()
@@ -74,6 +74,55 @@ fn find_gid(context: &Context, ipv6: bool) -> Result<(u8, Gid)> {
         .filter_map(|index| Some((index, context.gid_at(index).ok()?)))
         .find(|&(_, gid)| suits(gid.into()))
         .context("the port has no such GID; give its interface an address")
+}
+
+/// Moves `qp` from INIT to RTS, towards the QP with a number at an address.
+pub(crate) fn connect(
+    qp: &Qp,
+    gid_index: u8,
+    (gid, peer): (Gid, u32),
+    options: Options,
+) -> Result<()> {
+    let mut attr = ibv_qp_attr {
+        path_mtu: IBV_MTU_1024,
+        dest_qp_num: peer,
+        rq_psn: FIRST_PSN,
+        sq_psn: FIRST_PSN,
+        max_rd_atomic: 1,
+        max_dest_rd_atomic: 1,
+        min_rnr_timer: 12,
+        timeout: 14,
+        retry_cnt: 7,
+        rnr_retry: options.rnr_retry,
+        ..Default::default()
+    };
+    attr.ah_attr.is_global = 1;
+    attr.ah_attr.port_num = PORT;
+    attr.ah_attr.grh.dgid.raw = gid;
+    attr.ah_attr.grh.sgid_index = gid_index;
+    attr.ah_attr.grh.hop_limit = 64;
+    for (state, always, if_reliable) in [
+        (
+            IBV_QPS_RTR,
+            IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN,
+            IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+        ),
+        (
+            IBV_QPS_RTS,
+            IBV_QP_SQ_PSN,
+            IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
+        ),
+    ] {
+        attr.qp_state = state;
+        let extra = if options.kind == IBV_QPT_RC {
+            if_reliable
+        } else {
+            0
+        };
+        let entered = qp.modify(attr, IBV_QP_STATE | always | extra);
+        entered.with_context(|| format!("cannot enter state {state}"))?;
+    }
+    Ok(())
 }
 
 impl Endpoint {
@@ -126,42 +175,12 @@ impl Endpoint {
 
     /// Moves from INIT to RTS, towards `peer`.
     fn connect(&self, peer: &Self) -> Result<()> {
-        let mut attr = ibv_qp_attr {
-            path_mtu: IBV_MTU_1024,
-            dest_qp_num: peer.qp.number(),
-            rq_psn: FIRST_PSN,
-            sq_psn: FIRST_PSN,
-            max_rd_atomic: 1,
-            max_dest_rd_atomic: 1,
-            min_rnr_timer: 12,
-            timeout: 14,
-            retry_cnt: 7,
-            rnr_retry: self.options.rnr_retry,
-            ..Default::default()
-        };
-        attr.ah_attr.is_global = 1;
-        attr.ah_attr.port_num = PORT;
-        attr.ah_attr.grh.dgid.raw = peer.gid;
-        attr.ah_attr.grh.sgid_index = self.gid_index;
-        attr.ah_attr.grh.hop_limit = 64;
-        for (state, always, if_reliable) in [
-            (
-                IBV_QPS_RTR,
-                IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN,
-                IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-            ),
-            (
-                IBV_QPS_RTS,
-                IBV_QP_SQ_PSN,
-                IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
-            ),
-        ] {
-            attr.qp_state = state;
-            let extra = if self.is_reliable() { if_reliable } else { 0 };
-            let entered = self.qp.modify(attr, IBV_QP_STATE | always | extra);
-            entered.with_context(|| format!("cannot enter state {state}"))?;
-        }
-        Ok(())
+        connect(
+            &self.qp,
+            self.gid_index,
+            (peer.gid, peer.qp.number()),
+            self.options,
+        )
     }
 
     /// Whether the QP is RC.

@@ -6,6 +6,7 @@ use crate::fault::Faults;
 use crate::memory::{Access, GuestMemory, Unmapped};
 use crate::trace::Trace;
 use serde_json::{json, Value};
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::ops::Range;
@@ -18,6 +19,15 @@ const MAX_VIOLATIONS: usize = 1000;
 
 /// Delivers one MSI-X vector to the guest.
 pub type Interrupt = Box<dyn Fn() + Send>;
+
+/// What a driver has made its device do. Each count wraps.
+#[derive(Default)]
+pub(crate) struct Activity {
+    pub(crate) commands: u32,
+    /// Loads and stores in a BAR that is not plain memory.
+    pub(crate) accesses: u32,
+    pub(crate) interrupts: Cell<u32>,
+}
 
 /// Connects one device to its host. DMA that fails is recorded as a violation.
 pub struct Bus {
@@ -32,6 +42,7 @@ pub struct Bus {
     /// Time since the fabric was made.
     pub(crate) now: Duration,
     pub(crate) faults: Faults,
+    pub(crate) activity: Activity,
     /// The device has dropped off the bus, and reaches nothing.
     pub(crate) vanished: bool,
     /// The device has lied since its last reset, so only stray DMA is the driver's fault.
@@ -52,6 +63,7 @@ impl Bus {
             mastering: false,
             now: Duration::ZERO,
             faults: Faults::default(),
+            activity: Activity::default(),
             vanished: false,
             lied: false,
             muted: false,
@@ -64,6 +76,14 @@ impl Bus {
     /// Traces an event. `fields` makes a JSON object, and runs only if there is a trace.
     pub(crate) fn trace(&self, event: &str, fields: impl FnOnce() -> Value) {
         self.trace.event(self.device, event, fields);
+    }
+
+    pub(crate) fn count_command(&mut self) {
+        self.activity.commands = self.activity.commands.wrapping_add(1);
+    }
+
+    pub(crate) fn count_access(&mut self) {
+        self.activity.accesses = self.activity.accesses.wrapping_add(1);
     }
 
     /// Records something that a driver must never do.
@@ -92,6 +112,9 @@ impl Bus {
         let raise = self.interrupts.get(&vector.into());
         let lost = self.vanished || self.muted || self.faults.swallows(vector);
         if let Some(raise) = raise.filter(|_| !lost) {
+            self.activity
+                .interrupts
+                .update(|count| count.wrapping_add(1));
             raise();
         }
     }

@@ -153,13 +153,16 @@ impl Fabric {
         let bus = device.model.bus();
         match region {
             Region::Config if Mailbox::covers(offset) => {
-                device.mailbox.read(offset, data, bus.faults.pending());
+                device.mailbox.read(offset, data, bus);
             }
             _ if bus.vanished => data.fill(0xff),
             Region::Config => device.config.read(offset, data),
             Region::Bar(bar) => match device.bar_memory(bar) {
                 Some(memory) => memory.read(offset, data).unwrap_or_default(),
-                None => device.model.read(bar, offset, data),
+                None => {
+                    device.model.bus().count_access();
+                    device.model.read(bar, offset, data);
+                }
             },
         }
     }
@@ -187,7 +190,10 @@ impl Fabric {
             }
             Region::Bar(bar) => match device.bar_memory(bar) {
                 Some(memory) => memory.write(offset, data).unwrap_or_default(),
-                None => device.model.write(bar, offset, data),
+                None => {
+                    device.model.bus().count_access();
+                    device.model.write(bar, offset, data);
+                }
             },
         }
         self.carry();

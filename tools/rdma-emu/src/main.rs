@@ -68,6 +68,9 @@ fn run(args: Args) -> Result<bool, String> {
         .map_err(io::Error::from)
         .map_err(cannot("block signals"))?;
 
+    // The default slack of 50 µs would be added to each command's latency. It is only a hint.
+    let _ = nix::sys::prctl::set_timerslack(1);
+
     let trace = create(&args.trace)?.map(Trace::new).unwrap_or_default();
     let report_file = create(&args.report)?;
     let mut fabric = Fabric::new(&args.device, &trace).map_err(cannot("make the devices"))?;

@@ -171,7 +171,7 @@ impl Model for Mana {
         self.state.roce.wake(self.bus.now);
         self.wake_ethernet();
         self.state.rings.wake(&mut self.bus);
-        self.send_late_replies();
+        self.send_replies();
         self.raise_faults();
     }
 

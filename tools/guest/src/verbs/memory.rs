@@ -39,11 +39,12 @@ impl Pd {
     /// Registers `range` of `buffer`, which the device will know as `iova`.
     pub fn register_range(
         &self,
-        buffer: Buffer,
+        buffer: impl Into<Arc<Buffer>>,
         range: Range<usize>,
         iova: u64,
         access: u32,
     ) -> io::Result<Mr> {
+        let buffer: Arc<Buffer> = buffer.into();
         assert!(range.end <= buffer.size(), "the range exceeds the buffer");
         let (start, len) = ((buffer.address() + range.start as u64) as _, range.len());
         // SAFETY: The PD is live, and a `Buffer` may change at any time.
@@ -63,17 +64,16 @@ impl Pd {
         // SAFETY: The PD is live, and the kernel checks everything else.
         let register =
             || unsafe { sys::ibv_reg_dmabuf_mr(self.0.raw(), start, len, iova, fd, access as i32) };
-        self.adopt(register, mapping, range, iova)
+        self.adopt(register, mapping.into(), range, iova)
     }
 
     fn adopt(
         &self,
         register: impl FnOnce() -> *mut sys::ibv_mr,
-        buffer: Buffer,
+        buffer: Arc<Buffer>,
         range: Range<usize>,
         iova: u64,
     ) -> io::Result<Mr> {
-        let buffer = Arc::new(buffer);
         // SAFETY: Both callers register `buffer` in this PD.
         let handle = unsafe {
             Handle::new(

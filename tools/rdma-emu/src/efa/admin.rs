@@ -189,6 +189,7 @@ impl Efa {
                 self.bus
                     .faults
                     .begin_command(|| code_name(opcode.name(), opcode));
+                self.bus.count_command();
                 let outcome = self.execute(&entry, phase);
                 replies.extend(self.make_replies(tag.id(), outcome));
             }

@@ -72,6 +72,8 @@ pub struct Config {
     pub(super) max_event_counters: u32,
     pub(super) duplicate_ah: bool,
     pub(super) admin_delay: Duration,
+    /// How long each command takes, however many there are.
+    pub(super) latency: Duration,
     pub(super) admin_timeout_hint_ms: u16,
     /// Zero sends none.
     pub(super) keep_alive: Duration,
@@ -106,6 +108,7 @@ impl Default for Config {
             max_pages: 1 << 22,
             max_event_counters: 512,
             duplicate_ah: false,
+            latency: Duration::ZERO,
             admin_delay: Duration::ZERO,
             // Linux takes its milliseconds for microseconds.
             admin_timeout_hint_ms: 0,
@@ -148,6 +151,7 @@ options! { s, ("fault", |config, s| fault(s.value).map(|order| config.faults.pus
     "max-pages" => max_pages = s.number(1..=1 << 26),
     "max-event-counters" => max_event_counters = s.number(0..=1 << 16),
     "duplicate-ah" => duplicate_ah = s.choice(&[("allow", true), ("refuse", false)]),
+    "latency-us" => latency = s.number(0..=1_000_000).map(Duration::from_micros),
     "admin-delay-ms" => admin_delay = s.number(0..=60_000).map(Duration::from_millis),
     "admin-timeout-hint-ms" => admin_timeout_hint_ms = s.number(0..=u16::MAX),
     "keep-alive-ms" => keep_alive = s.number(0..=60_000).map(Duration::from_millis),

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The end of configuration space, where a guest can order faults.
+//! The end of configuration space, where a guest can order faults and read the device's activity.
 //!
 //! No driver looks there, and Linux lets root reach it while a driver is bound.
 
-/// Where an order's text starts. A newline ends it.
+use crate::bus::Bus;
+
+/// Where an order's text starts. A newline ends it. Loads find three 32-bit counts here.
 const TEXT: u64 = 0xc0;
 /// A byte that is 1 if the last order was taken, a zero, and the 16-bit count of waiting faults.
 const STATUS: u64 = 0xfc;
@@ -33,10 +35,16 @@ impl Mailbox {
         None
     }
 
-    pub(crate) fn read(&self, offset: u64, data: &mut [u8], pending: usize) {
-        let status = (u32::from(self.accepted) | (pending as u32) << 16).to_le_bytes();
+    pub(crate) fn read(&self, offset: u64, data: &mut [u8], bus: &Bus) {
         for (at, byte) in (offset..STATUS + 4).zip(data) {
-            *byte = at.checked_sub(STATUS).map_or(0, |at| status[at as usize]);
+            let word = match (at - TEXT) / 4 {
+                0 => bus.activity.commands,
+                1 => bus.activity.accesses,
+                2 => bus.activity.interrupts.get(),
+                _ if at >= STATUS => u32::from(self.accepted) | (bus.faults.pending() as u32) << 16,
+                _ => 0,
+            };
+            *byte = word.to_le_bytes()[at as usize % 4];
         }
     }
 }

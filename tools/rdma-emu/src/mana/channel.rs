@@ -2,7 +2,7 @@
 
 //! The management channel: its opening, and the transport of requests and responses.
 
-use super::config::{CHANNEL_DEPTH, CQ_IDS, ESTABLISH};
+use super::config::{CQ_IDS, ESTABLISH};
 use super::memory::{device_key, total_length, Purpose, Region};
 use super::queue::{queue_id, Direction, Entry, WorkQueue, CHANNEL_SLOT};
 use super::ring::{Cq, Eq, Ring};
@@ -27,13 +27,22 @@ pub(super) struct Channel {
     cq: u32,
     sq: WorkQueue,
     rq: WorkQueue,
-    /// Responses that a fault holds back, and until when.
-    late: Vec<(Duration, Vec<u8>)>,
+    replies: Vec<Reply>,
+}
+
+/// A response that has not been sent yet.
+#[derive(Clone)]
+struct Reply {
+    due: Duration,
+    response: Vec<u8>,
+    /// No fault has delayed or repeated it.
+    faithful: bool,
+    muted: bool,
 }
 
 impl Channel {
     pub(super) fn deadline(&self) -> Option<Duration> {
-        self.late.iter().map(|&(due, _)| due).min()
+        self.replies.iter().map(|reply| reply.due).min()
     }
 
     pub(super) fn queue(&mut self, direction: Direction) -> &mut WorkQueue {
@@ -80,7 +89,7 @@ impl Mana {
             (InitKey::CQ_ID, cq),
             (InitKey::RQ_ID, rq.id),
             (InitKey::SQ_ID, sq.id),
-            (InitKey::QUEUE_DEPTH, CHANNEL_DEPTH),
+            (InitKey::QUEUE_DEPTH, self.config.channel_depth),
             (InitKey::MAX_REQUEST, MAX_MESSAGE_SIZE as u32),
             (InitKey::MAX_RESPONSE, MAX_MESSAGE_SIZE as u32),
             (InitKey::MAX_CQS, CQ_IDS),
@@ -104,13 +113,13 @@ impl Mana {
         for (kind, detail) in events {
             rings.post_event(&mut self.bus, eq, kind, detail);
         }
-        let late = Vec::new();
+        let replies = Vec::new();
         self.state.channel = Some(Channel {
             eq,
             cq,
             sq,
             rq,
-            late,
+            replies,
         });
         Ok(())
     }
@@ -186,30 +195,51 @@ impl Mana {
         let rings = &mut self.state.rings;
         rings.complete(&mut self.bus, cq, Cqe::new(sq, true, &completion));
 
+        self.bus.count_command();
         let mut response = self.execute(&header, body)?;
         self.falsify(&mut response);
         let (copies, delay) = (self.bus.faults.copies(), self.bus.faults.delay());
-        if (copies, delay) == (1, None) {
-            return self.reply(&response);
-        }
+        let faithful = (copies, delay) == (1, None);
         // The driver may never learn what the request has made.
         self.state.obstructed |= copies == 0 || delay.is_some();
-        if let Some(channel) = &mut self.state.channel {
-            let due = self.bus.now + delay.unwrap_or_default();
-            channel.late.extend(vec![(due, response); copies]);
+        let channel = self.state.channel.as_mut().ok_or("it is closed")?;
+        let in_flight = 1 + channel
+            .replies
+            .iter()
+            .filter(|reply| reply.faithful)
+            .count();
+        let reply = Reply {
+            due: self.bus.now + self.config.latency + delay.unwrap_or_default(),
+            response,
+            faithful,
+            muted: self.bus.muted,
+        };
+        channel.replies.extend(vec![reply; copies]);
+        let most = &mut self.counters.max_requests_in_flight;
+        *most = (*most).max(in_flight as u64);
+        self.send_replies();
+        match in_flight > self.config.channel_depth as usize {
+            true => Err(format!("{in_flight} requests are in flight")),
+            false => Ok(()),
         }
-        self.send_late_replies();
-        Ok(())
     }
 
-    pub(super) fn send_late_replies(&mut self) {
+    /// Sends the responses that are due.
+    pub(super) fn send_replies(&mut self) {
         let Some(channel) = &mut self.state.channel else {
             return;
         };
-        let due = channel.late.extract_if(.., |(due, _)| *due <= self.bus.now);
-        for (_, response) in due.collect::<Vec<_>>() {
-            // No driver has to keep a receive ready for these.
-            let _ = self.reply(&response);
+        let due = channel
+            .replies
+            .extract_if(.., |reply| reply.due <= self.bus.now);
+        for reply in due.collect::<Vec<_>>() {
+            self.bus.muted = reply.muted;
+            // No driver has to keep a receive ready for one that a fault has delayed or repeated.
+            if let (Err(cause), true) = (self.reply(&reply.response), reply.faithful) {
+                self.bus
+                    .violation(format_args!("management channel: {cause}"));
+            }
+            self.bus.muted = false;
         }
     }
 

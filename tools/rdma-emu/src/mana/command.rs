@@ -23,7 +23,7 @@ mod memory;
 mod physical;
 mod qp;
 
-use super::config::{CHANNEL_DEPTH, MAX_RING_SIZE};
+use super::config::MAX_RING_SIZE;
 use super::memory::Region;
 use super::state::{Handle, State};
 use super::Mana;
@@ -252,7 +252,7 @@ impl Mana {
             "there is no such version"
         );
         require!(
-            u32::from(sent.slot.get()) < CHANNEL_DEPTH,
+            u32::from(sent.slot.get()) < self.config.channel_depth,
             "slot {} is beyond the channel's depth",
             sent.slot
         );

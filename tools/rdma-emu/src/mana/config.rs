@@ -8,9 +8,10 @@ use crate::options::Setting;
 use mana_wire::eth::{DEFAULT_TABLE_SIZE, MAX_TABLE_SIZE};
 use mana_wire::message::MessageType;
 use mana_wire::{PCI_DEVICE_PF, PCI_DEVICE_PF2, PCI_DEVICE_VF};
+use std::time::Duration;
 
 /// Requests that the management channel's one-page rings have room for.
-pub(super) const CHANNEL_DEPTH: u32 = 32;
+const CHANNEL_DEPTH: u32 = 32;
 pub(super) const MAX_EQ: u32 = 1024;
 /// Ethernet work queues, of both directions and all ports.
 pub(super) const MAX_WQ: u32 = 1024;
@@ -68,6 +69,9 @@ pub struct Config {
     pub(super) throttle: Option<u64>,
     /// How long the device tells a driver to wait for a reply, in place of the default.
     pub(super) timeout_ms: Option<u32>,
+    /// How long each request takes, however many there are.
+    pub(super) latency: Duration,
+    pub(super) channel_depth: u32,
     pub(super) refusals: Vec<Occasion>,
     pub(super) faults: Vec<Order>,
 }
@@ -106,6 +110,8 @@ impl Default for Config {
             tx_error: None,
             throttle: None,
             timeout_ms: None,
+            latency: Duration::ZERO,
+            channel_depth: CHANNEL_DEPTH,
             refusals: Vec::new(),
             faults: Vec::new(),
         }
@@ -144,6 +150,8 @@ options! { s, ("fault", |config, s| fault(s.value).map(|order| config.faults.pus
     "stall" => stall = refusal(s).map(Some),
     "tx-error" => tx_error = s.number(1..=u64::MAX).map(Some),
     "throttle" => throttle = s.number(1..=u64::MAX).map(Some),
+    "latency-us" => latency = s.number(0..=1_000_000).map(Duration::from_micros),
+    "channel-depth" => channel_depth = s.number(1..=CHANNEL_DEPTH),
     "timeout-ms" => timeout_ms = s.number(1..=600_000).map(Some),
 }
 

@@ -23,6 +23,7 @@ pub(super) struct Counters {
     pub(super) qp_fatal_events: u64,
     pub(super) dropped_replies: u64,
     pub(super) discarded_doorbells: u64,
+    pub(super) max_requests_in_flight: u64,
     commands: HashMap<u32, u64>,
 }
 
@@ -53,6 +54,7 @@ impl Counters {
             ("dropped_replies", self.dropped_replies),
             ("ethernet_rx_packets", received),
             ("ethernet_tx_packets", sent),
+            ("max_commands_in_flight", self.max_requests_in_flight),
             ("qp_fatal_events", self.qp_fatal_events),
             ("roce_looped_packets", self.roce_looped),
         ]);

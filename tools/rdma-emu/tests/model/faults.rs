@@ -62,6 +62,31 @@ fn a_delayed_reply_comes_on_time_unless_the_device_is_reset() {
 }
 
 #[test]
+fn commands_share_their_latency_and_are_counted() {
+    let (mut device, address) = send("efa,latency-us=100", AllocPd::default());
+    let counts = |device: &Device| {
+        let mut words = [[0; 4]; 3];
+        device
+            .fabric()
+            .read(0, Region::Config, 0xc0, words.as_flattened_mut());
+        words.map(u32::from_le_bytes)
+    };
+    let [commands, accesses, interrupts] = counts(&device);
+    device.fabric().advance(Duration::from_micros(50));
+    let entry = (device.protocol).encode_command(8, true, ControlData::None, &AllocPd::default());
+    device.enqueue(entry.as_bytes());
+    device.ring();
+    for (time, done) in [(99, 0), (100, 1), (149, 1), (150, 2)] {
+        device.fabric().advance(Duration::from_micros(time));
+        assert_eq!(replies(&device, address).0, done, "at {time}");
+    }
+    assert_eq!(
+        counts(&device),
+        [commands + 1, accesses + 1, interrupts + 2]
+    );
+}
+
+#[test]
 fn commands_are_counted_from_the_order() {
     let mut device = boot("efa");
     device.run(AllocPd::default());

@@ -3,12 +3,12 @@
 //! Does to an interface what Debian's tools cannot without a compiler or the kernel's own scripts.
 
 mod netlink;
-mod xdp;
 
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
 use std::{ffi::CString, fs::File, io};
 
 use anyhow::{bail, ensure, Result};
+use rdma_guest::xdp;
 
 const USAGE: &str = "usage: net-tool xdp INTERFACE pass|drop|abort|reflect|redirect COMMAND...
        net-tool shaper INTERFACE BITS-PER-SECOND|off

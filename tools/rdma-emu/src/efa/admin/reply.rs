@@ -25,7 +25,7 @@ impl Efa {
     pub(super) fn make_replies(&mut self, id: u16, outcome: Result<Payload, Status>) -> Vec<Reply> {
         let faults = &mut self.bus.faults;
         let mut reply = Reply {
-            due: self.bus.now + faults.delay().unwrap_or_default(),
+            due: self.bus.now + self.config.latency + faults.delay().unwrap_or_default(),
             id,
             status: outcome.err().unwrap_or(Status::SUCCESS),
             payload: outcome.unwrap_or_default(),

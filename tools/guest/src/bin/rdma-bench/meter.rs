@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Measuring time, and the counts that do not depend on it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rdma_guest::orders::Mailbox;
+use serde_json::json;
+
+/// The PCI addresses of the device under test, and of MANA's peer.
+pub const ADDRESSES: [&str; 2] = ["0000:00:08.0", "0000:00:09.0"];
+
+/// How long a row repeats its operation in each round.
+const BUDGET: Duration = Duration::from_millis(120);
+
+/// What some operations have cost together.
+#[derive(Default)]
+pub struct Cost {
+    pub operations: usize,
+    time: Duration,
+    /// This process's time on a processor, which includes a driver's polling.
+    cpu: Duration,
+    /// Commands, register accesses and interrupts.
+    activity: [u64; 3],
+    /// Bytes of kernel memory, if that was measured.
+    pub memory: Option<i64>,
+}
+
+fn cpu_time() -> Duration {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: The call only fills `time` in.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// Measures rows under one driver.
+pub struct Meter {
+    /// The RDMA device under test.
+    pub device: String,
+    pub driver: String,
+    filter: String,
+    mailboxes: Vec<Mailbox>,
+}
+
+impl Meter {
+    pub fn new(kind: &str, driver: &str, filter: &str) -> Result<Self> {
+        let addresses = ADDRESSES.iter().take(if kind == "efa" { 1 } else { 2 });
+        Ok(Self {
+            device: format!("{kind}_0"),
+            driver: driver.into(),
+            filter: filter.into(),
+            mailboxes: addresses
+                .map(|address| Mailbox::open(address))
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn is_efa(&self) -> bool {
+        self.device.starts_with("efa")
+    }
+
+    pub fn wants(&self, row: &str) -> bool {
+        row.contains(&self.filter)
+    }
+
+    /// Adds what `work` costs to `cost`. It returns how many operations it has done.
+    pub fn time(&self, cost: &mut Cost, work: impl FnOnce() -> Result<usize>) -> Result<()> {
+        let activity = || {
+            self.mailboxes
+                .iter()
+                .map(Mailbox::activity)
+                .collect::<Result<Vec<_>>>()
+        };
+        let (before, cpu, start) = (activity()?, cpu_time(), Instant::now());
+        cost.operations += work()?;
+        cost.time += start.elapsed();
+        cost.cpu += cpu_time() - cpu;
+        for (now, then) in activity()?.into_iter().zip(before) {
+            for (index, total) in cost.activity.iter_mut().enumerate() {
+                *total += u64::from(now[index].wrapping_sub(then[index]));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn report(&self, row: &str, cost: &Cost) {
+        let each = |total: f64| total / cost.operations as f64;
+        let [commands, accesses, interrupts] = cost.activity.map(|count| each(count as f64));
+        let line = json!({
+            "row": row,
+            "driver": self.driver,
+            "time_us": each(cost.time.as_secs_f64() * 1e6),
+            "cpu_us": each(cost.cpu.as_secs_f64() * 1e6),
+            "commands": commands,
+            "accesses": accesses,
+            "interrupts": interrupts,
+            "memory": cost.memory.map(|bytes| each(bytes as f64)),
+        });
+        println!("{line}");
+    }
+
+    /// Reports a row whose `lap` times a part of itself. A short first lap only warms up.
+    pub fn laps(&self, row: &str, mut lap: impl FnMut(&mut Cost) -> Result<()>) -> Result<()> {
+        if self.wants(row) {
+            let mut cost = Cost::default();
+            lap(&mut cost)?;
+            if cost.time < BUDGET {
+                cost = Cost::default();
+            }
+            let start = Instant::now();
+            while cost.time < BUDGET && start.elapsed() < 2 * BUDGET {
+                lap(&mut cost)?;
+            }
+            self.report(row, &cost);
+        }
+        Ok(())
+    }
+
+    /// Reports a row that runs `operation` again and again, and drops what that returns.
+    pub fn repeat<T, E: Into<anyhow::Error>>(
+        &self,
+        row: &str,
+        mut operation: impl FnMut() -> Result<T, E>,
+    ) -> Result<()> {
+        self.laps(row, |cost| {
+            self.time(cost, || {
+                let (start, mut count) = (Instant::now(), 0);
+                while start.elapsed() < BUDGET / 4 {
+                    operation().map_err(Into::into)?;
+                    count += 1;
+                }
+                Ok(count)
+            })
+        })
+    }
+}

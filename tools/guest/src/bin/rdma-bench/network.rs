@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The rows that need two MANA devices. The second's interface is in the namespace `far`.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::os::fd::AsRawFd;
+use std::process::Command;
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{env, mem, thread};
+
+use anyhow::{anyhow, ensure, Result};
+use rdma_guest::{cm, xdp};
+
+use crate::meter::Meter;
+
+/// The argument with which this program runs [`connections`].
+pub const CONNECTIONS: &str = "connections";
+
+const PEER: &str = "192.0.2.2";
+/// The port whose datagrams the XDP program drops.
+const DISCARD: u16 = 9;
+/// Datagrams in a lap. They fit in a socket's buffer.
+const BURST: usize = 128;
+const MIB: usize = 1 << 20;
+
+fn enter_far() -> Result<()> {
+    let namespace = File::open("/run/netns/far")?;
+    // SAFETY: The call touches no memory.
+    let status = unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) };
+    ensure!(
+        status == 0,
+        "cannot enter the namespace: {}",
+        io::Error::last_os_error()
+    );
+    Ok(())
+}
+
+/// Keeps this thread, and those that it starts, on these processors.
+fn run_on(processors: &[usize]) -> Result<()> {
+    // SAFETY: A zeroed set is empty, and the call only reads it.
+    let status = unsafe {
+        let mut set = mem::zeroed();
+        processors
+            .iter()
+            .for_each(|&processor| libc::CPU_SET(processor, &mut set));
+        libc::sched_setaffinity(0, size_of_val(&set), &set)
+    };
+    ensure!(
+        status == 0,
+        "cannot choose processors: {}",
+        io::Error::last_os_error()
+    );
+    Ok(())
+}
+
+/// Runs `work` in the peer's namespace.
+fn far<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let joined = thread::scope(|scope| scope.spawn(|| enter_far().and_then(|()| work())).join());
+    joined.map_err(|_| anyhow!("a thread panicked"))?
+}
+
+fn tcp(meter: &Meter) -> Result<()> {
+    let listener = far(|| Ok(TcpListener::bind((PEER, 0))?))?;
+    let mut sender = TcpStream::connect(listener.local_addr()?)?;
+    let (mut receiver, _) = listener.accept()?;
+    // It ends when the receiver closes.
+    let writer = thread::spawn(move || while sender.write_all(&[0; 1 << 16]).is_ok() {});
+    let mut buffer = vec![0; MIB];
+    meter.repeat("TCP, 1 MiB", || receiver.read_exact(&mut buffer))?;
+    drop(receiver);
+    writer.join().map_err(|_| anyhow!("a thread panicked"))
+}
+
+fn burst(sender: &UdpSocket, port: u16) -> io::Result<()> {
+    (0..BURST).try_for_each(|_| sender.send_to(&[0; 18], (PEER, port)).map(drop))
+}
+
+fn xdp_drops() -> Result<usize> {
+    let output = far(|| Ok(Command::new("ethtool").args(["-S", "eth1"]).output()?))?;
+    let text = String::from_utf8(output.stdout)?;
+    let counts = text
+        .lines()
+        .filter_map(|line| line.split_once("xdp_drop: "));
+    Ok(counts
+        .map(|(_, count)| count.parse::<usize>())
+        .sum::<Result<_, _>>()?)
+}
+
+fn datagrams(meter: &Meter) -> Result<()> {
+    let sender = UdpSocket::bind("0.0.0.0:0")?;
+    let receiver = far(|| Ok(UdpSocket::bind((PEER, 0))?))?;
+    receiver.set_read_timeout(Some(Duration::from_secs(5)))?;
+    let port = receiver.local_addr()?.port();
+    let receive = || receiver.recv(&mut [0; 32]).map(drop);
+    // The first finds the peer's address.
+    sender.send_to(&[0], (PEER, port))?;
+    receive()?;
+    meter.laps("UDP, small packet", |cost| {
+        meter.time(cost, || {
+            burst(&sender, port)?;
+            (0..BURST).try_for_each(|_| receive())?;
+            Ok(BURST)
+        })
+    })?;
+
+    let row = "XDP drop";
+    if meter.wants(row) {
+        // SAFETY: The name is a C string.
+        let _link = far(|| xdp::attach(unsafe { libc::if_nametoindex(c"eth1".as_ptr()) }, "drop"))?;
+        let (before, mut sent) = (xdp_drops()?, 0);
+        meter.laps(row, |cost| {
+            sent += BURST;
+            meter.time(cost, || {
+                burst(&sender, DISCARD)?;
+                // One that passes shows that the receiver has caught up.
+                sender.send_to(&[0], (PEER, port))?;
+                receive()?;
+                Ok(BURST)
+            })
+        })?;
+        let dropped = xdp_drops()? - before;
+        ensure!(
+            dropped == sent,
+            "XDP has dropped {dropped} of {sent} packets"
+        );
+    }
+    Ok(())
+}
+
+/// It has a process of its own, as librdmacm never closes a device.
+pub fn connections(meter: &Meter) -> Result<()> {
+    let (address, port) = (c"192.0.2.2", c"7471");
+    let (tell, told) = mpsc::channel();
+    thread::spawn(move || -> Result<()> {
+        enter_far()?;
+        let listener = cm::Endpoint::listen(address, port)?;
+        loop {
+            tell.send(())?;
+            listener.accept()?;
+        }
+    });
+    told.recv()?;
+    meter.repeat("rdma_cm connection", || {
+        let connection = cm::Endpoint::connect(address, port)?;
+        told.recv()
+            .map(|()| connection)
+            .map_err(|_| anyhow!("the listener has failed"))
+    })
+}
+
+pub fn rows(meter: &Meter) -> Result<()> {
+    // The queues' interrupts are on processor 0.
+    run_on(&[1])?;
+    datagrams(meter)?;
+    if meter.wants("TCP, 1 MiB") {
+        tcp(meter)?;
+    }
+    run_on(&[0, 1])?;
+    if meter.wants("rdma_cm connection") {
+        let status = Command::new(env::current_exe()?)
+            .args([CONNECTIONS, &meter.driver])
+            .status()?;
+        ensure!(status.success(), "the connections have failed");
+    }
+    Ok(())
+}
