@@ -3,6 +3,7 @@
 //! The admin queue, on which any number of threads run commands at once.
 
 use crate::{
+    module_parameters,
     regs::{
         caps_timeout,
         Registers, //
@@ -44,7 +45,8 @@ use kernel::{
         new_spinlock_irq,
         Arc,
         CondVar,
-        SpinLockIrq, //
+        SpinLockIrq,
+        SpinLockIrqGuard, //
     },
     time::{
         Delta,
@@ -55,14 +57,17 @@ use kernel::{
 use kernel_ext::{
     dma::Memory,
     quarantine::Quarantine,
-    signal::Signal, //
+    signal::Signal,
+    spin::Spinner, //
 };
+use mask::Mask;
 use slots::{
     Slots,
     Ticket,
     DEPTH, //
 };
 
+mod mask;
 mod slots;
 
 /// How long a command may take on a device that does not say.
@@ -70,6 +75,15 @@ const DEFAULT_TIMEOUT: Delta = Delta::from_secs(30);
 
 /// How often a waiter looks for its completion, in case the interrupt was lost.
 const POLL_INTERVAL: Delta = Delta::from_millis(250);
+
+/// How soon it looks after unmasking, as a completion can come before that store has arrived.
+const AFTER_UNMASKING: Delta = Delta::from_millis(1);
+
+/// The most commands that one doorbell announces.
+const BATCH: usize = 8;
+
+/// Makes the entry of a command, given its id and phase.
+type Encode<'a> = dyn Fn(u16, bool) -> CommandEntry + 'a;
 
 impl Entry for Completion {
     fn phase(&self) -> bool {
@@ -98,6 +112,7 @@ struct State {
     producer: Cursor,
     completions: Consumer<Completion>,
     slots: Slots,
+    mask: Mask,
     counters: Counters,
 }
 
@@ -107,6 +122,7 @@ pub(crate) struct Admin {
     protocol: Protocol,
     /// Written only under `state`.
     commands: Coherent<[u8]>,
+    spinner: Spinner,
     #[pin]
     state: SpinLockIrq<State>,
     #[pin]
@@ -134,12 +150,14 @@ impl Admin {
             producer: Cursor::new(DEPTH)?,
             completions: Consumer::new(dev, DEPTH)?,
             slots: Slots::new()?,
+            mask: Mask::default(),
             counters: Counters::default(),
         };
         let init = pin_init!(Self {
             regs,
             protocol,
             commands,
+            spinner: Spinner::new(module_parameters::poll_us.value()),
             state <- new_spinlock_irq!(state),
             slot_freed <- new_condvar!(),
             done <- pin_init::pin_init_array_from_fn(|_| Signal::new()),
@@ -225,40 +243,71 @@ impl Admin {
         })
     }
 
-    fn run_encoded(
-        &self,
-        opcode: Opcode,
-        encode: &dyn Fn(u16, bool) -> CommandEntry,
-    ) -> Result<Payload> {
+    /// Runs commands that do not depend on each other at the same time, and gives the first error.
+    pub(crate) fn run_all<C: Command>(&self, commands: &[C], replies: &mut [Payload]) -> Result {
+        let mut work = commands.iter().zip(replies).peekable();
+        while work.peek().is_some() {
+            let mut batch = [const { None }; BATCH];
+            let mut state = self.state.lock();
+            let mut outcome = self.await_slot(&mut state);
+            // To wait for a second slot while holding one could deadlock.
+            for entry in batch.iter_mut().filter(|_| outcome.is_ok()) {
+                let Some((command, reply)) = work.next_if(|_| state.slots.has_room()) else {
+                    break;
+                };
+                let encode = |id, phase| {
+                    self.protocol
+                        .encode_command(id, phase, ControlData::None, command)
+                };
+                *entry = Some((self.enqueue(&mut state, &encode), reply));
+            }
+            if outcome.is_ok() {
+                self.ring(&state);
+            }
+            drop(state);
+            for (ticket, reply) in batch.into_iter().flatten() {
+                let done = ticket.and_then(|ticket| self.wait(C::OPCODE, ticket));
+                let payload = done.and_then(|done| self.outcome(C::OPCODE, done));
+                outcome = outcome.and(payload.map(|payload| *reply = payload));
+            }
+            outcome.inspect_err(|_| bump(&mut self.state.lock().counters.failed))?;
+        }
+        Ok(())
+    }
+
+    fn run_encoded(&self, opcode: Opcode, encode: &Encode<'_>) -> Result<Payload> {
         self.exchange(opcode, encode, |done| self.outcome(opcode, done))
     }
 
     fn exchange<T>(
         &self,
         opcode: Opcode,
-        encode: &dyn Fn(u16, bool) -> CommandEntry,
+        encode: &Encode<'_>,
         judge: impl FnOnce(Completion) -> Result<T>,
     ) -> Result<T> {
         self.submit(encode)
-            .and_then(|(ticket, timeout)| self.wait(opcode, ticket, timeout))
+            .and_then(|ticket| self.wait(opcode, ticket))
             .and_then(judge)
             .inspect_err(|_| bump(&mut self.state.lock().counters.failed))
     }
 
-    fn submit(&self, encode: &dyn Fn(u16, bool) -> CommandEntry) -> Result<(Ticket, Delta)> {
+    fn submit(&self, encode: &Encode<'_>) -> Result<Ticket> {
         let mut state = self.state.lock();
-        let ticket = loop {
-            if !state.open {
-                return Err(ENODEV);
-            }
-            let sequence = state.producer.count();
-            match state.slots.claim(sequence) {
-                Some(ticket) => break ticket,
-                // Each slot is freed, or the queue closed, within one timeout.
-                None => self.slot_freed.wait(&mut state),
-            }
-        };
+        self.await_slot(&mut state)?;
+        self.enqueue(&mut state, encode)
+            .inspect(|_| self.ring(&state))
+    }
 
+    fn await_slot(&self, state: &mut SpinLockIrqGuard<'_, State>) -> Result {
+        // Each slot is freed, or the queue closed, within one timeout.
+        while state.open && !state.slots.has_room() {
+            self.slot_freed.wait(state);
+        }
+        state.open.then_some(()).ok_or(ENODEV)
+    }
+
+    fn enqueue(&self, state: &mut State, encode: &Encode<'_>) -> Result<Ticket> {
+        let ticket = state.slots.claim(state.producer.count()).ok_or(EBUSY)?;
         // There are no more slots than entries and the device fetches in order, so it is done with
         // this entry.
         let entry = encode(ticket.id(), state.producer.phase());
@@ -269,31 +318,74 @@ impl Admin {
         }
         state.producer.advance();
         bump(&mut state.counters.submitted);
-        self.regs
-            .write::<{ regs::AQ_DOORBELL }>((state.producer.count() as u16).into());
-        Ok((ticket, state.timeout))
+        Ok(ticket)
     }
 
-    fn wait(&self, opcode: Opcode, ticket: Ticket, timeout: Delta) -> Result<Completion> {
-        let start = Instant::<Monotonic>::now();
-        // A signal may be left over from a command in this slot whose waiter found it by polling.
-        let (mut state, polled) = loop {
-            let remaining = timeout - start.elapsed();
-            let woken = self.done[ticket.slot()].wait(remaining.min(POLL_INTERVAL));
-            let gone = !woken && self.regs.device_is_gone();
-            let mut state = self.state.lock();
-            let polled = !woken && !state.slots.is_done(&ticket);
-            if polled {
+    fn ring(&self, state: &State) {
+        self.regs
+            .write::<{ regs::AQ_DOORBELL }>((state.producer.count() as u16).into());
+    }
+
+    /// Lets the management interrupt through again, if a run of commands has masked it.
+    ///
+    /// Asynchronous events share it, so this must be called now and then.
+    pub(crate) fn unmask(&self) {
+        self.unmask_locked(&mut self.state.lock());
+    }
+
+    /// Returns whether the interrupt was masked.
+    fn unmask_locked(&self, state: &mut State) -> bool {
+        let masked = state.mask.lift() && state.open;
+        if masked {
+            self.regs.mask_interrupt(false);
+            // The device need not raise an interrupt for what came while that was masked.
+            self.reap(state);
+        }
+        masked
+    }
+
+    fn wait(&self, opcode: Opcode, ticket: Ticket) -> Result<Completion> {
+        let mut state = self.state.lock();
+        self.reap(&mut state);
+        // While threads sleep on the queue, the processor is better spent on their next commands.
+        if !state.slots.is_done(&ticket) && !state.slots.has_sleeper() {
+            drop(state);
+            self.spinner.until(|| {
+                let mut state = self.state.lock();
                 self.reap(&mut state);
+                state.slots.is_done(&ticket)
+            });
+            state = self.state.lock();
+        }
+
+        let mut interval = POLL_INTERVAL;
+        if !state.slots.is_done(&ticket) {
+            if self.unmask_locked(&mut state) {
+                interval = AFTER_UNMASKING;
             }
-            if state.slots.is_done(&ticket) || !state.open {
-                break (state, polled);
-            }
-            if gone || start.elapsed() >= timeout {
+        } else if state.open && !state.slots.has_sleeper() && state.mask.note_polled() {
+            self.regs.mask_interrupt(true);
+        }
+
+        let (mut start, mut polled) = (None, false);
+        // A signal may be left over from a command in this slot whose waiter had just timed out.
+        while state.open && state.slots.sleep(&ticket) {
+            let elapsed = start
+                .get_or_insert_with(Instant::<Monotonic>::now)
+                .elapsed();
+            let remaining = state.timeout - elapsed;
+            drop(state);
+            let woken = self.done[ticket.slot()].wait(remaining.min(interval));
+            let late = !woken && (remaining <= interval || self.regs.device_is_gone());
+            state = self.state.lock();
+            polled = !woken && interval == POLL_INTERVAL && !state.slots.is_done(&ticket);
+            interval = POLL_INTERVAL;
+            self.reap(&mut state);
+            if late && !state.slots.is_done(&ticket) {
                 bump(&mut state.counters.timed_out);
-                break (state, polled);
+                break;
             }
-        };
+        }
         let completion = state.slots.release(ticket);
         // Under the same lock as the release, so that no command ever gets this slot.
         state.open &= completion.is_some();
@@ -343,9 +435,11 @@ impl Admin {
                 self.regs
                     .log
                     .error(fmt!("the completion with id {:#x} is corrupt\n", id));
-            } else if let Some(slot) = state.slots.complete(completion) {
+            } else if let Some((slot, asleep)) = state.slots.complete(completion) {
                 bump(&mut state.counters.completed);
-                self.done[slot].raise();
+                if asleep {
+                    self.done[slot].raise();
+                }
             } else {
                 self.regs
                     .log

@@ -65,5 +65,9 @@ kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {
             default: true,
             description: "Reset a device that has failed, and bind it again (default: on)",
         },
+        poll_us: u32 {
+            default: 500,
+            description: "Microseconds to poll for a reply before sleeping (default: 500, at most 1000)",
+        },
     },
 });

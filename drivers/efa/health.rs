@@ -98,6 +98,7 @@ impl Monitor {
     }
 
     fn failure(&self, watchdog: &mut Watchdog) -> Option<&'static str> {
+        self.admin.unmask();
         // In case an interrupt was lost.
         self.aenq.handle_interrupt();
         self.listeners.iter().for_each(|listener| listener.poll());

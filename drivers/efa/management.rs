@@ -14,11 +14,7 @@ use efa_wire::{
         AenqConfig,
         SetFeature, //
     },
-    regs::{
-        self,
-        InterruptMask,
-        ResetReason, //
-    }, //
+    regs::ResetReason, //
 };
 use kernel::{
     device::{
@@ -69,13 +65,8 @@ impl Management {
         protocol: Protocol,
     ) -> Result<Self> {
         let dev: &Device<Bound> = pdev.as_ref();
-        let mask = |masked| {
-            regs.write::<{ regs::INTERRUPT_MASK }>(
-                InterruptMask::default().with_masked(masked).get(),
-            );
-        };
         regs.expect_ready()?;
-        mask(true);
+        regs.mask_interrupt(true);
 
         let queues = Queues {
             admin: Admin::new(dev, regs.clone(), protocol)?,
@@ -98,7 +89,7 @@ impl Management {
         this.admin().announce(VECTOR);
         this.aenq().announce(VECTOR);
         this.admin().open()?;
-        mask(false);
+        regs.mask_interrupt(false);
         Ok(this)
     }
 

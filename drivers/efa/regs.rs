@@ -107,6 +107,12 @@ impl Registers {
         self.write::<HIGH>((address >> 32) as u32);
     }
 
+    /// Masks the management interrupt, or unmasks it.
+    pub(crate) fn mask_interrupt(&self, masked: bool) {
+        let mask = regs::InterruptMask::default().with_masked(masked);
+        self.write::<{ regs::INTERRUPT_MASK }>(mask.get());
+    }
+
     fn announce_response_buffer(&self) {
         // Unlike a ring's, this address is in use once its low half is written.
         let address = self.response.dma_address();

@@ -6,6 +6,7 @@ use crate::{
     admin::Counters,
     device::Efa, //
 };
+use efa_wire::admin::Payload;
 use efa_wire::stats::{
     BasicStats,
     GetStats,
@@ -131,24 +132,28 @@ pub(crate) fn device(efa: &Efa) -> [u64; DEVICE.len()] {
 
 /// Asks the device for the traffic of the QP with a number, or else of the port.
 pub(crate) fn traffic(efa: &Efa, qp: Option<u16>) -> Result<[u64; PORT.len()]> {
-    fn read<S: Stats>(efa: &Efa, qp: Option<u16>) -> Result<S> {
-        let command = qp.map_or_else(GetStats::of::<S>, GetStats::of_queue::<S>);
-        Ok(efa.admin.run(&command)?.parse())
+    fn query<S: Stats>(qp: Option<u16>) -> GetStats {
+        qp.map_or_else(GetStats::of::<S>, GetStats::of_queue::<S>)
     }
-    let (basic, messages, reads) = (read(efa, qp)?, read(efa, qp)?, read(efa, qp)?);
-    // A device that cannot write does not know this group.
-    let writes = efa
-        .features
-        .device
-        .caps
-        .rdma_write()
-        .then(|| read(efa, qp))
-        .transpose()?;
+    let (basic, messages) = (query::<BasicStats>(qp), query::<MessageStats>(qp));
+    let (reads, writes) = (query::<RdmaReadStats>(qp), query::<RdmaWriteStats>(qp));
+    let network = query::<NetworkStats>(qp);
+    let mut replies = [Payload::default(); 5];
+    // A device that cannot write does not know that group.
+    if efa.features.device.caps.rdma_write() {
+        efa.admin
+            .run_all(&[basic, messages, reads, writes, network], &mut replies)?;
+    } else {
+        efa.admin
+            .run_all(&[basic, messages, reads, network], &mut replies)?;
+        replies.swap(3, 4);
+    }
+    let [basic, messages, reads, writes, network] = &replies;
     Ok(port_values(
-        basic,
-        messages,
-        reads,
-        writes.unwrap_or_default(),
-        read(efa, qp)?,
+        basic.parse(),
+        messages.parse(),
+        reads.parse(),
+        writes.parse(),
+        network.parse(),
     ))
 }

@@ -6,7 +6,7 @@ use crate::{
     channel::{
         Channel,
         Parameters,
-        BUFFERS_SIZE, //
+        BUFFERS, //
     },
     claim::Claims,
     event::{
@@ -100,11 +100,12 @@ impl Management {
             registers,
             dma,
             notices,
+            poll_us,
         } = hardware;
-        let session = Session::establish(registers.clone(), dma, BUFFERS_SIZE, MANAGEMENT_VECTOR)?;
+        let session = Session::establish(registers.clone(), dma, BUFFERS, MANAGEMENT_VECTOR)?;
         let mut reader = Reader::new(RING_SIZE)?;
         let parameters = Parameters::read(&session, &mut reader)?;
-        let channel = Channel::new(&session, &parameters, vector)?;
+        let channel = Channel::new(&session, &parameters, vector, *poll_us)?;
 
         let shared = (
             registers.clone(),
@@ -187,7 +188,7 @@ pub struct Adapter {
 impl Adapter {
     /// Opens the management channel, and returns the device that `probe` has held back.
     pub fn start<'a>(probe: Probe<'a, '_>) -> Result<(Self, &'a pci::Device<Bound>)> {
-        let (hardware, pdev) = Hardware::new(probe)?;
+        let (hardware, pdev) = Hardware::new(probe, 0)?;
         Ok((Self::start_on(&hardware, pdev)?, pdev))
     }
 

@@ -1,25 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The management channel, which carries one request at a time.
+//! The management channel, which carries as many requests at a time as the device allows.
+//!
+//! A caller first polls for its reply. The completion queue is armed only while one sleeps.
 
 use crate::{
     event::Vector,
     mailbox::Session,
-    registers::Registers,
-    CompletionQueue,
-    WorkQueue, //
+    registers::Registers, //
 };
 use kernel::{
-    dma::Coherent,
     prelude::*,
     sync::{
         atomic::{
             Atomic,
             Relaxed, //
         },
+        new_condvar,
         new_mutex,
         new_spinlock_irq,
         Arc,
+        CondVar,
         Mutex,
         SpinLockIrq, //
     },
@@ -31,17 +32,14 @@ use kernel::{
 };
 use kernel_ext::{
     dma::Memory,
-    signal::Signal, //
+    signal::Signal,
+    spin::Spinner, //
 };
 use mana_wire::{
-    doorbell,
     hwc::{
         Completion,
-        Destination,
-        SendOob,
         DEFAULT_TIMEOUT_MS,
-        MAX_MESSAGE_SIZE,
-        RING_SIZE, //
+        MAX_MESSAGE_SIZE, //
     },
     message::{
         DeviceId,
@@ -50,29 +48,21 @@ use mana_wire::{
         RequestHeader,
         ResponseHeader,
         Status,
-        REQUEST_HEADER_SIZE,
         RESPONSE_HEADER_SIZE, //
-    },
-    wqe::{
-        ReceiveWqe,
-        SendWqe,
-        Sge,
-        WqeHeader,
-        UNIT, //
     }, //
 };
 
 mod parameters;
+mod rings;
 mod tracker;
 
 pub(crate) use parameters::Parameters;
-use tracker::Tracker;
-
-/// Replies that can be on their way at once: the awaited one, and late ones before it.
-const RECEIVES: usize = 4;
-/// The size of the receive buffers, and after them the send buffer.
-pub(crate) const BUFFERS_SIZE: usize = (RECEIVES + 1) * MAX_MESSAGE_SIZE;
-const SEND_BUFFER: usize = RECEIVES * MAX_MESSAGE_SIZE;
+use rings::Rings;
+pub(crate) use rings::BUFFERS;
+use tracker::{
+    Tracker,
+    MAX_DEPTH, //
+};
 
 /// The longest that the device can make a request wait.
 const MAX_TIMEOUT_MS: u32 = 120_000;
@@ -88,34 +78,42 @@ pub(crate) struct Reply<T> {
 }
 
 struct State {
-    sq: WorkQueue,
-    rq: WorkQueue,
-    cq: CompletionQueue,
-    /// Counts the replies, and so tells the receive that the next one uses.
-    received: u32,
+    rings: Rings,
     tracker: Tracker,
-    /// A copy of the awaited reply, which the device cannot change while it is checked.
-    reply: KVec<u8>,
+    /// A copy of each slot's reply, which the device cannot change while it is checked.
+    replies: KVec<KVec<u8>>,
+    /// Whether the completion queue has been armed since its last event.
+    armed: bool,
     closed: bool,
+}
+
+impl State {
+    fn arm_for_sleepers(&mut self) {
+        if !self.armed && self.tracker.has_sleeper() {
+            self.rings.cq.arm();
+            self.armed = true;
+        }
+    }
 }
 
 #[pin_data]
 pub(crate) struct Channel {
     registers: Arc<Registers>,
     vector: Arc<Vector>,
-    buffers: Arc<Coherent<[u8]>>,
-    key: u32,
-    destination: Destination,
     max_request: usize,
+    depth: usize,
     timeout_ms: Atomic<u32>,
-    /// Held from sending a request until it is answered or given up.
+    spinner: Spinner,
+    /// Held while getting a slot, so that no caller is passed over for ever.
     #[pin]
     turn: Mutex<()>,
     #[pin]
     state: SpinLockIrq<State>,
-    /// Raised once for each awaited reply, under the lock of `state`.
     #[pin]
-    answered: Signal,
+    slot_freed: CondVar,
+    /// Raised once for the reply of a slot whose caller sleeps, under the lock of `state`.
+    #[pin]
+    answered: [Signal; MAX_DEPTH],
 }
 
 impl Channel {
@@ -123,32 +121,40 @@ impl Channel {
         session: &Session,
         parameters: &Parameters,
         vector: &Arc<Vector>,
+        poll_us: u32,
     ) -> Result<Arc<Self>> {
-        let page = &parameters.doorbell;
+        let mut replies = KVec::new();
+        for _ in 0..parameters.depth {
+            replies.push(
+                KVec::from_elem(0, MAX_MESSAGE_SIZE, GFP_KERNEL)?,
+                GFP_KERNEL,
+            )?;
+        }
         let state = State {
-            sq: WorkQueue::new(&session.sq, page, doorbell::SQ, parameters.sq)?,
-            rq: WorkQueue::new(&session.rq, page, doorbell::RQ, parameters.rq)?,
-            cq: CompletionQueue::on(&session.cq, page, parameters.cq)?,
-            received: 0,
-            tracker: Tracker::default(),
-            reply: KVec::from_elem(0, MAX_MESSAGE_SIZE, GFP_KERNEL)?,
+            rings: Rings::new(session, parameters)?,
+            tracker: Tracker::new(parameters.depth),
+            replies,
+            armed: false,
             closed: false,
         };
         let this = pin_init!(Self {
             registers: session.registers.clone(),
             vector: vector.clone(),
-            buffers: session.buffers.clone(),
-            key: parameters.key,
-            destination: parameters.destination,
             max_request: parameters.max_request,
+            depth: parameters.depth,
             timeout_ms: Atomic::new(DEFAULT_TIMEOUT_MS),
+            spinner: Spinner::new(poll_us),
             turn <- new_mutex!(()),
             state <- new_spinlock_irq!(state),
-            answered <- Signal::new(),
+            slot_freed <- new_condvar!(),
+            answered <- pin_init::pin_init_array_from_fn(|_| Signal::new()),
         });
-        let this = Arc::pin_init(this, GFP_KERNEL)?;
-        (0..RECEIVES).try_for_each(|index| this.post_receive(&mut this.state.lock().rq, index))?;
-        Ok(this)
+        Arc::pin_init(this, GFP_KERNEL)
+    }
+
+    /// Returns how many requests can be in flight.
+    pub(crate) fn depth(&self) -> usize {
+        self.depth
     }
 
     /// Returns how many bytes a request may have, with its header.
@@ -168,18 +174,22 @@ impl Channel {
         Delta::from_millis(self.timeout_ms.load(Relaxed).into())
     }
 
-    /// Waits for a request in progress, and makes all later ones give `ENODEV`.
+    /// Makes all later requests give `ENODEV`, and waits until those in progress have failed.
     pub(crate) fn close(&self) {
-        let _turn = self.turn.lock();
-        self.state.lock().closed = true;
+        self.abandon();
+        let mut state = self.state.lock();
+        while state.tracker.in_flight() != 0 {
+            self.slot_freed.wait(&mut state);
+        }
     }
 
-    /// Like [`Self::close`], but fails a request in progress. May be called in any context.
+    /// Makes all later requests give `ENODEV`, and fails those in progress. May be called in any
+    /// context.
     pub(crate) fn abandon(&self) {
-        let mut state = self.state.lock();
-        state.closed = true;
+        self.state.lock().closed = true;
         // No later request waits, so a spare signal does no harm.
-        self.answered.raise();
+        self.answered.iter().for_each(Signal::raise);
+        self.slot_freed.notify_all();
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -210,28 +220,20 @@ impl Channel {
         Ok(true)
     }
 
-    fn sge(&self, offset: usize, len: usize) -> Sge {
-        Sge::new(
-            self.buffers.dma_address() + offset as u64,
-            self.key,
-            len as u32,
-        )
-    }
-
-    fn post_receive(&self, rq: &mut WorkQueue, index: usize) -> Result {
-        let mut wqe = ReceiveWqe::new();
-        wqe.push(self.sge(index * MAX_MESSAGE_SIZE, MAX_MESSAGE_SIZE))
-            .map_err(|_| EINVAL)?;
-        rq.post(&mut wqe)?;
-        rq.ring();
-        Ok(())
-    }
-
-    /// Handles at most a lap of completions, in hard interrupt context.
+    /// Handles the completion queue's event, in hard interrupt context.
     pub(crate) fn handle_completions(&self) {
         let state = &mut *self.state.lock();
-        for _ in 0..state.cq.entries() {
-            let Some(entry) = state.cq.pop() else { break };
+        self.reap(state);
+        state.armed = false;
+        state.arm_for_sleepers();
+    }
+
+    /// Handles at most a lap of completions.
+    fn reap(&self, state: &mut State) {
+        for _ in 0..state.rings.cq.entries() {
+            let Some(entry) = state.rings.cq.pop() else {
+                break;
+            };
             if entry.info.is_send() {
                 state.tracker.request_was_read();
             } else if let Err(error) = self.receive(state, &entry.decode()) {
@@ -240,82 +242,76 @@ impl Channel {
                     .error(fmt!("cannot receive a management reply: {:?}\n", error));
             }
         }
-        state.cq.arm();
     }
 
     fn receive(&self, state: &mut State, completion: &Completion) -> Result {
-        // Receives complete in order. To believe any other would put all later replies out of step.
-        let expected = state.received.wrapping_mul(UNIT as u32);
-        if (completion.wqe_offset.get() ^ expected) as usize % RING_SIZE != 0 {
-            return Err(EPROTO);
-        }
-        let index = state.received as usize % RECEIVES;
-        state.received = state.received.wrapping_add(1);
-        let (offset, len) = (index * MAX_MESSAGE_SIZE, completion.length.get() as usize);
-
-        let header: ResponseHeader = self.buffers.load(offset)?;
-        let copy = state
-            .reply
-            .get_mut(..len)
-            .filter(|_| len >= RESPONSE_HEADER_SIZE);
-        let awaited = match copy {
-            Some(copy) if state.tracker.accept(&header, len) => {
-                self.buffers.read(offset, copy).is_ok()
-            }
-            _ => {
-                let kind = header.response.message_type;
+        let len = completion.length.get() as usize;
+        let mut awaited = false;
+        let outcome = state.rings.receive(completion, |buffer| {
+            let header: ResponseHeader = buffer.load(0)?;
+            let fits = (RESPONSE_HEADER_SIZE..=MAX_MESSAGE_SIZE).contains(&len);
+            let Some((slot, asleep)) = fits.then(|| state.tracker.accept(&header, len)).flatten()
+            else {
                 self.registers.log.error(fmt!(
                     "ignoring a reply of type {:?} that no request is waiting for\n",
-                    kind
+                    header.response.message_type
                 ));
-                false
+                return Ok(());
+            };
+            awaited = true;
+            if let Some(signal) = self.answered.get(slot).filter(|_| asleep) {
+                signal.raise();
             }
-        };
-
-        // The buffer goes back before the caller can wake and cause the next reply.
-        state.rq.retire(UNIT as u32);
-        let posted = self.post_receive(&mut state.rq, index);
-        if awaited {
-            self.answered.raise();
+            let copy = state
+                .replies
+                .get_mut(slot)
+                .and_then(|copy| copy.get_mut(..len));
+            buffer.read(0, copy.ok_or(EINVAL)?)
+        });
+        if !awaited && !state.closed {
+            state.rings.announce_receives();
         }
-        posted
+        outcome
     }
 
-    /// Posts a request, and returns how many milliseconds to wait for its reply at most.
-    fn send(&self, mut header: RequestHeader, body: &[u8], tail: &[u8]) -> Result<u32> {
-        let size = header.request.size.get() as usize;
-        if size > self.max_request {
+    /// Waits for a slot, posts a request in it, and returns that slot.
+    fn send(&self, mut header: RequestHeader, body: &[u8], tail: &[u8]) -> Result<usize> {
+        if header.request.size.get() as usize > self.max_request {
             return Err(EMSGSIZE);
         }
-        let state = &mut *self.state.lock();
-        if state.closed {
-            return Err(ENODEV);
-        }
-        state.tracker.begin(&mut header)?;
-        self.buffers.write(SEND_BUFFER, header.as_bytes())?;
-        self.buffers
-            .write(SEND_BUFFER + REQUEST_HEADER_SIZE, body)?;
-        self.buffers
-            .write(SEND_BUFFER + REQUEST_HEADER_SIZE + body.len(), tail)?;
-
-        let mut wqe = SendWqe::with_oob(
-            WqeHeader::default(),
-            &SendOob {
-                destination: self.destination,
-                ..SendOob::new(state.sq.id(), state.cq.id())
-            },
-        );
-        wqe.push(self.sge(SEND_BUFFER, size)).map_err(|_| EINVAL)?;
-        let posted = state.sq.post(&mut wqe)?;
-        state.sq.ring();
-        // The tracker lets no other request in before the device has read this one.
-        state.sq.retire(posted);
-
-        Ok(if state.tracker.is_silent() {
-            SILENT_TIMEOUT_MS
-        } else {
-            MAX_TIMEOUT_MS
+        let _turn = self.turn.lock();
+        let state = &mut self.state.lock();
+        let slot = loop {
+            if state.closed {
+                return Err(ENODEV);
+            }
+            self.reap(state);
+            match state.tracker.begin(&mut header) {
+                // Each request ends within its timeout.
+                Err(EBUSY) => self.slot_freed.wait(state),
+                outcome => break outcome.inspect_err(|_| self.slot_freed.notify_all())?,
+            }
+        };
+        let in_flight = state.tracker.in_flight();
+        let sent = state
+            .rings
+            .send(slot, [header.as_bytes(), body, tail], in_flight);
+        sent.map(|()| slot).inspect_err(|_| {
+            state.tracker.finish(slot);
+            self.slot_freed.notify_all();
         })
+    }
+
+    /// Sleeps until the reply in `slot` has come, or for at most `limit` milliseconds.
+    fn sleep(&self, slot: usize, limit: u32, kind: MessageType) {
+        let Some(signal) = self.answered.get(slot) else {
+            return;
+        };
+        let timeout = || self.timeout().min(Delta::from_millis(limit.into()));
+        if self.wait(signal, core::slice::from_ref(&self.vector), timeout) == Ok(false) {
+            let message = fmt!("request {:?} was answered without an interrupt\n", kind);
+            self.registers.log.error(message);
+        }
     }
 
     /// Sends a request, copies the body of its reply to `out`, and returns the header and the
@@ -327,30 +323,54 @@ impl Channel {
         tail: &[u8],
         out: &mut [u8],
     ) -> Result<(ResponseHeader, usize)> {
-        let _turn = self.turn.lock();
-        let limit = self.send(request, body, tail)?;
-        let timeout = || self.timeout().min(Delta::from_millis(limit.into()));
-        let woken = self.wait(&self.answered, core::slice::from_ref(&self.vector), timeout);
-        if woken == Ok(false) {
-            let kind = request.request.message_type;
-            let message = fmt!("request {:?} was answered without an interrupt\n", kind);
-            self.registers.log.error(message);
+        let slot = self.send(request, body, tail)?;
+        let mut state = self.state.lock();
+        self.reap(&mut state);
+        // While threads sleep on the channel, the processor is better spent on their next requests.
+        if state.tracker.is_waiting(slot) && !state.tracker.has_sleeper() {
+            drop(state);
+            self.spinner.until(|| {
+                let mut state = self.state.lock();
+                self.reap(&mut state);
+                !state.tracker.is_waiting(slot)
+            });
+            state = self.state.lock();
+        }
+        if state.tracker.is_waiting(slot) {
+            // One may be left over from a reply that came just after its caller had timed out.
+            if let Some(signal) = self.answered.get(slot).filter(|_| !state.closed) {
+                signal.clear();
+            }
+            state.tracker.sleep(slot);
+            state.arm_for_sleepers();
+            let silent = state.tracker.is_silent();
+            drop(state);
+            let limit = if silent {
+                SILENT_TIMEOUT_MS
+            } else {
+                MAX_TIMEOUT_MS
+            };
+            self.sleep(slot, limit, request.request.message_type);
+            state = self.state.lock();
+            self.reap(&mut state);
         }
 
-        let mut state = self.state.lock();
-        let (header, len) = state.tracker.finish().ok_or(ETIME)?;
-        let reply = state
-            .reply
-            .get(RESPONSE_HEADER_SIZE..len)
-            .unwrap_or_default();
-        wire::copy_prefix(out, reply);
-        let len = reply.len();
-        drop(state);
-        if woken.is_err() {
-            // The reply came between the timeout and the lock, and must not wake the next request.
-            let _ = self.answered.wait(Delta::ZERO);
+        let answer = state.tracker.finish(slot);
+        if answer.is_none() && !state.closed {
+            state.rings.announce_receives();
         }
-        Ok((header, len))
+        match state.closed {
+            true => self.slot_freed.notify_all(),
+            false => self.slot_freed.notify_one(),
+        }
+        let (header, len) = answer.ok_or(ETIME)?;
+        let reply = state
+            .replies
+            .get(slot)
+            .and_then(|copy| copy.get(RESPONSE_HEADER_SIZE..len));
+        let reply = reply.unwrap_or_default();
+        wire::copy_prefix(out, reply);
+        Ok((header, reply.len()))
     }
 
     /// Like [`Self::transact`], and checks the reply. Up to `optional` bytes may be missing from

@@ -23,17 +23,21 @@ pub struct Hardware {
     pub(crate) registers: Arc<Registers>,
     pub(crate) dma: DmaDevice,
     pub(crate) notices: Arc<Notices>,
+    pub(crate) poll_us: u32,
 }
 
 impl Hardware {
     /// Maps the registers and sets up DMA, and returns the device that `probe` has held back.
-    pub fn new<'a>(probe: Probe<'a, '_>) -> Result<(Self, &'a pci::Device<Bound>)> {
+    ///
+    /// A request polls for its reply for up to `poll_us` microseconds before it sleeps.
+    pub fn new<'a>(probe: Probe<'a, '_>, poll_us: u32) -> Result<(Self, &'a pci::Device<Bound>)> {
         let registers = Registers::new(&probe)?;
         let pdev: &pci::Device<Bound> = probe.configure_dma(DmaMask::new::<64>(), u32::MAX)?;
         let this = Self {
             registers,
             dma: DmaDevice::new(pdev.as_ref())?,
             notices: Notices::new()?,
+            poll_us,
         };
         Ok((this, pdev))
     }

@@ -37,11 +37,11 @@ pub(crate) struct Session {
     pub(crate) cq: Arc<RingMemory>,
     pub(crate) rq: Arc<RingMemory>,
     pub(crate) sq: Arc<RingMemory>,
-    pub(crate) buffers: Arc<Coherent<[u8]>>,
+    pub(crate) buffers: Arc<KVec<Coherent<[u8]>>>,
 }
 
 impl Session {
-    /// Gives the device the channel's rings, and allocates `buffers` bytes for its messages.
+    /// Gives the device the channel's rings, and allocates so many `buffers` for its messages.
     pub(crate) fn establish(
         registers: Arc<Registers>,
         dma: &DmaDevice,
@@ -50,6 +50,10 @@ impl Session {
     ) -> Result<Self> {
         // Each is a single page, and so contiguous.
         let ring = || RingMemory::new(dma, hwc::RING_SIZE);
+        let mut pages = KVec::with_capacity(buffers, GFP_KERNEL)?;
+        for _ in 0..buffers {
+            pages.push(dma.coherent(hwc::MAX_MESSAGE_SIZE)?, GFP_KERNEL)?;
+        }
         let mut this = Self {
             registers,
             established: false,
@@ -57,7 +61,7 @@ impl Session {
             cq: ring()?,
             rq: ring()?,
             sq: ring()?,
-            buffers: Arc::new(dma.coherent(buffers)?, GFP_KERNEL)?,
+            buffers: Arc::new(pages, GFP_KERNEL)?,
         };
         let rings = Rings {
             eq: this.eq.address(0),

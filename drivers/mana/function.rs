@@ -122,7 +122,7 @@ impl Driver for Function {
     const HAS_VIRTUAL_FUNCTIONS: bool = true;
 
     fn probe(probe: Probe<'_, '_>) -> Result<Self> {
-        let (hardware, pdev) = Hardware::new(probe)?;
+        let (hardware, pdev) = Hardware::new(probe, module_parameters::poll_us.value())?;
         let state = Arc::pin_init(new_mutex!(None::<State>), GFP_KERNEL)?;
         let shared = state.clone();
         let service = Service::new(pdev, move |pdev| {

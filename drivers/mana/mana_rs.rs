@@ -61,5 +61,9 @@ kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {
             default: true,
             description: "Start a device again after it has failed (default: on)",
         },
+        poll_us: u32 {
+            default: 500,
+            description: "Microseconds to poll for a reply before sleeping (default: 500, at most 1000)",
+        },
     },
 });

@@ -25,6 +25,7 @@ pub mod pci;
 pub mod quarantine;
 pub mod routes;
 pub mod signal;
+pub mod spin;
 pub mod system;
 
 #[allow(improper_ctypes, unreachable_pub)]

@@ -47,6 +47,12 @@ impl Signal {
         unsafe { bindings::complete(self.inner.get()) }
     }
 
+    /// Forgets the raises that no wait has taken. May be called in any context.
+    pub fn clear(&self) {
+        // SAFETY: `inner` is initialised, by the type invariant.
+        while unsafe { bindings::try_wait_for_completion(self.inner.get()) } {}
+    }
+
     /// Sleeps until the signal is raised, and returns `false` if `timeout` passes first.
     #[must_use]
     pub fn wait(&self, timeout: Delta) -> bool {

@@ -87,6 +87,8 @@ bit_fields! {
         timeout_recovery, with_timeout_recovery: bool = 25;
         /// Interrupt moderation is adapted.
         moderation, with_moderation: bool = 28;
+        /// Several management requests may be in flight.
+        deep_channel, with_deep_channel: bool = 29;
         /// Rings may be scattered.
         scattered_rings, with_scattered_rings: bool = 30;
         /// Throttling events are handled.

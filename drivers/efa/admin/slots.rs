@@ -14,7 +14,7 @@ pub(super) const DEPTH: u16 = 32;
 #[derive(Clone, Copy)]
 enum Slot {
     Free,
-    Waiting { id: u16 },
+    Waiting { id: u16, asleep: bool },
     Done(Completion),
 }
 
@@ -54,18 +54,41 @@ impl Slots {
             .zip(&mut *self.0)
             .find(|(_, slot)| matches!(slot, Slot::Free))?;
         let id = ((sequence as u16).wrapping_mul(DEPTH) | index) & COMMAND_ID_MASK;
-        *slot = Slot::Waiting { id };
+        *slot = Slot::Waiting { id, asleep: false };
         Some(Ticket { id })
     }
 
-    /// Stores a completion and returns its slot, unless no command is waiting for it.
-    pub(super) fn complete(&mut self, completion: Completion) -> Option<usize> {
+    pub(super) fn has_room(&self) -> bool {
+        self.0.iter().any(|slot| matches!(slot, Slot::Free))
+    }
+
+    pub(super) fn has_sleeper(&self) -> bool {
+        self.0
+            .iter()
+            .any(|slot| matches!(slot, Slot::Waiting { asleep: true, .. }))
+    }
+
+    /// Notes that a command's thread must be woken, or returns `false` if it has its completion.
+    pub(super) fn sleep(&mut self, ticket: &Ticket) -> bool {
+        let Slot::Waiting { asleep, .. } = &mut self.0[ticket.slot()] else {
+            return false;
+        };
+        *asleep = true;
+        true
+    }
+
+    /// Stores a completion, unless no command is waiting for it. Returns its slot, and whether its
+    /// thread must be woken.
+    pub(super) fn complete(&mut self, completion: Completion) -> Option<(usize, bool)> {
         let index = slot_of(completion.tag.id());
         let slot = &mut self.0[index];
-        matches!(*slot, Slot::Waiting { id } if id == completion.tag.id()).then(|| {
-            *slot = Slot::Done(completion);
-            index
-        })
+        match *slot {
+            Slot::Waiting { id, asleep } if id == completion.tag.id() => {
+                *slot = Slot::Done(completion);
+                Some((index, asleep))
+            }
+            _ => None,
+        }
     }
 
     pub(super) fn is_done(&self, ticket: &Ticket) -> bool {
@@ -105,10 +128,13 @@ mod tests {
         for sequence in 110..110 + u32::from(DEPTH) {
             tickets.push(slots.claim(sequence).ok_or(EBUSY)?, GFP_KERNEL)?;
         }
-        assert!(slots.claim(0).is_none());
+        assert!(!slots.has_room() && slots.claim(0).is_none());
         for ticket in tickets.iter().rev() {
             assert!(!slots.is_done(ticket));
-            assert_eq!(slots.complete(completion(ticket.id())), Some(ticket.slot()));
+            assert_eq!(
+                slots.complete(completion(ticket.id())),
+                Some((ticket.slot(), false))
+            );
         }
         for ticket in tickets {
             let id = ticket.id();
@@ -123,7 +149,9 @@ mod tests {
         let mut slots = Slots::new()?;
         let first = slots.claim(0).ok_or(EBUSY)?;
         let (slot, repeat) = (first.slot(), completion(first.id()));
-        assert_eq!(slots.complete(repeat), Some(slot));
+        assert!(slots.sleep(&first) && slots.has_sleeper());
+        assert_eq!(slots.complete(repeat), Some((slot, true)));
+        assert!(!slots.sleep(&first) && !slots.has_sleeper());
         assert_eq!(slots.complete(repeat), None);
         slots.release(first);
         assert_eq!(slots.complete(repeat), None);

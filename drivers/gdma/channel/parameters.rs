@@ -2,6 +2,7 @@
 
 //! The events in which the device describes a new management channel.
 
+use super::tracker::MAX_DEPTH;
 use crate::{
     doorbell::Doorbell,
     mailbox::Session,
@@ -39,6 +40,7 @@ struct Announced {
     sq: Option<u32>,
     key: Option<u32>,
     max_request: Option<u32>,
+    depth: Option<u32>,
     destination: Destination,
     done: bool,
 }
@@ -53,6 +55,7 @@ impl Announced {
             (EventKind::HWC_INIT_DATA, InitKey::RQ_ID) => self.rq = value,
             (EventKind::HWC_INIT_DATA, InitKey::SQ_ID) => self.sq = value,
             (EventKind::HWC_INIT_DATA, InitKey::MEMORY_KEY) => self.key = value,
+            (EventKind::HWC_INIT_DATA, InitKey::QUEUE_DEPTH) => self.depth = value,
             (EventKind::HWC_INIT_DATA, InitKey::MAX_REQUEST) => self.max_request = value,
             (EventKind::HWC_INIT_DATA, InitKey::PF_DESTINATION_RQ) => {
                 self.destination = self.destination.with_rq(data.value())
@@ -75,6 +78,8 @@ pub(crate) struct Parameters {
     pub(crate) doorbell: Doorbell,
     pub(super) key: u32,
     pub(super) max_request: usize,
+    /// How many requests may be in flight: from 1 to [`MAX_DEPTH`].
+    pub(super) depth: usize,
     pub(super) destination: Destination,
 }
 
@@ -113,6 +118,9 @@ impl Parameters {
             } else {
                 Destination::default()
             },
+            depth: announced
+                .depth
+                .map_or(1, |depth| MAX_DEPTH.min(depth as usize).max(1)),
             max_request: announced
                 .max_request
                 .map_or(MAX_MESSAGE_SIZE, |max| MAX_MESSAGE_SIZE.min(max as usize)),

@@ -25,6 +25,8 @@ sweep_verbs() {
 	for ((nth = $2; ; nth += $3)); do
 		before=$(generation) status=0
 		order "$1@any:$nth"
+		# A driver that is still polling needs no interrupt.
+		[ "$1" != no-interrupt ] || order "delay-5@any:$nth"
 		work >/dev/null 2>&1 || status=$?
 		[ "$(pending)" -eq 0 ] || break
 		case $1-$kind in

@@ -112,6 +112,28 @@ fn late_reply(guest: &mut Session) -> Result<()> {
     Ok(())
 }
 
+/// The driver must fill a deep channel, and never overfill a shallow one.
+fn channel_depth(guest: &mut Session) -> Result<()> {
+    for device in [0, 1] {
+        run(
+            guest,
+            device,
+            "rdma-check faults-threads --device $device 1",
+        )?;
+    }
+    let reports = guest.finish()?;
+    let most = Vec::from_iter(
+        reports
+            .iter()
+            .map(|report| report.counters["max_commands_in_flight"]),
+    );
+    ensure!(
+        matches!(most[..], [2..=8, 1]),
+        "{most:?} requests were in flight"
+    );
+    Ok(())
+}
+
 impl Vendor {
     fn case(
         self,
@@ -281,6 +303,13 @@ pub fn cases() -> Result<Vec<Case>> {
         MANA.script("debugfs_outlives_module", FAULTY, "debugfs_outlives_module")
             .alone(),
     ];
+    // Replies that take longer than a driver polls make the threads meet in the channel.
+    let slow = [
+        "mana,latency-us=2000",
+        "mana,latency-us=2000,channel-depth=1",
+    ];
+    let depth = MANA.case(Size::Quick, "channel_depth", channel_depth);
+    let depth = depth.devices(&slow).debug_slice();
     let fuzz = [EFA, MANA].map(|Vendor { name, .. }| {
         Case::host(format!("stress::fuzz::{name}"), move || {
             output_of(Command::new("scripts/lib/fuzz.sh").args([name, FUZZER_RUNS])).map(drop)
@@ -288,6 +317,7 @@ pub fn cases() -> Result<Vec<Case>> {
     });
     Ok([
         fuzz.into(),
+        vec![depth],
         EFA.cases(),
         MANA.cases(),
         own,
