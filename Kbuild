@@ -1,10 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Each driver is one self-contained module: the library crates that it uses are
-# linked into it. RDMA_RS_KUNIT=y adds the KUnit suites.
+# linked into it. RDMA_RS_KUNIT=y adds the KUnit suites and the example driver,
+# RDMA_RS_DOC=y the crates' documentation, and RDMA_RS_DRIVERS picks drivers.
 
-obj-m += efa_rs.o
-ifeq ($(CONFIG_PAGE_POOL)$(CONFIG_NET_SHAPER)$(CONFIG_BPF_SYSCALL)$(CONFIG_DIMLIB:m=y),yyyy)
+rdma_rs_drivers := $(or $(RDMA_RS_DRIVERS),efa mana)
+
+obj-m += $(if $(filter efa,$(rdma_rs_drivers)),efa_rs.o)
+obj-$(RDMA_RS_KUNIT:y=m) += rdma_example_rs.o
+ifeq ($(filter mana,$(rdma_rs_drivers)),)
+else ifeq ($(CONFIG_PAGE_POOL)$(CONFIG_NET_SHAPER)$(CONFIG_BPF_SYSCALL)$(CONFIG_DIMLIB:m=y),yyyy)
 obj-m += mana_rs.o mana_ib_rs.o
 else ifdef CONFIG_RUST
 $(info The MANA drivers are left out: they need PAGE_POOL, NET_SHAPER, BPF_SYSCALL and DIMLIB)
@@ -13,6 +18,7 @@ endif
 efa_rs_crates := kernel_ext rdma_bindings rdma wire efa_wire
 mana_rs_crates := kernel_ext netdev_bindings netdev wire mana_wire gdma
 mana_ib_rs_crates := $(mana_rs_crates) rdma_bindings rdma
+rdma_example_rs_crates := kernel_ext rdma_bindings rdma
 rdma_rs_crates := $(sort $(efa_rs_crates) $(mana_ib_rs_crates))
 
 # The crates with C helpers, and those with KUnit suites.
@@ -27,9 +33,12 @@ rdma_rs_objects = $(patsubst %,rust/%/helpers.o,$(filter $(rdma_rs_helped),$(1))
 	$(if $(filter rdma_bindings,$(filter $(rdma_rs_tested-y),$(1))),rust/rdma_bindings/layout.o)
 
 efa_rs-y := drivers/efa/efa_rs.o $(call rdma_rs_objects,$(efa_rs_crates))
-mana_rs-y := drivers/mana/mana_rs.o $(call rdma_rs_objects,$(mana_rs_crates),$(efa_rs_crates))
+rdma_rs_in_efa := $(if $(filter efa,$(rdma_rs_drivers)),$(efa_rs_crates))
+mana_rs-y := drivers/mana/mana_rs.o $(call rdma_rs_objects,$(mana_rs_crates),$(rdma_rs_in_efa))
 mana_ib_rs-y := drivers/mana_ib/mana_ib_rs.o \
-	$(call rdma_rs_objects,$(mana_ib_rs_crates),$(rdma_rs_crates))
+	$(call rdma_rs_objects,$(mana_ib_rs_crates),$(rdma_rs_in_efa) $(mana_rs_crates))
+rdma_example_rs-y := samples/rdma_example_rs.o \
+	$(call rdma_rs_objects,$(rdma_example_rs_crates),$(rdma_rs_crates))
 
 ccflags-y += -I$(src)/include
 # The helpers' prototypes are the ones that bindgen generates.
@@ -46,6 +55,7 @@ rustflags-$(RDMA_RS_KUNIT) += --cfg RDMA_RS_KUNIT
 
 # $(call rdma_rs_uses,OBJECT,CRATES)
 define rdma_rs_uses
+rdma_rs_externs_$(1) := $(addprefix --extern ,$(2))
 RUSTFLAGS_$(1) += $(addprefix --extern ,$(2))
 $(obj)/$(1): $(2:%=$(obj)/rust/%.o)
 endef
@@ -60,6 +70,7 @@ $(eval $(call rdma_rs_uses,rust/gdma.o,kernel_ext netdev wire mana_wire))
 $(eval $(call rdma_rs_uses,drivers/efa/efa_rs.o,$(efa_rs_crates)))
 $(eval $(call rdma_rs_uses,drivers/mana/mana_rs.o,$(mana_rs_crates)))
 $(eval $(call rdma_rs_uses,drivers/mana_ib/mana_ib_rs.o,$(mana_ib_rs_crates)))
+$(eval $(call rdma_rs_uses,samples/rdma_example_rs.o,$(rdma_example_rs_crates)))
 
 $(patsubst %,$(obj)/rust/%.o,$(filter-out gdma,$(rdma_rs_crates))): \
 		$(obj)/rust/%.o: $(src)/rust/%/lib.rs FORCE
@@ -74,6 +85,23 @@ $(rdma_rs_tested-y:%=$(obj)/rust/%.nosuites.o): $(obj)/rust/%.nosuites.o: $(obj)
 	$(call if_changed,objcopy)
 
 targets += $(rdma_rs_crates:%=rust/%.o)
+
+# Documentation
+
+rdma_rs_documented := $(filter-out %_bindings,$(rdma_rs_crates))
+always-$(RDMA_RS_DOC) += $(rdma_rs_documented:%=doc/%/index.html)
+
+quiet_cmd_rdma_rs_rustdoc = RUSTDOC $*
+      cmd_rdma_rs_rustdoc = \
+	RUST_MODFILE=$* $(RUSTDOC) $(filter-out --remap-path-prefix=%,$(KBUILD_RUSTFLAGS)) -Dwarnings \
+		@$(objtree)/include/generated/rustc_cfg --cfg MODULE -Zunstable-options \
+		-Zcrate-attr=no_std -Zcrate-attr='feature($(rust_allowed_features))' --sysroot=/dev/null \
+		$(addprefix --extern ,pin_init kernel zerocopy zerocopy_derive) $(rdma_rs_externs_rust/$*.o) \
+		-L $(objtree)/rust -L $(obj)/rust --crate-name $* -o $(obj)/doc \
+		$(wildcard $(src)/rust/$*/lib.rs $(src)/drivers/$*/lib.rs)
+
+$(rdma_rs_documented:%=$(obj)/doc/%/index.html): $(obj)/doc/%/index.html: $(obj)/rust/%.o
+	+$(call cmd,rdma_rs_rustdoc)
 
 # Bindings
 #

@@ -3,35 +3,48 @@
 
 define help
 make               build the tools, and the modules for the lab's kernel
-make KDIR=DIR      build the modules against the kernel tree DIR, into build/external
+make KDIR=DIR      build the modules against the kernel tree DIR, into build/external;
+                   DRIVERS=efa or mana builds only that one
+make KDIR=DIR modules_install
 make demo          boot a guest, load the Rust drivers and show traffic
 make test          lint, host tests, KUnit and guest tests, a slice on the debug kernel
 make test T=NAME   the test NAME, or else the tests whose names contain NAME
+make test JUNIT=F  also write the results to the file F as JUnit XML
 make test-long     the tests that take too long for make test
+make kunit         print the KUnit results as KTAP; T=NAME runs only such suites
 make test-debug    all guest tests on the debug kernel; takes T=NAME too
 make stress        all fault tests, on both kernels
 make bench         Rust against C, side by side; T=NAME runs only such rows
 make lint          only the lint checks
+make rustdoc       document the library crates; takes KDIR=DIR too
+make rust-analyzer write rust-project.json; takes KDIR=DIR too
 make clean         remove build/; the cache outside the checkout stays
 endef
 
-.PHONY: all demo test test-long test-debug stress bench lint clean help
+.PHONY: all modules_install rustdoc rust-analyzer demo clean help
+.PHONY: test test-long test-debug kunit stress bench lint
 .NOTPARALLEL:
 
 # The recipes take these from the environment, which keeps their spaces and quotes.
-export KDIR T help
+export KDIR DRIVERS JUNIT T help
 
 ifdef KDIR
 all:
-	@test -e "$$KDIR/include/config/auto.conf" || { \
-		echo "make: $$KDIR is not a built kernel tree; set KDIR to one" >&2; exit 1; }
-	@grep -qx CONFIG_RUST=y "$$KDIR/include/config/auto.conf" || { \
-		echo "make: the kernel in $$KDIR has no Rust support; build it with CONFIG_RUST=y" >&2; exit 1; }
-	@$(MAKE) -C "$$KDIR" M="$(CURDIR)" MO="$(CURDIR)/build/external" modules
+	+@scripts/external "$$KDIR" modules
+
+modules_install rustdoc rust-analyzer:
+	+@scripts/external "$$KDIR" $@
 else
 all:
 	@scripts/setup release
 	@scripts/build tools release
+
+modules_install:
+	@echo "make: modules_install needs a kernel; add KDIR=DIR" >&2; exit 1
+
+rustdoc rust-analyzer:
+	@scripts/setup release
+	@scripts/enter scripts/external /src/build/release/kernel $@
 endif
 
 demo:
@@ -43,6 +56,10 @@ test:
 
 test-long:
 	@scripts/test --long
+
+kunit:
+	@scripts/lab run --device efa --device mana --timeout 300 -- \
+		/src/tools/tests/kunit.sh "$$T" </dev/null
 
 test-debug:
 	@scripts/test --debug $${T:+"$$T"}

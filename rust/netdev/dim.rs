@@ -40,7 +40,7 @@ struct Shared {
 ///
 /// # Invariants
 ///
-/// The work of `shared.dim` is initialised, and runs [`Self::work`].
+/// The work of `shared.dim` is initialised, and runs `work`.
 pub struct Dim {
     shared: NonNull<Shared>,
     events: u16,

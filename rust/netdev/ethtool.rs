@@ -7,7 +7,7 @@
 //! # Safety
 //!
 //! Each callback must be called by the stack, for a device that was registered for `D`, under the
-//! device's lock. Those that set channels, rings or flags must have the RTNL lock too, as [`ops`]
+//! device's lock. Those that set channels, rings or flags must have the RTNL lock too, as `ops`
 //! asks. A struct that is passed must be initialised, and lent for the call.
 
 use crate::{

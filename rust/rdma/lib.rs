@@ -6,6 +6,12 @@
 //! object: [`context::Context`], [`pd::Pd`], [`cq::Cq`], [`qp::Qp`], [`ah::Ah`] and [`mr::Mr`]. It
 //! then keeps a [`Registration`] for as long as the device is to be visible.
 //!
+//! # Example
+//!
+//! ```ignore
+#![doc = include_str!("../../samples/rdma_example_rs.rs")]
+//! ```
+//!
 //! # Objects
 //!
 //! An object is an ordinary value. A constructor returns it, verbs borrow it, possibly from many
@@ -49,6 +55,7 @@ pub mod stats;
 pub mod umem;
 pub mod wq;
 
+mod absent;
 mod caller;
 mod counter;
 mod device;

@@ -31,13 +31,17 @@ check_kernel-clippy() {
 }
 
 check_shellcheck() {
-	sources -path './scripts/*' ! -path './scripts/config/*' -o -path ./.ci/run -o -path './tools/*' -perm -u+x -o -name '*.sh' |
+	sources -path './scripts/*' ! -path './scripts/config/*' ! -name '*.py' -o -path ./.ci/run -o -path './tools/*' -perm -u+x -o -name '*.sh' |
 		xargs -0 shellcheck --external-sources
 }
 
 check_ruff() {
 	sources -name '*.py' | xargs -0r ruff check --no-cache
 	sources -name '*.py' | xargs -0r ruff format --no-cache --diff
+}
+
+check_mypy() {
+	mypy --strict --cache-dir=/dev/null scripts/lib/*.py
 }
 
 check_docs() {

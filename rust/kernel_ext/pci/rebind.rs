@@ -49,7 +49,7 @@ pub(super) fn exclude(unregister: impl FnOnce()) {
 ///
 /// # Invariants
 ///
-/// `driver` is registered if [`registration_lock`] is held and [`UNREGISTERED`] equals `epoch`.
+/// `driver` is registered if `registration_lock` is held and `UNREGISTERED` equals `epoch`.
 pub struct Rebinder {
     pdev: ARef<pci::Device>,
     driver: *const bindings::device_driver,

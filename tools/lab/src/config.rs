@@ -85,6 +85,12 @@ pub struct Config {
     /// Where the model writes its trace.
     #[arg(long)]
     pub trace: Option<PathBuf>,
+    /// Where the model writes the Ethernet frames.
+    #[arg(long)]
+    pub pcap: Option<PathBuf>,
+    /// Makes the first guest wait for a debugger on this socket, with no limit on its boot.
+    #[arg(long)]
+    pub gdb: Option<PathBuf>,
     /// Where to keep the logs. Without it they vanish with the guest.
     #[arg(skip)]
     pub logs: Option<PathBuf>,

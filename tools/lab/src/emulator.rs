@@ -48,8 +48,10 @@ impl Emulator {
         for device in (0..config.guest_count()).flat_map(|_| config.all_devices()) {
             command.args(["--device", device]);
         }
-        if let Some(trace) = &config.trace {
-            command.arg("--trace").arg(trace);
+        for (flag, path) in [("--trace", &config.trace), ("--pcap", &config.pcap)] {
+            if let Some(path) = path {
+                command.arg(flag).arg(path);
+            }
         }
         command
             .stdin(Stdio::null())

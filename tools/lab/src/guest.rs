@@ -174,7 +174,12 @@ impl Guest {
             adapters: config.network_adapters(),
             place: self.place,
         };
-        let status = self.follow(Some(prepare), Some(BOOT_LIMIT), None, &mut output)?;
+        let status = self.follow(
+            Some(prepare),
+            config.gdb.is_none().then_some(BOOT_LIMIT),
+            None,
+            &mut output,
+        )?;
         if status != Some(0) {
             let mut lines = vec![String::from_utf8_lossy(&output.stderr).trim().to_owned()];
             let end = self.shutdown();

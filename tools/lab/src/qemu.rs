@@ -142,6 +142,11 @@ pub(crate) fn start(
     if let Some(share) = &config.share {
         export(&mut qemu, "share", "share,mount_tag=share,addr=0.2", share);
     }
+    if let Some(socket) = config.gdb.as_ref().filter(|_| place.index == 0) {
+        qemu.arg("-chardev")
+            .arg(with_path("socket,id=gdb,server=on,wait=off", socket));
+        qemu.args(["-gdb", "chardev:gdb", "-S"]);
+    }
     let first_socket = usize::from(place.index) * devices;
     for index in 0..devices {
         let device = json!({

@@ -9,10 +9,12 @@
 use crate::bus::Bus;
 use crate::fault::{Fate, Mailbox, Order};
 use crate::options::DeviceOptions;
+use crate::pcap::Pcap;
 use crate::pci::{ConfigSpace, Function};
 use crate::report::{DeviceReport, Report};
 use crate::{efa, mana, trace::Trace};
 use serde_json::json;
+use std::sync::{Arc, Mutex};
 use std::{io, mem, time::Duration};
 
 /// How long a frame waits to be overtaken, and how many of one device's can.
@@ -112,6 +114,8 @@ struct Device {
 /// Devices, numbered from zero. A method panics if given a number that is not a device's.
 pub struct Fabric {
     devices: Vec<Device>,
+    /// Gets each Ethernet frame as it is sent, whatever then becomes of it.
+    pub capture: Arc<Mutex<Option<Pcap>>>,
 }
 
 impl Fabric {
@@ -133,6 +137,7 @@ impl Fabric {
         });
         Ok(Self {
             devices: devices.collect::<io::Result<_>>()?,
+            capture: Arc::default(),
         })
     }
 
@@ -264,6 +269,11 @@ impl Fabric {
         while let Some((sender, frame)) = self.next_frame() {
             let device = &mut self.devices[sender];
             let bus = device.model.bus();
+            if let Frame::Ethernet(ethernet) = &frame {
+                if let Ok(Some(pcap)) = self.capture.lock().as_deref_mut() {
+                    pcap.record(bus.now, &ethernet.0);
+                }
+            }
             let fate = match frame.is_real() {
                 true => bus.faults.fate(),
                 false => Fate::Arrives,

@@ -9,7 +9,7 @@
 //! - [`pci`], [`bus`] and [`memory`] are what any PCI function needs.
 //! - [`efa`] and [`mana`] are each a [`fabric::Model`].
 //! - `fault` decides when a device misbehaves on a user's order, and `control` takes orders.
-//! - [`trace`] and [`report`] tell what a driver did.
+//! - [`trace`], [`pcap`] and [`report`] tell what a driver did.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]
@@ -25,6 +25,7 @@ pub mod fabric;
 mod fault;
 pub mod mana;
 pub mod memory;
+pub mod pcap;
 pub mod pci;
 pub mod report;
 mod table;

@@ -4,21 +4,23 @@
 
 use clap::Parser;
 use nix::sys::signal::{SigSet, Signal};
-use rdma_emu::{fabric::Fabric, options::DeviceOptions, trace::Trace, transport::Transport};
+use rdma_emu::trace::{self, Trace};
+use rdma_emu::{fabric::Fabric, options::DeviceOptions, pcap::Pcap, transport::Transport};
 use std::fmt::Display;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 /// Serves models of RDMA adapters to QEMU's vfio-user-pci device.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = DeviceOptions::help())]
 struct Args {
     /// Listen on DIR/dev0.sock, DIR/dev1.sock, ...
-    #[arg(long, value_name = "DIR")]
-    socket_dir: PathBuf,
+    #[arg(long, value_name = "DIR", required = true)]
+    socket_dir: Option<PathBuf>,
 
     /// Add a device to the fabric (repeatable)
     #[arg(long, value_name = "KIND[,KEY=VALUE...]", required = true)]
@@ -27,6 +29,14 @@ struct Args {
     /// Write register accesses and commands to FILE as JSON lines
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+
+    /// Print the trace in FILE in a readable form, and exit
+    #[arg(long, value_name = "FILE", exclusive = true)]
+    show_trace: Option<PathBuf>,
+
+    /// Write the Ethernet frames to FILE as pcap
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
 
     /// Take orders for faults on SOCKET
     #[arg(long, value_name = "SOCKET")]
@@ -59,8 +69,22 @@ fn print_violation(device: usize, message: &str) {
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
+fn show_trace(path: &Path) -> Result<(), String> {
+    let cannot_read =
+        |error: &dyn Display| format!("cannot read the trace {}: {error}", path.display());
+    let text = fs::read_to_string(path).map_err(|error| cannot_read(&error))?;
+    let text = trace::readable(&text).map_err(|error| cannot_read(&error))?;
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.map_err(cannot("write to standard output")),
+    }
+}
+
 /// Serves the devices, and returns whether they saw no violation.
 fn run(args: Args) -> Result<bool, String> {
+    if let Some(path) = &args.show_trace {
+        return show_trace(path).map(|()| true);
+    }
     // Blocked before any thread starts, so that only the waiter below takes them.
     let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
     signals
@@ -77,7 +101,9 @@ fn run(args: Args) -> Result<bool, String> {
     for device in 0..args.device.len() {
         fabric.bus(device).alarm = Some(print_violation);
     }
-    let mut transport = Transport::listen(fabric, &args.socket_dir)?;
+    let capture = Arc::new(Mutex::new(create(&args.pcap)?.map(Pcap::new)));
+    fabric.capture = capture.clone();
+    let mut transport = Transport::listen(fabric, &args.socket_dir.unwrap_or_default())?;
     if let Some(path) = &args.control {
         transport.control(path)?;
     }
@@ -96,6 +122,9 @@ fn run(args: Args) -> Result<bool, String> {
             .map_err(cannot("write the report"))?;
     }
     trace.finish().map_err(cannot("write the trace"))?;
+    let pcap = capture.lock().ok().and_then(|mut pcap| pcap.take());
+    pcap.map_or(Ok(()), Pcap::finish)
+        .map_err(cannot("write the capture"))?;
     Ok(report
         .devices
         .iter()

@@ -15,6 +15,16 @@ pub enum DeviceOptions {
 }
 
 impl DeviceOptions {
+    /// Lists the options of each kind of device.
+    pub fn help() -> String {
+        format!(
+            "Device options, with their defaults. One with a value in capitals is off unless given.\n\n\
+            efa:\n{}\nmana:\n{}",
+            efa::Config::help(),
+            mana::Config::help()
+        )
+    }
+
     /// Makes the `index`-th device of a fabric.
     pub(crate) fn build(&self, index: usize, bus: Bus) -> io::Result<Box<dyn Model>> {
         match self {
@@ -39,20 +49,30 @@ impl FromStr for DeviceOptions {
     }
 }
 
-/// An option's key, and what applies its value to a model's settings.
-pub(crate) type Setter<C> = (&'static str, fn(&mut C, Setting<'_>) -> Result<(), String>);
+/// An option's key; its default, or in capitals the form of a value that is absent by default; and
+/// what applies a value to a model's settings.
+pub(crate) type Setter<C> = (
+    &'static str,
+    &'static str,
+    fn(&mut C, Setting<'_>) -> Result<(), String>,
+);
 
-/// Makes a model's `OPTIONS` from `"key" => field = value` rows, in which `$s` is the [`Setting`].
+/// Makes a model's `OPTIONS` from `"key" ["default"] => field = value` rows, in which `$s` is the [`Setting`].
 ///
 /// The model has a `Config` with `refusals`, and a function `refusal` that parses one.
 macro_rules! options {
-    ($s:ident $(, $extra:expr)*; $($key:literal => $field:ident = $value:expr,)*) => {
+    ($s:ident $(, $extra:expr)*; $($key:literal [$default:literal] => $field:ident = $value:expr,)*) => {
         const OPTIONS: &[crate::options::Setter<Config>] = &[
-            $(($key, |config, $s| $value.map(|value| config.$field = value)),)*
+            $(($key, $default, |config, $s| $value.map(|value| config.$field = value)),)*
             $($extra,)*
-            ("refuse", |config, s| refusal(s).map(|refusal| config.refusals.push(refusal))),
+            ("refuse", "COMMAND:N", |config, s| refusal(s).map(|refusal| config.refusals.push(refusal))),
         ];
     };
+}
+
+pub(crate) fn list<C>(options: &[Setter<C>]) -> String {
+    let line = |(key, default, _): &Setter<C>| format!("  {key}={default}\n");
+    options.iter().map(line).collect()
 }
 
 /// Applies `settings` to the defaults of a device of `kind`.
@@ -63,12 +83,13 @@ pub(crate) fn configure<C: Default>(
 ) -> Result<C, String> {
     let mut config = C::default();
     for &setting in settings {
-        let Some((_, set)) = options.iter().find(|(key, _)| *key == setting.key) else {
-            let keys: Vec<_> = options.iter().map(|&(key, _)| key).collect();
+        let Some((.., set)) = options.iter().find(|(key, ..)| *key == setting.key) else {
+            let keys = options.iter().map(|&(key, ..)| key);
+            let nearest = keys.min_by_key(|key| strsim::damerau_levenshtein(key, setting.key));
             return Err(format!(
-                "{kind} has no option '{}'; use one of {}",
+                "{kind} has no option '{}'; the nearest is '{}'",
                 setting.key,
-                keys.join(", ")
+                nearest.unwrap_or_default()
             ));
         };
         set(&mut config, setting)?;

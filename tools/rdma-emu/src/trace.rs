@@ -3,8 +3,10 @@
 //! The trace: one JSON object a line, for each thing that a driver asks of a device.
 
 mod normalise;
+mod readable;
 
 pub use normalise::normalise;
+pub use readable::readable;
 
 use serde_json::Value;
 use std::io::{self, Write};

@@ -6,6 +6,7 @@ mod cases;
 mod harness;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{ensure, Result};
@@ -29,6 +30,9 @@ struct Arguments {
     /// Prints the names of the selected tests instead of running them.
     #[arg(long)]
     list: bool,
+    /// Writes the results to this file as JUnit XML.
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
     /// Prints the kernels that the selected tests need instead of running them.
     #[arg(long, hide = true)]
     kernels: bool,
@@ -78,7 +82,7 @@ fn run(arguments: &Arguments) -> Result<bool> {
     } else if arguments.list {
         tests.iter().for_each(|test| println!("{}", test.name));
     } else {
-        return Ok(harness::run(tests));
+        return harness::run(tests, arguments.junit.as_deref());
     }
     Ok(true)
 }

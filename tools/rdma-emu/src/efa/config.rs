@@ -120,42 +120,42 @@ impl Default for Config {
     }
 }
 
-options! { s, ("fault", |config, s| fault(s.value).map(|order| config.faults.push(order)));
-    "id" => device_id = device_id(s),
-    "admin-version" => protocol =
+options! { s, ("fault", "ORDER", |config, s| fault(s.value).map(|order| config.faults.push(order)));
+    "id" ["efa3"] => device_id = device_id(s),
+    "admin-version" ["0.3"] => protocol =
         s.choice(&[("0.1", Protocol::V0_1), ("0.2", Protocol::V0_2), ("0.3", Protocol::V0_3)]),
-    "queue-attr-2" => queue_attr_2 = s.choice(&[
+    "queue-attr-2" ["on"] => queue_attr_2 = s.choice(&[
         ("on", QueueAttr2Mode::On),
         ("off", QueueAttr2Mode::Off),
         ("fail", QueueAttr2Mode::Fail),
     ]),
-    "feature-8" => junk_feature = s.choice(&[("off", false), ("junk", true)]),
-    "queue-stats" => queue_stats = s.choice(&[
+    "feature-8" ["off"] => junk_feature = s.choice(&[("off", false), ("junk", true)]),
+    "queue-stats" ["honour"] => queue_stats = s.choice(&[
         ("honour", QueueStats::Honour),
         ("reject", QueueStats::Reject),
         ("ignore", QueueStats::Ignore),
     ]),
-    "inline-size" => inline_size = s.number(0..=io::INLINE_SIZE as u16),
-    "inline-size-ex" => inline_size_ex = s.number(0..=io::WIDE_INLINE_SIZE as u16),
-    "rdma-read" => rdma_read = s.switch(),
-    "rdma-write" => rdma_write = s.switch(),
-    "wide-request-ids" => wide_request_ids = s.switch(),
-    "link-speed" => link_speed_gbps = s.number(0..=u16::MAX),
-    "min-sq-depth" => min_sq_depth = s.number(0..=1024),
-    "max-tx-batch" => max_tx_batch = s.number(0..=4096),
-    "max-qp" => max_qp = s.number(1..=QP_LIMIT),
-    "max-cq" => max_cq = s.number(1..=CQ_LIMIT),
-    "max-mr" => max_mr = s.number(1..=1 << 20),
-    "max-pd" => max_pd = s.number(1..=0xffff),
-    "max-ah" => max_ah = s.number(1..=io::UNKNOWN_AH.into()),
-    "max-pages" => max_pages = s.number(1..=1 << 26),
-    "max-event-counters" => max_event_counters = s.number(0..=1 << 16),
-    "duplicate-ah" => duplicate_ah = s.choice(&[("allow", true), ("refuse", false)]),
-    "latency-us" => latency = s.number(0..=1_000_000).map(Duration::from_micros),
-    "admin-delay-ms" => admin_delay = s.number(0..=60_000).map(Duration::from_millis),
-    "admin-timeout-hint-ms" => admin_timeout_hint_ms = s.number(0..=u16::MAX),
-    "keep-alive-ms" => keep_alive = s.number(0..=60_000).map(Duration::from_millis),
-    "admin-timeout-ms" => admin_timeout =
+    "inline-size" ["32"] => inline_size = s.number(0..=io::INLINE_SIZE as u16),
+    "inline-size-ex" ["80"] => inline_size_ex = s.number(0..=io::WIDE_INLINE_SIZE as u16),
+    "rdma-read" ["on"] => rdma_read = s.switch(),
+    "rdma-write" ["on"] => rdma_write = s.switch(),
+    "wide-request-ids" ["on"] => wide_request_ids = s.switch(),
+    "link-speed" ["200"] => link_speed_gbps = s.number(0..=u16::MAX),
+    "min-sq-depth" ["16"] => min_sq_depth = s.number(0..=1024),
+    "max-tx-batch" ["16"] => max_tx_batch = s.number(0..=4096),
+    "max-qp" ["256"] => max_qp = s.number(1..=QP_LIMIT),
+    "max-cq" ["512"] => max_cq = s.number(1..=CQ_LIMIT),
+    "max-mr" ["65536"] => max_mr = s.number(1..=1 << 20),
+    "max-pd" ["256"] => max_pd = s.number(1..=0xffff),
+    "max-ah" ["8192"] => max_ah = s.number(1..=io::UNKNOWN_AH.into()),
+    "max-pages" ["4194304"] => max_pages = s.number(1..=1 << 26),
+    "max-event-counters" ["512"] => max_event_counters = s.number(0..=1 << 16),
+    "duplicate-ah" ["refuse"] => duplicate_ah = s.choice(&[("allow", true), ("refuse", false)]),
+    "latency-us" ["0"] => latency = s.number(0..=1_000_000).map(Duration::from_micros),
+    "admin-delay-ms" ["0"] => admin_delay = s.number(0..=60_000).map(Duration::from_millis),
+    "admin-timeout-hint-ms" ["0"] => admin_timeout_hint_ms = s.number(0..=u16::MAX),
+    "keep-alive-ms" ["1000"] => keep_alive = s.number(0..=60_000).map(Duration::from_millis),
+    "admin-timeout-ms" ["0"] => admin_timeout =
         s.number(0..=15 * TIMEOUT_UNIT_MS).map(|ms| ms.div_ceil(TIMEOUT_UNIT_MS) as u8),
 }
 
@@ -182,6 +182,11 @@ pub(super) fn fault(text: &str) -> Result<Order, String> {
 }
 
 impl Config {
+    /// The options and their defaults, as `--help` lists them.
+    pub(crate) fn help() -> String {
+        crate::options::list(OPTIONS)
+    }
+
     pub(crate) fn parse(settings: &[Setting<'_>]) -> Result<Self, String> {
         let config: Self = crate::options::configure("efa", OPTIONS, settings)?;
         if config.max_tx_batch == 1 {

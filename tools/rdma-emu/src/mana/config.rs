@@ -118,41 +118,41 @@ impl Default for Config {
     }
 }
 
-options! { s, ("fault", |config, s| fault(s.value).map(|order| config.faults.push(order)));
-    "id" => id = s.choice(&[("vf", PCI_DEVICE_VF), ("pf", PCI_DEVICE_PF), ("pf2", PCI_DEVICE_PF2)]),
-    "bare-metal" => bare_metal = s.switch(),
-    "ports" => ports = s.number(1..=8),
-    "queues" => queues = s.number(1..=64),
-    "vectors" => vectors = s.number(2..=65),
-    "max-mtu" => max_mtu = s.number(1500..=16000),
-    "table-size" => table_size =
+options! { s, ("fault", "ORDER", |config, s| fault(s.value).map(|order| config.faults.push(order)));
+    "id" ["vf"] => id = s.choice(&[("vf", PCI_DEVICE_VF), ("pf", PCI_DEVICE_PF), ("pf2", PCI_DEVICE_PF2)]),
+    "bare-metal" ["off"] => bare_metal = s.switch(),
+    "ports" ["1"] => ports = s.number(1..=8),
+    "queues" ["16"] => queues = s.number(1..=64),
+    "vectors" ["17"] => vectors = s.number(2..=65),
+    "max-mtu" ["9000"] => max_mtu = s.number(1500..=16000),
+    "table-size" ["64"] => table_size =
         s.choice(&[("64", 64), ("128", 128), ("256", 256), ("512", MAX_TABLE_SIZE)]),
-    "link-speed" => link_speed_gbps = s.number(1..=1600),
-    "moderation" => moderation = s.switch(),
-    "coalesce-8" => coalesce_8 = s.switch(),
-    "huge-pages" => huge_pages = s.switch(),
-    "rdma" => rdma = s.switch(),
-    "multi-port" => multi_port = s.switch(),
-    "error-cqes" => error_cqes = s.switch(),
-    "device-counters" => device_counters = s.switch(),
-    "max-qp" => max_qp = s.number(1..=16384),
-    "max-qp-wr" => max_qp_wr = s.number(1..=65536),
-    "max-cq" => max_cq = s.number(1..=4096),
-    "max-mr" => max_mr = s.number(1..=1 << 20),
-    "max-pd" => max_pd = s.number(1..=0x8000),
-    "max-doorbells" => max_doorbells = s.number(1..=1000),
-    "qp-fatal" => qp_fatal = s.number(1..=u64::MAX).map(Some),
-    "link-down" => link_down = refusal(s).map(Some),
-    "link-up" => link_up = refusal(s).map(Some),
-    "reset" => reset = refusal(s).map(Some),
-    "rdma-suspend" => rdma_suspend = refusal(s).map(Some),
-    "rdma-resume" => rdma_resume = refusal(s).map(Some),
-    "stall" => stall = refusal(s).map(Some),
-    "tx-error" => tx_error = s.number(1..=u64::MAX).map(Some),
-    "throttle" => throttle = s.number(1..=u64::MAX).map(Some),
-    "latency-us" => latency = s.number(0..=1_000_000).map(Duration::from_micros),
-    "channel-depth" => channel_depth = s.number(1..=CHANNEL_DEPTH),
-    "timeout-ms" => timeout_ms = s.number(1..=600_000).map(Some),
+    "link-speed" ["200"] => link_speed_gbps = s.number(1..=1600),
+    "moderation" ["on"] => moderation = s.switch(),
+    "coalesce-8" ["on"] => coalesce_8 = s.switch(),
+    "huge-pages" ["on"] => huge_pages = s.switch(),
+    "rdma" ["on"] => rdma = s.switch(),
+    "multi-port" ["on"] => multi_port = s.switch(),
+    "error-cqes" ["on"] => error_cqes = s.switch(),
+    "device-counters" ["on"] => device_counters = s.switch(),
+    "max-qp" ["1024"] => max_qp = s.number(1..=16384),
+    "max-qp-wr" ["4096"] => max_qp_wr = s.number(1..=65536),
+    "max-cq" ["2048"] => max_cq = s.number(1..=4096),
+    "max-mr" ["65536"] => max_mr = s.number(1..=1 << 20),
+    "max-pd" ["1024"] => max_pd = s.number(1..=0x8000),
+    "max-doorbells" ["1000"] => max_doorbells = s.number(1..=1000),
+    "qp-fatal" ["N"] => qp_fatal = s.number(1..=u64::MAX).map(Some),
+    "link-down" ["COMMAND:N"] => link_down = refusal(s).map(Some),
+    "link-up" ["COMMAND:N"] => link_up = refusal(s).map(Some),
+    "reset" ["COMMAND:N"] => reset = refusal(s).map(Some),
+    "rdma-suspend" ["COMMAND:N"] => rdma_suspend = refusal(s).map(Some),
+    "rdma-resume" ["COMMAND:N"] => rdma_resume = refusal(s).map(Some),
+    "stall" ["COMMAND:N"] => stall = refusal(s).map(Some),
+    "tx-error" ["N"] => tx_error = s.number(1..=u64::MAX).map(Some),
+    "throttle" ["N"] => throttle = s.number(1..=u64::MAX).map(Some),
+    "latency-us" ["0"] => latency = s.number(0..=1_000_000).map(Duration::from_micros),
+    "channel-depth" ["32"] => channel_depth = s.number(1..=CHANNEL_DEPTH),
+    "timeout-ms" ["N"] => timeout_ms = s.number(1..=600_000).map(Some),
 }
 
 fn refusal(setting: Setting<'_>) -> Result<Occasion, String> {
@@ -172,6 +172,11 @@ pub(super) fn fault(text: &str) -> Result<Order, String> {
 }
 
 impl Config {
+    /// The options and their defaults, as `--help` lists them.
+    pub(crate) fn help() -> String {
+        crate::options::list(OPTIONS)
+    }
+
     pub(crate) fn parse(settings: &[Setting<'_>]) -> Result<Self, String> {
         let config: Self = crate::options::configure("mana", OPTIONS, settings)?;
         if config.registers_port() && config.ports > 1 {

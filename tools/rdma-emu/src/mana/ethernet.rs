@@ -33,7 +33,7 @@ const MAX_SEND: u64 = 1 << 19;
 
 /// An Ethernet frame of at least [`MIN_FRAME`] bytes, without its check sequence.
 #[derive(Clone)]
-pub(crate) struct EthernetFrame(Arc<Vec<u8>>);
+pub(crate) struct EthernetFrame(pub(crate) Arc<Vec<u8>>);
 
 pub(super) struct Port {
     pub(super) mac: Mac,

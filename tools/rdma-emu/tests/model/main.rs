@@ -13,6 +13,7 @@ mod hostile;
 mod mana;
 mod memory;
 pub mod misbehaviour;
+mod options;
 #[cfg(test)]
 mod program;
 mod slot;

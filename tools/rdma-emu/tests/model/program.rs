@@ -141,7 +141,7 @@ fn a_signal_ends_it_cleanly() {
 fn a_bad_option_gets_one_line_with_the_cure() {
     for (arguments, cure) in [
         ("--device ena", "use efa"),
-        ("--device efa,colour=red", "admin-version"),
+        ("--device efa,admin-verison=1", "admin-version"),
         ("--device efa,id=efa5", "efa0 to efa4"),
         ("--device efa,inline-size-ex=81", "0 to 80"),
         ("--device efa,rdma-read", "key=value"),

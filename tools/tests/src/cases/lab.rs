@@ -19,7 +19,7 @@ use super::host::output_of;
 use crate::harness::{Case, Lab};
 
 /// Runs `program` outside the root, with piped streams.
-fn on_host(program: impl AsRef<OsStr>) -> Command {
+pub(super) fn on_host(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("chroot");
     command
         // A suite that was started in the background has inherited a deaf ear for Ctrl-C.
@@ -50,7 +50,7 @@ fn lab_run(flags: &str) -> Command {
 }
 
 /// `scripts/lab run FLAGS -- bash -c SCRIPT`.
-fn lab_bash(flags: &str, script: &str) -> Command {
+pub(super) fn lab_bash(flags: &str, script: &str) -> Command {
     let mut command = lab_run(flags);
     command.args(["--", "bash", "-c", script]);
     command
@@ -64,7 +64,7 @@ fn feed(command: &mut Command, input: Vec<u8>) -> Result<Output> {
 }
 
 /// Checks the exit status, and that stderr has `cause`. Returns stdout.
-fn expect(command: &mut Command, status: i32, cause: &str) -> Result<String> {
+pub(super) fn expect(command: &mut Command, status: i32, cause: &str) -> Result<String> {
     let output = command.output()?;
     ensure!(
         output.status.code() == Some(status)

@@ -13,6 +13,7 @@ mod lifecycle;
 mod lint;
 mod mana;
 mod mpi;
+mod outside;
 mod parity;
 mod probe;
 mod pyverbs;
@@ -27,6 +28,7 @@ pub fn all() -> Result<Vec<Case>> {
     let mut cases = Vec::new();
     cases.extend(lint::cases()?);
     cases.extend(lab::cases());
+    cases.extend(outside::cases());
     cases.extend(checkers::cases());
     cases.extend(efa::cases());
     cases.extend(kunit::cases()?);

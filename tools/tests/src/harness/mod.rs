@@ -3,6 +3,7 @@
 //! Turns [`Case`]s into tests, and runs them with as few boots as it can.
 
 mod case;
+mod junit;
 mod runner;
 mod session;
 

@@ -3,9 +3,10 @@
 //! Runs tests side by side, and keeps a guest for as long as it serves.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 use std::{fs, thread};
 
 use anyhow::{anyhow, bail, Context, Result};
@@ -13,6 +14,7 @@ use libtest_mimic::{Arguments, Completion, Trial};
 use rdma_lab::paths;
 
 use super::case::Body;
+use super::junit::{self, Ending, Record};
 use super::{Lab, Session, Skipped, Test};
 
 /// How many groups run at once, given the processors. A guest has two, but mostly uses one.
@@ -22,8 +24,14 @@ const LANES: usize = 2;
 /// those of one boot, or those of one kernel that have no boot.
 type Group = Vec<(Test, Sender<Result<Completion>>)>;
 
-/// Runs the tests and prints the totals. Returns whether none failed.
-pub fn run(mut tests: Vec<Test>) -> bool {
+/// Runs the tests, prints the totals and writes them to `junit`. Returns whether none failed.
+pub fn run(mut tests: Vec<Test>, junit: Option<&Path>) -> Result<bool> {
+    let write = |records: &[Record]| {
+        let written = junit.map_or(Ok(()), |path| fs::write(path, junit::render(records)));
+        written.context("cannot write the JUnit file")
+    };
+    write(&[])?;
+    let records = Arc::new(Mutex::new(Vec::new()));
     tests.sort_by(|a, b| (a.kernel, &a.boot).cmp(&(b.kernel, &b.boot)));
     let (mut groups, mut trials) = (VecDeque::<Group>::new(), Vec::new());
     for test in tests {
@@ -41,9 +49,11 @@ pub fn run(mut tests: Vec<Test>) -> bool {
 
     let groups = Arc::new(Mutex::new(groups));
     for _ in 0..thread::available_parallelism().map_or(1, |count| count.get().min(LANES)) {
-        let groups = Arc::clone(&groups);
+        let (groups, records) = (Arc::clone(&groups), Arc::clone(&records));
         let next = move || groups.lock().ok()?.pop_front();
-        thread::spawn(|| std::iter::from_fn(next).for_each(run_group));
+        thread::spawn(move || {
+            std::iter::from_fn(next).for_each(|group| run_group(group, &records))
+        });
     }
     drop(groups);
 
@@ -57,7 +67,8 @@ pub fn run(mut tests: Vec<Test>) -> bool {
         "{} passed, {} failed, {} skipped",
         totals.num_passed, totals.num_failed, totals.num_ignored
     );
-    !totals.has_failed()
+    write(&records.lock().map_err(|_| anyhow!("a test panicked"))?)?;
+    Ok(!totals.has_failed())
 }
 
 fn folder(test: &Test) -> PathBuf {
@@ -66,14 +77,26 @@ fn folder(test: &Test) -> PathBuf {
         .join(test.name.replace("::", "."))
 }
 
-fn run_group(group: Group) {
+fn run_group(group: Group, records: &Mutex<Vec<Record>>) {
     let (mut session, count) = (None, group.len());
     for (index, (test, result)) in group.into_iter().enumerate() {
+        let start = Instant::now();
         let outcome = run_one(&test, &mut session, index + 1 == count);
         if let Err(error) = &outcome {
             // It is printed in any case, but only when all tests have run.
             let _ = fs::create_dir_all(folder(&test)).and_then(|()| {
                 fs::write(folder(&test).join("failure.txt"), format!("{error:#}\n"))
+            });
+        }
+        let ending = match (&outcome, test.case.expected_skip) {
+            (Err(error), _) => Ending::Failed(format!("{error:#}")),
+            (Ok(_), reason) => reason.map_or(Ending::Passed, Ending::Skipped),
+        };
+        if let Ok(mut records) = records.lock() {
+            records.push(Record {
+                name: test.name,
+                time: start.elapsed(),
+                ending,
             });
         }
         // The receiver lives until it has a result.

@@ -14,6 +14,7 @@ macro_rules! checks {
 
 mod counters;
 mod efa;
+mod example;
 mod expect;
 mod faults;
 mod mana;
@@ -50,9 +51,15 @@ pub struct Check {
 }
 
 fn checks() -> impl Iterator<Item = &'static Check> {
-    [efa::CHECKS, mana::CHECKS, counters::CHECKS, faults::CHECKS]
-        .into_iter()
-        .flatten()
+    [
+        efa::CHECKS,
+        mana::CHECKS,
+        counters::CHECKS,
+        faults::CHECKS,
+        example::CHECKS,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 fn parse(name: &str, mut args: impl Iterator<Item = String>) -> Result<(&'static Check, Target)> {

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An RDMA device that has one port, and protection domains and nothing else.
+
+#![forbid(unsafe_code)]
+
+use core::convert::Infallible;
+use kernel::{dma::DmaMask, pci, prelude::*};
+use kernel_ext::pci::Probe;
+use rdma::{
+    attr::{DeviceAttr, PortAttr},
+    Caller, Config, Registration, Transport, Udata,
+};
+
+// QEMU's `pci-testdev`.
+kernel::pci_device_table!(
+    PCI_TABLE,
+    (),
+    [(pci::DeviceId::from_id(pci::Vendor::REDHAT, 5), ())]
+);
+
+kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {
+    type: Function,
+    name: "rdma_example_rs",
+    description: "Example of an RDMA driver in Rust",
+    license: "GPL",
+});
+
+/// A bound PCI function. Dropping it removes the RDMA device.
+struct Function {
+    _rdma: Registration<Example>,
+}
+
+impl kernel_ext::pci::Driver for Function {
+    const ID_TABLE: pci::IdTable<()> = &PCI_TABLE;
+
+    fn probe(probe: Probe<'_, '_>) -> Result<Self> {
+        let pdev = probe.configure_dma(DmaMask::new::<64>(), u32::MAX)?;
+        let config = Config::new("example", Transport::Vendor);
+        Ok(Self {
+            _rdma: Registration::new(pdev.as_ref(), &config, Example)?,
+        })
+    }
+
+    fn shutdown(&self) {}
+}
+
+/// What the verbs of one device share. A real driver has its command channel here.
+struct Example;
+
+#[vtable]
+impl rdma::Driver for Example {
+    const ID: u32 = 0;
+    const ABI_VERSION: u32 = 1;
+
+    type Context = Context;
+    type Pd = Pd;
+    // The verbs that would make these give `EOPNOTSUPP`.
+    type Cq = Infallible;
+    type Qp = Infallible;
+    type Ah = rdma::ah::NoAh;
+    type Mr = Infallible;
+
+    fn query_device(&self, attr: &mut DeviceAttr, _: Option<&Udata>) -> Result {
+        attr.max_pd = 16;
+        Ok(())
+    }
+
+    fn query_port(&self, _port: u32, attr: &mut PortAttr) -> Result {
+        attr.active = true;
+        (attr.max_mtu, attr.active_mtu) = (4096, 4096);
+        Ok(())
+    }
+}
+
+struct Context;
+
+impl rdma::context::Context<Example> for Context {
+    fn new(_: &Example, udata: &Udata) -> Result<Self> {
+        udata.expect_empty().map(|()| Self)
+    }
+}
+
+struct Pd;
+
+impl rdma::pd::Pd<Example> for Pd {
+    fn new(_: &Example, _: &Caller<'_, Example>) -> Result<Self> {
+        pr_info!("a PD was allocated\n");
+        Ok(Self)
+    }
+}
+
+impl Drop for Pd {
+    fn drop(&mut self) {
+        pr_info!("a PD was freed\n");
+    }
+}

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What `--help` and the manual say about the devices' options.
+
+use rdma_emu::options::DeviceOptions;
+
+/// The kind of device, and the `key=value` of each line of the help.
+fn listed() -> Vec<(String, String)> {
+    let (mut kind, mut options) = (String::new(), Vec::new());
+    for line in DeviceOptions::help().lines() {
+        match (line.strip_suffix(':'), line.strip_prefix("  ")) {
+            (Some(name), _) => kind = name.into(),
+            (_, Some(option)) => options.push((kind.clone(), option.into())),
+            _ => {}
+        }
+    }
+    assert!(options.len() > 50);
+    options
+}
+
+#[test]
+fn giving_a_listed_default_changes_nothing() {
+    let parse = |text: &str| format!("{:?}", text.parse::<DeviceOptions>().unwrap());
+    for (kind, option) in listed() {
+        if !option.contains(char::is_uppercase) {
+            assert_eq!(parse(&format!("{kind},{option}")), parse(&kind), "{option}");
+        }
+    }
+}
+
+#[test]
+fn the_manual_has_every_option() {
+    let path = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../Documentation/emulator.rst"
+    );
+    let manual = std::fs::read_to_string(path).unwrap();
+    let (efa, mana) = manual.split_once("\nMANA options\n").unwrap();
+    for (kind, option) in listed() {
+        let (key, _) = option.split_once('=').unwrap();
+        let part = if kind == "efa" { efa } else { mana };
+        assert!(part.contains(&format!("``{key}``")), "{kind} {key}");
+    }
+}
+
+#[test]
+fn a_mistyped_option_names_the_nearest() {
+    for (text, nearest) in [("efa,max-pq=3", "'max-qp'"), ("mana,port=2", "'ports'")] {
+        let error = text.parse::<DeviceOptions>().unwrap_err();
+        assert!(error.contains(nearest), "{error}");
+    }
+}

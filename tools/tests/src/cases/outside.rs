@@ -1,0 +1,283 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What users do beside the tests: their own kernel, switching drivers, captures, KTAP and gdb.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::Command;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{ensure, Context, Result};
+use rdma_lab::{paths, pci_address, Driver, Kernel};
+
+use super::host::output_of;
+use super::lab::{expect, lab_bash, on_host};
+use crate::harness::{Case, Lab, Session};
+
+/// Each spoils one thing in a copy of the files that the check reads, and names the cure.
+const UNSUITABLE: [(&str, &str); 9] = [
+    ("rm include/config/auto.conf", "set KDIR to one"),
+    (
+        "echo 7.30.1 >include/config/kernel.release",
+        "use Linux 7.3.y",
+    ),
+    (
+        "sed -i /^CONFIG_RUST=/d include/config/auto.conf",
+        "CONFIG_RUST=y",
+    ),
+    (
+        "sed -i /^CONFIG_INFINIBAND=/d include/config/auto.conf",
+        "with CONFIG_INFINIBAND",
+    ),
+    ("rm rust/libkernel.rmeta", "the full build tree"),
+    (
+        "sed -i 's/=rustc 1/=rustc 0/' include/config/auto.conf",
+        "set RUSTC",
+    ),
+    (
+        "echo CONFIG_TRIM_UNUSED_KSYMS=y >>include/config/auto.conf",
+        "without CONFIG_TRIM",
+    ),
+    (
+        "sed -i /^CONFIG_KUNIT=/d include/config/auto.conf",
+        "CONFIG_KUNIT=y",
+    ),
+    (
+        "sed -i /^CONFIG_PAGE_POOL=/d include/config/auto.conf",
+        "CONFIG_MICROSOFT_MANA",
+    ),
+];
+
+fn bash(folder: &Path, script: &str) -> Result<String> {
+    output_of(
+        Command::new("bash")
+            .current_dir(folder)
+            .args(["-euo", "pipefail", "-c", script]),
+    )
+}
+
+fn unsuitable_trees(lab: &mut Lab) -> Result<()> {
+    let tree = lab.folder.join("tree");
+    fs::create_dir(&tree)?;
+    let copy = format!(
+        "cp --parents -t {} include/config/{{auto.conf,kernel.release}} Module.symvers",
+        tree.display()
+    );
+    for (spoil, cure) in UNSUITABLE {
+        bash(&paths::kernel(Kernel::Release), &copy)?;
+        bash(
+            &tree,
+            &format!("mkdir -p rust; touch rust/libkernel.rmeta; {spoil}"),
+        )?;
+        let mut make = Command::new("make");
+        let output = make
+            .args(["DRIVERS=mana", "RDMA_RS_KUNIT=y"])
+            .env("KDIR", &tree)
+            .output()?;
+        let text = String::from_utf8_lossy(&output.stderr);
+        let lines: Vec<_> = text.lines().filter(|line| !line.contains("***")).collect();
+        ensure!(
+            !output.status.success()
+                && output.stdout.is_empty()
+                && matches!(lines[..], [only] if only.contains(cure)),
+            "after '{spoil}': {output:?}"
+        );
+    }
+    Ok(())
+}
+
+/// Builds EFA alone and without KUnit, installs it and loads it.
+fn own_kernel(lab: &mut Lab) -> Result<()> {
+    let script = format!(
+        "make -s -j2 -C /src KDIR={} DRIVERS=efa MO=$PWD/out INSTALL_MOD_PATH=$PWD modules_install >&2
+        find lib -name '*.ko' -printf '%f\\n'",
+        paths::kernel(Kernel::Release).display()
+    );
+    let installed = bash(&lab.folder, &script)?;
+    ensure!(
+        installed == "efa_rs.ko\n",
+        "these were installed: {installed}"
+    );
+
+    let mut guest = lab.boot(Driver::C, &["efa"])?;
+    guest.run(&format!(
+        "rmmod efa; insmod $(find {}/lib -name efa_rs.ko)
+        [ -z \"$(find /sys/kernel/debug/kunit -name '*_rs_*')\" ]; rdma-check traffic",
+        lab.folder.display()
+    ))?;
+    guest.finish().map(drop)
+}
+
+fn module_information(guest: &mut Session) -> Result<()> {
+    for (module, wanted) in [
+        (
+            "efa_rs",
+            &["pci:v00001D0Fd0000EFA4", "recover:", "poll_us:"][..],
+        ),
+        (
+            "mana_rs",
+            &["pci:v00001414d000000BA", "recover:", "poll_us:"],
+        ),
+        ("mana_ib_rs", &["auxiliary:"]),
+    ] {
+        let text = guest.run(&format!("modinfo {}/{module}.ko", paths::GUEST_MODULES))?;
+        for part in wanted.iter().chain(&["driver in Rust", "GPL"]) {
+            ensure!(text.contains(part), "{module} lacks {part}:\n{text}");
+        }
+    }
+    Ok(())
+}
+
+fn switch(guest: &mut Session) -> Result<()> {
+    let addresses = [0, 1].map(pci_address).join(" ");
+    for (driver, wanted) in [(Driver::C, "efa mana "), (Driver::Rust, "efa_rs mana_rs ")] {
+        let bound = guest.run(&format!(
+            "/src/scripts/switch {driver} {addresses} >&2; rdma-check traffic --device efa_0 >&2
+            readlink /sys/class/infiniband/{{efa,mana}}_0/device/driver | sed 's|.*/||' | tr '\\n' ' '"
+        ))?;
+        ensure!(
+            bound == wanted,
+            "after a switch to {driver}, the drivers are {bound}"
+        );
+    }
+    Ok(())
+}
+
+/// The example takes the emulated EFA, and never touches it.
+fn example(guest: &mut Session) -> Result<()> {
+    let address = pci_address(0);
+    let state = guest.run(&format!(
+        "rmmod efa_rs; modprobe rdma_example_rs
+        echo rdma_example_rs >/sys/bus/pci/devices/{address}/driver_override
+        echo {address} >/sys/bus/pci/drivers_probe
+        cat /sys/class/infiniband/example_0/ports/1/state
+        rdma-check raw-pd --device example_0 >&2
+        rmmod rdma_example_rs; [ ! -e /sys/class/infiniband/example_0 ]"
+    ))?;
+    ensure!(state == "4: ACTIVE\n", "the port is {state}");
+    let log = guest.kernel_log().join("\n");
+    ensure!(
+        log.contains("a PD was allocated") && log.contains("a PD was freed"),
+        "{log}"
+    );
+    Ok(())
+}
+
+fn capture_and_trace(lab: &mut Lab) -> Result<()> {
+    let [pcap, trace] = ["frames.pcap", "trace.jsonl"].map(|name| lab.folder.join(name));
+    let ping = ". /src/tools/tests/mana/net.sh; isolate; ping -c 1 -s 100 -p c0ffee 192.0.2.2";
+    let mut command = on_host(paths::on_host(Path::new("/src/scripts/lab")));
+    command.args(["run", "--timeout=300", "--device=mana", "--device=mana"]);
+    command
+        .arg("--pcap")
+        .arg(paths::on_host(&pcap))
+        .arg("--trace")
+        .arg(paths::on_host(&trace));
+    expect(command.args(["--", "bash", "-c", ping]), 0, "")?;
+
+    let file = fs::read(pcap)?;
+    let mut rest = file
+        .strip_prefix(b"\xd4\xc3\xb2\xa1\x02\0\x04\0")
+        .context("it is no pcap")?
+        .get(16..);
+    let mut echoes = 0;
+    while let Some((header, data)) = rest
+        .context("a record is cut short")?
+        .split_first_chunk::<16>()
+    {
+        let length = u32::from_le_bytes(header[8..12].try_into()?) as usize;
+        echoes += usize::from(
+            length == 142
+                && data
+                    .iter()
+                    .take(length)
+                    .filter(|&&byte| byte == 0xee)
+                    .count()
+                    > 20,
+        );
+        rest = data.get(length..);
+    }
+    ensure!(
+        echoes == 2,
+        "the capture has {echoes} of the two echo packets"
+    );
+
+    let text = output_of(
+        Command::new(paths::tools()?.join("rdma-emu"))
+            .arg("--show-trace")
+            .arg(trace),
+    )?;
+    ensure!(
+        text.contains("\n1: query_max_resources -> success max_"),
+        "{text}"
+    );
+    Ok(())
+}
+
+fn ktap(lab: &mut Lab) -> Result<()> {
+    let mut make = on_host("make");
+    make.args(["-s", "kunit", "T=efa_rs_admin", "-C"])
+        .arg(paths::on_host(Path::new(paths::CHECKOUT)));
+    fs::write(lab.folder.join("ktap"), expect(&mut make, 0, "")?)?;
+    let tool = paths::kernel(Kernel::Release).join("source/tools/testing/kunit/kunit.py");
+    let summary = bash(
+        &lab.folder,
+        &format!("python3 -B {} parse $PWD/ktap", tool.display()),
+    )?;
+    ensure!(summary.contains("Ran 2 tests: passed: 2"), "{summary}");
+    Ok(())
+}
+
+/// Speaks just enough of gdb's protocol to see that the guest is held, and to let it go.
+fn gdb(_: &mut Lab) -> Result<()> {
+    let socket = Path::new("/host/tmp").join(format!("lab-gdb-{}", std::process::id()));
+    let flags = format!("--gdb {}", paths::on_host(&socket).display());
+    let mut child = lab_bash(&flags, "echo booted").spawn()?;
+    let mut stream = loop {
+        match UnixStream::connect(&socket) {
+            Ok(stream) => break stream,
+            Err(error) => ensure!(child.try_wait()?.is_none(), "the lab has ended: {error}"),
+        }
+        thread::sleep(Duration::from_millis(50));
+    };
+    // The instruction pointer is register 16, and starts at 0xfff0.
+    stream.write_all(b"$g#67")?;
+    let mut registers = [0; 2 + 17 * 16];
+    stream.read_exact(&mut registers)?;
+    stream.write_all(b"+$D#44")?;
+    let output = child.wait_with_output()?;
+    ensure!(
+        registers.ends_with(b"f0ff000000000000"),
+        "the guest had started: {}",
+        registers.escape_ascii()
+    );
+    ensure!(
+        output.status.success() && output.stdout == b"booted\n",
+        "{output:?}"
+    );
+    Ok(())
+}
+
+pub fn cases() -> Vec<Case> {
+    let lab = |name: &str, body: fn(&mut Lab) -> Result<()>| {
+        Case::lab(format!("outside::{name}"), body).kernel(Kernel::Release)
+    };
+    let guest = |name: &str, body: fn(&mut Session) -> Result<()>| {
+        Case::guest(format!("outside::{name}"), body)
+            .devices(&["efa", "mana"])
+            .driver(Driver::Rust)
+    };
+    vec![
+        lab("unsuitable_trees", unsuitable_trees),
+        lab("own_kernel", own_kernel),
+        lab("capture_and_trace", capture_and_trace),
+        lab("ktap", ktap),
+        lab("gdb", gdb),
+        guest("module_information", module_information),
+        guest("switch", switch).alone(),
+        guest("example", example).alone(),
+    ]
+}
