@@ -277,6 +277,8 @@ suspend_and_resume() {
 	index=$(</sys/class/net/eth0/ifindex)
 	ethtool -G eth0 rx 256
 	echo 0 >/sys/module/suspend/parameters/pm_test_delay
+	# Devices that resume at once could swap their names.
+	echo 0 >/sys/power/pm_async
 	echo devices >/sys/power/pm_test
 	echo freeze >/sys/power/state
 	echo none >/sys/power/pm_test

@@ -2,6 +2,8 @@
 
 //! Programs that hold a device while it goes away.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -30,6 +32,7 @@ fn await_fatal_event(context: &Context) -> Result<()> {
 pub fn survivor(Target { device, .. }: &Target) -> Result<()> {
     expect_removal();
     let (context, pair) = (Context::open(device)?, exchange(device)?);
+    let attribute = File::open(format!("/sys/class/infiniband/{device}/node_type"))?;
     println!("ready");
     await_fatal_event(&context)?;
 
@@ -43,6 +46,8 @@ pub fn survivor(Target { device, .. }: &Target) -> Result<()> {
     };
     let cut_off = |error: std::io::Error| error.raw_os_error() == Some(libc::EIO);
     wait_until("gone", &|| context.port().is_err_and(cut_off))?;
+    // Until the removal is over, an object that the device could not destroy keeps its PD busy.
+    wait_until("been removed", &|| attribute.read_at(&mut [0], 0).is_err())?;
     drop(pair);
     wait_until("come back", &|| Context::open(device).is_ok())
 }
