@@ -309,7 +309,7 @@ pub fn cases() -> Result<Vec<Case>> {
         "mana,latency-us=2000,channel-depth=1",
     ];
     let depth = MANA.case(Size::Quick, "channel_depth", channel_depth);
-    let depth = depth.devices(&slow).debug_slice();
+    let depth = depth.devices(&slow);
     let fuzz = [EFA, MANA].map(|Vendor { name, .. }| {
         Case::host(format!("stress::fuzz::{name}"), move || {
             output_of(Command::new("scripts/lib/fuzz.sh").args([name, FUZZER_RUNS])).map(drop)

@@ -272,7 +272,7 @@ pub fn cases() -> Vec<Case> {
     };
     vec![
         lab("unsuitable_trees", unsuitable_trees),
-        lab("own_kernel", own_kernel),
+        lab("own_kernel", own_kernel).long(),
         lab("capture_and_trace", capture_and_trace),
         lab("ktap", ktap),
         lab("gdb", gdb),
