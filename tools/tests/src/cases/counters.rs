@@ -86,6 +86,8 @@ fn cost(guest: &mut Session, vendor: Vendor) -> Result<()> {
         check(guest, &format!("{}_0", vendor.name), &format!("cost {qps}"))?;
         let mut trace = guest.raw_trace()?;
         trace.retain(|event| event["device"] == vendor.index && event["event"] == "command");
+        // MANA's Ethernet driver sends this every two seconds.
+        trace.retain(|event| event["name"] != "query_stats");
         let stretches = trace.rsplit(|event| event["name"] == vendor.pd_command);
         let got: Vec<_> = stretches.skip(1).take(2).map(<[_]>::len).collect();
         let want = [vendor.reads[1], vendor.reads[0] * qps];

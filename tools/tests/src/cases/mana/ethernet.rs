@@ -110,17 +110,25 @@ fn small_rings_under_busy_polling(guest: &mut Session) -> Result<()> {
     FAR.run(
         guest,
         &format!(
-            "for name in read poll; do echo 200 >/proc/sys/net/core/busy_$name; done
+            "for name in read poll; do echo 2000 >/proc/sys/net/core/busy_$name; done
             shrink='ethtool -L $0 combined 1; ethtool -G $0 rx {RING} tx {RING}'
             sh -ec \"$shrink\" eth0; $FAR sh -ec \"$shrink\" eth1"
         ),
     )?;
     let before = statistic(guest, "rx_packets")?;
-    iperf3(guest, FAR, "-c 192.0.2.2 -R", "rx_bytes", 4)?;
-    let packets = statistic(guest, "rx_packets")? - before;
-    ensure!(packets > 16 * RING, "{packets} packets are too few laps");
-    let polled = guest.run("nstat --ignore --noupdate TcpExtBusyPollRxPackets")?;
-    expect(&polled, "BusyPollRxPackets", 1)?;
+    // Interrupts can win every race of a transfer against the polling socket.
+    for transfers in 1.. {
+        iperf3(guest, FAR, "-c 192.0.2.2 -R", "rx_bytes", 4)?;
+        let packets = statistic(guest, "rx_packets")? - before;
+        let polled = guest.run("nstat --ignore --noupdate TcpExtBusyPollRxPackets")?;
+        if packets > 16 * RING && polled.contains("BusyPollRxPackets") {
+            break;
+        }
+        ensure!(
+            transfers < 20,
+            "{packets} packets are too few laps, or none was polled for:\n{polled}"
+        );
+    }
     guest.run("for name in read poll; do echo 0 >/proc/sys/net/core/busy_$name; done")?;
     ping(guest, FAR)
 }
