@@ -136,8 +136,11 @@ impl Management {
                 (EventKind::SERVICE, _, ServiceKind::RDMA_RESUME) => {
                     notices.post(Notice::RdmaResume)
                 }
-                (EventKind::RESET_REQUEST | EventKind::FPGA_RECONFIG, ..) => {
+                (kind @ (EventKind::RESET_REQUEST | EventKind::FPGA_RECONFIG), ..) => {
                     channel.abandon();
+                    if kind == EventKind::FPGA_RECONFIG {
+                        notices.post(Notice::Reprogramming);
+                    }
                     notices.post(Notice::Reset);
                 }
                 (kind, ..) => {
@@ -202,7 +205,12 @@ impl Adapter {
         );
         registers.bus_master.enable(pdev)?;
         // They were about the last adapter.
-        for notice in [Notice::Reset, Notice::RdmaSuspend, Notice::RdmaResume] {
+        for notice in [
+            Notice::Reset,
+            Notice::Reprogramming,
+            Notice::RdmaSuspend,
+            Notice::RdmaResume,
+        ] {
             hardware.notices.take(notice);
         }
 

@@ -53,6 +53,8 @@ fn verify_version(channel: &Channel) -> Result<VersionInfo> {
             .with_eq_per_port(true)
             .with_linearize(true)
             .with_reset_on_event(true)
+            .with_fpga_reconfig(true)
+            .with_probe_recovery(true)
             .with_periodic_stats(true)
             .with_timeout_recovery(true)
             .with_moderation(true)

@@ -27,18 +27,20 @@ pub enum Notice {
     RdmaSuspend,
     /// The RDMA function is back.
     RdmaResume,
+    /// The reason for a [`Self::Reset`] is that its FPGA is being reprogrammed.
+    Reprogramming,
 }
 
 /// The notices that have not been handled yet.
 pub struct Notices {
-    pending: [AtomicFlag; 4],
+    pending: [AtomicFlag; 5],
     trigger: SetOnce<Trigger>,
 }
 
 impl Notices {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let this = Self {
-            pending: [const { AtomicFlag::new(false) }; 4],
+            pending: [const { AtomicFlag::new(false) }; 5],
             trigger: SetOnce::new(),
         };
         Ok(Arc::new(this, GFP_KERNEL)?)

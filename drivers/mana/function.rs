@@ -30,6 +30,7 @@ use kernel::{
     }, //
 };
 use kernel_ext::pci::{
+    rescan_bridge,
     Driver,
     Probe,
     Service, //
@@ -38,7 +39,7 @@ use kernel_ext::pci::{
 /// How often the device's counters are read, which also shows that it is alive.
 const POLL_MS: Msecs = 2000;
 /// How long the device needs after it has asked for a reset.
-const RESET_PAUSE: Delta = Delta::from_secs(10);
+const PAUSE_SECONDS: u32 = 10;
 
 struct State {
     running: Option<Running>,
@@ -92,11 +93,14 @@ impl State {
                 );
             }
             running.abandon();
+            let reprogrammed = notices.take(Notice::Reprogramming);
             self.stop(pdev);
-            self.paused = recover.then(Instant::now);
+            // Without a bridge to scan for, a reset has to do.
+            let replaced = recover && reprogrammed && rescan_bridge(pdev, PAUSE_SECONDS).is_ok();
+            self.paused = (recover && !replaced).then(Instant::now);
         } else if self
             .paused
-            .is_some_and(|since| since.elapsed() >= RESET_PAUSE)
+            .is_some_and(|since| since.elapsed() >= Delta::from_secs(PAUSE_SECONDS.into()))
         {
             // A failure is logged.
             let _ = self.restart(pdev);
@@ -155,6 +159,12 @@ impl Driver for Function {
             _service: service,
             state,
         })
+    }
+
+    fn retry_after(error: Error) -> Option<Msecs> {
+        // A device that is being serviced refuses requests, or leaves them unanswered.
+        let passing = [EPROTO, ETIME].contains(&error);
+        (passing && module_parameters::recover.value()).then_some(PAUSE_SECONDS * 1000)
     }
 
     fn shutdown(&self) {

@@ -22,7 +22,6 @@ use mana_wire::{
 };
 
 mod debugfs;
-mod fifo;
 mod function;
 mod moderation;
 mod port;

@@ -3,7 +3,6 @@
 //! Sending packets.
 
 use crate::{
-    fifo::Fifo,
     moderation::{
         Knob,
         Meter, //
@@ -34,7 +33,8 @@ use kernel::{
 };
 use kernel_ext::{
     debugfs::Folder,
-    dma::DmaDevice, //
+    dma::DmaDevice,
+    fifo::Fifo, //
 };
 use mana_wire::{
     eth::{

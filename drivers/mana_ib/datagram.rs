@@ -21,7 +21,6 @@ use rdma::{
     mr::Access, //
 };
 
-mod backlog;
 mod gsi;
 mod poller;
 mod post;

@@ -116,6 +116,12 @@ void rdma_rs_helper_pci_dev_unlock_driver(struct pci_dev *pdev)
 	device_unlock(&pdev->dev);
 }
 
+/* NULL for a device that is on a root bus, or has been removed. */
+struct pci_dev *rdma_rs_helper_pci_bridge_above(struct pci_dev *pdev)
+{
+	return device_is_registered(&pdev->dev) ? pci_upstream_bridge(pdev) : NULL;
+}
+
 /* These three are inline functions in a kernel without SR-IOV. */
 int rdma_rs_helper_pci_enable_vfs(struct pci_dev *pdev, int count)
 {
@@ -177,6 +183,22 @@ static DEFINE_MUTEX(registration_lock);
 struct mutex *rdma_rs_helper_registration_lock(void)
 {
 	return &registration_lock;
+}
+
+/* In pci/retry.rs. */
+void rdma_rs_retry_probes(struct work_struct *work);
+
+static DECLARE_DELAYED_WORK(retry_work, rdma_rs_retry_probes);
+static DEFINE_MUTEX(retry_lock);
+
+struct delayed_work *rdma_rs_helper_retry_work(void)
+{
+	return &retry_work;
+}
+
+struct mutex *rdma_rs_helper_retry_lock(void)
+{
+	return &retry_lock;
 }
 
 unsigned int rdma_rs_helper_lock_system_sleep(void)

@@ -18,6 +18,7 @@ use kernel::{
 pub mod auxiliary;
 pub mod debugfs;
 pub mod dma;
+pub mod fifo;
 pub mod log;
 pub mod net;
 pub mod object;
@@ -27,6 +28,7 @@ pub mod routes;
 pub mod signal;
 pub mod spin;
 pub mod system;
+mod thread;
 
 #[allow(improper_ctypes, unreachable_pub)]
 mod bindings {

@@ -34,12 +34,15 @@ use kernel::{
     },
     prelude::*,
     sync::aref::ARef,
+    time::Msecs,
     types::Opaque, //
 };
 
 mod irq;
 mod rebind;
 mod region;
+mod rescan;
+mod retry;
 mod service;
 mod supervisor;
 
@@ -49,6 +52,7 @@ pub use irq::{
 };
 pub use rebind::Rebinder;
 pub use region::Region;
+pub use rescan::rescan_bridge;
 pub use service::{
     Service,
     Trigger, //
@@ -79,6 +83,11 @@ pub trait Driver: Send + Sized + 'static {
 
     /// Takes over a device, whose memory BARs are already enabled.
     fn probe(probe: Probe<'_, '_>) -> Result<Self>;
+
+    /// Returns how soon to probe a device again whose probe has given this error, if at all.
+    fn retry_after(_error: Error) -> Option<Msecs> {
+        None
+    }
 
     /// Stops the device's DMA and interrupts before a reboot or kexec. The driver stays bound.
     fn shutdown(&self);
@@ -199,6 +208,23 @@ impl Drop for Enabled {
     }
 }
 
+/// What a write to `sriov_numvfs` leads to.
+#[derive(Debug, PartialEq)]
+enum VfChange {
+    Enable,
+    Disable,
+}
+
+impl VfChange {
+    fn plan(count: c_int, any_is_assigned: bool) -> Result<Self> {
+        match count {
+            1.. => Ok(Self::Enable),
+            _ if any_is_assigned => Err(EPERM),
+            _ => Ok(Self::Disable),
+        }
+    }
+}
+
 /// Registers a [`Driver`] with the PCI bus.
 pub struct Adapter<T>(PhantomData<T>);
 
@@ -215,12 +241,18 @@ impl<T: Driver> pci::Driver for Callbacks<T> {
         pdev: &'bound pci::Device<Core<'_>>,
         _: Option<&'bound ()>,
     ) -> impl PinInit<T, Error> + 'bound {
-        pdev.enable_device_mem().and_then(|()| {
+        retry::cancel(pdev);
+        let outcome = pdev.enable_device_mem().and_then(|()| {
             devres::register(pdev.as_ref(), Enabled(pdev.into()), GFP_KERNEL)?;
             // An earlier driver may have left a wider mask.
             // SAFETY: Nothing can allocate or map for the device before the driver has it.
             unsafe { pdev.dma_set_mask_and_coherent(DmaMask::new::<32>()) }?;
             T::probe(Probe(pdev))
+        });
+        outcome.inspect_err(|&error| {
+            if T::retry_after(error).is_some_and(|delay| retry::schedule(pdev, delay).is_ok()) {
+                dev_info!(pdev, "the probe will be repeated\n");
+            }
         })
     }
 
@@ -277,12 +309,9 @@ impl<T: Driver> Adapter<T> {
     unsafe extern "C" fn configure_vfs(pdev: *mut bindings::pci_dev, count: c_int) -> c_int {
         // SAFETY: The caller vouches for the device, and the bus has checked the count.
         from_result(|| unsafe {
-            if count > 0 {
-                to_result(bindings::pci_enable_vfs(pdev, count))?;
-            } else if bindings::pci_has_assigned_vfs(pdev) {
-                return Err(EPERM);
-            } else {
-                bindings::pci_disable_vfs(pdev);
+            match VfChange::plan(count, bindings::pci_has_assigned_vfs(pdev))? {
+                VfChange::Enable => to_result(bindings::pci_enable_vfs(pdev, count))?,
+                VfChange::Disable => bindings::pci_disable_vfs(pdev),
             }
             Ok(count)
         })
@@ -314,10 +343,25 @@ unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
         }
         // SAFETY: The caller meets the same requirements.
         unsafe { pci::Adapter::<Callbacks<T>>::register(driver, name, module) }
+            .inspect_err(|_| retry::cancel_all())
     }
 
     unsafe fn unregister(driver: &Opaque<bindings::pci_driver>) {
         // SAFETY: The caller meets the same requirements.
         rebind::exclude(|| unsafe { pci::Adapter::<Callbacks<T>>::unregister(driver) });
+        retry::cancel_all();
+    }
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(rdma_rs_sriov)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn functions_that_a_guest_has_are_not_taken_away() {
+        assert_eq!(VfChange::plan(4, false), Ok(VfChange::Enable));
+        assert_eq!(VfChange::plan(0, false), Ok(VfChange::Disable));
+        assert_eq!(VfChange::plan(0, true), Err(EPERM));
     }
 }

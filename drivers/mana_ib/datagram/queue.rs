@@ -2,7 +2,6 @@
 
 //! One direction of a datagram QP: its ring, and the requests that are in it.
 
-use super::backlog::Backlog;
 use gdma::WorkQueue;
 use kernel::{
     prelude::*,
@@ -12,6 +11,7 @@ use kernel::{
         SpinLockIrq, //
     }, //
 };
+use kernel_ext::fifo::Fifo;
 use mana_wire::{
     rdma::{
         CqeKind,
@@ -48,7 +48,7 @@ pub(crate) struct Traffic {
 
 pub(super) struct Queue {
     ring: WorkQueue,
-    posted: Backlog<Posted>,
+    posted: Fifo<Posted>,
     /// The device will complete nothing more, so what is posted is to be flushed.
     failed: bool,
     /// The sequence number of the next send.
@@ -79,7 +79,7 @@ impl Queue {
     pub(super) fn new(ring: WorkQueue, depth: u32) -> Result<SharedQueue> {
         let this = Self {
             ring,
-            posted: Backlog::new(depth as usize)?,
+            posted: Fifo::new(depth as usize)?,
             failed: false,
             psn: 0,
             traffic: Traffic::default(),
@@ -103,13 +103,13 @@ impl Queue {
         accept: impl FnOnce() -> Pending,
     ) -> Result {
         self.next_slot()?;
-        let bytes = self.ring.post(wqe)?;
-        self.posted.push(Posted {
-            request: accept(),
-            bytes,
-            length,
-        });
-        Ok(())
+        self.posted.push_with(|| {
+            Ok(Posted {
+                bytes: self.ring.post(wqe)?,
+                request: accept(),
+                length,
+            })
+        })
     }
 
     /// Tells the device of all that has been posted.

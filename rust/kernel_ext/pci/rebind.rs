@@ -4,7 +4,8 @@
 
 use crate::{
     bindings,
-    raw_device, //
+    raw_device,
+    thread, //
 };
 use kernel::{
     error::to_result,
@@ -19,16 +20,11 @@ use kernel::{
         },
         Arc,
         Mutex, //
-    },
-    time::{
-        delay::fsleep,
-        Delta, //
-    },
-    types::ForeignOwnable, //
+    }, //
 };
 
 /// The seconds to wait before each probe, as a device may take a while to come back.
-const PAUSES: [i64; 4] = [0, 1, 2, 4];
+const PAUSES: [u32; 4] = [0, 1, 2, 4];
 
 /// How many drivers of this module have been unregistered. Changes under [`registration_lock`].
 static UNREGISTERED: Atomic<u64> = Atomic::new(0);
@@ -89,33 +85,19 @@ impl Rebinder {
 
     /// Rebinds on a thread of its own, as the unbind waits for the driver's work and interrupts.
     pub(super) fn start(this: &Arc<Self>) -> Result {
-        /// # Safety
-        ///
-        /// `data` must come from `into_foreign` on an `Arc<Rebinder>`, and be passed only once.
-        unsafe extern "C" fn thread(data: *mut c_void) {
-            // SAFETY: The caller vouches for it.
-            unsafe { Arc::<Rebinder>::from_foreign(data) }.run();
-        }
-
-        let data = this.clone().into_foreign();
-        // SAFETY: On success the helper passes `data` to `thread` once.
-        to_result(unsafe { bindings::spawn(Some(thread), data) }).inspect_err(|_| {
-            // SAFETY: On failure it does not pass it on.
-            drop(unsafe { Arc::<Self>::from_foreign(data) });
-        })
+        let this = this.clone();
+        thread::spawn(move || this.run())
     }
 
     /// Runs `action` while the driver is registered, and no suspend or reboot is under way.
     fn while_registered(&self, action: impl FnOnce() -> Result) -> Result {
-        // SAFETY: This thread may sleep, and holds no lock.
-        let flags = unsafe { bindings::lock_system_sleep() };
-        let guard = registration_lock().lock();
-        let registered = UNREGISTERED.load(Relaxed) == self.epoch;
-        let result = if registered { action() } else { Err(ENODEV) };
-        drop(guard);
-        // SAFETY: This thread took the lock above.
-        unsafe { bindings::unlock_system_sleep(flags) };
-        result
+        thread::while_awake(|| {
+            let _guard = registration_lock().lock();
+            if UNREGISTERED.load(Relaxed) != self.epoch {
+                return Err(ENODEV);
+            }
+            action()
+        })
     }
 
     fn run(&self) {
@@ -136,7 +118,7 @@ impl Rebinder {
         // SAFETY: As above, and the driver is registered, by the type invariant.
         let attach = || to_result(unsafe { bindings::device_driver_attach(self.driver, dev) });
         for pause in PAUSES {
-            (0..pause).for_each(|_| fsleep(Delta::from_secs(1)));
+            thread::pause(pause);
             match self.while_registered(attach) {
                 Ok(()) => return dev_info!(self.pdev, "the device has recovered\n"),
                 // Someone else has given it a driver.

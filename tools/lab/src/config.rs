@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 
-use crate::pci_address;
+use crate::{paths, pci_address};
 
 /// Which implementation drives the devices.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -73,6 +73,9 @@ pub struct Config {
     /// The kernel to boot.
     #[arg(long, default_value_t)]
     pub kernel: Kernel,
+    /// Boots another kernel instead, from a folder that is laid out like `build/release`.
+    #[arg(long)]
+    pub own_kernel: Option<PathBuf>,
     /// A folder that the guest may change, at `/share`.
     #[arg(long)]
     pub share: Option<PathBuf>,
@@ -82,6 +85,9 @@ pub struct Config {
     /// Puts the devices behind an IOMMU, so that they reach only what is mapped for them.
     #[arg(long)]
     pub iommu: bool,
+    /// Puts a bridge at each device's address, and the device behind it. Interfaces stay down.
+    #[arg(skip)]
+    pub bridges: bool,
     /// Where the model writes its trace.
     #[arg(long)]
     pub trace: Option<PathBuf>,
@@ -103,6 +109,14 @@ fn kind(device: &str) -> &str {
 impl Config {
     pub(crate) fn guest_count(&self) -> u8 {
         self.guests.unwrap_or(1)
+    }
+
+    /// The kernel's build tree, and this project's modules for it.
+    pub(crate) fn kernel_and_modules(&self) -> [PathBuf; 2] {
+        match &self.own_kernel {
+            Some(folder) => ["kernel", "modules"].map(|name| folder.join(name)),
+            None => [paths::kernel(self.kernel), paths::modules(self.kernel)],
+        }
     }
 
     fn has_mana(&self) -> bool {

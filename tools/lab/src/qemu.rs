@@ -76,6 +76,7 @@ pub(crate) fn start(
         "a guest has slots for {MAX_DEVICES} devices; give fewer"
     );
     let root = paths::root()?;
+    let [kernel, modules] = config.kernel_and_modules();
     let memory = config.memory.as_deref().unwrap_or(match config.kernel {
         Kernel::Release => "1G",
         Kernel::Debug => "1536M",
@@ -109,7 +110,7 @@ pub(crate) fn start(
         &format!("memory-backend-memfd,id=ram,size={memory},share=on"),
     ])
     .arg("-kernel")
-    .arg(paths::kernel(config.kernel).join("arch/x86/boot/bzImage"))
+    .arg(kernel.join("arch/x86/boot/bzImage"))
     .arg("-append")
     .arg(format!(
         "{} {} {} init={}/lab-agent",
@@ -149,9 +150,17 @@ pub(crate) fn start(
     }
     let first_socket = usize::from(place.index) * devices;
     for index in 0..devices {
+        let (mut bus, mut slot) = ("pcie.0".to_owned(), FIRST_SLOT + index);
+        if config.bridges {
+            bus = format!("bridge{index}");
+            let bridge = format!("pcie-root-port,id={bus},addr={slot:x},slot={slot},hotplug=off");
+            qemu.args(["-device", &bridge]);
+            slot = 0;
+        }
         let device = json!({
             "driver": "vfio-user-pci",
-            "addr": format!("{:x}", FIRST_SLOT + index),
+            "bus": bus,
+            "addr": format!("{slot:x}"),
             // A register write has had its effect when the store returns, so
             // a busy host cannot make a driver's short polls expire.
             "x-no-posted-writes": true,
@@ -165,15 +174,12 @@ pub(crate) fn start(
         .stderr(File::create(log)?);
 
     // The modules are missing if only the C drivers have been used so far.
-    fs::create_dir_all(paths::modules(config.kernel))?;
+    fs::create_dir_all(&modules)?;
     let grafts = [
         (PathBuf::from(paths::CHECKOUT), paths::CHECKOUT),
         (paths::tools()?, paths::GUEST_TOOLS),
-        (paths::modules(config.kernel), paths::GUEST_MODULES),
-        (
-            paths::kernel(config.kernel).join("install/lib/modules"),
-            "/usr/lib/modules",
-        ),
+        (modules, paths::GUEST_MODULES),
+        (kernel.join("install/lib/modules"), "/usr/lib/modules"),
     ];
     Process::spawn(qemu, move || graft(&root, &grafts))
 }

@@ -35,6 +35,7 @@ pub(crate) enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Event {
     Fatal,
+    Reprogram,
     Silence,
     Junk,
     Vanish,
@@ -43,7 +44,7 @@ pub(crate) enum Event {
     Link(bool),
 }
 
-const ACTIONS: [(&str, Action); 13] = [
+const ACTIONS: [(&str, Action); 14] = [
     ("fail", Action::Fail),
     ("drop", Action::Drop),
     ("repeat", Action::Repeat),
@@ -51,6 +52,7 @@ const ACTIONS: [(&str, Action); 13] = [
     ("garble", Action::Garble),
     ("no-interrupt", Action::NoInterrupt),
     ("fatal", Action::Event(Event::Fatal)),
+    ("reprogram", Action::Event(Event::Reprogram)),
     ("silence", Action::Event(Event::Silence)),
     ("junk", Action::Event(Event::Junk)),
     ("vanish", Action::Event(Event::Vanish)),

@@ -177,6 +177,9 @@ pub(super) fn fault(text: &str) -> Result<Order, String> {
         Some((Action::Event(Event::Link(_)), _)) => {
             Err("EFA has no link events; use loss-100 to cut it off".into())
         }
+        Some((Action::Event(Event::Reprogram), _)) => {
+            Err("EFA is never reprogrammed; use fatal to have it reset".into())
+        }
         _ => Ok(order),
     }
 }

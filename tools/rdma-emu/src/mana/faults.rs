@@ -50,6 +50,7 @@ impl Mana {
         for event in self.bus.faults.take_events() {
             match event {
                 Event::Fatal => self.ask_for_reset(),
+                Event::Reprogram => self.announce(EventKind::FPGA_RECONFIG, 0),
                 Event::Silence => self.state.awaits_reset = true,
                 Event::Junk => self.state.rings.post_junk(&mut self.bus),
                 Event::Link(up) => self.set_link(up),

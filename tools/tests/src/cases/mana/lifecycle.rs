@@ -7,7 +7,7 @@ use rdma_lab::{pci_address, Driver};
 
 use super::stock::Tool;
 use super::{case, ethernet, expect, rsockets, run, FAR};
-use crate::harness::{Case, Session};
+use crate::harness::{Case, Lab, Session};
 
 const CYCLES: usize = 50;
 
@@ -84,8 +84,39 @@ fn rust_talks_to_c(guest: &mut Session) -> Result<()> {
     expect(&output, "inline-size 0", 2)
 }
 
+/// The first device's probe is refused, and the second's FPGA is reprogrammed. Both come back.
+fn servicing(lab: &mut Lab, driver: Driver) -> Result<()> {
+    let mut config = lab.config(driver, &["mana,fault=fail@query_device", "mana"]);
+    config.bridges = true;
+    let mut guest = Session::boot(config)?;
+    guest.run(&format!(
+        "cd /sys/bus/pci/devices
+        await() {{ until compgen -G \"$1/0000:*.0/infiniband/mana_?\"; do sleep 0.2; done; }}
+        await {0}; await {1}
+        rdma-fault \"$(basename {1}/0000:*.0)\" reprogram
+        while [ -e {1} ]; do sleep 0.2; done
+        await {1}",
+        pci_address(0),
+        pci_address(1)
+    ))?;
+    guest.finish()?;
+    let trace = guest.raw_trace()?;
+    let probes = [0, 1].map(|device| {
+        let lines = trace.iter().filter(|line| line["device"] == device);
+        lines.filter(|line| line["name"] == "establish").count()
+    });
+    ensure!(probes == [2, 2], "there were {probes:?} probes");
+    Ok(())
+}
+
 pub fn cases() -> Vec<Case> {
     vec![
+        Case::lab("mana::lifecycle::servicing", |lab| {
+            [Driver::C, Driver::Rust]
+                .into_iter()
+                .try_for_each(|driver| servicing(lab, driver))
+        })
+        .long(),
         case("lifecycle::fifty_load_cycles", |guest| {
             load_cycles(guest, CYCLES)
         })

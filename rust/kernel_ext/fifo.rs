@@ -4,14 +4,16 @@
 
 use kernel::prelude::*;
 
-pub(crate) struct Fifo<T> {
+/// A first-in, first-out list. No method but [`Self::new`] sleeps.
+pub struct Fifo<T> {
     slots: KVVec<Option<T>>,
     oldest: usize,
     len: usize,
 }
 
 impl<T> Fifo<T> {
-    pub(crate) fn new(capacity: usize) -> Result<Self> {
+    /// Makes room for `capacity` values.
+    pub fn new(capacity: usize) -> Result<Self> {
         let mut slots = KVVec::with_capacity(capacity, GFP_KERNEL)?;
         for _ in 0..capacity {
             slots.push(None, GFP_KERNEL)?;
@@ -23,34 +25,47 @@ impl<T> Fifo<T> {
         })
     }
 
-    pub(crate) fn len(&self) -> usize {
+    /// Returns how many values there are.
+    pub fn len(&self) -> usize {
         self.len
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Returns whether there are none.
+    pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
+    /// Returns the slot that the next value takes, or `None` if the list is full.
+    ///
+    /// No two values that are in the list at once have the same slot.
+    pub fn next_slot(&self) -> Option<usize> {
+        (self.len < self.slots.len()).then(|| self.wrap(self.oldest + self.len))
+    }
+
     /// Appends what `make` returns, or gives `ENOSPC` without calling it.
-    pub(crate) fn push_with(&mut self, make: impl FnOnce() -> Result<T>) -> Result {
-        let index = (self.oldest + self.len).checked_rem(self.slots.len());
-        let slot = index.and_then(|index| self.slots.get_mut(index));
-        let slot = slot.filter(|slot| slot.is_none()).ok_or(ENOSPC)?;
+    pub fn push_with(&mut self, make: impl FnOnce() -> Result<T>) -> Result {
+        let slot = self.next_slot().and_then(|index| self.slots.get_mut(index));
+        let slot = slot.ok_or(ENOSPC)?;
         *slot = Some(make()?);
         self.len += 1;
         Ok(())
     }
 
-    pub(crate) fn pop(&mut self) -> Option<T> {
+    /// Takes the oldest value.
+    pub fn pop(&mut self) -> Option<T> {
         let value = self.slots.get_mut(self.oldest)?.take()?;
-        self.oldest = (self.oldest + 1) % self.slots.len();
+        self.oldest = self.wrap(self.oldest + 1);
         self.len -= 1;
         Some(value)
+    }
+
+    fn wrap(&self, index: usize) -> usize {
+        index.checked_sub(self.slots.len()).unwrap_or(index)
     }
 }
 
 #[cfg(RDMA_RS_KUNIT)]
-#[kunit_tests(mana_rs_fifo)]
+#[kunit_tests(rdma_rs_fifo)]
 mod tests {
     use super::*;
 
@@ -63,10 +78,19 @@ mod tests {
         for n in 0..10 {
             assert_eq!(fifo.push_with(|| Ok(99)), Err(ENOSPC));
             assert_eq!(fifo.pop(), Some(n));
+            assert_eq!(fifo.next_slot(), Some(n % 3));
             fifo.push_with(|| Ok(n + 3))?;
         }
         assert!(core::iter::from_fn(|| fifo.pop()).eq(10..13));
         assert!(fifo.is_empty());
+        Ok(())
+    }
+
+    #[test]
+    fn a_capacity_of_zero_holds_nothing() -> Result {
+        let mut fifo = Fifo::new(0)?;
+        assert_eq!(fifo.push_with(|| Ok(1)), Err(ENOSPC));
+        assert_eq!(fifo.pop(), None);
         Ok(())
     }
 }
