@@ -13,16 +13,18 @@ make test JUNIT=F  also write the results to the file F as JUnit XML
 make test-long     the tests that take too long for make test
 make kunit         print the KUnit results as KTAP; T=NAME runs only such suites
 make test-debug    all guest tests on the debug kernel; takes T=NAME too
+make test-arm64    cross-build the modules, and try them in an arm64 guest
 make stress        all fault tests, on both kernels
 make bench         Rust against C, side by side; T=NAME runs only such rows
+make dist          pack the modules, the emulator and the guest kernel, into build/dist
 make lint          only the lint checks
 make rustdoc       document the library crates; takes KDIR=DIR too
 make rust-analyzer write rust-project.json; takes KDIR=DIR too
 make clean         remove build/; the cache outside the checkout stays
 endef
 
-.PHONY: all modules_install rustdoc rust-analyzer demo clean help
-.PHONY: test test-long test-debug kunit stress bench lint
+.PHONY: all modules_install rustdoc rust-analyzer demo dist clean help
+.PHONY: test test-long test-debug test-arm64 kunit stress bench lint
 .NOTPARALLEL:
 
 # The recipes take these from the environment, which keeps their spaces and quotes.
@@ -64,6 +66,9 @@ kunit:
 test-debug:
 	@scripts/test --debug $${T:+"$$T"}
 
+test-arm64:
+	@scripts/test arm64::
+
 stress:
 	@scripts/test stress:: faults::
 
@@ -71,6 +76,11 @@ bench:
 	@scripts/setup release
 	@scripts/build tools release
 	@scripts/enter /src/build/cargo/release/rdma-compare -- "$$T"
+
+dist:
+	@scripts/setup release
+	@scripts/build tools dist
+	@ls build/dist/*.tar.gz
 
 lint:
 	@scripts/test lint::

@@ -7,6 +7,19 @@ cache=${LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rust-rdma}
 suite=forky
 root=$cache/root-$suite
 export top cache root
+# Only root has chroot and depmod on the path.
+PATH=$PATH:/usr/sbin:/sbin
+
+# Runs a command as root, with mounts of its own. Another user is root in a user
+# namespace, where Debian's packages need subordinate ids for their files' owners.
+as_root=(unshare --mount)
+has_more_ids() {
+	command -v newuidmap >/dev/null && grep -Eqs "^($UID|$(id -un)):" /etc/subuid
+}
+if [ "$UID" -ne 0 ]; then
+	as_root+=(--map-root-user)
+	! has_more_ids || as_root+=(--map-auto)
+fi
 
 # die CAUSE_AND_CURE
 die() {
@@ -22,6 +35,15 @@ key() {
 # Prints the files' lines without comments and blank lines.
 settings() {
 	grep -hEv '^(#|$)' "$@"
+}
+
+# image TREE: prints the path in the built kernel tree TREE of the file to boot.
+image() {
+	if grep -qx CONFIG_ARM64=y "$1/.config"; then
+		echo arch/arm64/boot/Image
+	else
+		echo arch/x86/boot/bzImage
+	fi
 }
 
 # lock NAME: holds the cache's lock NAME until this shell exits.

@@ -59,13 +59,13 @@ prepare_source() {
 	version=$(awk '/^(VERSION|PATCHLEVEL) =/ { printf "%s%s", dot, $3; dot = "." }' "$tree.new/Makefile")
 	[ "$version" = "$series" ] || die "the source is Linux $version; set LAB_LINUX to Linux $series"
 	mv "$tree.new" "$tree"
-	rm -rf "$cache/download"
+	"${as_root[@]}" rm -rf "$cache/download"
 }
 
-# configure_kernel SOURCE NAME MAKE_FLAG: NAME/wanted.config holds the options.
+# configure_kernel SOURCE NAME MAKE_FLAG...: NAME/wanted.config holds the options.
 configure_kernel() {
 	local out=$cache/$2 lost
-	local make=("$top/scripts/enter" make -C "/cache/$1" O="/cache/$2" "$3")
+	local make=("$top/scripts/enter" make -C "/cache/$1" O="/cache/$2" "${@:3}")
 	"${make[@]}" tinyconfig || return
 	"$top/scripts/enter" env -C "/cache/$2" "/cache/$1/scripts/kconfig/merge_config.sh" \
 		-m .config wanted.config || return
@@ -79,22 +79,25 @@ configure_kernel() {
 	return 1
 }
 
-# build_kernel SOURCE NAME MAKE_FLAG
+# build_kernel SOURCE NAME MAKE_FLAG...
 build_kernel() {
-	local make=("$top/scripts/enter" make -C "/cache/$1" O="/cache/$2" "$3" -j"$(nproc)")
-	"${make[@]}" bzImage modules &&
+	local make=("$top/scripts/enter" make -C "/cache/$1" O="/cache/$2" "${@:3}" -j"$(nproc)")
+	"${make[@]}" "$(basename "$(image "$cache/$2")")" modules &&
 		"${make[@]}" modules_install INSTALL_MOD_PATH="/cache/$2/install"
 }
 
-# prepare_kernel release|debug: leaves build/FLAVOUR/kernel pointing at the
+# prepare_kernel release|debug|arm64: leaves build/FLAVOUR/kernel pointing at the
 # build tree, as it is seen from inside the root.
 prepare_kernel() {
-	local flavour=$1 source wanted name flag=LLVM=
+	local flavour=$1 source wanted name flags=(LLVM=) configs=("$top/scripts/config"/{base,"$1"}.config)
+	case $flavour in
 	# Rust supports KASAN only when the C side is built with clang.
-	[ "$flavour" != debug ] || flag=LLVM=1
+	debug) flags=(LLVM=1) ;;
+	arm64) flags=(LLVM=1 ARCH=arm64) configs=("${configs[1]}") ;;
+	esac
 	source=$(source_name)
-	wanted=$(settings "$top/scripts/config"/{base,"$flavour"}.config)
-	name=kernel-$flavour-$(cat - "$root/.toolchain" <<<"$source $flag $wanted" | key)
+	wanted=$(settings "${configs[@]}")
+	name=kernel-$flavour-$(cat - "$root/.toolchain" <<<"$source ${flags[*]} $wanted" | key)
 	if [ ! -e "$cache/$name/.built" ]; then
 		(prepare_source "$source")
 		lock "kernel-$flavour"
@@ -103,9 +106,9 @@ prepare_kernel() {
 		mkdir -p "$cache/$name"
 		echo "$wanted" >"$cache/$name/wanted.config"
 		step "$flavour-config" "configuring the $flavour kernel" \
-			configure_kernel "$source" "$name" "$flag"
+			configure_kernel "$source" "$name" "${flags[@]}"
 		step "$flavour" "building the $flavour kernel, which is done once" \
-			build_kernel "$source" "$name" "$flag"
+			build_kernel "$source" "$name" "${flags[@]}"
 		touch "$cache/$name/.built"
 	fi
 	if [ "$(readlink "$top/build/$flavour/kernel")" != "/cache/$name" ]; then

@@ -4,10 +4,21 @@
 
 check_host() {
 	[ "$(uname -m)" = x86_64 ] || die "this machine is $(uname -m); run the lab on x86_64"
-	[ "$(id -u)" -eq 0 ] || die "the lab builds and enters a chroot; run it as root"
 	command -v apt-get >/dev/null || die "apt-get is missing; run the lab on Debian"
-	unshare --mount true 2>/dev/null ||
-		die "cannot create a mount namespace; give this container CAP_SYS_ADMIN"
+	! "${as_root[@]}" true 2>/dev/null || return 0
+	[ "$UID" -eq 0 ] || die "cannot create a user namespace; have them allowed, or run the lab as root"
+	die "cannot create a mount namespace; give this container CAP_SYS_ADMIN"
+}
+
+# Sees to it that this user can create a Debian root.
+prepare_host() {
+	if [ "$UID" -eq 0 ]; then
+		command -v mmdebstrap >/dev/null || step host "installing mmdebstrap" install_host_packages
+	elif ! command -v mmdebstrap >/dev/null || ! command -v newuidmap >/dev/null; then
+		die "mmdebstrap or newuidmap is missing; have root run 'apt-get install mmdebstrap uidmap'"
+	elif ! has_more_ids; then
+		die "you have no subordinate ids; have root add a range for you to /etc/subuid and /etc/subgid"
+	fi
 }
 
 install_host_packages() {
@@ -32,16 +43,17 @@ apt_options() {
 	echo 'APT::Install-Recommends "false";'
 }
 
+# bootstrap FOLDER MMDEBSTRAP_FLAG...
 bootstrap() {
-	local mirrors
+	local folder=$1 mirrors
+	shift
 	mapfile -t mirrors < <(mirror)
 	apt_options >"$cache/apt.conf"
-	rm -rf --one-file-system "$root.new"
+	"${as_root[@]}" rm -rf --one-file-system "$folder.new"
 	# In a namespace of its own, an interrupted run leaves no mount behind.
-	unshare --mount mmdebstrap --variant=apt --include=ca-certificates \
-		--aptopt="$cache/apt.conf" "$suite" "$root.new" "${mirrors[@]}" &&
-		mkdir -p "$root.new"/{src,cache,host,share} &&
-		mv "$root.new" "$root"
+	"${as_root[@]}" mmdebstrap "$@" --aptopt="$cache/apt.conf" "$suite" "$folder.new" "${mirrors[@]}" &&
+		mkdir -p "$folder.new"/{src,cache,host,share} &&
+		mv "$folder.new" "$folder"
 }
 
 install_packages() {
@@ -63,13 +75,26 @@ prepare_root() {
 	[ ! -e "$stamp" ] || return 0
 	lock root
 	[ ! -e "$stamp" ] || return 0
-	if [ ! -d "$root" ]; then
-		command -v mmdebstrap >/dev/null ||
-			step host "installing mmdebstrap" install_host_packages
-		step root "creating a Debian $suite root in $cache" bootstrap
-	fi
+	prepare_host
+	[ -d "$root" ] || step root "creating a Debian $suite root in $cache" \
+		bootstrap "$root" --variant=apt --include=ca-certificates
 	step packages "installing compilers, QEMU and RDMA user space" install_packages
 	# What is compiled in the root is keyed on this file.
 	"$top/scripts/enter" dpkg-query -W bindgen clang gcc rustc >"$root/.toolchain"
 	touch "$stamp"
+}
+
+# Leaves build/arm64/root pointing at the arm64 guest's file system. Its packages
+# are only unpacked, as their scripts cannot run here.
+prepare_arm64_root() {
+	local packages name
+	packages=$(settings "$top/scripts/config/arm64.packages" | xargs)
+	name=root-$suite-arm64-$(key <<<"$packages")
+	[ -d "$cache/$name" ] || lock root
+	if [ ! -d "$cache/$name" ]; then
+		prepare_host
+		step arm64-root "unpacking Debian $suite for arm64" \
+			bootstrap "$cache/$name" --variant=extract --architectures=arm64 --include="$packages"
+	fi
+	ln -sfn "/cache/$name" "$top/build/arm64/root"
 }

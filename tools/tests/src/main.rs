@@ -14,8 +14,9 @@ use clap::Parser;
 
 use harness::Test;
 
-/// How the names of the long tests begin. They run only if a given name begins so too.
-const STRESS: &str = "stress::";
+/// Tests whose names begin with one of these run only if a given name begins so too.
+const ON_REQUEST: [&str; 2] = ["stress::", ARM64];
+const ARM64: &str = "arm64::";
 
 /// Runs the project's tests. Use it through `make test` or scripts/test.
 #[derive(Parser)]
@@ -43,8 +44,10 @@ struct Arguments {
 
 fn select(arguments: &Arguments) -> Result<Vec<Test>> {
     let mut tests = harness::expand(cases::all()?, arguments.debug);
-    if !arguments.names.iter().any(|name| name.starts_with(STRESS)) {
-        tests.retain(|test| !test.name.starts_with(STRESS));
+    for prefix in ON_REQUEST {
+        if !arguments.names.iter().any(|name| name.starts_with(prefix)) {
+            tests.retain(|test| !test.name.starts_with(prefix));
+        }
     }
     if arguments.long || !arguments.debug && arguments.names == [""] {
         tests.retain(|test| test.long == arguments.long);
@@ -79,6 +82,9 @@ fn run(arguments: &Arguments) -> Result<bool> {
     if arguments.kernels {
         let kernels: BTreeSet<_> = tests.iter().filter_map(|test| test.kernel).collect();
         kernels.iter().for_each(|kernel| println!("{kernel}"));
+        if tests.iter().any(|test| test.name.starts_with(ARM64)) {
+            println!("arm64");
+        }
     } else if arguments.list {
         tests.iter().for_each(|test| println!("{}", test.name));
     } else {

@@ -202,6 +202,7 @@ fn bad_flags(lab: &mut Lab) -> Result<()> {
         ("run --driver go -- true", "unknown driver 'go'"),
         ("run --guests 9 -- true", "from 1 to 8"),
         ("run --kernel fast -- true", "unknown kernel 'fast'"),
+        ("run --kernel /usr -- true", "has no arch/x86/boot/bzImage"),
         ("run --share /no/such -- true", "is not a folder"),
         ("run --memory lots -- true", "is not a size"),
         ("run --memory 1M -- true", "too little"),

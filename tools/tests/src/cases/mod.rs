@@ -17,6 +17,7 @@ mod outside;
 mod parity;
 mod probe;
 mod pyverbs;
+mod standalone;
 mod traces;
 
 use anyhow::Result;
@@ -29,6 +30,7 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend(lint::cases()?);
     cases.extend(lab::cases());
     cases.extend(outside::cases());
+    cases.extend(standalone::cases());
     cases.extend(checkers::cases());
     cases.extend(efa::cases());
     cases.extend(kunit::cases()?);

@@ -2,13 +2,12 @@
 
 //! What users do beside the tests: their own kernel, switching drivers, captures, KTAP and gdb.
 
-use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::thread;
 use std::time::Duration;
+use std::{env, fs, thread};
 
 use anyhow::{ensure, Context, Result};
 use rdma_lab::{paths, pci_address, Driver, Kernel};
@@ -51,7 +50,7 @@ const UNSUITABLE: [(&str, &str); 9] = [
     ),
 ];
 
-fn bash(folder: &Path, script: &str) -> Result<String> {
+pub(super) fn bash(folder: &Path, script: &str) -> Result<String> {
     output_of(
         Command::new("bash")
             .current_dir(folder)
@@ -109,6 +108,45 @@ fn own_kernel(lab: &mut Lab) -> Result<()> {
         lab.folder.display()
     ))?;
     guest.finish().map(drop)
+}
+
+/// Boots a tree by its path, with MANA built alone.
+fn own_tree_in_the_lab(_: &mut Lab) -> Result<()> {
+    let tree = fs::read_link(paths::kernel(Kernel::Release))?;
+    let cache = PathBuf::from(env::var_os("LAB_HOST_CACHE").context("there is no cache")?);
+    let mut command = on_host(paths::on_host(Path::new("/src/scripts/lab")));
+    command
+        .env("DRIVERS", "mana")
+        .args(["run", "--timeout=300", "--device=mana", "--kernel"])
+        .arg(cache.join(tree.strip_prefix("/cache")?))
+        .args(["--", "bash", "-ec"])
+        .arg("rdma-check mana-each-verb --device mana_0 >&2; cd /opt/lab/modules; echo *.ko");
+    let modules = expect(&mut command, 0, "")?;
+    ensure!(modules == "mana_ib_rs.ko mana_rs.ko\n", "found {modules}");
+    Ok(())
+}
+
+/// `nobody` compiles and runs a program, with a space in the checkout's, the cache's and the
+/// share's path.
+fn not_root(_: &mut Lab) -> Result<()> {
+    let script = r#"
+        mount -t tmpfs tmpfs /dev/shm
+        mkdir -p /dev/shm/'my home'/{checkout,cache,work}; cd /dev/shm/'my home'
+        mount --bind "$LAB_HOST_TOP" checkout; mount --bind "$LAB_HOST_CACHE" cache
+        chown nobody work
+        echo '#include <infiniband/verbs.h>
+            int main(void) { int n; ibv_get_device_list(&n); return 40 + n; }' >work/app.c
+        setpriv --reuid=nobody --regid=nogroup --clear-groups env -i PATH=/usr/bin:/bin \
+            HOME="$PWD" LAB_CACHE="$PWD/cache" checkout/scripts/lab run --timeout 300 \
+            --device efa --device mana --share work -- sh -c 'gcc app.c -libverbs && ./a.out' ||
+            echo $? "$(stat --format=%U work/a.out)""#;
+    // A process under chroot may not make a user namespace, so leave it as `on_host` cannot.
+    let mut command = Command::new("nsenter");
+    command.args(["--mount=/proc/self/ns/mnt", "unshare", "--mount"]);
+    let output = command.args(["bash", "-ec", script]).output()?;
+    // MANA has a RoCE and a raw-packet device.
+    ensure!(output.stdout == b"43 nobody\n", "{output:?}");
+    Ok(())
 }
 
 fn module_information(guest: &mut Session) -> Result<()> {
@@ -273,6 +311,8 @@ pub fn cases() -> Vec<Case> {
     vec![
         lab("unsuitable_trees", unsuitable_trees),
         lab("own_kernel", own_kernel).long(),
+        lab("own_tree_in_the_lab", own_tree_in_the_lab).long(),
+        lab("not_root", not_root),
         lab("capture_and_trace", capture_and_trace),
         lab("ktap", ktap),
         lab("gdb", gdb),

@@ -24,7 +24,7 @@ fn introduce(name: &str, device: &sys::ibv_device_attr) -> Result<()> {
     println!("Device {name}");
     row("kernel driver", format!("{driver} ({language})"));
     row(
-        "PCI id",
+        "vendor and part",
         format!("{:04x}:{:04x}", device.vendor_id, device.vendor_part_id),
     );
     Ok(())

@@ -22,7 +22,7 @@ const UNKNOWN_CHANGE: Difference = Difference {
     c: Some("accepted"),
     rust: Some("Invalid argument*"),
     documented: (
-        "efa.rst",
+        "abi.rst",
         "A change of a completion counter that names an unknown count or operation",
     ),
 };
@@ -37,7 +37,7 @@ const INTENDED: &[Difference] = &[
         fact: "efa_0 hw_counters/create_cq_err",
         c: Some("1"),
         rust: Some("3"),
-        documented: ("efa.rst", "A CQ with unsupported flags"),
+        documented: ("abi.rst", "A CQ with unsupported flags"),
     },
 ];
 

@@ -18,7 +18,7 @@ const OTHER_DEVICE: Difference = Difference {
     c: Some("Invalid argument*"),
     rust: Some("Operation not supported*"),
     documented: (
-        "mana.rst",
+        "abi.rst",
         "A raw QP or a WQ on ``mana_N``, or an RC or UC QP on ``manae_N``",
     ),
 };
@@ -43,13 +43,13 @@ const INTENDED: &[Difference] = &[
         fact: "errno manae_0 wq with a flag",
         c: Some("accepted"),
         rust: Some("Operation not supported*"),
-        documented: ("mana.rst", "QP or WQ creation flags"),
+        documented: ("abi.rst", "QP or WQ creation flags"),
     },
     Difference {
         fact: "errno mana_0 modify to mtu 0",
         c: Some("Protocol error*"),
         rust: Some("Invalid argument*"),
-        documented: ("mana.rst", "A path MTU that is none of InfiniBand's"),
+        documented: ("abi.rst", "A path MTU that is none of InfiniBand's"),
     },
 ];
 
