@@ -97,7 +97,7 @@ impl CqInit<'_> {
 pub(crate) struct State<D: Driver> {
     /// First, so that no event is raised while `data` is dropped.
     subscription: Option<Subscription<bindings::ib_cq>>,
-    pub(crate) data: D::Cq,
+    pub(crate) data: KBox<D::Cq>,
 }
 
 pub(crate) type CqObject<D> = Object<bindings::ib_cq, State<D>>;
@@ -144,7 +144,7 @@ pub(crate) unsafe extern "C" fn create<D: Driver>(
             bundle,
             subscription: &subscription,
         };
-        let data = D::Cq::new(driver, &init, &caller)?;
+        let data = KBox::new(D::Cq::new(driver, &init, &caller)?, GFP_KERNEL)?;
         let entries = data.entries().try_into()?;
         let state = State {
             subscription: subscription.take(),

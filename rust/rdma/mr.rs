@@ -100,12 +100,12 @@ pub trait Mr<D: Driver>: Send + Sync + Sized + 'static {
     fn destroy(&self, driver: &D) -> Result;
 }
 
-pub(crate) type MrObject<D> = Object<bindings::ib_mr, <D as Driver>::Mr>;
+pub(crate) type MrObject<D> = Object<bindings::ib_mr, KBox<<D as Driver>::Mr>>;
 
 /// Makes the core's MR around `data`. The core fills in the fields other than the keys.
 pub(crate) fn allocate<D: Driver>(data: D::Mr) -> Result<*mut bindings::ib_mr> {
     let (lkey, rkey) = (data.lkey(), data.rkey());
-    let mr = MrObject::<D>::allocate(data)?;
+    let mr = MrObject::<D>::allocate(KBox::new(data, GFP_KERNEL)?)?;
     // SAFETY: The MR is new and ours.
     unsafe {
         (*mr).lkey = lkey;

@@ -12,6 +12,9 @@ use kernel::{
 /// The core allocates [`Self::SIZE`] zero bytes, which `kmalloc` aligns for any type of that size,
 /// and passes a `*mut C`. It writes to its own part at any time, so no reference to the whole is
 /// ever made. `T` is never pinned, as some of the core's error paths free without a callback.
+///
+/// `kmalloc` rounds up to a power of two, and the core's CQ, QP and MR leave little room below one.
+/// A driver's data for those is therefore boxed, which saves hundreds of bytes on each.
 #[repr(C)]
 pub(crate) struct Object<C, T> {
     core: Opaque<C>,

@@ -117,7 +117,7 @@ pub(crate) struct State<D: Driver> {
     /// Only the kernel's own QPs have one.
     pub(crate) identity: Option<Identity>,
     pub(crate) tally: QpTally,
-    pub(crate) data: D::Qp,
+    pub(crate) data: KBox<D::Qp>,
 }
 
 type QpObject<D> = Object<bindings::ib_qp, State<D>>;
@@ -155,7 +155,7 @@ unsafe extern "C" fn create<D: Driver>(
             table: NonNull::new(attr.rwq_ind_tbl),
             subscription: &subscription,
         };
-        let data = D::Qp::new(driver, &init, &caller)?;
+        let data = KBox::new(D::Qp::new(driver, &init, &caller)?, GFP_KERNEL)?;
         let number = data.number();
         if number >> NUMBER_BITS != 0 {
             return Err(EIO);

@@ -22,13 +22,19 @@ use rdma_bindings::uapi::{
     mana_ib_alloc_pd as Request, //
 };
 
-pub(crate) type HwPd = Object<DestroyPd>;
+/// With the number by which raw queues name it.
+pub(crate) type HwPd = Object<DestroyPd, u32>;
 
 pub(crate) struct Pd {
     pub(crate) hw: Arc<HwPd>,
-    pub(crate) number: u32,
     /// The key of the first DMA region, which the core makes with a kernel PD and destroys last.
     pub(super) dma_key: SetOnce<u32>,
+}
+
+impl Pd {
+    pub(crate) fn number(&self) -> u32 {
+        *self.hw.resources()
+    }
 }
 
 impl AsRef<Pd> for Pd {
@@ -53,9 +59,10 @@ impl<D: Device> rdma::pd::Pd<D> for Pd {
             flags,
             ..Default::default()
         };
-        let (hw, created) = HwPd::create(&device.common().function, &request, (), |created| {
+        let (mut hw, created) = HwPd::create(&device.common().function, &request, 0, |created| {
             DestroyPd { pd: created.pd }
         })?;
+        *hw.resources_mut() = created.number.get();
         let hw = Arc::new(hw, GFP_KERNEL)?;
         if let Caller::User(user) = caller {
             user.udata().respond(&uapi::mana_ib_alloc_pd_resp {
@@ -65,7 +72,6 @@ impl<D: Device> rdma::pd::Pd<D> for Pd {
         }
         Ok(Self {
             hw,
-            number: created.number.get(),
             dma_key: SetOnce::new(),
         })
     }

@@ -52,7 +52,10 @@ fn not_kernel_memory() -> Result<i64> {
     }
     fs::write("/proc/sys/vm/stat_refresh", "1")?;
     let free = total("/proc/zoneinfo", &["pages free", "count:"])?;
-    let processes = total("/proc/vmstat", &["nr_anon_pages", "nr_page_table_pages"])?;
+    let processes = total(
+        "/proc/vmstat",
+        &["nr_anon_pages", "nr_file_pages", "nr_page_table_pages"],
+    )?;
     Ok((free + processes) * PAGE as i64 + unused_slab()?)
 }
 
