@@ -146,6 +146,7 @@ impl WorkQueue {
         self.publish();
     }
 
+    #[inline]
     fn publish(&self) {
         let (posted, used) = (
             self.writer.posted(),
@@ -158,6 +159,7 @@ impl WorkQueue {
     }
 
     /// Frees the oldest `bytes`, which the device has completed.
+    #[inline]
     pub fn retire(&mut self, bytes: u32) {
         self.writer.retire(bytes);
         self.publish();

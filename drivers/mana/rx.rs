@@ -44,8 +44,11 @@ use mana_wire::{
     gdma::QueueKind,
     ring::Cqe,
     wqe::{
-        ReceiveWqe,
         Sge,
+        Wqe,
+        WqeHeader,
+        SHORT_SIZE,
+        SMALL_OOB,
         UNIT, //
     },
     U64, //
@@ -73,6 +76,8 @@ use netdev::{
 };
 
 const FENCE_TIMEOUT: Delta = Delta::from_secs(10);
+/// How many buffers a doorbell announces: an eighth of the smallest ring.
+const REFILL: u32 = 16;
 
 /// One of the stack's receive queues. It lasts as long as the port.
 pub(crate) struct Receiver {
@@ -107,13 +112,15 @@ fn frame(flags: RxFlags, (len, hash): (u16, u32), queue: u16) -> Frame {
     }
 }
 
-/// A receive queue that is always full: each buffer that the device uses is replaced or posted
+/// A receive queue that stays nearly full: each buffer that the device uses is replaced or posted
 /// again.
 struct ReceiveRing {
     rq: WorkQueue,
     buffers: KVVec<Buffer>,
     /// The buffer that the device fills next.
     next: usize,
+    /// How many buffers the device has not been told of.
+    unannounced: u32,
     key: u32,
     receiver: Arc<Receiver>,
     fenced: Arc<Signal>,
@@ -124,7 +131,7 @@ impl ReceiveRing {
     /// Posts the next buffer, which then is the last that the device will fill.
     fn post(&mut self) -> Result {
         let buffer = self.buffers.get(self.next).ok_or(EINVAL)?;
-        let mut wqe = ReceiveWqe::new();
+        let mut wqe = Wqe::<SHORT_SIZE>::with_oob(WqeHeader::default(), &[0u8; SMALL_OOB]);
         wqe.push(Sge::new(buffer.address(), self.key, buffer.size().into()))
             .map_err(|_| EINVAL)?;
         self.next = (self.next + 1) % self.buffers.len();
@@ -205,18 +212,19 @@ impl Poll for Poller {
     fn poll(&mut self, context: &Context<'_>, budget: u32) -> u32 {
         let Self { cq, ring, pool } = self;
         ring.receiver.counters.budget.set(budget);
-        let (mut done, mut posted) = (0, false);
+        let mut done = 0;
         // It fails only after unbind, when nothing is received any more.
         let _ = pool.receive(context, |batch| {
             // The budget is in frames, and the last completion may overdraw it.
             while done < budget {
                 let Some(entry) = cq.pop() else { break };
                 let used = ring.complete(batch, &entry);
-                posted |= used != 0;
+                ring.unannounced += used;
                 done += used.max(1);
             }
         });
-        if posted {
+        if ring.unannounced >= REFILL {
+            ring.unannounced = 0;
             ring.rq.ring();
         }
         if done < budget {
@@ -268,6 +276,7 @@ impl RxQueue {
             rq,
             buffers,
             next: 0,
+            unannounced: 0,
             key: vport.function.memory_key(),
             receiver: receiver.clone(),
             fenced: fenced.clone(),

@@ -51,11 +51,13 @@ use mana_wire::{
     gdma::QueueKind,
     ring::Cqe,
     wqe::{
-        SendWqe,
         Sge,
+        Wqe,
         WqeHeader,
         MAX_SEND_SGES,
-        MAX_SEND_SIZE, //
+        MAX_SEND_SIZE,
+        SHORT_SGES,
+        SHORT_SIZE, //
     }, //
 };
 use netdev::{
@@ -121,7 +123,8 @@ fn base_oob(sq: u32, cq: u32, port: &TxConfig) -> Result<TxOob> {
 }
 
 /// Starts the entry of a packet that needs these offloads.
-fn start_wqe(mut oob: TxOob, offloads: Offloads) -> Result<SendWqe> {
+#[inline]
+fn start_wqe<const N: usize>(mut oob: TxOob, offloads: Offloads) -> Result<Wqe<N>> {
     let Offloads {
         segmentation,
         mut checksum,
@@ -168,9 +171,9 @@ fn start_wqe(mut oob: TxOob, offloads: Offloads) -> Result<SendWqe> {
             .with_vlan(tag & 0xfff);
     }
     Ok(if oob.short.format() == TxFormat::SHORT {
-        SendWqe::with_oob(header, &oob.short)
+        Wqe::with_oob(header, &oob.short)
     } else {
-        SendWqe::with_oob(header, &oob)
+        Wqe::with_oob(header, &oob)
     })
 }
 
@@ -198,7 +201,20 @@ struct SendRing {
 impl SendRing {
     /// Posts a packet, and returns whether its entry has the long format.
     fn post(&mut self, packet: InFlight, offloads: Offloads) -> Result<bool> {
-        let mut wqe = start_wqe(self.oob, offloads)?;
+        // Clearing room for the largest entry would cost more than filling in a small one.
+        if packet.segments().count() < SHORT_SGES {
+            self.post_within::<SHORT_SIZE>(packet, offloads)
+        } else {
+            self.post_within::<MAX_SEND_SIZE>(packet, offloads)
+        }
+    }
+
+    fn post_within<const N: usize>(
+        &mut self,
+        packet: InFlight,
+        offloads: Offloads,
+    ) -> Result<bool> {
+        let mut wqe = start_wqe::<N>(self.oob, offloads)?;
         // The headers of a packet that is to be cut have an SGE to themselves.
         let mut headers = offloads
             .segmentation
@@ -491,7 +507,7 @@ mod tests {
 
     /// Returns the number of out-of-band words in an entry, and the first two 64-bit values of
     /// them.
-    fn words(mut wqe: SendWqe) -> Result<(u8, u64, u64)> {
+    fn words(mut wqe: Wqe<SHORT_SIZE>) -> Result<(u8, u64, u64)> {
         let ([header, short, long], _) =
             <[u64; 3]>::read_from_prefix(wqe.finish()).map_err(|_| EINVAL)?;
         Ok((WqeHeader::new(header).oob_words(), short, long))
@@ -531,7 +547,10 @@ mod tests {
             words(start_wqe(oob(3)?, cut(16383))?)?.1,
             0x0300_1422_0000_0934
         );
-        assert_eq!(start_wqe(oob(3)?, cut(16384)).err(), Some(EMSGSIZE));
+        assert_eq!(
+            start_wqe::<SHORT_SIZE>(oob(3)?, cut(16384)).err(),
+            Some(EMSGSIZE)
+        );
         Ok(())
     }
 

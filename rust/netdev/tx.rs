@@ -29,10 +29,8 @@ mod segmentation;
 pub(crate) use segmentation::can_segment;
 pub use segmentation::Segmentation;
 
-const MAX_FRAGMENTS: usize = bindings::MAX_SKB_FRAGS as usize;
-
 /// The most pieces that a packet can be in.
-pub const MAX_SEGMENTS: usize = MAX_FRAGMENTS + 1;
+pub const MAX_SEGMENTS: usize = bindings::MAX_SKB_FRAGS as usize + 1;
 
 /// The version of the Internet Protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -185,20 +183,21 @@ impl Packet<'_> {
         // INVARIANT: Nothing is mapped yet.
         let mut fragments = Fragments {
             dev: dev.clone(),
-            segments: [Segment::default(); MAX_FRAGMENTS],
-            mapped: 0,
+            segments: KVec::with_capacity(count, GFP_ATOMIC | __GFP_NOWARN)?,
         };
         let raw = raw_device(dev.device()).cast();
-        for (index, segment) in (0..).zip(&mut fragments.segments).take(count) {
+        for index in (0..).take(count) {
             // SAFETY: `head` keeps the buffer, which has this fragment. DMA is set up inside
             // `with`.
-            dev.with(|| unsafe {
-                segment.len = bindings::skb_frag_size(skb, index);
-                segment.address = bindings::skb_frag_dma_map(raw, skb, index);
-                to_result(bindings::skb_frag_dma_error(raw, segment.address))
+            let segment = dev.with(|| unsafe {
+                let address = bindings::skb_frag_dma_map(raw, skb, index);
+                to_result(bindings::skb_frag_dma_error(raw, address)).map(|()| Segment {
+                    address,
+                    len: bindings::skb_frag_size(skb, index),
+                })
             })??;
-            // INVARIANT: The next fragment was just mapped.
-            fragments.mapped += 1;
+            // INVARIANT: It was just mapped. There is room for it.
+            fragments.segments.push_within_capacity(segment)?;
         }
         // SAFETY: `head` keeps the buffer, whose interface is still transmitting it.
         unsafe { bindings::skb_tx_timestamp(skb) };
@@ -243,16 +242,16 @@ impl InFlight {
 
 /// # Invariants
 ///
-/// The first `mapped` of `segments` are mappings of a buffer's fragments for `dev`.
+/// `segments` are mappings of a buffer's fragments for `dev`.
 struct Fragments {
     dev: DmaDevice,
-    segments: [Segment; MAX_FRAGMENTS],
-    mapped: usize,
+    /// On the heap, so that a frame in one piece is cheap to move.
+    segments: KVec<Segment>,
 }
 
 impl Fragments {
     fn iter(&self) -> impl Iterator<Item = Segment> + '_ {
-        self.segments.iter().take(self.mapped).copied()
+        self.segments.iter().copied()
     }
 }
 

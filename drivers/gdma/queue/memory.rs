@@ -98,7 +98,11 @@ impl RingMemory {
 }
 
 impl Memory for RingMemory {
+    #[inline]
     fn read(&self, offset: usize, bytes: &mut [u8]) -> Result {
+        if let [whole] = &self.chunks[..] {
+            return Memory::read(whole, offset, bytes);
+        }
         pieces(self.chunk_size, offset, bytes.len()).try_for_each(|(index, at, range)| {
             Memory::read(
                 self.chunks.get(index).ok_or(ERANGE)?,
@@ -108,7 +112,11 @@ impl Memory for RingMemory {
         })
     }
 
+    #[inline]
     fn write(&self, offset: usize, bytes: &[u8]) -> Result {
+        if let [whole] = &self.chunks[..] {
+            return Memory::write(whole, offset, bytes);
+        }
         pieces(self.chunk_size, offset, bytes.len()).try_for_each(|(index, at, range)| {
             Memory::write(
                 self.chunks.get(index).ok_or(ERANGE)?,

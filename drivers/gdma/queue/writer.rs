@@ -42,7 +42,9 @@ impl Writer {
         let offset = self.posted & (self.size - 1);
         let (first, rest) = entry.split_at(len.min(self.size - offset) as usize);
         memory.write(offset as usize, first)?;
-        memory.write(0, rest)?;
+        if !rest.is_empty() {
+            memory.write(0, rest)?;
+        }
         self.posted = self.posted.wrapping_add(len);
         self.used += len;
         Ok(len)

@@ -19,6 +19,12 @@ use kernel::{
         RBTreeNode, //
     },
     sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            Relaxed,
+            Release, //
+        },
         new_condvar,
         new_mutex,
         new_spinlock_irq,
@@ -43,15 +49,17 @@ struct Shared {
     owner: usize,
 }
 
-struct Users {
-    open: bool,
-    inside: usize,
-}
+/// The terms of [`Gate::state`].
+const CLOSED: usize = 1;
+const USER: usize = 2;
 
 #[pin_data]
 struct Gate {
+    /// A `USER` for each call of [`DmaDevice::with`] in progress, and `CLOSED` from the unbind on.
+    state: Atomic<usize>,
+    /// Orders the last user's wake-up after the closer's look at `state`.
     #[pin]
-    users: SpinLockIrq<Users>,
+    closing: SpinLockIrq<()>,
     #[pin]
     emptied: CondVar,
     /// The value of each [`Lease`], by its address.
@@ -59,16 +67,27 @@ struct Gate {
     leased: Mutex<RBTree<usize, KBox<dyn Send>>>,
 }
 
+impl Gate {
+    #[inline]
+    fn leave(&self) {
+        if self.state.fetch_sub(USER, Release) == CLOSED + USER {
+            let _guard = self.closing.lock();
+            self.emptied.notify_all();
+        }
+    }
+}
+
 struct Closer(Arc<Gate>);
 
 impl Drop for Closer {
     fn drop(&mut self) {
-        let mut users = self.0.users.lock();
-        users.open = false;
-        while users.inside != 0 {
-            self.0.emptied.wait(&mut users);
+        // A gate has one closer.
+        self.0.state.add(CLOSED, Relaxed);
+        let mut guard = self.0.closing.lock();
+        while self.0.state.load(Acquire) != CLOSED {
+            self.0.emptied.wait(&mut guard);
         }
-        drop(users);
+        drop(guard);
         *self.0.leased.lock() = RBTree::new();
     }
 }
@@ -97,7 +116,8 @@ impl DmaDevice {
             return Err(EINVAL);
         }
         let gate = pin_init!(Gate {
-            users <- new_spinlock_irq!(Users { open: true, inside: 0 }),
+            state: Atomic::new(0),
+            closing <- new_spinlock_irq!(()),
             emptied <- new_condvar!(),
             leased <- new_mutex!(RBTree::new()),
         });
@@ -142,19 +162,9 @@ impl DmaDevice {
     /// Calls may overlap, and `body` may sleep if the caller may.
     pub fn with<T>(&self, body: impl FnOnce() -> T) -> Result<T> {
         let gate = &self.0.gate;
-        {
-            let mut users = gate.users.lock();
-            if !users.open {
-                return Err(ENODEV);
-            }
-            users.inside += 1;
-        }
-        let result = body();
-        let mut users = gate.users.lock();
-        users.inside -= 1;
-        if !users.open {
-            gate.emptied.notify_all();
-        }
-        Ok(result)
+        let open = gate.state.fetch_add(USER, Acquire) & CLOSED == 0;
+        let result = open.then(body).ok_or(ENODEV);
+        gate.leave();
+        result
     }
 }
