@@ -11,7 +11,10 @@ use kernel::{
     dma::DmaMask,
     pci,
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    }, //
 };
 use kernel_ext::{
     dma::DmaDevice,
@@ -40,6 +43,11 @@ impl Hardware {
             poll_us,
         };
         Ok((this, pdev))
+    }
+
+    /// Returns how often the device could not be stopped. The memory of each such run is lost.
+    pub fn failed_stops(&self) -> u32 {
+        self.registers.failed_stops.load(Relaxed)
     }
 
     /// Returns what the running adapter has announced.

@@ -10,7 +10,10 @@ use kernel::{
     dma::Coherent,
     io::poll::read_poll_timeout,
     prelude::*,
-    sync::Arc,
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    },
     time::Delta, //
 };
 use kernel_ext::dma::DmaDevice;
@@ -69,6 +72,8 @@ impl Session {
             rq: this.rq.address(0),
             sq: this.sq.address(0),
         };
+        // A device that keeps the mailbox never learns of the rings.
+        this.acquire()?;
         let outcome = this.request(Kind::ESTABLISH, &Establish::new(rings, vector).words());
         // A request that was not refused may yet be carried out.
         this.established = outcome != Err(EPROTO);
@@ -80,13 +85,14 @@ impl Session {
         let bus_master = &self.registers.bus_master;
         let forgotten = !core::mem::take(&mut self.established)
             || bus_master.device_is_gone()
-            || self.request(Kind::DESTROY, &[]).is_ok();
+            || (self.acquire().is_ok() && self.request(Kind::DESTROY, &[]).is_ok());
         bus_master.disable();
         if !forgotten {
             // The next probe turns DMA on again.
             self.registers.log.error(fmt!(
                 "the device was not stopped; its memory will not be freed\n"
             ));
+            self.registers.failed_stops.add(1, Relaxed);
             core::mem::forget((
                 [&self.eq, &self.cq, &self.rq, &self.sq].map(Arc::clone),
                 self.buffers.clone(),
@@ -101,11 +107,16 @@ impl Session {
             u32::MAX if self.registers.bus_master.device_is_gone() => Err(ENODEV),
             header => Ok(Header::new(header)),
         };
-        read_poll_timeout(header, |header| !header.device_owns(), POLL, TIMEOUT)
+        read_poll_timeout(header, |header| !header.device_owns(), POLL, TIMEOUT).inspect_err(
+            |error| {
+                let message = fmt!("the device keeps the mailbox: {:?}\n", error);
+                self.registers.log.error(message)
+            },
+        )
     }
 
+    /// The mailbox must have been acquired.
     fn exchange(&self, kind: Kind, body: &[u32]) -> Result<Header> {
-        self.acquire()?;
         for (offset, word) in (0..).step_by(size_of::<u32>()).zip(body) {
             self.registers.write_mailbox(offset, *word)?;
         }
@@ -115,14 +126,7 @@ impl Session {
     }
 
     fn request(&self, kind: Kind, body: &[u32]) -> Result {
-        let log = &self.registers.log;
-        let response = self.exchange(kind, body).inspect_err(|error| {
-            log.error(fmt!(
-                "mailbox request {:?} got no answer: {:?}\n",
-                kind,
-                error
-            ))
-        })?;
+        let (log, response) = (&self.registers.log, self.exchange(kind, body)?);
         if !response.confirms(kind) {
             log.error(fmt!(
                 "mailbox request {:?} was refused: {:?}\n",

@@ -40,6 +40,8 @@ use kernel_ext::pci::{
 const POLL_MS: Msecs = 2000;
 /// How long the device needs after it has asked for a reset.
 const PAUSE_SECONDS: u32 = 10;
+/// Bounds the memory that a device can cost by not stopping.
+const MAX_FAILED_STOPS: u32 = 8;
 
 struct State {
     running: Option<Running>,
@@ -93,8 +95,9 @@ impl State {
                 );
             }
             running.abandon();
-            let reprogrammed = notices.take(Notice::Reprogramming);
             self.stop(pdev);
+            // Only now is the interrupt handler sure to have posted it.
+            let reprogrammed = self.hardware.notices().take(Notice::Reprogramming);
             // Without a bridge to scan for, a reset has to do.
             let replaced = recover && reprogrammed && rescan_bridge(pdev, PAUSE_SECONDS).is_ok();
             self.paused = (recover && !replaced).then(Instant::now);
@@ -102,6 +105,10 @@ impl State {
             .paused
             .is_some_and(|since| since.elapsed() >= Delta::from_secs(PAUSE_SECONDS.into()))
         {
+            if self.hardware.failed_stops() >= MAX_FAILED_STOPS {
+                self.paused = None;
+                return dev_err!(pdev, "giving the device up, as it does not stop\n");
+            }
             // A failure is logged.
             let _ = self.restart(pdev);
         }
@@ -146,6 +153,8 @@ impl Driver for Function {
                 );
                 None
             }
+            // Not an error to probe again after, which would lose more memory each time.
+            Err(_) if hardware.failed_stops() != 0 => return Err(EIO),
             outcome => Some(outcome?),
         };
         let paused = running.is_none().then(Instant::now);
@@ -163,7 +172,7 @@ impl Driver for Function {
 
     fn retry_after(error: Error) -> Option<Msecs> {
         // A device that is being serviced refuses requests, or leaves them unanswered.
-        let passing = [EPROTO, ETIME].contains(&error);
+        let passing = [EPROTO, ETIME, ETIMEDOUT].contains(&error);
         (passing && module_parameters::recover.value()).then_some(PAUSE_SECONDS * 1000)
     }
 

@@ -122,7 +122,12 @@ struct pci_dev *rdma_rs_helper_pci_bridge_above(struct pci_dev *pdev)
 	return device_is_registered(&pdev->dev) ? pci_upstream_bridge(pdev) : NULL;
 }
 
-/* These three are inline functions in a kernel without SR-IOV. */
+/* These four are inline functions in a kernel without SR-IOV. */
+bool rdma_rs_helper_pci_has_vfs(struct pci_dev *pdev)
+{
+	return pci_num_vf(pdev);
+}
+
 int rdma_rs_helper_pci_enable_vfs(struct pci_dev *pdev, int count)
 {
 	return pci_enable_sriov(pdev, count);

@@ -37,7 +37,7 @@ pub(crate) fn pause(seconds: u32) {
     (0..seconds).for_each(|_| fsleep(Delta::from_secs(1)));
 }
 
-/// Runs `body` while no suspend or reboot is under way.
+/// Runs `body` while no suspend is under way.
 pub(crate) fn while_awake<T>(body: impl FnOnce() -> T) -> T {
     // SAFETY: The function has no requirements.
     let flags = unsafe { bindings::lock_system_sleep() };

@@ -89,7 +89,7 @@ impl Rebinder {
         thread::spawn(move || this.run())
     }
 
-    /// Runs `action` while the driver is registered, and no suspend or reboot is under way.
+    /// Runs `action` while the driver is registered, and no suspend is under way.
     fn while_registered(&self, action: impl FnOnce() -> Result) -> Result {
         thread::while_awake(|| {
             let _guard = registration_lock().lock();
