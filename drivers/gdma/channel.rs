@@ -42,21 +42,20 @@ use mana_wire::{
         MAX_MESSAGE_SIZE, //
     },
     message::{
-        DeviceId,
         MessageType,
-        Request,
         RequestHeader,
         ResponseHeader,
-        Status,
         RESPONSE_HEADER_SIZE, //
     }, //
 };
 
 mod parameters;
+mod requests;
 mod rings;
 mod tracker;
 
 pub(crate) use parameters::Parameters;
+pub(crate) use requests::Reply;
 use rings::Rings;
 pub(crate) use rings::BUFFERS;
 use tracker::{
@@ -71,10 +70,11 @@ const SILENT_TIMEOUT_MS: u32 = 1000;
 /// How often a waiter looks for its event, in case the interrupt was lost.
 const POLL_INTERVAL: Delta = Delta::from_millis(250);
 
-/// The answer to a request that has succeeded.
-pub(crate) struct Reply<T> {
-    pub(crate) header: ResponseHeader,
-    pub(crate) body: T,
+/// A request on its way out.
+struct Message<'a> {
+    header: RequestHeader,
+    body: &'a [u8],
+    tail: &'a [u8],
 }
 
 struct State {
@@ -274,32 +274,51 @@ impl Channel {
         outcome
     }
 
-    /// Waits for a slot, posts a request in it, and returns that slot.
-    fn send(&self, mut header: RequestHeader, body: &[u8], tail: &[u8]) -> Result<usize> {
+    /// Posts a request and returns its slot, or gives `EBUSY` if there is none.
+    fn post(&self, state: &mut State, message: &Message<'_>) -> Result<usize> {
+        let mut header = message.header;
         if header.request.size.get() as usize > self.max_request {
             return Err(EMSGSIZE);
+        } else if state.closed {
+            return Err(ENODEV);
         }
+        self.reap(state);
+        let slot = state.tracker.begin(&mut header)?;
+        let parts = [header.as_bytes(), message.body, message.tail];
+        let posted = state.rings.post(slot, parts, state.tracker.in_flight());
+        posted.map(|()| slot).inspect_err(|_| {
+            state.tracker.finish(slot);
+        })
+    }
+
+    /// Waits for a slot and sends the first of `messages`, with as many more as find a slot at once.
+    /// Returns how many of `slots` they have taken.
+    fn send<'a>(
+        &self,
+        messages: &mut dyn Iterator<Item = Message<'a>>,
+        slots: &mut [usize],
+    ) -> Result<usize> {
         let _turn = self.turn.lock();
         let state = &mut self.state.lock();
-        let slot = loop {
-            if state.closed {
-                return Err(ENODEV);
-            }
-            self.reap(state);
-            match state.tracker.begin(&mut header) {
-                // Each request ends within its timeout.
-                Err(EBUSY) => self.slot_freed.wait(state),
-                outcome => break outcome.inspect_err(|_| self.slot_freed.notify_all())?,
-            }
-        };
-        let in_flight = state.tracker.in_flight();
-        let sent = state
-            .rings
-            .send(slot, [header.as_bytes(), body, tail], in_flight);
-        sent.map(|()| slot).inspect_err(|_| {
-            state.tracker.finish(slot);
-            self.slot_freed.notify_all();
-        })
+        let mut count = 0;
+        'messages: for (message, slot) in messages.zip(slots) {
+            *slot = loop {
+                match self.post(state, &message) {
+                    Ok(slot) => break slot,
+                    // To wait for a second slot while holding one could deadlock.
+                    Err(_) if count != 0 => break 'messages,
+                    // Each request ends within its timeout.
+                    Err(EBUSY) => self.slot_freed.wait(state),
+                    Err(error) => {
+                        self.slot_freed.notify_all();
+                        return Err(error);
+                    }
+                }
+            };
+            count += 1;
+        }
+        state.rings.announce_requests();
+        Ok(count)
     }
 
     /// Sleeps until the reply in `slot` has come, or for at most `limit` milliseconds.
@@ -314,16 +333,14 @@ impl Channel {
         }
     }
 
-    /// Sends a request, copies the body of its reply to `out`, and returns the header and the
+    /// Waits for the reply in `slot`, copies its body to `out`, and returns the header and the
     /// length of that body.
-    fn transact(
+    fn collect(
         &self,
-        request: RequestHeader,
-        body: &[u8],
-        tail: &[u8],
+        slot: usize,
+        kind: MessageType,
         out: &mut [u8],
     ) -> Result<(ResponseHeader, usize)> {
-        let slot = self.send(request, body, tail)?;
         let mut state = self.state.lock();
         self.reap(&mut state);
         // While threads sleep on the channel, the processor is better spent on their next requests.
@@ -350,7 +367,7 @@ impl Channel {
             } else {
                 MAX_TIMEOUT_MS
             };
-            self.sleep(slot, limit, request.request.message_type);
+            self.sleep(slot, limit, kind);
             state = self.state.lock();
             self.reap(&mut state);
         }
@@ -371,80 +388,5 @@ impl Channel {
         let reply = reply.unwrap_or_default();
         wire::copy_prefix(out, reply);
         Ok((header, reply.len()))
-    }
-
-    /// Like [`Self::transact`], and checks the reply. Up to `optional` bytes may be missing from
-    /// it.
-    fn call(
-        &self,
-        request: RequestHeader,
-        body: &[u8],
-        tail: &[u8],
-        out: &mut [u8],
-        optional: usize,
-    ) -> Result<ResponseHeader> {
-        let (log, kind) = (&self.registers.log, request.request.message_type);
-        let (header, len) = self
-            .transact(request, body, tail, out)
-            .inspect_err(|error| match *error {
-                ENODEV => (),
-                ETIME => log.error(fmt!("request {:?} has timed out\n", kind)),
-                _ => log.error(fmt!("cannot send request {:?}: {:?}\n", kind, error)),
-            })?;
-        if header.status == Status::UNSUPPORTED {
-            return Err(EOPNOTSUPP);
-        }
-        if !header.status.is_ok() {
-            log.error(fmt!(
-                "request {:?} was refused with status {:#x}\n",
-                kind,
-                header.status.get()
-            ));
-            return Err(EPROTO);
-        }
-        // An older version of a response lacks fields at its end, which then read as zero.
-        let older = header.response.version.get() < request.response.version.get();
-        if len > out.len() || (len + optional < out.len() && !older) {
-            log.error(fmt!(
-                "the reply to {:?} has {} bytes instead of {}\n",
-                kind,
-                len,
-                out.len()
-            ));
-            // Whatever the device has done, it may be using the memory that the request named.
-            return Err(ETIME);
-        }
-        Ok(header)
-    }
-
-    /// Sends `request` and `tail` to `device`, and sleeps until they are answered.
-    pub(crate) fn exchange<R: Request>(
-        &self,
-        device: DeviceId,
-        request: &R,
-        tail: &[u8],
-    ) -> Result<Reply<R::Response>> {
-        let mut body = <R::Response as zerocopy::FromZeros>::new_zeroed();
-        // The list of devices has grown without a new version.
-        let optional = if R::TYPE == MessageType::LIST_DEVICES {
-            size_of::<R::Response>()
-        } else {
-            0
-        };
-        let header = RequestHeader::new::<R>(device, tail.len());
-        let header = self.call(
-            header,
-            request.as_bytes(),
-            tail,
-            body.as_mut_bytes(),
-            optional,
-        )?;
-        Ok(Reply { header, body })
-    }
-
-    /// Like [`Self::exchange`], for a request that has no tail and names no device.
-    pub(crate) fn run<R: Request>(&self, request: &R) -> Result<R::Response> {
-        self.exchange(DeviceId::NONE, request, &[])
-            .map(|reply| reply.body)
     }
 }

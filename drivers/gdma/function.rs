@@ -71,18 +71,32 @@ impl Function {
         self.exchange(request, tail).map(|reply| reply.body)
     }
 
+    fn target<R: Request>(&self) -> Result<DeviceId> {
+        Ok(match R::TARGET {
+            Target::Function => DeviceId::NONE,
+            Target::Ethernet => self.gdma.limits.ethernet,
+            Target::Rdma => self.gdma.limits.rdma.ok_or(EOPNOTSUPP)?,
+            Target::Owner => self.id,
+        })
+    }
+
     pub(crate) fn exchange<R: Request>(
         &self,
         request: &R,
         tail: &[u8],
     ) -> Result<Reply<R::Response>> {
-        let device = match R::TARGET {
-            Target::Function => DeviceId::NONE,
-            Target::Ethernet => self.gdma.limits.ethernet,
-            Target::Rdma => self.gdma.limits.rdma.ok_or(EOPNOTSUPP)?,
-            Target::Owner => self.id,
-        };
-        self.gdma.channel.exchange(device, request, tail)
+        self.gdma
+            .channel
+            .exchange(self.target::<R>()?, request, tail)
+    }
+
+    pub(crate) fn exchange_all<R: Request>(
+        &self,
+        requests: &[(R, &[u8])],
+    ) -> Result<KVec<Result<Reply<R::Response>>>> {
+        self.gdma
+            .channel
+            .exchange_all(self.target::<R>()?, requests)
     }
 
     /// Waits for a `signal` that an event raises, even if its interrupt is lost.

@@ -3,6 +3,7 @@
 //! DMA regions, which is how the device is told about memory.
 
 use crate::{
+    channel::Reply,
     Function,
     Object, //
 };
@@ -67,20 +68,25 @@ fn next_list<R: Request>(
     ))
 }
 
-impl DmaRegion {
-    /// Describes `pages`, by their DMA addresses, in as many requests as that takes.
-    pub fn new(
-        function: &Arc<Function>,
+/// The first request for a region.
+struct Opening {
+    request: CreateRegion,
+    list: KVec<U64>,
+    expected: Status,
+}
+
+impl Opening {
+    fn new(
+        function: &Function,
         layout: RegionLayout,
-        mut pages: impl ExactSizeIterator<Item = u64>,
+        pages: &mut impl ExactSizeIterator<Item = u64>,
     ) -> Result<Self> {
         let order = layout.page_size.trailing_zeros().checked_sub(PAGE_SHIFT);
         let order = order
             .filter(|_| layout.page_size.is_power_of_two())
             .ok_or(EINVAL)?;
         let page_count = u32::try_from(pages.len())?;
-
-        let (list, mut expected) = next_list::<CreateRegion>(function, &mut pages)?;
+        let (list, expected) = next_list::<CreateRegion>(function, pages)?;
         let request = CreateRegion {
             length: layout.length.into(),
             offset: layout.offset.into(),
@@ -88,13 +94,62 @@ impl DmaRegion {
             page_count: page_count.into(),
             list_length: (list.len() as u32).into(),
         };
-        let outcome = function
-            .exchange(&request, list.as_bytes())
-            .and_then(|reply| {
-                (reply.body.region.get() != NO_REGION)
-                    .then_some(reply)
-                    .ok_or(EPROTO)
-            });
+        Ok(Self {
+            request,
+            list,
+            expected,
+        })
+    }
+}
+
+impl DmaRegion {
+    /// Describes `pages`, by their DMA addresses, in as many requests as that takes.
+    pub fn new(
+        function: &Arc<Function>,
+        layout: RegionLayout,
+        mut pages: impl ExactSizeIterator<Item = u64>,
+    ) -> Result<Self> {
+        let first = Opening::new(function, layout, &mut pages)?;
+        let outcome = function.exchange(&first.request, first.list.as_bytes());
+        Self::complete(function, outcome, first.expected, &mut pages)
+    }
+
+    /// Makes a region of each of `parts`, sooner than one by one.
+    pub fn several(
+        function: &Arc<Function>,
+        parts: &mut [(RegionLayout, impl ExactSizeIterator<Item = u64>)],
+    ) -> Result<KVec<Self>> {
+        let mut regions = KVec::with_capacity(parts.len(), GFP_KERNEL)?;
+        let mut openings = KVec::with_capacity(parts.len(), GFP_KERNEL)?;
+        for (layout, pages) in parts.iter_mut() {
+            openings.push(Opening::new(function, *layout, pages)?, GFP_KERNEL)?;
+        }
+        let mut requests = KVec::with_capacity(parts.len(), GFP_KERNEL)?;
+        for first in &openings {
+            requests.push((first.request, first.list.as_bytes()), GFP_KERNEL)?;
+        }
+        // All are taken over even after a failure, so that they are destroyed.
+        let mut result = Ok(());
+        let outcomes = function.exchange_all(&requests)?;
+        for (outcome, (first, (_, pages))) in outcomes.into_iter().zip(openings.iter().zip(parts)) {
+            let region = Self::complete(function, outcome, first.expected, pages);
+            result = result.and(region.and_then(|region| Ok(regions.push(region, GFP_KERNEL)?)));
+        }
+        result.map(|()| regions)
+    }
+
+    /// Takes over what an [`Opening`] has made, and adds the other `pages`.
+    fn complete(
+        function: &Arc<Function>,
+        outcome: Result<Reply<<CreateRegion as Request>::Response>>,
+        mut expected: Status,
+        pages: &mut impl ExactSizeIterator<Item = u64>,
+    ) -> Result<Self> {
+        let outcome = outcome.and_then(|reply| {
+            (reply.body.region.get() != NO_REGION)
+                .then_some(reply)
+                .ok_or(EPROTO)
+        });
         let (object, reply) = Object::adopt(function, outcome, (), |reply| DestroyRegion {
             region: reply.body.region,
         })?;
@@ -102,7 +157,7 @@ impl DmaRegion {
         let mut status = reply.header.status;
         while status == expected && expected == Status::MORE_ENTRIES {
             let list;
-            (list, expected) = next_list::<AddPages>(function, &mut pages)?;
+            (list, expected) = next_list::<AddPages>(function, pages)?;
             let request = AddPages {
                 region: object.name().region,
                 list_length: (list.len() as u32).into(),

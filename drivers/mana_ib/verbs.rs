@@ -20,6 +20,7 @@ use kernel::prelude::*;
 use rdma::{
     mr::AccessFlag,
     umem::{
+        DevicePages,
         Source,
         Umem, //
     }, //
@@ -59,18 +60,34 @@ pub(crate) struct UserMemory {
     _umem: Umem,
 }
 
+/// Returns how the device can show `umem`, of `length` bytes, at `iova`.
+fn lay_out<'a>(
+    common: &Common,
+    umem: &'a mut Umem,
+    length: u64,
+    iova: u64,
+) -> Result<(RegionLayout, DevicePages<'a>)> {
+    let pages = umem
+        .pages(common.limits.page_sizes, iova)
+        .map_err(|_| EINVAL)?;
+    let page_size = 1u64.checked_shl(pages.shift()).ok_or(EINVAL)?;
+    let layout = RegionLayout {
+        length,
+        offset: (iova & page_size.wrapping_sub(1)).try_into()?,
+        page_size,
+    };
+    Ok((layout, pages))
+}
+
+fn pin_ring<D: Device>(user: &rdma::User<'_, D>, address: u64, size: u32) -> Result<Umem> {
+    let access = AccessFlag::LocalWrite.into();
+    user.pin(Source::Virtual { address }, size.into(), access)
+}
+
 impl UserMemory {
     /// Describes `umem`, of `length` bytes, so that the device can show it at `iova`.
     fn new(common: &Common, mut umem: Umem, length: u64, iova: u64) -> Result<Self> {
-        let pages = umem
-            .pages(common.limits.page_sizes, iova)
-            .map_err(|_| EINVAL)?;
-        let page_size = 1u64.checked_shl(pages.shift()).ok_or(EINVAL)?;
-        let layout = RegionLayout {
-            length,
-            offset: (iova & page_size.wrapping_sub(1)).try_into()?,
-            page_size,
-        };
+        let (layout, pages) = lay_out(common, &mut umem, length, iova)?;
         let region = DmaRegion::new(&common.function, layout, pages)?;
         Ok(Self {
             region,
@@ -85,11 +102,30 @@ impl UserMemory {
         address: u64,
         size: u32,
     ) -> Result<Self> {
-        let umem = user.pin(
-            Source::Virtual { address },
+        Self::new(
+            device.common(),
+            pin_ring(user, address, size)?,
             size.into(),
-            AccessFlag::LocalWrite.into(),
-        )?;
-        Self::new(device.common(), umem, size.into(), 0)
+            0,
+        )
+    }
+
+    /// Like [`Self::ring`], for all the rings of a QP at once.
+    fn rings(mana: &Mana, user: &User<'_>, addresses: &[u64], sizes: &[u32]) -> Result<KVec<Self>> {
+        let mut rings = KVec::with_capacity(sizes.len(), GFP_KERNEL)?;
+        let mut umems = KVec::with_capacity(sizes.len(), GFP_KERNEL)?;
+        for (&address, &size) in addresses.iter().zip(sizes) {
+            umems.push(pin_ring(user, address, size)?, GFP_KERNEL)?;
+        }
+        let mut parts = KVec::with_capacity(sizes.len(), GFP_KERNEL)?;
+        for (umem, &size) in umems.iter_mut().zip(sizes) {
+            parts.push(lay_out(&mana.common, umem, size.into(), 0)?, GFP_KERNEL)?;
+        }
+        let regions = DmaRegion::several(&mana.common.function, &mut parts)?;
+        drop(parts);
+        for (region, _umem) in regions.into_iter().zip(umems) {
+            rings.push(Self { region, _umem }, GFP_KERNEL)?;
+        }
+        Ok(rings)
     }
 }

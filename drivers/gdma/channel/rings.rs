@@ -94,10 +94,10 @@ impl Rings {
         Ok(())
     }
 
-    /// Sends the request that is made of `parts`. With it, `in_flight` requests await a reply.
+    /// Posts the request that is made of `parts`. With it, `in_flight` requests await a reply.
     ///
     /// The device must have read the last request of this `slot`.
-    pub(super) fn send(&mut self, slot: usize, parts: [&[u8]; 3], in_flight: usize) -> Result {
+    pub(super) fn post(&mut self, slot: usize, parts: [&[u8]; 3], in_flight: usize) -> Result {
         let (index, mut size) = (RECEIVES + slot, 0);
         for part in parts {
             self.buffer(index)?.write(size, part)?;
@@ -117,8 +117,11 @@ impl Rings {
         if RECEIVES.saturating_sub(self.unannounced) < in_flight + SPARE_RECEIVES {
             self.announce_receives();
         }
-        self.sq.ring();
         Ok(())
+    }
+
+    pub(super) fn announce_requests(&mut self) {
+        self.sq.ring();
     }
 
     /// Tells the device of every receive, as it may send more replies than are awaited.

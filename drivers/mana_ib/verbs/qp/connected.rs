@@ -61,14 +61,9 @@ impl Resources {
         addresses: &[u64],
         sizes: &[u32],
     ) -> Result<Self> {
-        let parents = Parents::new(init)?;
-        let mut rings = KVec::with_capacity(addresses.len(), GFP_KERNEL)?;
-        for (address, size) in addresses.iter().zip(sizes) {
-            rings.push(UserMemory::ring(mana, user, *address, *size)?, GFP_KERNEL)?;
-        }
         Ok(Self {
-            rings,
-            parents,
+            parents: Parents::new(init)?,
+            rings: UserMemory::rings(mana, user, addresses, sizes)?,
             doorbell: user.context().doorbell.clone(),
         })
     }
