@@ -128,17 +128,20 @@ impl Registers {
         self.write::<{ regs::READ_REQUEST }>(request.get());
 
         let response = || self.response.load::<ReadResponse>(0);
-        read_poll_timeout(response, |seen| seen.id == *id, READ_POLL, READ_TIMEOUT).map_err(
-            |_| {
-                self.log
-                    .error(fmt!("no answer to a read of register {:#x}\n", offset));
-                if !self.device_is_gone() {
-                    // It may yet come, once the next probe has turned DMA on again.
-                    core::mem::forget(self.response.clone());
-                }
-                ETIME
-            },
-        )?;
+        let answered = || match response()?.id == *id {
+            // It has lost the request, even if it comes back.
+            false if self.device_is_gone() => Err(ENODEV),
+            answered => Ok(answered),
+        };
+        read_poll_timeout(answered, |&done| done, READ_POLL, READ_TIMEOUT).map_err(|error| {
+            self.log
+                .error(fmt!("no answer to a read of register {:#x}\n", offset));
+            if error == ETIMEDOUT {
+                // It may yet come, once the next probe has turned DMA on again.
+                core::mem::forget(self.response.clone());
+            }
+            ETIME
+        })?;
         // The copy that showed the id may hold the other fields from before the answer.
         dma_mb(Read);
         let answer = response()?;
