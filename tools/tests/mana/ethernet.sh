@@ -379,7 +379,7 @@ watchdog_and_reset() {
 	soon answers eth4
 
 	for name in eth3 eth8; do
-		soon is /sys/class/net/$name/queues/tx-0/tx_timeout 1
+		soon grep -qvx 0 /sys/class/net/$name/queues/tx-0/tx_timeout
 		soon answers $name
 	done
 }

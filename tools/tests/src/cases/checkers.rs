@@ -10,7 +10,7 @@ use anyhow::{ensure, Result};
 use rdma_lab::{paths, Driver, Finding, Guest, Kernel};
 
 use super::host::output_of;
-use crate::harness::{Case, Lab, Session};
+use crate::harness::{Case, Lab, Session, UNLOCKED_NETDEV};
 
 /// Each mistake of `provoke.ko`, and a part of the report that it must cause.
 /// Most reports turn lockdep off, so that one comes first.
@@ -65,6 +65,20 @@ fn reports_are_noticed(lab: &mut Lab) -> Result<()> {
     provoke("leak", Session::LEAK_SCAN, "new suspected memory leaks")
 }
 
+/// Once this fails, the harness must stop excusing the report.
+fn c_mana_lacks_a_lock(guest: &mut Session) -> Result<()> {
+    guest.run("rmmod mana_ib mana")?;
+    let log = guest.kernel_log().join("\n");
+    ensure!(log.contains(UNLOCKED_NETDEV), "there is no report:\n{log}");
+    Ok(())
+}
+
 pub fn cases() -> Vec<Case> {
-    vec![Case::lab("checkers::each_report_is_noticed", reports_are_noticed).kernel(Kernel::Debug)]
+    let known = Case::guest("checkers::c_mana_lacks_a_lock", c_mana_lacks_a_lock);
+    [
+        Case::lab("checkers::each_report_is_noticed", reports_are_noticed),
+        known.devices(&["mana"]).driver(Driver::C).alone(),
+    ]
+    .map(|case| case.kernel(Kernel::Debug))
+    .into()
 }

@@ -4,9 +4,11 @@
 
 mod case;
 mod junit;
+mod known;
 mod runner;
 mod session;
 
 pub use case::{expand, Case, Skipped, Test};
+pub use known::UNLOCKED_NETDEV;
 pub use runner::run;
 pub use session::{Lab, Session};

@@ -13,6 +13,8 @@ use rdma_lab::protocol::Place;
 use rdma_lab::{paths, Config, DeviceReport, Driver, Finding, Guest, Kernel, Output};
 use serde_json::Value;
 
+use super::known;
+
 /// A command's limit on the release kernel. It only has to catch a hang, so it
 /// allows for a very busy host.
 const TIMEOUT: Duration = Duration::from_secs(180);
@@ -133,7 +135,8 @@ impl Session {
             .guest
             .as_mut()
             .context("the guest has been shut down")?;
-        let output = guest.run(&format!("set -e -o pipefail\n{script}"), timeout)?;
+        let mut output = guest.run(&format!("set -e -o pipefail\n{script}"), timeout)?;
+        known::excuse(&mut output.findings, guest.kernel_log());
         ensure!(
             output.findings.is_empty(),
             "{}",
@@ -175,11 +178,12 @@ impl Session {
     /// Shuts the guest down and returns the models' reports, without judging
     /// the objects in them.
     pub fn shutdown(&mut self) -> Result<Vec<DeviceReport>> {
-        let end = self
+        let mut end = self
             .guest
             .take()
             .context("the guest has been shut down")?
             .shutdown();
+        known::excuse(&mut end.findings, &end.kernel_log);
         ensure!(
             end.findings.is_empty(),
             "while shutting down:\n{}",
