@@ -322,10 +322,16 @@ missing_capabilities() {
 	refused "Invalid argument" ethtool -C eth0 rx-cqe-frames 8
 }
 
+# monitor_listens: causes a link event, and succeeds if one has been noted.
+monitor_listens() {
+	ip link set lo alias '' && grep -qs ' lo:' /tmp/monitor
+}
+
 link_events() {
 	local monitor
 	ip monitor link >/tmp/monitor &
 	monitor=$!
+	soon monitor_listens
 	soon answers eth2
 	ethtool -S eth2 >/dev/null
 	soon is /sys/class/net/eth2/carrier 0
