@@ -397,7 +397,8 @@ impl Admin {
                 opcode
             ));
             self.slot_freed.notify_all();
-            return Err(ETIME);
+            let gone = self.regs.device_is_gone();
+            return Err(if gone { ENODEV } else { ETIME });
         };
         if polled {
             self.regs

@@ -44,6 +44,11 @@ impl Channel {
         let (log, kind) = (&self.registers.log, request.request.message_type);
         let (header, len) = sent
             .and_then(|slot| self.collect(slot, kind, out))
+            .map_err(|error| match error {
+                // It will never carry the request out.
+                ETIME if self.registers.bus_master.device_is_gone() => ENODEV,
+                _ => error,
+            })
             .inspect_err(|error| match *error {
                 ENODEV => (),
                 ETIME => log.error(fmt!("request {:?} has timed out\n", kind)),
