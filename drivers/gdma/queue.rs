@@ -136,14 +136,15 @@ impl WorkQueue {
 
     /// Writes an entry and returns its size, or gives `ENOSPC`. One with no SGE gets a dummy.
     pub fn post<const N: usize>(&mut self, wqe: &mut Wqe<N>) -> Result<u32> {
-        self.writer.write(&*self.memory, wqe.finish())
+        let size = self.writer.write(&*self.memory, wqe.finish())?;
+        self.publish();
+        Ok(size)
     }
 
     /// Tells the device about all that has been posted.
     pub fn ring(&mut self) {
         let value = WorkDoorbell::posted(self.id, self.writer.posted());
         self.doorbell.ring(self.bell, value.get());
-        self.publish();
     }
 
     #[inline]
