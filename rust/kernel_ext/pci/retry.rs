@@ -86,7 +86,7 @@ extern "C" fn rdma_rs_retry_probes(_: *mut bindings::work_struct) {
     if let Some(entry) = due {
         // SAFETY: We hold a reference to the device, and not its lock. The core passes over one
         // that has been removed or has a driver, and logs a failure.
-        unsafe { bindings::device_attach(raw_device(entry.pdev.as_ref()).cast()) };
+        let _ = unsafe { bindings::device_attach(raw_device(entry.pdev.as_ref()).cast()) };
     }
     if let Some(delay) = with_waiting(|waiting| waiting.iter().map(Entry::remaining).min()) {
         // SAFETY: The work is initialised, and cancelling it also ends this repetition.
