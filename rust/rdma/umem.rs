@@ -175,6 +175,7 @@ impl DevicePages<'_> {
 impl Iterator for DevicePages<'_> {
     type Item = DmaAddress;
 
+    #[inline]
     fn next(&mut self) -> Option<DmaAddress> {
         self.remaining = self.remaining.checked_sub(1)?;
         // SAFETY: The scatterlist is alive, by the type invariant.
