@@ -116,19 +116,18 @@ fn small_rings_under_busy_polling(guest: &mut Session) -> Result<()> {
         ),
     )?;
     let before = statistic(guest, "rx_packets")?;
-    // Interrupts can win every race of a transfer against the polling socket.
-    for transfers in 1.. {
-        iperf3(guest, FAR, "-c 192.0.2.2 -R", "rx_bytes", 4)?;
-        let packets = statistic(guest, "rx_packets")? - before;
-        let polled = guest.run("nstat --ignore --noupdate TcpExtBusyPollRxPackets")?;
-        if packets > 16 * RING && polled.contains("BusyPollRxPackets") {
-            break;
-        }
-        ensure!(
-            transfers < 20,
-            "{packets} packets are too few laps, or none was polled for:\n{polled}"
-        );
-    }
+    // A blocking read keeps NAPI to itself while it polls, if it has a processor to do so on.
+    // Between the single polls of a `select`, interrupts can win every race.
+    let stream = format!("rstream -T socket -T blocking -I 4 -C {RING} -S 8192");
+    let server = format!("taskset 1 {stream}");
+    let client = format!("taskset 2 {stream} -s 192.0.2.2");
+    FAR.run(guest, &FAR.pair("tcp", &server, &client))?;
+    let packets = statistic(guest, "rx_packets")? - before;
+    let polled = guest.run("nstat --ignore --noupdate TcpExtBusyPollRxPackets")?;
+    ensure!(
+        packets > 16 * RING && polled.contains("BusyPollRxPackets"),
+        "{packets} packets are too few laps, or none was polled for:\n{polled}"
+    );
     guest.run("for name in read poll; do echo 0 >/proc/sys/net/core/busy_$name; done")?;
     ping(guest, FAR)
 }
