@@ -18,28 +18,26 @@ start_afresh() {
 	bind_device
 }
 
-# sweep_verbs ACTION FIRST STRIDE: has ACTION befall each STRIDE-th command of the
+# sweep_verbs fail|drop FIRST STRIDE: has that befall each STRIDE-th command of the
 # workload in turn. The next run must work. Prints how many were tried.
 sweep_verbs() {
-	local nth tried=0 before status
-	for ((nth = $2; ; nth += $3)); do
-		before=$(generation) status=0
-		order "$1@any:$nth"
-		# A driver that is still polling needs no interrupt.
-		[ "$1" != no-interrupt ] || order "delay-5@any:$nth"
-		work >/dev/null 2>&1 || status=$?
-		[ "$(pending)" -eq 0 ] || break
-		case $1-$kind in
-		drop-efa) [ "$status" -le 1 ] && await_recovery "$before" ;;
-		fail-* | drop-*) [ "$status" -le 1 ] && [ "$(generation)" = "$before" ] ;;
-		*) [ "$status" -eq 0 ] && [ "$(generation)" = "$before" ] ;;
-		esac || { echo "after $1@any:$nth, the status is $status" >&2 && false; }
-		work >/dev/null || { echo "after $1@any:$nth" >&2 && false; }
-		tried=$((tried + 1))
-	done
-	[ "$status" -eq 0 ]
+	rdma-check "faults-$1" --device "$device" "$2" "$3" | sed -n 1p
 	start_afresh
-	echo "$tried"
+}
+
+# bear ACTION...: has all of these befall every command of the workload, which must
+# not notice. Prints how many commands there were.
+bear() {
+	local most=300 nth before orders=() left
+	before=$(generation)
+	for ((nth = 1; nth <= most; nth++)); do orders+=("${@/%/@any:$nth}"); done
+	order "${orders[@]}"
+	work >/dev/null
+	left=$(pending)
+	((left > 0))
+	[ "$(generation)" = "$before" ]
+	start_afresh
+	echo $((most - left / $#))
 }
 
 # sweep_probe ACTION FIRST STRIDE: the same for the commands of a probe, and of
@@ -62,9 +60,9 @@ sweep_probe() {
 			start_afresh
 		elif [ "$1-$kind" = drop-efa ]; then
 			# The command was one that a probe can do without, and a reset follows.
-			work >/dev/null 2>&1 || { sleep 2 && await_rest; }
+			exchange 2>/dev/null || { sleep 2 && await_rest; }
 		fi
-		work >/dev/null || { echo "after $1@any:$nth" >&2 && false; }
+		exchange || { echo "after $1@any:$nth" >&2 && false; }
 		tried=$((tried + 1))
 	done
 	[ -z "$failed" ]
@@ -110,13 +108,14 @@ corrupt() {
 	work
 }
 
-# malform FIRST COUNT: sends COUNT malformed requests, 100 for each of the workload's
-# own in turn. Some must be accepted, or they would not be reaching the driver.
+# malform FIRST COUNT: sends COUNT malformed requests, an equal share for each of 20 of the
+# workload's own. Some must be accepted, or they would not be reaching the driver.
 malform() {
-	local library seed=$(($1 / 100)) total=0 accepted=0 requests=1024 output
+	local share=$(($2 / 20)) library total=0 accepted=0 requests=1024 output
+	local seed=$(($1 / share))
 	library=$(dirname "$(command -v rdma-check)")/librdma_mutate.so
 	while ((total < $2)); do
-		output=$(MUTATE="$((seed * 37 % requests)) $seed 100" LD_PRELOAD=$library \
+		output=$(MUTATE="$((seed * 37 % requests)) $seed $share" LD_PRELOAD=$library \
 			rdma-check "$workload" --device "$device")
 		if [[ $output =~ mutants:\ ([0-9]+)\ ([0-9]+) ]]; then
 			accepted=$((accepted + BASH_REMATCH[1]))

@@ -36,6 +36,11 @@ work() {
 	timeout -s KILL "${1:-600}" rdma-check "$workload" --device "$device"
 }
 
+# exchange: moves some data, which is quicker.
+exchange() {
+	rdma-check "${workload/each-verb/traffic}" --device "$device" >/dev/null
+}
+
 # raise: gives the device's interface its addresses, if it has one.
 raise() {
 	[ "$kind" = efa ] || address_commands $((index + 1)) | ip -batch -
@@ -84,13 +89,6 @@ generation() {
 # await_rest: waits until efa_rs is not binding a device anew, which holds the module.
 await_rest() {
 	[ "$kind" = mana ] || until [ "$(<"/sys/module/$module/refcnt")" -eq 0 ]; do sleep 0.05; done
-}
-
-# await_recovery GENERATION: waits until the device has been through one.
-await_recovery() {
-	while [ "$(generation)" = "$1" ]; do sleep 0.05; done
-	await_rest
-	await_ready
 }
 
 # await_watchdog: waits for EFA's first keep-alive, without which none is missed.

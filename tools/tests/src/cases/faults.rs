@@ -4,6 +4,7 @@
 
 mod outcomes;
 
+use std::ops::Range;
 use std::process::Command;
 
 use anyhow::{ensure, Context, Result};
@@ -53,12 +54,12 @@ enum Size {
 }
 
 impl Size {
-    /// The debug kernel takes a tenth of a long count.
-    fn count(self, guest: &Session, quick: usize, stress: usize) -> usize {
+    /// The debug kernel takes a tenth of a long count, and the release kernel the rest.
+    fn rounds(self, guest: &Session, quick: usize, stress: usize) -> Range<usize> {
         match (self, guest.kernel()) {
-            (Self::Quick, _) => quick,
-            (Self::Stress, Kernel::Debug) => stress / 10,
-            (Self::Stress, Kernel::Release) => stress,
+            (Self::Quick, _) => 0..quick,
+            (Self::Stress, Kernel::Debug) => 0..stress / 10,
+            (Self::Stress, Kernel::Release) => stress / 10..stress,
         }
     }
 
@@ -147,7 +148,11 @@ impl Vendor {
             "stress"
         };
         let case = Case::guest(format!("{prefix}::{}::{name}", self.name), body);
-        case.devices(&self.devices).driver(Driver::Rust).iommu()
+        let case = case.devices(&self.devices).driver(Driver::Rust).iommu();
+        match size {
+            Size::Quick => case,
+            Size::Stress => case.alone().debug_slice(),
+        }
     }
 
     fn script(self, name: &str, device: usize, script: &'static str) -> Case {
@@ -157,39 +162,46 @@ impl Vendor {
     }
 
     fn sweeps(self, size: Size) -> Vec<Case> {
-        let mut cases = Vec::new();
         let [probe, verbs] = self.commands;
-        for (path, action, least) in [
-            ("probe", "fail", probe),
-            ("probe", "drop", probe),
-            ("verbs", "fail", verbs),
-            ("verbs", "drop", verbs),
-            ("verbs", "repeat", verbs),
-            ("verbs", "no-interrupt", verbs),
-            ("verbs", "delay-300", verbs),
-        ] {
-            let name = format!("{path}::{}", action.replace('-', "_"));
-            let function = format!("sweep_{path} {action}");
-            let stride = least / 2 + 1;
-            let case = self.case(size, &name, move |guest| {
-                size.sweep(guest, &function, least, stride)
-            });
-            match (size, action) {
-                (Size::Stress, "fail" | "drop") => cases.push(case.debug_slice()),
-                (Size::Stress, _) | (_, "fail") => cases.push(case),
-                (_, "drop") if path == "verbs" => cases.push(case),
-                _ => {}
-            }
+        // The name, the function, the fewest steps, and the stride of the short and the long form.
+        let mut table = vec![
+            ("probe::fail", "sweep_probe fail", probe, [probe / 2 + 1, 2]),
+            ("probe::allocations", "starve_probe", 200, [41, 8]),
+            ("verbs::fail", "sweep_verbs fail", verbs, [13, 3]),
+            ("verbs::drop", "sweep_verbs drop", verbs, [41, 3]),
+        ];
+        if size == Size::Stress {
+            table.push(("probe::drop", "sweep_probe drop", probe, [2, 2]));
         }
-        let case = self.case(size, "probe::allocations", move |guest| {
-            size.sweep(guest, "starve_probe", 200, 41)
-        });
-        cases.push(if size == Size::Stress {
-            case.debug_slice()
-        } else {
-            case
-        });
-        cases
+        let case = |(name, function, least, strides): (_, &'static str, _, [usize; 2])| {
+            let case = self.case(size, name, move |guest| {
+                size.sweep(guest, function, least, strides[size as usize])
+            });
+            match size {
+                Size::Quick => case,
+                Size::Stress => case.kernel(Kernel::Debug),
+            }
+        };
+        table.into_iter().map(case).collect()
+    }
+
+    /// Faults that do no harm, and so can befall all commands of one run.
+    fn nuisances(self) -> [Case; 3] {
+        [
+            ("repeat", "repeat"),
+            // A driver that is still polling needs no interrupt.
+            ("no_interrupt", "no-interrupt delay-5"),
+            ("delay_300", "delay-300"),
+        ]
+        .map(|(name, actions)| {
+            let case = self.case(Size::Stress, &format!("verbs::{name}"), move |guest| {
+                let commands = run(guest, FAULTY, &format!("bear {actions}"))?;
+                let commands: usize = commands.trim().parse()?;
+                ensure!(commands >= self.commands[1], "only {commands} were harmed");
+                Ok(())
+            });
+            case.kernel(Kernel::Release)
+        })
     }
 
     /// The cases that run `function FIRST COUNT` in batches, to keep within a script's time.
@@ -235,19 +247,14 @@ impl Vendor {
         }
         let case =
             |(name, device, function, [quick, stress, batch]): (_, _, String, [usize; 3])| {
-                let case = self.case(size, name, move |guest| {
-                    let total = size.count(guest, quick, stress);
-                    for done in (0..total).step_by(batch) {
-                        let count = batch.min(total - done);
-                        run(guest, device, &format!("{function} {done} {count}"))?;
+                self.case(size, name, move |guest| {
+                    let rounds = size.rounds(guest, quick, stress);
+                    for first in rounds.clone().step_by(batch) {
+                        let count = batch.min(rounds.end - first);
+                        run(guest, device, &format!("{function} {first} {count}"))?;
                     }
                     Ok(())
-                });
-                if size == Size::Stress {
-                    case.debug_slice()
-                } else {
-                    case
-                }
+                })
             };
         table.into_iter().map(case).collect()
     }
@@ -284,6 +291,7 @@ impl Vendor {
             cases.extend(self.sweeps(size));
             cases.extend(self.repetitions(size));
         }
+        cases.extend(self.nuisances());
         cases
     }
 }

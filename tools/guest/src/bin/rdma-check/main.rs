@@ -42,12 +42,15 @@ pub struct Target {
     numbers: Vec<u32>,
 }
 
+/// A check, or a part of one.
+type Run = fn(&Target) -> Result<()>;
+
 /// A row of the table of checks.
 pub struct Check {
     /// The name, and then a word for each number that it takes.
     synopsis: &'static str,
     about: &'static str,
-    run: fn(&Target) -> Result<()>,
+    run: Run,
 }
 
 fn checks() -> impl Iterator<Item = &'static Check> {

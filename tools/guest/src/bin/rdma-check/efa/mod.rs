@@ -20,7 +20,10 @@ mod workloads;
 use anyhow::Result;
 use rdma_guest::efa::{Link, Options};
 
-use crate::{Check, Target};
+use crate::{Check, Run, Target};
+
+/// The parts of `each-verb`, each of which can run alone.
+pub const EACH_VERB: &[Run] = &[workloads::each_verb];
 
 /// Every check.
 pub const CHECKS: &[Check] = checks! {

@@ -5,6 +5,7 @@
 mod objects;
 mod removal;
 mod resources;
+mod sweep;
 mod traffic;
 
 use anyhow::Result;
@@ -18,6 +19,8 @@ pub const CHECKS: &[Check] = checks! {
     "faults-busy", removal::busy, "Rust only: sends and makes objects until a fatal event";
     "faults-allocations", resources::allocations, "fails each kernel allocation and copy of the verbs";
     "faults-probe FIRST STRIDE", resources::probe, "the same for a probe; --device is a PCI address";
+    "faults-fail FIRST STRIDE", sweep::refuse, "the device refuses each command of the verbs";
+    "faults-drop FIRST STRIDE", sweep::time_out, "Rust only: it drops each reply";
     "faults-limits", resources::limits, "makes each kind of object until that fails, twice";
     "faults-threads ROUNDS", resources::threads, "16 threads make and destroy each kind of object";
     "faults-late-reply", resources::late_reply, "Rust MANA only, with timeout-ms=1500";

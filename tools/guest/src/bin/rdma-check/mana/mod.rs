@@ -14,6 +14,8 @@ use rdma_guest::roce::{Link, Options};
 
 use crate::{Check, Target};
 
+pub use workloads::EACH_VERB;
+
 /// Every check.
 pub const CHECKS: &[Check] = checks! {
     "mana-traffic", workloads::traffic, "one short exchange of each kind";

@@ -10,30 +10,47 @@ use rdma_guest::mana::alloc_short_pd;
 use rdma_guest::roce::{Endpoint, Link, Options, ALL_ACCESS, FIRST_PSN};
 use rdma_guest::sys::*;
 use rdma_guest::sysfs::Counters;
-use rdma_guest::verbs::{Context, Cq};
+use rdma_guest::verbs::{Context, Cq, Pd};
 
 use super::connect;
 use crate::expect::equal;
-use crate::Target;
+use crate::{Run, Target};
 
 pub fn traffic(target: &Target) -> Result<()> {
     connect(target, Options::default())?.exercise(3000)
 }
 
+/// The parts of `each-verb`, each of which can run alone.
+pub const EACH_VERB: &[Run] = &[
+    queries_and_memory,
+    large_region,
+    |target| transfers(target, IBV_QPT_RC, false),
+    |target| transfers(target, IBV_QPT_RC, true),
+    |target| transfers(target, IBV_QPT_UC, false),
+];
+
 /// Issues the same commands on every run.
 pub fn each_verb(target: &Target) -> Result<()> {
+    EACH_VERB.iter().try_for_each(|part| part(target))
+}
+
+/// An address that is aligned to nothing larger keeps the pages small.
+fn register(pd: &Pd, pages: usize, access: u32) -> Result<()> {
+    let buffer = Buffer::new(pages * PAGE)?;
+    pd.register_range(buffer, 8..pages * PAGE, 0x7000_1008, access)?;
+    Ok(())
+}
+
+fn queries_and_memory(target: &Target) -> Result<()> {
     let context = Context::open(&target.device)?;
     ensure!(context.attributes()?.max_qp > 0, "the device has no QPs");
     equal("the port state", context.port()?.state, IBV_PORT_ACTIVE)?;
     equal("the partition key", context.pkey()?, 0xffff)?;
+    Counters::device(&target.device).get("sent_cnps")?;
 
-    // The last takes several messages to list its pages.
     let pd = context.alloc_pd()?;
-    for (pages, access) in [(1, 0), (3, IBV_ACCESS_LOCAL_WRITE), (1200, ALL_ACCESS)] {
-        // An address that is aligned to nothing larger keeps the pages small.
-        let buffer = Buffer::new(pages * PAGE)?;
-        drop(pd.register_range(buffer, 8..pages * PAGE, 0x7000_1008, access)?);
-    }
+    register(&pd, 1, 0)?;
+    register(&pd, 3, IBV_ACCESS_LOCAL_WRITE)?;
 
     let windows = [pd.alloc_mw(IBV_MW_TYPE_1)?, pd.alloc_mw(IBV_MW_TYPE_2)?];
     ensure!(
@@ -46,23 +63,29 @@ pub fn each_verb(target: &Target) -> Result<()> {
     drop(pd.register_range(Buffer::new(PAGE)?, 0..PAGE, 0x7000_1000, zero_based)?);
     drop(pd.register_dm(&context.alloc_dm(PAGE, 3)?, 8, 64, zero_based)?);
     drop(alloc_short_pd(&context)?);
+    Ok(())
+}
 
-    for (kind, ipv6) in [(IBV_QPT_RC, false), (IBV_QPT_RC, true), (IBV_QPT_UC, false)] {
-        let options = Options {
-            kind,
-            ipv6,
-            ..Options::default()
-        };
-        let link = connect(target, options)?;
-        let remote = &link.remote;
-        remote.recv_cq.arm()?;
-        link.exercise(3000)?;
-        let raised = remote.channel.wait(&remote.recv_cq, Cq::PATIENCE)?;
-        ensure!(raised, "no completion event");
-        remote.enter(IBV_QPS_ERR)?;
-        remote.enter(IBV_QPS_RESET)?;
-    }
-    Counters::device(&target.device).get("sent_cnps")?;
+/// It takes several messages to list its pages.
+fn large_region(target: &Target) -> Result<()> {
+    let pd = Context::open(&target.device)?.alloc_pd()?;
+    register(&pd, 1200, ALL_ACCESS)
+}
+
+fn transfers(target: &Target, kind: ibv_qp_type, ipv6: bool) -> Result<()> {
+    let options = Options {
+        kind,
+        ipv6,
+        ..Options::default()
+    };
+    let link = connect(target, options)?;
+    let remote = &link.remote;
+    remote.recv_cq.arm()?;
+    link.exercise(3000)?;
+    let raised = remote.channel.wait(&remote.recv_cq, Cq::PATIENCE)?;
+    ensure!(raised, "no completion event");
+    remote.enter(IBV_QPS_ERR)?;
+    remote.enter(IBV_QPS_RESET)?;
     let packets = Counters::port(&target.device).get("tx_packets")?;
     ensure!(packets > 0, "no packet was counted");
     Ok(())
