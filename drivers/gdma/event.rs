@@ -15,7 +15,8 @@ use crate::{
     },
     Function,
     Object,
-    Ring, //
+    Ring,
+    RingView, //
 };
 use kernel::{
     irq::{
@@ -277,7 +278,7 @@ impl Drop for Route {
     }
 }
 
-/// An event queue. It must outlive the completion queues that were created on it.
+/// An event queue. An object that is created on it must keep it, or at least [`Self::memory`].
 pub struct EventQueue {
     /// Before `object`, so that no doorbell follows the queue's destruction.
     attached: Attached,
@@ -317,7 +318,11 @@ impl EventQueue {
         let ring = object.resources();
         ring.region().hand_over();
 
-        let id = u16::try_from(created.id.get()).map_err(|_| EPROTO)?;
+        // Only the test event shows that the id is that of this ring.
+        let untrue = |_: &Error| object.doubt();
+        let id = u16::try_from(created.id.get())
+            .map_err(|_| EPROTO)
+            .inspect_err(untrue)?;
         let other = move |event: &Eqe| {
             if event.info.kind() == EventKind::QP_FATAL {
                 fatal(event.queue());
@@ -325,15 +330,22 @@ impl EventQueue {
         };
         let reader = Reader::new(ring.memory.len())?;
         let attached = Attached::new(line, id, &ring.memory, reader, &function.doorbell, other)?;
-        attached.test(&function.gdma.channel, |request| {
-            function.run(request).map(drop)
-        })?;
+        let send = |request: &_| function.run(request).map(drop);
+        attached
+            .test(&function.gdma.channel, send)
+            .inspect_err(untrue)?;
         Ok(Self { attached, object })
     }
 
     /// Returns the number by which requests name the queue.
     pub fn id(&self) -> u32 {
         self.attached.events.id.into()
+    }
+
+    /// Returns a reference to the ring, for an object that may outlast the queue in the quarantine.
+    /// The device should then refuse to destroy the queue, but is not trusted to.
+    pub fn memory(&self) -> RingView {
+        self.object.resources().view()
     }
 
     /// Returns how often the device has sent one event for all the completion queues.
@@ -345,9 +357,7 @@ impl EventQueue {
     pub fn describe(&self, folder: &mut Folder) {
         let irq = self.attached.vector.irq.load(Relaxed);
         folder.number(c"irq", move || irq);
-        self.object
-            .resources()
-            .view()
+        self.memory()
             .describe(folder, [c"head", c"tail", c"eq_dump"]);
     }
 

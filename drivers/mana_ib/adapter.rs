@@ -6,7 +6,8 @@ use crate::limits::Limits;
 use gdma::{
     EventQueue,
     Function,
-    Object, //
+    Object,
+    RingView, //
 };
 use kernel::{
     prelude::*,
@@ -38,12 +39,12 @@ struct Victim {
     notifier: QpNotifier,
 }
 
-pub(crate) type HwAdapter = Object<DestroyAdapter>;
+pub(crate) type HwAdapter = Object<DestroyAdapter, KVec<RingView>>;
 
 /// The fields are in teardown order.
 ///
-/// The event queues are not among the object's resources. `mana_rs` calls into this module through
-/// them, so they must go even if the object stays in the quarantine.
+/// Only the memory of the event queues is among the object's resources. `mana_rs` calls into this
+/// module through the queues, so they must go even if the object stays in the quarantine.
 pub(crate) struct Adapter {
     pub(crate) hw: Arc<HwAdapter>,
     _fatal: EventQueue,
@@ -78,7 +79,11 @@ impl Adapter {
             ..Default::default()
         };
 
-        let (hw, _) = Object::create(function, &request, (), |created| DestroyAdapter {
+        let mut rings = KVec::new();
+        for queue in Iterator::chain(completions.iter(), [&fatal]) {
+            rings.push(queue.memory(), GFP_KERNEL)?;
+        }
+        let (hw, _) = Object::create(function, &request, rings, |created| DestroyAdapter {
             adapter: created.adapter,
         })?;
         Ok(Self {

@@ -38,7 +38,7 @@ pub struct HwObject<H: Channel<D>, D, R: Send + 'static = ()> {
     destroy: D,
     /// No destroy command is to be sent any more.
     settled: AtomicFlag,
-    /// The last one got no answer.
+    /// The device may go on using the resources, whatever it answers.
     in_doubt: AtomicFlag,
     /// Taken by `drop` alone.
     resources: ManuallyDrop<R>,
@@ -116,10 +116,18 @@ impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
             return Ok(());
         }
         let outcome = self.channel.execute(&self.destroy).map(drop);
-        self.in_doubt.store(outcome == Err(ETIME), Relaxed);
+        if outcome == Err(ETIME) {
+            self.doubt();
+        }
         self.settled
             .store(matches!(outcome, Ok(()) | Err(ETIME)), Relaxed);
         outcome.map_err(|error| if error == ENODEV { EIO } else { error })
+    }
+
+    /// Holds the resources until the device stops, even if it confirms the destruction. This is for
+    /// an object whose name has proved untrue, as the confirmation may then be about another.
+    pub fn doubt(&self) {
+        self.in_doubt.store(true, Relaxed);
     }
 
     /// Sends no destroy command from now on, because the device destroys the object by other means.
@@ -174,12 +182,15 @@ mod tests {
     }
 
     /// Returns how many commands two destroys and a drop send, and whether they free the memory.
-    fn destroy_after(error: Error) -> Result<(u32, bool)> {
+    fn destroy_after(error: Error, doubted: bool) -> Result<(u32, bool)> {
         let device =
             pin_init!(Device { commands: Atomic::new(0), quarantine <- Quarantine::new() });
         let device = Arc::pin_init(device, GFP_KERNEL)?;
         let freed = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
         let (object, ()) = HwObject::adopt(&device, Ok(()), Memory(freed.clone()), |()| error)?;
+        if doubted {
+            object.doubt();
+        }
         if (object.destroy(), object.destroy()) != (Err(error), Ok(())) {
             return Err(EINVAL);
         }
@@ -189,11 +200,16 @@ mod tests {
 
     #[test]
     fn a_destroy_that_was_refused_is_sent_again() {
-        assert_eq!(destroy_after(EPROTO), Ok((2, true)));
+        assert_eq!(destroy_after(EPROTO, false), Ok((2, true)));
     }
 
     #[test]
     fn one_that_timed_out_is_not() {
-        assert_eq!(destroy_after(ETIME), Ok((1, false)));
+        assert_eq!(destroy_after(ETIME, false), Ok((1, false)));
+    }
+
+    #[test]
+    fn a_confirmation_does_not_free_what_is_in_doubt() {
+        assert_eq!(destroy_after(EPROTO, true), Ok((2, false)));
     }
 }

@@ -127,7 +127,7 @@ impl Memory for RingMemory {
     }
 }
 
-/// A look at a ring that is in use, for debugfs.
+/// A look at a ring, which keeps its memory allocated.
 #[derive(Clone)]
 pub struct RingView(pub(crate) Arc<RingMemory>);
 

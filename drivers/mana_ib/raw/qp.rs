@@ -25,6 +25,7 @@ use super::{
 };
 use gdma::{
     Object,
+    RingView,
     Route, //
 };
 use kernel::{
@@ -62,7 +63,7 @@ fn take(work: &Arc<Ring>, cq: &Cq) -> Result<Rings> {
 /// A work queue and its CQ in the device. The fields are in teardown order.
 struct Queue {
     _route: Route,
-    _hw: Object<DestroyWq, (Rings, Parents)>,
+    _hw: Object<DestroyWq, (Rings, Parents, RingView)>,
     created: CreatedWq,
 }
 
@@ -85,7 +86,7 @@ impl Queue {
                 .then_some(created)
                 .ok_or(EPROTO)
         });
-        let resources = (rings, port.parents.clone());
+        let resources = (rings, port.parents.clone(), eq.memory());
         let (hw, created) = Object::adopt(function, outcome, resources, |created| DestroyWq {
             kind,
             wq: created.wq,
