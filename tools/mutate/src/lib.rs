@@ -21,15 +21,19 @@ use random::Random;
 /// `RDMA_VERBS_IOCTL`.
 const UVERBS_IOCTL: c_ulong = 0xc018_1b01;
 
-/// The reasons for which a request may be refused. A timeout or an I/O error is not among them.
-const REFUSALS: [c_int; 15] = [
+/// The reasons for which a request may be refused. The drivers' `ETIME` and `EIO` are not among
+/// them. `ENETUNREACH`, `ENODEV` and `ETIMEDOUT` are the core's, for a GID without a route, an
+/// interface or a neighbour.
+const REFUSALS: [c_int; 18] = [
     libc::E2BIG,
     libc::EACCES,
     libc::EBADF,
     libc::EBUSY,
     libc::EFAULT,
     libc::EINVAL,
+    libc::ENETUNREACH,
     libc::ENODATA,
+    libc::ENODEV,
     libc::ENOENT,
     libc::ENOMEM,
     libc::ENOSPC,
@@ -38,6 +42,7 @@ const REFUSALS: [c_int; 15] = [
     libc::EPERM,
     libc::EPROTO,
     libc::EPROTONOSUPPORT,
+    libc::ETIMEDOUT,
 ];
 
 /// What the kernel has answered, or else what was wrong with that.

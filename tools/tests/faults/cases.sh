@@ -112,7 +112,8 @@ corrupt() {
 # workload's own. Some must be accepted, or they would not be reaching the driver.
 malform() {
 	local share=$(($2 / 20)) library total=0 accepted=0 requests=1024 output
-	local seed=$(($1 / share))
+	local seed=$(($1 / share)) before
+	before=$(generation)
 	library=$(dirname "$(command -v rdma-check)")/librdma_mutate.so
 	while ((total < $2)); do
 		output=$(MUTATE="$((seed * 37 % requests)) $seed $share" LD_PRELOAD=$library \
@@ -127,6 +128,7 @@ malform() {
 		fi
 	done
 	((accepted > 0 && accepted < total))
+	[ "$(generation)" = "$before" ]
 	work
 }
 
