@@ -220,12 +220,11 @@ impl Adapter {
         let (mut vectors, mut irqs) = (KVec::new(), KVec::new());
         let mut request = |index: u32, name: kernel::fmt::Arguments<'_>| -> Result<_> {
             let vector = Vector::new()?;
-            let name = fmt!("mana_{}@pci:{}", name, dev.name());
             let irq = msix.request(
                 pdev,
                 index as usize,
                 index.saturating_sub(1),
-                name,
+                fmt!("mana_{}@pci:{}", name, dev.name()),
                 vector.clone(),
             )?;
             vector.set_irq(irq.number());

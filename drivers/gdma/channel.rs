@@ -328,8 +328,10 @@ impl Channel {
         };
         let timeout = || self.timeout().min(Delta::from_millis(limit.into()));
         if self.wait(signal, core::slice::from_ref(&self.vector), timeout) == Ok(false) {
-            let message = fmt!("request {:?} was answered without an interrupt\n", kind);
-            self.registers.log.error(message);
+            self.registers.log.error(fmt!(
+                "request {:?} was answered without an interrupt\n",
+                kind
+            ));
         }
     }
 

@@ -231,8 +231,10 @@ impl Attached {
                 Err(_) => break,
             }
         }
-        let message = fmt!("event queue {} raises no interrupt\n", events.id);
-        events.doorbell.log().error(message);
+        events
+            .doorbell
+            .log()
+            .error(fmt!("event queue {} raises no interrupt\n", events.id));
         Err(ETIME)
     }
 

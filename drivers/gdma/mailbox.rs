@@ -109,8 +109,9 @@ impl Session {
         };
         read_poll_timeout(header, |header| !header.device_owns(), POLL, TIMEOUT).inspect_err(
             |error| {
-                let message = fmt!("the device keeps the mailbox: {:?}\n", error);
-                self.registers.log.error(message)
+                self.registers
+                    .log
+                    .error(fmt!("the device keeps the mailbox: {:?}\n", error))
             },
         )
     }

@@ -79,7 +79,7 @@ impl Quarantine {
             self.pin_caller(),
         ) {
             (Ok(()), Ok(slot), Ok(module)) => {
-                let boxed: KBox<dyn Send> = KBox::write(slot, value);
+                let boxed: KBox<dyn Send> = slot.write(value);
                 core::mem::forget(held.push_within_capacity((boxed, module)));
             }
             _ => core::mem::forget(value),
