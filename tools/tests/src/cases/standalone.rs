@@ -42,7 +42,7 @@ fn installed_emulator(lab: &mut Lab) -> Result<()> {
     let from_git = format!(
         "export GIT_DIR=$PWD/repository; git init -q
         git -C /src --work-tree=/src add rust tools
-        git -c user.name=test -c user.email=test@localhost commit -qm test
+        git --work-tree=/src -c user.name=test -c user.email=test@localhost commit -qm test
         URL=file://$GIT_DIR; unset GIT_DIR
         {}",
         from_manual("--git")?
