@@ -43,16 +43,16 @@ bear() {
 # sweep_probe ACTION FIRST STRIDE: the same for the commands of a probe, and of
 # raising the interface. An attempt that has not failed must leave a working device.
 sweep_probe() {
-	local nth tried=0 failed patience
+	local nth tried=0 failed deadline
 	for ((nth = $2; ; nth += $3)); do
 		unbind_device
 		order "$1@any:$nth"
 		failed=
 		try_to_bind 2>/dev/null || failed=yes
 		# The RDMA core adds addresses later, and tells no one if that fails.
-		for ((patience = 40; patience > 0; patience--)); do
-			if [ -n "$failed" ] || is_ready; then break; fi
-			[ "$(pending)" -eq 0 ] || patience=40
+		deadline=
+		until [ -n "$failed" ] || is_ready || ((SECONDS > ${deadline:-$SECONDS})); do
+			if [ -z "$deadline" ] && [ "$(pending)" -eq 0 ]; then deadline=$((SECONDS + 2)); fi
 			sleep 0.05
 		done
 		[ "$(pending)" -eq 0 ] || break
@@ -143,14 +143,23 @@ allow_allocations_to_fail() {
 # starve_probe FIRST STRIDE: fails each STRIDE-th allocation of a probe in turn.
 # Prints how many were tried.
 starve_probe() {
+	local folders=("$pci") folder output tried=0
 	allow_allocations_to_fail
 	# The drivers use no other caches. The kernel itself warns about a /proc/irq file that
 	# it could not make.
 	echo 1 | tee /sys/kernel/slab/kmalloc-*/failslab /sys/kernel/debug/failslab/cache-filter >/dev/null
-	rdma-check faults-probe --device "$address" "$1" "$2" | sed -n 1p
+	# MANA has three probes. Each is tried alone, so that an attempt does not repeat the others.
+	[ "$kind" = efa ] || folders=("$pci/$module".{eth,rdma}.* "$pci")
+	[ "$kind" = efa ] || echo 0 >/sys/bus/auxiliary/drivers_autoprobe
+	for folder in "${folders[@]}"; do
+		output=$(rdma-check faults-probe --device "${folder##*/}" "$1" "$2")
+		tried=$((tried + ${output%%$'\n'*}))
+	done
+	[ "$kind" = efa ] || echo 1 >/sys/bus/auxiliary/drivers_autoprobe
 	echo 0 >/sys/kernel/debug/failslab/cache-filter
 	bind_device
 	work >/dev/null
+	echo "$tried"
 }
 
 # survive ORDER...: a program that holds the device through these faults must be told,

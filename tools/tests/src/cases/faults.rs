@@ -164,14 +164,15 @@ impl Vendor {
     fn sweeps(self, size: Size) -> Vec<Case> {
         let [probe, verbs] = self.commands;
         // The name, the function, the fewest steps, and the stride of the short and the long form.
+        // The long form's keeps each script well within its time on the debug kernel.
         let mut table = vec![
-            ("probe::fail", "sweep_probe fail", probe, [probe / 2 + 1, 2]),
-            ("probe::allocations", "starve_probe", 200, [41, 8]),
+            ("probe::fail", "sweep_probe fail", probe, [probe / 2 + 1, 4]),
+            ("probe::allocations", "starve_probe", 200, [41, 16]),
             ("verbs::fail", "sweep_verbs fail", verbs, [13, 3]),
             ("verbs::drop", "sweep_verbs drop", verbs, [41, 3]),
         ];
         if size == Size::Stress {
-            table.push(("probe::drop", "sweep_probe drop", probe, [2, 2]));
+            table.push(("probe::drop", "sweep_probe drop", probe, [4, 4]));
         }
         let case = |(name, function, least, strides): (_, &'static str, _, [usize; 2])| {
             let case = self.case(size, name, move |guest| {

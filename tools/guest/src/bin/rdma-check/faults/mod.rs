@@ -18,7 +18,7 @@ pub const CHECKS: &[Check] = checks! {
     "faults-survivor", removal::survivor, "Rust only: that, and then opens the device anew";
     "faults-busy", removal::busy, "Rust only: sends and makes objects until a fatal event";
     "faults-allocations", resources::allocations, "fails each kernel allocation and copy of the verbs";
-    "faults-probe FIRST STRIDE", resources::probe, "the same for a probe; --device is a PCI address";
+    "faults-probe FIRST STRIDE", resources::probe, "the same for a probe; --device is a bus address";
     "faults-fail FIRST STRIDE", sweep::refuse, "the device refuses each command of the verbs";
     "faults-drop FIRST STRIDE", sweep::time_out, "Rust only: it drops each reply";
     "faults-limits", resources::limits, "makes each kind of object until that fails, twice";

@@ -5,6 +5,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use anyhow::{ensure, Context as _, Result};
 use rdma_guest::any::is_efa;
@@ -50,30 +51,39 @@ pub fn allocations(Target { device, .. }: &Target) -> Result<()> {
     exchange(device).map(drop)
 }
 
-/// Unbinds a PCI device when it is dropped.
-struct Binding<'a>(&'a str);
+/// Unbinds a device when it is dropped.
+struct Binding<'a> {
+    driver: &'a Path,
+    name: &'a str,
+}
 
 impl Drop for Binding<'_> {
     fn drop(&mut self) {
         // If this fails, so does the next bind.
-        let _ = fs::write(
-            format!("/sys/bus/pci/devices/{}/driver/unbind", self.0),
-            self.0,
-        );
+        let _ = fs::write(self.driver.join("unbind"), self.name);
     }
 }
 
-/// Leaves the device without a driver, and prints how many faults struck.
+/// Takes a PCI address or an auxiliary device's name. Leaves the device without a driver, and
+/// prints how many faults struck.
 pub fn probe(
     Target {
         device, numbers, ..
     }: &Target,
 ) -> Result<()> {
-    let driver = fs::canonicalize(format!("/sys/bus/pci/devices/{device}/driver"))?;
+    let bus = match device.contains(':') {
+        true => "pci",
+        false => "auxiliary",
+    };
+    let driver = fs::canonicalize(format!("/sys/bus/{bus}/devices/{device}/driver"))?;
     let bind = File::options().write(true).open(driver.join("bind"))?;
-    drop(Binding(device));
+    let binding = || Binding {
+        driver: &driver,
+        name: device,
+    };
+    drop(binding());
     let faults = starve([numbers[0], numbers[1]], || {
-        bind.write_at(device.as_bytes(), 0).map(|_| Binding(device))
+        bind.write_at(device.as_bytes(), 0).map(|_| binding())
     })?;
     println!("{faults}");
     Ok(())
