@@ -214,10 +214,11 @@ impl Vport {
             ..Default::default()
         };
         let outcome = self.function.run(&request);
+        // As after any reply that is of no use, the queue may exist.
         let outcome = outcome.and_then(|created| {
             (created.wq.get() != NO_HANDLE)
                 .then_some(created)
-                .ok_or(EPROTO)
+                .ok_or(ETIME)
         });
         let (object, created) =
             Object::adopt(&self.function, outcome, backing, |created| DestroyWq {

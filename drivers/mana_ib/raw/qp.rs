@@ -81,10 +81,11 @@ impl Queue {
             eq: eq.id().into(),
             ..Default::default()
         });
+        // As after any reply that is of no use, the queue may exist.
         let outcome = outcome.and_then(|created| {
             (created.wq.get() != NO_HANDLE)
                 .then_some(created)
-                .ok_or(EPROTO)
+                .ok_or(ETIME)
         });
         let resources = (rings, port.parents.clone(), eq.memory());
         let (hw, created) = Object::adopt(function, outcome, resources, |created| DestroyWq {
