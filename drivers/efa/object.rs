@@ -3,9 +3,13 @@
 //! Ownership of the objects that live in the device.
 
 use crate::admin::Admin;
-use efa_wire::admin::Command;
+use efa_wire::admin::{
+    Command,
+    Opcode, //
+};
 use kernel::prelude::*;
 use kernel_ext::{
+    names::Name,
     object::{
         self,
         Channel, //
@@ -25,5 +29,26 @@ impl<C: Command> Channel<C> for Admin {
 
     fn quarantine(&self) -> &Quarantine {
         &self.quarantine
+    }
+
+    /// Only the objects with memory are checked. Address handles share their names anyway.
+    fn unique_name(destroy: &C) -> Option<Name> {
+        match C::OPCODE {
+            Opcode::DESTROY_QP
+            | Opcode::DESTROY_CQ
+            | Opcode::DESTROY_EQ
+            | Opcode::DEREG_MR
+            | Opcode::DESTROY_EVENT_COUNTER => {
+                Name::new(C::OPCODE.get().into(), destroy.as_bytes())
+            }
+            _ => None,
+        }
+    }
+
+    fn report_twins(&self, _: &C) {
+        self.regs.log.error(fmt!(
+            "the device has given two objects one name for {:?}\n",
+            C::OPCODE
+        ));
     }
 }

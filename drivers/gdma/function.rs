@@ -20,6 +20,7 @@ use kernel::{
 use kernel_ext::{
     dma::DmaDevice,
     log::Log,
+    names::Name,
     object::{
         Channel,
         HwObject, //
@@ -36,6 +37,7 @@ use mana_wire::{
     },
     message::{
         DeviceId,
+        MessageType,
         Request,
         Target, //
     }, //
@@ -192,6 +194,25 @@ impl<R: Request> Channel<R> for Function {
 
     fn quarantine(&self) -> &Quarantine {
         &self.gdma.quarantine
+    }
+
+    /// Only the objects with memory are checked. A test event proves the id of an event queue.
+    fn unique_name(destroy: &R) -> Option<Name> {
+        match R::TYPE {
+            MessageType::DESTROY_QP
+            | MessageType::DESTROY_UD_QP
+            | MessageType::DESTROY_CQ
+            | MessageType::DESTROY_WQ
+            | MessageType::DESTROY_MR => Name::new(R::TYPE.get(), destroy.as_bytes()),
+            _ => None,
+        }
+    }
+
+    fn report_twins(&self, _: &R) {
+        self.log().error(fmt!(
+            "the device has given two objects one name for {:?}\n",
+            R::TYPE
+        ));
     }
 }
 

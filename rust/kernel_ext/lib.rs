@@ -20,6 +20,7 @@ pub mod debugfs;
 pub mod dma;
 pub mod fifo;
 pub mod log;
+pub mod names;
 pub mod net;
 pub mod object;
 pub mod pci;

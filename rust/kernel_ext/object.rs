@@ -2,7 +2,10 @@
 
 //! Ownership of the objects that live in a device.
 
-use crate::quarantine::Quarantine;
+use crate::{
+    names::Name,
+    quarantine::Quarantine, //
+};
 use core::mem::ManuallyDrop;
 use kernel::{
     prelude::*,
@@ -26,6 +29,14 @@ pub trait Channel<C> {
 
     /// Returns where memory waits that the device has not let go of.
     fn quarantine(&self) -> &Quarantine;
+
+    /// Returns the name in a destroy command, if no two objects may have it. That is then checked.
+    fn unique_name(_destroy: &C) -> Option<Name> {
+        None
+    }
+
+    /// Logs that the device has given two objects the name in `destroy`.
+    fn report_twins(&self, _destroy: &C) {}
 }
 
 /// An object in a device, which the command `D` on `H` destroys, and the resources `R` that it
@@ -40,12 +51,17 @@ pub struct HwObject<H: Channel<D>, D, R: Send + 'static = ()> {
     settled: AtomicFlag,
     /// The device may go on using the resources, whatever it answers.
     in_doubt: AtomicFlag,
+    /// Its name has been entered among the quarantine's.
+    listed: bool,
     /// Taken by `drop` alone.
     resources: ManuallyDrop<R>,
 }
 
 impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
     /// Runs `create`. Its response names the object, so `undo` makes the destroy command from it.
+    ///
+    /// Gives `EPROTO` if another object has that name. Either may be its true bearer, so the
+    /// resources of both are held until the device stops.
     pub fn create<C, T>(
         channel: &Arc<H>,
         create: &C,
@@ -74,11 +90,20 @@ impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
             Ok(response) => response,
             Err(error) => return Err(channel.quarantine().settle(error, resources)),
         };
+        let (destroy, quarantine) = (undo(&response), channel.quarantine());
+        let entered = H::unique_name(&destroy).map(|name| quarantine.names.enter(name));
+        if entered == Some(Err(EEXIST)) {
+            channel.report_twins(&destroy);
+            quarantine.hold(resources);
+            return Err(EPROTO);
+        }
         let this = Self {
             channel: channel.clone(),
-            destroy: undo(&response),
+            destroy,
             settled: AtomicFlag::new(false),
             in_doubt: AtomicFlag::new(false),
+            // The object exists, so a lack of memory for the entry costs only the check.
+            listed: entered == Some(Ok(())),
             resources: ManuallyDrop::new(resources),
         };
         Ok((this, response))
@@ -115,13 +140,25 @@ impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
         if self.settled.load(Relaxed) {
             return Ok(());
         }
-        let outcome = self.channel.execute(&self.destroy).map(drop);
-        if outcome == Err(ETIME) {
+        let (outcome, unique) = self.retire(|| self.channel.execute(&self.destroy).map(drop));
+        if outcome == Err(ETIME) || !unique {
             self.doubt();
         }
         self.settled
             .store(matches!(outcome, Ok(()) | Err(ETIME)), Relaxed);
         outcome.map_err(|error| if error == ENODEV { EIO } else { error })
+    }
+
+    fn listed_name(&self) -> Option<Name> {
+        H::unique_name(&self.destroy).filter(|_| self.listed)
+    }
+
+    /// Runs `destroy`, and also returns whether no other object was seen with this one's name.
+    fn retire(&self, destroy: impl FnOnce() -> Result) -> (Result, bool) {
+        match self.listed_name() {
+            Some(name) => self.channel.quarantine().names.retire(name, destroy),
+            None => (destroy(), true),
+        }
     }
 
     /// Holds the resources until the device stops, even if it confirms the destruction. This is for
@@ -132,7 +169,9 @@ impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
 
     /// Sends no destroy command from now on, because the device destroys the object by other means.
     pub fn disown(&self) {
-        self.settled.store(true, Relaxed);
+        if !self.settled.xchg(true, Relaxed) && !self.retire(|| Ok(())).1 {
+            self.doubt();
+        }
     }
 }
 
@@ -140,8 +179,12 @@ impl<H: Channel<D>, D, R: Send + 'static> Drop for HwObject<H, D, R> {
     fn drop(&mut self) {
         // SAFETY: The field is taken here alone, and `destroy` does not use it.
         let resources = unsafe { ManuallyDrop::take(&mut self.resources) };
-        if self.destroy().is_err() || self.in_doubt.load(Relaxed) {
-            self.channel.quarantine().hold(resources);
+        let (outcome, quarantine) = (self.destroy(), self.channel.quarantine());
+        if let (Some(name), false) = (self.listed_name(), self.settled.load(Relaxed)) {
+            quarantine.names.abandon(name);
+        }
+        if outcome.is_err() || self.in_doubt.load(Relaxed) {
+            quarantine.hold(resources);
         }
     }
 }
@@ -173,6 +216,26 @@ mod tests {
         }
     }
 
+    /// Destroys the object with this number, which the device refuses if that is odd.
+    struct Destroy(u8);
+
+    impl Channel<Destroy> for Device {
+        type Response = ();
+
+        fn execute(&self, command: &Destroy) -> Result {
+            self.commands.add(1, Relaxed);
+            (command.0 & 1 == 0).then_some(()).ok_or(EBUSY)
+        }
+
+        fn quarantine(&self) -> &Quarantine {
+            &self.quarantine
+        }
+
+        fn unique_name(destroy: &Destroy) -> Option<Name> {
+            Name::new(0, &[destroy.0])
+        }
+    }
+
     struct Memory(Arc<AtomicFlag>);
 
     impl Drop for Memory {
@@ -181,11 +244,15 @@ mod tests {
         }
     }
 
-    /// Returns how many commands two destroys and a drop send, and whether they free the memory.
-    fn destroy_after(error: Error, doubted: bool) -> Result<(u32, bool)> {
+    fn device() -> Result<Arc<Device>> {
         let device =
             pin_init!(Device { commands: Atomic::new(0), quarantine <- Quarantine::new() });
-        let device = Arc::pin_init(device, GFP_KERNEL)?;
+        Arc::pin_init(device, GFP_KERNEL)
+    }
+
+    /// Returns how many commands two destroys and a drop send, and whether they free the memory.
+    fn destroy_after(error: Error, doubted: bool) -> Result<(u32, bool)> {
+        let device = device()?;
         let freed = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
         let (object, ()) = HwObject::adopt(&device, Ok(()), Memory(freed.clone()), |()| error)?;
         if doubted {
@@ -211,5 +278,46 @@ mod tests {
     #[test]
     fn a_confirmation_does_not_free_what_is_in_doubt() {
         assert_eq!(destroy_after(EPROTO, true), Ok((2, false)));
+    }
+
+    #[test]
+    fn twins_keep_their_memory() -> Result {
+        let (device, freed) = (device()?, Arc::new(AtomicFlag::new(false), GFP_KERNEL)?);
+        let make = || HwObject::adopt(&device, Ok(()), Memory(freed.clone()), |()| Destroy(2));
+
+        let first = make()?;
+        assert_eq!(make().err(), Some(EPROTO));
+        assert_eq!(device.commands.load(Relaxed), 0);
+        drop(first);
+        assert_eq!(device.commands.load(Relaxed), 1);
+        assert!(!freed.load(Relaxed));
+        Ok(())
+    }
+
+    #[test]
+    fn a_name_is_taken_until_its_object_is_gone() -> Result {
+        let device = device()?;
+        let make = |number| HwObject::adopt(&device, Ok(()), (), |()| Destroy(number));
+
+        let objects = [make(2)?.0, make(3)?.0, make(5)?.0];
+        assert_eq!(objects[0].destroy(), Ok(()));
+        assert_eq!(objects[1].destroy(), Err(EBUSY));
+        objects[2].disown();
+        assert_eq!(make(2).err(), None);
+        assert_eq!(make(3).err(), Some(EPROTO));
+        assert_eq!(make(5).err(), None);
+        Ok(())
+    }
+
+    #[test]
+    fn the_heir_of_an_abandoned_name_is_in_doubt() -> Result {
+        let (device, freed) = (device()?, Arc::new(AtomicFlag::new(false), GFP_KERNEL)?);
+        drop(HwObject::adopt(&device, Ok(()), (), |()| Destroy(3))?);
+
+        let (heir, ()) = HwObject::adopt(&device, Ok(()), Memory(freed.clone()), |()| Destroy(3))?;
+        heir.disown();
+        drop(heir);
+        assert!(!freed.load(Relaxed));
+        Ok(())
     }
 }

@@ -4,6 +4,7 @@
 
 use crate::{
     bindings,
+    names::Names,
     this_module, //
 };
 use kernel::{
@@ -42,6 +43,9 @@ pub struct Quarantine {
     held: Mutex<Option<KVec<Held>>>,
     /// The address of the module that made the quarantine.
     owner: usize,
+    /// It shows whose confirmed destruction is no reason to free memory.
+    #[pin]
+    pub(crate) names: Names,
 }
 
 impl Quarantine {
@@ -50,6 +54,7 @@ impl Quarantine {
         pin_init!(Self {
             held <- Mutex::new(Some(KVec::new()), LOCK_NAME, kernel::static_lock_class!()),
             owner: this_module().addr(),
+            names <- Names::new(),
         })
     }
 

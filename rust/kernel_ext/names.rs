@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Noticing that a device has given one name to two objects.
+//!
+//! Destroying either would be confirmed, although the other may be the one that goes. The memory
+//! that is then freed would still be in use.
+//!
+//! A name that is given again while its destroy command is under way looks like honest reuse, and
+//! is not noticed.
+
+use kernel::{
+    prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNode, //
+    },
+    sync::Mutex, //
+};
+
+/// Lockdep wants one address for a class's name, and an initialiser has a literal in each crate.
+static LOCK_NAME: &CStr = c"object_names";
+
+/// What tells an object from all others of its device: the command that destroys it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name {
+    opcode: u32,
+    payload: [u64; 2],
+}
+
+impl Name {
+    /// Returns the name in a destroy command, unless its `payload` is longer than 16 bytes.
+    pub fn new(opcode: u32, payload: &[u8]) -> Option<Self> {
+        let mut words = [[0; 8]; 2];
+        let bytes = words.as_flattened_mut().get_mut(..payload.len())?;
+        bytes.copy_from_slice(payload);
+        Some(Self {
+            opcode,
+            payload: words.map(u64::from_le_bytes),
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Bearers {
+    One,
+    Several,
+    /// The device has refused to destroy it, and will not be asked again.
+    Abandoned,
+}
+
+/// The names of the objects that a device has not destroyed.
+#[pin_data]
+pub(crate) struct Names {
+    #[pin]
+    table: Mutex<RBTree<Name, Bearers>>,
+}
+
+impl Names {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            table <- Mutex::new(RBTree::new(), LOCK_NAME, kernel::static_lock_class!()),
+        })
+    }
+
+    fn insert(&self, name: Name, node: Result<RBTreeNode<Name, Bearers>>) -> Result {
+        let mut table = self.table.lock();
+        if let Some(bearers) = table.get_mut(&name) {
+            // A device may forget an object that it has refused to destroy, so that is no error.
+            return match core::mem::replace(bearers, Bearers::Several) {
+                Bearers::Abandoned => Ok(()),
+                Bearers::One | Bearers::Several => Err(EEXIST),
+            };
+        }
+        table.insert(node?);
+        Ok(())
+    }
+
+    /// Lists the name of a new object. Gives `EEXIST` if another has it, or else `ENOMEM`.
+    pub(crate) fn enter(&self, name: Name) -> Result {
+        self.insert(name, RBTreeNode::new(name, Bearers::One, GFP_KERNEL))
+    }
+
+    /// Runs `destroy` for an object that was entered. Also returns whether the name was its alone.
+    ///
+    /// The name is free meanwhile, as the device may give it away before we have the reply. It is
+    /// listed again unless the command has been carried out or has timed out.
+    pub(crate) fn retire(&self, name: Name, destroy: impl FnOnce() -> Result) -> (Result, bool) {
+        let mut table = self.table.lock();
+        let mut unique = table.get(&name) == Some(&Bearers::One);
+        let node = table.remove_node(&name);
+        drop(table);
+
+        let outcome = destroy();
+        if let (Some(node), false) = (node, matches!(outcome, Ok(()) | Err(ETIME))) {
+            unique &= self.insert(name, Ok(node)).is_ok();
+        }
+        (outcome, unique)
+    }
+
+    /// Notes that no more destroy commands will be sent for an object that was entered.
+    pub(crate) fn abandon(&self, name: Name) {
+        if let Some(bearers @ Bearers::One) = self.table.lock().get_mut(&name) {
+            *bearers = Bearers::Abandoned;
+        }
+    }
+}
