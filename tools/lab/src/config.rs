@@ -88,6 +88,9 @@ pub struct Config {
     /// Puts a bridge at each device's address, and the device behind it. Interfaces stay down.
     #[arg(skip)]
     pub bridges: bool,
+    /// More words for the kernel's command line.
+    #[arg(skip)]
+    pub kernel_arguments: String,
     /// Where the model writes its trace.
     #[arg(long)]
     pub trace: Option<PathBuf>,

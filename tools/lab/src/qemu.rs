@@ -113,8 +113,9 @@ pub(crate) fn start(
     .arg(kernel.join("arch/x86/boot/bzImage"))
     .arg("-append")
     .arg(format!(
-        "{} {} {} init={}/lab-agent",
+        "{} {} {} {} init={}/lab-agent",
         KERNEL_ARGUMENTS.join(" "),
+        config.kernel_arguments,
         if config.iommu { IOMMU_ARGUMENTS } else { "" },
         match config.kernel {
             Kernel::Release => "",

@@ -43,7 +43,9 @@ pub struct Case {
     debug_slice: bool,
     long: bool,
     alone: bool,
+    team: Option<String>,
     iommu: bool,
+    kernel_arguments: &'static str,
     pub(super) expected_skip: Option<String>,
 }
 
@@ -58,7 +60,9 @@ impl Case {
             debug_slice: false,
             long: false,
             alone: false,
+            team: None,
             iommu: false,
+            kernel_arguments: "",
             expected_skip: None,
         }
     }
@@ -132,6 +136,19 @@ impl Case {
         self
     }
 
+    /// Is for a case that takes minutes on the debug kernel. There it starts before the
+    /// other tests, and shares a boot with those of its team only, even if it is `alone`.
+    pub fn team(mut self, name: impl Into<String>) -> Self {
+        self.team = Some(name.into());
+        self
+    }
+
+    /// Adds to the kernel's command line.
+    pub fn kernel_arguments(mut self, words: &'static str) -> Self {
+        self.kernel_arguments = words;
+        self
+    }
+
     /// Puts the guest's devices behind an IOMMU.
     pub fn iommu(mut self) -> Self {
         self.iommu = true;
@@ -152,16 +169,20 @@ impl Case {
         if kernel == Some(Kernel::Debug) {
             name += "::debug";
         }
+        let team = self.team.clone().filter(|_| kernel == Some(Kernel::Debug));
+        let early = team.is_some();
         let boot = driver.map(|driver| Boot {
             driver,
             devices: self.devices.clone(),
             iommu: self.iommu,
-            owner: self.alone.then(|| name.clone()),
+            kernel_arguments: self.kernel_arguments,
+            owner: team.or_else(|| self.alone.then(|| name.clone())),
         });
         Test {
             name,
             kernel,
             long: self.long,
+            early,
             boot,
             case: self.clone(),
         }
@@ -174,6 +195,7 @@ pub(super) struct Boot {
     pub driver: Driver,
     pub devices: Vec<String>,
     pub iommu: bool,
+    pub kernel_arguments: &'static str,
     owner: Option<String>,
 }
 
@@ -182,6 +204,7 @@ pub struct Test {
     pub name: String,
     pub kernel: Option<Kernel>,
     pub long: bool,
+    pub(super) early: bool,
     pub(super) boot: Option<Boot>,
     pub(super) case: Case,
 }
@@ -233,6 +256,19 @@ mod tests {
     fn the_default_suite_has_only_a_slice_on_the_debug_kernel() {
         let expected = "host plain::c plain::rust slice::c slice::rust slice::rust::debug lab";
         assert_eq!(names(false).join(" "), expected);
+    }
+
+    #[test]
+    fn a_team_shares_a_boot_on_the_debug_kernel_only() {
+        let case = |name, team| Case::guest(name, |_| Ok(())).alone().team(team);
+        let cases = [("a", "one"), ("b", "one"), ("c", "two")];
+        let cases = cases.map(|(name, team)| case(name, team).driver(Driver::Rust));
+        for debug in [false, true] {
+            let tests = expand(cases.to_vec(), debug);
+            assert_eq!(tests[0].boot == tests[1].boot, debug);
+            assert_eq!(tests[0].early, debug);
+            assert!(tests[0].boot != tests[2].boot);
+        }
     }
 
     #[test]

@@ -32,7 +32,7 @@ pub fn run(mut tests: Vec<Test>, junit: Option<&Path>) -> Result<bool> {
     };
     write(&[])?;
     let records = Arc::new(Mutex::new(Vec::new()));
-    tests.sort_by(|a, b| (a.kernel, &a.boot).cmp(&(b.kernel, &b.boot)));
+    tests.sort_by(|a, b| (!a.early, a.kernel, &a.boot).cmp(&(!b.early, b.kernel, &b.boot)));
     let (mut groups, mut trials) = (VecDeque::<Group>::new(), Vec::new());
     for test in tests {
         let (sender, result) = mpsc::channel::<Result<Completion>>();
@@ -123,6 +123,7 @@ fn run_one(test: &Test, shared: &mut Option<Session>, last_of_boot: bool) -> Res
                 None => {
                     let mut config = lab.config(boot.driver, &boot.devices);
                     config.iommu = boot.iommu;
+                    config.kernel_arguments = boot.kernel_arguments.into();
                     Session::boot(config).map_err(|error| with_logs(error, &lab))?
                 }
             };
