@@ -8,6 +8,7 @@ pub mod any;
 pub mod buffer;
 pub mod cm;
 pub mod efa;
+pub mod interface;
 pub mod mana;
 pub mod netlink;
 pub mod orders;

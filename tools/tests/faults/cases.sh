@@ -18,9 +18,9 @@ start_afresh() {
 	bind_device
 }
 
-# sweep_verbs fail|drop FIRST STRIDE: has that befall each STRIDE-th command of the
-# workload in turn. The next run must work. Prints how many were tried.
-sweep_verbs() {
+# sweep CHECK FIRST STRIDE: has a fault befall each STRIDE-th command in turn. The
+# next attempt must work. Prints how many were tried.
+sweep() {
 	rdma-check "faults-$1" --device "$device" "$2" "$3" | sed -n 1p
 	start_afresh
 }
@@ -40,36 +40,6 @@ bear() {
 	echo $((most - left / $#))
 }
 
-# sweep_probe ACTION FIRST STRIDE: the same for the commands of a probe, and of
-# raising the interface. An attempt that has not failed must leave a working device.
-sweep_probe() {
-	local nth tried=0 failed deadline
-	for ((nth = $2; ; nth += $3)); do
-		unbind_device
-		order "$1@any:$nth"
-		failed=
-		try_to_bind 2>/dev/null || failed=yes
-		# The RDMA core adds addresses later, and tells no one if that fails.
-		deadline=
-		until [ -n "$failed" ] || is_ready || ((SECONDS > ${deadline:-$SECONDS})); do
-			if [ -z "$deadline" ] && [ "$(pending)" -eq 0 ]; then deadline=$((SECONDS + 2)); fi
-			sleep 0.05
-		done
-		[ "$(pending)" -eq 0 ] || break
-		if [ -n "$failed" ] || ! is_ready; then
-			start_afresh
-		elif [ "$1-$kind" = drop-efa ]; then
-			# The command was one that a probe can do without, and a reset follows.
-			exchange 2>/dev/null || { sleep 2 && await_rest; }
-		fi
-		exchange || { echo "after $1@any:$nth" >&2 && false; }
-		tried=$((tried + 1))
-	done
-	[ -z "$failed" ]
-	start_afresh
-	echo "$tried"
-}
-
 # time_work: runs the workload, and prints how many microseconds that took.
 time_work() {
 	local start=${EPOCHREALTIME/./}
@@ -77,35 +47,10 @@ time_work() {
 	echo $((${EPOCHREALTIME/./} - start))
 }
 
-# corrupt FIRST_SEED COUNT: runs probes and workloads under untrue replies and events
-# until COUNT have come. The workload may fail in any way; the kernel must not.
+# corrupt FIRST_SEED COUNT: runs probes and workloads under that many untrue replies and events.
 corrupt() {
-	local seed=$1 total=0 span nth orders again actions=(corrupt corrupt junk)
-	span=$(time_work)
-	for (( ; total < $2; seed++)); do
-		RANDOM=$seed orders=()
-		# The first lie tends to end the workload, so it comes anywhere in that.
-		for ((nth = 1 + RANDOM % 100; ${#orders[@]} < 90; nth += 1 + RANDOM % 2)); do
-			orders+=("${actions[${#orders[@]} % 3]}@any:$nth")
-		done
-		if ((seed % 3 == 0)); then
-			stop_device
-			[ "$kind" = efa ] || ((seed % 4)) || orders+=(corrupt@establish)
-			order "seed-$seed" "${orders[@]}"
-			try_to_bind || true
-		else
-			order "seed-$seed" "${orders[@]}"
-		fi
-		for ((again = 0; again < 8 && $(pending) > 0; again++)); do
-			[ -e "/sys/class/infiniband/$device" ] || break
-			work "$((span * 3 / 2))e-6" >/dev/null || true
-		done
-		await_rest
-		unbind_device
-		total=$((total + ${#orders[@]} - $(pending)))
-		start_afresh
-	done 2>/dev/null
-	work
+	rdma-check faults-untrue --device "$device" "$1" "$2"
+	start_afresh
 }
 
 # malform FIRST COUNT: sends COUNT malformed requests, an equal share for each of 20 of the

@@ -36,11 +36,6 @@ work() {
 	timeout -s KILL "${1:-600}" rdma-check "$workload" --device "$device"
 }
 
-# exchange: moves some data, which is quicker.
-exchange() {
-	rdma-check "${workload/each-verb/traffic}" --device "$device" >/dev/null
-}
-
 # raise: gives the device's interface its addresses, if it has one.
 raise() {
 	[ "$kind" = efa ] || address_commands $((index + 1)) | ip -batch -

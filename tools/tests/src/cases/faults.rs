@@ -25,6 +25,10 @@ struct Vendor {
 
 const FUZZER_RUNS: &str = "30000";
 
+/// For the long forms that bind a device hundreds of times. Each bind of a MANA would otherwise
+/// allocate and map 512 like buffers for the core, and each unbind waits for many grace periods.
+const QUICK_BINDS: &str = "ib_core.recv_queue_size=64 rcupdate.rcu_expedited=1";
+
 const FAULTY: usize = 0;
 const SOUND: usize = 1;
 
@@ -151,8 +155,20 @@ impl Vendor {
         let case = case.devices(&self.devices).driver(Driver::Rust).iommu();
         match size {
             Size::Quick => case,
-            Size::Stress => case.alone().debug_slice(),
+            Size::Stress => self.long_form(case, name),
         }
+    }
+
+    /// A boot of the debug kernel and its search for leaks take a minute, so cases share them.
+    fn long_form(self, case: Case, name: &str) -> Case {
+        let (team, kernel_arguments) = match name {
+            "probe::allocations" => ("allocations", QUICK_BINDS),
+            "probe::fail" | "probe::drop" | "untrue_replies" => ("probes", QUICK_BINDS),
+            "verbs::fail" | "verbs::drop" => ("verbs", QUICK_BINDS),
+            _ => ("counts", ""),
+        };
+        let case = case.alone().debug_slice().team(team);
+        case.kernel_arguments(kernel_arguments)
     }
 
     fn script(self, name: &str, device: usize, script: &'static str) -> Case {
@@ -166,13 +182,13 @@ impl Vendor {
         // The name, the function, the fewest steps, and the stride of the short and the long form.
         // The long form's keeps each script well within its time on the debug kernel.
         let mut table = vec![
-            ("probe::fail", "sweep_probe fail", probe, [probe / 2 + 1, 4]),
-            ("probe::allocations", "starve_probe", 200, [41, 16]),
-            ("verbs::fail", "sweep_verbs fail", verbs, [13, 3]),
-            ("verbs::drop", "sweep_verbs drop", verbs, [41, 3]),
+            ("probe::fail", "sweep probe-fail", probe, [probe / 2 + 1, 2]),
+            ("probe::allocations", "starve_probe", 200, [41, 8]),
+            ("verbs::fail", "sweep fail", verbs, [13, 3]),
+            ("verbs::drop", "sweep drop", verbs, [41, 3]),
         ];
         if size == Size::Stress {
-            table.push(("probe::drop", "sweep_probe drop", probe, [4, 4]));
+            table.push(("probe::drop", "sweep probe-drop", probe, [2, 2]));
         }
         let case = |(name, function, least, strides): (_, &'static str, _, [usize; 2])| {
             let case = self.case(size, name, move |guest| {
@@ -214,7 +230,7 @@ impl Vendor {
                 "untrue_replies",
                 FAULTY,
                 "corrupt".into(),
-                [100, 10_000, 500],
+                [100, 10_000, 1000],
             ),
             (
                 "malformed_requests",
@@ -274,6 +290,11 @@ impl Vendor {
                 "lost_interrupt",
                 FAULTY,
                 "rdma-check faults-lost-interrupt --device $device",
+            ),
+            self.script(
+                "twins",
+                FAULTY,
+                "start_afresh; rdma-check faults-twins --device $device; start_afresh",
             ),
             self.script("recovery::fatal_event", FAULTY, "survive fatal"),
             self.script("recovery::silence", FAULTY, "survive silence")

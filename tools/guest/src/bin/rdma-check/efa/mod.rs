@@ -22,6 +22,8 @@ use rdma_guest::efa::{Link, Options};
 
 use crate::{Check, Run, Target};
 
+pub use workloads::traffic;
+
 /// The parts of `each-verb`, each of which can run alone.
 pub const EACH_VERB: &[Run] = &[workloads::each_verb];
 

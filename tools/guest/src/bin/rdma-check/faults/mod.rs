@@ -2,9 +2,12 @@
 
 //! Programs that meet a failing device or kernel, on a device of either vendor.
 
+mod attempt;
+mod lies;
 mod objects;
 mod removal;
 mod resources;
+mod slot;
 mod sweep;
 mod traffic;
 
@@ -21,8 +24,12 @@ pub const CHECKS: &[Check] = checks! {
     "faults-probe FIRST STRIDE", resources::probe, "the same for a probe; --device is a bus address";
     "faults-fail FIRST STRIDE", sweep::refuse, "the device refuses each command of the verbs";
     "faults-drop FIRST STRIDE", sweep::time_out, "Rust only: it drops each reply";
+    "faults-probe-fail FIRST STRIDE", sweep::refuse_probe, "it refuses each command of a probe";
+    "faults-probe-drop FIRST STRIDE", sweep::time_out_probe, "Rust only: it drops each reply of one";
+    "faults-untrue SEED COUNT", lies::untrue, "Rust only: it corrupts replies and invents events";
     "faults-limits", resources::limits, "makes each kind of object until that fails, twice";
     "faults-threads ROUNDS", resources::threads, "16 threads make and destroy each kind of object";
+    "faults-twins", lies::twins, "Rust only: the device gives two objects one name";
     "faults-late-reply", resources::late_reply, "Rust MANA only, with timeout-ms=1500";
     "faults-lost-interrupt", traffic::lost_interrupt, "Rust only: a completion event comes even so";
     "faults-lossy ROUNDS", traffic::lossy, "reliable transfers while packets are lost and reordered";

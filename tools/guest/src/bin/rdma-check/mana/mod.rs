@@ -14,7 +14,7 @@ use rdma_guest::roce::{Link, Options};
 
 use crate::{Check, Target};
 
-pub use workloads::EACH_VERB;
+pub use workloads::{traffic, EACH_VERB};
 
 /// Every check.
 pub const CHECKS: &[Check] = checks! {
