@@ -88,6 +88,9 @@ pub struct Config {
     /// Puts a bridge at each device's address, and the device behind it. Interfaces stay down.
     #[arg(skip)]
     pub bridges: bool,
+    /// Has the guest's processors take turns in one thread of the host.
+    #[arg(skip)]
+    pub one_thread: bool,
     /// More words for the kernel's command line.
     #[arg(skip)]
     pub kernel_arguments: String,

@@ -92,7 +92,10 @@ pub(crate) fn start(
     ])
     .args([
         "-accel",
-        "tcg,thread=multi",
+        match config.one_thread {
+            true => "tcg,thread=single",
+            false => "tcg,thread=multi",
+        },
         "-cpu",
         "max,la57=off",
         "-smp",

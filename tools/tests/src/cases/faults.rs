@@ -161,14 +161,14 @@ impl Vendor {
 
     /// A boot of the debug kernel and its search for leaks take a minute, so cases share them.
     fn long_form(self, case: Case, name: &str) -> Case {
-        let (team, kernel_arguments) = match name {
-            "probe::allocations" => ("allocations", QUICK_BINDS),
-            "probe::fail" | "probe::drop" | "untrue_replies" => ("probes", QUICK_BINDS),
-            "verbs::fail" | "verbs::drop" => ("verbs", QUICK_BINDS),
-            _ => ("counts", ""),
+        let case = case.alone().debug_slice();
+        let team = match name {
+            "probe::allocations" => "allocations",
+            "probe::fail" | "probe::drop" | "untrue_replies" => "probes",
+            "verbs::fail" | "verbs::drop" => "verbs",
+            _ => return case.team("counts"),
         };
-        let case = case.alone().debug_slice().team(team);
-        case.kernel_arguments(kernel_arguments)
+        case.team(team).sequential().kernel_arguments(QUICK_BINDS)
     }
 
     fn script(self, name: &str, device: usize, script: &'static str) -> Case {

@@ -44,6 +44,7 @@ pub struct Case {
     long: bool,
     alone: bool,
     team: Option<String>,
+    sequential: bool,
     iommu: bool,
     kernel_arguments: &'static str,
     pub(super) expected_skip: Option<String>,
@@ -61,6 +62,7 @@ impl Case {
             long: false,
             alone: false,
             team: None,
+            sequential: false,
             iommu: false,
             kernel_arguments: "",
             expected_skip: None,
@@ -143,6 +145,13 @@ impl Case {
         self
     }
 
+    /// Is for a case that does one thing at a time. On the debug kernel, the guest's processors
+    /// then take turns in one thread, so that neither spins while the host runs another guest.
+    pub fn sequential(mut self) -> Self {
+        self.sequential = true;
+        self
+    }
+
     /// Adds to the kernel's command line.
     pub fn kernel_arguments(mut self, words: &'static str) -> Self {
         self.kernel_arguments = words;
@@ -169,12 +178,14 @@ impl Case {
         if kernel == Some(Kernel::Debug) {
             name += "::debug";
         }
-        let team = self.team.clone().filter(|_| kernel == Some(Kernel::Debug));
+        let debug = kernel == Some(Kernel::Debug);
+        let team = self.team.clone().filter(|_| debug);
         let early = team.is_some();
         let boot = driver.map(|driver| Boot {
             driver,
             devices: self.devices.clone(),
             iommu: self.iommu,
+            one_thread: self.sequential && debug,
             kernel_arguments: self.kernel_arguments,
             owner: team.or_else(|| self.alone.then(|| name.clone())),
         });
@@ -195,6 +206,7 @@ pub(super) struct Boot {
     pub driver: Driver,
     pub devices: Vec<String>,
     pub iommu: bool,
+    pub one_thread: bool,
     pub kernel_arguments: &'static str,
     owner: Option<String>,
 }
