@@ -306,7 +306,7 @@ impl EventQueue {
             kind: QueueKind::EQ,
             pd: function.pd().into(),
             doorbell: function.doorbell_id().into(),
-            region: ring.region().handle().into(),
+            region: ring.region().offer()?.into(),
             size: ring.size().into(),
             log2_throttle_limit: LOG2_THROTTLE_LIMIT.into(),
             vector: vector.into(),

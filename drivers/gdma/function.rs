@@ -203,6 +203,7 @@ impl<R: Request> Channel<R> for Function {
             | MessageType::DESTROY_UD_QP
             | MessageType::DESTROY_CQ
             | MessageType::DESTROY_WQ
+            | MessageType::DESTROY_REGION
             | MessageType::DESTROY_MR => Name::new(R::TYPE.get(), destroy.as_bytes()),
             _ => None,
         }

@@ -51,6 +51,7 @@ pub use notices::{
 };
 pub use ports::Published;
 pub use queue::{
+    create_wq,
     CompletionQueue,
     Moderator,
     Ring,

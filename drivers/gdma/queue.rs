@@ -6,6 +6,7 @@ use crate::{
     doorbell::Doorbell,
     DmaRegion,
     Function,
+    Object,
     RegionLayout, //
 };
 use kernel::{
@@ -17,6 +18,12 @@ use mana_wire::{
         self,
         ModerationDoorbell,
         WorkDoorbell, //
+    },
+    eth::{
+        CreateWq,
+        CreatedWq,
+        DestroyWq,
+        NO_HANDLE, //
     },
     ring::Cqe,
     wqe::{
@@ -41,8 +48,27 @@ fn queue_id(id: u32) -> Result<u32> {
     (id >> 24 == 0).then_some(id).ok_or(EPROTO)
 }
 
-/// The memory of a queue. It belongs among the resources of the [`Object`](crate::Object) that is
-/// made of it.
+/// Creates an Ethernet work queue and its completion queue, whose rings are among `resources`.
+///
+/// A reply without a handle gives `ETIME`. As after any that is of no use, the queues may exist.
+pub fn create_wq<R: Send + 'static>(
+    function: &Arc<Function>,
+    request: &CreateWq,
+    resources: R,
+) -> Result<(Object<DestroyWq, R>, CreatedWq)> {
+    let outcome = function.run(request).and_then(|created| {
+        (created.wq.get() != NO_HANDLE)
+            .then_some(created)
+            .ok_or(ETIME)
+    });
+    Object::adopt(function, outcome, resources, |created| DestroyWq {
+        kind: request.kind,
+        wq: created.wq,
+        ..Default::default()
+    })
+}
+
+/// The memory of a queue. It belongs among the resources of the [`Object`] that is made of it.
 pub struct Ring {
     region: DmaRegion,
     pub(crate) memory: Arc<RingMemory>,

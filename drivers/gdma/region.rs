@@ -176,7 +176,15 @@ impl DmaRegion {
         Ok(Self(object))
     }
 
-    /// Returns the handle by which requests name the region.
+    /// Returns the handle for a request that takes the region over, after which the device may give
+    /// it to another.
+    ///
+    /// Gives `EPROTO` if it has done so already, as the request might then take the other's pages.
+    pub fn offer(&self) -> Result<u64> {
+        self.0.release_name().map(|()| self.handle())
+    }
+
+    /// Returns the handle. No request may take the region over before [`Self::offer`].
     pub fn handle(&self) -> u64 {
         self.0.name().region.get()
     }

@@ -43,8 +43,7 @@ use mana_wire::{
         TxConfig,
         DEFAULT_TABLE_SIZE,
         MAX_COALESCED,
-        MAX_TABLE_SIZE,
-        NO_HANDLE, //
+        MAX_TABLE_SIZE, //
     },
     gdma::QueueKind,
     ring::CQE_SIZE,
@@ -202,8 +201,8 @@ impl Vport {
         let request = CreateWq {
             port: self.config.port,
             kind,
-            wq_region: backing.work.region().handle().into(),
-            cq_region: backing.completions.region().handle().into(),
+            wq_region: backing.work.region().offer()?.into(),
+            cq_region: backing.completions.region().offer()?.into(),
             wq_size: backing.work.size().into(),
             cq_size: backing.completions.size().into(),
             eq: eq.id().into(),
@@ -213,19 +212,7 @@ impl Vport {
             moderation_completions: u16::try_from(delay.frames)?.into(),
             ..Default::default()
         };
-        let outcome = self.function.run(&request);
-        // As after any reply that is of no use, the queue may exist.
-        let outcome = outcome.and_then(|created| {
-            (created.wq.get() != NO_HANDLE)
-                .then_some(created)
-                .ok_or(ETIME)
-        });
-        let (object, created) =
-            Object::adopt(&self.function, outcome, backing, |created| DestroyWq {
-                kind,
-                wq: created.wq,
-                ..Default::default()
-            })?;
+        let (object, created) = gdma::create_wq(&self.function, &request, backing)?;
 
         let Backing {
             work, completions, ..

@@ -5,8 +5,8 @@
 //! Destroying either would be confirmed, although the other may be the one that goes. The memory
 //! that is then freed would still be in use.
 //!
-//! A name that is given again while its destroy command is under way looks like honest reuse, and
-//! is not noticed.
+//! A name that is entered again while its destroy command is under way looks like honest reuse, and
+//! is not noticed. Nor is a name that has had twins remembered after one of them is destroyed.
 
 use kernel::{
     prelude::*,
@@ -14,7 +14,13 @@ use kernel::{
         RBTree,
         RBTreeNode, //
     },
-    sync::Mutex, //
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Mutex, //
+    }, //
 };
 
 /// Lockdep wants one address for a class's name, and an initialiser has a literal in each crate.
@@ -40,35 +46,41 @@ impl Name {
     }
 }
 
+/// Tells an object's entry from a later one under the same name.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Ticket(u32);
+
 #[derive(Clone, Copy, PartialEq)]
 enum Bearers {
-    One,
+    One(Ticket),
     Several,
-    /// The device has refused to destroy it, and will not be asked again.
+    /// One of them could not be destroyed, and the device will not be asked again.
     Abandoned,
 }
 
-/// The names of the objects that a device has not destroyed.
+/// The names that a device must not give again.
 #[pin_data]
 pub(crate) struct Names {
     #[pin]
     table: Mutex<RBTree<Name, Bearers>>,
+    tickets: Atomic<u32>,
 }
 
 impl Names {
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             table <- Mutex::new(RBTree::new(), LOCK_NAME, kernel::static_lock_class!()),
+            tickets: Atomic::new(0),
         })
     }
 
     fn insert(&self, name: Name, node: Result<RBTreeNode<Name, Bearers>>) -> Result {
         let mut table = self.table.lock();
         if let Some(bearers) = table.get_mut(&name) {
-            // A device may forget an object that it has refused to destroy, so that is no error.
+            // A device may forget an object that we have given up on, so that is no error.
             return match core::mem::replace(bearers, Bearers::Several) {
                 Bearers::Abandoned => Ok(()),
-                Bearers::One | Bearers::Several => Err(EEXIST),
+                Bearers::One(_) | Bearers::Several => Err(EEXIST),
             };
         }
         table.insert(node?);
@@ -76,17 +88,24 @@ impl Names {
     }
 
     /// Lists the name of a new object. Gives `EEXIST` if another has it, or else `ENOMEM`.
-    pub(crate) fn enter(&self, name: Name) -> Result {
-        self.insert(name, RBTreeNode::new(name, Bearers::One, GFP_KERNEL))
+    pub(crate) fn enter(&self, name: Name) -> Result<Ticket> {
+        let ticket = Ticket(self.tickets.fetch_add(1, Relaxed));
+        let node = RBTreeNode::new(name, Bearers::One(ticket), GFP_KERNEL);
+        self.insert(name, node).map(|()| ticket)
     }
 
     /// Runs `destroy` for an object that was entered. Also returns whether the name was its alone.
     ///
     /// The name is free meanwhile, as the device may give it away before we have the reply. It is
     /// listed again unless the command has been carried out or has timed out.
-    pub(crate) fn retire(&self, name: Name, destroy: impl FnOnce() -> Result) -> (Result, bool) {
+    pub(crate) fn retire(
+        &self,
+        name: Name,
+        ticket: Ticket,
+        destroy: impl FnOnce() -> Result,
+    ) -> (Result, bool) {
         let mut table = self.table.lock();
-        let mut unique = table.get(&name) == Some(&Bearers::One);
+        let mut unique = table.get(&name) == Some(&Bearers::One(ticket));
         let node = table.remove_node(&name);
         drop(table);
 
@@ -99,7 +118,7 @@ impl Names {
 
     /// Notes that no more destroy commands will be sent for an object that was entered.
     pub(crate) fn abandon(&self, name: Name) {
-        if let Some(bearers @ Bearers::One) = self.table.lock().get_mut(&name) {
+        if let Some(bearers) = self.table.lock().get_mut(&name) {
             *bearers = Bearers::Abandoned;
         }
     }

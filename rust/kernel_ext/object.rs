@@ -3,7 +3,10 @@
 //! Ownership of the objects that live in a device.
 
 use crate::{
-    names::Name,
+    names::{
+        Name,
+        Ticket, //
+    },
     quarantine::Quarantine, //
 };
 use core::mem::ManuallyDrop;
@@ -51,8 +54,9 @@ pub struct HwObject<H: Channel<D>, D, R: Send + 'static = ()> {
     settled: AtomicFlag,
     /// The device may go on using the resources, whatever it answers.
     in_doubt: AtomicFlag,
-    /// Its name has been entered among the quarantine's.
-    listed: bool,
+    /// Its name stands among the quarantine's, with `ticket`.
+    listed: AtomicFlag,
+    ticket: Ticket,
     /// Taken by `drop` alone.
     resources: ManuallyDrop<R>,
 }
@@ -60,7 +64,7 @@ pub struct HwObject<H: Channel<D>, D, R: Send + 'static = ()> {
 impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
     /// Runs `create`. Its response names the object, so `undo` makes the destroy command from it.
     ///
-    /// Gives `EPROTO` if another object has that name. Either may be its true bearer, so the
+    /// Gives `EPROTO` if a live object has that name. Either may be its true bearer, so the
     /// resources of both are held until the device stops.
     pub fn create<C, T>(
         channel: &Arc<H>,
@@ -97,13 +101,15 @@ impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
             quarantine.hold(resources);
             return Err(EPROTO);
         }
+        // The object exists, so a lack of memory for the entry costs only the check.
+        let ticket = entered.and_then(Result::ok);
         let this = Self {
             channel: channel.clone(),
             destroy,
             settled: AtomicFlag::new(false),
             in_doubt: AtomicFlag::new(false),
-            // The object exists, so a lack of memory for the entry costs only the check.
-            listed: entered == Some(Ok(())),
+            listed: AtomicFlag::new(ticket.is_some()),
+            ticket: ticket.unwrap_or_default(),
             resources: ManuallyDrop::new(resources),
         };
         Ok((this, response))
@@ -150,13 +156,14 @@ impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
     }
 
     fn listed_name(&self) -> Option<Name> {
-        H::unique_name(&self.destroy).filter(|_| self.listed)
+        H::unique_name(&self.destroy).filter(|_| self.listed.load(Relaxed))
     }
 
     /// Runs `destroy`, and also returns whether no other object was seen with this one's name.
     fn retire(&self, destroy: impl FnOnce() -> Result) -> (Result, bool) {
+        let names = &self.channel.quarantine().names;
         match self.listed_name() {
-            Some(name) => self.channel.quarantine().names.retire(name, destroy),
+            Some(name) => names.retire(name, self.ticket, destroy),
             None => (destroy(), true),
         }
     }
@@ -167,11 +174,23 @@ impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
         self.in_doubt.store(true, Relaxed);
     }
 
-    /// Sends no destroy command from now on, because the device destroys the object by other means.
-    pub fn disown(&self) {
-        if !self.settled.xchg(true, Relaxed) && !self.retire(|| Ok(())).1 {
+    /// Stops checking the name, ahead of a command after which the device may give it away.
+    ///
+    /// Gives `EPROTO` if the object is in doubt, as that command might then be about another. Calls
+    /// must not overlap with each other or with [`Self::destroy`].
+    pub fn release_name(&self) -> Result {
+        if !self.settled.load(Relaxed) && !self.retire(|| Ok(())).1 {
             self.doubt();
         }
+        self.listed.store(false, Relaxed);
+        (!self.in_doubt.load(Relaxed)).then_some(()).ok_or(EPROTO)
+    }
+
+    /// Sends no destroy command from now on, because the device destroys the object by other means.
+    pub fn disown(&self) {
+        // A doubt only decides what becomes of the resources.
+        let _ = self.release_name();
+        self.settled.store(true, Relaxed);
     }
 }
 
@@ -306,6 +325,50 @@ mod tests {
         assert_eq!(make(2).err(), None);
         assert_eq!(make(3).err(), Some(EPROTO));
         assert_eq!(make(5).err(), None);
+        Ok(())
+    }
+
+    #[test]
+    fn a_released_name_may_be_given_again_unless_it_had_twins() -> Result {
+        let device = device()?;
+        let make = |number| HwObject::adopt(&device, Ok(()), (), |()| Destroy(number));
+
+        let (single, twin) = (make(2)?.0, make(4)?.0);
+        assert_eq!(single.release_name(), Ok(()));
+        let heir = make(2)?.0;
+        drop(single);
+        assert_eq!(heir.release_name(), Ok(()));
+
+        assert_eq!(make(4).err(), Some(EPROTO));
+        assert_eq!(twin.release_name(), Err(EPROTO));
+        assert_eq!(twin.release_name(), Err(EPROTO));
+        Ok(())
+    }
+
+    #[test]
+    fn a_name_can_be_abandoned_again_and_again() -> Result {
+        let device = device()?;
+        for _ in 0..3 {
+            let made = HwObject::adopt(&device, Ok(()), (), |()| Destroy(3));
+            assert_eq!(made.err(), None);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn the_entry_of_a_later_object_vouches_for_no_other() -> Result {
+        let (device, name) = (device()?, Name::new(0, &[]).ok_or(EINVAL)?);
+        let names = &device.quarantine.names;
+        let (first, mut second) = (names.enter(name)?, Err(EINVAL));
+        let refuse = || {
+            second = names.enter(name);
+            Err(EBUSY)
+        };
+        assert_eq!(names.retire(name, first, refuse), (Err(EBUSY), false));
+        assert_eq!(names.retire(name, first, || Ok(())), (Ok(()), false));
+
+        names.enter(name)?;
+        assert_eq!(names.retire(name, second?, || Ok(())), (Ok(()), false));
         Ok(())
     }
 

@@ -37,8 +37,7 @@ use mana_wire::{
         CreateWq,
         CreatedWq,
         DestroyWq,
-        DEFAULT_TABLE_SIZE,
-        NO_HANDLE, //
+        DEFAULT_TABLE_SIZE, //
     },
     gdma::QueueKind, //
 };
@@ -71,28 +70,18 @@ impl Queue {
     fn new(raw: &Raw, port: &Port, kind: QueueKind, rings: Rings, cq: &Cq) -> Result<Self> {
         let (function, eq) = (&raw.common.function, port.event_queue(cq.vector)?);
         let [work, completions] = &rings;
-        let outcome = function.run(&CreateWq {
+        let request = CreateWq {
             port: port.claim.config().port,
             kind,
-            wq_region: work.region(),
-            cq_region: completions.region(),
+            wq_region: work.offer()?,
+            cq_region: completions.offer()?,
             wq_size: work.size(),
             cq_size: completions.size(),
             eq: eq.id().into(),
             ..Default::default()
-        });
-        // As after any reply that is of no use, the queue may exist.
-        let outcome = outcome.and_then(|created| {
-            (created.wq.get() != NO_HANDLE)
-                .then_some(created)
-                .ok_or(ETIME)
-        });
+        };
         let resources = (rings, port.parents.clone(), eq.memory());
-        let (hw, created) = Object::adopt(function, outcome, resources, |created| DestroyWq {
-            kind,
-            wq: created.wq,
-            ..Default::default()
-        })?;
+        let (hw, created) = gdma::create_wq(function, &request, resources)?;
         hw.resources().0.iter().for_each(Taken::spend);
 
         let notifier = cq.notifier.clone();

@@ -77,8 +77,8 @@ impl Taken {
         })
     }
 
-    pub(super) fn region(&self) -> U64 {
-        self.ring.memory.region.handle().into()
+    pub(super) fn offer(&self) -> Result<U64> {
+        self.ring.memory.region.offer().map(U64::from)
     }
 
     pub(super) fn size(&self) -> U32 {

@@ -122,7 +122,7 @@ impl rdma::cq::Cq<Mana> for Cq {
         let adapter = mana.adapter.handle();
         let request = CreateCq {
             adapter,
-            region: memory.region().handle().into(),
+            region: memory.region().offer()?.into(),
             eq: eq.id().into(),
             doorbell: doorbell.into(),
         };

@@ -105,7 +105,7 @@ impl<D: Device> rdma::mr::Mr<D> for Mr {
             wire_access(init.access).ok_or(if is_virtual { EINVAL } else { EOPNOTSUPP })?;
 
         let memory = UserMemory::new(common, init.pin(user)?, init.length, init.iova)?;
-        let (handle, region) = (pd.hw.name().pd.get(), memory.region.handle());
+        let (handle, region) = (pd.hw.name().pd.get(), memory.region.offer()?);
         let request = if is_virtual && init.access.contains(AccessFlag::ZeroBased) {
             CreateMr::zero_based(handle, region, access)
         } else {

@@ -197,6 +197,20 @@ unbind_after_failed_restart() {
 	work
 }
 
+# missing_handle: MANA makes a work queue, but reports no handle for it. The junk in its
+# completion ring is stray DMA unless the driver has kept that.
+missing_handle() {
+	local junk
+	mapfile -t junk < <(yes junk | head -n 200)
+	ip link set "eth$index" down
+	# This seed sets the handle, and nothing else, to all ones.
+	order seed-1789 corrupt@create_wq
+	if ip link set "eth$index" up; then false; fi
+	order "${junk[@]}"
+	start_afresh
+	work
+}
+
 # one_lost_heartbeat: MANA is not reset for a single reply that does not come.
 one_lost_heartbeat() {
 	local before

@@ -86,6 +86,9 @@ impl Resources {
         request: &R,
         handle: fn(&R::Response) -> U64,
     ) -> Result<(Qp, R::Response)> {
+        for ring in &self.rings {
+            ring.region.offer()?;
+        }
         let (qp, created) =
             Qp::create(&mana.common.function, request, self, |created| DestroyQp {
                 adapter: mana.adapter.handle(),

@@ -50,9 +50,10 @@ pub(super) fn create(mana: &Mana, init: &QpInit<'_, Mana>) -> Result<(Kind, u32)
     let memory = Memory::new(mana, &init.cap)?;
     let parents = Parents::new(init)?;
 
+    let [first, second] = memory.rings().map(|ring| ring.region().offer());
     let request = CreateUdQp {
         parents: parents.names(mana),
-        regions: memory.rings().map(|ring| ring.region().handle().into()),
+        regions: [first?.into(), second?.into()],
         kind: if is_gsi { UdKind::GSI } else { UdKind::UD },
         doorbell: mana.common.function.doorbell_id().into(),
         limits: limits(&init.cap),

@@ -11,18 +11,16 @@ use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::{bail, Result};
-use rdma_guest::verbs::device_names;
 
 use super::slot::Slot;
 use crate::{efa, mana, Run, Target};
 
-/// Returns the parts of the run through every verb, and loads the providers once for all.
-pub fn parts(slot: &Slot) -> Result<&'static [Run]> {
-    device_names()?;
-    Ok(match slot.is_efa() {
+/// Returns the parts of the run through every verb.
+pub fn parts(slot: &Slot) -> &'static [Run] {
+    match slot.is_efa() {
         true => efa::EACH_VERB,
         false => mana::EACH_VERB,
-    })
+    }
 }
 
 /// Runs `body` in a child. The caller must have no other thread.

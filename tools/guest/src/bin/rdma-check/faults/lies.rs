@@ -8,6 +8,7 @@ use anyhow::{ensure, Context, Result};
 use rdma_guest::any::is_efa;
 use rdma_guest::orders::Mailbox;
 use rdma_guest::sysfs;
+use rdma_guest::verbs::Context as Device;
 
 use super::attempt::{attempt, parts, venture};
 use super::objects::makers;
@@ -19,6 +20,8 @@ use crate::{Run, Target};
 const LIES: usize = 90;
 /// The most parts that a round runs.
 const VENTURES: usize = 15;
+/// It makes `corrupt` set the first byte of a reply, the lowest of its name, to 32.
+const NAME_32: &str = "seed-21338";
 
 /// Knuth's linear congruential generator. A seed names the same round in every release.
 struct Dice(u64);
@@ -55,7 +58,7 @@ fn rehearse(slot: &Slot, target: &Target) -> Result<Vec<(Run, Cost)>> {
         Ok(())
     };
     let measure = |&part| Ok((part, Cost::of(slot, || run(part))?));
-    parts(slot)?.iter().map(measure).collect()
+    parts(slot).iter().map(measure).collect()
 }
 
 /// Returns the orders of a round, of which all but the first [`LIES`] may never be due. The first
@@ -144,8 +147,6 @@ pub fn untrue(target: &Target) -> Result<()> {
 /// An object is reported under a name that the device gives to another, sooner or later. The
 /// device must have been reset, so that it counts its objects from the start.
 pub fn twins(Target { device, .. }: &Target) -> Result<()> {
-    // It makes `corrupt` set the first byte of a reply, the lowest of its name, to 32.
-    const SEED: &str = "seed-21338";
     let commands = match is_efa(device)? {
         true => ["create_cq", "reg_mr", "create_qp"],
         false => ["create_cq", "create_mr", "create_rc_qp"],
@@ -156,7 +157,7 @@ pub fn twins(Target { device, .. }: &Target) -> Result<()> {
     for ((kind, nth), command) in kinds.into_iter().zip(commands) {
         let maker = makers.iter().find(|maker| maker.name == kind);
         let maker = maker.context(kind)?;
-        mailbox.order(SEED)?;
+        mailbox.order(NAME_32)?;
         mailbox.order(&format!("corrupt@{command}:{nth}"))?;
         let mut held = Vec::new();
         let outcome = (0..40).try_for_each(|_| maker.make().map(|object| held.push(object)));
@@ -165,4 +166,18 @@ pub fn twins(Target { device, .. }: &Target) -> Result<()> {
     }
     // The first CQ still exists, although its destruction was confirmed.
     (0..200).try_for_each(|_| mailbox.order("junk"))
+}
+
+/// MANA gives a DMA region the handle of another. Those of raw CQs wait for a QP to take them over.
+pub fn twin_regions(Target { device, .. }: &Target) -> Result<()> {
+    let raw = Device::open(&device.replace("mana_", "manae_"))?;
+    let mailbox = Mailbox::open(device)?;
+    mailbox.order(NAME_32)?;
+    // Wherever the handles begin, the false one is then among those of the 300.
+    mailbox.order("corrupt@create_region:256")?;
+    let mut held = Vec::new();
+    let outcome = (0..300).try_for_each(|_| raw.create_cq(16, None).map(|cq| held.push(cq)));
+    errno("a raw CQ", outcome, libc::EPROTO)?;
+    ensure!(held.len() >= 255, "only {} were made", held.len());
+    Ok(())
 }

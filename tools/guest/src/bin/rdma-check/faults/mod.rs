@@ -30,6 +30,7 @@ pub const CHECKS: &[Check] = checks! {
     "faults-limits", resources::limits, "makes each kind of object until that fails, twice";
     "faults-threads ROUNDS", resources::threads, "16 threads make and destroy each kind of object";
     "faults-twins", lies::twins, "Rust only: the device gives two objects one name";
+    "faults-twin-regions", lies::twin_regions, "Rust MANA only: the same for DMA regions";
     "faults-late-reply", resources::late_reply, "Rust MANA only, with timeout-ms=1500";
     "faults-lost-interrupt", traffic::lost_interrupt, "Rust only: a completion event comes even so";
     "faults-lossy ROUNDS", traffic::lossy, "reliable transfers while packets are lost and reordered";

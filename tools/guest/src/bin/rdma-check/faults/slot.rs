@@ -13,6 +13,7 @@ use rdma_guest::any::is_efa;
 use rdma_guest::interface::Interface;
 use rdma_guest::orders::Mailbox;
 use rdma_guest::sysfs;
+use rdma_guest::verbs::device_names;
 
 /// The least that MANA takes. Mapping the usual 1,024 buffers is most of the cost of a bind.
 const RING: u32 = 128;
@@ -39,6 +40,8 @@ pub struct Slot {
 impl Slot {
     /// Takes the name of an RDMA device that is registered.
     pub fn open(device: &str) -> Result<Self> {
+        // This loads the providers, so that forked attempts need not.
+        device_names()?;
         let folder = fs::canonicalize(format!("/sys/class/infiniband/{device}/device"))?;
         let address = folder.file_name().unwrap_or_default().to_string_lossy();
         let network = match is_efa(device)? {

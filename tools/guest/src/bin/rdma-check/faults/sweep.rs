@@ -5,7 +5,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Context, Result};
-use rdma_guest::verbs::device_names;
 
 use super::attempt::{attempt, parts};
 use super::slot::{wait_until, Slot};
@@ -49,7 +48,7 @@ fn harm_part(slot: &Slot, order: &str, resets: bool, part: Run, target: &Target)
 fn verbs(target: &Target, action: &str) -> Result<()> {
     let slot = Slot::open(&target.device)?;
     let (resets, mut tried) = (slot.is_efa() && action == "drop", 0);
-    for (index, &part) in parts(&slot)?.iter().enumerate() {
+    for (index, &part) in parts(&slot).iter().enumerate() {
         let harm = |order: &str| harm_part(&slot, order, resets, part, target);
         tried += each_command(target, action, harm).with_context(|| format!("part {index}"))?;
     }
@@ -102,8 +101,6 @@ fn harm_probe(slot: &Slot, order: &str, resets: bool, target: &Target) -> Result
 fn probe(target: &Target, action: &str) -> Result<()> {
     let slot = Slot::open(&target.device)?;
     let resets = slot.is_efa() && action == "drop";
-    // This loads the providers once for all.
-    device_names()?;
     let tried = each_command(target, action, |order| {
         harm_probe(&slot, order, resets, target)
     })?;
