@@ -10,6 +10,7 @@ use std::process::Command;
 use anyhow::{ensure, Context, Result};
 use rdma_lab::{Driver, Kernel};
 
+use self::Team::{Allocations, Probes, Races, Verbs};
 use super::host::output_of;
 use crate::harness::{Case, Session};
 
@@ -50,6 +51,17 @@ const MANA: Vendor = Vendor {
     commands: [40, 150],
 };
 
+/// The long forms that share a boot of the debug kernel. With its search for leaks, that takes a
+/// minute.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Team {
+    Allocations,
+    Probes,
+    Verbs,
+    /// Those that want the two processors to race.
+    Races,
+}
+
 /// How much of a test to run.
 #[derive(Clone, Copy, PartialEq)]
 enum Size {
@@ -58,6 +70,18 @@ enum Size {
 }
 
 impl Size {
+    /// Says where a case of this size runs.
+    fn place(self, case: Case, team: Team) -> Case {
+        if self == Self::Quick {
+            return case;
+        }
+        let case = case.alone().debug_slice().team(format!("{team:?}"));
+        match team {
+            Races => case,
+            _ => case.sequential().kernel_arguments(QUICK_BINDS),
+        }
+    }
+
     /// The debug kernel takes a tenth of a long count, and the release kernel the rest.
     fn rounds(self, guest: &Session, quick: usize, stress: usize) -> Range<usize> {
         match (self, guest.kernel()) {
@@ -152,23 +176,7 @@ impl Vendor {
             "stress"
         };
         let case = Case::guest(format!("{prefix}::{}::{name}", self.name), body);
-        let case = case.devices(&self.devices).driver(Driver::Rust).iommu();
-        match size {
-            Size::Quick => case,
-            Size::Stress => self.long_form(case, name),
-        }
-    }
-
-    /// A boot of the debug kernel and its search for leaks take a minute, so cases share them.
-    fn long_form(self, case: Case, name: &str) -> Case {
-        let case = case.alone().debug_slice();
-        let team = match name {
-            "probe::allocations" => "allocations",
-            "probe::fail" | "probe::drop" | "untrue_replies" => "probes",
-            "verbs::fail" | "verbs::drop" => "verbs",
-            _ => return case.team("counts"),
-        };
-        case.team(team).sequential().kernel_arguments(QUICK_BINDS)
+        case.devices(&self.devices).driver(Driver::Rust).iommu()
     }
 
     fn script(self, name: &str, device: usize, script: &'static str) -> Case {
@@ -179,27 +187,40 @@ impl Vendor {
 
     fn sweeps(self, size: Size) -> Vec<Case> {
         let [probe, verbs] = self.commands;
-        // The name, the function, the fewest steps, and the stride of the short and the long form.
-        // The long form's keeps each script well within its time on the debug kernel.
-        let mut table = vec![
-            ("probe::fail", "sweep probe-fail", probe, [probe / 2 + 1, 2]),
-            ("probe::allocations", "starve_probe", 200, [41, 8]),
-            ("verbs::fail", "sweep fail", verbs, [13, 3]),
-            ("verbs::drop", "sweep drop", verbs, [41, 3]),
-        ];
-        if size == Size::Stress {
-            table.push(("probe::drop", "sweep probe-drop", probe, [2, 2]));
-        }
-        let case = |(name, function, least, strides): (_, &'static str, _, [usize; 2])| {
+        // The strides are those of the short and the long form. The latter keeps each script well
+        // within its time on the debug kernel.
+        let sweep = |name, team, function: &'static str, least, strides: [usize; 2]| {
             let case = self.case(size, name, move |guest| {
                 size.sweep(guest, function, least, strides[size as usize])
             });
             match size {
                 Size::Quick => case,
-                Size::Stress => case.kernel(Kernel::Debug),
+                Size::Stress => size.place(case, team).kernel(Kernel::Debug),
             }
         };
-        table.into_iter().map(case).collect()
+        let half = probe / 2 + 1;
+        let mut cases = vec![
+            sweep("probe::fail", Probes, "sweep probe-fail", probe, [half, 2]),
+            sweep(
+                "probe::allocations",
+                Allocations,
+                "starve_probe",
+                200,
+                [41, 8],
+            ),
+            sweep("verbs::fail", Verbs, "sweep fail", verbs, [13, 3]),
+            sweep("verbs::drop", Verbs, "sweep drop", verbs, [41, 3]),
+        ];
+        if size == Size::Stress {
+            cases.push(sweep(
+                "probe::drop",
+                Probes,
+                "sweep probe-drop",
+                probe,
+                [2, 2],
+            ));
+        }
+        cases
     }
 
     /// Faults that do no harm, and so can befall all commands of one run.
@@ -217,63 +238,53 @@ impl Vendor {
                 ensure!(commands >= self.commands[1], "only {commands} were harmed");
                 Ok(())
             });
-            case.kernel(Kernel::Release)
+            case.alone().kernel(Kernel::Release)
         })
     }
 
     /// The cases that run `function FIRST COUNT` in batches, to keep within a script's time.
     fn repetitions(self, size: Size) -> Vec<Case> {
+        let repeat = |name, team, device, function: &str, [quick, stress, batch]: [usize; 3]| {
+            let function = function.to_owned();
+            let case = self.case(size, name, move |guest| {
+                let rounds = size.rounds(guest, quick, stress);
+                for first in rounds.clone().step_by(batch) {
+                    let count = batch.min(rounds.end - first);
+                    run(guest, device, &format!("{function} {first} {count}"))?;
+                }
+                Ok(())
+            });
+            size.place(case, team)
+        };
+        let race =
+            |name, device, function: &str, counts| repeat(name, Races, device, function, counts);
         let check =
             |name| format!("check() {{ rdma-check faults-{name} --device $device $2; }}; check");
-        let mut table = vec![
-            (
+        let mut cases = vec![
+            repeat(
                 "untrue_replies",
+                Probes,
                 FAULTY,
-                "corrupt".into(),
+                "corrupt",
                 [100, 10_000, 1000],
             ),
-            (
+            race(
                 "malformed_requests",
                 SOUND,
-                "malform".into(),
+                "malform",
                 [1000, 100_000, 5000],
             ),
-            (
-                "removal_in_use",
-                FAULTY,
-                "remove_in_use".into(),
-                [2, 200, 20],
-            ),
-            (
-                "killed_at_random",
-                SOUND,
-                "kill_at_random".into(),
-                [5, 200, 20],
-            ),
-            ("threads", SOUND, check("threads"), [1, 20, 5]),
-            ("lossy_network", FAULTY, check("lossy"), [20, 500, 100]),
-            ("armed_cqs", SOUND, check("armed"), [8, 200, 40]),
+            race("removal_in_use", FAULTY, "remove_in_use", [2, 200, 20]),
+            race("killed_at_random", SOUND, "kill_at_random", [5, 200, 20]),
+            race("threads", SOUND, &check("threads"), [1, 20, 5]),
+            race("lossy_network", FAULTY, &check("lossy"), [20, 500, 100]),
+            race("armed_cqs", SOUND, &check("armed"), [8, 200, 40]),
         ];
         if self.name == MANA.name {
-            table.push((
-                "unbind_amid_events",
-                FAULTY,
-                "unbind_amid_events".into(),
-                [1, 20, 10],
-            ));
+            let name = "unbind_amid_events";
+            cases.push(race(name, FAULTY, name, [1, 20, 10]));
         }
-        let case =
-            |(name, device, function, [quick, stress, batch]): (_, _, String, [usize; 3])| {
-                self.case(size, name, move |guest| {
-                    let rounds = size.rounds(guest, quick, stress);
-                    for first in rounds.clone().step_by(batch) {
-                        let count = batch.min(rounds.end - first);
-                        run(guest, device, &format!("{function} {first} {count}"))?;
-                    }
-                    Ok(())
-                })
-            };
-        table.into_iter().map(case).collect()
+        cases
     }
 
     fn cases(self) -> Vec<Case> {
@@ -330,6 +341,12 @@ pub fn cases() -> Result<Vec<Case>> {
         MANA.script("one_lost_heartbeat", FAULTY, "one_lost_heartbeat")
             .long(),
         MANA.case(Size::Quick, "late_reply", late_reply),
+        MANA.script(
+            "twin_regions",
+            FAULTY,
+            "start_afresh; rdma-check faults-twin-regions --device $device; start_afresh",
+        ),
+        MANA.script("missing_handle", FAULTY, "missing_handle"),
         MANA.script("debugfs_outlives_module", FAULTY, "debugfs_outlives_module")
             .alone(),
     ];

@@ -180,7 +180,6 @@ impl Case {
         }
         let debug = kernel == Some(Kernel::Debug);
         let team = self.team.clone().filter(|_| debug);
-        let early = team.is_some();
         let boot = driver.map(|driver| Boot {
             driver,
             devices: self.devices.clone(),
@@ -193,7 +192,6 @@ impl Case {
             name,
             kernel,
             long: self.long,
-            early,
             boot,
             case: self.clone(),
         }
@@ -216,9 +214,15 @@ pub struct Test {
     pub name: String,
     pub kernel: Option<Kernel>,
     pub long: bool,
-    pub(super) early: bool,
     pub(super) boot: Option<Boot>,
     pub(super) case: Case,
+}
+
+impl Test {
+    /// Whether it takes so long that it starts before the others.
+    pub(super) fn is_early(&self) -> bool {
+        self.case.team.is_some() && self.kernel == Some(Kernel::Debug)
+    }
 }
 
 /// Returns the tests of `make test`, or with `debug` those of `make test-debug`.
@@ -278,7 +282,7 @@ mod tests {
         for debug in [false, true] {
             let tests = expand(cases.to_vec(), debug);
             assert_eq!(tests[0].boot == tests[1].boot, debug);
-            assert_eq!(tests[0].early, debug);
+            assert_eq!(tests[0].is_early(), debug);
             assert!(tests[0].boot != tests[2].boot);
         }
     }

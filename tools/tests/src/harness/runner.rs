@@ -32,7 +32,9 @@ pub fn run(mut tests: Vec<Test>, junit: Option<&Path>) -> Result<bool> {
     };
     write(&[])?;
     let records = Arc::new(Mutex::new(Vec::new()));
-    tests.sort_by(|a, b| (!a.early, a.kernel, &a.boot).cmp(&(!b.early, b.kernel, &b.boot)));
+    tests.sort_by(|a, b| {
+        (!a.is_early(), a.kernel, &a.boot).cmp(&(!b.is_early(), b.kernel, &b.boot))
+    });
     let (mut groups, mut trials) = (VecDeque::<Group>::new(), Vec::new());
     for test in tests {
         let (sender, result) = mpsc::channel::<Result<Completion>>();
