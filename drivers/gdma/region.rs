@@ -11,6 +11,7 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
+use kernel_ext::object::Channel;
 use mana_wire::{
     gdma::{
         AddPages,
@@ -179,9 +180,16 @@ impl DmaRegion {
     /// Returns the handle for a request that takes the region over, after which the device may give
     /// it to another.
     ///
-    /// Gives `EPROTO` if it has done so already, as the request might then take the other's pages.
+    /// Gives `EPROTO` if another region may have it too, whose pages the request might take.
     pub fn offer(&self) -> Result<u64> {
-        self.0.release_name().map(|()| self.handle())
+        let report = |_: &Error| self.0.channel().report_twins(self.0.name());
+        self.0.release_name().inspect_err(report)?;
+        Ok(self.handle())
+    }
+
+    /// Notes that no object has taken the region over, for a caller that keeps it even so.
+    pub fn withdraw(&self) {
+        self.0.reclaim_name();
     }
 
     /// Returns the handle. No request may take the region over before [`Self::offer`].

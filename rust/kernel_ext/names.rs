@@ -47,7 +47,7 @@ impl Name {
 }
 
 /// Tells an object's entry from a later one under the same name.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Ticket(u32);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -87,11 +87,15 @@ impl Names {
         Ok(())
     }
 
-    /// Lists the name of a new object. Gives `EEXIST` if another has it, or else `ENOMEM`.
-    pub(crate) fn enter(&self, name: Name) -> Result<Ticket> {
-        let ticket = Ticket(self.tickets.fetch_add(1, Relaxed));
+    /// Returns the ticket for a new object.
+    pub(crate) fn ticket(&self) -> Ticket {
+        Ticket(self.tickets.fetch_add(1, Relaxed))
+    }
+
+    /// Lists the name of an object. Gives `EEXIST` if another has it, or else `ENOMEM`.
+    pub(crate) fn enter(&self, name: Name, ticket: Ticket) -> Result {
         let node = RBTreeNode::new(name, Bearers::One(ticket), GFP_KERNEL);
-        self.insert(name, node).map(|()| ticket)
+        self.insert(name, node)
     }
 
     /// Runs `destroy` for an object that was entered. Also returns whether the name was its alone.

@@ -54,7 +54,7 @@ pub struct HwObject<H: Channel<D>, D, R: Send + 'static = ()> {
     settled: AtomicFlag,
     /// The device may go on using the resources, whatever it answers.
     in_doubt: AtomicFlag,
-    /// Its name stands among the quarantine's, with `ticket`.
+    /// Its name was entered among the quarantine's, with `ticket`, and has not been released.
     listed: AtomicFlag,
     ticket: Ticket,
     /// Taken by `drop` alone.
@@ -95,21 +95,21 @@ impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
             Err(error) => return Err(channel.quarantine().settle(error, resources)),
         };
         let (destroy, quarantine) = (undo(&response), channel.quarantine());
-        let entered = H::unique_name(&destroy).map(|name| quarantine.names.enter(name));
+        let ticket = quarantine.names.ticket();
+        let entered = H::unique_name(&destroy).map(|name| quarantine.names.enter(name, ticket));
         if entered == Some(Err(EEXIST)) {
             channel.report_twins(&destroy);
             quarantine.hold(resources);
             return Err(EPROTO);
         }
-        // The object exists, so a lack of memory for the entry costs only the check.
-        let ticket = entered.and_then(Result::ok);
         let this = Self {
             channel: channel.clone(),
             destroy,
             settled: AtomicFlag::new(false),
             in_doubt: AtomicFlag::new(false),
-            listed: AtomicFlag::new(ticket.is_some()),
-            ticket: ticket.unwrap_or_default(),
+            // The object exists, so a lack of memory for the entry costs only the check.
+            listed: AtomicFlag::new(entered == Some(Ok(()))),
+            ticket,
             resources: ManuallyDrop::new(resources),
         };
         Ok((this, response))
@@ -184,6 +184,20 @@ impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
         }
         self.listed.store(false, Relaxed);
         (!self.in_doubt.load(Relaxed)).then_some(()).ok_or(EPROTO)
+    }
+
+    /// Undoes [`Self::release_name`] after the device has refused that command. The same calls must
+    /// not overlap.
+    pub fn reclaim_name(&self) {
+        let released = !self.listed.load(Relaxed) && !self.settled.load(Relaxed);
+        let Some(name) = H::unique_name(&self.destroy).filter(|_| released) else {
+            return;
+        };
+        match self.channel.quarantine().names.enter(name, self.ticket) {
+            Ok(()) => self.listed.store(true, Relaxed),
+            Err(EEXIST) => self.doubt(),
+            Err(_) => (),
+        }
     }
 
     /// Sends no destroy command from now on, because the device destroys the object by other means.
@@ -346,6 +360,24 @@ mod tests {
     }
 
     #[test]
+    fn a_reclaimed_name_is_checked_again() -> Result {
+        let device = device()?;
+        let make = |number| HwObject::adopt(&device, Ok(()), (), |()| Destroy(number));
+
+        let (early, late) = (make(2)?.0, make(4)?.0);
+        early.reclaim_name();
+        assert_eq!(early.release_name().and(late.release_name()), Ok(()));
+        early.reclaim_name();
+        assert_eq!(make(2).err(), Some(EPROTO));
+
+        let twin = make(4)?.0;
+        late.reclaim_name();
+        assert_eq!(late.release_name(), Err(EPROTO));
+        assert_eq!(twin.release_name(), Err(EPROTO));
+        Ok(())
+    }
+
+    #[test]
     fn a_name_can_be_abandoned_again_and_again() -> Result {
         let device = device()?;
         for _ in 0..3 {
@@ -359,16 +391,14 @@ mod tests {
     fn the_entry_of_a_later_object_vouches_for_no_other() -> Result {
         let (device, name) = (device()?, Name::new(0, &[]).ok_or(EINVAL)?);
         let names = &device.quarantine.names;
-        let (first, mut second) = (names.enter(name)?, Err(EINVAL));
-        let refuse = || {
-            second = names.enter(name);
-            Err(EBUSY)
-        };
+        let [first, second, third] = [(); 3].map(|()| names.ticket());
+        names.enter(name, first)?;
+        let refuse = || names.enter(name, second).and(Err(EBUSY));
         assert_eq!(names.retire(name, first, refuse), (Err(EBUSY), false));
         assert_eq!(names.retire(name, first, || Ok(())), (Ok(()), false));
 
-        names.enter(name)?;
-        assert_eq!(names.retire(name, second?, || Ok(())), (Ok(()), false));
+        names.enter(name, third)?;
+        assert_eq!(names.retire(name, second, || Ok(())), (Ok(()), false));
         Ok(())
     }
 

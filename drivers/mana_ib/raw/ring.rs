@@ -95,6 +95,7 @@ impl Taken {
 impl Drop for Taken {
     fn drop(&mut self) {
         if !self.spent.load(Relaxed) {
+            self.ring.memory.region.withdraw();
             self.ring.taken.store(false, Release);
         }
     }
