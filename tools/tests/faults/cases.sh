@@ -129,8 +129,7 @@ survive() {
 	work
 }
 
-# recovery_off: with recover=0 a failed device stays so, until it is bound again.
-recovery_off() {
+turn_recovery_off() {
 	local upper=()
 	[ "$kind" = efa ] || upper=(mana_ib_rs)
 	rmmod "${upper[@]}" "$module"
@@ -138,6 +137,11 @@ recovery_off() {
 	[ "$kind" = efa ] || modprobe "${upper[@]}"
 	raise
 	await_ready
+}
+
+# recovery_off: with recover=0 a failed device stays so, until it is bound again.
+recovery_off() {
+	turn_recovery_off
 	if [ "$kind" = efa ]; then order drop && ! work; else order fatal; fi
 	await_message "recovery is off"
 	# Longer than a recovery takes.
@@ -163,6 +167,22 @@ remove_in_use() {
 		}
 	done | sort -n | tail -n 1
 	work >/dev/null
+}
+
+# remove_late: EFA vanishes as a QP is destroyed, and is removed only after the busy
+# program has had its fatal event.
+remove_late() {
+	turn_recovery_off
+	rdma-check faults-busy --device "$device" | {
+		read -r
+		order vanish@destroy_qp
+		await_message "recovery is off"
+		sleep 1
+		unplug
+		plug
+		cat
+	}
+	work
 }
 
 # kill_at_random SEED COUNT: kills workloads somewhere between their start and their end.

@@ -332,6 +332,9 @@ impl Vendor {
 pub fn cases() -> Result<Vec<Case>> {
     let own = vec![
         EFA.script("recovery::lost_reply", FAULTY, "survive drop command"),
+        EFA.script("late_removal", FAULTY, "remove_late")
+            .long()
+            .alone(),
         MANA.script(
             "recovery::failed_restart",
             FAULTY,

@@ -4,6 +4,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -29,35 +30,52 @@ fn await_fatal_event(context: &Context) -> Result<()> {
     Ok(())
 }
 
+fn wait_until(what: &str, holds: impl Fn() -> bool) -> Result<()> {
+    let start = Instant::now();
+    while !holds() {
+        ensure!(start.elapsed() < PATIENCE, "the device has not {what}");
+        thread::sleep(Duration::from_millis(50));
+    }
+    Ok(())
+}
+
+/// An open attribute of a device, which tells that device from a successor of the same name.
+struct Presence(File);
+
+impl Presence {
+    fn of(device: &str) -> Result<Self> {
+        let path = format!("/sys/class/infiniband/{device}/node_type");
+        Ok(Self(File::open(path)?))
+    }
+
+    /// The fatal event can come long before the removal. Until that is over, an object that the
+    /// device could not destroy keeps its PD busy.
+    fn await_removal(&self) -> Result<()> {
+        wait_until("been removed", || self.0.read_at(&mut [0], 0).is_err())
+    }
+}
+
 pub fn survivor(Target { device, .. }: &Target) -> Result<()> {
     expect_removal();
     let (context, pair) = (Context::open(device)?, exchange(device)?);
-    let attribute = File::open(format!("/sys/class/infiniband/{device}/node_type"))?;
+    let presence = Presence::of(device)?;
     println!("ready");
     await_fatal_event(&context)?;
 
-    let start = Instant::now();
-    let wait_until = |what: &str, holds: &dyn Fn() -> bool| {
-        while !holds() {
-            ensure!(start.elapsed() < PATIENCE, "the device has not {what}");
-            thread::sleep(Duration::from_millis(50));
-        }
-        Ok(())
-    };
     let cut_off = |error: std::io::Error| error.raw_os_error() == Some(libc::EIO);
-    wait_until("gone", &|| context.port().is_err_and(cut_off))?;
-    // Until the removal is over, an object that the device could not destroy keeps its PD busy.
-    wait_until("been removed", &|| attribute.read_at(&mut [0], 0).is_err())?;
+    wait_until("gone", || context.port().is_err_and(cut_off))?;
+    presence.await_removal()?;
     drop(pair);
-    wait_until("come back", &|| Context::open(device).is_ok())
+    wait_until("come back", || Context::open(device).is_ok())
 }
 
 pub fn busy(Target { device, .. }: &Target) -> Result<()> {
     expect_removal();
-    let (pool, pair) = (Pool::open(device)?, exchange(device)?);
-    let context = Context::open(device)?;
+    let (pool, pair) = (Pool::open(device)?, Arc::new(exchange(device)?));
+    let (context, presence) = (Context::open(device)?, Presence::of(device)?);
     // It may be waiting for a completion when the device goes, so it is not joined.
-    thread::spawn(move || while pair.send(1, 1000).is_ok() {});
+    let sender = pair.clone();
+    thread::spawn(move || while sender.send(1, 1000).is_ok() {});
     in_parallel(3, |index| {
         if index == 0 {
             println!("busy");
@@ -65,7 +83,8 @@ pub fn busy(Target { device, .. }: &Target) -> Result<()> {
         }
         while pool.create(Kind::Reliable, PORT).is_ok() {}
         Ok(())
-    })
+    })?;
+    presence.await_removal()
 }
 
 /// It holds nothing but the device, so that a fault in any verb leaves it alone.
