@@ -14,6 +14,7 @@ use rdma_guest::sys::*;
 use rdma_guest::verbs::{Context, PORT};
 
 use super::exchange;
+use super::slot::wait_until;
 use crate::expect::in_parallel;
 use crate::Target;
 
@@ -30,13 +31,14 @@ fn await_fatal_event(context: &Context) -> Result<()> {
     Ok(())
 }
 
-fn wait_until(what: &str, holds: impl Fn() -> bool) -> Result<()> {
-    let start = Instant::now();
-    while !holds() {
-        ensure!(start.elapsed() < PATIENCE, "the device has not {what}");
-        thread::sleep(Duration::from_millis(50));
-    }
-    Ok(())
+/// The waits that follow one fatal event share the time since `start`.
+fn await_device(start: Instant, what: &str, holds: impl Fn() -> bool) -> Result<()> {
+    wait_until(|| {
+        let done = holds();
+        let in_time = start.elapsed() < PATIENCE;
+        ensure!(done || in_time, "the device has not {what}");
+        Ok(done)
+    })
 }
 
 /// An open attribute of a device, which tells that device from a successor of the same name.
@@ -50,8 +52,9 @@ impl Presence {
 
     /// The fatal event can come long before the removal. Until that is over, an object that the
     /// device could not destroy keeps its PD busy.
-    fn await_removal(&self) -> Result<()> {
-        wait_until("been removed", || self.0.read_at(&mut [0], 0).is_err())
+    fn await_removal(&self, start: Instant) -> Result<()> {
+        let removed = || self.0.read_at(&mut [0], 0).is_err();
+        await_device(start, "been removed", removed)
     }
 }
 
@@ -62,11 +65,12 @@ pub fn survivor(Target { device, .. }: &Target) -> Result<()> {
     println!("ready");
     await_fatal_event(&context)?;
 
+    let start = Instant::now();
     let cut_off = |error: std::io::Error| error.raw_os_error() == Some(libc::EIO);
-    wait_until("gone", || context.port().is_err_and(cut_off))?;
-    presence.await_removal()?;
+    await_device(start, "gone", || context.port().is_err_and(cut_off))?;
+    presence.await_removal(start)?;
     drop(pair);
-    wait_until("come back", || Context::open(device).is_ok())
+    await_device(start, "come back", || Context::open(device).is_ok())
 }
 
 pub fn busy(Target { device, .. }: &Target) -> Result<()> {
@@ -84,7 +88,7 @@ pub fn busy(Target { device, .. }: &Target) -> Result<()> {
         while pool.create(Kind::Reliable, PORT).is_ok() {}
         Ok(())
     })?;
-    presence.await_removal()
+    presence.await_removal(Instant::now())
 }
 
 /// It holds nothing but the device, so that a fault in any verb leaves it alone.
