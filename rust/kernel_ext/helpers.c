@@ -91,19 +91,27 @@ void rdma_rs_helper_init_delayed_work(struct delayed_work *work, work_func_t fun
 	INIT_DELAYED_WORK(work, func);
 }
 
-/* Runs @work after @delay, unless it is pending and @override is false. */
-void rdma_rs_helper_queue_freezable_work(struct delayed_work *work, unsigned long delay,
-					 bool override)
+/*
+ * Runs @work after @delay, unless it is pending and @override is false. The work may wait for a
+ * device for longer than the freezer waits for a freezable queue, so the queue is not one.
+ */
+void rdma_rs_helper_queue_long_work(struct delayed_work *work, unsigned long delay, bool override)
 {
 	if (override)
-		mod_delayed_work(system_freezable_wq, work, delay);
+		mod_delayed_work(system_dfl_long_wq, work, delay);
 	else
-		queue_delayed_work(system_freezable_wq, work, delay);
+		queue_delayed_work(system_dfl_long_wq, work, delay);
 }
 
+/* Fails while the device is locked, and from the start of a system sleep to the device's resume. */
 bool rdma_rs_helper_pci_dev_trylock_driver(struct pci_dev *pdev)
 {
-	return device_trylock(&pdev->dev);
+	if (!device_trylock(&pdev->dev))
+		return false;
+	if (!pdev->dev.power.is_prepared)
+		return true;
+	device_unlock(&pdev->dev);
+	return false;
 }
 
 bool rdma_rs_helper_device_has_driver(struct device *dev)

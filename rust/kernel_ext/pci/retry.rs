@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Probing a device again some time after its probe has failed.
+//!
+//! The driver core makes a system sleep wait for a probe in progress, and defers a later probe.
 
 use crate::{
     bindings,
@@ -60,7 +62,7 @@ pub(super) fn schedule(pdev: &pci::Device, delay: Msecs) -> Result {
     };
     with_waiting(|waiting| waiting.push(entry, GFP_KERNEL))?;
     // SAFETY: The work is initialised, and `cancel_all` ends it after the last probe.
-    unsafe { bindings::queue_freezable_work(bindings::retry_work(), 0, true) };
+    unsafe { bindings::queue_long_work(bindings::retry_work(), 0, true) };
     Ok(())
 }
 
@@ -91,7 +93,7 @@ extern "C" fn rdma_rs_retry_probes(_: *mut bindings::work_struct) {
     if let Some(delay) = with_waiting(|waiting| waiting.iter().map(Entry::remaining).min()) {
         // SAFETY: The work is initialised, and cancelling it also ends this repetition.
         unsafe {
-            bindings::queue_freezable_work(bindings::retry_work(), msecs_to_jiffies(delay), false)
+            bindings::queue_long_work(bindings::retry_work(), msecs_to_jiffies(delay), false)
         };
     }
 }

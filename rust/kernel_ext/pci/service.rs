@@ -64,7 +64,7 @@ impl Shared {
                 bindings::pci_dev_unlock_driver(pdev);
             }
             if let Some(delay) = next {
-                bindings::queue_freezable_work(this.work.get(), msecs_to_jiffies(delay), false);
+                bindings::queue_long_work(this.work.get(), msecs_to_jiffies(delay), false);
             }
         }
     }
@@ -125,6 +125,6 @@ impl Trigger {
     /// Has the task run soon. May be called in any context.
     pub fn pull(&self) {
         // SAFETY: The work is initialised, by the type invariant, and is not queued if disabled.
-        unsafe { bindings::queue_freezable_work(self.0.work.get(), 0, true) }
+        unsafe { bindings::queue_long_work(self.0.work.get(), 0, true) }
     }
 }
