@@ -175,11 +175,14 @@ impl BusMaster {
 
     /// Returns whether the device has been unplugged, and so will never do DMA again.
     pub fn device_is_gone(&self) -> bool {
-        // SAFETY: We hold a reference to the device.
-        let present = self
-            .0
-            .try_access_with(|inner| unsafe { bindings::pci_device_is_present(raw(&inner.0)) });
-        present == Some(false)
+        // `pci_device_is_present` reads the ids, which Hyper-V's PCI driver answers from a copy.
+        let read = |inner: &Mastering| {
+            let (offset, mut value) = (bindings::PCI_COMMAND as c_int, 0);
+            // SAFETY: We hold a reference to the device, and `value` is valid for the write.
+            unsafe { bindings::pci_read_config_dword(raw(&inner.0), offset, &mut value) };
+            value
+        };
+        self.0.try_access_with(read) == Some(u32::MAX)
     }
 }
 
