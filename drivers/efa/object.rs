@@ -9,6 +9,7 @@ use efa_wire::admin::{
 };
 use kernel::prelude::*;
 use kernel_ext::{
+    late::Failure,
     names::Name,
     object::{
         self,
@@ -20,11 +21,19 @@ use kernel_ext::{
 /// An object in the device, which the command `D` destroys, and the resources `R` that it uses.
 pub(crate) type HwObject<D, R = ()> = object::HwObject<Admin, D, R>;
 
+/// Says what an error of the admin queue means for the command's memory.
+pub(crate) fn failure(error: Error) -> Failure {
+    match error {
+        ETIME => Failure::Unknown(error),
+        _ => Failure::NotDone(error),
+    }
+}
+
 impl<C: Command> Channel<C> for Admin {
     type Response = C::Response;
 
-    fn execute(&self, command: &C) -> Result<C::Response> {
-        self.run(command)
+    fn execute(&self, command: &C) -> Result<C::Response, Failure> {
+        self.run(command).map_err(failure)
     }
 
     fn quarantine(&self) -> &Quarantine {

@@ -5,8 +5,7 @@
 use crate::{
     channel::{
         Channel,
-        Parameters,
-        BUFFERS, //
+        Parameters, //
     },
     claim::Claims,
     event::{
@@ -44,8 +43,7 @@ use kernel_ext::{
     dma::DmaDevice,
     pci::{
         Irq,
-        MsixVectors,
-        Probe, //
+        MsixVectors, //
     },
     quarantine::Quarantine,
     system, //
@@ -89,26 +87,27 @@ pub(crate) struct Gdma {
 /// the rings before the device does.
 struct Management {
     channel: Arc<Channel>,
-    route: Route,
-    events: Attached,
-    session: Session,
+    _route: Route,
+    _events: Attached,
+    _session: Session,
 }
 
 impl Management {
     fn start(hardware: &Hardware, vector: &Arc<Vector>, ports: &Ports) -> Result<Self> {
         let Hardware {
-            registers,
-            dma,
+            mailbox,
             notices,
             poll_us,
+            hwc_depth,
+            ..
         } = hardware;
-        let session = Session::establish(registers.clone(), dma, BUFFERS, MANAGEMENT_VECTOR)?;
+        let session = Session::establish(mailbox, MANAGEMENT_VECTOR)?;
         let mut reader = Reader::new(RING_SIZE)?;
-        let parameters = Parameters::read(&session, &mut reader)?;
+        let parameters = Parameters::read(&session, &mut reader, *hwc_depth)?;
         let channel = Channel::new(&session, &parameters, vector, *poll_us)?;
 
         let shared = (
-            registers.clone(),
+            mailbox.registers.clone(),
             channel.clone(),
             ports.clone(),
             notices.clone(),
@@ -162,44 +161,36 @@ impl Management {
         let route = events.route(parameters.cq, move || completions.handle_completions())?;
         events.arm();
         events.test(&channel, |request| {
-            channel.exchange(DeviceId::HWC, request, &[]).map(drop)
+            Ok(channel.exchange(DeviceId::HWC, request, &[]).map(drop)?)
         })?;
         Ok(Self {
             channel,
-            route,
-            events,
-            session,
+            _route: route,
+            _events: events,
+            _session: session,
         })
     }
+}
 
-    /// Returns whether the device has forgotten all memory.
-    fn stop(mut self) -> bool {
+impl Drop for Management {
+    fn drop(&mut self) {
         self.channel.close();
-        drop((self.route, self.events));
-        self.session.end()
     }
 }
 
 /// A running adapter. Dropping it stops the device, and frees what that had not let go of.
 pub struct Adapter {
-    /// Present until the drop.
-    management: Option<Management>,
+    _management: Management,
     gdma: Arc<Gdma>,
     _irqs: KVec<Irq<Vector>>,
 }
 
 impl Adapter {
-    /// Opens the management channel, and returns the device that `probe` has held back.
-    pub fn start<'a>(probe: Probe<'a, '_>) -> Result<(Self, &'a pci::Device<Bound>)> {
-        let (hardware, pdev) = Hardware::new(probe, 0)?;
-        Ok((Self::start_on(&hardware, pdev)?, pdev))
-    }
-
     /// Opens the management channel of `hardware`, on which no other adapter may be running.
     pub fn start_on(hardware: &Hardware, pdev: &pci::Device<Bound>) -> Result<Self> {
         let dev: &Device<Bound> = pdev.as_ref();
         let (registers, dma, ports) = (
-            hardware.registers.clone(),
+            hardware.mailbox.registers.clone(),
             hardware.dma.clone(),
             Ports::new()?,
         );
@@ -253,16 +244,18 @@ impl Adapter {
         let claims = Claims::new()?;
         let gdma = pin_init!(Gdma { claims, registers, channel, limits, vectors, ports, dma, quarantine <- Quarantine::new() });
         let gdma = Arc::pin_init(gdma, GFP_KERNEL)?;
+        hardware.mailbox.release_at_reset(gdma.clone());
         Ok(Self {
-            management: Some(management),
+            _management: management,
             gdma,
             _irqs: irqs,
         })
     }
 
-    /// Handles the events whose interrupts were lost.
+    /// Handles the events whose interrupts were lost, and frees what waited for a late reply.
     pub fn poll(&self) {
         self.gdma.vectors.iter().for_each(|vector| vector.poll());
+        self.gdma.quarantine.sweep();
     }
 
     /// Gives up on a device that does not answer: every request fails from now on.
@@ -322,15 +315,5 @@ impl Adapter {
     /// Makes the ports' net devices follow the link, and shows them to the RDMA function.
     pub fn publish(&self, ports: KVec<ARef<netdev::Device>>) -> Published {
         self.gdma.ports.publish(ports)
-    }
-}
-
-impl Drop for Adapter {
-    fn drop(&mut self) {
-        if self.management.take().is_some_and(Management::stop) {
-            self.gdma.quarantine.release();
-        } else {
-            core::mem::forget(self.gdma.clone());
-        }
     }
 }

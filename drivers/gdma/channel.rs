@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The management channel, which carries as many requests at a time as the device allows.
+//! The management channel, which carries one request at a time unless the user asks for more.
 //!
-//! A caller first polls for its reply. The completion queue is armed only while one sleeps.
+//! A caller first polls for its reply. The completion queue is armed only while one sleeps, or a
+//! late reply is awaited.
 
 use crate::{
     event::Vector,
@@ -32,6 +33,11 @@ use kernel::{
 };
 use kernel_ext::{
     dma::Memory,
+    late::{
+        Failure,
+        LateReply,
+        MAX_REPLY, //
+    },
     signal::Signal,
     spin::Spinner, //
 };
@@ -50,17 +56,21 @@ use mana_wire::{
 };
 
 mod parameters;
+mod removal;
 mod requests;
 mod rings;
 mod tracker;
 
 pub(crate) use parameters::Parameters;
-pub(crate) use requests::Reply;
+use removal::Budget;
+pub use removal::Removal;
+pub(crate) use requests::Outcome;
 use rings::Rings;
 pub(crate) use rings::BUFFERS;
+pub(crate) use tracker::MAX_DEPTH;
 use tracker::{
-    Tracker,
-    MAX_DEPTH, //
+    Match,
+    Tracker, //
 };
 
 /// The longest that the device can make a request wait.
@@ -85,11 +95,13 @@ struct State {
     /// Whether the completion queue has been armed since its last event.
     armed: bool,
     closed: bool,
+    removal: Budget,
 }
 
 impl State {
-    fn arm_for_sleepers(&mut self) {
-        if !self.armed && self.tracker.has_sleeper() {
+    fn arm_if_awaited(&mut self) {
+        if !self.armed && !self.closed && (self.tracker.has_sleeper() || self.tracker.has_overdue())
+        {
             self.rings.cq.arm();
             self.armed = true;
         }
@@ -132,10 +144,11 @@ impl Channel {
         }
         let state = State {
             rings: Rings::new(session, parameters)?,
-            tracker: Tracker::new(parameters.depth),
+            tracker: Tracker::new(parameters.depth)?,
             replies,
             armed: false,
             closed: false,
+            removal: Budget::default(),
         };
         let this = pin_init!(Self {
             registers: session.registers.clone(),
@@ -206,11 +219,12 @@ impl Channel {
     ) -> Result<bool> {
         let start = Instant::<Monotonic>::now();
         while !signal.wait(POLL_INTERVAL.min(timeout() - start.elapsed())) {
+            self.state.lock().removal.charge(POLL_INTERVAL);
             vectors.iter().for_each(|vector| vector.poll());
             if signal.wait(Delta::ZERO) {
                 return Ok(false);
             }
-            if self.registers.bus_master.device_is_gone() {
+            if self.registers.bus_master.device_is_gone() || self.removal_is_overdue() {
                 self.abandon();
             }
             if self.is_closed() || start.elapsed() >= timeout() {
@@ -225,7 +239,7 @@ impl Channel {
         let state = &mut *self.state.lock();
         self.reap(state);
         state.armed = false;
-        state.arm_for_sleepers();
+        state.arm_if_awaited();
     }
 
     /// Handles at most a lap of completions.
@@ -250,23 +264,32 @@ impl Channel {
         let outcome = state.rings.receive(completion, |buffer| {
             let header: ResponseHeader = buffer.load(0)?;
             let fits = (RESPONSE_HEADER_SIZE..=MAX_MESSAGE_SIZE).contains(&len);
-            let Some((slot, asleep)) = fits.then(|| state.tracker.accept(&header, len)).flatten()
-            else {
-                self.registers.log.error(fmt!(
-                    "ignoring a reply of type {:?} that no request is waiting for\n",
-                    header.response.message_type
-                ));
-                return Ok(());
-            };
-            awaited = true;
-            if let Some(signal) = self.answered.get(slot).filter(|_| asleep) {
-                signal.raise();
+            match fits.then(|| state.tracker.accept(&header, len)) {
+                Some(Match::Waiting(slot, asleep)) => {
+                    awaited = true;
+                    if let Some(signal) = self.answered.get(slot).filter(|_| asleep) {
+                        signal.raise();
+                    }
+                    let copy = state
+                        .replies
+                        .get_mut(slot)
+                        .and_then(|copy| copy.get_mut(..len));
+                    buffer.read(0, copy.ok_or(EINVAL)?)
+                }
+                Some(Match::Overdue(place)) => {
+                    let body: [u8; MAX_REPLY] = buffer.load(RESPONSE_HEADER_SIZE)?;
+                    let body = body.get(..len - RESPONSE_HEADER_SIZE).unwrap_or(&body);
+                    place.deliver(header.status.is_ok().then_some(body));
+                    Ok(())
+                }
+                Some(Match::None) | None => {
+                    self.registers.log.error(fmt!(
+                        "ignoring a reply of type {:?} that no request is waiting for\n",
+                        header.response.message_type
+                    ));
+                    Ok(())
+                }
             }
-            let copy = state
-                .replies
-                .get_mut(slot)
-                .and_then(|copy| copy.get_mut(..len));
-            buffer.read(0, copy.ok_or(EINVAL)?)
         });
         if !awaited && !state.closed {
             state.rings.announce_receives();
@@ -287,7 +310,7 @@ impl Channel {
         let parts = [header.as_bytes(), message.body, message.tail];
         let posted = state.rings.post(slot, parts, state.tracker.in_flight());
         posted.map(|()| slot).inspect_err(|_| {
-            state.tracker.finish(slot);
+            state.tracker.finish(slot, None);
         })
     }
 
@@ -321,18 +344,18 @@ impl Channel {
         Ok(count)
     }
 
-    /// Sleeps until the reply in `slot` has come, or for at most `limit` milliseconds.
-    fn sleep(&self, slot: usize, limit: u32, kind: MessageType) {
-        let Some(signal) = self.answered.get(slot) else {
-            return;
-        };
+    /// Sleeps until the reply in `slot` has come, or gives `ETIME` after at most `limit`
+    /// milliseconds.
+    fn sleep(&self, slot: usize, limit: u32, kind: MessageType) -> Result {
+        let signal = self.answered.get(slot).ok_or(EINVAL)?;
         let timeout = || self.timeout().min(Delta::from_millis(limit.into()));
-        if self.wait(signal, core::slice::from_ref(&self.vector), timeout) == Ok(false) {
+        if !self.wait(signal, core::slice::from_ref(&self.vector), timeout)? {
             self.registers.log.error(fmt!(
                 "request {:?} was answered without an interrupt\n",
                 kind
             ));
         }
+        Ok(())
     }
 
     /// Waits for the reply in `slot`, copies its body to `out`, and returns the header and the
@@ -342,7 +365,8 @@ impl Channel {
         slot: usize,
         kind: MessageType,
         out: &mut [u8],
-    ) -> Result<(ResponseHeader, usize)> {
+    ) -> Result<(ResponseHeader, usize), Failure> {
+        let mut late = None;
         let mut state = self.state.lock();
         self.reap(&mut state);
         // While threads sleep on the channel, the processor is better spent on their next requests.
@@ -361,7 +385,7 @@ impl Channel {
                 signal.clear();
             }
             state.tracker.sleep(slot);
-            state.arm_for_sleepers();
+            state.arm_if_awaited();
             let silent = state.tracker.is_silent();
             drop(state);
             let limit = if silent {
@@ -369,20 +393,24 @@ impl Channel {
             } else {
                 MAX_TIMEOUT_MS
             };
-            self.sleep(slot, limit, kind);
+            if self.sleep(slot, limit, kind).is_err() {
+                late = LateReply::new().ok();
+            }
             state = self.state.lock();
             self.reap(&mut state);
         }
 
-        let answer = state.tracker.finish(slot);
+        let answer = state.tracker.finish(slot, late.as_ref());
         if answer.is_none() && !state.closed {
             state.rings.announce_receives();
+            state.arm_if_awaited();
         }
         match state.closed {
             true => self.slot_freed.notify_all(),
             false => self.slot_freed.notify_one(),
         }
-        let (header, len) = answer.ok_or(ETIME)?;
+        let (header, len) =
+            answer.ok_or_else(|| late.map_or(Failure::Unknown(ETIME), Failure::Overdue))?;
         let reply = state
             .replies
             .get(slot)

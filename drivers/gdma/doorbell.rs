@@ -67,7 +67,7 @@ impl DoorbellPage {
             alignment: ((PAGE_SIZE / mana_wire::PAGE_SIZE) as u32).into(),
             start: 0.into(),
         };
-        let (object, range) = Object::create(function, &request, (), |range| DestroyRange {
+        let (object, range) = Object::create(function, &request, (), move |range| DestroyRange {
             kind: request.kind,
             count: request.count,
             first: range.first,

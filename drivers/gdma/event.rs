@@ -31,6 +31,7 @@ use kernel::{
     sync::{
         atomic::{
             Atomic,
+            AtomicFlag,
             Relaxed, //
         },
         new_spinlock_irq,
@@ -46,6 +47,7 @@ use mana_wire::{
     doorbell,
     gdma::{
         CreateQueue,
+        CreatedQueue,
         DisableQueue,
         GenerateTestEvent,
         QueueKind, //
@@ -106,6 +108,16 @@ struct State {
     other: KBox<dyn Fn(&Eqe) + Send>,
 }
 
+impl State {
+    /// An event can outlive its completion queue, so an unknown id is no error.
+    #[inline]
+    fn notify(&self, cq: u32) {
+        if let Some(notify) = self.routes.get(&cq) {
+            notify();
+        }
+    }
+}
+
 /// The driver's end of an event queue.
 #[pin_data]
 struct Events {
@@ -150,12 +162,7 @@ impl Events {
 
     fn dispatch(&self, state: &State, event: &Eqe) {
         match event.info.kind() {
-            // An event can outlive its completion queue, so an unknown id is no error.
-            EventKind::COMPLETION => state
-                .routes
-                .get(&event.queue())
-                .into_iter()
-                .for_each(|notify| notify()),
+            EventKind::COMPLETION => state.notify(event.queue()),
             EventKind::THROTTLED => {
                 self.throttled.add(1, Relaxed);
                 state.routes.values().for_each(|notify| notify());
@@ -254,6 +261,7 @@ impl Attached {
         Ok(Route {
             events: self.events.clone(),
             cq,
+            listed: AtomicFlag::new(true),
         })
     }
 }
@@ -267,16 +275,43 @@ impl Drop for Attached {
 
 /// The delivery of a completion queue's events. Dropping it waits for a call in progress.
 ///
-/// It must be dropped before its completion queue is destroyed, as the device may reuse the id.
+/// The device may reuse the queue's id, so the queue is destroyed through [`Self::end_with`] or
+/// after the drop.
 pub struct Route {
     events: Arc<Events>,
     cq: u32,
+    listed: AtomicFlag,
+}
+
+impl Route {
+    /// Ends the delivery, and then runs `destroy`. If that fails, the delivery resumes with one
+    /// call, for any event that was missed. Calls must not overlap.
+    pub fn end_with(&self, destroy: impl FnOnce() -> Result) -> Result {
+        let node = self.unlist();
+        let outcome = destroy();
+        if let (Some(node), Err(_)) = (node, outcome) {
+            let mut state = self.events.state.lock();
+            // After a timeout another queue may have the id.
+            if state.routes.get(&self.cq).is_none() {
+                state.routes.insert(node);
+                self.listed.store(true, Relaxed);
+                state.notify(self.cq);
+            }
+        }
+        outcome
+    }
+
+    fn unlist(&self) -> Option<RBTreeNode<u32, KBox<dyn Fn() + Send>>> {
+        let mut state = self.events.state.lock();
+        let listed = self.listed.load(Relaxed);
+        self.listed.store(false, Relaxed);
+        listed.then(|| state.routes.remove_node(&self.cq))?
+    }
 }
 
 impl Drop for Route {
     fn drop(&mut self) {
-        // Freed after the lock is released.
-        let _node = self.events.state.lock().routes.remove_node(&self.cq);
+        self.unlist();
     }
 }
 
@@ -312,13 +347,16 @@ impl EventQueue {
             vector: vector.into(),
             ..Default::default()
         };
-        let (object, created) = Object::create(function, &request, ring, |created| DisableQueue {
-            kind: QueueKind::EQ,
-            id: created.id,
-            release_id: 1.into(),
-        })?;
+        let undo = |created: &CreatedQueue| {
+            Some(DisableQueue {
+                kind: QueueKind::EQ,
+                id: created.id,
+                release_id: 1.into(),
+            })
+        };
+        let (object, created) =
+            function.create_on(&request, ring, |ring, each| each(ring.region()), undo)?;
         let ring = object.resources();
-        ring.region().hand_over();
 
         // Only the test event shows that the id is that of this ring.
         let untrue = |_: &Error| object.doubt();

@@ -4,8 +4,9 @@
 
 use crate::{
     adapter::Gdma,
-    channel::Reply,
-    doorbell::Doorbell, //
+    channel::Outcome,
+    doorbell::Doorbell,
+    Removal, //
 };
 use core::ops::Deref;
 use kernel::{
@@ -19,11 +20,13 @@ use kernel::{
 };
 use kernel_ext::{
     dma::DmaDevice,
+    late::Failure,
     log::Log,
     names::Name,
     object::{
         Channel,
-        HwObject, //
+        HwObject,
+        Shared, //
     },
     quarantine::Quarantine,
     signal::Signal, //
@@ -46,6 +49,9 @@ use mana_wire::{
 /// An object in the device, which the request `D` destroys, and the resources `R` that it uses.
 pub type Object<D, R = ()> = HwObject<Function, D, R>;
 
+/// An [`Object`] that is the parent of others.
+pub type SharedObject<D, R = ()> = Shared<Function, D, R>;
+
 /// A function that is, or once was, registered.
 pub struct Function {
     pub(crate) gdma: Arc<Gdma>,
@@ -59,9 +65,9 @@ impl Function {
     ///
     /// # Errors
     ///
-    /// - `ETIME`: there was no usable reply, and the request may have been or yet be carried out.
+    /// - `ETIME`: there was no reply in time, and the request may have been or yet be carried out.
     /// - `EOPNOTSUPP`: the device does not know the request.
-    /// - `EPROTO`: the device has refused it.
+    /// - `EPROTO`: the device has refused it, or its reply is too long.
     /// - `EIO`: it was not sent, as the device has not even read the one before.
     /// - `ENODEV`: the adapter is stopped.
     pub fn run<R: Request>(&self, request: &R) -> Result<R::Response> {
@@ -70,7 +76,7 @@ impl Function {
 
     /// Like [`Self::run`], for a request that a list follows.
     pub fn run_with<R: Request>(&self, request: &R, tail: &[u8]) -> Result<R::Response> {
-        self.exchange(request, tail).map(|reply| reply.body)
+        Ok(self.exchange(request, tail)?.body)
     }
 
     fn target<R: Request>(&self) -> Result<DeviceId> {
@@ -82,20 +88,15 @@ impl Function {
         })
     }
 
-    pub(crate) fn exchange<R: Request>(
-        &self,
-        request: &R,
-        tail: &[u8],
-    ) -> Result<Reply<R::Response>> {
-        self.gdma
-            .channel
-            .exchange(self.target::<R>()?, request, tail)
+    pub(crate) fn exchange<R: Request>(&self, request: &R, tail: &[u8]) -> Outcome<R> {
+        let target = self.target::<R>().map_err(Failure::NotDone)?;
+        self.gdma.channel.exchange(target, request, tail)
     }
 
     pub(crate) fn exchange_all<R: Request>(
         &self,
         requests: &[(R, &[u8])],
-    ) -> Result<KVec<Result<Reply<R::Response>>>> {
+    ) -> Result<KVec<Outcome<R>>> {
         self.gdma
             .channel
             .exchange_all(self.target::<R>()?, requests)
@@ -114,6 +115,11 @@ impl Function {
     /// Returns whether the adapter has been stopped or given up, or is gone, and so does no more work.
     pub fn is_stopped(&self) -> bool {
         self.gdma.channel.is_closed() || self.gdma.registers.bus_master.device_is_gone()
+    }
+
+    /// Bounds all waits for the device as a whole, until the result is dropped.
+    pub fn begin_removal(&self) -> Removal {
+        Removal::new(&self.gdma.channel)
     }
 
     /// Returns whether this is a part of a physical function.
@@ -188,8 +194,8 @@ impl Function {
 impl<R: Request> Channel<R> for Function {
     type Response = R::Response;
 
-    fn execute(&self, request: &R) -> Result<R::Response> {
-        self.run(request)
+    fn execute(&self, request: &R) -> Result<R::Response, Failure> {
+        self.exchange(request, &[]).map(|reply| reply.body)
     }
 
     fn quarantine(&self) -> &Quarantine {

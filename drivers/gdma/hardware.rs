@@ -3,6 +3,8 @@
 //! What the driver has of the PCI function for as long as it is bound.
 
 use crate::{
+    channel::MAX_DEPTH,
+    mailbox::Mailbox,
     registers::Registers,
     Notices, //
 };
@@ -11,10 +13,7 @@ use kernel::{
     dma::DmaMask,
     pci,
     prelude::*,
-    sync::{
-        atomic::Relaxed,
-        Arc, //
-    }, //
+    sync::Arc, //
 };
 use kernel_ext::{
     dma::DmaDevice,
@@ -23,31 +22,49 @@ use kernel_ext::{
 
 /// A PCI function, on which one [`Adapter`](crate::Adapter) after another may run.
 pub struct Hardware {
-    pub(crate) registers: Arc<Registers>,
+    pub(crate) mailbox: Arc<Mailbox>,
     pub(crate) dma: DmaDevice,
     pub(crate) notices: Arc<Notices>,
     pub(crate) poll_us: u32,
+    pub(crate) hwc_depth: usize,
 }
 
 impl Hardware {
     /// Maps the registers and sets up DMA, and returns the device that `probe` has held back.
     ///
-    /// A request polls for its reply for up to `poll_us` microseconds before it sleeps.
-    pub fn new<'a>(probe: Probe<'a, '_>, poll_us: u32) -> Result<(Self, &'a pci::Device<Bound>)> {
+    /// A request polls for its reply for up to `poll_us` microseconds before it sleeps. Up to
+    /// `hwc_depth` requests are in flight, if the device allows that many.
+    pub fn new<'a>(
+        probe: Probe<'a, '_>,
+        poll_us: u32,
+        hwc_depth: usize,
+    ) -> Result<(Self, &'a pci::Device<Bound>)> {
+        if !(1..=MAX_DEPTH).contains(&hwc_depth) {
+            dev_err!(
+                probe.device(),
+                "hwc_depth cannot be {}; use 1 to {}\n",
+                hwc_depth,
+                MAX_DEPTH
+            );
+            return Err(EINVAL);
+        }
         let registers = Registers::new(&probe)?;
         let pdev: &pci::Device<Bound> = probe.configure_dma(DmaMask::new::<64>(), u32::MAX)?;
+        let dma = DmaDevice::new(pdev.as_ref())?;
         let this = Self {
-            registers,
-            dma: DmaDevice::new(pdev.as_ref())?,
+            mailbox: Mailbox::new(registers, &dma)?,
+            dma,
             notices: Notices::new()?,
             poll_us,
+            hwc_depth,
         };
         Ok((this, pdev))
     }
 
-    /// Returns how often the device could not be stopped. The memory of each such run is lost.
-    pub fn failed_stops(&self) -> u32 {
-        self.registers.failed_stops.load(Relaxed)
+    /// Returns whether the device has confirmed its last stop. If not, dropping this value leaks
+    /// the memory that the device may still use.
+    pub fn is_stopped(&self) -> bool {
+        !self.mailbox.is_established()
     }
 
     /// Returns what the running adapter has announced.

@@ -33,6 +33,7 @@ mod region;
 mod registers;
 
 pub use adapter::Adapter;
+pub use channel::Removal;
 pub use claim::PortClaim;
 pub use doorbell::DoorbellPage;
 pub use event::{
@@ -42,7 +43,8 @@ pub use event::{
 pub use function::{
     Function,
     Object,
-    Registered, //
+    Registered,
+    SharedObject, //
 };
 pub use hardware::Hardware;
 pub use notices::{

@@ -1,22 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Opening and closing the management channel.
+//!
+//! The device forgets all objects when it confirms either request. Until it has, it may use their
+//! memory, and that of the channel.
 
 use crate::{
+    adapter::Gdma,
+    channel::BUFFERS,
     queue::RingMemory,
     registers::Registers, //
 };
+use core::ops::Deref;
 use kernel::{
     dma::Coherent,
     io::poll::read_poll_timeout,
     prelude::*,
     sync::{
-        atomic::Relaxed,
-        Arc, //
+        new_mutex,
+        Arc,
+        Mutex, //
     },
     time::Delta, //
 };
-use kernel_ext::dma::DmaDevice;
+use kernel_ext::dma::{
+    DmaDevice,
+    Memory, //
+};
 use mana_wire::{
     hwc,
     mailbox::{
@@ -31,74 +41,68 @@ use mana_wire::{
 const TIMEOUT: Delta = Delta::from_secs(30);
 const POLL: Delta = Delta::from_millis(1);
 
-/// The time during which the device may use memory. Dropping this ends it, and only then lets go of
-/// the management channel's memory.
-pub(crate) struct Session {
-    pub(crate) registers: Arc<Registers>,
+#[derive(Default)]
+struct State {
+    /// The device may have a channel.
     established: bool,
+    /// The adapter whose objects the device may have, from its start until they are forgotten.
+    adapter: Option<Arc<Gdma>>,
+}
+
+/// The mailbox, and the memory that each channel of the device uses in turn.
+pub(crate) struct Mailbox {
+    pub(crate) registers: Arc<Registers>,
     pub(crate) eq: Arc<RingMemory>,
     pub(crate) cq: Arc<RingMemory>,
     pub(crate) rq: Arc<RingMemory>,
     pub(crate) sq: Arc<RingMemory>,
     pub(crate) buffers: Arc<KVec<Coherent<[u8]>>>,
+    state: Pin<KBox<Mutex<State>>>,
 }
 
-impl Session {
-    /// Gives the device the channel's rings, and allocates so many `buffers` for its messages.
-    pub(crate) fn establish(
-        registers: Arc<Registers>,
-        dma: &DmaDevice,
-        buffers: usize,
-        vector: u16,
-    ) -> Result<Self> {
+impl Mailbox {
+    pub(crate) fn new(registers: Arc<Registers>, dma: &DmaDevice) -> Result<Arc<Self>> {
         // Each is a single page, and so contiguous.
         let ring = || RingMemory::new(dma, hwc::RING_SIZE);
-        let mut pages = KVec::with_capacity(buffers, GFP_KERNEL)?;
-        for _ in 0..buffers {
-            pages.push(dma.coherent(hwc::MAX_MESSAGE_SIZE)?, GFP_KERNEL)?;
+        let mut buffers = KVec::with_capacity(BUFFERS, GFP_KERNEL)?;
+        for _ in 0..BUFFERS {
+            buffers.push(dma.coherent(hwc::MAX_MESSAGE_SIZE)?, GFP_KERNEL)?;
         }
-        let mut this = Self {
+        let this = Self {
             registers,
-            established: false,
             eq: ring()?,
             cq: ring()?,
             rq: ring()?,
             sq: ring()?,
-            buffers: Arc::new(pages, GFP_KERNEL)?,
+            buffers: Arc::new(buffers, GFP_KERNEL)?,
+            state: KBox::pin_init(new_mutex!(State::default()), GFP_KERNEL)?,
         };
-        let rings = Rings {
-            eq: this.eq.address(0),
-            cq: this.cq.address(0),
-            rq: this.rq.address(0),
-            sq: this.sq.address(0),
-        };
-        // A device that keeps the mailbox never learns of the rings.
-        this.acquire()?;
-        let outcome = this.request(Kind::ESTABLISH, &Establish::new(rings, vector).words());
-        // A request that was not refused may yet be carried out.
-        this.established = outcome != Err(EPROTO);
-        outcome.map(|()| this)
+        Ok(Arc::new(this, GFP_KERNEL)?)
     }
 
-    /// Closes the channel and stops DMA, and returns whether the device has forgotten all memory.
-    pub(crate) fn end(&mut self) -> bool {
-        let bus_master = &self.registers.bus_master;
-        let forgotten = !core::mem::take(&mut self.established)
-            || bus_master.device_is_gone()
-            || (self.acquire().is_ok() && self.request(Kind::DESTROY, &[]).is_ok());
-        bus_master.disable();
-        if !forgotten {
-            // The next probe turns DMA on again.
-            self.registers.log.error(fmt!(
-                "the device was not stopped; its memory will not be freed\n"
-            ));
-            self.registers.failed_stops.add(1, Relaxed);
-            core::mem::forget((
-                [&self.eq, &self.cq, &self.rq, &self.sq].map(Arc::clone),
-                self.buffers.clone(),
-            ));
+    /// Returns whether the device may still have a channel.
+    pub(crate) fn is_established(&self) -> bool {
+        self.state.lock().established
+    }
+
+    /// Has the quarantine of `adapter` released when the device next forgets its objects.
+    pub(crate) fn release_at_reset(&self, adapter: Arc<Gdma>) {
+        self.state.lock().adapter = Some(adapter);
+    }
+
+    /// Notes that the device has forgotten all objects, and whether it has a channel now.
+    fn was_reset(&self, established: bool) {
+        let adapter = None;
+        let old = core::mem::replace(
+            &mut *self.state.lock(),
+            State {
+                established,
+                adapter,
+            },
+        );
+        if let Some(adapter) = old.adapter {
+            adapter.quarantine.release();
         }
-        forgotten
     }
 
     /// Waits until the device hands the mailbox over, and returns its header.
@@ -140,8 +144,70 @@ impl Session {
     }
 }
 
+impl Drop for Mailbox {
+    fn drop(&mut self) {
+        if self.registers.bus_master.device_is_gone() {
+            self.was_reset(false);
+        } else if self.is_established() {
+            // The next probe turns DMA on again.
+            self.registers.log.error(fmt!(
+                "the device was not stopped; its memory will not be freed\n"
+            ));
+            core::mem::forget((
+                [&self.eq, &self.cq, &self.rq, &self.sq].map(Arc::clone),
+                self.buffers.clone(),
+                self.state.lock().adapter.take(),
+            ));
+        }
+    }
+}
+
+/// An open channel. Dropping it closes the channel and stops DMA.
+pub(crate) struct Session(Arc<Mailbox>);
+
+impl Session {
+    /// Gives the device the channel's rings. No other session may exist.
+    pub(crate) fn establish(mailbox: &Arc<Mailbox>, vector: u16) -> Result<Self> {
+        let this = Self(mailbox.clone());
+        // A device that keeps the mailbox never learns of the rings.
+        this.acquire()?;
+        for ring in [&this.eq, &this.cq, &this.rq, &this.sq] {
+            ring.write(0, const { &[0; hwc::RING_SIZE] })?;
+        }
+        let rings = Rings {
+            eq: this.eq.address(0),
+            cq: this.cq.address(0),
+            rq: this.rq.address(0),
+            sq: this.sq.address(0),
+        };
+        let outcome = this.request(Kind::ESTABLISH, &Establish::new(rings, vector).words());
+        match outcome {
+            Ok(()) => this.was_reset(true),
+            Err(EPROTO) => (),
+            // A request that was not refused may yet be carried out.
+            Err(_) => this.state.lock().established = true,
+        }
+        outcome.map(|()| this)
+    }
+}
+
+impl Deref for Session {
+    type Target = Mailbox;
+
+    fn deref(&self) -> &Mailbox {
+        &self.0
+    }
+}
+
 impl Drop for Session {
     fn drop(&mut self) {
-        self.end();
+        let bus_master = &self.registers.bus_master;
+        let stopped = !self.is_established()
+            || bus_master.device_is_gone()
+            || (self.acquire().is_ok() && self.request(Kind::DESTROY, &[]).is_ok());
+        bus_master.disable();
+        if stopped {
+            self.was_reset(false);
+        }
     }
 }

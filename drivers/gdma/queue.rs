@@ -50,21 +50,20 @@ fn queue_id(id: u32) -> Result<u32> {
 
 /// Creates an Ethernet work queue and its completion queue, whose rings are among `resources`.
 ///
-/// A reply without a handle gives `ETIME`. As after any that is of no use, the queues may exist.
+/// `regions` is as for [`Function::create_on`].
 pub fn create_wq<R: Send + 'static>(
     function: &Arc<Function>,
     request: &CreateWq,
     resources: R,
+    regions: fn(&R, fn(&DmaRegion)),
 ) -> Result<(Object<DestroyWq, R>, CreatedWq)> {
-    let outcome = function.run(request).and_then(|created| {
-        (created.wq.get() != NO_HANDLE)
-            .then_some(created)
-            .ok_or(ETIME)
-    });
-    Object::adopt(function, outcome, resources, |created| DestroyWq {
-        kind: request.kind,
-        wq: created.wq,
-        ..Default::default()
+    let kind = request.kind;
+    function.create_on(request, resources, regions, move |created| {
+        (created.wq.get() != NO_HANDLE).then(|| DestroyWq {
+            kind,
+            wq: created.wq,
+            ..Default::default()
+        })
     })
 }
 

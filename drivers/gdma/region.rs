@@ -3,7 +3,7 @@
 //! DMA regions, which is how the device is told about memory.
 
 use crate::{
-    channel::Reply,
+    channel::Outcome,
     Function,
     Object, //
 };
@@ -142,20 +142,17 @@ impl DmaRegion {
     /// Takes over what an [`Opening`] has made, and adds the other `pages`.
     fn complete(
         function: &Arc<Function>,
-        outcome: Result<Reply<<CreateRegion as Request>::Response>>,
+        outcome: Outcome<CreateRegion>,
         mut expected: Status,
         pages: &mut impl ExactSizeIterator<Item = u64>,
     ) -> Result<Self> {
-        let outcome = outcome.and_then(|reply| {
-            (reply.body.region.get() != NO_REGION)
-                .then_some(reply)
-                .ok_or(EPROTO)
-        });
-        let (object, reply) = Object::adopt(function, outcome, (), |reply| DestroyRegion {
-            region: reply.body.region,
+        let mut status = outcome.as_ref().map_or(expected, |it| it.header.status);
+        let outcome = outcome.map(|reply| reply.body);
+        let (object, _) = Object::adopt(function, outcome, (), |made, ()| {
+            let region = made.region;
+            (region.get() != NO_REGION).then_some(DestroyRegion { region })
         })?;
 
-        let mut status = reply.header.status;
         while status == expected && expected == Status::MORE_ENTRIES {
             let list;
             (list, expected) = next_list::<AddPages>(function, pages)?;
@@ -187,9 +184,10 @@ impl DmaRegion {
         Ok(self.handle())
     }
 
-    /// Notes that no object has taken the region over, for a caller that keeps it even so.
-    pub fn withdraw(&self) {
+    /// Undoes [`Self::offer`], and returns `false` if an object has taken the region over.
+    pub fn withdraw(&self) -> bool {
         self.0.reclaim_name();
+        !self.0.is_settled()
     }
 
     /// Returns the handle. No request may take the region over before [`Self::offer`].
@@ -197,8 +195,37 @@ impl DmaRegion {
         self.0.name().region.get()
     }
 
+    /// Destroys a region that no object has taken over, ahead of the drop.
+    pub fn destroy(&self) -> Result {
+        self.0.destroy()
+    }
+
     /// Notes that an object has taken the region over, and will destroy it along with itself.
-    pub fn hand_over(&self) {
+    fn hand_over(&self) {
         self.0.disown();
+    }
+}
+
+impl Function {
+    /// Creates an object of DMA regions that have been offered to it.
+    ///
+    /// `regions` passes each of those among the `resources` to its second argument. `undo` makes the
+    /// destroy request, unless the response has no valid handle. Both also serve a late reply.
+    pub fn create_on<Q: Request, D: Request + Send + 'static, R: Send + 'static>(
+        self: &Arc<Self>,
+        request: &Q,
+        resources: R,
+        regions: fn(&R, fn(&DmaRegion)),
+        undo: impl FnOnce(&Q::Response) -> Option<D> + Send + 'static,
+    ) -> Result<(Object<D, R>, Q::Response)> {
+        Object::adopt(
+            self,
+            self.execute(request),
+            resources,
+            move |made, resources| {
+                regions(resources, DmaRegion::hand_over);
+                undo(made)
+            },
+        )
     }
 }

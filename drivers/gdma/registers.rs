@@ -10,10 +10,7 @@ use kernel::{
         DevresBar, //
     },
     prelude::*,
-    sync::{
-        atomic::Atomic,
-        Arc, //
-    }, //
+    sync::Arc, //
 };
 use kernel_ext::{
     log::Log,
@@ -69,8 +66,6 @@ pub(crate) struct Registers {
     pub(crate) bus_master: BusMaster,
     pub(crate) layout: Layout,
     pub(crate) is_physical: bool,
-    /// How often the device could not be stopped, and so has kept memory for good.
-    pub(crate) failed_stops: Atomic<u32>,
     bar: DevresBar<{ regs::SIZE }>,
     #[pin]
     pub(crate) log: Log,
@@ -114,7 +109,7 @@ impl Registers {
         let is_physical = probe.device().device_id() != PCI_DEVICE_VF;
         let bus_master = probe.enable_bus_master()?;
         Arc::pin_init(
-            pin_init!(Self { bus_master, layout, is_physical, failed_stops: Atomic::new(0), bar, log <- Log::new(dev.into()) }),
+            pin_init!(Self { bus_master, layout, is_physical, bar, log <- Log::new(dev.into()) }),
             GFP_KERNEL,
         )
     }

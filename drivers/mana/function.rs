@@ -40,8 +40,6 @@ use kernel_ext::pci::{
 const POLL_MS: Msecs = 2000;
 /// How long the device needs after it has asked for a reset.
 const PAUSE_SECONDS: u32 = 10;
-/// Bounds the memory that a device can cost by not stopping.
-const MAX_FAILED_STOPS: u32 = 8;
 
 struct State {
     running: Option<Running>,
@@ -105,10 +103,6 @@ impl State {
             .paused
             .is_some_and(|since| since.elapsed() >= Delta::from_secs(PAUSE_SECONDS.into()))
         {
-            if self.hardware.failed_stops() >= MAX_FAILED_STOPS {
-                self.paused = None;
-                return dev_err!(pdev, "giving the device up, as it does not stop\n");
-            }
             // A failure is logged.
             let _ = self.restart(pdev);
         }
@@ -133,7 +127,11 @@ impl Driver for Function {
     const HAS_VIRTUAL_FUNCTIONS: bool = true;
 
     fn probe(probe: Probe<'_, '_>) -> Result<Self> {
-        let (hardware, pdev) = Hardware::new(probe, module_parameters::poll_us.value())?;
+        let (hardware, pdev) = Hardware::new(
+            probe,
+            module_parameters::poll_us.value(),
+            module_parameters::hwc_depth.value(),
+        )?;
         let state = Arc::pin_init(new_mutex!(None::<State>), GFP_KERNEL)?;
         let shared = state.clone();
         let service = Service::new(pdev, move |pdev| {
@@ -153,8 +151,14 @@ impl Driver for Function {
                 );
                 None
             }
-            // Not an error to probe again after, which would lose more memory each time.
-            Err(_) if hardware.failed_stops() != 0 => return Err(EIO),
+            // To fail the probe would leak the memory that the device may still use.
+            Err(_) if module_parameters::recover.value() && !hardware.is_stopped() => {
+                dev_warn!(
+                    pdev,
+                    "the device has not stopped, and will be started again\n"
+                );
+                None
+            }
             outcome => Some(outcome?),
         };
         let paused = running.is_none().then(Instant::now);

@@ -60,6 +60,10 @@ kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {
             default: true,
             description: "Start a device again after it has failed (default: on)",
         },
+        hwc_depth: usize {
+            default: 1,
+            description: "Management requests in flight, from 1 to 8 (default: 1, as in the C driver)",
+        },
         poll_us: u32 {
             default: 500,
             description: "Microseconds to poll for a reply before sleeping (default: 500, at most 1000)",

@@ -133,6 +133,7 @@ impl Running {
 
     /// Stops the device, and leaves the net devices detached.
     pub(crate) fn stop(mut self, pdev: &pci::Device<Bound>, ports: &Ports) {
+        let _removal = self.ethernet.begin_removal();
         self.users = None;
         for port in ports {
             // It fails only for another parent.
@@ -142,6 +143,7 @@ impl Running {
 
     /// Stops the device, and unregisters the net devices.
     pub(crate) fn remove(mut self, ports: Ports) {
+        let _removal = self.ethernet.begin_removal();
         self.users = None;
         drop(ports);
     }

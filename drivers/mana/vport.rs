@@ -212,13 +212,15 @@ impl Vport {
             moderation_completions: u16::try_from(delay.frames)?.into(),
             ..Default::default()
         };
-        let (object, created) = gdma::create_wq(&self.function, &request, backing)?;
+        let (object, created) =
+            gdma::create_wq(&self.function, &request, backing, |backing, each| {
+                each(backing.work.region());
+                each(backing.completions.region());
+            })?;
 
         let Backing {
             work, completions, ..
         } = object.resources();
-        work.region().hand_over();
-        completions.region().hand_over();
         let drive = if kind == QueueKind::SQ {
             WorkQueue::send
         } else {

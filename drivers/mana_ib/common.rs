@@ -68,6 +68,13 @@ impl Common {
         })
     }
 
+    /// Passes on the `outcome` of destroying an object that gives no access to the process's data.
+    ///
+    /// A retry cannot help once the adapter has stopped, and the object goes with the reset.
+    pub(crate) fn destroyed(&self, outcome: Result) -> Result {
+        outcome.or_else(|error| self.function.is_stopped().then_some(()).ok_or(error))
+    }
+
     /// Returns the net device of an RDMA port.
     pub(crate) fn port(&self, number: u32) -> Result<&netdev::Device> {
         let index = number.checked_sub(1).ok_or(EINVAL)?;

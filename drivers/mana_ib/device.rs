@@ -64,9 +64,9 @@ impl Mana {
     /// Brings the RDMA function of `adev` up, and registers it.
     pub(crate) fn register(
         adev: &auxiliary::Device<Bound>,
+        function: Arc<gdma::Function>,
         gsi: Arc<Gsi>,
     ) -> Result<rdma::Registration<Self>> {
-        let function = gdma::rdma::function(adev)?;
         let caps = function.run(&QueryAdapter {})?;
         let limits = Limits::new(&caps, function.caps().huge_pages());
         let most_ports = if caps.features.multi_port() {

@@ -13,7 +13,10 @@
 use device::Mana;
 use kernel::{
     auxiliary,
-    device::Core,
+    device::{
+        Bound,
+        Core, //
+    },
     prelude::*,
     sync::Arc, //
 };
@@ -49,8 +52,8 @@ kernel::module_auxiliary_driver! {
     license: "GPL",
 }
 
-/// A bound function.
-enum Driver {
+/// The RDMA device of a function.
+enum Device {
     Roce {
         gsi: Arc<datagram::Gsi>,
         _rdma: rdma::Registration<Mana>,
@@ -58,6 +61,33 @@ enum Driver {
     Raw {
         _rdma: rdma::Registration<raw::Raw>,
     },
+}
+
+/// A bound function.
+struct Driver {
+    function: Arc<gdma::Function>,
+    /// Present until the drop.
+    device: Option<Device>,
+}
+
+impl Driver {
+    fn new(adev: &auxiliary::Device<Bound>, kind: &Kind) -> Result<Self> {
+        let function = gdma::rdma::function(adev)?;
+        let device = match kind {
+            Kind::Rdma => {
+                let gsi = datagram::Gsi::new()?;
+                let _rdma = Mana::register(adev, function.clone(), gsi.clone())?;
+                Device::Roce { gsi, _rdma }
+            }
+            Kind::Ethernet => Device::Raw {
+                _rdma: raw::Raw::register(adev, function.clone())?,
+            },
+        };
+        Ok(Self {
+            function,
+            device: Some(device),
+        })
+    }
 }
 
 impl auxiliary::Driver for Driver {
@@ -69,23 +99,21 @@ impl auxiliary::Driver for Driver {
         adev: &'bound auxiliary::Device<Core<'_>>,
         kind: &'bound Kind,
     ) -> impl PinInit<Self, Error> + 'bound {
-        match kind {
-            Kind::Rdma => datagram::Gsi::new().and_then(|gsi| {
-                Ok(Self::Roce {
-                    _rdma: Mana::register(adev, gsi.clone())?,
-                    gsi,
-                })
-            }),
-            Kind::Ethernet => raw::Raw::register(adev).map(|_rdma| Self::Raw { _rdma }),
-        }
+        Self::new(adev, kind)
     }
 }
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        // Unregistering waits for management datagrams that a failed device would never complete.
-        if let Self::Roce { gsi, .. } = self {
-            gsi.drain();
-        }
+        let _removal = self.function.begin_removal();
+        let _watch = match &self.device {
+            Some(Device::Roce { gsi, .. }) if self.function.is_stopped() => {
+                gsi.close();
+                None
+            }
+            Some(Device::Roce { gsi, .. }) => Some(gsi.watch()),
+            _ => None,
+        };
+        self.device = None;
     }
 }

@@ -17,7 +17,8 @@ use crate::{
 use kernel::{
     auxiliary,
     device::Bound,
-    prelude::*, //
+    prelude::*,
+    sync::Arc, //
 };
 use mana_wire::{
     gdma::QueryMaxResources,
@@ -49,8 +50,10 @@ pub(crate) struct Raw {
 
 impl Raw {
     /// Registers the Ethernet function of `adev`.
-    pub(crate) fn register(adev: &auxiliary::Device<Bound>) -> Result<rdma::Registration<Self>> {
-        let function = gdma::rdma::function(adev)?;
+    pub(crate) fn register(
+        adev: &auxiliary::Device<Bound>,
+        function: Arc<gdma::Function>,
+    ) -> Result<rdma::Registration<Self>> {
         let limits = Limits::of_ethernet(&function.run(&QueryMaxResources {})?);
         let common = Common::new(adev, function, limits, u8::MAX)?;
         let config = rdma::Config::new("manae", rdma::Transport::RawPacket);

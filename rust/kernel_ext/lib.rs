@@ -19,6 +19,7 @@ pub mod auxiliary;
 pub mod debugfs;
 pub mod dma;
 pub mod fifo;
+pub mod late;
 pub mod log;
 pub mod names;
 pub mod net;

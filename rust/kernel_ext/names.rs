@@ -8,6 +8,7 @@
 //! A name that is entered again while its destroy command is under way looks like honest reuse, and
 //! is not noticed. Nor is a name that has had twins remembered after one of them is destroyed.
 
+use crate::late::Failure;
 use kernel::{
     prelude::*,
     rbtree::{
@@ -101,20 +102,20 @@ impl Names {
     /// Runs `destroy` for an object that was entered. Also returns whether the name was its alone.
     ///
     /// The name is free meanwhile, as the device may give it away before we have the reply. It is
-    /// listed again unless the command has been carried out or has timed out.
+    /// listed again unless the command has been, or may have been, carried out.
     pub(crate) fn retire(
         &self,
         name: Name,
         ticket: Ticket,
-        destroy: impl FnOnce() -> Result,
-    ) -> (Result, bool) {
+        destroy: impl FnOnce() -> Result<(), Failure>,
+    ) -> (Result<(), Failure>, bool) {
         let mut table = self.table.lock();
         let mut unique = table.get(&name) == Some(&Bearers::One(ticket));
         let node = table.remove_node(&name);
         drop(table);
 
         let outcome = destroy();
-        if let (Some(node), false) = (node, matches!(outcome, Ok(()) | Err(ETIME))) {
+        if let (Some(node), Err(Failure::NotDone(_))) = (node, &outcome) {
             unique &= self.insert(name, Ok(node)).is_ok();
         }
         (outcome, unique)

@@ -3,6 +3,11 @@
 //! Ownership of the objects that live in a device.
 
 use crate::{
+    late::{
+        Failure,
+        LateReply,
+        MAX_REPLY, //
+    },
     names::{
         Name,
         Ticket, //
@@ -17,18 +22,24 @@ use kernel::{
             AtomicFlag,
             Relaxed, //
         },
-        Arc, //
+        Arc,
+        SetOnce, //
     }, //
 };
 
-/// A way to send the command `C` to a device.
-pub trait Channel<C> {
-    /// What the device answers.
-    type Response;
+mod shared;
+#[cfg(RDMA_RS_KUNIT)]
+mod tests;
 
-    /// Sends a command and sleeps until it is answered. `ETIME` means that it may yet be carried
-    /// out.
-    fn execute(&self, command: &C) -> Result<Self::Response>;
+pub use shared::Shared;
+
+/// A way to send the command `C` to a device.
+pub trait Channel<C>: Send + Sync + 'static {
+    /// What the device answers.
+    type Response: FromBytes;
+
+    /// Sends a command and sleeps until it is answered.
+    fn execute(&self, command: &C) -> Result<Self::Response, Failure>;
 
     /// Returns where memory waits that the device has not let go of.
     fn quarantine(&self) -> &Quarantine;
@@ -47,7 +58,7 @@ pub trait Channel<C> {
 ///
 /// The resources are its memory and its parent objects. They are released only once the device has
 /// confirmed the destruction, or else has been stopped.
-pub struct HwObject<H: Channel<D>, D, R: Send + 'static = ()> {
+pub struct HwObject<H: Channel<D>, D: Copy + Send + 'static, R: Send + 'static = ()> {
     channel: Arc<H>,
     destroy: D,
     /// No destroy command is to be sent any more.
@@ -57,44 +68,69 @@ pub struct HwObject<H: Channel<D>, D, R: Send + 'static = ()> {
     /// Its name was entered among the quarantine's, with `ticket`, and has not been released.
     listed: AtomicFlag,
     ticket: Ticket,
+    /// Set if the destroy command has timed out.
+    overdue: SetOnce<LateReply>,
     /// Taken by `drop` alone.
     resources: ManuallyDrop<R>,
 }
 
-impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
+impl<H: Channel<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<H, D, R> {
     /// Runs `create`. Its response names the object, so `undo` makes the destroy command from it.
     ///
-    /// Gives `EPROTO` if a live object has that name. Either may be its true bearer, so the
-    /// resources of both are held until the device stops.
-    pub fn create<C, T>(
+    /// If the command times out and the response comes later, the object is destroyed then.
+    ///
+    /// Gives `EPROTO` if a live object has the same name. The resources of both are then held until
+    /// the device stops.
+    pub fn create<C, T: FromBytes>(
         channel: &Arc<H>,
         create: &C,
         resources: R,
-        undo: impl FnOnce(&T) -> D,
+        undo: impl FnOnce(&T) -> D + Send + 'static,
     ) -> Result<(Self, T)>
     where
         H: Channel<C, Response = T>,
     {
-        Self::adopt(
-            channel,
-            <H as Channel<C>>::execute(channel, create),
-            resources,
-            undo,
-        )
+        let outcome = <H as Channel<C>>::execute(channel, create);
+        Self::adopt(channel, outcome, resources, |made, _| Some(undo(made)))
     }
 
     /// Like [`Self::create`], given the `outcome` of a command that the caller has run.
-    pub fn adopt<T>(
+    ///
+    /// `undo` also sees the resources that the object has taken. If it finds no usable name in the
+    /// response, the result is `EPROTO` and the resources are held until the device stops.
+    pub fn adopt<T: FromBytes>(
         channel: &Arc<H>,
-        outcome: Result<T>,
+        outcome: Result<T, Failure>,
         resources: R,
-        undo: impl FnOnce(&T) -> D,
+        undo: impl FnOnce(&T, &R) -> Option<D> + Send + 'static,
     ) -> Result<(Self, T)> {
-        let response = match outcome {
-            Ok(response) => response,
-            Err(error) => return Err(channel.quarantine().settle(error, resources)),
+        const { assert!(size_of::<T>() <= MAX_REPLY) };
+        let quarantine = channel.quarantine();
+        match outcome {
+            Ok(made) => Ok((
+                Self::own(channel, undo(&made, &resources), resources)?,
+                made,
+            )),
+            Err(Failure::Overdue(reply)) => {
+                let channel = channel.clone();
+                quarantine.on_reply(&reply, move |response| {
+                    if let Some(Ok((made, _))) = response.map(|bytes| T::read_from_prefix(bytes)) {
+                        drop(Self::own(&channel, undo(&made, &resources), resources));
+                    }
+                });
+                Err(ETIME)
+            }
+            Err(failure) => Err(quarantine.settle(&failure, resources)),
+        }
+    }
+
+    /// Takes over an object that exists in the device.
+    fn own(channel: &Arc<H>, destroy: Option<D>, resources: R) -> Result<Self> {
+        let quarantine = channel.quarantine();
+        let Some(destroy) = destroy else {
+            quarantine.hold(resources);
+            return Err(EPROTO);
         };
-        let (destroy, quarantine) = (undo(&response), channel.quarantine());
         let ticket = quarantine.names.ticket();
         let entered = H::unique_name(&destroy).map(|name| quarantine.names.enter(name, ticket));
         if entered == Some(Err(EEXIST)) {
@@ -102,7 +138,7 @@ impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
             quarantine.hold(resources);
             return Err(EPROTO);
         }
-        let this = Self {
+        Ok(Self {
             channel: channel.clone(),
             destroy,
             settled: AtomicFlag::new(false),
@@ -110,9 +146,9 @@ impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
             // The object exists, so a lack of memory for the entry costs only the check.
             listed: AtomicFlag::new(entered == Some(Ok(()))),
             ticket,
+            overdue: SetOnce::new(),
             resources: ManuallyDrop::new(resources),
-        };
-        Ok((this, response))
+        })
     }
 
     /// Returns the channel that the object was created on.
@@ -141,18 +177,29 @@ impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
     /// removed does: that is the error that libibverbs lets a program overlook.
     ///
     /// After `ETIME` the device may give the name to another object, so the next call sends nothing
-    /// and succeeds. The resources are then held until the device stops.
+    /// and succeeds. The resources are then held until the reply comes.
     pub fn destroy(&self) -> Result {
         if self.settled.load(Relaxed) {
             return Ok(());
         }
         let (outcome, unique) = self.retire(|| self.channel.execute(&self.destroy).map(drop));
-        if outcome == Err(ETIME) || !unique {
+        if !unique || matches!(outcome, Err(Failure::Unknown(_))) {
             self.doubt();
         }
+        if let Err(Failure::Overdue(reply)) = &outcome {
+            self.overdue.populate(reply.clone());
+        }
         self.settled
-            .store(matches!(outcome, Ok(()) | Err(ETIME)), Relaxed);
-        outcome.map_err(|error| if error == ENODEV { EIO } else { error })
+            .store(!matches!(outcome, Err(Failure::NotDone(_))), Relaxed);
+        outcome.map_err(|failure| match failure.error() {
+            ENODEV => EIO,
+            error => error,
+        })
+    }
+
+    /// Returns whether the object has been destroyed or disowned, or may have been destroyed.
+    pub fn is_settled(&self) -> bool {
+        self.settled.load(Relaxed)
     }
 
     fn listed_name(&self) -> Option<Name> {
@@ -160,7 +207,7 @@ impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
     }
 
     /// Runs `destroy`, and also returns whether no other object was seen with this one's name.
-    fn retire(&self, destroy: impl FnOnce() -> Result) -> (Result, bool) {
+    fn retire(&self, destroy: impl FnOnce() -> Result<(), Failure>) -> (Result<(), Failure>, bool) {
         let names = &self.channel.quarantine().names;
         match self.listed_name() {
             Some(name) => names.retire(name, self.ticket, destroy),
@@ -208,209 +255,26 @@ impl<H: Channel<D>, D, R: Send + 'static> HwObject<H, D, R> {
     }
 }
 
-impl<H: Channel<D>, D, R: Send + 'static> Drop for HwObject<H, D, R> {
+impl<H: Channel<D>, D: Copy + Send + 'static, R: Send + 'static> Drop for HwObject<H, D, R> {
     fn drop(&mut self) {
         // SAFETY: The field is taken here alone, and `destroy` does not use it.
         let resources = unsafe { ManuallyDrop::take(&mut self.resources) };
-        let (outcome, quarantine) = (self.destroy(), self.channel.quarantine());
-        if let (Some(name), false) = (self.listed_name(), self.settled.load(Relaxed)) {
+        // The flags tell what has come of it.
+        let _ = self.destroy();
+        let (settled, quarantine) = (self.settled.load(Relaxed), self.channel.quarantine());
+        if let (Some(name), false) = (self.listed_name(), settled) {
             quarantine.names.abandon(name);
         }
-        if outcome.is_err() || self.in_doubt.load(Relaxed) {
+        if !settled || self.in_doubt.load(Relaxed) {
             quarantine.hold(resources);
+        } else if let Some(reply) = self.overdue.as_ref() {
+            let (channel, destroy) = (self.channel.clone(), self.destroy);
+            quarantine.on_reply(reply, move |response| {
+                // After a refusal the object still exists, so the command is sent again.
+                if response.is_none() {
+                    drop(Self::own(&channel, Some(destroy), resources));
+                }
+            });
         }
-    }
-}
-
-#[cfg(RDMA_RS_KUNIT)]
-#[kunit_tests(rdma_rs_hw_object)]
-mod tests {
-    use super::*;
-    use kernel::sync::atomic::Atomic;
-
-    /// Fails its first command with the error that is the command.
-    #[pin_data]
-    struct Device {
-        commands: Atomic<u32>,
-        #[pin]
-        quarantine: Quarantine,
-    }
-
-    impl Channel<Error> for Device {
-        type Response = ();
-
-        fn execute(&self, error: &Error) -> Result {
-            let first = self.commands.fetch_add(1, Relaxed) == 0;
-            first.then_some(*error).map_or(Ok(()), Err)
-        }
-
-        fn quarantine(&self) -> &Quarantine {
-            &self.quarantine
-        }
-    }
-
-    /// Destroys the object with this number, which the device refuses if that is odd.
-    struct Destroy(u8);
-
-    impl Channel<Destroy> for Device {
-        type Response = ();
-
-        fn execute(&self, command: &Destroy) -> Result {
-            self.commands.add(1, Relaxed);
-            (command.0 & 1 == 0).then_some(()).ok_or(EBUSY)
-        }
-
-        fn quarantine(&self) -> &Quarantine {
-            &self.quarantine
-        }
-
-        fn unique_name(destroy: &Destroy) -> Option<Name> {
-            Name::new(0, &[destroy.0])
-        }
-    }
-
-    struct Memory(Arc<AtomicFlag>);
-
-    impl Drop for Memory {
-        fn drop(&mut self) {
-            self.0.store(true, Relaxed);
-        }
-    }
-
-    fn device() -> Result<Arc<Device>> {
-        let device =
-            pin_init!(Device { commands: Atomic::new(0), quarantine <- Quarantine::new() });
-        Arc::pin_init(device, GFP_KERNEL)
-    }
-
-    /// Returns how many commands two destroys and a drop send, and whether they free the memory.
-    fn destroy_after(error: Error, doubted: bool) -> Result<(u32, bool)> {
-        let device = device()?;
-        let freed = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
-        let (object, ()) = HwObject::adopt(&device, Ok(()), Memory(freed.clone()), |()| error)?;
-        if doubted {
-            object.doubt();
-        }
-        if (object.destroy(), object.destroy()) != (Err(error), Ok(())) {
-            return Err(EINVAL);
-        }
-        drop(object);
-        Ok((device.commands.load(Relaxed), freed.load(Relaxed)))
-    }
-
-    #[test]
-    fn a_destroy_that_was_refused_is_sent_again() {
-        assert_eq!(destroy_after(EPROTO, false), Ok((2, true)));
-    }
-
-    #[test]
-    fn one_that_timed_out_is_not() {
-        assert_eq!(destroy_after(ETIME, false), Ok((1, false)));
-    }
-
-    #[test]
-    fn a_confirmation_does_not_free_what_is_in_doubt() {
-        assert_eq!(destroy_after(EPROTO, true), Ok((2, false)));
-    }
-
-    #[test]
-    fn twins_keep_their_memory() -> Result {
-        let (device, freed) = (device()?, Arc::new(AtomicFlag::new(false), GFP_KERNEL)?);
-        let make = || HwObject::adopt(&device, Ok(()), Memory(freed.clone()), |()| Destroy(2));
-
-        let first = make()?;
-        assert_eq!(make().err(), Some(EPROTO));
-        assert_eq!(device.commands.load(Relaxed), 0);
-        drop(first);
-        assert_eq!(device.commands.load(Relaxed), 1);
-        assert!(!freed.load(Relaxed));
-        Ok(())
-    }
-
-    #[test]
-    fn a_name_is_taken_until_its_object_is_gone() -> Result {
-        let device = device()?;
-        let make = |number| HwObject::adopt(&device, Ok(()), (), |()| Destroy(number));
-
-        let objects = [make(2)?.0, make(3)?.0, make(5)?.0];
-        assert_eq!(objects[0].destroy(), Ok(()));
-        assert_eq!(objects[1].destroy(), Err(EBUSY));
-        objects[2].disown();
-        assert_eq!(make(2).err(), None);
-        assert_eq!(make(3).err(), Some(EPROTO));
-        assert_eq!(make(5).err(), None);
-        Ok(())
-    }
-
-    #[test]
-    fn a_released_name_may_be_given_again_unless_it_had_twins() -> Result {
-        let device = device()?;
-        let make = |number| HwObject::adopt(&device, Ok(()), (), |()| Destroy(number));
-
-        let (single, twin) = (make(2)?.0, make(4)?.0);
-        assert_eq!(single.release_name(), Ok(()));
-        let heir = make(2)?.0;
-        drop(single);
-        assert_eq!(heir.release_name(), Ok(()));
-
-        assert_eq!(make(4).err(), Some(EPROTO));
-        assert_eq!(twin.release_name(), Err(EPROTO));
-        assert_eq!(twin.release_name(), Err(EPROTO));
-        Ok(())
-    }
-
-    #[test]
-    fn a_reclaimed_name_is_checked_again() -> Result {
-        let device = device()?;
-        let make = |number| HwObject::adopt(&device, Ok(()), (), |()| Destroy(number));
-
-        let (early, late) = (make(2)?.0, make(4)?.0);
-        early.reclaim_name();
-        assert_eq!(early.release_name().and(late.release_name()), Ok(()));
-        early.reclaim_name();
-        assert_eq!(make(2).err(), Some(EPROTO));
-
-        let twin = make(4)?.0;
-        late.reclaim_name();
-        assert_eq!(late.release_name(), Err(EPROTO));
-        assert_eq!(twin.release_name(), Err(EPROTO));
-        Ok(())
-    }
-
-    #[test]
-    fn a_name_can_be_abandoned_again_and_again() -> Result {
-        let device = device()?;
-        for _ in 0..3 {
-            let made = HwObject::adopt(&device, Ok(()), (), |()| Destroy(3));
-            assert_eq!(made.err(), None);
-        }
-        Ok(())
-    }
-
-    #[test]
-    fn the_entry_of_a_later_object_vouches_for_no_other() -> Result {
-        let (device, name) = (device()?, Name::new(0, &[]).ok_or(EINVAL)?);
-        let names = &device.quarantine.names;
-        let [first, second, third] = [(); 3].map(|()| names.ticket());
-        names.enter(name, first)?;
-        let refuse = || names.enter(name, second).and(Err(EBUSY));
-        assert_eq!(names.retire(name, first, refuse), (Err(EBUSY), false));
-        assert_eq!(names.retire(name, first, || Ok(())), (Ok(()), false));
-
-        names.enter(name, third)?;
-        assert_eq!(names.retire(name, second, || Ok(())), (Ok(()), false));
-        Ok(())
-    }
-
-    #[test]
-    fn the_heir_of_an_abandoned_name_is_in_doubt() -> Result {
-        let (device, freed) = (device()?, Arc::new(AtomicFlag::new(false), GFP_KERNEL)?);
-        drop(HwObject::adopt(&device, Ok(()), (), |()| Destroy(3))?);
-
-        let (heir, ()) = HwObject::adopt(&device, Ok(()), Memory(freed.clone()), |()| Destroy(3))?;
-        heir.disown();
-        drop(heir);
-        assert!(!freed.load(Relaxed));
-        Ok(())
     }
 }

@@ -4,12 +4,22 @@
 
 use crate::{
     bindings,
+    late::{
+        Failure,
+        LateReply,
+        MAX_REPLY, //
+    },
     names::Names,
     this_module, //
 };
 use kernel::{
     prelude::*,
-    sync::Mutex, //
+    sync::Mutex,
+    time::{
+        Delta,
+        Instant,
+        Monotonic, //
+    }, //
 };
 
 /// Lockdep wants one address for a class's name, and an initialiser has a literal in each crate.
@@ -28,10 +38,33 @@ impl Drop for ModuleRef {
     }
 }
 
-/// A value, and after it the module that has the code to drop it, if that is not the quarantine's.
-type Held = (KBox<dyn Send>, Option<ModuleRef>);
+/// How long one sweep goes on. Releasing a value may take commands, and those may time out.
+const SWEEP_LIMIT: Delta = Delta::from_secs(1);
 
-/// Keeps values alive until the device has been stopped.
+/// The fields are in drop order.
+struct Held {
+    _value: KBox<dyn Send>,
+    /// The module that has the code to drop the value, if that is not the quarantine's.
+    _module: Option<ModuleRef>,
+    /// The reply that releases the value before the device is stopped.
+    until: Option<LateReply>,
+}
+
+/// Runs `then` when it is dropped, if the reply has come.
+struct OnReply<F: FnOnce(Option<&[u8; MAX_REPLY]>)> {
+    reply: LateReply,
+    then: Option<F>,
+}
+
+impl<F: FnOnce(Option<&[u8; MAX_REPLY]>)> Drop for OnReply<F> {
+    fn drop(&mut self) {
+        if let (Some(response), Some(then)) = (self.reply.get(), self.then.take()) {
+            then(response);
+        }
+    }
+}
+
+/// Keeps values alive until the device has been stopped, or has sent the reply that they wait for.
 ///
 /// A value from another module than the one that made the quarantine keeps its module loaded. If
 /// that is already unloading the value is leaked, and its code goes away. Nothing outside the
@@ -43,7 +76,7 @@ pub struct Quarantine {
     held: Mutex<Option<KVec<Held>>>,
     /// The address of the module that made the quarantine.
     owner: usize,
-    /// It shows whose confirmed destruction is no reason to free memory.
+    /// The handles of live objects. If two objects share one, their memory is held.
     #[pin]
     pub(crate) names: Names,
 }
@@ -71,6 +104,25 @@ impl Quarantine {
 
     /// Keeps `value` until [`Self::release`], or drops it now if that is over.
     pub fn hold<T: Send + 'static>(&self, value: T) {
+        self.insert(value, None);
+    }
+
+    /// Has a [`Self::sweep`] after `reply` has come pass its response to `then`.
+    ///
+    /// If the device is stopped first, `then` is dropped with all that it owns.
+    pub(crate) fn on_reply(
+        &self,
+        reply: &LateReply,
+        then: impl FnOnce(Option<&[u8; MAX_REPLY]>) + Send + 'static,
+    ) {
+        let value = OnReply {
+            reply: reply.clone(),
+            then: Some(then),
+        };
+        self.insert(value, Some(reply.clone()));
+    }
+
+    fn insert<T: Send + 'static>(&self, value: T, until: Option<LateReply>) {
         // Dropping a value may come back here, so that happens only after the lock is released.
         let mut guard = self.held.lock();
         let Some(held) = &mut *guard else {
@@ -84,21 +136,47 @@ impl Quarantine {
             self.pin_caller(),
         ) {
             (Ok(()), Ok(slot), Ok(module)) => {
-                let boxed: KBox<dyn Send> = slot.write(value);
-                core::mem::forget(held.push_within_capacity((boxed, module)));
+                let value: KBox<T> = slot.write(value);
+                core::mem::forget(held.push_within_capacity(Held {
+                    _value: value,
+                    _module: module,
+                    until,
+                }));
             }
             _ => core::mem::forget(value),
         }
     }
 
-    /// Disposes of the `memory` that a failed command pointed to, and passes its `error` on.
-    ///
-    /// A command that has timed out may yet be carried out, so its memory is held.
-    pub fn settle<T: Send + 'static>(&self, error: Error, memory: T) -> Error {
-        if error == ETIME {
-            self.hold(memory);
+    /// Frees the `memory` that a command pointed to as soon as its `failure` allows, and returns
+    /// the errno of that.
+    pub fn settle<T: Send + 'static>(&self, failure: &Failure, memory: T) -> Error {
+        match failure {
+            Failure::NotDone(_) => drop(memory),
+            Failure::Unknown(_) => self.hold(memory),
+            Failure::Overdue(reply) => self.insert(memory, Some(reply.clone())),
         }
-        error
+        failure.error()
+    }
+
+    /// Releases the values whose late replies have come. May send commands, and so sleep.
+    ///
+    /// The module that made the quarantine calls this from its periodic work.
+    pub fn sweep(&self) {
+        let take = || {
+            let mut guard = self.held.lock();
+            let held = (*guard).as_mut()?;
+            let is_due = |held: &Held| held.until.as_ref().and_then(LateReply::get).is_some();
+            held.remove(held.iter().position(is_due)?).ok()
+        };
+        let start = Instant::<Monotonic>::now();
+        while start.elapsed() < SWEEP_LIMIT && take().is_some() {}
+    }
+
+    /// Returns whether nothing is held.
+    pub fn is_empty(&self) -> bool {
+        (*self.held.lock())
+            .as_ref()
+            .is_none_or(|held| held.is_empty())
     }
 
     /// Drops everything, as the device can no longer reach memory.
@@ -139,15 +217,40 @@ mod tests {
         let witness = || Witness(drops.clone(), quarantine.clone());
 
         quarantine.hold(witness());
-        assert_eq!(quarantine.settle(ETIME, witness()), ETIME);
+        let (unknown, refused) = (Failure::Unknown(EPROTO), Failure::NotDone(ENOMEM));
+        assert_eq!(quarantine.settle(&unknown, witness()), EPROTO);
+        quarantine.sweep();
         assert_eq!(drops.load(Relaxed), 0);
-        assert_eq!(quarantine.settle(ENOMEM, witness()), ENOMEM);
+        assert_eq!(quarantine.settle(&refused, witness()), ENOMEM);
         assert_eq!(drops.load(Relaxed), 1);
 
         quarantine.release();
         assert_eq!(drops.load(Relaxed), 3);
         quarantine.hold(witness());
         assert_eq!(drops.load(Relaxed), 4);
+        Ok(())
+    }
+
+    #[test]
+    fn a_late_reply_releases_its_own_memory() -> Result {
+        let drops = Arc::new(Atomic::new(0), GFP_KERNEL)?;
+        let quarantine = Arc::pin_init(Quarantine::new(), GFP_KERNEL)?;
+        let replies = [LateReply::new()?, LateReply::new()?];
+        for reply in &replies {
+            let witness = Witness(drops.clone(), quarantine.clone());
+            let failure = Failure::Overdue(reply.clone());
+            assert_eq!(quarantine.settle(&failure, witness), ETIME);
+        }
+        quarantine.sweep();
+        assert_eq!(drops.load(Relaxed), 0);
+
+        replies[1].deliver(None);
+        quarantine.sweep();
+        assert_eq!(drops.load(Relaxed), 1);
+        assert!(!quarantine.is_empty());
+        quarantine.release();
+        assert_eq!(drops.load(Relaxed), 2);
+        assert!(quarantine.is_empty());
         Ok(())
     }
 }

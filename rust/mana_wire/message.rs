@@ -222,7 +222,7 @@ records! {
         response: MessageHeader,
         /// See [`Target`].
         device: DeviceId,
-        /// Any value; the response echoes it.
+        /// Any value. The response may echo it.
         activity: U32,
     }
 
@@ -276,17 +276,6 @@ impl RequestHeader {
             device,
             activity: U32::ZERO,
         }
-    }
-}
-
-impl ResponseHeader {
-    /// Whether this is the response to `request`, whatever its status.
-    #[inline]
-    pub fn answers(&self, request: &RequestHeader) -> bool {
-        self.response.message_type == request.request.message_type
-            && self.response.slot == request.request.slot
-            && self.device == request.device
-            && self.activity == request.activity
     }
 }
 

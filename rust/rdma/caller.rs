@@ -61,19 +61,28 @@ impl<'a, D: Driver> Caller<'a, D> {
 ///
 /// # Safety
 ///
-/// As for [`Caller::new`]. With a udata, `object` must be the user object that is being destroyed.
+/// `udata` must be what the core passed to the running callback of a `D` device. With a udata,
+/// `object` must be the user object that is being destroyed.
 pub(crate) unsafe fn will_retry<D: Driver>(
     udata: *mut bindings::ib_udata,
     object: *mut bindings::ib_uobject,
 ) -> bool {
-    // SAFETY: The caller meets the same requirements.
-    match unsafe { Caller::<D>::new(udata) } {
+    // SAFETY: With a udata, `object` is the user object that is being destroyed.
+    !udata.is_null() && unsafe { process_will_retry::<D>(object) }
+}
+
+/// Like [`will_retry`], for a kind of object that only processes have.
+///
+/// # Safety
+///
+/// `object` must be the user object that the running callback of a `D` device destroys.
+pub(crate) unsafe fn process_will_retry<D: Driver>(object: *mut bindings::ib_uobject) -> bool {
+    // SAFETY: The object is valid during the callback. The core sets its context before it has the
+    // driver make the object, clears it only after this callback, and frees the context last.
+    unsafe {
         // A process never learns of an object whose creation the core is undoing.
-        Ok(Caller::User(user)) => {
-            // SAFETY: The caller vouches for the object.
-            !user.state.is_closing() && unsafe { bindings::uobject_is_committed(object) }
-        }
-        Ok(Caller::Kernel) | Err(_) => false,
+        bindings::uobject_is_committed(object)
+            && !ContextObject::<D>::get((*object).context).is_closing()
     }
 }
 

@@ -4,8 +4,12 @@
 
 use crate::{
     bindings,
-    caller::check_destroy,
+    caller::{
+        check_destroy,
+        will_retry, //
+    },
     device::{
+        driver,
         errno,
         run_verb, //
     },
@@ -27,14 +31,19 @@ use kernel::{
 };
 
 /// A driver's data for a completion queue.
-///
-/// Destruction cannot fail, because the core frees a kernel CQ whatever the driver says.
 pub trait Cq<D: Driver>: Send + Sync + Sized + 'static {
     /// Creates a completion queue with at least [`CqInit::entries`] entries.
     fn new(driver: &D, init: &CqInit<'_>, caller: &Caller<'_, D>) -> Result<Self>;
 
     /// Returns the number of entries that the queue really has.
     fn entries(&self) -> u32;
+
+    /// Destroys the queue in the device, just before it is dropped.
+    ///
+    /// After an error it must still work; see [the crate's notes](crate#objects).
+    fn destroy(&self, _driver: &D) -> Result {
+        Ok(())
+    }
 }
 
 /// A request for a completion queue.
@@ -172,9 +181,23 @@ unsafe extern "C" fn destroy<D: Driver>(
     if let Err(error) = unsafe { check_destroy::<D>(udata) } {
         return error.to_errno();
     }
-    // SAFETY: Creation succeeded for this CQ, no verb is using it, and the core frees it next.
-    unsafe { CqObject::<D>::destroy(cq) };
-    0
+    // SAFETY: The arguments are this callback's, and the core has filled in the CQ's device and,
+    // for a process, its user object, which starts with an `ib_uobject`.
+    let (driver, data, retry) = unsafe {
+        (
+            driver::<D>((*cq).device),
+            &CqObject::<D>::get(cq).data,
+            will_retry::<D>(udata, (*cq).uobject.cast()),
+        )
+    };
+    match data.destroy(driver) {
+        Err(error) if retry => error.to_errno(),
+        _ => {
+            // SAFETY: Creation succeeded for this CQ, no verb is using it, and the core frees it next.
+            unsafe { CqObject::<D>::destroy(cq) };
+            0
+        }
+    }
 }
 
 /// Ends a kernel CQ's events, before the core stops the work that they would start again.

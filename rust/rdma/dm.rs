@@ -4,7 +4,11 @@
 
 use crate::{
     bindings,
-    device::run_verb,
+    caller::process_will_retry,
+    device::{
+        driver,
+        run_verb, //
+    },
     mr::{
         self,
         Access, //
@@ -46,6 +50,13 @@ pub trait Dm<D: Driver>: Send + Sync + Sized + 'static {
 
     /// Makes a memory region of a part of it.
     fn register(&self, driver: &D, pd: &D::Pd, init: &DmMrInit) -> Result<D::Mr>;
+
+    /// Destroys the memory in the device, just before it is dropped.
+    ///
+    /// After an error it must still work; see [the crate's notes](crate#objects).
+    fn destroy(&self, _driver: &D) -> Result {
+        Ok(())
+    }
 }
 
 /// The value of [`Driver::DEVICE_MEMORY`].
@@ -105,9 +116,23 @@ unsafe extern "C" fn dealloc<D: Driver, M: Dm<D>>(
     dm: *mut bindings::ib_dm,
     _: *mut bindings::uverbs_attr_bundle,
 ) -> c_int {
-    // SAFETY: `alloc` made the object, no verb is using it, and the core now forgets it.
-    unsafe { DmObject::<M>::free(dm) };
-    0
+    // SAFETY: The arguments are this callback's, and the core has filled in the memory's device and
+    // user object.
+    let (driver, data, retry) = unsafe {
+        (
+            driver::<D>((*dm).device),
+            DmObject::<M>::get(dm),
+            process_will_retry::<D>((*dm).uobject),
+        )
+    };
+    match data.destroy(driver) {
+        Err(error) if retry => error.to_errno(),
+        _ => {
+            // SAFETY: `alloc` made the object, no verb is using it, and the core now forgets it.
+            unsafe { DmObject::<M>::free(dm) };
+            0
+        }
+    }
 }
 
 /// # Safety

@@ -21,10 +21,10 @@
 //! A parent, such as a QP's PD, is lent for the length of a call. An object that needs more keeps
 //! an id or an [`Arc`](kernel::sync::Arc).
 //!
-//! User space can retry the destruction of a QP or an MR, so these have a fallible step before the
-//! drop. When nobody is left to retry, the object is dropped whatever that step returns, where the
-//! core would warn and leak it. A driver must thus be ready, in `Drop`, to keep memory that its
-//! device has not let go of.
+//! User space can retry a destruction, so an object has a fallible `destroy` step before the drop.
+//! When nobody is left to retry, the object is dropped whatever that step returns, where the core
+//! would warn and leak it. A driver must thus be ready, in `Drop`, to keep memory that its device
+//! has not let go of.
 //!
 //! # Removal
 //!

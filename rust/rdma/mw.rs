@@ -4,7 +4,9 @@
 
 use crate::{
     bindings,
+    caller::process_will_retry,
     device::{
+        driver,
         errno,
         run_verb, //
     },
@@ -34,6 +36,13 @@ pub trait Mw<D: Driver>: Send + Sync + Sized + 'static {
 
     /// Returns the window's first key.
     fn rkey(&self) -> u32;
+
+    /// Destroys the window in the device, just before it is dropped.
+    ///
+    /// After an error it must still work; see [the crate's notes](crate#objects).
+    fn destroy(&self, _driver: &D) -> Result {
+        Ok(())
+    }
 }
 
 /// The value of [`Driver::WINDOWS`].
@@ -98,9 +107,23 @@ unsafe extern "C" fn alloc<D: Driver, W: Mw<D>>(
 ///
 /// As for [`alloc`].
 unsafe extern "C" fn dealloc<D: Driver, W: Mw<D>>(mw: *mut bindings::ib_mw) -> c_int {
-    // SAFETY: `alloc` succeeded for this window, no verb is using it, and the core frees it next.
-    unsafe { MwObject::<W>::destroy(mw) };
-    0
+    // SAFETY: The arguments are this callback's, and the core has filled in the window's device and
+    // user object.
+    let (driver, data, retry) = unsafe {
+        (
+            driver::<D>((*mw).device),
+            MwObject::<W>::get(mw),
+            process_will_retry::<D>((*mw).uobject),
+        )
+    };
+    match data.destroy(driver) {
+        Err(error) if retry => error.to_errno(),
+        _ => {
+            // SAFETY: `alloc` succeeded for this window, no verb is using it, and the core frees it next.
+            unsafe { MwObject::<W>::destroy(mw) };
+            0
+        }
+    }
 }
 
 fn set_ops<D: Driver, W: Mw<D>>(ops: &mut bindings::ib_device_ops) {

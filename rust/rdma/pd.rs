@@ -4,8 +4,12 @@
 
 use crate::{
     bindings,
-    caller::check_destroy,
+    caller::{
+        check_destroy,
+        will_retry, //
+    },
     device::{
+        driver,
         errno,
         run_verb, //
     },
@@ -20,6 +24,13 @@ use kernel::prelude::*;
 pub trait Pd<D: Driver>: Send + Sync + Sized + 'static {
     /// Allocates a protection domain.
     fn new(driver: &D, caller: &Caller<'_, D>) -> Result<Self>;
+
+    /// Destroys the protection domain in the device, just before it is dropped.
+    ///
+    /// After an error it must still work; see [the crate's notes](crate#objects).
+    fn destroy(&self, _driver: &D) -> Result {
+        Ok(())
+    }
 }
 
 pub(crate) type PdObject<D> = Object<bindings::ib_pd, <D as Driver>::Pd>;
@@ -53,9 +64,23 @@ unsafe extern "C" fn dealloc<D: Driver>(
     if let Err(error) = unsafe { check_destroy::<D>(udata) } {
         return error.to_errno();
     }
-    // SAFETY: `alloc` succeeded for this PD, no verb is using it, and the core frees it next.
-    unsafe { PdObject::<D>::destroy(pd) };
-    0
+    // SAFETY: The arguments are this callback's, and the core has filled in the PD's device and,
+    // for a process, its user object.
+    let (driver, data, retry) = unsafe {
+        (
+            driver::<D>((*pd).device),
+            PdObject::<D>::get(pd),
+            will_retry::<D>(udata, (*pd).uobject),
+        )
+    };
+    match data.destroy(driver) {
+        Err(error) if retry => error.to_errno(),
+        _ => {
+            // SAFETY: `alloc` succeeded for this PD, no verb is using it, and the core frees it next.
+            unsafe { PdObject::<D>::destroy(pd) };
+            0
+        }
+    }
 }
 
 pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {

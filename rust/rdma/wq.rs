@@ -7,9 +7,13 @@
 
 use crate::{
     bindings,
-    caller::check_destroy,
+    caller::{
+        check_destroy,
+        will_retry, //
+    },
     cq,
     device::{
+        driver,
         errno,
         run_verb, //
     },
@@ -48,6 +52,13 @@ pub struct WqInit<'a, D: Driver> {
 pub trait Wq<D: Driver>: Send + Sync + Sized + 'static {
     /// Creates a work queue.
     fn new(driver: &D, init: &WqInit<'_, D>, user: &User<'_, D>) -> Result<Self>;
+
+    /// Destroys the queue in the device, just before it is dropped.
+    ///
+    /// After an error it must still work; see [the crate's notes](crate#objects).
+    fn destroy(&self, _driver: &D) -> Result {
+        Ok(())
+    }
 }
 
 /// The value of [`Driver::WORK_QUEUES`].
@@ -134,9 +145,23 @@ unsafe extern "C" fn destroy<D: Verbs>(
     if let Err(error) = unsafe { check_destroy::<D>(udata) } {
         return error.to_errno();
     }
-    // SAFETY: `create` made the queue, no table has it, and after our success the core forgets it.
-    unsafe { WqObject::<D>::free(wq) };
-    0
+    // SAFETY: The arguments are this callback's, and the core has filled in the queue's device and,
+    // for a process, its user object, which starts with an `ib_uobject`.
+    let (driver, data, retry) = unsafe {
+        (
+            driver::<D>((*wq).device),
+            WqObject::<D>::get(wq),
+            will_retry::<D>(udata, (*wq).uobject.cast()),
+        )
+    };
+    match data.destroy(driver) {
+        Err(error) if retry => error.to_errno(),
+        _ => {
+            // SAFETY: `create` made the queue, no table has it, and after our success the core forgets it.
+            unsafe { WqObject::<D>::free(wq) };
+            0
+        }
+    }
 }
 
 /// # Safety

@@ -108,10 +108,11 @@ impl Ah {
             pd: pd.name().pd,
             ..Default::default()
         };
-        let (hw, created) = HwAh::create(&efa.admin, &command, pd.clone(), |created| DestroyAh {
-            ah: created.ah,
-            pd: command.pd,
-        })?;
+        let (hw, created) =
+            HwAh::create(&efa.admin, &command, pd.clone(), move |created| DestroyAh {
+                ah: created.ah,
+                pd: command.pd,
+            })?;
         *handle = Some(hw);
         Ok(created.ah.get())
     }

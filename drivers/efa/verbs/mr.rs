@@ -86,16 +86,24 @@ impl rdma::mr::Mr<Efa> for Mr {
             permissions,
             ..Default::default()
         };
-        let undo = |registered: &RegMrResponse| DeregMr {
-            lkey: registered.lkey,
+        let undo = |registered: &RegMrResponse, _: &_| {
+            Some(DeregMr {
+                lkey: registered.lkey,
+            })
         };
         let (hw, registered) = HwMr::adopt(
             &efa.admin,
-            efa.admin.run_with(data, &command),
+            efa.admin
+                .run_with(data, &command)
+                .map_err(crate::object::failure),
             (umem, pd.hw.clone()),
             undo,
         )
-        .map_err(|error| efa.admin.quarantine.settle(error, list))?;
+        .map_err(|error| {
+            efa.admin
+                .quarantine
+                .settle(&crate::object::failure(error), list)
+        })?;
         Ok(Self { hw, registered })
     }
 

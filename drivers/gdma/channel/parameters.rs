@@ -2,7 +2,6 @@
 
 //! The events in which the device describes a new management channel.
 
-use super::tracker::MAX_DEPTH;
 use crate::{
     doorbell::Doorbell,
     mailbox::Session,
@@ -78,14 +77,20 @@ pub(crate) struct Parameters {
     pub(crate) doorbell: Doorbell,
     pub(super) key: u32,
     pub(super) max_request: usize,
-    /// How many requests may be in flight: from 1 to [`MAX_DEPTH`].
+    /// How many requests may be in flight: at least one.
     pub(super) depth: usize,
     pub(super) destination: Destination,
 }
 
 impl Parameters {
     /// Polls the event queue, which no interrupt handler can serve before its id is known.
-    pub(crate) fn read(session: &Session, reader: &mut Reader<Eqe>) -> Result<Self> {
+    ///
+    /// The depth is `max_depth`, unless the device allows less.
+    pub(crate) fn read(
+        session: &Session,
+        reader: &mut Reader<Eqe>,
+        max_depth: usize,
+    ) -> Result<Self> {
         let mut announced = Announced::default();
         let poll = || {
             let mut count = 0;
@@ -120,7 +125,7 @@ impl Parameters {
             },
             depth: announced
                 .depth
-                .map_or(1, |depth| MAX_DEPTH.min(depth as usize).max(1)),
+                .map_or(1, |depth| max_depth.min(depth as usize).max(1)),
             max_request: announced
                 .max_request
                 .map_or(MAX_MESSAGE_SIZE, |max| MAX_MESSAGE_SIZE.min(max as usize)),

@@ -8,6 +8,7 @@ use super::{
     MAX_DEPTH, //
 };
 use kernel::prelude::*;
+use kernel_ext::late::Failure;
 use mana_wire::message::{
     DeviceId,
     MessageType,
@@ -23,6 +24,9 @@ pub(crate) struct Reply<T> {
     pub(crate) body: T,
 }
 
+/// What has come of the request `R`.
+pub(crate) type Outcome<R> = Result<Reply<<R as Request>::Response>, Failure>;
+
 fn message<'a, R: Request>(device: DeviceId, request: &'a R, tail: &'a [u8]) -> Message<'a> {
     Message {
         header: RequestHeader::new::<R>(device, tail.len()),
@@ -32,30 +36,31 @@ fn message<'a, R: Request>(device: DeviceId, request: &'a R, tail: &'a [u8]) -> 
 }
 
 impl Channel {
-    /// Fetches and checks the reply to a request that was `sent` in a slot. Up to `optional` bytes
-    /// may be missing from it.
+    /// Fetches and checks the reply to a request that was `sent` in a slot.
+    ///
+    /// Older firmware gives shorter replies, so the bytes of `out` that a reply lacks stay as they are.
     fn check(
         &self,
-        request: RequestHeader,
+        kind: MessageType,
         sent: Result<usize>,
         out: &mut [u8],
-        optional: usize,
-    ) -> Result<ResponseHeader> {
-        let (log, kind) = (&self.registers.log, request.request.message_type);
+    ) -> Result<ResponseHeader, Failure> {
+        let log = &self.registers.log;
         let (header, len) = sent
+            .map_err(Failure::NotDone)
             .and_then(|slot| self.collect(slot, kind, out))
-            .map_err(|error| match error {
+            .map_err(|failure| match failure.error() {
                 // It will never carry the request out.
-                ETIME if self.registers.bus_master.device_is_gone() => ENODEV,
-                _ => error,
+                ETIME if self.registers.bus_master.device_is_gone() => Failure::NotDone(ENODEV),
+                _ => failure,
             })
-            .inspect_err(|error| match *error {
+            .inspect_err(|failure| match failure.error() {
                 ENODEV => (),
                 ETIME => log.error(fmt!("request {:?} has timed out\n", kind)),
-                _ => log.error(fmt!("cannot send request {:?}: {:?}\n", kind, error)),
+                error => log.error(fmt!("cannot send request {:?}: {:?}\n", kind, error)),
             })?;
         if header.status == Status::UNSUPPORTED {
-            return Err(EOPNOTSUPP);
+            return Err(Failure::NotDone(EOPNOTSUPP));
         }
         if !header.status.is_ok() {
             log.error(fmt!(
@@ -63,37 +68,23 @@ impl Channel {
                 kind,
                 header.status.get()
             ));
-            return Err(EPROTO);
+            return Err(Failure::NotDone(EPROTO));
         }
-        // An older version of a response lacks fields at its end, which then read as zero.
-        let older = header.response.version.get() < request.response.version.get();
-        if len > out.len() || (len + optional < out.len() && !older) {
+        if len > out.len() {
             log.error(fmt!(
                 "the reply to {:?} has {} bytes instead of {}\n",
                 kind,
                 len,
                 out.len()
             ));
-            // Whatever the device has done, it may be using the memory that the request named.
-            return Err(ETIME);
+            return Err(Failure::Unknown(EPROTO));
         }
         Ok(header)
     }
 
-    fn reply<R: Request>(
-        &self,
-        device: DeviceId,
-        sent: Result<usize>,
-    ) -> Result<Reply<R::Response>> {
+    fn reply<R: Request>(&self, sent: Result<usize>) -> Outcome<R> {
         let mut body = <R::Response as zerocopy::FromZeros>::new_zeroed();
-        // The list of devices has grown without a new version.
-        let optional = if R::TYPE == MessageType::LIST_DEVICES {
-            size_of::<R::Response>()
-        } else {
-            0
-        };
-        let request = RequestHeader::new::<R>(device, 0);
-        let header = self.check(request, sent, body.as_mut_bytes(), optional)?;
+        let header = self.check(R::TYPE, sent, body.as_mut_bytes())?;
         Ok(Reply { header, body })
     }
 
@@ -103,13 +94,13 @@ impl Channel {
         device: DeviceId,
         request: &R,
         tail: &[u8],
-    ) -> Result<Reply<R::Response>> {
+    ) -> Outcome<R> {
         let mut slots = [0];
         let sent = self.send(
             &mut core::iter::once(message(device, request, tail)),
             &mut slots,
         );
-        self.reply::<R>(device, sent.map(|_| slots[0]))
+        self.reply::<R>(sent.map(|_| slots[0]))
     }
 
     /// Like [`Self::exchange`], for requests that do not depend on each other and so can share a
@@ -118,7 +109,7 @@ impl Channel {
         &self,
         device: DeviceId,
         requests: &[(R, &[u8])],
-    ) -> Result<KVec<Result<Reply<R::Response>>>> {
+    ) -> Result<KVec<Outcome<R>>> {
         let mut outcomes = KVec::with_capacity(requests.len(), GFP_KERNEL)?;
         while let Some(rest @ [_, ..]) = requests.get(outcomes.len()..) {
             let mut slots = [0; MAX_DEPTH];
@@ -128,7 +119,7 @@ impl Channel {
             let sent = self.send(&mut messages, &mut slots);
             // An error is that of the first.
             for &slot in slots.iter().take(sent.unwrap_or(1)) {
-                outcomes.push_within_capacity(self.reply::<R>(device, sent.map(|_| slot)))?;
+                outcomes.push_within_capacity(self.reply::<R>(sent.map(|_| slot)))?;
             }
         }
         Ok(outcomes)
@@ -136,7 +127,6 @@ impl Channel {
 
     /// Like [`Self::exchange`], for a request that has no tail and names no device.
     pub(crate) fn run<R: Request>(&self, request: &R) -> Result<R::Response> {
-        self.exchange(DeviceId::NONE, request, &[])
-            .map(|reply| reply.body)
+        Ok(self.exchange(DeviceId::NONE, request, &[])?.body)
     }
 }

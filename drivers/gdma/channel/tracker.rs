@@ -2,17 +2,37 @@
 
 //! Matching replies to the requests that are waiting.
 //!
-//! Each request has an activity id of its own, which the device echoes. A reply that comes after
-//! its request was given up therefore matches no other.
+//! A reply belongs to the request in the slot that it names, as under the C driver. Each request also
+//! has an activity id of its own. If the device echoes that, a late or repeated reply is never taken
+//! for the reply to a later request in the same slot.
 
 use kernel::prelude::*;
+use kernel_ext::late::LateReply;
 use mana_wire::message::{
     RequestHeader,
     ResponseHeader, //
 };
 
 /// The most requests in flight. Their completions fit in a ring of one page.
-pub(super) const MAX_DEPTH: usize = 8;
+pub(crate) const MAX_DEPTH: usize = 8;
+
+/// The most requests whose late replies are awaited. The oldest is forgotten first.
+const MAX_OVERDUE: usize = 256;
+
+/// Far from the values that a device which echoes no activity id may leave in that field.
+const FIRST_ACTIVITY: u32 = 0x4000_0000;
+
+/// How many of the latest activity ids are known as this driver's own.
+const ACTIVITY_WINDOW: u32 = 1 << 16;
+
+/// What a reply is for.
+pub(super) enum Match {
+    /// The request in this slot. The flag says that its caller has to be woken.
+    Waiting(usize, bool),
+    /// A request that has timed out.
+    Overdue(LateReply),
+    None,
+}
 
 #[derive(Clone, Copy, Default)]
 enum Slot {
@@ -29,23 +49,26 @@ pub(super) struct Tracker {
     slots: [Slot; MAX_DEPTH],
     /// How many of the slots the device allows.
     depth: usize,
-    /// How many requests were sent, which is also the activity id of the last.
+    /// The requests that have timed out and have had no reply, from the oldest.
+    overdue: KVec<(RequestHeader, LateReply)>,
+    /// The activity id of the last request.
     sent: u32,
-    /// How many of them the device has finished reading.
+    /// The activity id of the last request that the device has finished reading.
     read: u32,
     /// Whether no reply at all has come since a request was given up.
     silent: bool,
 }
 
 impl Tracker {
-    pub(super) fn new(depth: usize) -> Self {
-        Self {
+    pub(super) fn new(depth: usize) -> Result<Self> {
+        Ok(Self {
             slots: Default::default(),
             depth,
-            sent: 0,
-            read: 0,
+            overdue: KVec::with_capacity(MAX_OVERDUE, GFP_KERNEL)?,
+            sent: FIRST_ACTIVITY,
+            read: FIRST_ACTIVITY,
             silent: false,
-        }
+        })
     }
 
     /// Returns how many requests have a caller.
@@ -96,31 +119,60 @@ impl Tracker {
             .any(|slot| matches!(slot, Slot::Waiting(_, true)))
     }
 
-    /// Notes a reply of `len` bytes. If it is awaited, returns its slot and whether to wake that.
-    pub(super) fn accept(&mut self, reply: &ResponseHeader, len: usize) -> Option<(usize, bool)> {
-        self.silent = false;
-        let index = usize::from(reply.response.slot.get());
-        let slot = self.slots.get_mut(index)?;
-        match *slot {
-            Slot::Waiting(request, asleep) if reply.answers(&request) => {
-                *slot = Slot::Answered(*reply, len);
-                return Some((index, asleep));
-            }
-            Slot::GivenUp(request) if reply.answers(&request) => *slot = Slot::Free,
-            _ => (),
-        }
-        None
+    /// Returns whether a late reply may still come.
+    pub(super) fn has_overdue(&self) -> bool {
+        !self.overdue.is_empty()
     }
 
-    /// Ends a wait, and returns the header and the length of the reply if that has come.
-    pub(super) fn finish(&mut self, index: usize) -> Option<(ResponseHeader, usize)> {
+    /// Notes a reply of `len` bytes.
+    pub(super) fn accept(&mut self, reply: &ResponseHeader, len: usize) -> Match {
+        self.silent = false;
+        let (index, activity) = (usize::from(reply.response.slot.get()), reply.activity.get());
+        let Some(slot) = self.slots.get_mut(index) else {
+            return Match::None;
+        };
+        let echoed = activity != 0 && self.sent.wrapping_sub(activity) < ACTIVITY_WINDOW;
+        let may_answer = |request: &RequestHeader| match echoed {
+            true => request.activity == reply.activity,
+            false => {
+                request.request.slot == reply.response.slot
+                    && request.request.message_type == reply.response.message_type
+            }
+        };
+        let late = self.overdue.iter().position(|(old, _)| may_answer(old));
+        let late = late.and_then(|position| self.overdue.remove(position).ok());
+        match *slot {
+            // If the reply may be for either, the overdue request's memory waits for a reset.
+            Slot::Waiting(request, asleep)
+                if may_answer(&request) || (!echoed && late.is_none()) =>
+            {
+                *slot = Slot::Answered(*reply, len);
+                return Match::Waiting(index, asleep);
+            }
+            Slot::GivenUp(request) if may_answer(&request) => *slot = Slot::Free,
+            _ => (),
+        }
+        late.map_or(Match::None, |(_, place)| Match::Overdue(place))
+    }
+
+    /// Ends a wait, and returns the header and the length of the reply if that has come. Otherwise
+    /// the reply is to go to `late`.
+    pub(super) fn finish(
+        &mut self,
+        index: usize,
+        late: Option<&LateReply>,
+    ) -> Option<(ResponseHeader, usize)> {
         let slot = self.slots.get_mut(index)?;
         match core::mem::take(slot) {
             Slot::Answered(header, len) => Some((header, len)),
             Slot::Waiting(request, _) | Slot::GivenUp(request) => {
                 *slot = Slot::GivenUp(request);
                 self.silent = true;
-                None
+                let entry = (request, late?.clone());
+                if self.overdue.len() == MAX_OVERDUE {
+                    self.overdue.remove(0).ok()?;
+                }
+                self.overdue.push_within_capacity(entry).ok().and(None)
             }
             Slot::Free => None,
         }
@@ -132,17 +184,20 @@ impl Tracker {
 mod tests {
     use super::*;
     use mana_wire::{
-        gdma::CreatePd,
+        gdma::{
+            CreatePd,
+            DestroyPd, //
+        },
         message::{
             DeviceId,
             MessageHeader,
-            MessageType, //
+            Request, //
         }, //
     };
 
-    /// Sends the same request as ever, and returns the reply that it is due.
-    fn send(tracker: &mut Tracker) -> Result<ResponseHeader> {
-        let mut request = RequestHeader::new::<CreatePd>(DeviceId::NONE, 0);
+    /// Sends an `R`, and returns the reply that it is due.
+    fn send<R: Request>(tracker: &mut Tracker) -> Result<ResponseHeader> {
+        let mut request = RequestHeader::new::<R>(DeviceId::NONE, 0);
         tracker.begin(&mut request)?;
         Ok(ResponseHeader {
             response: MessageHeader {
@@ -155,76 +210,132 @@ mod tests {
         })
     }
 
+    /// Sends an `R` that the device reads, and does not answer in time.
+    fn time_out<R: Request>(tracker: &mut Tracker) -> Result<ResponseHeader> {
+        let reply = send::<R>(tracker)?;
+        tracker.request_was_read();
+        let answer = tracker.finish(0, Some(&LateReply::new()?));
+        answer.map_or(Ok(reply), |_| Err(EINVAL))
+    }
+
+    fn without_id(reply: ResponseHeader) -> ResponseHeader {
+        ResponseHeader {
+            activity: 0.into(),
+            ..reply
+        }
+    }
+
     #[test]
     fn a_reply_is_accepted_once() -> Result {
-        let mut tracker = Tracker::new(1);
-        let reply = send(&mut tracker)?;
-        assert_eq!(tracker.accept(&reply, 48), Some((0, false)));
-        assert_eq!(tracker.accept(&reply, 32), None);
-        assert_eq!(tracker.finish(0), Some((reply, 48)));
-        send(&mut tracker)?;
-        assert_eq!(tracker.accept(&reply, 48), None);
+        let mut tracker = Tracker::new(1)?;
+        let reply = send::<CreatePd>(&mut tracker)?;
+        assert!(matches!(
+            tracker.accept(&reply, 48),
+            Match::Waiting(0, false)
+        ));
+        assert!(matches!(tracker.accept(&reply, 32), Match::None));
+        assert_eq!(tracker.finish(0, None), Some((reply, 48)));
+        send::<CreatePd>(&mut tracker)?;
+        assert!(matches!(tracker.accept(&reply, 48), Match::None));
         Ok(())
     }
 
     #[test]
-    fn a_reply_of_another_type_or_device_is_not() -> Result {
-        let mut tracker = Tracker::new(1);
-        let mut reply = send(&mut tracker)?;
-        assert_eq!(
-            tracker.accept(
-                &ResponseHeader {
-                    device: DeviceId::HWC,
-                    ..reply
-                },
-                48
-            ),
-            None
-        );
-        reply.response.message_type = MessageType::DESTROY_PD;
-        assert_eq!(tracker.accept(&reply, 48), None);
-        assert_eq!(tracker.finish(0), None);
+    fn a_reply_needs_to_echo_only_its_slot() -> Result {
+        let mut tracker = Tracker::new(1)?;
+        for activity in [0, 1, 2, u32::MAX] {
+            send::<CreatePd>(&mut tracker)?;
+            let reply = ResponseHeader {
+                device: DeviceId::HWC,
+                activity: activity.into(),
+                ..Default::default()
+            };
+            assert!(matches!(
+                tracker.accept(&reply, 48),
+                Match::Waiting(0, false)
+            ));
+            assert_eq!(tracker.finish(0, None), Some((reply, 48)));
+        }
         Ok(())
     }
 
     #[test]
     fn a_late_reply_does_not_complete_the_next_request() -> Result {
-        let mut tracker = Tracker::new(1);
-        let late = send(&mut tracker)?;
-        tracker.request_was_read();
-        assert_eq!(tracker.finish(0), None);
-        assert!(tracker.is_silent());
+        let mut tracker = Tracker::new(1)?;
+        let late = time_out::<CreatePd>(&mut tracker)?;
+        assert!(tracker.is_silent() && tracker.has_overdue());
 
-        let own = send(&mut tracker)?;
-        assert_eq!(tracker.accept(&late, 48), None);
-        assert!(!tracker.is_silent());
-        assert_eq!(tracker.accept(&own, 48), Some((0, false)));
-        assert_eq!(tracker.finish(0), Some((own, 48)));
+        let own = send::<CreatePd>(&mut tracker)?;
+        assert!(matches!(tracker.accept(&late, 48), Match::Overdue(_)));
+        assert!(!tracker.is_silent() && !tracker.has_overdue());
+        assert!(matches!(tracker.accept(&late, 48), Match::None));
+        assert!(matches!(tracker.accept(&own, 48), Match::Waiting(0, false)));
+        assert_eq!(tracker.finish(0, None), Some((own, 48)));
+        Ok(())
+    }
+
+    #[test]
+    fn a_late_reply_without_its_id_is_known_by_its_type() -> Result {
+        let mut tracker = Tracker::new(1)?;
+        let late = without_id(time_out::<CreatePd>(&mut tracker)?);
+        send::<DestroyPd>(&mut tracker)?;
+        assert!(matches!(tracker.accept(&late, 48), Match::Overdue(_)));
+        assert!(tracker.is_waiting(0));
+        Ok(())
+    }
+
+    #[test]
+    fn a_lost_reply_costs_a_device_without_ids_one_request() -> Result {
+        let mut tracker = Tracker::new(1)?;
+        time_out::<CreatePd>(&mut tracker)?;
+        let own = without_id(send::<CreatePd>(&mut tracker)?);
+        assert!(matches!(tracker.accept(&own, 48), Match::Waiting(0, false)));
+        assert!(!tracker.has_overdue());
+        Ok(())
+    }
+
+    #[test]
+    fn the_oldest_overdue_request_is_forgotten_first() -> Result {
+        let mut tracker = Tracker::new(1)?;
+        let oldest = time_out::<CreatePd>(&mut tracker)?;
+        let second = time_out::<CreatePd>(&mut tracker)?;
+        for _ in 1..MAX_OVERDUE {
+            time_out::<CreatePd>(&mut tracker)?;
+        }
+        assert!(matches!(tracker.accept(&oldest, 48), Match::None));
+        assert!(matches!(tracker.accept(&second, 48), Match::Overdue(_)));
         Ok(())
     }
 
     #[test]
     fn a_request_that_was_never_read_holds_up_the_next() -> Result {
-        let mut tracker = Tracker::new(1);
-        let late = send(&mut tracker)?;
-        assert_eq!(tracker.finish(0), None);
-        assert_eq!(send(&mut tracker), Err(EIO));
-        assert_eq!(tracker.accept(&late, 48), None);
-        assert!(send(&mut tracker).is_ok());
+        let mut tracker = Tracker::new(1)?;
+        let late = send::<CreatePd>(&mut tracker)?;
+        assert_eq!(tracker.finish(0, None), None);
+        assert_eq!(send::<CreatePd>(&mut tracker), Err(EIO));
+        assert!(matches!(tracker.accept(&late, 48), Match::None));
+        assert!(send::<CreatePd>(&mut tracker).is_ok());
         Ok(())
     }
 
     #[test]
     fn replies_in_any_order_find_their_slots() -> Result {
-        let mut tracker = Tracker::new(2);
-        let (first, second) = (send(&mut tracker)?, send(&mut tracker)?);
-        assert_eq!(send(&mut tracker), Err(EBUSY));
+        let mut tracker = Tracker::new(2)?;
+        let first = send::<CreatePd>(&mut tracker)?;
+        let second = send::<CreatePd>(&mut tracker)?;
+        assert_eq!(send::<CreatePd>(&mut tracker), Err(EBUSY));
         tracker.sleep(0);
-        assert_eq!(tracker.accept(&second, 40), Some((1, false)));
+        assert!(matches!(
+            tracker.accept(&second, 40),
+            Match::Waiting(1, false)
+        ));
         assert!(tracker.is_waiting(0) && tracker.has_sleeper());
-        assert_eq!(tracker.accept(&first, 48), Some((0, true)));
-        assert_eq!(tracker.finish(1), Some((second, 40)));
-        assert_eq!(send(&mut tracker)?.response.slot.get(), 1);
+        assert!(matches!(
+            tracker.accept(&first, 48),
+            Match::Waiting(0, true)
+        ));
+        assert_eq!(tracker.finish(1, None), Some((second, 40)));
+        assert_eq!(send::<CreatePd>(&mut tracker)?.response.slot.get(), 1);
         Ok(())
     }
 }

@@ -1,46 +1,104 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Seeing the GSI QP's sends through before the device is removed.
+//! Watching the GSI QP's sends while the device is removed.
+//!
+//! Unregistering ends each `rdma_cm` connection with a disconnect request to the peer, and waits
+//! for all sends to complete. So the QP stays open during the removal, and its sends are flushed
+//! only if the device stops completing them.
 
 use super::poller::Attachment;
 use kernel::{
-    io::poll::read_poll_timeout,
+    impl_has_hr_timer,
     prelude::*,
     sync::{
-        new_mutex,
+        new_spinlock_irq,
         Arc,
-        Mutex, //
+        ArcBorrow,
+        SpinLockIrq, //
     },
-    time::Delta, //
+    time::{
+        hrtimer::{
+            ArcHrTimerHandle,
+            HrTimer,
+            HrTimerCallback,
+            HrTimerCallbackContext,
+            HrTimerPointer,
+            HrTimerRestart,
+            RelativeMode, //
+        },
+        Delta,
+        Monotonic, //
+    }, //
 };
 
-/// How long a working device gets to complete its sends.
+/// How long a working device gets to complete a send.
 const GRACE: Delta = Delta::from_secs(2);
 
-/// The send queue of the device's GSI QP, while there is one.
+#[derive(Default)]
+struct State {
+    /// The send queue of the GSI QP, while there is one.
+    sends: Option<Arc<Attachment>>,
+    /// The sequence number of the oldest send at the timer's last run.
+    oldest: Option<u32>,
+}
+
 #[pin_data]
 pub(crate) struct Gsi {
     #[pin]
-    sends: Mutex<Option<Arc<Attachment>>>,
+    state: SpinLockIrq<State>,
+    #[pin]
+    timer: HrTimer<Self>,
+}
+
+impl_has_hr_timer! {
+    impl HasHrTimer<Self> for Gsi {
+        mode: RelativeMode<Monotonic>, field: self.timer
+    }
 }
 
 impl Gsi {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        Arc::pin_init(pin_init!(Self { sends <- new_mutex!(None) }), GFP_KERNEL)
+        let this = pin_init!(Self {
+            state <- new_spinlock_irq!(State::default()),
+            timer <- HrTimer::new(),
+        });
+        Arc::pin_init(this, GFP_KERNEL)
     }
 
     pub(super) fn set(&self, sends: Option<Arc<Attachment>>) {
-        *self.sends.lock() = sends;
+        // Dropped after the lock is released.
+        let _old = core::mem::replace(&mut self.state.lock().sends, sends);
     }
 
-    /// Waits for the outstanding sends, flushes any that are left, and refuses further ones.
-    ///
-    /// Even an idle queue is closed: the device may be dead, and the next send would never end.
-    pub(crate) fn drain(&self) {
-        if let Some(sends) = &*self.sends.lock() {
-            let idle = || Ok(sends.queue.lock().is_idle());
-            let _ = read_poll_timeout(idle, |idle| *idle, Delta::from_millis(1), GRACE);
+    /// Flushes the outstanding sends, and refuses further ones.
+    pub(crate) fn close(&self) {
+        if let Some(sends) = &self.state.lock().sends {
             sends.abandon();
         }
+    }
+
+    /// Closes the QP if a send takes too long, until the result is dropped.
+    pub(crate) fn watch(self: &Arc<Self>) -> ArcHrTimerHandle<Self> {
+        self.clone().start(Delta::ZERO)
+    }
+}
+
+impl HrTimerCallback for Gsi {
+    type Pointer<'a> = Arc<Self>;
+
+    fn run(
+        this: ArcBorrow<'_, Self>,
+        mut timer: HrTimerCallbackContext<'_, Self>,
+    ) -> HrTimerRestart {
+        let mut state = this.state.lock();
+        let oldest = state.sends.as_ref().and_then(|it| it.queue.lock().oldest());
+        let stuck = core::mem::replace(&mut state.oldest, oldest) == oldest && oldest.is_some();
+        drop(state);
+        if stuck {
+            this.close();
+            return HrTimerRestart::NoRestart;
+        }
+        timer.forward_now(GRACE);
+        HrTimerRestart::Restart
     }
 }

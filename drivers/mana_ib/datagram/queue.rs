@@ -16,7 +16,8 @@ use mana_wire::{
     rdma::{
         CqeKind,
         ReceiveCompletion,
-        VendorError, //
+        VendorError,
+        PSN_MASK, //
     },
     ring::Cqe,
     wqe::Wqe, //
@@ -117,8 +118,10 @@ impl Queue {
         self.ring.ring();
     }
 
-    pub(super) fn is_idle(&self) -> bool {
-        self.posted.is_empty()
+    /// Returns the sequence number of the oldest send that has not completed.
+    pub(super) fn oldest(&self) -> Option<u32> {
+        (!self.posted.is_empty())
+            .then(|| self.psn.wrapping_sub(self.posted.len() as u32) & PSN_MASK)
     }
 
     pub(super) fn fail(&mut self) {
@@ -135,7 +138,7 @@ impl Queue {
     pub(super) fn complete(&mut self, cqe: &Cqe) -> Option<(Pending, Outcome)> {
         // A send's completion starts as a receive's does.
         let report: ReceiveCompletion = cqe.decode();
-        let error = report.header.error();
+        let error = report.header.datagram_error(cqe.info.is_send());
         let mut outcome = Outcome::default();
         outcome.vendor_error = error.get().into();
         outcome.status = status(error);

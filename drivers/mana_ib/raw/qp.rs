@@ -61,8 +61,8 @@ fn take(work: &Arc<Ring>, cq: &Cq) -> Result<Rings> {
 
 /// A work queue and its CQ in the device. The fields are in teardown order.
 struct Queue {
-    _route: Route,
-    _hw: Object<DestroyWq, (Rings, Parents, RingView)>,
+    route: Route,
+    hw: Object<DestroyWq, (Rings, Parents, RingView)>,
     created: CreatedWq,
 }
 
@@ -73,21 +73,22 @@ impl Queue {
         let request = CreateWq {
             port: port.claim.config().port,
             kind,
-            wq_region: work.offer()?,
-            cq_region: completions.offer()?,
+            wq_region: work.region().offer()?.into(),
+            cq_region: completions.region().offer()?.into(),
             wq_size: work.size(),
             cq_size: completions.size(),
             eq: eq.id().into(),
             ..Default::default()
         };
         let resources = (rings, port.parents.clone(), eq.memory());
-        let (hw, created) = gdma::create_wq(function, &request, resources)?;
-        hw.resources().0.iter().for_each(Taken::spend);
+        let (hw, created) = gdma::create_wq(function, &request, resources, |(rings, ..), each| {
+            rings.iter().for_each(|ring| each(ring.region()))
+        })?;
 
         let notifier = cq.notifier.clone();
         Ok(Self {
-            _route: eq.route(created.cq_id.get(), move || notifier.notify())?,
-            _hw: hw,
+            route: eq.route(created.cq_id.get(), move || notifier.notify())?,
+            hw,
             created,
         })
     }
@@ -222,8 +223,11 @@ impl rdma::qp::Qp<Raw> for Qp {
         Ok(())
     }
 
-    /// As for a RoCE QP, a refusal is left to the quarantine.
-    fn destroy(&self, _: &Raw) -> Result {
-        Ok(())
+    /// The QP keeps its port until all steps have succeeded. A retry skips those that have.
+    fn destroy(&self, raw: &Raw) -> Result {
+        let stop = self.steering.as_ref().map_or(Ok(()), Steering::stop);
+        let destroy = |queue: &Queue| queue.route.end_with(|| queue.hw.destroy());
+        raw.common
+            .destroyed(stop.and_then(|()| self.queues.iter().try_for_each(destroy)))
     }
 }

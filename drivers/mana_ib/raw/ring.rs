@@ -11,22 +11,19 @@ use crate::verbs::{
     ring_of_process,
     UserMemory, //
 };
+use gdma::DmaRegion;
 use kernel::{
     prelude::*,
     sync::{
         atomic::{
             Acquire,
             AtomicFlag,
-            Relaxed,
             Release, //
         },
         Arc, //
     }, //
 };
-use mana_wire::{
-    U32,
-    U64, //
-};
+use mana_wire::U32;
 use rdma::{
     cq::CqInit,
     event::CqNotifier,
@@ -57,13 +54,18 @@ impl Ring {
     pub(super) fn pin(raw: &Raw, user: &User<'_>, address: u64, size: u32) -> Result<Arc<Self>> {
         Self::new(UserMemory::ring(raw, user, address, size)?, size)
     }
+
+    /// Destroys the region, unless a queue has it or has had it.
+    fn destroy(&self, raw: &Raw) -> Result {
+        match self.taken.load(Acquire) {
+            true => Ok(()),
+            false => raw.common.destroyed(self.memory.region.destroy()),
+        }
+    }
 }
 
 /// A ring that is set aside for a queue. It is free again if that queue never comes to be.
-pub(super) struct Taken {
-    ring: Arc<Ring>,
-    spent: AtomicFlag,
-}
+pub(super) struct Taken(Arc<Ring>);
 
 impl Taken {
     /// Gives `EINVAL` if another queue has, or has had, the ring.
@@ -71,32 +73,22 @@ impl Taken {
         if ring.taken.xchg(true, Acquire) {
             return Err(EINVAL);
         }
-        Ok(Self {
-            ring: ring.clone(),
-            spent: AtomicFlag::new(false),
-        })
+        Ok(Self(ring.clone()))
     }
 
-    pub(super) fn offer(&self) -> Result<U64> {
-        self.ring.memory.region.offer().map(U64::from)
+    pub(super) fn region(&self) -> &DmaRegion {
+        &self.0.memory.region
     }
 
     pub(super) fn size(&self) -> U32 {
-        self.ring.size.into()
-    }
-
-    /// Notes that the device has made a queue of the ring.
-    pub(super) fn spend(&self) {
-        self.ring.memory.region.hand_over();
-        self.spent.store(true, Relaxed);
+        self.0.size.into()
     }
 }
 
 impl Drop for Taken {
     fn drop(&mut self) {
-        if !self.spent.load(Relaxed) {
-            self.ring.memory.region.withdraw();
-            self.ring.taken.store(false, Release);
+        if self.region().withdraw() {
+            self.0.taken.store(false, Release);
         }
     }
 }
@@ -131,6 +123,10 @@ impl rdma::cq::Cq<Raw> for Cq {
     fn entries(&self) -> u32 {
         self.entries
     }
+
+    fn destroy(&self, raw: &Raw) -> Result {
+        self.ring.destroy(raw)
+    }
 }
 
 pub(crate) struct Wq(pub(super) Arc<Ring>);
@@ -146,5 +142,9 @@ impl rdma::wq::Wq<Raw> for Wq {
         // There is no response, but the library's buffer for one must be cleared.
         user.udata().respond(&())?;
         Ok(Self(ring))
+    }
+
+    fn destroy(&self, raw: &Raw) -> Result {
+        self.0.destroy(raw)
     }
 }

@@ -5,7 +5,13 @@
 use gdma::Function;
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        Arc, //
+    }, //
 };
 use mana_wire::{
     eth::{
@@ -39,6 +45,7 @@ pub(super) struct Steering {
     stop: ConfigureRx,
     /// The table that follows `stop`, which is made beforehand so that stopping needs no memory.
     blank: KVec<U64>,
+    stopped: AtomicFlag,
 }
 
 impl Steering {
@@ -79,16 +86,27 @@ impl Steering {
                 ..request(port.table_entries())
             },
             blank: KVec::from_elem(U64::ZERO, port.table_entries(), GFP_KERNEL)?,
+            stopped: AtomicFlag::new(false),
         };
         function.run_with(&ConfigureRxV2 { fields }, table.as_bytes())?;
         Ok(this)
+    }
+
+    /// Stops reception, unless that is done. No fence can follow, as its completion would go to
+    /// the process.
+    pub(super) fn stop(&self) -> Result {
+        if !self.stopped.load(Relaxed) {
+            self.function.run_with(&self.stop, self.blank.as_bytes())?;
+            self.stopped.store(true, Relaxed);
+        }
+        Ok(())
     }
 }
 
 impl Drop for Steering {
     fn drop(&mut self) {
-        // A failure is logged. No fence can follow, as its completion would go to the process.
-        let _ = self.function.run_with(&self.stop, self.blank.as_bytes());
+        // A failure is logged.
+        let _ = self.stop();
     }
 }
 

@@ -29,7 +29,7 @@ use mana_wire::eth::ConfigureTx;
 /// The objects that the device uses for all queues of a port, and that those must not outlive.
 #[derive(Clone)]
 pub(super) struct Parents {
-    _pd: Arc<HwPd>,
+    _pd: HwPd,
     _doorbell: Arc<DoorbellPage>,
 }
 
@@ -104,6 +104,10 @@ impl rdma::pd::Pd<Raw> for Pd {
             state: Arc::pin_init(new_mutex!(State::default()), GFP_KERNEL)?,
             pd: rdma::pd::Pd::new(raw, caller)?,
         })
+    }
+
+    fn destroy(&self, raw: &Raw) -> Result {
+        rdma::pd::Pd::destroy(&self.pd, raw)
     }
 }
 

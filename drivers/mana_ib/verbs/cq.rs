@@ -16,9 +16,9 @@ use core::mem::offset_of;
 use gdma::{
     DmaRegion,
     DoorbellPage,
-    Object,
     Ring,
-    Route, //
+    Route,
+    SharedObject, //
 };
 use kernel::{
     prelude::*,
@@ -77,14 +77,14 @@ impl Memory {
     }
 }
 
-pub(super) type HwCq = Object<DestroyCq, (Memory, Arc<HwAdapter>)>;
+pub(super) type HwCq = SharedObject<DestroyCq, (Memory, Arc<HwAdapter>)>;
 
 /// The fields are in teardown order.
 pub(crate) struct Cq {
-    _route: Route,
+    route: Route,
     /// Only the kernel's own CQs have one.
     poller: Option<Arc<Poller>>,
-    pub(super) hw: Arc<HwCq>,
+    pub(super) hw: HwCq,
     entries: u32,
 }
 
@@ -126,17 +126,18 @@ impl rdma::cq::Cq<Mana> for Cq {
             eq: eq.id().into(),
             doorbell: doorbell.into(),
         };
-        let (hw, created) = HwCq::create(
-            &mana.common.function,
+        let (hw, created) = mana.common.function.create_on(
             &request,
             (memory, mana.adapter.hw.clone()),
-            |created| DestroyCq {
-                adapter,
-                cq: created.cq,
+            |(memory, _), each| each(memory.region()),
+            move |created| {
+                Some(DestroyCq {
+                    adapter,
+                    cq: created.cq,
+                })
             },
         )?;
-        hw.resources().0.region().hand_over();
-        let hw = Arc::new(hw, GFP_KERNEL)?;
+        let hw = HwCq::new(hw)?;
         let id = created.id.get();
 
         let notifier = init.notifier()?;
@@ -152,7 +153,7 @@ impl rdma::cq::Cq<Mana> for Cq {
             })?;
         }
         Ok(Self {
-            _route: route,
+            route,
             poller,
             hw,
             entries,
@@ -161,5 +162,10 @@ impl rdma::cq::Cq<Mana> for Cq {
 
     fn entries(&self) -> u32 {
         self.entries
+    }
+
+    fn destroy(&self, mana: &Mana) -> Result {
+        mana.common
+            .destroyed(self.route.end_with(|| self.hw.destroy()))
     }
 }

@@ -12,11 +12,11 @@ use super::{
     User, //
 };
 use crate::device::Mana;
-use gdma::Object;
-use kernel::{
-    prelude::*,
-    sync::Arc, //
+use gdma::{
+    Object,
+    SharedObject, //
 };
+use kernel::prelude::*;
 use mana_wire::gdma::{
     AllocDm,
     AllocatedDm,
@@ -28,9 +28,9 @@ use rdma::dm::{
     DmMrInit, //
 };
 
-pub(super) type HwDm = Object<DestroyDm>;
+pub(super) type HwDm = SharedObject<DestroyDm>;
 
-pub(crate) struct Dm(Arc<HwDm>);
+pub(crate) struct Dm(HwDm);
 
 impl rdma::dm::Dm<Mana> for Dm {
     /// No message tells how much there is, so the device judges the size.
@@ -41,8 +41,8 @@ impl rdma::dm::Dm<Mana> for Dm {
             ..Default::default()
         };
         let undo = |allocated: &AllocatedDm| DestroyDm { dm: allocated.dm };
-        let (hw, _) = HwDm::create(&mana.common.function, &request, (), undo)?;
-        Ok(Self(Arc::new(hw, GFP_KERNEL)?))
+        let (hw, _) = Object::create(&mana.common.function, &request, (), undo)?;
+        HwDm::new(hw).map(Self)
     }
 
     fn register(&self, mana: &Mana, pd: &Pd, init: &DmMrInit) -> Result<Mr> {
@@ -57,5 +57,9 @@ impl rdma::dm::Dm<Mana> for Dm {
             _memory: self.0.clone(),
         };
         Mr::create(&mana.common, pd, &request, backing)
+    }
+
+    fn destroy(&self, mana: &Mana) -> Result {
+        mana.common.destroyed(self.0.destroy())
     }
 }

@@ -16,10 +16,7 @@ use crate::{
     device::Mana, //
 };
 use gdma::Object;
-use kernel::{
-    prelude::*,
-    sync::Arc, //
-};
+use kernel::prelude::*;
 use mana_wire::gdma::{
     self as wire,
     CreateMr,
@@ -43,12 +40,12 @@ pub(super) enum Backing {
     Physical,
     User(UserMemory),
     Device {
-        _memory: Arc<HwDm>,
+        _memory: HwDm,
     },
 }
 
 pub(crate) struct Mr {
-    hw: Object<DestroyMr, (Backing, Arc<HwPd>)>,
+    hw: Object<DestroyMr, (Backing, HwPd)>,
     created: CreatedMr,
 }
 
@@ -75,12 +72,16 @@ impl Mr {
         request: &CreateMr,
         backing: Backing,
     ) -> Result<Self> {
-        let undo = |created: &CreatedMr| DestroyMr { mr: created.mr };
-        let (hw, created) =
-            Object::create(&common.function, request, (backing, pd.hw.clone()), undo)?;
-        if let (Backing::User(memory), _) = hw.resources() {
-            memory.region.hand_over();
-        }
+        let (hw, created) = common.function.create_on(
+            request,
+            (backing, pd.hw.clone()),
+            |(backing, _), each| {
+                if let Backing::User(memory) = backing {
+                    each(&memory.region);
+                }
+            },
+            |created| Some(DestroyMr { mr: created.mr }),
+        )?;
         Ok(Self { hw, created })
     }
 

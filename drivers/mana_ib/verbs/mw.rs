@@ -5,10 +5,7 @@
 use super::HwPd;
 use crate::common::Device;
 use gdma::Object;
-use kernel::{
-    prelude::*,
-    sync::Arc, //
-};
+use kernel::prelude::*;
 use mana_wire::gdma::{
     CreateMr,
     CreatedMr,
@@ -21,7 +18,7 @@ use rdma::{
 };
 
 pub(crate) struct Mw {
-    _hw: Object<DestroyMr, Arc<HwPd>>,
+    hw: Object<DestroyMr, HwPd>,
     rkey: u32,
 }
 
@@ -37,12 +34,16 @@ impl<D: Device> rdma::mw::Mw<D> for Mw {
         let undo = |created: &CreatedMr| DestroyMr { mr: created.mr };
         let (hw, created) = Object::create(function, &request, pd.hw.clone(), undo)?;
         Ok(Self {
-            _hw: hw,
+            hw,
             rkey: created.rkey.get(),
         })
     }
 
     fn rkey(&self) -> u32 {
         self.rkey
+    }
+
+    fn destroy(&self, device: &D) -> Result {
+        device.common().destroyed(self.hw.destroy())
     }
 }

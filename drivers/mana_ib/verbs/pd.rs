@@ -3,13 +3,13 @@
 //! Protection domains.
 
 use crate::common::Device;
-use gdma::Object;
+use gdma::{
+    Object,
+    SharedObject, //
+};
 use kernel::{
     prelude::*,
-    sync::{
-        Arc,
-        SetOnce, //
-    }, //
+    sync::SetOnce, //
 };
 use mana_wire::gdma::{
     CreatePd,
@@ -23,10 +23,10 @@ use rdma_bindings::uapi::{
 };
 
 /// With the number by which raw queues name it.
-pub(crate) type HwPd = Object<DestroyPd, u32>;
+pub(crate) type HwPd = SharedObject<DestroyPd, u32>;
 
 pub(crate) struct Pd {
-    pub(crate) hw: Arc<HwPd>,
+    pub(crate) hw: HwPd,
     /// The key of the first DMA region, which the core makes with a kernel PD and destroys last.
     pub(super) dma_key: SetOnce<u32>,
 }
@@ -59,11 +59,12 @@ impl<D: Device> rdma::pd::Pd<D> for Pd {
             flags,
             ..Default::default()
         };
-        let (mut hw, created) = HwPd::create(&device.common().function, &request, 0, |created| {
-            DestroyPd { pd: created.pd }
-        })?;
+        let (mut hw, created) =
+            Object::create(&device.common().function, &request, 0, |created| {
+                DestroyPd { pd: created.pd }
+            })?;
         *hw.resources_mut() = created.number.get();
-        let hw = Arc::new(hw, GFP_KERNEL)?;
+        let hw = HwPd::new(hw)?;
         if let Caller::User(user) = caller {
             user.udata().respond(&uapi::mana_ib_alloc_pd_resp {
                 pdn: created.number.get(),
@@ -74,5 +75,9 @@ impl<D: Device> rdma::pd::Pd<D> for Pd {
             hw,
             dma_key: SetOnce::new(),
         })
+    }
+
+    fn destroy(&self, device: &D) -> Result {
+        device.common().destroyed(self.hw.destroy())
     }
 }

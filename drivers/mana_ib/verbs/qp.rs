@@ -17,7 +17,6 @@ use kernel::{
     prelude::*,
     sync::{
         new_mutex,
-        Arc,
         Mutex, //
     }, //
 };
@@ -53,8 +52,8 @@ mod datagram;
 
 /// The objects that a QP must not outlive in the device.
 struct Parents {
-    cqs: [Arc<HwCq>; 2],
-    pd: Arc<HwPd>,
+    cqs: [HwCq; 2],
+    pd: HwPd,
 }
 
 impl Parents {
@@ -235,7 +234,8 @@ impl rdma::qp::Qp<Mana> for Qp {
         Ok(())
     }
 
-    /// The library frees its rings whatever this says, so a refusal is left to the quarantine.
+    /// Always succeeds, as under the C driver, and leaves a refusal to the quarantine. The provider
+    /// takes the QP out of its tables before it asks, and a retry would corrupt those.
     fn destroy(&self, _: &Mana) -> Result {
         Ok(())
     }

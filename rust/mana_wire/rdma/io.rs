@@ -231,6 +231,20 @@ records! {
     }
 }
 
+impl CqeHeader {
+    /// Why a datagram's send or receive failed.
+    ///
+    /// Only an error completion has the whole field. A send's has nine bits of it, and in a
+    /// receive's it is reserved.
+    #[inline]
+    pub fn datagram_error(self, is_send: bool) -> VendorError {
+        match self.kind() == CqeKind::ERROR || (is_send && self.error().get() & 0x1ff != 0) {
+            true => self.error(),
+            false => VendorError::OK,
+        }
+    }
+}
+
 impl SendOob {
     /// Joins the control word and the details that its opcode names.
     #[inline]

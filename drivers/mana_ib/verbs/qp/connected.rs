@@ -80,7 +80,7 @@ impl Resources {
         })
     }
 
-    fn create<R: Request>(
+    fn create<R: Request<Response: 'static>>(
         self,
         mana: &Mana,
         request: &R,
@@ -89,16 +89,18 @@ impl Resources {
         for ring in &self.rings {
             ring.region.offer()?;
         }
-        let (qp, created) =
-            Qp::create(&mana.common.function, request, self, |created| DestroyQp {
-                adapter: mana.adapter.handle(),
-                qp: handle(created),
-            })?;
-        qp.resources()
-            .rings
-            .iter()
-            .for_each(|ring| ring.region.hand_over());
-        Ok((qp, created))
+        let adapter = mana.adapter.handle();
+        mana.common.function.create_on(
+            request,
+            self,
+            |this, each| this.rings.iter().for_each(|ring| each(&ring.region)),
+            move |created| {
+                Some(DestroyQp {
+                    adapter,
+                    qp: handle(created),
+                })
+            },
+        )
     }
 }
 

@@ -58,20 +58,19 @@ pub(super) fn create(mana: &Mana, init: &QpInit<'_, Mana>) -> Result<(Kind, u32)
         doorbell: mana.common.function.doorbell_id().into(),
         limits: limits(&init.cap),
     };
-    let (hw, created) = Object::create(
-        &mana.common.function,
+    let adapter = mana.adapter.handle();
+    let (hw, created) = mana.common.function.create_on(
         &request,
         (memory, parents),
-        |created| DestroyUdQp {
-            adapter: mana.adapter.handle(),
-            qp: created.qp,
+        |(memory, _), each| memory.rings().iter().for_each(|ring| each(ring.region())),
+        move |created| {
+            Some(DestroyUdQp {
+                adapter,
+                qp: created.qp,
+            })
         },
     )?;
     let memory = &hw.resources().0;
-    memory
-        .rings()
-        .iter()
-        .for_each(|ring| ring.region().hand_over());
 
     let ids = created.queues.map(|id| id.get());
     let queues = Queues::new(mana, shape, memory, ids, pollers)?;

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Bounding a removal as a whole.
+//!
+//! A removal sends a request for each object, so a timeout for each request is no bound. All slow
+//! requests of a removal therefore share one budget. When that is spent the channel is closed, and
+//! the objects that are left go with the device's next reset.
+
+use super::Channel;
+use kernel::{
+    prelude::*,
+    sync::Arc,
+    time::Delta, //
+};
+
+/// What a removal may wait beyond one timeout, so that a few lost replies cause no reset.
+const SLACK: Delta = Delta::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct Budget {
+    /// How many [`Removal`]s there are.
+    removals: u32,
+    /// The milliseconds that have been charged since the first of them began.
+    spent: i64,
+}
+
+impl Budget {
+    /// Notes that the device has kept a caller waiting.
+    pub(super) fn charge(&mut self, time: Delta) {
+        if self.removals != 0 {
+            self.spent = self.spent.saturating_add(time.as_millis());
+        }
+    }
+}
+
+/// A removal in progress. While one exists, the waits for the device share one budget.
+pub struct Removal(Arc<Channel>);
+
+impl Removal {
+    pub(crate) fn new(channel: &Arc<Channel>) -> Self {
+        channel.state.lock().removal.removals += 1;
+        Self(channel.clone())
+    }
+}
+
+impl Drop for Removal {
+    fn drop(&mut self) {
+        let budget = &mut self.0.state.lock().removal;
+        budget.removals -= 1;
+        if budget.removals == 0 {
+            budget.spent = 0;
+        }
+    }
+}
+
+impl Channel {
+    /// Returns whether a removal has spent its budget, and logs it if so.
+    pub(super) fn removal_is_overdue(&self) -> bool {
+        let overdue = self.state.lock().removal.spent > (self.timeout() + SLACK).as_millis();
+        if overdue {
+            self.registers.log.error(fmt!(
+                "the device has delayed a removal for too long; no more requests will be sent\n"
+            ));
+        }
+        overdue
+    }
+}

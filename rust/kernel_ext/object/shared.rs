@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Objects that are the parents of others, such as a PD or a CQ.
+
+use super::{
+    Channel,
+    HwObject, //
+};
+use core::ops::Deref;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            Relaxed,
+            Release, //
+        },
+        Arc, //
+    }, //
+};
+
+/// An [`HwObject`] that its children keep alive, each with a clone among its resources.
+pub struct Shared<H: Channel<D>, D: Copy + Send + 'static, R: Send + 'static = ()>(
+    /// With the number of clones, which `Arc` does not tell.
+    Arc<(HwObject<H, D, R>, Atomic<usize>)>,
+);
+
+impl<H: Channel<D>, D: Copy + Send + 'static, R: Send + 'static> Shared<H, D, R> {
+    /// Makes the first handle of `object`.
+    pub fn new(object: HwObject<H, D, R>) -> Result<Self> {
+        Ok(Self(Arc::new((object, Atomic::new(1)), GFP_KERNEL)?))
+    }
+
+    /// Like [`HwObject::destroy`], if this is the only handle.
+    ///
+    /// Any other belongs to a child in the quarantine, which the caller cannot destroy. The call
+    /// then succeeds, and the object is destroyed after that child.
+    pub fn destroy(&self) -> Result {
+        match self.0 .1.load(Acquire) {
+            1 => self.0 .0.destroy(),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl<H: Channel<D>, D: Copy + Send + 'static, R: Send + 'static> Clone for Shared<H, D, R> {
+    fn clone(&self) -> Self {
+        self.0 .1.add(1, Relaxed);
+        Self(self.0.clone())
+    }
+}
+
+impl<H: Channel<D>, D: Copy + Send + 'static, R: Send + 'static> Deref for Shared<H, D, R> {
+    type Target = HwObject<H, D, R>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0 .0
+    }
+}
+
+impl<H: Channel<D>, D: Copy + Send + 'static, R: Send + 'static> Drop for Shared<H, D, R> {
+    fn drop(&mut self) {
+        self.0 .1.fetch_sub(1, Release);
+    }
+}
