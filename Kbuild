@@ -1,16 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# Each driver is one self-contained module: the library crates that it uses are
-# linked into it. RDMA_RS_KUNIT=y adds the KUnit suites and the example driver,
+# Each driver is one module with the name of the C driver, and the library crates
+# that it uses are linked into it.
+# RDMA_RS_KUNIT=y adds the KUnit suites and the example driver,
 # RDMA_RS_DOC=y the crates' documentation, and RDMA_RS_DRIVERS picks drivers.
 
 rdma_rs_drivers := $(or $(RDMA_RS_DRIVERS),efa mana)
 
-obj-m += $(if $(filter efa,$(rdma_rs_drivers)),efa_rs.o)
+obj-m += $(if $(filter efa,$(rdma_rs_drivers)),efa.o)
 obj-$(RDMA_RS_KUNIT:y=m) += rdma_example_rs.o
 ifeq ($(filter mana,$(rdma_rs_drivers)),)
 else ifeq ($(CONFIG_PAGE_POOL)$(CONFIG_NET_SHAPER)$(CONFIG_BPF_SYSCALL)$(CONFIG_DIMLIB:m=y),yyyy)
-obj-m += mana_rs.o mana_ib_rs.o
+obj-m += mana.o mana_ib.o
 else ifdef CONFIG_RUST
 $(info The MANA drivers are left out: they need PAGE_POOL, NET_SHAPER, BPF_SYSCALL and DIMLIB)
 endif
@@ -32,11 +33,14 @@ rdma_rs_objects = $(patsubst %,rust/%/helpers.o,$(filter $(rdma_rs_helped),$(1))
 		$(filter $(crate),$(filter $(rdma_rs_tested-y),$(2))),.nosuites).o) \
 	$(if $(filter rdma_bindings,$(filter $(rdma_rs_tested-y),$(1))),rust/rdma_bindings/layout.o)
 
-efa_rs-y := drivers/efa/efa_rs.o $(call rdma_rs_objects,$(efa_rs_crates))
+efa-y := drivers/efa/efa_rs.o $(call rdma_rs_objects,$(efa_rs_crates))
 rdma_rs_in_efa := $(if $(filter efa,$(rdma_rs_drivers)),$(efa_rs_crates))
-mana_rs-y := drivers/mana/mana_rs.o $(call rdma_rs_objects,$(mana_rs_crates),$(rdma_rs_in_efa))
-mana_ib_rs-y := drivers/mana_ib/mana_ib_rs.o \
+mana_rs_objects := drivers/mana/mana_rs.o \
+	$(call rdma_rs_objects,$(mana_rs_crates),$(rdma_rs_in_efa))
+mana_ib_rs_objects := drivers/mana_ib/mana_ib_rs.o \
 	$(call rdma_rs_objects,$(mana_ib_rs_crates),$(rdma_rs_in_efa) $(mana_rs_crates))
+mana-y := $(mana_rs_objects) drivers/mana/same_build.o
+mana_ib-y := $(mana_ib_rs_objects) drivers/mana_ib/same_build.o
 rdma_example_rs-y := samples/rdma_example_rs.o \
 	$(call rdma_rs_objects,$(rdma_example_rs_crates),$(rdma_rs_crates))
 
@@ -85,6 +89,20 @@ $(rdma_rs_tested-y:%=$(obj)/rust/%.nosuites.o): $(obj)/rust/%.nosuites.o: $(obj)
 	$(call if_changed,objcopy)
 
 targets += $(rdma_rs_crates:%=rust/%.o)
+
+# The MANA modules share Rust values, whose layout holds within one build only.
+# So mana_ib needs a symbol of mana's that is named after all the code of both.
+
+filechk_mana_same_build = \
+	echo "$(pound)define MANA_SAME_BUILD mana_of_the_same_build_$$(cat $(real-prereqs) | sha256sum | cut -c1-16)"
+
+$(obj)/drivers/mana_same_build.h: $(addprefix $(obj)/,$(mana_rs_objects) $(mana_ib_rs_objects)) FORCE
+	$(call filechk,mana_same_build)
+
+$(obj)/drivers/mana/same_build.o $(obj)/drivers/mana_ib/same_build.o: $(obj)/drivers/mana_same_build.h
+CFLAGS_drivers/mana/same_build.o := -I$(obj)/drivers
+CFLAGS_drivers/mana_ib/same_build.o := -I$(obj)/drivers
+clean-files += drivers/mana_same_build.h
 
 # Documentation
 

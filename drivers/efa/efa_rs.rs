@@ -57,7 +57,7 @@ kernel::pci_device_table!(
 
 kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {
     type: function::Function,
-    name: "efa_rs",
+    name: "efa",
     description: "Elastic Fabric Adapter (EFA) driver in Rust",
     license: "GPL",
     params: {

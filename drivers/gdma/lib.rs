@@ -2,8 +2,8 @@
 
 //! GDMA, the part of the Microsoft Azure Network Adapter (MANA) that Ethernet and RDMA share.
 //!
-//! `mana_rs` starts an [`Adapter`] on the [`Hardware`], and registers each [`Function`] of it. It drives the Ethernet
-//! function itself, and offers both to `mana_ib_rs` through [`rdma`]. Both modules have a copy
+//! `mana` starts an [`Adapter`] on the [`Hardware`], and registers each [`Function`] of it. It drives the Ethernet
+//! function itself, and offers both to `mana_ib` through [`rdma`]. Both modules have a copy
 //! of this crate, which keeps no state outside its values.
 //!
 //! A function sends management requests, and owns the queues that are made from it:
@@ -68,4 +68,4 @@ pub use region::{
 use kernel::prelude::*;
 
 /// The module that drives the PCI function.
-const MODULE: &CStr = c"mana_rs";
+const MODULE: &CStr = c"mana";

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Handing the functions from `mana_rs` to `mana_ib_rs`, over the auxiliary bus.
+//! Handing the functions from `mana` to `mana_ib`, over the auxiliary bus.
+//!
+//! The bus compares only a `TypeId`, which is the same in builds whose layouts differ. Kbuild and
+//! `same_build.c` therefore let `mana_ib` load only beside the `mana` that it was built with.
 
 use crate::{
     Function,

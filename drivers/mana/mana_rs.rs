@@ -3,7 +3,7 @@
 //! Ethernet driver for the Microsoft Azure Network Adapter (MANA).
 //!
 //! It owns the PCI function, makes a net device of each port, and offers the RDMA function to
-//! `mana_ib_rs`. The management channel, interrupts and rings are in the crate `gdma`.
+//! `mana_ib`. The management channel, interrupts and rings are in the crate `gdma`.
 //!
 //! Each layer calls only those below it: [`function`], then [`running`], then [`port`], then
 //! [`queues`], then [`tx`] and [`rx`], then [`vport`].
@@ -52,7 +52,7 @@ kernel::pci_device_table!(
 
 kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {
     type: function::Function,
-    name: "mana_rs",
+    name: "mana",
     description: "Microsoft Azure Network Adapter (MANA) Ethernet driver in Rust",
     license: "GPL",
     params: {

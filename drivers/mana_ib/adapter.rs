@@ -43,7 +43,7 @@ pub(crate) type HwAdapter = Object<DestroyAdapter, KVec<RingView>>;
 
 /// The fields are in teardown order.
 ///
-/// Only the memory of the event queues is among the object's resources. `mana_rs` calls into this
+/// Only the memory of the event queues is among the object's resources. `mana` calls into this
 /// module through the queues, so they must go even if the object stays in the quarantine.
 pub(crate) struct Adapter {
     pub(crate) hw: Arc<HwAdapter>,

@@ -2,7 +2,7 @@
 
 //! RDMA driver for the Microsoft Azure Network Adapter (MANA).
 //!
-//! It binds to the RoCE v2 function that `mana_rs` offers on the auxiliary bus. Processes own their
+//! It binds to the RoCE v2 function that `mana` offers on the auxiliary bus. Processes own their
 //! rings and ring their own doorbells, so for them the driver only creates objects ([`verbs`]). For
 //! the kernel's connection manager it also moves datagrams ([`datagram`]).
 //!
@@ -45,12 +45,12 @@ kernel::auxiliary_device_table!(
     ]
 );
 
-kernel::module_auxiliary_driver! {
+kernel::module_driver!(<T>, kernel_ext::auxiliary::Adapter<T>, {
     type: Driver,
-    name: "mana_ib_rs",
+    name: "mana_ib",
     description: "Microsoft Azure Network Adapter (MANA) RDMA driver in Rust",
     license: "GPL",
-}
+});
 
 /// The RDMA device of a function.
 enum Device {

@@ -16,6 +16,10 @@ use kernel::{
     types::ForLt, //
 };
 
+mod driver;
+
+pub use driver::Adapter;
+
 /// How a shared `T` is known to the bus, which checks that both sides name the same type.
 struct Shared<T>(core::marker::PhantomData<T>);
 
@@ -73,6 +77,9 @@ impl<T: Send + Sync + 'static> Registration<T> {
 }
 
 /// Returns what `adev` carries, or an error if it does not come from a [`Registration<T>`].
+///
+/// The bus knows `T` by its `TypeId`, which does not follow its layout. Two modules that share a
+/// type must be tied to one build, as `Kbuild` does for MANA.
 pub fn data<T: 'static>(adev: &auxiliary::Device<Bound>) -> Result<Arc<T>> {
     adev.registration_data_with::<Shared<T>, _>(|data| Arc::clone(&data))
 }

@@ -18,6 +18,15 @@
 #include <linux/version.h>
 #include <linux/workqueue.h>
 
+/* The modules have the C drivers' names, so this is what tells them apart. */
+#define VERSION "0.1.0-rust"
+MODULE_VERSION(VERSION);
+
+void rdma_rs_helper_announce_driver(const char *name)
+{
+	pr_info("%s: Rust driver, version " VERSION "\n", name);
+}
+
 static DEFINE_IDA(auxiliary_ids);
 static DEFINE_MUTEX(debugfs_root_lock);
 

@@ -48,6 +48,12 @@ fn this_module() -> *mut bindings::module {
     unsafe { bindings::this_module() }
 }
 
+/// Logs that the driver `name`, which has the name of a C driver, is the Rust one.
+fn announce_driver(name: &core::ffi::CStr) {
+    // SAFETY: The name is a C string, which is only read during the call.
+    unsafe { bindings::announce_driver(name.as_ptr().cast()) }
+}
+
 /// Returns the `struct device` behind `dev`.
 ///
 /// The pointer is untyped because each set of bindings has its own `device` type.

@@ -335,6 +335,7 @@ unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
         name: &'static CStr,
         module: &'static ThisModule,
     ) -> Result {
+        crate::announce_driver(name);
         // SAFETY: `driver` is initialised and not yet shared with the bus.
         let table = unsafe { &mut *driver.get() };
         table.shutdown = Some(Self::shutdown);

@@ -37,7 +37,6 @@ prepare_own() {
 		rm -rf "$folder/kernel/install"
 		step "$2" "copying the modules of $1" "${run[@]}" make -C "$tree" \
 			INSTALL_MOD_PATH="$checkout/build/$2/kernel/install" DEPMOD=true modules_install
-		"${enter[@]}" depmod -b "/src/build/$2/kernel/install" "$(<"$1/include/config/kernel.release")"
 		touch "$stamp"
 	fi
 	[ "$3" = c ] || step "$2" "building the modules for $1" "${run[@]}" \

@@ -40,7 +40,7 @@ impl Kind {
 
 /// Whether `device` is an EFA.
 pub fn is_efa(device: &str) -> Result<bool> {
-    Ok(sysfs::driver(device)?.starts_with("efa"))
+    Ok(sysfs::driver(device)? == "efa")
 }
 
 /// Two QPs, of which the first can send to the second.

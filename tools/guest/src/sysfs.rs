@@ -39,6 +39,12 @@ pub fn driver(device: &str) -> Result<String> {
         .into())
 }
 
+/// Whether that driver is the Rust one. The C driver has the same name, and no such version.
+pub fn has_rust_driver(device: &str) -> bool {
+    fs::read_to_string(directory(device).join("device/driver/module/version"))
+        .is_ok_and(|version| version.ends_with("-rust\n"))
+}
+
 /// Takes `device` away from its driver, and returns once the driver has let go.
 pub fn unbind(device: &str) -> Result<()> {
     let parent = fs::canonicalize(directory(device).join("device"))?;

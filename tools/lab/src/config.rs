@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 
+use crate::protocol::Place;
 use crate::{paths, pci_address};
 
 /// Which implementation drives the devices.
@@ -18,16 +19,6 @@ pub enum Driver {
     /// This project's drivers.
     #[default]
     Rust,
-}
-
-impl Driver {
-    /// The name of the module, and of the PCI driver, for a kind of device.
-    pub fn module(self, kind: &str) -> String {
-        match self {
-            Self::C => kind.to_owned(),
-            Self::Rust => format!("{kind}_rs"),
-        }
-    }
 }
 
 impl fmt::Display for Driver {
@@ -70,6 +61,9 @@ pub struct Config {
     /// The drivers to load.
     #[arg(long, default_value_t)]
     pub driver: Driver,
+    /// The drivers of all guests but the first, if they are to differ.
+    #[arg(skip)]
+    pub others_driver: Option<Driver>,
     /// The kernel to boot.
     #[arg(long, default_value_t)]
     pub kernel: Kernel,
@@ -117,6 +111,11 @@ impl Config {
         self.guests.unwrap_or(1)
     }
 
+    pub(crate) fn driver_at(&self, place: Place) -> Driver {
+        let other = self.others_driver.filter(|_| place.index > 0);
+        other.unwrap_or(self.driver)
+    }
+
     /// The kernel's build tree, and this project's modules for it.
     pub(crate) fn kernel_and_modules(&self) -> [PathBuf; 2] {
         match &self.own_kernel {
@@ -142,10 +141,10 @@ impl Config {
     /// The driver modules that the devices need, each once, in loading order.
     pub(crate) fn modules(&self) -> Vec<String> {
         let kinds: BTreeSet<_> = self.kinds().collect();
-        let mut modules: Vec<_> = kinds.iter().map(|kind| self.driver.module(kind)).collect();
+        let mut modules: Vec<_> = kinds.into_iter().map(String::from).collect();
         // An adapter that is there only for the network does not become an RDMA device.
         if self.has_mana() {
-            modules.push(self.driver.module("mana_ib"));
+            modules.push("mana_ib".into());
         }
         modules
     }

@@ -139,7 +139,7 @@ mod tests {
         for line in [
             "[    0.100000] DMA-API: debugging enabled by kernel config",
             "[    0.100000] SLUB_DEBUG: on",
-            "[    2.000000] efa_rs: loading out-of-tree module taints kernel.",
+            "[    2.000000] efa: loading out-of-tree module taints kernel.",
             "",
         ] {
             assert_eq!(Finding::in_console(line), None, "{line}");

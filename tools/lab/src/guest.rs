@@ -18,7 +18,7 @@ use crate::emulator::Emulator;
 use crate::findings::Tail;
 use crate::process::Process;
 use crate::protocol::{self, Command, Event, Place, Request, WindowSize, CHUNK};
-use crate::{qemu, Config, DeviceReport, Finding};
+use crate::{qemu, Config, DeviceReport, Driver, Finding};
 
 /// How long a boot may take. This allows for the debug kernel on a busy host.
 const BOOT_LIMIT: Duration = Duration::from_secs(900);
@@ -171,6 +171,7 @@ impl Guest {
         let prepare = Request::Prepare {
             share: config.share.is_some(),
             modules: config.modules(),
+            rust: config.driver_at(self.place) == Driver::Rust,
             adapters: config.network_adapters(),
             place: self.place,
         };

@@ -16,6 +16,7 @@ mod config;
 mod emulator;
 mod findings;
 mod guest;
+mod modules;
 pub mod paths;
 mod process;
 pub mod protocol;

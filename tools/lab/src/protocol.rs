@@ -64,6 +64,8 @@ pub enum Request {
     Prepare {
         share: bool,
         modules: Vec<String>,
+        /// Whether those must be the Rust drivers.
+        rust: bool,
         adapters: Vec<String>,
         place: Place,
     },

@@ -16,6 +16,7 @@ use rustix::thread::{unshare_unsafe, UnshareFlags};
 use serde_json::json;
 
 use crate::emulator::Emulator;
+use crate::modules::Tree;
 use crate::process::Process;
 use crate::protocol::Place;
 use crate::{paths, Config, Kernel};
@@ -182,10 +183,18 @@ pub(crate) fn start(
     let grafts = [
         (PathBuf::from(paths::CHECKOUT), paths::CHECKOUT),
         (paths::tools()?, paths::GUEST_TOOLS),
-        (modules, paths::GUEST_MODULES),
-        (kernel.join("install/lib/modules"), "/usr/lib/modules"),
+        (modules.clone(), paths::GUEST_MODULES),
     ];
-    Process::spawn(qemu, move || graft(&root, &grafts))
+    let tree = Tree {
+        kernel,
+        modules,
+        driver: config.driver_at(place),
+    };
+    Process::spawn(qemu, move || {
+        graft(&root, &grafts)?;
+        tree.mount(&root)
+            .context("cannot make the guest's /lib/modules")
+    })
 }
 
 /// Offers the folder `path` to the guest over 9p.

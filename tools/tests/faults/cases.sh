@@ -131,7 +131,7 @@ survive() {
 
 turn_recovery_off() {
 	local upper=()
-	[ "$kind" = efa ] || upper=(mana_ib_rs)
+	[ "$kind" = efa ] || upper=(mana_ib)
 	rmmod "${upper[@]}" "$module"
 	modprobe "$module" recover=0
 	[ "$kind" = efa ] || modprobe "${upper[@]}"
@@ -244,7 +244,7 @@ one_lost_heartbeat() {
 # debugfs_outlives_module: an open file neither keeps the module nor calls into it.
 debugfs_outlives_module() {
 	exec 3<"$(find /sys/kernel/debug/mana* -name max_num_queues | sed -n 1p)"
-	rmmod mana_ib_rs mana_rs
+	rmmod mana_ib mana
 	if cat <&3; then false; fi
 	exec 3<&-
 }

@@ -19,7 +19,6 @@ target() {
 		echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
 	fi
 	device=${kind}_$1 module=$kind
-	[ ! -e "/sys/module/${kind}_rs" ] || module+=_rs
 }
 
 order() {
@@ -81,7 +80,7 @@ generation() {
 	stat -c %i "/sys/class/infiniband/$device" 2>/dev/null || echo none
 }
 
-# await_rest: waits until efa_rs is not binding a device anew, which holds the module.
+# await_rest: waits until the Rust efa is not binding a device anew, which holds the module.
 await_rest() {
 	[ "$kind" = mana ] || until [ "$(<"/sys/module/$module/refcnt")" -eq 0 ]; do sleep 0.05; done
 }

@@ -41,7 +41,7 @@ struct Vendor {
 const VENDORS: [Vendor; 2] = [
     Vendor {
         name: "efa",
-        module: "efa_rs",
+        module: "efa",
         index: 0,
         pd_command: "alloc_pd",
         reads: [5, 5],
@@ -50,7 +50,7 @@ const VENDORS: [Vendor; 2] = [
     },
     Vendor {
         name: "mana",
-        module: "mana_ib_rs",
+        module: "mana_ib",
         index: 4,
         pd_command: "create_pd",
         reads: [0, 1],
@@ -76,9 +76,9 @@ fn without_queue_scope(guest: &mut Session, device: &str, flaw: &str) -> Result<
 
 /// A recovery would take the counters away.
 fn device_fatal(guest: &mut Session) -> Result<()> {
-    guest.run("rmmod efa_rs; modprobe efa_rs recover=0")?;
+    guest.run("rmmod efa; modprobe efa recover=0")?;
     check(guest, "efa_3", "device-fatal")?;
-    guest.run("rmmod efa_rs; modprobe efa_rs").map(drop)
+    guest.run("rmmod efa; modprobe efa").map(drop)
 }
 
 fn cost(guest: &mut Session, vendor: Vendor) -> Result<()> {

@@ -386,7 +386,6 @@ pub fn cases() -> Vec<Case> {
         case("shell_has_a_terminal", shell_has_a_terminal),
         case("unknown_test_name_fails", unknown_test_name),
         Case::guest("lab::guest_starts_as_promised", |guest| {
-            let module = guest.driver().module("efa");
             let state = guest.run(&format!(
                 "cut -d' ' -f1 /proc/modules | grep -E '^(efa|mana|rdma_rxe|rdma_ucm$|ib_uverbs$)' | sort
                 cat /sys/class/infiniband/efa_{{0,1}}/ports/1/state /sys/class/net/lo/flags
@@ -397,9 +396,7 @@ pub fn cases() -> Vec<Case> {
                 hash gcc ib_send_bw fi_pingpong ip ethtool iperf3",
                 pci_address(1)
             ))?;
-            let promised = format!(
-                "{module}\nib_uverbs\nrdma_ucm\n4: ACTIVE\n4: ACTIVE\n0x9\nunlimited\n0\n2\n"
-            );
+            let promised = "efa\nib_uverbs\nrdma_ucm\n4: ACTIVE\n4: ACTIVE\n0x9\nunlimited\n0\n2\n";
             ensure!(state == promised, "expected:\n{promised}found:\n{state}");
             Ok(())
         }),

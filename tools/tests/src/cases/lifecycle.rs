@@ -16,12 +16,10 @@ const HOLD: &str = "cd $(mktemp -d); mkfifo input
     until [ -s output ]; do kill -0 $! || { cat errors; exit 1; }; sleep 0.1; done";
 
 /// The EFA driver's folder in sysfs.
-pub fn driver_folder(guest: &Session) -> String {
-    format!("/sys/bus/pci/drivers/{}", guest.driver().module("efa"))
-}
+pub const DRIVER_FOLDER: &str = "/sys/bus/pci/drivers/efa";
 
 fn unbind_and_rebind(guest: &mut Session) -> Result<()> {
-    let (folder, address) = (driver_folder(guest), pci_address(0));
+    let (folder, address) = (DRIVER_FOLDER, pci_address(0));
     let left = guest.run(&format!(
         "echo {address} >{folder}/unbind
         ls /sys/class/infiniband /sys/class/infiniband_verbs/uverbs*/device/infiniband
@@ -40,15 +38,14 @@ fn unbind_and_rebind(guest: &mut Session) -> Result<()> {
 
 /// Unloads the driver, loads it and moves traffic, `count` times.
 fn cycle(guest: &mut Session, count: usize) -> Result<()> {
-    let module = guest.driver().module("efa");
     for round in 1..=count {
         guest
-            .run(&format!(
-                "rmmod {module}
+            .run(
+                "rmmod efa
                 [ ! -e /sys/class/infiniband/efa_0 ]
-                modprobe {module}
-                rdma-check traffic --device efa_0 --peer efa_1"
-            ))
+                modprobe efa
+                rdma-check traffic --device efa_0 --peer efa_1",
+            )
             .with_context(|| format!("in round {round}"))?;
     }
     Ok(())
@@ -56,7 +53,7 @@ fn cycle(guest: &mut Session, count: usize) -> Result<()> {
 
 fn load_cycles(guest: &mut Session) -> Result<()> {
     cycle(guest, CYCLES)?;
-    guest.run(&format!("rmmod {}", guest.driver().module("efa")))?;
+    guest.run("rmmod efa")?;
     for device in guest.finish()? {
         // One reset when the driver takes the device, and one when it lets go.
         let resets = device

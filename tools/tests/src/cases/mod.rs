@@ -13,6 +13,7 @@ mod lifecycle;
 mod lint;
 mod mana;
 mod mpi;
+mod names;
 mod outside;
 mod parity;
 mod probe;
@@ -30,6 +31,7 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend(lint::cases()?);
     cases.extend(lab::cases());
     cases.extend(outside::cases());
+    cases.extend(names::cases());
     cases.extend(standalone::cases());
     cases.extend(checkers::cases());
     cases.extend(efa::cases());

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What users do beside the tests: their own kernel, switching drivers, captures, KTAP and gdb.
+//! What users do beside the tests: their own kernel, the example, captures, KTAP and gdb.
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
@@ -17,7 +17,7 @@ use super::lab::{expect, lab_bash, on_host};
 use crate::harness::{Case, Lab, Session};
 
 /// Each spoils one thing in a copy of the files that the check reads, and names the cure.
-const UNSUITABLE: [(&str, &str); 9] = [
+const UNSUITABLE: [(&str, &str); 10] = [
     ("rm include/config/auto.conf", "set KDIR to one"),
     (
         "echo 7.30.1 >include/config/kernel.release",
@@ -47,6 +47,10 @@ const UNSUITABLE: [(&str, &str); 9] = [
     (
         "sed -i /^CONFIG_PAGE_POOL=/d include/config/auto.conf",
         "CONFIG_MICROSOFT_MANA",
+    ),
+    (
+        "sed -i /^CONFIG_MICROSOFT_MANA=/s/m$/y/ include/config/auto.conf",
+        "CONFIG_MICROSOFT_MANA=m",
     ),
 ];
 
@@ -96,21 +100,19 @@ fn own_kernel(lab: &mut Lab) -> Result<()> {
         paths::kernel(Kernel::Release).display()
     );
     let installed = bash(&lab.folder, &script)?;
-    ensure!(
-        installed == "efa_rs.ko\n",
-        "these were installed: {installed}"
-    );
+    ensure!(installed == "efa.ko\n", "these were installed: {installed}");
 
     let mut guest = lab.boot(Driver::C, &["efa"])?;
     guest.run(&format!(
-        "rmmod efa; insmod $(find {}/lib -name efa_rs.ko)
+        "rmmod efa; insmod $(find {}/lib -name efa.ko)
         [ -z \"$(find /sys/kernel/debug/kunit -name '*_rs_*')\" ]; rdma-check traffic",
         lab.folder.display()
     ))?;
     guest.finish().map(drop)
 }
 
-/// Boots a tree by its path, with MANA built alone.
+/// Boots a tree by its path, with MANA built alone. That build has no KUnit, and so other layouts
+/// than the lab's own.
 fn own_tree_in_the_lab(_: &mut Lab) -> Result<()> {
     let tree = fs::read_link(paths::kernel(Kernel::Release))?;
     let cache = PathBuf::from(env::var_os("LAB_HOST_CACHE").context("there is no cache")?);
@@ -120,9 +122,16 @@ fn own_tree_in_the_lab(_: &mut Lab) -> Result<()> {
         .args(["run", "--timeout=300", "--device=mana", "--kernel"])
         .arg(cache.join(tree.strip_prefix("/cache")?))
         .args(["--", "bash", "-ec"])
-        .arg("rdma-check mana-each-verb --device mana_0 >&2; cd /opt/lab/modules; echo *.ko");
-    let modules = expect(&mut command, 0, "")?;
-    ensure!(modules == "mana_ib_rs.ko mana_rs.ko\n", "found {modules}");
+        .arg(
+            "rdma-check mana-each-verb --device mana_0 >&2; ls /lib/modules/*/updates
+            rmmod mana_ib; insmod /src/build/release/modules/mana_ib.ko ||
+                dmesg | grep -o 'Unknown symbol mana_of_the_same_build'",
+        );
+    let output = expect(&mut command, 0, "")?;
+    ensure!(
+        output == "mana.ko\nmana_ib.ko\nUnknown symbol mana_of_the_same_build\n",
+        "found {output}"
+    );
     Ok(())
 }
 
@@ -149,46 +158,11 @@ fn not_root(_: &mut Lab) -> Result<()> {
     Ok(())
 }
 
-fn module_information(guest: &mut Session) -> Result<()> {
-    for (module, wanted) in [
-        (
-            "efa_rs",
-            &["pci:v00001D0Fd0000EFA4", "recover:", "poll_us:"][..],
-        ),
-        (
-            "mana_rs",
-            &["pci:v00001414d000000BA", "recover:", "poll_us:"],
-        ),
-        ("mana_ib_rs", &["auxiliary:"]),
-    ] {
-        let text = guest.run(&format!("modinfo {}/{module}.ko", paths::GUEST_MODULES))?;
-        for part in wanted.iter().chain(&["driver in Rust", "GPL"]) {
-            ensure!(text.contains(part), "{module} lacks {part}:\n{text}");
-        }
-    }
-    Ok(())
-}
-
-fn switch(guest: &mut Session) -> Result<()> {
-    let addresses = [0, 1].map(pci_address).join(" ");
-    for (driver, wanted) in [(Driver::C, "efa mana "), (Driver::Rust, "efa_rs mana_rs ")] {
-        let bound = guest.run(&format!(
-            "/src/scripts/switch {driver} {addresses} >&2; rdma-check traffic --device efa_0 >&2
-            readlink /sys/class/infiniband/{{efa,mana}}_0/device/driver | sed 's|.*/||' | tr '\\n' ' '"
-        ))?;
-        ensure!(
-            bound == wanted,
-            "after a switch to {driver}, the drivers are {bound}"
-        );
-    }
-    Ok(())
-}
-
 /// The example takes the emulated EFA, and never touches it.
 fn example(guest: &mut Session) -> Result<()> {
     let address = pci_address(0);
     let state = guest.run(&format!(
-        "rmmod efa_rs; modprobe rdma_example_rs
+        "rmmod efa; modprobe rdma_example_rs
         echo rdma_example_rs >/sys/bus/pci/devices/{address}/driver_override
         echo {address} >/sys/bus/pci/drivers_probe
         cat /sys/class/infiniband/example_0/ports/1/state
@@ -316,8 +290,6 @@ pub fn cases() -> Vec<Case> {
         lab("capture_and_trace", capture_and_trace),
         lab("ktap", ktap),
         lab("gdb", gdb),
-        guest("module_information", module_information),
-        guest("switch", switch).alone(),
         guest("example", example).alone(),
     ]
 }

@@ -6,7 +6,7 @@ use anyhow::{ensure, Context, Result};
 use rdma_lab::{pci_address, Driver};
 use serde_json::Value;
 
-use super::lifecycle::driver_folder;
+use super::lifecycle::DRIVER_FOLDER;
 use crate::harness::{Case, Session};
 
 const IDS: [&str; 5] = ["efa0", "efa1", "efa2", "efa3", "efa4"];
@@ -25,12 +25,12 @@ fn works(guest: &mut Session, index: usize) -> Result<String> {
         name=(*)
         rdma-check traffic --device $name
         echo \"$(<../device)\"",
-        driver_folder(guest)
+        DRIVER_FOLDER
     ))
 }
 
 fn is_bound(guest: &mut Session, index: usize) -> Result<bool> {
-    let test = format!("[ -e {}/{} ]", driver_folder(guest), pci_address(index));
+    let test = format!("[ -e {}/{} ]", DRIVER_FOLDER, pci_address(index));
     Ok(guest.try_run(&test)?.status == Some(0))
 }
 
@@ -58,7 +58,7 @@ fn refusals(guest: &mut Session, devices: &[String]) -> Result<()> {
             guest.run(&format!(
                 "echo {} >{}/bind",
                 pci_address(index),
-                driver_folder(guest)
+                DRIVER_FOLDER
             ))?;
         }
         works(guest, index).with_context(|| device.clone())?;

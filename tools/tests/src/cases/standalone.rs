@@ -68,8 +68,21 @@ fn installed_emulator(lab: &mut Lab) -> Result<()> {
             ensure!(console.contains(part), "{part} is missing:\n{console}");
         }
     }
+    // The archive has both sets of drivers.
+    for (argument, announced) in [("driver=rust", 3), ("driver=c", 0)] {
+        let boot = boot.replace("-- ibv_devinfo -v", &format!("{argument} -- dmesg"));
+        let script = "folder=$(mktemp -d -p /var/tmp); trap 'rm -rf $folder' EXIT
+            cd $folder; cp /src/build/dist/rust-rdma-*.tar.gz .
+            PATH=/src/build/cargo/release:$PATH timeout 300 bash -ec \"$0\" </dev/null";
+        let console = output_of(Command::new("bash").args(["-ec", script, &boot]))?;
+        check_console(&console)?;
+        ensure!(
+            console.contains("efa 0000:") && console.matches("Rust driver").count() == announced,
+            "with {argument}:\n{console}"
+        );
+    }
     let listing = bash(&lab.folder, "tar tf /src/build/dist/rust-rdma-*.tar.gz")?;
-    for module in ["efa_rs", "mana_rs", "mana_ib_rs"] {
+    for module in ["efa", "mana", "mana_ib"] {
         ensure!(listing.contains(&format!("/updates/{module}.ko\n")));
     }
     Ok(())

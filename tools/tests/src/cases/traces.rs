@@ -10,7 +10,7 @@ use rdma_lab::{pci_address, Driver};
 use serde_json::Value;
 
 use super::host::output_of;
-use super::lifecycle::driver_folder;
+use super::lifecycle::DRIVER_FOLDER;
 use crate::harness::{Case, Lab};
 
 /// The first is probed, used and unbound. The second has the oldest firmware,
@@ -30,7 +30,7 @@ const INTENDED: &[&str] = &["/request/data/flags/in_tree"];
 
 fn record(lab: &mut Lab, driver: Driver) -> Result<Vec<Value>> {
     let mut guest = lab.boot(driver, &DEVICES)?;
-    let unbind = format!("echo {} >{}/unbind", pci_address(0), driver_folder(&guest));
+    let unbind = format!("echo {} >{}/unbind", pci_address(0), DRIVER_FOLDER);
     guest.run(&format!("rdma-check each-verb --device efa_0; {unbind}"))?;
     guest.finish()?;
     let mut trace = guest.trace()?;

@@ -7,26 +7,22 @@ use rdma_lab::Finding;
 /// The C `mana` removes, suspends and resets a port that is up without its net device's lock.
 pub const UNLOCKED_NETDEV: &str = "WARNING: include/net/netdev_lock.h:";
 
-/// The innermost module in the call trace of the report that `lines` begin with.
+/// The innermost function of a module in the call trace of the report that `lines` begin with.
 fn culprit(lines: &[String]) -> Option<&str> {
     lines
         .iter()
         .take_while(|line| !line.contains("</TASK>"))
         .filter(|line| !line.contains(" ? "))
-        .find_map(|line| {
-            line.split_once("+0x")?
-                .1
-                .split_once(" [")?
-                .1
-                .split_once(']')
-        })
-        .map(|(module, _)| module)
+        .filter_map(|line| line.split_once("+0x"))
+        .find(|(_, rest)| rest.contains(" ["))
+        .and_then(|(head, _)| head.rsplit([' ', ':']).next())
 }
 
 /// Takes those reports out of `findings`, if `log` shows that the C driver caused them all.
 pub(super) fn excuse(findings: &mut Vec<Finding>, log: &[String]) {
     let mut reports = (0..log.len()).filter(|&at| log[at].contains(UNLOCKED_NETDEV));
-    if reports.all(|at| culprit(&log[at..]) == Some("mana")) {
+    // The modules have one name, but only the C driver's functions begin with it.
+    if reports.all(|at| culprit(&log[at..]).is_some_and(|name| name.starts_with("mana_"))) {
         findings.retain(
             |finding| !matches!(finding, Finding::Kernel(line) if line.starts_with(UNLOCKED_NETDEV)),
         );
@@ -38,11 +34,11 @@ mod tests {
     use super::*;
 
     fn findings_left(reports: &[(&str, &str)]) -> usize {
-        let report = |(headline, module): &(&str, &str)| {
+        let report = |(headline, function): &(&str, &str)| {
             [
                 format!("[ 1.0] {headline}17 at napi_disable_locked+0x40a/0x490, CPU#1: rmmod/4"),
-                "[ 1.0]  ? stale+0x1/0x2 [mana]".into(),
-                format!("[ 1.0]  caller+0x1/0x2 [{module}]"),
+                "[ 1.0]  ? mana_stale+0x1/0x2 [mana]".into(),
+                format!("[ 1.0]  {function}+0x1/0x2 [mana]"),
                 "[ 1.0]  </TASK>".into(),
             ]
         };
@@ -54,9 +50,10 @@ mod tests {
 
     #[test]
     fn only_that_report_of_the_c_driver_is_excused() {
-        let (c, rust) = ((UNLOCKED_NETDEV, "mana"), (UNLOCKED_NETDEV, "mana_rs"));
+        let c = (UNLOCKED_NETDEV, "mana_destroy_rxq");
+        let rust = (UNLOCKED_NETDEV, "_RNvCs1_7mana_rs4stop");
         assert_eq!(findings_left(&[c, c]), 0);
         assert_eq!(findings_left(&[c, rust]), 2);
-        assert_eq!(findings_left(&[c, ("WARNING: net/core/dev.c:", "mana")]), 1);
+        assert_eq!(findings_left(&[c, ("WARNING: net/core/dev.c:", c.1)]), 1);
     }
 }

@@ -20,7 +20,11 @@ fn row(label: &str, value: String) {
 /// Starts the description of the device `name`.
 fn introduce(name: &str, device: &sys::ibv_device_attr) -> Result<()> {
     let driver = sysfs::driver(name)?;
-    let language = if driver.ends_with("_rs") { "Rust" } else { "C" };
+    let language = if sysfs::has_rust_driver(name) {
+        "Rust"
+    } else {
+        "C"
+    };
     println!("Device {name}");
     row("kernel driver", format!("{driver} ({language})"));
     row(

@@ -110,11 +110,10 @@ pub fn demo(name: &str, peer: &str) -> Result<()> {
         &counters.snapshot()?,
     );
 
-    let is_c = |device| sysfs::driver(device).map(|driver| !driver.ends_with("_rs"));
-    let flags = if is_c(name)? || is_c(peer)? {
-        " --inline-size 0"
-    } else {
+    let flags = if sysfs::has_rust_driver(name) {
         ""
+    } else {
+        " --inline-size 0"
     };
     stream(&from, &to, flags)
 }

@@ -26,7 +26,7 @@ pub fn demo(device: &str) -> Result<()> {
     println!("\nTraffic by process (rdma statistic qp set link {device}/{PORT} auto pid on)");
     let counters = port.counters()?;
     if counters.is_empty() {
-        ensure!(sysfs::driver(device)? != "efa_rs", "no QP was bound");
+        ensure!(!sysfs::has_rust_driver(device), "no QP was bound");
         println!("  none: this driver binds no QP to a counter");
         return Ok(());
     }

@@ -71,8 +71,7 @@ fn open_port() -> Result<File> {
     }
 }
 
-fn prepare(share: bool, modules: &[String], adapters: &[String], place: Place) -> Result<()> {
-    system::prepare(share, modules)?;
+fn connect(adapters: &[String], place: Place) -> Result<()> {
     let interfaces = network::raise(adapters, place)?;
     if place.count > 1 {
         network::name_guests(place, interfaces)?;
@@ -98,9 +97,12 @@ fn serve() -> Result<()> {
             Request::Prepare {
                 share,
                 modules,
+                rust,
                 adapters,
                 place,
-            } => match prepare(share, &modules, &adapters, place) {
+            } => match system::prepare(share, &modules, rust)
+                .and_then(|()| connect(&adapters, place))
+            {
                 Ok(()) => host.done(0),
                 Err(error) => host.refuse(1, format!("{error:#}")),
             },

@@ -3,7 +3,6 @@
 //! Brings the guest to the state that commands are promised.
 
 use std::ffi::CStr;
-use std::fmt::Write;
 use std::net::UdpSocket;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
@@ -12,7 +11,7 @@ use std::process::Command;
 use std::{env, fs, io, mem};
 
 use anyhow::{ensure, Context, Result};
-use rdma_lab::paths::{GUEST_MODULES, GUEST_SHARE, GUEST_TOOLS};
+use rdma_lab::paths::{GUEST_SHARE, GUEST_TOOLS};
 use rustix::mount::{self, MountFlags};
 use rustix::process::{setrlimit, Resource, Rlimit};
 
@@ -88,14 +87,13 @@ fn raise_loopback() -> io::Result<()> {
 }
 
 /// The part of the set-up that the host chooses.
-pub fn prepare(share: bool, modules: &[String]) -> Result<()> {
+pub fn prepare(share: bool, modules: &[String], rust: bool) -> Result<()> {
     if share {
         let options = c"trans=virtio,version=9p2000.L,msize=512000";
         mount::mount("share", GUEST_SHARE, "9p", MountFlags::empty(), options)
             .context("cannot mount the shared folder")?;
         env::set_current_dir(GUEST_SHARE)?;
     }
-    teach_modprobe()?;
     let output = Command::new("modprobe")
         .args(["--all", "ib_uverbs", "rdma_ucm"])
         .args(modules)
@@ -107,23 +105,13 @@ pub fn prepare(share: bool, modules: &[String]) -> Result<()> {
         "cannot load the drivers: {}",
         String::from_utf8_lossy(&output.stderr).trim()
     );
-    Ok(())
-}
-
-/// Makes `modprobe` find this project's modules, which depmod has not seen.
-fn teach_modprobe() -> Result<()> {
-    let mut rules = String::new();
-    for entry in fs::read_dir(GUEST_MODULES)? {
-        let file = entry?.file_name();
-        if let Some(name) = file.to_string_lossy().strip_suffix(".ko") {
-            write!(rules, "install {name} ")?;
-            let parent = (name == "mana_ib_rs").then_some("mana_rs");
-            for needed in parent.into_iter().chain(["ib_uverbs"]) {
-                write!(rules, "test -d /sys/module/{needed} || modprobe {needed}; ")?;
-            }
-            writeln!(rules, "exec insmod {GUEST_MODULES}/{name}.ko $CMDLINE_OPTS")?;
-        }
+    // modprobe takes the C driver if the Rust one of that name has not been built.
+    for module in modules.iter().filter(|_| rust) {
+        let version = fs::read_to_string(format!("/sys/module/{module}/version"));
+        ensure!(
+            version.is_ok_and(|version| version.ends_with("-rust\n")),
+            "the Rust {module} was not built for this kernel"
+        );
     }
-    fs::create_dir("/run/modprobe.d")?;
-    Ok(fs::write("/run/modprobe.d/lab.conf", rules)?)
+    Ok(())
 }

@@ -8,7 +8,7 @@ use serde_json::{json, Value};
 
 use super::verbs::check;
 use super::{commands, Special, PEERS};
-use crate::cases::lifecycle::driver_folder;
+use crate::cases::lifecycle::DRIVER_FOLDER;
 use crate::harness::{Case, Session};
 
 /// Runs a check, and returns the field at `pointer` of each `command` that it caused.
@@ -44,10 +44,7 @@ fn wide_request_ids(guest: &mut Session) -> Result<()> {
 
 /// Without the hint the probe would succeed, as in `efa::full_admin_queue`.
 fn timeout_hint(guest: &mut Session) -> Result<()> {
-    let (address, folder) = (
-        pci_address(Special::Impatient as usize),
-        driver_folder(guest),
-    );
+    let (address, folder) = (pci_address(Special::Impatient as usize), DRIVER_FOLDER);
     let bind = guest.try_run(&format!("echo {address} > {folder}/bind"))?;
     let stderr = String::from_utf8_lossy(&bind.stderr);
     ensure!(

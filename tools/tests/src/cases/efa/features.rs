@@ -6,7 +6,7 @@ use anyhow::{ensure, Result};
 use rdma_lab::{pci_address, Driver};
 
 use super::{commands, Special, PEERS};
-use crate::cases::lifecycle::driver_folder;
+use crate::cases::lifecycle::DRIVER_FOLDER;
 use crate::harness::{Case, Session};
 
 /// Checks a device's inline sizes through the provider and through the raw ABI,
@@ -37,7 +37,7 @@ fn sizes(
 
 fn failed_query(guest: &mut Session) -> Result<()> {
     let index = Special::FailsProbe as usize;
-    let (address, folder) = (pci_address(index), driver_folder(guest));
+    let (address, folder) = (pci_address(index), DRIVER_FOLDER);
     // The first probe was at boot. This one puts its messages in this case's log.
     let bind = guest.try_run(&format!("echo {address} > {folder}/bind"))?;
     let stderr = String::from_utf8_lossy(&bind.stderr);
@@ -71,7 +71,7 @@ fn demo(guest: &mut Session) -> Result<()> {
     let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
     let driver = match guest.driver() {
         Driver::C => "kernel driver efa (C)",
-        Driver::Rust => "kernel driver efa_rs (Rust)",
+        Driver::Rust => "kernel driver efa (Rust)",
     };
     // The lines of the processes, without their ids.
     let traffic: &[[&str; 2]] = match guest.driver() {

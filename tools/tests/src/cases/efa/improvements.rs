@@ -6,7 +6,7 @@ use anyhow::{ensure, Result};
 use rdma_lab::{pci_address, Driver};
 
 use super::verbs::check;
-use crate::cases::lifecycle::driver_folder;
+use crate::cases::lifecycle::DRIVER_FOLDER;
 use crate::harness::{Case, Session};
 
 /// The first refuses each destroy once. The second also refuses every retry.
@@ -18,11 +18,7 @@ const STUBBORN: [&str; 2] = [
 
 fn unbind_in_use(guest: &mut Session) -> Result<()> {
     check(guest, 1, "unbind-in-use")?;
-    guest.run(&format!(
-        "echo {} >{}/bind",
-        pci_address(1),
-        driver_folder(guest)
-    ))?;
+    guest.run(&format!("echo {} >{}/bind", pci_address(1), DRIVER_FOLDER))?;
     check(guest, 1, "traffic")
 }
 
@@ -46,7 +42,7 @@ fn refused_at_exit(guest: &mut Session) -> Result<()> {
     guest.run(&format!(
         "echo {} >{}/unbind",
         pci_address(1),
-        driver_folder(guest)
+        DRIVER_FOLDER
     ))?;
     expect_huge_pages(guest, "0", "after the reset")?;
 

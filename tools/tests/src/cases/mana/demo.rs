@@ -27,19 +27,18 @@ fn starts_as_promised(guest: &mut Session) -> Result<()> {
         expect(&output, &port, 1)?;
     }
     expect(&output, "eth1 UP 192.0.2.2/24 fd00::2/64", 1)?;
-    let modules = match guest.driver() {
-        Driver::C => "modules efa mana mana_ib end",
-        Driver::Rust => "modules efa_rs mana_ib_rs mana_rs end",
-    };
-    expect(&output, modules, 1)
+    expect(&output, "modules efa mana mana_ib end", 1)
 }
 
 fn demo(guest: &mut Session) -> Result<()> {
     let output = guest.run("rdma-demo")?;
-    let driver = format!("kernel driver {} (", guest.driver().module("mana"));
+    let driver = match guest.driver() {
+        Driver::C => "kernel driver mana (C)",
+        Driver::Rust => "kernel driver mana (Rust)",
+    };
     for (text, times) in [
         ("80 bytes arrived intact", 1),
-        (&driver, 1),
+        (driver, 1),
         ("3 packets transmitted, 3 received", 1),
         ("100000 bytes arrived intact", 3),
         ("rx_read_requests 0 1", 1),

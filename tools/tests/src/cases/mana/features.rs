@@ -173,8 +173,6 @@ fn record(lab: &mut Lab, driver: Driver) -> Result<Vec<Value>> {
             "there is no {expected} in:\n{shown}"
         );
     }
-    // The one documented difference.
-    let shown = shown.replace(&format!("driver: {}\n", driver.module("mana")), "");
     guest.finish()?;
     let mut trace = guest.trace()?;
     trace.retain(|event| {

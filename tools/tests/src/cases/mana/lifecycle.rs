@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Loading and unloading, and the two sets of drivers side by side.
+//! Loading and unloading.
 
 use anyhow::{ensure, Context, Result};
 use rdma_lab::{pci_address, Driver};
 
-use super::stock::Tool;
-use super::{case, ethernet, expect, rsockets, run, FAR};
+use super::{case, run};
 use crate::harness::{Case, Lab, Session};
 
 const CYCLES: usize = 50;
@@ -18,31 +17,22 @@ const TRACES_OF_DRIVERS: &str = "shopt -s nullglob
     grep -ih mana /proc/interrupts /proc/iomem /proc/modules /proc/[0-9]*/comm || true";
 
 /// The script that removes the drivers, the RDMA one first.
-pub fn unload(driver: Driver) -> String {
-    format!(
-        "rmmod {} {}",
-        driver.module("mana_ib"),
-        driver.module("mana")
-    )
-}
+pub const UNLOAD: &str = "rmmod mana_ib mana";
 
 /// Unloads the drivers, loads them and moves traffic between the devices,
 /// `count` times. Finding the peer's address takes an exchange over Ethernet.
 fn cycle(guest: &mut Session, count: usize) -> Result<()> {
-    let driver = guest.driver();
     guest.run(
         "cd /proc/sys/net
         echo 1 >ipv4/conf/all/accept_local; echo 1 >ipv4/conf/all/arp_ignore
         echo 0 >ipv6/conf/default/accept_dad",
     )?;
     let script = format!(
-        "{}
-        modprobe {}
+        "{UNLOAD}
+        modprobe mana_ib
         {{ address_commands 1; address_commands 2; }} | ip -batch -
         await_port 1; await_port 2
-        rdma-check mana-traffic --device mana_0 --peer mana_1",
-        unload(driver),
-        driver.module("mana_ib")
+        rdma-check mana-traffic --device mana_0 --peer mana_1"
     );
     for round in 1..=count {
         run(guest, &script).with_context(|| format!("in round {round}"))?;
@@ -52,36 +42,9 @@ fn cycle(guest: &mut Session, count: usize) -> Result<()> {
 
 fn load_cycles(guest: &mut Session, count: usize) -> Result<()> {
     cycle(guest, count)?;
-    let left = guest.run(&format!("{}\n{TRACES_OF_DRIVERS}", unload(guest.driver())))?;
+    let left = guest.run(&format!("{UNLOAD}\n{TRACES_OF_DRIVERS}"))?;
     ensure!(left.trim().is_empty(), "the drivers left behind:\n{left}");
     guest.finish().map(drop)
-}
-
-/// Gives the second device to the C drivers.
-fn rust_talks_to_c(guest: &mut Session) -> Result<()> {
-    let script = format!(
-        "echo {} >/sys/bus/pci/drivers/mana_rs/unbind
-        modprobe mana_ib
-        readlink /sys/class/infiniband/mana_{{0,1}}/device/driver /sys/class/net/eth{{0,1}}/device/driver",
-        pci_address(1)
-    );
-    let drivers = guest.run(&script)?;
-    let drivers: Vec<_> = drivers
-        .lines()
-        .filter_map(|line| line.rsplit('/').next())
-        .collect();
-    ensure!(
-        drivers == ["mana_rs", "mana", "mana_rs", "mana"],
-        "the drivers are {drivers:?}"
-    );
-
-    ethernet::ping(guest, FAR)?;
-    ethernet::tcp(guest, FAR)?;
-    FAR.check(guest, "transfer")?;
-    guest.run("rdma-check mana-transfer --device mana_1 --peer mana_0")?;
-    Tool::rping().run(guest, FAR)?;
-    let output = rsockets::stream(guest, "", "--inline-size 0", "--count 5 fd00::2")?;
-    expect(&output, "inline-size 0", 2)
 }
 
 /// The first device's probe is refused, and the second's FPGA is reprogrammed. Both come back.
@@ -125,8 +88,5 @@ pub fn cases() -> Vec<Case> {
         .long(),
         // It shuts the shared guest down, so it is the last to use it.
         case("lifecycle::reload", |guest| load_cycles(guest, 1)).debug_slice(),
-        case("rust_talks_to_c", rust_talks_to_c)
-            .driver(Driver::Rust)
-            .alone(),
     ]
 }

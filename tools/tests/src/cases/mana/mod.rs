@@ -7,6 +7,7 @@ mod ethernet;
 mod features;
 mod lifecycle;
 mod memory;
+mod mixed;
 mod ports;
 mod raw;
 mod rsockets;
@@ -115,6 +116,7 @@ pub fn cases() -> Result<Vec<Case>> {
         ports::cases(),
         raw::cases(),
         lifecycle::cases(),
+        mixed::cases(),
         traces::cases(),
     ]
     .concat())

@@ -6,7 +6,7 @@ use anyhow::{ensure, Result};
 use rdma_lab::Driver;
 use serde_json::{json, Value};
 
-use super::lifecycle::unload;
+use super::lifecycle::UNLOAD;
 use super::run;
 use crate::cases::traces::compare;
 use crate::harness::{Case, Lab};
@@ -57,8 +57,7 @@ fn record(lab: &mut Lab, driver: Driver) -> Result<Vec<Value>> {
         &mut guest,
         &format!(
             "rdma-check mana-each-verb --device mana_0; ip link set eth0 down
-            rdma-check mana-raw-each-verb --device manae_0; {}",
-            unload(driver)
+            rdma-check mana-raw-each-verb --device manae_0; {UNLOAD}"
         ),
     )?;
     guest.finish()?;

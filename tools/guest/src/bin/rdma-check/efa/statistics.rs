@@ -121,7 +121,7 @@ pub fn port(target: &Target) -> Result<()> {
     for (side, device) in devices.into_iter().enumerate() {
         let after = Counters::port(device).snapshot()?;
         let mut want = GROWTH.map(|(name, growth)| (name, growth[side])).to_vec();
-        if sysfs::driver(device)? == "efa_rs" {
+        if sysfs::has_rust_driver(device) {
             want.extend(APPENDED);
         }
         compare(&mut table, device, &after.since(&before[side]), &want);

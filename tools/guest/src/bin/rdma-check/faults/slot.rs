@@ -71,7 +71,7 @@ impl Slot {
         folder.ok().map(|folder| folder.ino())
     }
 
-    /// `efa_rs` holds its module while it binds a device anew.
+    /// The Rust `efa` holds its module while it binds a device anew.
     fn is_at_rest(&self) -> Result<bool> {
         Ok(!self.is_efa() || fs::read(self.driver.join("module/refcnt"))? == b"0\n")
     }
