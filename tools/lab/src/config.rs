@@ -76,6 +76,9 @@ pub struct Config {
     /// The guest's memory, such as `512M` or `4G`.
     #[arg(long)]
     pub memory: Option<String>,
+    /// The processors, as for QEMU's `-smp`. There are two by default.
+    #[arg(long)]
+    pub cpus: Option<String>,
     /// Puts the devices behind an IOMMU, so that they reach only what is mapped for them.
     #[arg(long)]
     pub iommu: bool,
@@ -86,7 +89,7 @@ pub struct Config {
     #[arg(skip)]
     pub one_thread: bool,
     /// More words for the kernel's command line.
-    #[arg(skip)]
+    #[arg(long = "append", default_value = "")]
     pub kernel_arguments: String,
     /// Where the model writes its trace.
     #[arg(long)]

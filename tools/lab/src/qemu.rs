@@ -98,9 +98,13 @@ pub(crate) fn start(
             false => "tcg,thread=multi",
         },
         "-cpu",
-        "max,la57=off",
+        // Emulated AMD processors cannot tell the guest which threads share a core.
+        match config.cpus {
+            Some(_) => "max,la57=off,vendor=GenuineIntel",
+            None => "max,la57=off",
+        },
         "-smp",
-        "2",
+        config.cpus.as_deref().unwrap_or("2"),
     ])
     .args([
         "-machine",

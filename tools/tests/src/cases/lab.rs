@@ -206,6 +206,14 @@ fn bad_flags(lab: &mut Lab) -> Result<()> {
         ("run --share /no/such -- true", "is not a folder"),
         ("run --memory lots -- true", "is not a size"),
         ("run --memory 1M -- true", "too little"),
+        ("run --cpus 0 -- true", "not a number of processors"),
+        ("run --cpus 4,dies=2 -- true", "not a number of processors"),
+        ("run --cpus 17 -- true", "at most 16"),
+        ("run --cpus 8,cores=3 -- true", "must multiply to 8"),
+        ("run --cpus 8,cores=2,cores=2 -- true", "gives cores twice"),
+        ("run --append a=\"b -- true", "quote that is not closed"),
+        ("run --append a --append init=/bin/sh -- true", "own init"),
+        ("run --append a=\u{7} -- true", "printable ASCII"),
         ("run --timeout 0 -- true", "is not a time"),
         (
             "run --device efa --trace /no/such/file -- true",
@@ -241,6 +249,19 @@ fn only_the_share_is_writable(lab: &mut Lab) -> Result<()> {
         .args(["--", "bash", "-ec", script]);
     expect(&mut command, 0, "Read-only file system")?;
     ensure!(fs::read_to_string(share.join("out"))? == "from the host");
+    Ok(())
+}
+
+fn cpus_and_append(_: &mut Lab) -> Result<()> {
+    let words = r#"a.b="c,,d -- $(e)  *" f.g=`h`;\i"#;
+    let mut command = lab_run("--cpus 4,threads=2 --append j.k=1 --append");
+    let script =
+        "cat /proc/cmdline; sort -u /sys/devices/system/cpu/cpu*/topology/thread_siblings_list";
+    let output = expect(command.args([words, "--", "bash", "-c", script]), 0, "")?;
+    ensure!(
+        output.contains(&format!(" j.k=1 {words} ")) && output.ends_with("\n0-1\n2-3\n"),
+        "{output}"
+    );
     Ok(())
 }
 
@@ -376,6 +397,7 @@ pub fn cases() -> Vec<Case> {
         case("kernel_warning_fails_the_run", kernel_warning),
         case("kernel_panic_fails_the_run", kernel_panic),
         case("model_violation_fails_the_run", model_violation),
+        case("cpus_and_append_reach_the_guest", cpus_and_append),
         case("only_the_share_is_writable", only_the_share_is_writable),
         case("nothing_is_left_after_ctrl_c", |_| nothing_is_left_after(2)),
         case("nothing_is_left_after_sigkill", |_| {

@@ -15,7 +15,7 @@ fn in_sysfs(guest: &mut Session) -> Result<()> {
     let found = guest.run(
         "cd /sys
         for device in class/infiniband/{efa_0,mana_0}/device class/net/eth0/device bus/auxiliary/devices/*; do
-            echo $(basename $device $(realpath $device/driver{,/module}) -a)
+            echo $(basename -a $device $(realpath $device/driver{,/module}))
         done
         ethtool -i eth0 | grep ^driver
         ls module/mana/holders",
@@ -110,9 +110,9 @@ fn switch(guest: &mut Session) -> Result<()> {
         expect_loaded(guest, &MODULES, driver)?;
     }
 
-    // The C driver refuses the device that was not named.
+    // The C driver refuses the device that was not named, at its loading and once more.
     let said = guest.run(&format!(
-        "rdma-fault {other} fail@get_feature
+        "rdma-fault {other} fail@get_feature fail@get_feature:2
         if /src/scripts/switch c {efa} 2>&1; then false; fi
         rdma-check traffic --device efa_0 --peer efa_1 >&2"
     ))?;

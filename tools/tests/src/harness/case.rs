@@ -46,6 +46,7 @@ pub struct Case {
     team: Option<String>,
     sequential: bool,
     iommu: bool,
+    cpus: Option<&'static str>,
     kernel_arguments: &'static str,
     pub(super) expected_skip: Option<String>,
 }
@@ -64,6 +65,7 @@ impl Case {
             team: None,
             sequential: false,
             iommu: false,
+            cpus: None,
             kernel_arguments: "",
             expected_skip: None,
         }
@@ -152,6 +154,12 @@ impl Case {
         self
     }
 
+    /// Sets the guest's processors, written as for `--cpus`.
+    pub fn cpus(mut self, cpus: &'static str) -> Self {
+        self.cpus = Some(cpus);
+        self
+    }
+
     /// Adds to the kernel's command line.
     pub fn kernel_arguments(mut self, words: &'static str) -> Self {
         self.kernel_arguments = words;
@@ -184,6 +192,7 @@ impl Case {
             driver,
             devices: self.devices.clone(),
             iommu: self.iommu,
+            cpus: self.cpus,
             one_thread: self.sequential && debug,
             kernel_arguments: self.kernel_arguments,
             owner: team.or_else(|| self.alone.then(|| name.clone())),
@@ -204,6 +213,7 @@ pub(super) struct Boot {
     pub driver: Driver,
     pub devices: Vec<String>,
     pub iommu: bool,
+    pub cpus: Option<&'static str>,
     pub one_thread: bool,
     pub kernel_arguments: &'static str,
     owner: Option<String>,
