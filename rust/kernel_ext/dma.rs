@@ -8,6 +8,7 @@
 use crate::bindings;
 use core::ptr::NonNull;
 use kernel::{
+    alloc::Flags,
     dma::{
         DataDirection,
         DmaAddress, //
@@ -32,6 +33,17 @@ pub use device::{
 };
 pub use mapping::Mapping;
 
+/// Returns the flags for an allocation whose size or number a user has chosen.
+///
+/// They are `GFP_KERNEL | __GFP_NOWARN | __GFP_RETRY_MAYFAIL`. The allocator reclaims and compacts
+/// memory, and then fails where it would otherwise call the OOM killer.
+pub fn gfp_mayfail() -> Flags {
+    // SAFETY: The helper has no requirements. `Flags` has one field, a `gfp_t`, and `transmute`
+    // checks that it has no other bytes. The `kernel` crate has no constant for this bit.
+    let mayfail = unsafe { core::mem::transmute::<u32, Flags>(bindings::gfp_retry_mayfail()) };
+    GFP_KERNEL | __GFP_NOWARN | mayfail
+}
+
 /// Physically contiguous pages that only the CPU can reach.
 ///
 /// # Invariants
@@ -52,10 +64,11 @@ unsafe impl Sync for Pages {}
 impl Pages {
     /// Allocates `size` zero bytes, rounded up to whole pages and charged to the current task.
     ///
-    /// A size that the page allocator cannot serve gives `ENOMEM` and no warning, so it may come
-    /// from user space.
+    /// A size that the page allocator cannot serve gives `ENOMEM`, with no warning and no OOM
+    /// kill, so it may come from user space.
     pub fn zeroed(size: usize) -> Result<Self> {
-        Self::allocate(size, 0)
+        // SAFETY: The function has no requirements.
+        Self::allocate(size, unsafe { bindings::gfp_retry_mayfail() })
     }
 
     /// Like [`zeroed`](Self::zeroed), but gives up early, for a caller that has another way.

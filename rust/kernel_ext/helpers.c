@@ -243,6 +243,11 @@ gfp_t rdma_rs_helper_gfp_noretry(void)
 	return __GFP_NORETRY;
 }
 
+gfp_t rdma_rs_helper_gfp_retry_mayfail(void)
+{
+	return __GFP_RETRY_MAYFAIL;
+}
+
 struct page *rdma_rs_helper_virt_to_page(const void *addr)
 {
 	return virt_to_page(addr);

@@ -2,7 +2,10 @@
 
 //! Allocating and accessing coherent memory.
 
-use super::DmaDevice;
+use super::{
+    gfp_mayfail,
+    DmaDevice, //
+};
 use kernel::{
     dma::Coherent,
     io::{
@@ -88,7 +91,8 @@ impl Memory for &TestMemory {
 impl DmaDevice {
     /// Allocates `size` zero bytes of coherent memory, or gives `ENODEV` after unbind. May sleep.
     ///
-    /// A size that cannot be served gives `ENOMEM` and no warning, so it may come from a user.
+    /// A size that cannot be served gives `ENOMEM`, with no warning and no OOM kill, so it may
+    /// come from a user.
     ///
     /// Only the allocation is guarded. The result is the `kernel` crate's, with its rule that the
     /// driver drops it before it is unbound.
@@ -96,7 +100,7 @@ impl DmaDevice {
         self.with(|| {
             // SAFETY: The reference serves only to allocate, and DMA is set up inside `with`.
             let dev = unsafe { self.device().as_bound() };
-            Coherent::zeroed_slice(dev, size, GFP_KERNEL | __GFP_NOWARN)
+            Coherent::zeroed_slice(dev, size, gfp_mayfail())
         })?
     }
 }

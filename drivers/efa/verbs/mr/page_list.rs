@@ -23,6 +23,7 @@ use kernel::{
     sizes::SZ_4M, //
 };
 use kernel_ext::dma::{
+    gfp_mayfail,
     DmaDevice,
     DmaPages,
     Pages, //
@@ -83,7 +84,7 @@ impl Store for DmaStore<'_> {
     fn publish(&mut self, buffer: Pages) -> Result<u64> {
         let mapped = buffer.map(self.dev, DataDirection::ToDevice)?;
         let address = mapped.address();
-        self.buffers.push(mapped, GFP_KERNEL)?;
+        self.buffers.push(mapped, gfp_mayfail())?;
         Ok(address)
     }
 }
@@ -144,7 +145,7 @@ fn chain<S: Store>(mut pages: impl ExactSizeIterator<Item = u64>, store: &mut S)
             LIST_PAGE_ENTRIES.min(count - done),
             &mut pages,
         )?;
-        list_pages.push(store.publish(buffer)?, GFP_KERNEL)?;
+        list_pages.push(store.publish(buffer)?, gfp_mayfail())?;
     }
 
     // A chunk holds the address of the next, so the last is made first.
