@@ -2,6 +2,7 @@
 
 //! A queue of fixed capacity, which allocates only when it is made.
 
+use crate::dma::gfp_mayfail;
 use kernel::prelude::*;
 
 /// A first-in, first-out list. No method but [`Self::new`] sleeps.
@@ -14,7 +15,7 @@ pub struct Fifo<T> {
 impl<T> Fifo<T> {
     /// Makes room for `capacity` values.
     pub fn new(capacity: usize) -> Result<Self> {
-        let mut slots = KVVec::with_capacity(capacity, GFP_KERNEL)?;
+        let mut slots = KVVec::with_capacity(capacity, gfp_mayfail())?;
         for _ in 0..capacity {
             slots.push(None, GFP_KERNEL)?;
         }
