@@ -93,6 +93,8 @@ bit_fields! {
         scattered_rings, with_scattered_rings: bool = 30;
         /// Throttling events are handled.
         throttled_events, with_throttled_events: bool = 32;
+        /// Moderation is never set below 1 microsecond and 1 completion.
+        moderation_floor, with_moderation_floor: bool = 33;
     }
 
     /// What the device can do.

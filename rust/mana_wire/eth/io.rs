@@ -53,6 +53,8 @@ codes! {
         TX_PORT_DISABLED = 40,
         /// Dropped: a forbidden VLAN tag.
         TX_VLAN_VIOLATION = 41,
+        /// Dropped: an error of the queue layer, after which the device has disabled the queue.
+        TX_GDMA_ERROR = 42,
     }
 }
 

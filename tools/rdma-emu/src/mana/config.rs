@@ -43,6 +43,8 @@ pub struct Config {
     pub(super) table_size: usize,
     pub(super) link_speed_gbps: u32,
     pub(super) moderation: bool,
+    /// Whether a CQ that is moderated with a delay or a count of 0 raises no event.
+    pub(super) starve_cqs: bool,
     pub(super) coalesce_8: bool,
     pub(super) huge_pages: bool,
     pub(super) rdma: bool,
@@ -63,6 +65,7 @@ pub struct Config {
     pub(super) rdma_suspend: Option<Occasion>,
     pub(super) rdma_resume: Option<Occasion>,
     pub(super) stall: Option<Occasion>,
+    pub(super) disable_sq: Option<Occasion>,
     /// One in so many Ethernet sends fails.
     pub(super) tx_error: Option<u64>,
     /// One in so many completion events of the Ethernet device is a throttling event instead.
@@ -88,6 +91,7 @@ impl Default for Config {
             table_size: DEFAULT_TABLE_SIZE,
             link_speed_gbps: 200,
             moderation: true,
+            starve_cqs: false,
             coalesce_8: true,
             huge_pages: true,
             rdma: true,
@@ -107,6 +111,7 @@ impl Default for Config {
             rdma_suspend: None,
             rdma_resume: None,
             stall: None,
+            disable_sq: None,
             tx_error: None,
             throttle: None,
             timeout_ms: None,
@@ -129,6 +134,7 @@ options! { s, ("fault", "ORDER", |config, s| fault(s.value).map(|order| config.f
         s.choice(&[("64", 64), ("128", 128), ("256", 256), ("512", MAX_TABLE_SIZE)]),
     "link-speed" ["200"] => link_speed_gbps = s.number(1..=1600),
     "moderation" ["on"] => moderation = s.switch(),
+    "starve-cqs" ["off"] => starve_cqs = s.switch(),
     "coalesce-8" ["on"] => coalesce_8 = s.switch(),
     "huge-pages" ["on"] => huge_pages = s.switch(),
     "rdma" ["on"] => rdma = s.switch(),
@@ -148,6 +154,7 @@ options! { s, ("fault", "ORDER", |config, s| fault(s.value).map(|order| config.f
     "rdma-suspend" ["COMMAND:N"] => rdma_suspend = refusal(s).map(Some),
     "rdma-resume" ["COMMAND:N"] => rdma_resume = refusal(s).map(Some),
     "stall" ["COMMAND:N"] => stall = refusal(s).map(Some),
+    "disable-sq" ["COMMAND:N"] => disable_sq = refusal(s).map(Some),
     "tx-error" ["N"] => tx_error = s.number(1..=u64::MAX).map(Some),
     "throttle" ["N"] => throttle = s.number(1..=u64::MAX).map(Some),
     "latency-us" ["0"] => latency = s.number(0..=1_000_000).map(Duration::from_micros),

@@ -49,6 +49,8 @@ pub(super) struct Wq {
     pub(super) port: usize,
     pub(super) pd: u32,
     pub(super) cq: u32,
+    /// It has had a completion of type 42, and sends nothing more.
+    pub(super) disabled: bool,
 }
 
 pub(super) struct Ethernet {
@@ -59,6 +61,8 @@ pub(super) struct Ethernet {
     batches: BTreeMap<u32, Batch>,
     /// No send is carried out before this time.
     pub(super) stalled_until: Option<Duration>,
+    /// The next send fails, and disables its queue.
+    pub(super) disables_next_sq: bool,
     /// What a physical function has made in the adapter's switch.
     pub(super) has_registered_port: bool,
     pub(super) has_filter: bool,
@@ -84,6 +88,7 @@ impl Ethernet {
             outbox: VecDeque::new(),
             batches: BTreeMap::new(),
             stalled_until: None,
+            disables_next_sq: false,
             has_registered_port: false,
             has_filter: false,
         }
@@ -117,13 +122,18 @@ impl Mana {
             return;
         }
         while let Some(wq) = self.state.ethernet.wqs.get_mut(&slot) {
+            if wq.disabled {
+                return;
+            }
             let Ok(entry) = wq.queue.pop(&mut self.bus) else {
                 self.counters.ethernet.tx_gdma_errors += 1;
                 return;
             };
             let Some(entry) = entry else { return };
             let (id, cq) = (wq.queue.id, wq.cq);
-            let outcome = match self.injected_error() {
+            wq.disabled = std::mem::take(&mut self.state.ethernet.disables_next_sq);
+            let disabled = wq.disabled.then_some(CqeKind::TX_GDMA_ERROR);
+            let outcome = match disabled.or_else(|| self.injected_error()) {
                 Some(kind) => Err((kind, None)),
                 None => self.send_frame(slot, &entry),
             };
@@ -140,6 +150,7 @@ impl Mana {
                         CqeKind::TX_SOURCE_DROP => &mut stats.tx_source_violations,
                         CqeKind::TX_MTU_DROP => &mut stats.tx_mtu_violations,
                         CqeKind::TX_PORT_OUT_OF_RANGE => &mut stats.tx_invalid_port,
+                        CqeKind::TX_GDMA_ERROR => &mut stats.tx_gdma_errors,
                         _ => &mut stats.tx_invalid_oob,
                     } += 1;
                     kind
@@ -155,14 +166,17 @@ impl Mana {
         }
     }
 
-    /// The code with which the `tx-error` option fails the next send: the known errors and then an
-    /// unassigned one, in turn.
+    /// The code with which the `tx-error` option fails the next send: the errors that drop one packet
+    /// and then an unassigned one, in turn.
     fn injected_error(&mut self) -> Option<CqeKind> {
         let (period, counters) = (self.config.tx_error?, &mut self.counters);
         counters.ethernet_sends += 1;
         counters.ethernet_sends.is_multiple_of(period).then(|| {
             let turn = (counters.ethernet_sends / period - 1) % 10;
-            CqeKind::new(CqeKind::TX_SOURCE_DROP.get() + turn as u8)
+            CqeKind::new(match turn {
+                9 => CqeKind::TX_GDMA_ERROR.get() + 1,
+                _ => CqeKind::TX_SOURCE_DROP.get() + turn as u8,
+            })
         })
     }
 

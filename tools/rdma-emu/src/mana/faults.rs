@@ -33,6 +33,7 @@ impl Mana {
         if config.stall == now {
             self.state.ethernet.stalled_until = Some(self.bus.now + STALL);
         }
+        self.state.ethernet.disables_next_sq |= config.disable_sq == now;
         if config.reset == now {
             self.ask_for_reset();
         }

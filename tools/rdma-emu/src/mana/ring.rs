@@ -30,6 +30,8 @@ pub(super) struct Ring {
     unreported: u32,
     pub(super) armed: bool,
     pub(super) moderation: Moderation,
+    /// Whether it raises no event while either part of its moderation is 0.
+    pub(super) starves: bool,
 }
 
 /// What became of a doorbell.
@@ -51,6 +53,7 @@ impl Ring {
             unreported: 0,
             armed: true,
             moderation: Moderation::default(),
+            starves: false,
         }
     }
 
@@ -203,6 +206,9 @@ impl Rings {
             microseconds,
             completions,
         } = ring.moderation;
+        if ring.starves && (microseconds == 0 || completions == 0) {
+            return;
+        }
         let due = due.unwrap_or(bus.now + Duration::from_micros(microseconds.into()));
         let enough = completions != 0 && ring.unreported >= completions.into();
         if ring.armed && ring.unreported > 0 && due > bus.now && !enough {

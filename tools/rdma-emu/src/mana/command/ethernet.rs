@@ -157,6 +157,7 @@ impl Handler for CreateWq {
                 completions: self.moderation_completions.get(),
             };
         }
+        ring.starves = mana.config.starve_cqs && self.moderate != 0;
         let moderation = ring.moderation;
         let cq = state.rings.cqs.add(|_| Cq {
             ring,
@@ -169,6 +170,7 @@ impl Handler for CreateWq {
             port,
             pd,
             cq,
+            disabled: false,
         });
         let slot = slot.unwrap_or_default();
         Ok(CreatedWq {

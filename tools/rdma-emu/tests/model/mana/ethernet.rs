@@ -66,6 +66,7 @@ impl Port {
                 wq_size: (PAGE as u32).into(),
                 cq_size: (PAGE as u32).into(),
                 eq: client.eq.id.into(),
+                moderate: 1,
                 ..Default::default()
             });
             (queue.id, cq.id) = (created.wq_id.get(), created.cq_id.get());
@@ -348,6 +349,36 @@ fn a_moderated_event_waits_for_its_count_or_its_time() {
         assert_eq!(b.eq.events().len(), events);
     }
     b.function.assert_clean();
+}
+
+#[test]
+fn a_moderation_of_zero_can_starve_a_cq() {
+    let [mut a, mut b] =
+        boot_traced(["mana", "mana,starve-cqs=on"], &Default::default()).map(Port::new);
+    let frame = a.frame_to(b.config.mac, 60);
+    for (microseconds, completions, events) in [(0, 0, 0), (1, 0, 0), (0, 1, 0), (1, 1, 1)] {
+        let moderation = doorbell::ModerationDoorbell::default()
+            .with_queue(b.wqs[1].cq.id)
+            .with_microseconds(microseconds)
+            .with_set_microseconds(true)
+            .with_completions(completions)
+            .with_set_completions(true);
+        b.wqs[1].cq.ring(doorbell::MODERATION, moderation.get());
+        a.send_plain(&frame);
+        assert_eq!(b.eq.events().len(), events);
+    }
+    b.function.assert_clean();
+}
+
+#[test]
+fn a_disabled_sq_completes_nothing_more() {
+    let devices = ["mana,disable-sq=configure_rx:1", "mana"];
+    let [mut a, mut b] = boot_traced(devices, &Default::default()).map(Port::new);
+    let frame = a.frame_to(b.config.mac, 60);
+    assert_eq!(a.send_plain(&frame), CqeKind::TX_GDMA_ERROR);
+    a.post(&a.wqe(WqeHeader::default(), &a.oob, &[&frame]));
+    assert!(a.wqs[0].cq.completions().is_empty() && b.received(0).is_empty());
+    a.function.assert_clean();
 }
 
 proptest! {
