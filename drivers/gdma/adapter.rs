@@ -137,6 +137,7 @@ impl Management {
                 }
                 (kind @ (EventKind::RESET_REQUEST | EventKind::FPGA_RECONFIG), ..) => {
                     channel.abandon();
+                    ports.fail_all();
                     if kind == EventKind::FPGA_RECONFIG {
                         notices.post(Notice::Reprogramming);
                     }
@@ -261,6 +262,7 @@ impl Adapter {
     /// Gives up on a device that does not answer: every request fails from now on.
     pub fn abandon(&self) {
         self.gdma.channel.abandon();
+        self.gdma.ports.fail_all();
     }
 
     /// Adds the adapter's limits to its folder in debugfs.

@@ -16,6 +16,7 @@ use crate::{
     Function,
     Object,
     Ring,
+    RingPages,
     RingView, //
 };
 use kernel::{
@@ -328,6 +329,16 @@ impl EventQueue {
         Self::with_qp_fatal(function, vector, |_| ())
     }
 
+    /// Allocates the memory of a queue.
+    pub fn pages(function: &Function) -> Result<RingPages> {
+        RingPages::new(function, ENTRIES, EQE_SIZE)
+    }
+
+    /// Like [`Self::new`], on memory from [`Self::pages`].
+    pub fn on(function: &Arc<Function>, vector: u32, pages: &RingPages) -> Result<Self> {
+        Self::create(function, vector, pages, |_| ())
+    }
+
     /// Creates a queue that also calls `fatal`, in hard interrupt context, with the number of each
     /// QP that fails.
     pub fn with_qp_fatal(
@@ -335,8 +346,17 @@ impl EventQueue {
         vector: u32,
         fatal: impl Fn(u32) + Send + 'static,
     ) -> Result<Self> {
+        Self::create(function, vector, &Self::pages(function)?, fatal)
+    }
+
+    fn create(
+        function: &Arc<Function>,
+        vector: u32,
+        pages: &RingPages,
+        fatal: impl Fn(u32) + Send + 'static,
+    ) -> Result<Self> {
         let line = function.gdma.vectors.get(vector as usize).ok_or(EINVAL)?;
-        let ring = Ring::new(function, ENTRIES, EQE_SIZE)?;
+        let ring = Ring::on(function, pages)?;
         let request = CreateQueue {
             kind: QueueKind::EQ,
             pd: function.pd().into(),

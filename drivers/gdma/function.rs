@@ -183,6 +183,11 @@ impl Function {
         self.gdma.ports.count()
     }
 
+    /// Says whether a port has failed, and so has no carrier whatever the link does.
+    pub fn set_port_failed(&self, index: u16, failed: bool) {
+        self.gdma.ports.set_failed(index.into(), failed);
+    }
+
     /// Returns the net device of a port, counting from 0.
     ///
     /// Unbinding the adapter waits for the reference, so it must never go to the quarantine.

@@ -57,6 +57,7 @@ pub use queue::{
     CompletionQueue,
     Moderator,
     Ring,
+    RingPages,
     RingView,
     WorkQueue, //
 };

@@ -58,6 +58,7 @@ fn verify_version(channel: &Channel) -> Result<VersionInfo> {
             .with_periodic_stats(true)
             .with_timeout_recovery(true)
             .with_moderation(true)
+            .with_moderation_floor(true)
             .with_deep_channel(channel.depth() > 1)
             .with_scattered_rings(true)
             .with_throttled_events(true),

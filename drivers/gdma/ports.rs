@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The adapter's net devices, and the link that they share.
+//! The adapter's net devices, and their carriers: the link that they share, unless a port has failed.
 
 use kernel::{
     prelude::*,
@@ -11,18 +11,20 @@ use kernel::{
         SpinLockIrq, //
     }, //
 };
+use mana_wire::eth::MAX_PORTS;
 use netdev::Device;
 
 struct State {
     link_up: bool,
+    failed: [bool; MAX_PORTS],
     devices: KVec<ARef<Device>>,
 }
 
 impl State {
     fn apply(&self) {
-        self.devices
-            .iter()
-            .for_each(|device| device.set_carrier(self.link_up));
+        for (device, failed) in self.devices.iter().zip(&self.failed) {
+            device.set_carrier(self.link_up && !failed);
+        }
     }
 }
 
@@ -34,6 +36,7 @@ impl Ports {
         // The device reports only changes.
         let state = State {
             link_up: true,
+            failed: [false; MAX_PORTS],
             devices: KVec::new(),
         };
         Arc::pin_init(new_spinlock_irq!(state), GFP_KERNEL).map(Self)
@@ -42,6 +45,20 @@ impl Ports {
     pub(crate) fn set_link(&self, up: bool) {
         let mut state = self.0.lock();
         state.link_up = up;
+        state.apply();
+    }
+
+    pub(crate) fn set_failed(&self, index: usize, failed: bool) {
+        let mut state = self.0.lock();
+        if let Some(slot) = state.failed.get_mut(index) {
+            *slot = failed;
+        }
+        state.apply();
+    }
+
+    pub(crate) fn fail_all(&self) {
+        let mut state = self.0.lock();
+        state.failed.fill(true);
         state.apply();
     }
 

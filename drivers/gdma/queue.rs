@@ -27,7 +27,6 @@ use mana_wire::{
     },
     ring::Cqe,
     wqe::{
-        ring_size,
         Wqe,
         UNIT, //
     },
@@ -39,7 +38,10 @@ mod reader;
 mod writer;
 
 pub(crate) use memory::RingMemory;
-pub use memory::RingView;
+pub use memory::{
+    RingPages,
+    RingView, //
+};
 pub(crate) use reader::Reader;
 use writer::Writer;
 
@@ -78,8 +80,13 @@ impl Ring {
     /// Allocates the smallest ring with room for `entries` entries of `entry_size` bytes. May
     /// sleep.
     pub fn new(function: &Arc<Function>, entries: u32, entry_size: usize) -> Result<Self> {
-        let size = ring_size(entries, entry_size).ok_or(EINVAL)?;
-        let memory = RingMemory::new(function.dma(), size as usize)?;
+        Self::on(function, &RingPages::new(function, entries, entry_size)?)
+    }
+
+    /// Tells the device of `pages`, which must be new or reclaimed. May sleep.
+    pub fn on(function: &Arc<Function>, pages: &RingPages) -> Result<Self> {
+        let memory = pages.0.clone();
+        let size = u32::try_from(memory.len())?;
         let layout = RegionLayout {
             length: size.into(),
             offset: 0,
@@ -286,18 +293,20 @@ pub struct Moderator {
 }
 
 impl Moderator {
+    /// The least delay and count. With 0 for either, the device can hold an event back for ever.
+    pub const MIN: u32 = 1;
     /// The longest delay.
     pub const MAX_MICROSECONDS: u32 = 1023;
     /// The highest count.
     pub const MAX_COMPLETIONS: u32 = 255;
 
-    /// Lets an event wait so long, or for so many completions. Each is cut to its maximum.
+    /// Lets an event wait so long, or for so many completions. Each is clamped to its range.
     pub fn set(&self, microseconds: u32, completions: u32) {
         let value = ModerationDoorbell::default()
             .with_queue(self.id)
-            .with_microseconds(microseconds.min(Self::MAX_MICROSECONDS) as u16)
+            .with_microseconds(microseconds.clamp(Self::MIN, Self::MAX_MICROSECONDS) as u16)
             .with_set_microseconds(true)
-            .with_completions(completions.min(Self::MAX_COMPLETIONS) as u8)
+            .with_completions(completions.clamp(Self::MIN, Self::MAX_COMPLETIONS) as u8)
             .with_set_completions(true);
         self.doorbell.ring(doorbell::MODERATION, value.get());
     }

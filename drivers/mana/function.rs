@@ -57,6 +57,14 @@ impl State {
         }
     }
 
+    /// Moves traffic off the ports of a device that has failed.
+    fn fail_over(&self, pdev: &pci::Device<Bound>) {
+        for port in &self.ports {
+            // It fails only for another parent.
+            let _ = port.fail_over(pdev.as_ref());
+        }
+    }
+
     /// Starts the device, or else has that tried again after a pause.
     fn restart(&mut self, pdev: &pci::Device<Bound>) -> Result {
         self.stop(pdev);
@@ -68,12 +76,17 @@ impl State {
                 "cannot restart the device, and will try again: {:?}\n",
                 error
             );
+            self.fail_over(pdev);
             self.paused = Some(Instant::now());
         }
         outcome
     }
 
     fn serve(&mut self, pdev: &pci::Device<Bound>) {
+        if self.running.is_none() {
+            // A port may have been given a master since.
+            self.fail_over(pdev);
+        }
         if let Some(running) = &mut self.running {
             let notices = self.hardware.notices();
             let silent = running.serve(pdev, notices, &self.ports) == Err(ETIME);
@@ -93,6 +106,8 @@ impl State {
                 );
             }
             running.abandon();
+            // First, as stopping waits for the users of the RDMA devices.
+            self.fail_over(pdev);
             self.stop(pdev);
             // Only now is the interrupt handler sure to have posted it.
             let reprogrammed = self.hardware.notices().take(Notice::Reprogramming);

@@ -6,7 +6,7 @@
 //! `mana_ib`. The management channel, interrupts and rings are in the crate `gdma`.
 //!
 //! Each layer calls only those below it: [`function`], then [`running`], then [`port`], then
-//! [`queues`], then [`tx`] and [`rx`], then [`vport`].
+//! [`queues`], then [`tx`] and [`rx`], then [`vport`] and [`memory`].
 
 #![forbid(unsafe_code)]
 
@@ -23,6 +23,7 @@ use mana_wire::{
 
 mod debugfs;
 mod function;
+mod memory;
 mod moderation;
 mod port;
 mod properties;

@@ -27,6 +27,18 @@ use netdev::{
     ethtool::Moderation, //
 };
 
+/// Returns what a queue starts with, on a device that has moderation or on one that has none.
+pub(crate) fn default(supported: bool) -> Moderation {
+    let least = if supported { Moderator::MIN } else { 0 };
+    Moderation {
+        delay: Delay {
+            microseconds: least,
+            frames: least,
+        },
+        adaptive: supported,
+    }
+}
+
 /// The user's side.
 #[pin_data]
 pub(crate) struct Knob {

@@ -7,6 +7,7 @@ use crate::{
         self,
         Status, //
     },
+    moderation,
     properties::DEFAULT_CHANNELS,
     queues::{
         Channel,
@@ -44,10 +45,7 @@ use kernel_ext::{
 };
 use mana_wire::eth;
 use netdev::{
-    ethtool::{
-        Moderation,
-        Rings, //
-    },
+    ethtool::Rings,
     tx::Packet,
     xdp::{
         self,
@@ -66,6 +64,7 @@ use netdev::{
 mod counters;
 mod ethtool;
 mod link;
+mod restart;
 
 use link::Link;
 
@@ -81,7 +80,7 @@ struct State {
     /// For how many nanoseconds a completion waits for more frames, as the device last said.
     completion_wait: u32,
     /// Missing while the port is down or detached, or could not be restarted.
-    queues: Option<Queues>,
+    queues: Option<KBox<Queues>>,
     /// Held from open to stop, so that no process takes the port during a restart.
     claim: Option<PortClaim>,
     /// Missing while the port is detached.
@@ -93,12 +92,6 @@ struct State {
 }
 
 impl State {
-    fn stop(&mut self, control: &Control<'_>) {
-        if let Some(queues) = self.queues.take() {
-            queues.stop(control);
-        }
-    }
-
     /// Returns the highest MTU, which a program lowers.
     fn max_mtu(&self) -> u32 {
         let limit = self
@@ -157,10 +150,7 @@ impl Port {
             };
             channels.push(channel, GFP_KERNEL)?;
         }
-        let moderation = Moderation {
-            adaptive: vport.function.caps().moderation(),
-            ..Default::default()
-        };
+        let moderation = moderation::default(vport.function.caps().moderation());
         let settings = Settings {
             channels: vport.max_queues().min(DEFAULT_CHANNELS),
             rings: DEFAULT_RINGS,
@@ -196,67 +186,6 @@ impl Port {
         KBox::pin_init(port, GFP_KERNEL)
     }
 
-    /// Applies the settings to a port that has no queues, and creates those if it is up.
-    fn start(&self, control: &Control<'_>, state: &mut State) -> Result {
-        state
-            .steering
-            .fit(state.settings.channels, control.has_custom_rss_table());
-        control.set_max_mtu(state.max_mtu());
-        if !control.is_running() {
-            return Ok(());
-        }
-        let mut queues = Queues::new(
-            control,
-            &state.vport,
-            &self.channels,
-            &state.settings,
-            &self.status,
-        )?;
-        if let Some(folder) = &state.folder {
-            queues.describe(folder)?;
-        }
-        let outcome = queues.start(control, &state.steering);
-        state.queues = Some(queues);
-        state.completion_wait = outcome.inspect_err(|_| state.stop(control))?;
-        Ok(())
-    }
-
-    /// Like [`Self::start`], for a port that may be up but has no claim yet.
-    fn claim_and_start(&self, control: &Control<'_>, state: &mut State) -> Result {
-        let claim = control
-            .is_running()
-            .then(|| state.vport.reserve())
-            .transpose()?;
-        state.settings.mtu = control.mtu();
-        self.start(control, state)?;
-        state.claim = claim;
-        Ok(())
-    }
-
-    /// Restarts the port with a `change` to its settings, or else with the old ones.
-    ///
-    /// If that fails too, the stack stays stopped, and so its watchdog has the port try again.
-    fn reconfigure(&self, control: &Control<'_>, change: impl FnOnce(&mut Settings)) -> Result {
-        let state = &mut *self.state.lock();
-        let old = state.settings.clone();
-        change(&mut state.settings);
-        // A detached port takes the change up when it is attached.
-        if state.folder.is_none() {
-            return Ok(());
-        }
-        let restart = |state: &mut State| {
-            state.stop(control);
-            state.vport.refresh()?;
-            self.start(control, state)
-        };
-        restart(state).inspect_err(|_| {
-            state.settings = old;
-            if let Err(error) = restart(state) {
-                self.log.error(fmt!("cannot restart a port: {:?}\n", error));
-            }
-        })
-    }
-
     /// Lets go of the adapter, which is about to stop. The net device and its settings stay.
     pub(crate) fn detach(&self, control: &Control<'_>) {
         let state = &mut *self.state.lock();
@@ -269,8 +198,10 @@ impl Port {
     pub(crate) fn attach(&self, control: &Control<'_>, vport: Vport, mut folder: Folder) -> Result {
         let state = &mut *self.state.lock();
         state.settings.channels = state.settings.channels.min(vport.max_queues());
-        if !vport.function.caps().moderation() {
-            (state.settings.rx_moderation, state.settings.tx_moderation) = Default::default();
+        let moderates = vport.function.caps().moderation();
+        if moderates != state.vport.function.caps().moderation() {
+            state.settings.rx_moderation = moderation::default(moderates);
+            state.settings.tx_moderation = moderation::default(moderates);
         }
         if !vport.properties.coalesce_8 {
             state.steering.completion_frames = state.steering.completion_frames.min(4);
@@ -318,9 +249,8 @@ impl Driver for Port {
         self.reconfigure(control, |settings| settings.mtu = mtu)
     }
 
-    fn recover(&self, control: &Control<'_>) {
-        // A failure is logged.
-        let _ = self.reconfigure(control, |_| ());
+    fn recover(&self, control: &Control<'_>) -> Result {
+        self.rebuild(control, &mut self.state.lock())
     }
 
     fn timed_out(&self, queue: u32) -> bool {
@@ -335,11 +265,17 @@ impl Driver for Port {
     }
 
     fn set_program(&self, control: &Control<'_>, program: Option<Program>) -> Result {
-        if program.is_some() {
-            return self.reconfigure(control, |settings| settings.program = program);
+        let removes = program.is_none();
+        let outcome = self.reconfigure(control, |settings| settings.program = program);
+        if outcome.is_ok() || !removes {
+            return outcome;
         }
-        self.state.lock().settings.program = None;
-        self.recover(control);
+        // Removal must not fail. The program's buffers also serve without it.
+        let state = &mut *self.state.lock();
+        state.settings.program = None;
+        if self.rebuild(control, state).is_err() {
+            control.schedule_recovery();
+        }
         Ok(())
     }
 

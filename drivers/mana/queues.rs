@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! All that a port has in the device while it is up.
+//!
+//! A [`QueueSet`] is prepared in host memory alone, so it can be made while another is in use.
+//! [`Queues::activate`] creates its queues in the device, and [`Queues::retire`] destroys them and
+//! gives the set back. The device never has two sets of one port: no merged driver asks that of it,
+//! and the port's limit on queues may leave no room for the second.
 
 use crate::{
     debugfs::Status,
@@ -38,10 +43,13 @@ use netdev::{
         Moderation,
         Rings, //
     },
-    pool,
     xdp::Program,
     Control, //
 };
+
+mod set;
+
+pub(crate) use set::QueueSet;
 
 /// How long packets in flight may hold up the destruction of their queues.
 const DRAIN_TIMEOUT: Delta = Delta::from_secs(10);
@@ -77,25 +85,23 @@ pub(crate) struct Queues {
     tx: KVec<TxQueue>,
     eqs: KVec<Arc<EventQueue>>,
     registration: Option<Object<DeregisterPort>>,
+    set: QueueSet,
 }
 
 impl Queues {
-    /// Creates the queues, through which nothing flows yet.
-    pub(crate) fn new(
+    /// Binds the port and creates the queues of `set`, through which nothing flows yet.
+    ///
+    /// Not inlined, to keep its caller's stack frame small.
+    #[inline(never)]
+    pub(crate) fn activate(
         control: &Control<'_>,
         vport: &Vport,
         channels: &[Channel],
+        set: QueueSet,
         settings: &Settings,
         status: &Arc<Status>,
-    ) -> Result<Self> {
-        let channels = channels.get(..settings.channels.into()).ok_or(EINVAL)?;
-        control.set_queue_count(settings.channels)?;
-        let mut vport = vport.clone();
-        let registration = vport.register()?;
-        status.handle.set(vport.config().port.get());
-        let port = vport.claim()?;
-
-        let mut this = Self {
+    ) -> Result<KBox<Self>> {
+        let this = Self {
             vport: vport.clone(),
             status: status.clone(),
             folders: KVec::new(),
@@ -103,41 +109,50 @@ impl Queues {
             rx: KVec::new(),
             tx: KVec::new(),
             eqs: KVec::new(),
-            registration,
+            registration: None,
+            set,
         };
-        for vector in (vport.vectors().0..).take(channels.len()) {
-            let eq = EventQueue::new(&vport.function, vector)?;
-            this.eqs.push(Arc::new(eq, GFP_KERNEL)?, GFP_KERNEL)?;
+        let mut this = KBox::new(this, GFP_KERNEL)?;
+        let Self {
+            vport,
+            rx,
+            tx,
+            eqs,
+            registration,
+            set: QueueSet(memory),
+            ..
+        } = &mut *this;
+        *registration = vport.register()?;
+        status.handle.set(vport.config().port.get());
+        let port = vport.claim()?;
+
+        for (memory, vector) in memory.iter().zip(vport.vectors().0..) {
+            let eq = EventQueue::on(&vport.function, vector, &memory.events)?;
+            eqs.push(Arc::new(eq, GFP_KERNEL)?, GFP_KERNEL)?;
         }
-        for (channel, eq) in channels.iter().zip(&this.eqs) {
+        for ((channel, eq), memory) in channels.iter().zip(&*eqs).zip(&*memory) {
             let queue = TxQueue::new(
                 control,
-                &vport,
+                vport,
                 &port,
                 &channel.sender,
                 eq,
-                settings.rings.tx,
+                &memory.tx,
                 settings.tx_moderation,
             )?;
-            this.tx.push(queue, GFP_KERNEL)?;
+            tx.push(queue, GFP_KERNEL)?;
         }
-        for (queue, (channel, eq)) in (0..).zip(channels.iter().zip(&this.eqs)) {
-            let buffers = pool::Config {
-                queue,
-                buffers: settings.rings.rx,
-                size: settings.mtu.saturating_add(netdev::HEADER_LEN).try_into()?,
-                whole_pages: settings.whole_pages,
-                program: settings.program.clone(),
-            };
+        for ((channel, eq), memory) in channels.iter().zip(&*eqs).zip(memory) {
             let queue = RxQueue::new(
                 control,
-                &vport,
+                vport,
                 &channel.receiver,
                 eq,
-                buffers,
+                &mut memory.rx,
+                settings.program.clone(),
                 settings.rx_moderation,
             )?;
-            this.rx.push(queue, GFP_KERNEL)?;
+            rx.push(queue, GFP_KERNEL)?;
         }
         Ok(this)
     }
@@ -170,11 +185,20 @@ impl Queues {
     /// [`Self::stop`].
     pub(crate) fn start(&mut self, control: &Control<'_>, steering: &Steering) -> Result<u32> {
         let wait = self.steer(Some((steering, Changes::ALL)))?;
+        self.resume(control)?;
+        Ok(wait)
+    }
+
+    /// Does the part of [`Self::start`] that a [`Self::pause`] that failed has undone.
+    pub(crate) fn resume(&mut self, control: &Control<'_>) -> Result {
         if self.registration.is_some() {
             self.filter = Some(self.vport.add_filter()?);
         }
+        // Last, as the stack forgets the settings of the queues that it loses.
+        control.set_queue_count(self.tx.len().try_into()?)?;
+        self.tx.iter().for_each(TxQueue::resume);
         control.wake_all_queues();
-        Ok(wait)
+        Ok(())
     }
 
     /// Changes or stops reception, and waits until the queues have seen all that came before.
@@ -216,8 +240,8 @@ impl Queues {
         self.eqs.get(channel).map_or(0, |eq| eq.throttled())
     }
 
-    /// Stops packets in both directions, and destroys the queues.
-    pub(crate) fn stop(mut self, control: &Control<'_>) {
+    /// Stops packets in both directions. After an error the device is still receiving.
+    pub(crate) fn pause(&mut self, control: &Control<'_>) -> Result {
         self.filter = None;
         let busy = || self.tx.iter().filter(|queue| !queue.drain()).count();
         // First, so that no completion wakes the stack again.
@@ -230,7 +254,30 @@ impl Queues {
                 .log()
                 .error(fmt!("discarding packets that the device has not sent\n"));
         }
-        // A failure is logged, and buffers are kept until the device has destroyed their queue.
-        let _ = self.steer(None);
+        match self.steer(None) {
+            // Without a reply, the request has most likely been carried out.
+            Ok(_) | Err(ETIME) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Destroys queues that have been paused.
+    pub(crate) fn retire(mut self) -> QueueSet {
+        let mut set = QueueSet(core::mem::take(&mut self.set.0));
+        self.folders.clear();
+        for (queue, memory) in self.rx.drain_all().zip(&mut set.0) {
+            queue.retire(&mut memory.rx);
+        }
+        set
+    }
+
+    /// Pauses and retires the queues, whatever the device answers.
+    pub(crate) fn stop(mut self, control: &Control<'_>) -> QueueSet {
+        // The device keeps a queue that it steers to, and then the port cannot start again. A second
+        // failure is logged, and the buffers are kept until the device has let go of them.
+        if matches!(self.pause(control), Err(EPROTO | ENOMEM)) {
+            let _ = self.steer(None);
+        }
+        self.retire()
     }
 }

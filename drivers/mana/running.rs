@@ -88,7 +88,16 @@ impl Running {
                 return Err(error);
             }
         }
+        this.fail_back(pdev, ports);
         Ok(this)
+    }
+
+    /// Takes traffic back on the ports that have failed over, as far as they can be started.
+    fn fail_back(&self, pdev: &pci::Device<Bound>, ports: &Ports) {
+        for port in ports {
+            // It is tried again at the next poll.
+            let _ = port.fail_back(pdev.as_ref(), Port::revive);
+        }
     }
 
     fn attach(
@@ -191,6 +200,7 @@ impl Running {
         for port in ports {
             port.driver(pdev.as_ref())?.note_counters(&counters);
         }
+        self.fail_back(pdev, ports);
         Ok(())
     }
 }

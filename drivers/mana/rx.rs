@@ -3,6 +3,7 @@
 //! Receiving packets.
 
 use crate::{
+    memory::QueueMemory,
     moderation::{
         Knob,
         Meter, //
@@ -16,6 +17,7 @@ use crate::{
 use gdma::{
     CompletionQueue,
     EventQueue,
+    Function,
     Route,
     WorkQueue, //
 };
@@ -30,7 +32,10 @@ use kernel::{
 };
 use kernel_ext::{
     debugfs::Folder,
-    dma::DmaDevice,
+    dma::{
+        gfp_mayfail,
+        DmaDevice, //
+    },
     signal::Signal, //
 };
 use mana_wire::{
@@ -72,6 +77,7 @@ use netdev::{
         Frame,
         Hash, //
     },
+    xdp::Program,
     Control, //
 };
 
@@ -235,6 +241,43 @@ impl Poll for Poller {
     }
 }
 
+/// The host memory of an [`RxQueue`].
+pub(crate) struct RxMemory {
+    queue: QueueMemory<KVVec<Buffer>>,
+    /// Missing while a queue runs.
+    pool: Option<Pool>,
+}
+
+impl RxMemory {
+    /// Allocates a ring, and the buffers that `config` describes.
+    pub(crate) fn new(
+        control: &Control<'_>,
+        function: &Function,
+        receiver: &Receiver,
+        config: pool::Config,
+    ) -> Result<Self> {
+        let count = config.buffers;
+        let mut pool = Pool::new(control, &receiver.dma, config)?;
+        let mut buffers = KVVec::with_capacity(count as usize, gfp_mayfail())?;
+        for _ in 0..count {
+            buffers.push_within_capacity(pool.allocate()?)?;
+        }
+        Ok(Self {
+            // A fence must find room behind a completion for every buffer.
+            queue: QueueMemory::new(function, count, count.saturating_add(1), buffers)?,
+            pool: Some(pool),
+        })
+    }
+
+    /// Makes the memory ready for another queue, if the device has destroyed the last.
+    pub(crate) fn reclaim(self) -> Option<Self> {
+        Some(Self {
+            queue: self.queue.reclaim()?,
+            pool: Some(self.pool?),
+        })
+    }
+}
+
 /// The ring of a [`Receiver`], and its queues in the device. The fields are in teardown order.
 pub(crate) struct RxQueue {
     pub(crate) knob: Arc<Knob>,
@@ -247,31 +290,26 @@ pub(crate) struct RxQueue {
 }
 
 impl RxQueue {
-    /// Creates a queue, and fills it with the buffers that `config` describes.
+    /// Creates a queue on `memory`, and posts its buffers.
+    ///
+    /// Not inlined, to keep its caller's stack frame small.
+    #[inline(never)]
     pub(crate) fn new(
         control: &Control<'_>,
         vport: &Vport,
         receiver: &Arc<Receiver>,
         eq: &Arc<EventQueue>,
-        config: pool::Config,
+        memory: &mut RxMemory,
+        program: Option<Program>,
         moderation: Moderation,
     ) -> Result<Self> {
-        let count = config.buffers;
-        let mut pool = Pool::new(control, &receiver.dma, config)?;
-        let mut buffers = KVVec::with_capacity(count as usize, GFP_KERNEL)?;
-        for _ in 0..count {
-            buffers.push(pool.allocate()?, GFP_KERNEL)?;
-        }
+        let mut pool = memory.pool.take().ok_or(EINVAL)?;
+        pool.set_program(program)?;
+        let buffers = memory.queue.take_packets()?;
+        let count = u32::try_from(buffers.len())?;
         let fenced = Arc::pin_init(Signal::new(), GFP_KERNEL)?;
-
-        // A fence must find room behind a completion for every buffer.
-        let (hw, rq, mut cq) = vport.create_queue(
-            QueueKind::RQ,
-            count,
-            count.saturating_add(1),
-            eq,
-            moderation.delay,
-        )?;
+        let (hw, rq, mut cq) =
+            vport.create_queue(QueueKind::RQ, &memory.queue, eq, moderation.delay)?;
         let mut ring = ReceiveRing {
             rq,
             buffers,
@@ -332,10 +370,22 @@ impl RxQueue {
         }
         Ok(())
     }
+
+    /// Ends polling, and returns the pool the first time.
+    fn disable(&mut self) -> Option<Pool> {
+        let Poller { ring, pool, .. } = self.napi.disable()?;
+        self.hw.keep(ring.buffers);
+        Some(pool)
+    }
+
+    /// Destroys the queue, and gives back to `memory` what [`Self::new`] took.
+    pub(crate) fn retire(mut self, memory: &mut RxMemory) {
+        memory.pool = self.disable();
+    }
 }
 
 impl Drop for RxQueue {
     fn drop(&mut self) {
-        self.hw.resources_mut().packets = self.napi.disable().map(|poller| poller.ring.buffers);
+        self.disable();
     }
 }

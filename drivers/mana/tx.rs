@@ -3,6 +3,7 @@
 //! Sending packets.
 
 use crate::{
+    memory::QueueMemory,
     moderation::{
         Knob,
         Meter, //
@@ -16,6 +17,7 @@ use crate::{
 use gdma::{
     CompletionQueue,
     EventQueue,
+    Function,
     Route,
     WorkQueue, //
 };
@@ -42,18 +44,13 @@ use mana_wire::{
         TxCompletion,
         TxConfig,
         TxFormat,
-        TxLongOob,
         TxOob,
-        TxShortOob,
-        MAX_SEGMENT_HEADERS,
-        MAX_SHORT_PORT_OFFSET, //
+        MAX_SEGMENT_HEADERS, //
     },
     gdma::QueueKind,
     ring::Cqe,
     wqe::{
         Sge,
-        Wqe,
-        WqeHeader,
         MAX_SEND_SGES,
         MAX_SEND_SIZE,
         SHORT_SGES,
@@ -69,16 +66,20 @@ use netdev::{
         Poll, //
     },
     tx::{
-        Checksum,
         InFlight,
-        Network,
-        Packet,
-        Segmentation,
-        Transport, //
+        Packet, //
     },
     Control,
     Interface,
     SegmentationLimits, //
+};
+
+mod oob;
+
+use oob::{
+    base_oob,
+    start_wqe,
+    Offloads, //
 };
 
 /// The stack is stopped while a packet might not fit, and woken once two would.
@@ -91,106 +92,43 @@ pub(crate) const SEGMENTATION_LIMITS: SegmentationLimits = SegmentationLimits {
     headers: MAX_SEGMENT_HEADERS as u16 - 1,
 };
 
-/// What the device is to do to a packet.
-#[derive(Clone, Copy, Default)]
-struct Offloads {
-    segmentation: Option<Segmentation>,
-    /// Of a packet that is not segmented.
-    checksum: Option<Checksum>,
-    vlan_tag: Option<u16>,
-}
-
-/// Returns the out-of-band data that all packets of a queue start from.
-fn base_oob(sq: u32, cq: u32, port: &TxConfig) -> Result<TxOob> {
-    let (mut short, mut long) = (TxShortOob::for_queue(sq, cq), TxLongOob::default());
-    let offset = port.port_offset.get();
-    if offset <= MAX_SHORT_PORT_OFFSET {
-        short = short.with_port_offset(offset as u8);
-    } else {
-        long = long.with_port_offset(offset);
-        if long.port_offset() != offset {
-            return Err(EPROTO);
-        }
-    }
-    if offset > MAX_SHORT_PORT_OFFSET || port.short_form_allowed == 0 {
-        short = short.with_format(TxFormat::LONG);
-    }
-    Ok(TxOob {
-        short,
-        long,
-        ..Default::default()
-    })
-}
-
-/// Starts the entry of a packet that needs these offloads.
-#[inline]
-fn start_wqe<const N: usize>(mut oob: TxOob, offloads: Offloads) -> Result<Wqe<N>> {
-    let Offloads {
-        segmentation,
-        mut checksum,
-        vlan_tag,
-    } = offloads;
-    let mut header = WqeHeader::default();
-    if let Some(cut) = segmentation {
-        header = header
-            .with_oob_in_sgl(true)
-            .with_last_bytes(cut.headers.try_into()?)
-            .with_segment_size(cut.size);
-        if header.segment_size() != cut.size {
-            return Err(EMSGSIZE);
-        }
-        oob.short = oob.short.with_ip_checksum(true);
-        checksum = Some(Checksum {
-            network: cut.network,
-            transport: Transport::Tcp,
-            offset: cut.offset,
-        });
-    }
-    if let Some(Checksum {
-        network,
-        transport,
-        offset,
-    }) = checksum
-    {
-        let short = oob
-            .short
-            .with_ipv4(network == Network::V4)
-            .with_ipv6(network == Network::V6);
-        oob.short = match transport {
-            Transport::Tcp => short.with_tcp_checksum(true).with_transport_offset(offset),
-            Transport::Udp => short.with_udp_checksum(true),
-        };
-    }
-    if let Some(tag) = vlan_tag {
-        oob.short = oob.short.with_format(TxFormat::LONG);
-        oob.long = oob
-            .long
-            .with_insert_vlan(true)
-            .with_priority((tag >> 13) as u8)
-            .with_drop_eligible(tag & 0x1000 != 0)
-            .with_vlan(tag & 0xfff);
-    }
-    Ok(if oob.short.format() == TxFormat::SHORT {
-        Wqe::with_oob(header, &oob.short)
-    } else {
-        Wqe::with_oob(header, &oob)
-    })
-}
-
 #[derive(Clone, Copy, PartialEq)]
 enum Flow {
     Open,
     /// The stack is stopped until there is room.
     Full,
-    /// The stack is stopped for good.
+    /// The stack is stopped until the queue is resumed.
     Draining,
+    /// The device has disabled the queue, and completes nothing more. The stack is stopped for good.
+    Disabled,
+}
+
+/// The packets that the device has not completed, with the sizes of their entries.
+type Pending = Fifo<(InFlight, u32)>;
+
+/// The host memory of a [`TxQueue`].
+pub(crate) struct TxMemory(QueueMemory<Pending>);
+
+impl TxMemory {
+    /// Allocates a ring that holds `size` of the smallest packets.
+    pub(crate) fn new(function: &Function, size: u32) -> Result<Self> {
+        QueueMemory::new(function, size, size, Fifo::new(size as usize)?).map(Self)
+    }
+
+    /// Frees the unsent packets for another queue to start, if the device has destroyed the last.
+    pub(crate) fn reclaim(self) -> Option<Self> {
+        let memory = self.0.reclaim()?;
+        if let Some(pending) = &mut *memory.packets.lock() {
+            while pending.pop().is_some() {}
+        }
+        Some(Self(memory))
+    }
 }
 
 /// What sending and completing share.
 struct SendRing {
     sq: WorkQueue,
-    /// The packets that the device has not completed, with the sizes of their entries.
-    pending: Fifo<(InFlight, u32)>,
+    pending: Pending,
     oob: TxOob,
     key: u32,
     flow: Flow,
@@ -317,7 +255,7 @@ impl Sender {
         }
         // Even after a drop, as earlier packets may have left the doorbell to this one.
         self.with_ring(|ring| {
-            if ring.flow != Flow::Draining && ring.sq.space() < STOP_BELOW {
+            if ring.sq.space() < STOP_BELOW && matches!(ring.flow, Flow::Open | Flow::Full) {
                 ring.flow = Flow::Full;
                 interface.stop_queue(self.index);
                 self.counters.stops.increment();
@@ -345,25 +283,41 @@ impl Sender {
         })?
     }
 
-    /// Frees the packet of a completion, whatever its code says.
-    fn complete(&self, interface: &Interface, entry: &Cqe, meter: &mut Meter) {
+    /// Stops the stack if `sq` is the ring's id, and returns whether it is.
+    #[cold]
+    fn disable(&self, interface: &Interface, sq: u32) -> bool {
+        let disable = |ring: &mut SendRing| {
+            let ours = ring.sq.id() == sq;
+            if ours {
+                ring.flow = Flow::Disabled;
+                interface.stop_queue(self.index);
+            }
+            ours
+        };
+        self.with_ring(disable) == Some(true)
+    }
+
+    /// Frees the packet of a completion, whatever its code says. Returns whether the device has
+    /// disabled the queue.
+    fn complete(&self, interface: &Interface, entry: &Cqe, meter: &mut Meter) -> bool {
         const ERRORS: core::ops::RangeInclusive<u8> =
-            CqeKind::TX_SOURCE_DROP.get()..=CqeKind::TX_VLAN_VIOLATION.get();
+            CqeKind::TX_SOURCE_DROP.get()..=CqeKind::TX_GDMA_ERROR.get();
 
         let kind = entry.decode::<TxCompletion>().header.kind();
-        let packet = entry
-            .info
-            .is_send()
-            .then(|| self.retire(interface, entry.info.queue()));
-        let packet = packet.flatten();
+        let sq = entry.info.is_send().then(|| entry.info.queue());
+        let packet = sq.and_then(|sq| self.retire(interface, sq));
         if let Some(packet) = &packet {
             meter.count(packet.segments().map(|segment| segment.len).sum());
         }
         match packet {
-            Some(packet) if kind == CqeKind::TX_OK => packet.complete(),
+            Some(packet) if kind == CqeKind::TX_OK => {
+                packet.complete();
+                return false;
+            }
             Some(_) if ERRORS.contains(&kind.get()) => self.counters.errors.increment(),
             _ => self.counters.unknown.increment(),
         }
+        kind == CqeKind::TX_GDMA_ERROR && sq.is_some_and(|sq| self.disable(interface, sq))
     }
 }
 
@@ -371,6 +325,9 @@ struct Poller {
     cq: CompletionQueue,
     sender: Arc<Sender>,
     meter: Meter,
+    function: Arc<Function>,
+    /// The device has disabled the queue, and no restart has been asked for yet.
+    disabled: bool,
 }
 
 impl Poll for Poller {
@@ -379,13 +336,30 @@ impl Poll for Poller {
     fn poll(&mut self, context: &Context<'_>, budget: u32) -> u32 {
         self.sender.counters.budget.set(budget);
         let done = self.cq.poll(budget, |entry| {
-            self.sender
+            self.disabled |= self
+                .sender
                 .complete(context.interface(), entry, &mut self.meter)
         });
         if done < budget {
             self.meter.finish();
         }
+        if self.disabled {
+            self.disabled = false;
+            self.function.log().error(fmt!(
+                "the device has disabled transmit queue {}, so its port is restarted\n",
+                self.sender.index
+            ));
+            context.schedule_recovery();
+        }
         done
+    }
+
+    /// The event for these completions still leads to a poll, which arms the queue again.
+    fn reclaim(&mut self, interface: &Interface) {
+        for _ in 0..self.cq.entries() {
+            let Some(entry) = self.cq.pop() else { break };
+            self.disabled |= self.sender.complete(interface, &entry, &mut self.meter);
+        }
     }
 }
 
@@ -395,29 +369,31 @@ pub(crate) struct TxQueue {
     sender: Arc<Sender>,
     _route: Route,
     _napi: Napi<Poller>,
-    hw: HwQueue<SendRing>,
+    hw: HwQueue<Pending>,
 }
 
 impl TxQueue {
-    /// Gives `sender` a ring that holds `size` of the smallest packets.
+    /// Creates a queue on `memory`, and makes it the ring of `sender`, which must have none.
+    ///
+    /// Not inlined, to keep its caller's stack frame small.
+    #[inline(never)]
     pub(crate) fn new(
         control: &Control<'_>,
         vport: &Vport,
         port: &TxConfig,
         sender: &Arc<Sender>,
         eq: &Arc<EventQueue>,
-        size: u32,
+        TxMemory(memory): &TxMemory,
         moderation: Moderation,
     ) -> Result<Self> {
-        let (hw, sq, mut cq) =
-            vport.create_queue(QueueKind::SQ, size, size, eq, moderation.delay)?;
+        let (hw, sq, mut cq) = vport.create_queue(QueueKind::SQ, memory, eq, moderation.delay)?;
         let meter = Meter::new(&cq, Direction::Tx, moderation.adaptive)?;
         let knob = meter.knob.clone();
         let cq_id = cq.id();
         let ring = SendRing {
             oob: base_oob(sq.id(), cq_id, port)?,
             sq,
-            pending: Fifo::new(size as usize)?,
+            pending: memory.take_packets()?,
             key: vport.function.memory_key(),
             flow: Flow::Open,
             unannounced: false,
@@ -429,6 +405,8 @@ impl TxQueue {
                 cq,
                 sender: sender.clone(),
                 meter,
+                function: vport.function.clone(),
+                disabled: false,
             },
         )?;
         let route = eq.route(cq_id, napi.scheduler())?;
@@ -465,106 +443,34 @@ impl TxQueue {
         folder.number(c"cq_budget", move || second.counters.budget.get());
     }
 
-    /// Keeps the queue from waking the stack, and returns whether every packet has been completed.
+    /// Keeps the queue from waking the stack, and returns whether no more completions are due.
     pub(crate) fn drain(&self) -> bool {
-        let empty = self.sender.with_ring(|ring| {
+        let done = self.sender.with_ring(|ring| {
+            if ring.flow == Flow::Disabled {
+                return true;
+            }
             ring.flow = Flow::Draining;
             ring.announce();
             ring.pending.is_empty()
         });
-        empty.unwrap_or(true)
+        done.unwrap_or(true)
+    }
+
+    /// Undoes [`Self::drain`].
+    pub(crate) fn resume(&self) {
+        self.sender.with_ring(|ring| {
+            if ring.flow == Flow::Draining {
+                ring.flow = Flow::Open;
+            }
+        });
     }
 }
 
 impl Drop for TxQueue {
     fn drop(&mut self) {
         let ring = self.sender.ring.lock().take();
-        self.hw.resources_mut().packets = ring;
-    }
-}
-
-#[cfg(RDMA_RS_KUNIT)]
-#[kunit_tests(mana_rs_tx_oob)]
-mod tests {
-    use super::*;
-
-    fn oob(port_offset: u16) -> Result<TxOob> {
-        let port = TxConfig {
-            port_offset: port_offset.into(),
-            short_form_allowed: 1,
-            ..Default::default()
-        };
-        base_oob(0x1403, 9, &port)
-    }
-
-    fn offloads(checksum: Option<Checksum>, vlan_tag: Option<u16>) -> Offloads {
-        Offloads {
-            segmentation: None,
-            checksum,
-            vlan_tag,
+        if let Some(ring) = ring {
+            self.hw.keep(ring.pending);
         }
-    }
-
-    /// Returns the number of out-of-band words in an entry, and the first two 64-bit values of
-    /// them.
-    fn words(mut wqe: Wqe<SHORT_SIZE>) -> Result<(u8, u64, u64)> {
-        let ([header, short, long], _) =
-            <[u64; 3]>::read_from_prefix(wqe.finish()).map_err(|_| EINVAL)?;
-        Ok((WqeHeader::new(header).oob_words(), short, long))
-    }
-
-    #[test]
-    fn checksums_fit_the_short_form() -> Result {
-        let tcp = Checksum {
-            network: Network::V6,
-            transport: Transport::Tcp,
-            offset: 54,
-        };
-        let (size, short, _) = words(start_wqe(oob(3)?, offloads(Some(tcp), None))?)?;
-        assert_eq!((size, short), (2, 0x0300_1436_0000_0928));
-        let udp = Checksum {
-            network: Network::V4,
-            transport: Transport::Udp,
-            offset: 34,
-        };
-        let (size, short, _) = words(start_wqe(oob(3)?, offloads(Some(udp), None))?)?;
-        assert_eq!((size, short), (2, 0x0300_1400_0000_0944));
-        Ok(())
-    }
-
-    #[test]
-    fn a_segment_size_that_the_entry_cannot_hold_is_refused() -> Result {
-        let cut = |size| Offloads {
-            segmentation: Some(Segmentation {
-                network: Network::V4,
-                offset: 34,
-                headers: 54,
-                size,
-            }),
-            ..Default::default()
-        };
-        assert_eq!(
-            words(start_wqe(oob(3)?, cut(16383))?)?.1,
-            0x0300_1422_0000_0934
-        );
-        assert_eq!(
-            start_wqe::<SHORT_SIZE>(oob(3)?, cut(16384)).err(),
-            Some(EMSGSIZE)
-        );
-        Ok(())
-    }
-
-    #[test]
-    fn a_tag_or_a_high_port_takes_the_long_form() -> Result {
-        assert_eq!(
-            words(start_wqe(oob(3)?, offloads(None, Some(0xb123)))?),
-            Ok((6, 0x0300_1400_0000_0901, 0x123d_0008))
-        );
-        assert_eq!(
-            words(start_wqe(oob(256)?, offloads(None, None))?),
-            Ok((6, 0x1400_0000_0901, 256 << 48))
-        );
-        assert!(oob(4096).is_err());
-        Ok(())
     }
 }

@@ -3,6 +3,10 @@
 //! The requests about one virtual port.
 
 use crate::{
+    memory::{
+        Packets,
+        QueueMemory, //
+    },
     properties::Properties,
     steering::{
         Changes,
@@ -46,8 +50,6 @@ use mana_wire::{
         MAX_TABLE_SIZE, //
     },
     gdma::QueueKind,
-    ring::CQE_SIZE,
-    wqe::UNIT,
     U64, //
 };
 use netdev::dim::Delay;
@@ -57,12 +59,34 @@ pub(crate) struct Backing<B> {
     pub(crate) work: Ring,
     pub(crate) completions: Ring,
     _eq: Arc<EventQueue>,
-    /// The packets that were still posted when the queue was stopped.
-    pub(crate) packets: Option<B>,
+    packets: Packets<B>,
 }
 
 /// A work queue and its completion queue in the device.
-pub(crate) type HwQueue<B> = Object<DestroyWq, Backing<B>>;
+pub(crate) struct HwQueue<B: Send + 'static>(Object<DestroyWq, Backing<B>>);
+
+impl<B: Send + Unpin + 'static> HwQueue<B> {
+    /// Takes the packets that are still posted, and keeps them until the queue is destroyed.
+    pub(crate) fn keep(&self, packets: B) {
+        *self.resources().packets.lock() = Some(packets);
+    }
+}
+
+impl<B: Send + 'static> core::ops::Deref for HwQueue<B> {
+    type Target = Object<DestroyWq, Backing<B>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<B: Send + 'static> Drop for HwQueue<B> {
+    fn drop(&mut self) {
+        // A port cannot start while it has a queue left. So the object gets a second try, in its own
+        // drop, if this one is refused.
+        let _ = self.0.destroy();
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct Vport {
@@ -98,6 +122,11 @@ impl Vport {
     /// Keeps raw QPs off the port, or gives `EBUSY` if a process has it.
     pub(crate) fn reserve(&self) -> Result<PortClaim> {
         self.function.claim_port(self.index)
+    }
+
+    /// Takes the carrier from a port that is up and has no queues, or gives it back.
+    pub(crate) fn set_failed(&self, failed: bool) {
+        self.function.set_port_failed(self.index, failed);
     }
 
     /// Asks for the port's properties again.
@@ -183,20 +212,19 @@ impl Vport {
         })
     }
 
-    /// Creates a work queue of `units` units, and its completion queue of `completions` entries.
+    /// Creates a work queue and its completion queue on `memory`.
     pub(crate) fn create_queue<B: Send + 'static>(
         &self,
         kind: QueueKind,
-        units: u32,
-        completions: u32,
+        memory: &QueueMemory<B>,
         eq: &Arc<EventQueue>,
         delay: Delay,
     ) -> Result<(HwQueue<B>, WorkQueue, CompletionQueue)> {
         let backing = Backing {
-            work: Ring::new(&self.function, units, UNIT)?,
-            completions: Ring::new(&self.function, completions, CQE_SIZE)?,
+            work: Ring::on(&self.function, &memory.work)?,
+            completions: Ring::on(&self.function, &memory.completions)?,
             _eq: eq.clone(),
-            packets: None,
+            packets: memory.packets.clone(),
         };
         let request = CreateWq {
             port: self.config.port,
@@ -206,8 +234,7 @@ impl Vport {
             wq_size: backing.work.size().into(),
             cq_size: backing.completions.size().into(),
             eq: eq.id().into(),
-            // Even with no delay, or the device would choose one.
-            moderate: 1,
+            moderate: self.function.caps().moderation().into(),
             moderation_microseconds: u16::try_from(delay.microseconds)?.into(),
             moderation_completions: u16::try_from(delay.frames)?.into(),
             ..Default::default()
@@ -228,7 +255,7 @@ impl Vport {
         };
         let work = drive(work, created.wq_id.get())?;
         let completions = CompletionQueue::new(completions, created.cq_id.get())?;
-        Ok((object, work, completions))
+        Ok((HwQueue(object), work, completions))
     }
 
     pub(crate) fn table_size(&self) -> usize {

@@ -28,6 +28,8 @@
  * @rss_table_size: entries in the indirection table
  * @max_pieces: the most pieces, its headers being one, of a packet that the hardware segments
  * @max_headers: the most bytes in the headers of such a packet
+ * @failed_over: whether traffic has been moved off the device, written under the device's lock
+ * @stays_down: whether it was down then although its master was up, under the device's lock
  */
 struct rdma_rs_netdev {
 	const void *driver;
@@ -38,6 +40,8 @@ struct rdma_rs_netdev {
 	u16 rss_table_size;
 	u16 max_pieces;
 	u16 max_headers;
+	bool failed_over;
+	bool stays_down;
 };
 
 /* What rdma_rs_helper_netdev_setup() copies to the members of the same names. */

@@ -11,6 +11,13 @@ pub fn online_cpus() -> u32 {
     unsafe { bindings::num_online_cpus() }
 }
 
+/// Returns about how many bytes can be allocated without swapping, as `MemAvailable` shows.
+pub fn available_memory() -> usize {
+    // SAFETY: The function has no requirements.
+    let pages = unsafe { bindings::si_mem_available() };
+    usize::try_from(pages).map_or(0, |pages| pages.saturating_mul(kernel::page::PAGE_SIZE))
+}
+
 /// Returns the kernel's `LINUX_VERSION_CODE`.
 pub fn version_code() -> u32 {
     // SAFETY: The function has no requirements.

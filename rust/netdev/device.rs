@@ -185,6 +185,17 @@ impl Interface {
             unsafe { bindings::netif_tx_wake_queue(queue) }
         }
     }
+
+    /// Queues the work that calls [`Driver::recover`](crate::Driver::recover).
+    ///
+    /// # Safety
+    ///
+    /// Interrupts must be on.
+    pub(crate) unsafe fn queue_recovery(&self) {
+        // It is the only deferred work, so any event bit will do.
+        // SAFETY: The device is valid, and the stack cancels the work when it unregisters the device.
+        unsafe { bindings::netdev_work_sched(self.raw(), 1) }
+    }
 }
 
 impl Deref for Interface {
@@ -233,6 +244,12 @@ impl Control<'_> {
     pub fn wake_all_queues(&self) {
         // SAFETY: The device is valid, by the type invariant.
         unsafe { bindings::netif_tx_wake_all_queues(self.raw()) }
+    }
+
+    /// Has [`Driver::recover`](crate::Driver::recover) called soon after this callback.
+    pub fn schedule_recovery(&self) {
+        // SAFETY: This is process context.
+        unsafe { self.queue_recovery() }
     }
 
     /// Sets the highest MTU that can be chosen from now on.

@@ -10,6 +10,7 @@
 
 use crate::{
     bindings,
+    failover,
     skb::Skb,
     tx::{
         self,
@@ -66,14 +67,15 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// Prepares for a new MTU within the configured range, which is set if this succeeds.
     fn change_mtu(&self, control: &Control<'_>, mtu: u32) -> Result;
 
-    /// Restarts an interface that is up, one of whose transmit queues has been stopped for too
-    /// long.
-    fn recover(&self, control: &Control<'_>);
+    /// Restarts an interface that is up, after a transmit timeout or when the driver has asked.
+    ///
+    /// After an error its traffic fails over, as by [`Registration::fail_over`](crate::Registration::fail_over).
+    fn recover(&self, control: &Control<'_>) -> Result;
 
     /// Returns the counters. Must not sleep.
     fn stats(&self) -> Stats;
 
-    /// Hears that [`Self::recover`] is due, and returns whether to call it. Must not sleep.
+    /// Hears of a transmit timeout, and returns whether to [`Self::recover`]. Must not sleep.
     fn timed_out(&self, _queue: u32) -> bool {
         true
     }
@@ -206,9 +208,8 @@ unsafe extern "C" fn tx_timeout<D: Driver>(dev: *mut bindings::net_device, queue
     if !unsafe { data::<D>(dev) }.timed_out(queue) {
         return;
     }
-    // This is a timer, and recovery sleeps. It is the only deferred work, so any event bit will do.
-    // SAFETY: The device is valid, and the stack cancels the work when it unregisters the device.
-    unsafe { bindings::netdev_work_sched(dev, 1) }
+    // SAFETY: This is a callback of a registered device, from a timer, in which interrupts are on.
+    unsafe { Interface::from_raw(dev).queue_recovery() }
 }
 
 /// # Safety
@@ -217,8 +218,10 @@ unsafe extern "C" fn tx_timeout<D: Driver>(dev: *mut bindings::net_device, queue
 unsafe extern "C" fn work<D: Driver>(dev: *mut bindings::net_device, _events: c_ulong) {
     // SAFETY: This is a callback under the RTNL lock.
     let (driver, control) = unsafe { locked::<D>(dev) };
-    if control.is_running() {
-        driver.recover(&control);
+    if control.is_running() && driver.recover(&control).is_err() {
+        drop(control);
+        // SAFETY: The locks are held, and the `Control` is gone.
+        unsafe { failover::begin(dev) };
     }
 }
 

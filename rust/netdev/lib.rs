@@ -14,12 +14,11 @@
 //! # Packets
 //!
 //! A [`tx::Packet`] comes from the stack, and becomes a [`tx::InFlight`] while the hardware reads
-//! it. An [`rx::Buffer`] is lent to the hardware, and goes to the stack from a [`napi::Poll`]. Each
-//! is unmapped and freed by being dropped. That does not sleep as long as the driver keeps the
-//! `DmaDevice` that it was mapped for.
+//! it. That is unmapped and freed by being dropped, which does not sleep as long as the driver keeps
+//! the `DmaDevice` that it was mapped for.
 //!
-//! A [`pool::Pool`] makes receive buffers that stay mapped and are used again, and runs an
-//! [`xdp::Program`] on their frames.
+//! A [`pool::Pool`] makes the [`pool::Buffer`]s that the hardware receives into. From a
+//! [`napi::Poll`] it runs an [`xdp::Program`] on their frames, and passes them to the stack.
 
 pub mod dim;
 pub mod ethtool;
@@ -31,6 +30,7 @@ pub mod xdp;
 
 mod device;
 mod driver;
+mod failover;
 mod reason;
 mod registration;
 mod shaper;

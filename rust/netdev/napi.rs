@@ -4,10 +4,6 @@
 
 use crate::{
     bindings,
-    rx::{
-        Buffer,
-        Frame, //
-    },
     skb::Skb,
     Control,
     Device,
@@ -21,6 +17,11 @@ use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
+        atomic::{
+            Acquire,
+            AtomicFlag,
+            Release, //
+        },
         Arc, //
     },
     types::Opaque, //
@@ -28,7 +29,7 @@ use kernel::{
 
 /// The consumer of a queue's completions.
 pub trait Poll: Send + 'static {
-    /// Whether it receives packets, so that sockets may busy-poll it.
+    /// Whether it receives packets, so that sockets may busy-poll it. If not, it completes sends.
     const RECEIVES: bool;
 
     /// Handles at most `budget` completions, which is not zero, and returns how many it did.
@@ -36,13 +37,18 @@ pub trait Poll: Send + 'static {
     /// After fewer than `budget` it is not called again until it is scheduled, so it must have
     /// enabled its interrupt. It must not sleep.
     fn poll(&mut self, context: &Context<'_>, budget: u32) -> u32;
+
+    /// Frees completed sends for netpoll, which polls with a budget of 0 and with interrupts off.
+    ///
+    /// It is not called if [`Self::RECEIVES`]. It must leave the queue's interrupt as it is.
+    fn reclaim(&mut self, _interface: &Interface) {}
 }
 
 /// What a [`Poll`] can do while it runs.
 ///
 /// # Invariants
 ///
-/// `napi` belongs to `interface`, and the current task is polling it.
+/// `napi` belongs to `interface`, and the current task is polling it with a budget.
 pub struct Context<'a> {
     interface: &'a Interface,
     napi: *mut bindings::napi_struct,
@@ -54,11 +60,10 @@ impl Context<'_> {
         self.interface
     }
 
-    /// Passes a frame to the stack, or drops it with `EMSGSIZE` if its length is impossible.
-    pub fn receive(&self, buffer: Buffer, frame: &Frame) -> Result {
-        buffer
-            .into_packet(self.interface, frame)
-            .map(|skb| self.pass(skb))
+    /// Has [`Driver::recover`](crate::Driver::recover) called soon.
+    pub fn schedule_recovery(&self) {
+        // SAFETY: Interrupts are on in a poll with a budget.
+        unsafe { self.interface.queue_recovery() }
     }
 
     pub(crate) fn pass(&self, skb: Skb) {
@@ -72,11 +77,14 @@ impl Context<'_> {
 /// # Invariants
 ///
 /// Once a [`Napi`] has been made of it, `napi` is either enabled, or disabled for good. While it is
-/// enabled, `device` is held and `poller` belongs to whoever is polling it.
+/// enabled, `device` is held and `poller` belongs to whoever is polling it with a budget, if it
+/// receives, or else to whoever has set `busy`.
 #[repr(C)]
 struct Instance<P> {
     napi: Opaque<bindings::napi_struct>,
     device: NonNull<bindings::net_device>,
+    /// Netpoll's own lock misses a poll that began before netpoll was set up.
+    busy: AtomicFlag,
     poller: UnsafeCell<Option<P>>,
 }
 
@@ -103,6 +111,7 @@ impl<P: Poll> Napi<P> {
         let instance = init!(Instance {
             napi <- pin_init::init_zeroed(),
             device: NonNull::from(device).cast(),
+            busy: AtomicFlag::new(false),
             poller: UnsafeCell::new(Some(poller)),
         });
         let instance = Arc::init(instance, GFP_KERNEL)?;
@@ -159,24 +168,39 @@ impl<P: Poll> Napi<P> {
     ///
     /// Must be called by the stack, as the poll function of an `Instance<P>`.
     unsafe extern "C" fn poll(napi: *mut bindings::napi_struct, budget: c_int) -> c_int {
-        // Netpoll, which has no budget, is the one caller that does not own the instance.
-        let Ok(budget @ 1..) = u32::try_from(budget) else {
-            return 0;
+        // SAFETY: `napi` is the first field of an instance that is enabled.
+        let instance = unsafe { &*napi.cast::<Instance<P>>() };
+        let excluded = if P::RECEIVES {
+            // Netpoll must not reach a page pool or XDP.
+            budget <= 0
+        } else {
+            instance.busy.xchg(true, Acquire)
         };
-        // SAFETY: `napi` is the first field of an instance that is enabled, so its device is held.
-        // The poller is ours until `napi_complete_done`, and the borrow ends before that.
+        if excluded {
+            return budget;
+        }
+        // SAFETY: The instance is enabled, so its device is held. By its invariant the poller is
+        // ours until `busy` is cleared or `napi_complete_done` is called, and the borrow ends first.
         let (interface, poller) = unsafe {
-            let instance = &*napi.cast::<Instance<P>>();
             (
                 Interface::from_raw(instance.device.as_ptr()),
                 &mut *instance.poller.get(),
             )
         };
-        // INVARIANT: This is the poll of `napi`.
-        let context = Context { interface, napi };
-        let done = poller
-            .as_mut()
-            .map_or(0, |poller| poller.poll(&context, budget).min(budget));
+        let budget = u32::try_from(budget).unwrap_or(0);
+        let done = poller.as_mut().map_or(0, |poller| {
+            if budget == 0 {
+                poller.reclaim(interface);
+                return 0;
+            }
+            // INVARIANT: This is the poll of `napi`, and it has a budget.
+            poller
+                .poll(&Context { interface, napi }, budget)
+                .min(budget)
+        });
+        if !P::RECEIVES {
+            instance.busy.store(false, Release);
+        }
         if done < budget {
             // SAFETY: We are polling `napi`, and have not used up the budget.
             unsafe { bindings::napi_complete_done(napi, done as c_int) };

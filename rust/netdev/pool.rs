@@ -1,16 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Receive buffers from a page pool, which stay mapped while they go to the stack and back.
+//! Receive buffers from a page pool.
+//!
+//! Their pages stay mapped while they go to the stack and back, unless DMA goes through bounce
+//! buffers. Those are scarce, so there only the part of a buffer that the hardware writes is mapped,
+//! and only while the hardware has it.
 
 use crate::{
     bindings,
-    napi::Context,
-    rx::Frame,
-    skb::Skb,
-    xdp::{
-        self,
-        Program, //
-    },
+    xdp::Program,
     Control, //
 };
 use core::ptr::{
@@ -36,10 +34,17 @@ use kernel_ext::{
     raw_device, //
 };
 
+mod batch;
+
+pub use batch::{
+    Batch,
+    Verdict, //
+};
+
 const PAGE: u32 = PAGE_SIZE as u32;
 
 /// What a [`Pool`] is to make.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Config {
     /// The receive queue that it is for.
     pub queue: u16,
@@ -49,8 +54,20 @@ pub struct Config {
     pub size: u16,
     /// Whether to give each a page of its own, even if several would fit.
     pub whole_pages: bool,
-    /// What judges each frame. Its buffers must then fit in a page.
-    pub program: Option<Program>,
+    /// Whether to leave room for an XDP program. A buffer must then fit in a page.
+    pub xdp: bool,
+}
+
+impl Config {
+    fn layout(&self) -> Result<Layout> {
+        Layout::new(self.size, self.whole_pages, self.xdp)
+    }
+
+    /// Returns how many bytes the buffers take in all.
+    pub fn bytes(&self) -> Result<usize> {
+        let (count, order) = self.layout()?.pages(self.buffers);
+        Ok((count as usize).saturating_mul(PAGE_SIZE << order))
+    }
 }
 
 /// Where in its memory a buffer has its frame.
@@ -84,6 +101,14 @@ impl Layout {
                 total,
             })
             .ok_or(EINVAL)
+    }
+
+    /// Returns the number and the order of the pages that so many buffers take.
+    fn pages(&self, buffers: u32) -> (u32, u32) {
+        (
+            buffers.div_ceil((PAGE / self.total).max(1)),
+            self.total.div_ceil(PAGE).ilog2(),
+        )
     }
 }
 
@@ -124,12 +149,13 @@ impl Drop for Registration {
 /// # Invariants
 ///
 /// `raw` is a page pool for `dma`, which `_reference` keeps valid while DMA is set up. Its pages
-/// have the order that `layout` needs.
+/// have the order that `layout` needs, and the pool maps them unless `bounces`.
 struct Pages {
     raw: NonNull<bindings::page_pool>,
     _reference: Lease,
     dma: DmaDevice,
     layout: Layout,
+    bounces: bool,
 }
 
 // SAFETY: Any thread may give pages back and destroy the pool.
@@ -141,15 +167,17 @@ unsafe impl Sync for Pages {}
 /// Room for one frame, which the hardware may write. Dropping it gives it back to its pool, which
 /// must not be done with interrupts off, and may sleep if the [`Pool`] is gone.
 ///
-/// As with [`rx::Buffer`](crate::rx::Buffer), the hardware is trusted to have written as many bytes
-/// as it reports.
+/// It is not zeroed. As in C drivers, the hardware is trusted to have written as many bytes as it
+/// reports.
 ///
 /// # Invariants
 ///
-/// Unless it is null, `start` is `pages.layout.total` bytes from `pages` that this value owns.
+/// Unless it is null, `start` is `pages.layout.total` bytes from `pages` that this value owns. If
+/// `own_mapping`, `address` is a live mapping of `pages.layout.size` of them for `pages.dma`.
 pub struct Buffer {
     start: *mut c_void,
     address: DmaAddress,
+    own_mapping: bool,
     pages: Arc<Pages>,
 }
 
@@ -172,6 +200,27 @@ impl Buffer {
         (crate::HEADER_LEN..=self.size().into()).contains(&len)
     }
 
+    /// Lets the CPU read the first `len` bytes that the hardware has written, and ends a mapping
+    /// that the buffer has to itself.
+    ///
+    /// # Safety
+    ///
+    /// DMA must be set up, and `len` at most the size. It must be the buffer's first such call.
+    unsafe fn sync_for_cpu(&mut self, len: u32) {
+        // SAFETY: By the requirements and the type invariants, the bytes are mapped by the buffer or
+        // else by its pool.
+        unsafe {
+            if self.own_mapping {
+                let device = raw_device(self.pages.dma.device()).cast();
+                bindings::rx_unmap(device, self.address, self.size().into(), len);
+                self.own_mapping = false;
+            } else {
+                let frame = self.start.byte_add(self.pages.layout.headroom as usize);
+                bindings::page_pool_sync_for_cpu(self.pages.raw.as_ptr(), frame, len);
+            }
+        }
+    }
+
     /// Notes that the stack has taken the memory over.
     fn disown(mut self) {
         self.start = ptr::null_mut();
@@ -180,12 +229,19 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if !self.start.is_null() {
-            // SAFETY: We own the memory, by the type invariant, and DMA is set up inside `with`.
-            let _ = self.pages.dma.with(|| unsafe {
-                bindings::page_pool_free_va(self.pages.raw.as_ptr(), self.start)
-            });
+        if self.start.is_null() {
+            return;
         }
+        let pages = &*self.pages;
+        // SAFETY: We own the memory and any mapping, by the type invariant, and DMA is set up inside
+        // `with`.
+        let _ = pages.dma.with(|| unsafe {
+            if self.own_mapping {
+                let device = raw_device(pages.dma.device()).cast();
+                bindings::rx_unmap(device, self.address, pages.layout.size.into(), 0);
+            }
+            bindings::page_pool_free_va(pages.raw.as_ptr(), self.start)
+        });
     }
 }
 
@@ -194,12 +250,13 @@ impl Drop for Buffer {
 /// # Invariants
 ///
 /// While DMA is set up, `_registration` keeps `info` registered for `pages`, and for the device at
-/// the address `device`.
+/// the address `device`. There is a `program` only if `xdp`, and then the buffers have its layout.
 pub struct Pool {
     info: *mut bindings::xdp_rxq_info,
     _registration: Lease,
     pages: Arc<Pages>,
     program: Option<Program>,
+    xdp: bool,
     device: usize,
     queue: u16,
 }
@@ -210,15 +267,16 @@ unsafe impl Send for Pool {}
 impl Pool {
     /// Creates a pool whose pages are mapped for `dma`.
     pub fn new(control: &Control<'_>, dma: &DmaDevice, config: Config) -> Result<Self> {
-        let layout = Layout::new(config.size, config.whole_pages, config.program.is_some())?;
-        let pages = config.buffers.div_ceil((PAGE / layout.total).max(1));
-        let order = layout.total.div_ceil(PAGE).ilog2();
+        let layout = config.layout()?;
+        let (pages, order) = layout.pages(config.buffers);
+        let device = raw_device(dma.device()).cast();
+        // SAFETY: The device is valid, and DMA is set up inside `with`.
+        let bounces = dma.with(|| unsafe { bindings::dma_bounces(device) })?;
         let (queue, mut raw, mut info) = (config.queue.into(), ptr::null_mut(), ptr::null_mut());
         let reference = dma.lease(|| {
-            let device = raw_device(dma.device()).cast();
             // SAFETY: Both devices are valid, the interface's lock is held, and DMA is set up.
             raw = from_err_ptr(unsafe {
-                bindings::page_pool_create(control.raw(), device, queue, pages, order)
+                bindings::page_pool_create(control.raw(), device, queue, pages, order, !bounces)
             })?;
             // INVARIANT: The pool is new, and goes to a lease.
             Ok(Reference(raw))
@@ -229,6 +287,7 @@ impl Pool {
             _reference: reference,
             dma: dma.clone(),
             layout,
+            bounces,
         };
         let pages = Arc::new(pages, GFP_KERNEL)?;
         let registration = dma.lease(|| {
@@ -245,13 +304,24 @@ impl Pool {
             info,
             _registration: registration,
             pages,
-            program: config.program,
+            program: None,
+            xdp: config.xdp,
             device: control.raw().addr(),
             queue: config.queue,
         })
     }
 
-    /// Allocates a buffer. May sleep.
+    /// Sets what judges each frame, or gives `EINVAL` if the buffers have no room for a program.
+    pub fn set_program(&mut self, program: Option<Program>) -> Result {
+        if program.is_some() && !self.xdp {
+            return Err(EINVAL);
+        }
+        // INVARIANT: Just checked.
+        self.program = program;
+        Ok(())
+    }
+
+    /// Allocates a buffer. May sleep, and gives `ENOMEM` rather than wake the OOM killer.
     pub fn allocate(&mut self) -> Result<Buffer> {
         // SAFETY: DMA is set up inside `with`.
         self.pages.clone().dma.with(|| unsafe { self.take(true) })?
@@ -272,155 +342,28 @@ impl Pool {
             return Err(ENOMEM);
         }
         // INVARIANT: The memory was just allocated.
-        Ok(Buffer {
+        let mut buffer = Buffer {
             start,
-            // SAFETY: The memory is from a pool that maps its pages.
-            address: unsafe { bindings::page_pool_dma_address(start) } + DmaAddress::from(headroom),
+            address: 0,
+            own_mapping: false,
             pages: self.pages.clone(),
-        })
-    }
-
-    /// Lets `body` receive frames, and then sends on those that were redirected.
-    ///
-    /// Gives `EINVAL` for another interface's poll, and `ENODEV` after unbind.
-    pub fn receive<T>(
-        &mut self,
-        context: &Context<'_>,
-        body: impl FnOnce(&mut Batch<'_>) -> T,
-    ) -> Result<T> {
-        if context.interface().raw().addr() != self.device {
-            return Err(EINVAL);
-        }
-        self.pages.clone().dma.with(|| {
-            // INVARIANT: The interface was checked, and DMA is set up inside `with`.
-            let mut batch = Batch {
-                pool: self,
-                context,
-                redirected: false,
-            };
-            let result = body(&mut batch);
-            if batch.redirected {
-                // SAFETY: This is still the poll in which the frames were redirected.
-                unsafe { bindings::xdp_do_flush() };
-            }
-            result
-        })
-    }
-}
-
-/// What has become of a frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// The stack has it.
-    Passed,
-    /// The program has dropped it, or asked for what could not be done.
-    Dropped,
-    /// The program has sent it back out.
-    Reflected,
-    /// The program has sent it elsewhere.
-    Redirected,
-}
-
-/// A [`Pool`] during a poll.
-///
-/// # Invariants
-///
-/// `context` is of the pool's interface, and DMA is set up.
-pub struct Batch<'a> {
-    pool: &'a mut Pool,
-    context: &'a Context<'a>,
-    redirected: bool,
-}
-
-impl Batch<'_> {
-    /// Hands on the frame in `slot`, and leaves a buffer there for the next.
-    ///
-    /// Gives `EMSGSIZE` for an impossible length, `ENOMEM` if the frame is lost for want of memory,
-    /// and `EINVAL` for another pool's buffer.
-    pub fn receive(&mut self, slot: &mut Buffer, frame: &Frame) -> Result<Verdict> {
-        if !Arc::ptr_eq(&slot.pages, &self.pool.pages) {
-            return Err(EINVAL);
-        } else if !slot.holds(frame.len) {
-            return Err(EMSGSIZE);
-        }
-        // SAFETY: DMA is set up, by the type invariant.
-        let buffer = core::mem::replace(slot, unsafe { self.pool.take(false) }?);
-        let (pool, interface) = (&*self.pool, self.context.interface());
-        let Layout {
-            headroom, total, ..
-        } = pool.pages.layout;
-        let xdp = Opaque::<bindings::xdp_buff>::zeroed();
-        // SAFETY: The buffer is ours and from this pool, and has the frame after its headroom.
-        unsafe {
-            bindings::page_pool_sync_for_cpu(
-                pool.pages.raw.as_ptr(),
-                buffer.start.byte_add(headroom as usize),
-                frame.len,
-            );
-            bindings::xdp_prepare_buff(
-                xdp.get(),
-                pool.info,
-                buffer.start,
-                total,
-                headroom,
-                frame.len,
-            );
-        }
-
-        let mut reflect = false;
-        if let Some(program) = pool.program.as_ref().map(Program::raw) {
-            // SAFETY: This is a poll of the device in `info`, and the buffer is a page with the
-            // headroom that a program needs.
-            match unsafe { bindings::bpf_prog_run_xdp(program, xdp.get()) } {
-                bindings::RDMA_RS_XDP_PASS => (),
-                bindings::RDMA_RS_XDP_TX => reflect = true,
-                bindings::RDMA_RS_XDP_DROP => return Ok(Verdict::Dropped),
-                bindings::RDMA_RS_XDP_REDIRECT
-                    // SAFETY: The program has just asked for this, and `Pool::receive` flushes.
-                    if unsafe {
-                        bindings::xdp_do_redirect(interface.raw(), xdp.get(), program)
-                    } == 0 =>
-                {
-                    buffer.disown();
-                    self.redirected = true;
-                    return Ok(Verdict::Redirected);
-                }
-                action => {
-                    // SAFETY: The device and the program are valid.
-                    unsafe { bindings::xdp_exception(interface.raw(), program, action) };
-                    return Ok(Verdict::Dropped);
-                }
-            }
-        }
-
-        // SAFETY: This is a poll, and the buffer has `total` bytes, with the stack's room at the end.
-        let mut skb = unsafe { Skb::from_raw(bindings::napi_build_skb(buffer.start, total)) }
-            .ok_or(ENOMEM)?;
-        buffer.disown();
-        // SAFETY: The packet is new, and built around the buffer of `xdp`. No program can make a
-        // frame shorter than the header that is pulled.
-        unsafe {
-            bindings::skb_take_xdp_buff(skb.raw(), xdp.get());
-            bindings::eth_type_trans(skb.raw(), interface.raw());
-        }
-        frame.annotate(&mut skb, interface);
-        if !reflect {
-            self.context.pass(skb);
-            return Ok(Verdict::Passed);
-        }
-        // SAFETY: The interface is a registration's, whose callback takes over a packet.
-        let transmit = |skb: Skb| unsafe {
-            if let Some(transmit) = (*bindings::netdev_priv(interface.raw())).transmit {
-                transmit(skb.into_raw(), interface.raw(), false);
-            }
         };
-        // SAFETY: Bottom halves are off in a poll, and the packet has been through `eth_type_trans`.
-        let sent = unsafe { xdp::send(interface, pool.queue, || Some(skb), transmit) };
-        Ok(if sent {
-            Verdict::Reflected
+        if self.pages.bounces {
+            let device = raw_device(self.pages.dma.device()).cast();
+            let size = buffer.size().into();
+            // SAFETY: DMA is set up, and the buffer has `size` bytes after its headroom.
+            to_result(unsafe {
+                let frame = start.byte_add(headroom as usize);
+                bindings::rx_map(device, frame, size, &mut buffer.address)
+            })?;
+            // INVARIANT: The mapping was just made.
+            buffer.own_mapping = true;
         } else {
-            Verdict::Dropped
-        })
+            // SAFETY: The memory is from a pool that maps its pages.
+            let address = unsafe { bindings::page_pool_dma_address(start) };
+            buffer.address = address + DmaAddress::from(headroom);
+        }
+        Ok(buffer)
     }
 }
 
@@ -444,7 +387,7 @@ mod tests {
 
     #[test]
     fn a_program_gets_exactly_one_page() {
-        let most = xdp::MAX_MTU + crate::HEADER_LEN;
+        let most = crate::xdp::MAX_MTU + crate::HEADER_LEN;
         assert_eq!(total(82, false, true), Ok(PAGE));
         assert_eq!(total(most, false, true), Ok(PAGE));
         assert_eq!(total(most + 1, false, true), Err(EINVAL));

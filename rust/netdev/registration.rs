@@ -9,6 +9,7 @@ use crate::{
         self,
         Ethtool, //
     },
+    failover,
     shaper,
     xdp,
     Control,
@@ -120,17 +121,47 @@ impl<D: Driver + Ethtool> Registration<D> {
         body: impl FnOnce(&D, &Control<'_>) -> T,
     ) -> Result<T> {
         let registered = self.registered.access(parent)?;
-        let raw = registered.device.0.as_ptr();
         // SAFETY: The device is registered. Both locks are held while the `Control` lives, and they
         // exclude any other.
-        unsafe {
-            bindings::rtnl_lock();
-            bindings::netdev_lock(raw);
-            let result = body(&registered.driver, &Control::from_raw(raw));
-            bindings::netdev_unlock(raw);
-            bindings::rtnl_unlock();
-            Ok(result)
+        Ok(registered.locked(|raw| body(&registered.driver, &unsafe { Control::from_raw(raw) })))
+    }
+
+    /// Moves traffic off an interface whose hardware has failed, until [`Self::fail_back`].
+    ///
+    /// It loses its carrier, and under hv_netvsc it is closed. Repeating the call catches a master
+    /// that has come since.
+    pub fn fail_over(&self, parent: &device::Device<Bound>) -> Result {
+        let registered = self.registered.access(parent)?;
+        // SAFETY: The device is registered, and the locks exclude any `Control`.
+        registered.locked(|raw| unsafe { failover::begin(raw) });
+        Ok(())
+    }
+
+    /// Ends a failover, if there is one and `restart` succeeds. The driver restores the carrier.
+    ///
+    /// An interface that hv_netvsc would have up is opened.
+    pub fn fail_back(
+        &self,
+        parent: &device::Device<Bound>,
+        restart: impl FnOnce(&D, &Control<'_>) -> Result,
+    ) -> Result {
+        let registered = self.registered.access(parent)?;
+        // SAFETY: The device is registered.
+        if !unsafe { bindings::netdev_failed_over(registered.device.0.as_ptr()) } {
+            return Ok(());
         }
+        registered.locked(|raw| {
+            // SAFETY: As in `control`.
+            let outcome = restart(&registered.driver, &unsafe { Control::from_raw(raw) });
+            // SAFETY: The device is registered, the locks are held, and the `Control` is gone.
+            unsafe {
+                match outcome {
+                    Ok(()) => return failover::end(raw),
+                    Err(_) => failover::begin(raw),
+                }
+            }
+            outcome
+        })
     }
 
     /// Returns a reference to the device, or `None` once its parent is unbound.
@@ -212,6 +243,8 @@ impl<D: Driver + Ethtool> Registered<D> {
             rss_table_size,
             max_pieces: config.segmentation.pieces,
             max_headers: config.segmentation.headers,
+            failed_over: false,
+            stays_down: false,
         };
         let setup = bindings::rdma_rs_netdev_setup {
             parent: raw_device(parent).cast(),
@@ -249,6 +282,25 @@ impl<D: Driver + Ethtool> Registered<D> {
             _tables: tables,
             driver,
         })
+    }
+}
+
+impl<D> Registered<D> {
+    /// Runs `body` on the device, under the RTNL lock and the device's own.
+    fn locked<T>(&self, body: impl FnOnce(*mut bindings::net_device) -> T) -> T {
+        let raw = self.device.0.as_ptr();
+        // SAFETY: The device is registered, by the type invariant.
+        unsafe {
+            bindings::rtnl_lock();
+            bindings::netdev_lock(raw);
+        }
+        let result = body(raw);
+        // SAFETY: Both locks were taken above.
+        unsafe {
+            bindings::netdev_unlock(raw);
+            bindings::rtnl_unlock();
+        }
+        result
     }
 }
 

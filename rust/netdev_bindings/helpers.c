@@ -91,6 +91,34 @@ bool rdma_rs_helper_netdev_is_controlled(struct net_device *dev)
 	return READ_ONCE(rdma_rs_helper_netdev_priv(dev)->controller) == current;
 }
 
+void rdma_rs_helper_netdev_set_failed_over(struct net_device *dev, bool failed_over)
+{
+	WRITE_ONCE(rdma_rs_helper_netdev_priv(dev)->failed_over, failed_over);
+}
+
+bool rdma_rs_helper_netdev_failed_over(struct net_device *dev)
+{
+	return READ_ONCE(rdma_rs_helper_netdev_priv(dev)->failed_over);
+}
+
+/* Of the masters of an Ethernet device, only hv_netvsc and bonding mark it with IFF_SLAVE. */
+struct net_device *rdma_rs_helper_netdev_netvsc_master(struct net_device *dev)
+{
+	if (!(dev->flags & IFF_SLAVE) || netif_is_bond_slave(dev))
+		return NULL;
+	return netdev_master_upper_dev_get(dev);
+}
+
+/*
+ * The link watch work skips a detached device, so its event is delivered here.
+ * ethtool_op_get_link() is the exported way to __linkwatch_sync_dev().
+ */
+void rdma_rs_helper_netif_carrier_off_sync(struct net_device *dev)
+{
+	netif_carrier_off(dev);
+	ethtool_op_get_link(dev);
+}
+
 void rdma_rs_helper_netdev_set_max_mtu(struct net_device *dev, unsigned int mtu)
 {
 	WRITE_ONCE(dev->max_mtu, mtu);
@@ -246,10 +274,10 @@ unsigned int rdma_rs_helper_rx_headroom(void)
 
 struct page_pool *rdma_rs_helper_page_pool_create(struct net_device *dev, struct device *dma,
 						  unsigned int queue, unsigned int pages,
-						  unsigned int order)
+						  unsigned int order, bool map)
 {
 	const struct page_pool_params params = {
-		.flags = PP_FLAG_DMA_MAP | PP_FLAG_DMA_SYNC_DEV,
+		.flags = map ? PP_FLAG_DMA_MAP | PP_FLAG_DMA_SYNC_DEV : 0,
 		.order = order,
 		.pool_size = pages,
 		.nid = dev_to_node(dma),
@@ -265,7 +293,7 @@ struct page_pool *rdma_rs_helper_page_pool_create(struct net_device *dev, struct
 
 void *rdma_rs_helper_page_pool_alloc_va(struct page_pool *pool, unsigned int size, bool may_sleep)
 {
-	gfp_t gfp = (may_sleep ? GFP_KERNEL : GFP_ATOMIC) | __GFP_NOWARN;
+	gfp_t gfp = (may_sleep ? GFP_KERNEL | __GFP_RETRY_MAYFAIL : GFP_ATOMIC) | __GFP_NOWARN;
 	unsigned int offset = 0;
 	struct page *page;
 
@@ -293,6 +321,26 @@ void rdma_rs_helper_page_pool_sync_for_cpu(struct page_pool *pool, void *va, u32
 	struct page *page = virt_to_head_page(va);
 
 	page_pool_dma_sync_for_cpu(pool, page, va - page_address(page), length);
+}
+
+/* Only swiotlb limits the size of a mapping, and only for a device whose DMA it bounces. */
+bool rdma_rs_helper_dma_bounces(struct device *dev)
+{
+	return dma_max_mapping_size(dev) != SIZE_MAX;
+}
+
+int rdma_rs_helper_rx_map(struct device *dev, void *va, u32 size, dma_addr_t *address)
+{
+	*address = dma_map_single(dev, va, size, DMA_FROM_DEVICE);
+	return dma_mapping_error(dev, *address);
+}
+
+/* Copies only the first @length bytes out of a bounce buffer. */
+void rdma_rs_helper_rx_unmap(struct device *dev, dma_addr_t address, u32 size, u32 length)
+{
+	if (length)
+		dma_sync_single_for_cpu(dev, address, length, DMA_FROM_DEVICE);
+	dma_unmap_single_attrs(dev, address, size, DMA_FROM_DEVICE, DMA_ATTR_SKIP_CPU_SYNC);
 }
 
 /* XDP */
@@ -363,12 +411,6 @@ bool rdma_rs_helper_netdev_bpf_setup(struct netdev_bpf *bpf, struct bpf_prog **p
 }
 
 /* Packets */
-
-struct sk_buff *rdma_rs_helper_alloc_rx_skb(unsigned int length, bool may_sleep)
-{
-	return __netdev_alloc_skb_ip_align(NULL, length,
-					   may_sleep ? GFP_KERNEL : GFP_ATOMIC | __GFP_NOWARN);
-}
 
 void rdma_rs_helper_dev_kfree_skb_any(struct sk_buff *skb)
 {

@@ -2,6 +2,7 @@
 
 //! The memory of a ring, which need not be contiguous.
 
+use crate::Function;
 use core::{
     num::NonZeroUsize,
     ops::Range, //
@@ -27,10 +28,12 @@ use kernel::{
 use kernel_ext::{
     debugfs::Folder,
     dma::{
+        gfp_mayfail,
         DmaDevice,
         Memory, //
     }, //
 };
+use mana_wire::wqe::ring_size;
 
 /// Splits `len` bytes at `offset` among chunks of `size` bytes. Each piece is the index of a chunk,
 /// an offset in that, and a range of the bytes.
@@ -61,7 +64,7 @@ impl RingMemory {
     pub(crate) fn new(dma: &DmaDevice, size: usize) -> Result<Arc<Self>> {
         let allocate = |chunk_size| -> Result<_> {
             let chunk_size = NonZeroUsize::new(chunk_size).ok_or(EINVAL)?;
-            let mut chunks = KVVec::with_capacity(size / chunk_size, GFP_KERNEL)?;
+            let mut chunks = KVVec::with_capacity(size / chunk_size, gfp_mayfail())?;
             for _ in 0..size / chunk_size {
                 chunks.push(dma.coherent(chunk_size.get())?, GFP_KERNEL)?;
             }
@@ -124,6 +127,30 @@ impl Memory for RingMemory {
                 bytes.get(range).ok_or(ERANGE)?,
             )
         })
+    }
+}
+
+/// Zeroed memory for a ring, which can be allocated before the device is told of it.
+pub struct RingPages(pub(crate) Arc<RingMemory>);
+
+impl RingPages {
+    /// Allocates the smallest ring with room for `entries` entries of `entry_size` bytes. May
+    /// sleep.
+    pub fn new(function: &Function, entries: u32, entry_size: usize) -> Result<Self> {
+        let size = ring_size(entries, entry_size).ok_or(EINVAL)?;
+        RingMemory::new(function.dma(), size as usize).map(Self)
+    }
+
+    /// Zeroes the memory for another ring, unless the last one still has it. A ring whose
+    /// destruction the device has not confirmed does.
+    pub fn reclaim(self) -> Option<Self> {
+        static ZEROS: [u8; mana_wire::PAGE_SIZE] = [0; mana_wire::PAGE_SIZE];
+        let memory: Arc<RingMemory> = Arc::into_unique_or_drop(self.0)?.into();
+        for offset in (0..memory.len()).step_by(ZEROS.len()) {
+            memory.write(offset, &ZEROS).ok()?;
+        }
+        memory.publish(0, 0);
+        Some(Self(memory))
     }
 }
 

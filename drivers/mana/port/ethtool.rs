@@ -41,17 +41,20 @@ fn ring_size(wanted: u32) -> Result<u32> {
 }
 
 fn check_moderation(wanted: Moderation, supported: bool, reason: &Reason<'_>) -> Result {
-    if !supported && wanted != Moderation::default() {
-        Err(reason.refuse(EOPNOTSUPP, c"the device has no interrupt moderation"))
-    } else if wanted.delay.microseconds > Moderator::MAX_MICROSECONDS
-        || wanted.delay.frames > Moderator::MAX_COMPLETIONS
+    let within = |value, max| (Moderator::MIN..=max).contains(&value);
+    if !supported {
+        (wanted == Moderation::default())
+            .then_some(())
+            .ok_or_else(|| reason.refuse(EOPNOTSUPP, c"the device has no interrupt moderation"))
+    } else if within(wanted.delay.microseconds, Moderator::MAX_MICROSECONDS)
+        && within(wanted.delay.frames, Moderator::MAX_COMPLETIONS)
     {
+        Ok(())
+    } else {
         Err(reason.refuse(
             EINVAL,
-            c"an interrupt can wait for at most 1023 us and 255 frames",
+            c"an interrupt can wait for 1 to 1023 us and 1 to 255 frames",
         ))
-    } else {
-        Ok(())
     }
 }
 

@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The header and the out-of-band data of a send's work queue entry.
+
+use kernel::prelude::*;
+use mana_wire::{
+    eth::{
+        TxConfig,
+        TxFormat,
+        TxLongOob,
+        TxOob,
+        TxShortOob,
+        MAX_SHORT_PORT_OFFSET, //
+    },
+    wqe::{
+        Wqe,
+        WqeHeader, //
+    }, //
+};
+use netdev::tx::{
+    Checksum,
+    Network,
+    Segmentation,
+    Transport, //
+};
+
+/// What the device is to do to a packet.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Offloads {
+    pub(super) segmentation: Option<Segmentation>,
+    /// Of a packet that is not segmented.
+    pub(super) checksum: Option<Checksum>,
+    pub(super) vlan_tag: Option<u16>,
+}
+
+/// Returns the out-of-band data that all packets of a queue start from.
+pub(super) fn base_oob(sq: u32, cq: u32, port: &TxConfig) -> Result<TxOob> {
+    let (mut short, mut long) = (TxShortOob::for_queue(sq, cq), TxLongOob::default());
+    let offset = port.port_offset.get();
+    if offset <= MAX_SHORT_PORT_OFFSET {
+        short = short.with_port_offset(offset as u8);
+    } else {
+        long = long.with_port_offset(offset);
+        if long.port_offset() != offset {
+            return Err(EPROTO);
+        }
+    }
+    if offset > MAX_SHORT_PORT_OFFSET || port.short_form_allowed == 0 {
+        short = short.with_format(TxFormat::LONG);
+    }
+    Ok(TxOob {
+        short,
+        long,
+        ..Default::default()
+    })
+}
+
+/// Starts the entry of a packet that needs these offloads.
+#[inline]
+pub(super) fn start_wqe<const N: usize>(mut oob: TxOob, offloads: Offloads) -> Result<Wqe<N>> {
+    let Offloads {
+        segmentation,
+        mut checksum,
+        vlan_tag,
+    } = offloads;
+    let mut header = WqeHeader::default();
+    if let Some(cut) = segmentation {
+        header = header
+            .with_oob_in_sgl(true)
+            .with_last_bytes(cut.headers.try_into()?)
+            .with_segment_size(cut.size);
+        if header.segment_size() != cut.size {
+            return Err(EMSGSIZE);
+        }
+        oob.short = oob.short.with_ip_checksum(true);
+        checksum = Some(Checksum {
+            network: cut.network,
+            transport: Transport::Tcp,
+            offset: cut.offset,
+        });
+    }
+    if let Some(Checksum {
+        network,
+        transport,
+        offset,
+    }) = checksum
+    {
+        let short = oob
+            .short
+            .with_ipv4(network == Network::V4)
+            .with_ipv6(network == Network::V6);
+        oob.short = match transport {
+            Transport::Tcp => short.with_tcp_checksum(true).with_transport_offset(offset),
+            Transport::Udp => short.with_udp_checksum(true),
+        };
+    }
+    if let Some(tag) = vlan_tag {
+        oob.short = oob.short.with_format(TxFormat::LONG);
+        oob.long = oob
+            .long
+            .with_insert_vlan(true)
+            .with_priority((tag >> 13) as u8)
+            .with_drop_eligible(tag & 0x1000 != 0)
+            .with_vlan(tag & 0xfff);
+    }
+    Ok(if oob.short.format() == TxFormat::SHORT {
+        Wqe::with_oob(header, &oob.short)
+    } else {
+        Wqe::with_oob(header, &oob)
+    })
+}
+
+#[cfg(RDMA_RS_KUNIT)]
+#[kunit_tests(mana_rs_tx_oob)]
+mod tests {
+    use super::*;
+    use mana_wire::wqe::SHORT_SIZE;
+
+    fn oob(port_offset: u16) -> Result<TxOob> {
+        let port = TxConfig {
+            port_offset: port_offset.into(),
+            short_form_allowed: 1,
+            ..Default::default()
+        };
+        base_oob(0x1403, 9, &port)
+    }
+
+    fn offloads(checksum: Option<Checksum>, vlan_tag: Option<u16>) -> Offloads {
+        Offloads {
+            segmentation: None,
+            checksum,
+            vlan_tag,
+        }
+    }
+
+    /// Returns the number of out-of-band words in an entry, and the first two 64-bit values of
+    /// them.
+    fn words(mut wqe: Wqe<SHORT_SIZE>) -> Result<(u8, u64, u64)> {
+        let ([header, short, long], _) =
+            <[u64; 3]>::read_from_prefix(wqe.finish()).map_err(|_| EINVAL)?;
+        Ok((WqeHeader::new(header).oob_words(), short, long))
+    }
+
+    #[test]
+    fn checksums_fit_the_short_form() -> Result {
+        let tcp = Checksum {
+            network: Network::V6,
+            transport: Transport::Tcp,
+            offset: 54,
+        };
+        let (size, short, _) = words(start_wqe(oob(3)?, offloads(Some(tcp), None))?)?;
+        assert_eq!((size, short), (2, 0x0300_1436_0000_0928));
+        let udp = Checksum {
+            network: Network::V4,
+            transport: Transport::Udp,
+            offset: 34,
+        };
+        let (size, short, _) = words(start_wqe(oob(3)?, offloads(Some(udp), None))?)?;
+        assert_eq!((size, short), (2, 0x0300_1400_0000_0944));
+        Ok(())
+    }
+
+    #[test]
+    fn a_segment_size_that_the_entry_cannot_hold_is_refused() -> Result {
+        let cut = |size| Offloads {
+            segmentation: Some(Segmentation {
+                network: Network::V4,
+                offset: 34,
+                headers: 54,
+                size,
+            }),
+            ..Default::default()
+        };
+        assert_eq!(
+            words(start_wqe(oob(3)?, cut(16383))?)?.1,
+            0x0300_1422_0000_0934
+        );
+        assert_eq!(
+            start_wqe::<SHORT_SIZE>(oob(3)?, cut(16384)).err(),
+            Some(EMSGSIZE)
+        );
+        Ok(())
+    }
+
+    #[test]
+    fn a_tag_or_a_high_port_takes_the_long_form() -> Result {
+        assert_eq!(
+            words(start_wqe(oob(3)?, offloads(None, Some(0xb123)))?),
+            Ok((6, 0x0300_1400_0000_0901, 0x123d_0008))
+        );
+        assert_eq!(
+            words(start_wqe(oob(256)?, offloads(None, None))?),
+            Ok((6, 0x1400_0000_0901, 256 << 48))
+        );
+        assert!(oob(4096).is_err());
+        Ok(())
+    }
+}
