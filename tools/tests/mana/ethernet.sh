@@ -63,6 +63,13 @@ folder() {
 	echo "$DEBUGFS/${device##*/}"
 }
 
+# fault INTERFACE [ORDER...]: gives orders to its device.
+fault() {
+	local device
+	device=$(folder "$1")
+	rdma-fault "${device##*/}" "${@:2}"
+}
+
 # answers [INTERFACE]: whether the far interface answers a ping.
 answers() {
 	ping -q -c 1 -W 2 -I "${1:-eth0}" 192.0.2.2 >/dev/null
@@ -272,16 +279,20 @@ scattered_rings() {
 	ethtool -G eth0 tx 256
 }
 
-suspend_and_resume() {
-	local index
-	index=$(</sys/class/net/eth0/ifindex)
-	ethtool -G eth0 rx 256
+suspend_devices() {
 	echo 0 >/sys/module/suspend/parameters/pm_test_delay
 	# Devices that resume at once could swap their names.
 	echo 0 >/sys/power/pm_async
 	echo devices >/sys/power/pm_test
 	echo freeze >/sys/power/state
 	echo none >/sys/power/pm_test
+}
+
+suspend_and_resume() {
+	local index
+	index=$(</sys/class/net/eth0/ifindex)
+	ethtool -G eth0 rx 256
+	suspend_devices
 	is /sys/class/net/eth0/ifindex "$index"
 	is "$(folder eth0)/vport0/RX-0/rq_nbuf" 256
 	ethtool -G eth0 rx 1024

@@ -27,6 +27,8 @@ files() {
 	done
 }
 
+# Linux 7.3's C driver starts with 0, which later versions refuse.
+for name in eth0 eth1; do ethtool -C $name rx-usecs 1 rx-frames 1 tx-usecs 1 tx-frames 1; done
 key=$(printf '%02x:' {1..39})28
 for name in eth0 eth1 eth2; do
 	ethtool -X $name hkey "$key"

@@ -18,6 +18,7 @@ mod outside;
 mod parity;
 mod probe;
 mod pyverbs;
+mod stack;
 mod standalone;
 mod traces;
 
@@ -34,6 +35,7 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend(names::cases());
     cases.extend(standalone::cases());
     cases.extend(checkers::cases());
+    cases.extend(stack::cases());
     cases.extend(efa::cases());
     cases.extend(kunit::cases()?);
     cases.extend(pyverbs::cases()?);

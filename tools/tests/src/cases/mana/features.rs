@@ -6,6 +6,7 @@ use anyhow::{ensure, Result};
 use rdma_lab::Driver;
 use serde_json::{json, Value};
 
+use super::traces::apply_moderation_floor;
 use super::{case, FAR};
 use crate::cases::traces::compare;
 use crate::harness::{Case, Lab, Session};
@@ -29,7 +30,7 @@ const SETTING_COMMANDS: &str = "configure_tx configure_rx create_queue create_wq
     register_port deregister_port register_filter deregister_filter";
 
 /// Runs `script` with the functions of `ethernet.sh`, and returns what the models saw meanwhile.
-fn run(guest: &mut Session, script: &str) -> Result<Vec<Value>> {
+pub(super) fn run(guest: &mut Session, script: &str) -> Result<Vec<Value>> {
     let start = guest.raw_trace()?.len();
     FAR.run(
         guest,
@@ -45,11 +46,11 @@ fn check(name: &'static str) -> Case {
     })
 }
 
-fn of_device(trace: &[Value], device: usize) -> impl Iterator<Item = &Value> {
+pub(super) fn of_device(trace: &[Value], device: usize) -> impl Iterator<Item = &Value> {
     trace.iter().filter(move |event| event["device"] == device)
 }
 
-fn count(trace: &[Value], device: usize, command: &str) -> usize {
+pub(super) fn count(trace: &[Value], device: usize, command: &str) -> usize {
     of_device(trace, device)
         .filter(|event| event["name"] == command)
         .count()
@@ -73,12 +74,12 @@ fn moderation(guest: &mut Session) -> Result<()> {
         "two channels were set to {fixed:?}"
     );
     let script = format!(
-        "ethtool -C eth0 rx-usecs 0 rx-frames 0 tx-usecs 0 tx-frames 0
+        "ethtool -C eth0 rx-usecs 1 rx-frames 1 tx-usecs 1 tx-frames 1
         ethtool -C eth0 adaptive-rx on adaptive-tx on; {TRAFFIC}"
     );
     let adapted = doorbells(run(guest, &script)?);
     ensure!(
-        adapted.iter().any(|pair| pair[0] != 0),
+        adapted.iter().any(|pair| pair[0] != 1),
         "nothing adapted: {adapted:?}"
     );
     Ok(())
@@ -175,6 +176,7 @@ fn record(lab: &mut Lab, driver: Driver) -> Result<Vec<Value>> {
     }
     guest.finish()?;
     let mut trace = guest.trace()?;
+    apply_moderation_floor(driver, &mut trace);
     trace.retain(|event| {
         SETTING_COMMANDS
             .split(' ')

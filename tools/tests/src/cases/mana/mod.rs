@@ -2,8 +2,10 @@
 
 //! MANA as programs see it.
 
+mod changes;
 mod demo;
 mod ethernet;
+mod failover;
 mod features;
 mod lifecycle;
 mod memory;
@@ -112,6 +114,8 @@ pub fn cases() -> Result<Vec<Case>> {
             .map(|case| case.devices(&DEVICES))
             .collect(),
         features::cases(),
+        changes::cases(),
+        failover::cases(),
         ethernet::cases(),
         ports::cases(),
         raw::cases(),

@@ -23,6 +23,26 @@ const COMMANDS: &str = "establish verify_version register_device create_queue ge
 const COUNTER_NAMES: &str = "cd /sys/class/infiniband/mana_0
     for set in hw_counters ports/1/hw_counters; do ls -i $set | sort -n | grep -o '[a-z_]*$'; done";
 
+/// Makes the C driver's requests for queues what they are from Linux commit 325e921a7aa1 on: no
+/// moderation if the device has none, and otherwise at least 1 microsecond and 1 completion.
+pub(super) fn apply_moderation_floor(driver: Driver, trace: &mut [Value]) {
+    let moderates = |event: &&mut Value| {
+        driver == Driver::C && event["name"] == "create_wq" && event["request"]["moderate"] == 1
+    };
+    for event in trace.iter_mut().filter(moderates) {
+        if event["response"]["moderated"] == 0 {
+            event["request"]["moderate"] = 0.into();
+            continue;
+        }
+        for part in ["request", "response"] {
+            for field in ["moderation_microseconds", "moderation_completions"] {
+                let value = &mut event[part][field];
+                *value = value.as_u64().map(|value| value.max(1)).into();
+            }
+        }
+    }
+}
+
 /// Documentation/testing.rst gives the reasons.
 fn erase_intended_differences(trace: &mut [Value]) {
     // The core passes on addresses from a work queue, while the interface comes up.
@@ -68,6 +88,7 @@ fn record(lab: &mut Lab, driver: Driver) -> Result<Vec<Value>> {
             "the {driver} trace has no {command}"
         );
     }
+    apply_moderation_floor(driver, &mut trace);
     erase_intended_differences(&mut trace);
     trace.extend(names.lines().map(|name| json!({ "counter": name })));
     Ok(trace)

@@ -1,0 +1,22 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+"""Usage: starve.py INTERFACE MTU N
+
+Sets the MTU while the N-th allocation fails. Prints the MTU that the interface then has, and
+0 if there were that many allocations.
+"""
+
+import contextlib
+import os
+import sys
+
+interface, mtu, nth = sys.argv[1:]
+path = f"/sys/class/net/{interface}/mtu"
+setting = os.open(path, os.O_WRONLY)
+countdown = os.open("/proc/thread-self/fail-nth", os.O_RDWR)
+os.write(countdown, nth.encode())
+with contextlib.suppress(OSError):
+    os.write(setting, mtu.encode())
+left = int(os.pread(countdown, 16, 0))
+os.write(countdown, b"0")
+with open(path, encoding="ascii") as file:
+    print(int(file.read()), left)
