@@ -45,6 +45,8 @@ pub struct Bus {
     pub(crate) activity: Activity,
     /// The device has dropped off the bus, and reaches nothing.
     pub(crate) vanished: bool,
+    /// Its vendor and device ids can be read even then.
+    pub(crate) cached_ids: bool,
     /// The device has lied since its last reset, so only stray DMA is the driver's fault.
     pub(crate) lied: bool,
     /// Interrupts are being lost.
@@ -65,6 +67,7 @@ impl Bus {
             faults: Faults::default(),
             activity: Activity::default(),
             vanished: false,
+            cached_ids: false,
             lied: false,
             muted: false,
             device,

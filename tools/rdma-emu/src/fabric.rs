@@ -160,6 +160,9 @@ impl Fabric {
             Region::Config if Mailbox::covers(offset) => {
                 device.mailbox.read(offset, data, bus);
             }
+            Region::Config if bus.cached_ids && offset.saturating_add(data.len() as u64) <= 4 => {
+                device.config.read(offset, data);
+            }
             _ if bus.vanished => data.fill(0xff),
             Region::Config => device.config.read(offset, data),
             Region::Bar(bar) => match device.bar_memory(bar) {

@@ -53,6 +53,7 @@ impl Mana {
         for order in config.faults.iter().cloned() {
             bus.faults.order(order).map_err(io::Error::other)?;
         }
+        bus.cached_ids = config.cached_ids;
         let state = State::new(&config, index);
         Ok(Self {
             index,

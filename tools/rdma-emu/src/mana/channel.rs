@@ -2,7 +2,7 @@
 
 //! The management channel: its opening, and the transport of requests and responses.
 
-use super::config::{CQ_IDS, ESTABLISH};
+use super::config::{CQ_IDS, ESTABLISH, TEARDOWN};
 use super::memory::{device_key, total_length, Purpose, Region};
 use super::queue::{queue_id, Direction, Entry, WorkQueue, CHANNEL_SLOT};
 use super::ring::{Cq, Eq, Ring};
@@ -130,6 +130,16 @@ impl Mana {
         self.bus.lied = false;
         self.bus.faults.begin_step(|| ESTABLISH.into());
         !self.bus.faults.befalls(Action::Fail)
+    }
+
+    /// Closes the channel and forgets every object, unless a fault refuses that.
+    pub(super) fn close_channel(&mut self) -> bool {
+        self.bus.faults.begin_step(|| TEARDOWN.into());
+        let closes = !self.bus.faults.befalls(Action::Fail);
+        if closes {
+            self.wipe();
+        }
+        closes
     }
 
     /// Passes on the number of an MSI-X vector, if there is such a vector.

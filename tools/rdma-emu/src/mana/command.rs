@@ -182,7 +182,7 @@ impl Mana {
                 QueryPortCounters QueryDeviceCounters;
         };
         body.truncate(room - RESPONSE_HEADER_SIZE);
-        let response = ResponseHeader {
+        let mut response = ResponseHeader {
             response: MessageHeader {
                 version: version.min(header.response.version.get()).into(),
                 size: ((RESPONSE_HEADER_SIZE + body.len()) as u32).into(),
@@ -193,6 +193,15 @@ impl Mana {
             status,
             ..Default::default()
         };
+        // Linux checks the echo of Ethernet requests, and the size that their header states.
+        if !self.config.echo && header.device.kind != DeviceKind::ETHERNET {
+            (response.device, response.activity) = Default::default();
+            response.response.message_type = MessageType::new(0);
+        }
+        if self.config.short_replies {
+            let last = body.iter().rposition(|&byte| byte != 0);
+            body.truncate(last.map_or(0, |last| last + 1));
+        }
         Ok([response.as_bytes(), &body].concat())
     }
 

@@ -25,8 +25,9 @@ pub(super) const DEVICE_MEMORY: u64 = 1 << 20;
 pub(super) const MAX_SEND_SGE: u32 = 29;
 pub(super) const MAX_READS: u32 = 16;
 
-/// What a fault's order calls the opening of the management channel.
+/// What a fault's order calls the opening of the management channel, and its closing.
 pub(super) const ESTABLISH: &str = "establish";
+pub(super) const TEARDOWN: &str = "teardown";
 
 /// The `n`-th request of a type in the whole run, from 1.
 pub(super) type Occasion = (MessageType, u64);
@@ -75,6 +76,14 @@ pub struct Config {
     /// How long each request takes, however many there are.
     pub(super) latency: Duration,
     pub(super) channel_depth: u32,
+    /// A reply ends with its last byte that is not zero.
+    pub(super) short_replies: bool,
+    /// Every reply repeats its request's type, device and activity id, and not only its slot.
+    pub(super) echo: bool,
+    /// The reserved bits of a datagram's completion are set.
+    pub(super) reserved_bits: bool,
+    /// The vendor and device ids can be read after the device has vanished.
+    pub(super) cached_ids: bool,
     pub(super) refusals: Vec<Occasion>,
     pub(super) faults: Vec<Order>,
 }
@@ -117,6 +126,10 @@ impl Default for Config {
             timeout_ms: None,
             latency: Duration::ZERO,
             channel_depth: CHANNEL_DEPTH,
+            short_replies: false,
+            echo: true,
+            reserved_bits: false,
+            cached_ids: false,
             refusals: Vec::new(),
             faults: Vec::new(),
         }
@@ -159,6 +172,10 @@ options! { s, ("fault", "ORDER", |config, s| fault(s.value).map(|order| config.f
     "throttle" ["N"] => throttle = s.number(1..=u64::MAX).map(Some),
     "latency-us" ["0"] => latency = s.number(0..=1_000_000).map(Duration::from_micros),
     "channel-depth" ["32"] => channel_depth = s.number(1..=CHANNEL_DEPTH),
+    "short-replies" ["off"] => short_replies = s.switch(),
+    "echo" ["on"] => echo = s.switch(),
+    "reserved-bits" ["off"] => reserved_bits = s.switch(),
+    "cached-ids" ["off"] => cached_ids = s.switch(),
     "timeout-ms" ["N"] => timeout_ms = s.number(1..=600_000).map(Some),
 }
 
@@ -169,10 +186,18 @@ fn refusal(setting: Setting<'_>) -> Result<Occasion, String> {
 pub(super) fn fault(text: &str) -> Result<Order, String> {
     let names = MessageType::KNOWN.iter();
     let names = names.map(|kind| code_name(kind.name(), kind));
-    let order = Order::parse(text, &names.chain([ESTABLISH.into()]).collect::<Vec<_>>())?;
+    let order = Order::parse(
+        text,
+        &names
+            .chain([ESTABLISH, TEARDOWN].map(String::from))
+            .collect::<Vec<_>>(),
+    )?;
     match order.action() {
         Some((action, Some(ESTABLISH))) if !matches!(action, Action::Fail | Action::Corrupt) => {
             Err(format!("{ESTABLISH} has no reply; use fail or corrupt"))
+        }
+        Some((action, Some(TEARDOWN))) if action != Action::Fail => {
+            Err(format!("{TEARDOWN} has no reply; use fail"))
         }
         _ => Ok(order),
     }

@@ -108,7 +108,7 @@ impl Mana {
                 Ok(())
             }
             Kind::DESTROY => {
-                self.wipe();
+                refused = !self.close_channel();
                 Ok(())
             }
             _ => Err(format!("there is no request {kind}")),

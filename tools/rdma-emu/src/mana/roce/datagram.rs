@@ -17,6 +17,9 @@ use zerocopy::FromBytes;
 /// Bytes of UDP header, transport headers and invariant CRC around a datagram.
 const OVERHEAD: usize = 8 + 12 + 8 + 4;
 const MAX_MTU: u16 = 4096;
+/// The bits of a completion's first word that are reserved.
+const SEND_RESERVED: u32 = !0 << 17;
+const RECEIVE_RESERVED: u32 = !0 << 8;
 
 /// The network header that a receive starts with: IPv6's, or zeros and then IPv4's.
 fn network_header(route: &Route, payload: usize) -> [u8; GRH_SIZE] {
@@ -49,13 +52,26 @@ fn failed_receive(entry: &Entry, error: VendorError) -> ReceiveCompletion {
     }
 }
 
+impl Context<'_> {
+    fn fill_reserved(&self, header: CqeHeader, reserved: u32) -> CqeHeader {
+        match self.config.reserved_bits {
+            true => CqeHeader::new(header.get() | reserved),
+            false => header,
+        }
+    }
+}
+
 impl Qp {
     pub(super) fn next_datagram(&mut self, context: &mut Context<'_>) -> Option<(Route, Request)> {
         loop {
             let entry = self.sq.pop(context.bus).ok()??;
             let datagram = self.datagram(context, &entry);
             let error = datagram.as_ref().err().copied().unwrap_or(VendorError::OK);
-            self.complete(context, Direction::Send, &send_completion(&entry, error));
+            let mut completion = send_completion(&entry, error);
+            if datagram.is_ok() {
+                completion.header = context.fill_reserved(completion.header, SEND_RESERVED);
+            }
+            self.complete(context, Direction::Send, &completion);
             if datagram.is_ok() {
                 return datagram.ok();
             }
@@ -142,7 +158,7 @@ impl Qp {
         };
         let completion = match self.fill(context, &entry, 0, &bytes) {
             Ok(()) => ReceiveCompletion {
-                header: header(kind, VendorError::OK),
+                header: context.fill_reserved(header(kind, VendorError::OK), RECEIVE_RESERVED),
                 length: (bytes.len() as u32).into(),
                 source: Sequence::default().with_number(source_qpn),
                 immediate: request.immediate.unwrap_or(0).into(),

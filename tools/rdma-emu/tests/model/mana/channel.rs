@@ -9,12 +9,15 @@ use mana_wire::doorbell::{CQ, EQ, SQ};
 use mana_wire::gdma::*;
 use mana_wire::hwc::{Reconfig, ReconfigKind};
 use mana_wire::mailbox::Kind;
-use mana_wire::message::{DeviceKind, Status};
+use mana_wire::message::{
+    DeviceId, DeviceKind, RequestHeader, ResponseHeader, Status, RESPONSE_HEADER_SIZE,
+};
 use mana_wire::rdma::{DestroyCq, DestroyQp, QueryAdapter};
 use mana_wire::ring::EventKind;
 use mana_wire::wqe::WqeHeader;
 use rdma_emu::options::DeviceOptions;
-use zerocopy::IntoBytes;
+use std::mem::offset_of;
+use zerocopy::{FromBytes, IntoBytes};
 
 fn test_event(function: &mut Function) {
     let eq = function.eq.id.into();
@@ -53,6 +56,38 @@ fn a_reply_with_no_receive_is_dropped() {
     assert!(matches!(&function.cq.completions()[..], [only] if only.info.is_send()));
     assert_eq!(function.counter("dropped_replies"), 1);
     function.assert_violation("no receive was posted");
+}
+
+#[test]
+fn short_replies_lack_their_trailing_zeros() {
+    let list = |options| {
+        boot(options)
+            .exchange(&encode(DeviceKind::NONE, ListDevices {}, &[]))
+            .unwrap()
+    };
+    let (whole, short) = (list("mana"), list("mana,short-replies=on"));
+    let (kept, cut) = whole[RESPONSE_HEADER_SIZE..].split_at(short.len() - RESPONSE_HEADER_SIZE);
+    assert_eq!(&short[RESPONSE_HEADER_SIZE..], kept);
+    assert!(!cut.is_empty() && cut.iter().all(|&byte| byte == 0));
+}
+
+#[test]
+fn a_reply_echoes_its_request_unless_that_is_turned_off() {
+    let echo = |options| {
+        let mut function = boot(options);
+        let eq = function.eq.id.into();
+        let mut request = encode(DeviceKind::HWC, GenerateTestEvent { eq }, &[]);
+        request[offset_of!(RequestHeader, activity)] = 7;
+        let response = function.exchange(&request).unwrap();
+        let (header, _) = ResponseHeader::read_from_prefix(&response).unwrap();
+        (
+            header.response.message_type.get(),
+            header.device,
+            header.activity.get(),
+        )
+    };
+    assert_eq!(echo("mana"), (10, DeviceId::HWC, 7));
+    assert_eq!(echo("mana,echo=off"), (0, DeviceId::NONE, 0));
 }
 
 #[test]

@@ -260,14 +260,7 @@ impl Function {
         let response = self.exchange(&request).unwrap();
         let (header, body) = ResponseHeader::read_from_prefix(&response).unwrap();
         let sent = RequestHeader::read_from_prefix(&request).unwrap().0;
-        assert_eq!(
-            (header.response.message_type, header.response.slot),
-            (sent.request.message_type, sent.request.slot)
-        );
-        assert_eq!(
-            (header.device, header.activity),
-            (sent.device, sent.activity)
-        );
+        assert_eq!(header.response.slot, sent.request.slot);
         match header.status.is_ok() {
             true => Ok(R::Response::read_from_bytes(body).unwrap()),
             false => Err(header.status),

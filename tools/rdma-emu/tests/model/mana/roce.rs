@@ -251,6 +251,19 @@ fn uc_drops_a_message_that_finds_no_receive_and_goes_on() {
 }
 
 #[test]
+fn a_datagram_can_complete_with_reserved_bits_set() {
+    let [mut a, mut b] = pair("mana,reserved-bits=on", Service::Gsi, |_| {});
+    let (target, _) = b.rnic.register(&[0; 40], ALL);
+    b.rq.receive(&[target]);
+    a.send_datagram(&a.rnic.route_to(&b.rnic), QKEY, &[]);
+    for (end, is_send) in [(&mut a, true), (&mut b, false)] {
+        let header = end.only::<ReceiveCompletion>().header;
+        assert_ne!(header.error(), VendorError::OK);
+        assert_eq!(header.datagram_error(is_send), VendorError::OK);
+    }
+}
+
+#[test]
 fn a_datagram_arrives_behind_its_ip_header() {
     let [mut a, mut b] = pair("mana", Service::Gsi, |_| {});
     let route = a.rnic.route_to(&b.rnic);
