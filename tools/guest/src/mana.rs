@@ -210,3 +210,15 @@ impl RawQp {
         status(unsafe { sys::ibv_modify_qp(self.0.raw(), &mut attr, sys::IBV_QP_STATE as i32) })
     }
 }
+
+impl crate::verbs::Destroy for RawQp {
+    fn destroy(&mut self) -> io::Result<()> {
+        self.0.destroy()
+    }
+}
+
+impl crate::verbs::Destroy for Wq {
+    fn destroy(&mut self) -> io::Result<()> {
+        Handle::destroy_parent(&mut self.0)
+    }
+}

@@ -182,3 +182,15 @@ impl Mw {
 
 /// An address handle.
 pub struct Ah(pub(crate) Handle<sys::ibv_ah>);
+
+impl super::Destroy for Pd {
+    fn destroy(&mut self) -> io::Result<()> {
+        Handle::destroy_parent(&mut self.0)
+    }
+}
+
+impl super::Destroy for Mw {
+    fn destroy(&mut self) -> io::Result<()> {
+        self.0.destroy()
+    }
+}

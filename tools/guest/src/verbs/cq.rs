@@ -156,3 +156,9 @@ impl Channel {
         Ok(true)
     }
 }
+
+impl super::Destroy for Cq {
+    fn destroy(&mut self) -> io::Result<()> {
+        Handle::destroy_parent(&mut self.0)
+    }
+}

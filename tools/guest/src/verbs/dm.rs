@@ -59,3 +59,9 @@ impl DmMr {
         }
     }
 }
+
+impl super::Destroy for Dm {
+    fn destroy(&mut self) -> io::Result<()> {
+        Handle::destroy_parent(&mut self.0)
+    }
+}

@@ -32,6 +32,12 @@ pub const PORT: u8 = 1;
 /// Something that must outlive a [`Handle`].
 pub(crate) type Parent = Arc<dyn Any + Send + Sync>;
 
+/// An object whose destruction can be tried before the drop.
+pub trait Destroy {
+    /// After a failure the object is still usable. After a success, any use panics.
+    fn destroy(&mut self) -> io::Result<()>;
+}
+
 /// Owns one libibverbs object.
 pub(crate) struct Handle<T> {
     /// Live until `destroy` succeeds on it, and then `None`.
@@ -71,11 +77,17 @@ impl<T> Handle<T> {
     }
 
     /// Destroys the object, which stays usable if that fails.
-    fn destroy(&mut self) -> io::Result<()> {
+    pub(crate) fn destroy(&mut self) -> io::Result<()> {
         // SAFETY: The object is live, and `&mut self` excludes other users.
         status(unsafe { (self.destroy)(self.raw()) })?;
         self.object = None;
         Ok(())
+    }
+
+    /// The same for an object that may have children, which must all be gone.
+    pub(crate) fn destroy_parent(this: &mut Arc<Self>) -> io::Result<()> {
+        let this = Arc::get_mut(this).ok_or_else(|| io::Error::other("the object is in use"))?;
+        this.destroy()
     }
 }
 

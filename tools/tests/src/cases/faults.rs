@@ -3,11 +3,13 @@
 //! The Rust drivers on devices that fail, with a short and a long form of most tests.
 
 mod outcomes;
+mod teardown;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::process::Command;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{ensure, Result};
 use rdma_lab::{Driver, Kernel};
 
 use self::Team::{Allocations, Probes, Races, Verbs};
@@ -115,50 +117,26 @@ fn run(guest: &mut Session, device: usize, script: &str) -> Result<String> {
     ))
 }
 
-/// The first request for a PD times out. The second must get its own PD, and not the first's.
+/// The first request for a PD times out. The second must get its own PD, and not the first's, which
+/// the driver destroys by itself.
 fn late_reply(guest: &mut Session) -> Result<()> {
+    let start = guest.raw_trace()?.len();
     run(
         guest,
         FAULTY,
-        "rdma-check faults-late-reply --device $device; start_afresh",
+        "order delay-1@destroy_pd:2
+        rdma-check faults-late-reply --device $device
+        until [ $(pending) -eq 0 ]; do sleep 0.1; done",
     )?;
     let trace = guest.raw_trace()?;
-    let last = |name: &str, part: &str| {
-        let mut commands = trace.iter().rev().filter(|line| line["device"] == FAULTY);
-        let command = commands.find(|line| line["name"] == name);
-        command
-            .and_then(|line| line[part].get("pd"))
-            .with_context(|| format!("no {name} was traced"))
+    let pds = |name: &str, part: &str| {
+        let commands = trace[start..].iter().filter(|line| line["name"] == name);
+        BTreeSet::from_iter(commands.map(|line| line[part]["pd"].to_string()))
     };
-    let (made, destroyed) = (
-        last("create_pd", "response")?,
-        last("destroy_pd", "request")?,
-    );
+    let (made, destroyed) = (pds("create_pd", "response"), pds("destroy_pd", "request"));
     ensure!(
-        made == destroyed,
-        "the program was given PD {destroyed} instead of {made}"
-    );
-    Ok(())
-}
-
-/// The driver must fill a deep channel, and never overfill a shallow one.
-fn channel_depth(guest: &mut Session) -> Result<()> {
-    for device in [0, 1] {
-        run(
-            guest,
-            device,
-            "rdma-check faults-threads --device $device 1",
-        )?;
-    }
-    let reports = guest.finish()?;
-    let most = Vec::from_iter(
-        reports
-            .iter()
-            .map(|report| report.counters["max_commands_in_flight"]),
-    );
-    ensure!(
-        matches!(most[..], [2..=8, 1]),
-        "{most:?} requests were in flight"
+        made.len() == 2 && made == destroyed,
+        "the PDs {made:?} were made, and {destroyed:?} destroyed"
     );
     Ok(())
 }
@@ -353,13 +331,6 @@ pub fn cases() -> Result<Vec<Case>> {
         MANA.script("debugfs_outlives_module", FAULTY, "debugfs_outlives_module")
             .alone(),
     ];
-    // Replies that take longer than a driver polls make the threads meet in the channel.
-    let slow = [
-        "mana,latency-us=2000",
-        "mana,latency-us=2000,channel-depth=1",
-    ];
-    let depth = MANA.case(Size::Quick, "channel_depth", channel_depth);
-    let depth = depth.devices(&slow);
     let fuzz = [EFA, MANA].map(|Vendor { name, .. }| {
         Case::host(format!("stress::fuzz::{name}"), move || {
             output_of(Command::new("scripts/lib/fuzz.sh").args([name, FUZZER_RUNS])).map(drop)
@@ -367,7 +338,7 @@ pub fn cases() -> Result<Vec<Case>> {
     });
     Ok([
         fuzz.into(),
-        vec![depth],
+        teardown::cases(),
         EFA.cases(),
         MANA.cases(),
         own,

@@ -9,6 +9,7 @@ mod removal;
 mod resources;
 mod slot;
 mod sweep;
+mod teardown;
 mod traffic;
 
 use anyhow::Result;
@@ -32,6 +33,10 @@ pub const CHECKS: &[Check] = checks! {
     "faults-twins", lies::twins, "Rust only: the device gives two objects one name";
     "faults-twin-regions", lies::twin_regions, "Rust MANA only: the same for DMA regions";
     "faults-late-reply", resources::late_reply, "Rust MANA only, with timeout-ms=1500";
+    "faults-refused-destroys", teardown::refused, "Rust only: a refused destroy fails, and its retry works";
+    "faults-refused-raw", teardown::refused_raw, "the same on MANA's raw-packet device";
+    "faults-late-memory MS", teardown::late_memory, "Rust only: a reply that is so late frees its memory";
+    "faults-hold REGIONS", teardown::hold, "registers so many regions, and waits for a fatal event";
     "faults-lost-interrupt", traffic::lost_interrupt, "Rust only: a completion event comes even so";
     "faults-lossy ROUNDS", traffic::lossy, "reliable transfers while packets are lost and reordered";
     "faults-armed ROUNDS", traffic::armed, "destroys armed CQs while completions arrive";

@@ -26,7 +26,7 @@ fn expect_removal() {
     env::set_var("RDMAV_ALLOW_DISASSOC_DESTROY", "1");
 }
 
-fn await_fatal_event(context: &Context) -> Result<()> {
+pub fn await_fatal_event(context: &Context) -> Result<()> {
     while context.event(PATIENCE)?.context("no fatal event came")? != IBV_EVENT_DEVICE_FATAL {}
     Ok(())
 }

@@ -5,7 +5,7 @@
 mod completions;
 mod errnos;
 mod memory;
-mod raw;
+pub mod raw;
 mod transfer;
 mod workloads;
 

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Destroying objects on a device that refuses, or answers late.
+
+use std::fs;
+
+use anyhow::{ensure, Context as _, Result};
+use libc::{EBUSY, EINVAL, EPROTO, ETIME};
+use rdma_guest::any::{is_efa, Kind, Pool};
+use rdma_guest::buffer::{Buffer, PAGE};
+use rdma_guest::orders::Mailbox;
+use rdma_guest::sys::*;
+use rdma_guest::verbs::{Context, Destroy, PORT};
+
+use super::removal::await_fatal_event;
+use super::slot::wait_until;
+use crate::expect::{equal, errno, ACCEPTED};
+use crate::mana::raw::Tenant;
+use crate::Target;
+
+struct Refuser {
+    mailbox: Mailbox,
+    errno: i32,
+}
+
+impl Refuser {
+    fn open(device: &str) -> Result<Self> {
+        Ok(Self {
+            mailbox: Mailbox::open(device)?,
+            errno: if is_efa(device)? { EINVAL } else { EPROTO },
+        })
+    }
+
+    /// Destroys `object` while the device refuses `command`, which must fail.
+    fn refuse(&self, command: &str, object: &mut impl Destroy) -> Result<()> {
+        self.mailbox.order(&format!("fail@{command}"))?;
+        errno(command, object.destroy(), self.errno)
+    }
+
+    /// Destroys `object` again, which must succeed by sending `command`.
+    fn retry(&self, command: &str, object: &mut impl Destroy) -> Result<()> {
+        self.mailbox.order(&format!("delay-1@{command}"))?;
+        errno(&format!("{command} again"), object.destroy(), ACCEPTED)?;
+        equal("the number of unsent commands", self.mailbox.pending()?, 0)
+    }
+
+    fn check(&self, command: &str, mut object: impl Destroy) -> Result<()> {
+        self.refuse(command, &mut object)?;
+        self.retry(command, &mut object)
+    }
+}
+
+pub fn refused(Target { device, .. }: &Target) -> Result<()> {
+    let (context, refuser) = (Context::open(device)?, Refuser::open(device)?);
+    let channel = context.create_channel()?;
+    refuser.check("destroy_cq", context.create_cq(16, Some((&channel, 0)))?)?;
+    if is_efa(device)? {
+        return refuser.check("dealloc_pd", context.alloc_pd()?);
+    }
+    refuser.check("destroy_pd", context.alloc_pd()?)?;
+    refuser.check("destroy_mr", context.alloc_pd()?.alloc_mw(IBV_MW_TYPE_2)?)?;
+    refuser.check("destroy_dm", context.alloc_dm(PAGE, 3)?)
+}
+
+/// The interface of port 1 must be down.
+pub fn refused_raw(Target { device, .. }: &Target) -> Result<()> {
+    let (tenant, rival) = (Tenant::new(device, 1)?, Tenant::new(device, 1)?);
+    let refuser = Refuser::open(device)?;
+    refuser.check("destroy_pd", tenant.context.alloc_pd()?)?;
+    refuser.check("destroy_region", tenant.cq()?)?;
+    refuser.check("destroy_region", tenant.wqs(1)?.remove(0))?;
+
+    let mut sender = tenant.sender()?;
+    let mut receiver = tenant.receiver(&tenant.wqs(2)?)?;
+    refuser.refuse("configure_rx", &mut receiver)?;
+    refuser.refuse("destroy_wq:2", &mut receiver)?;
+    refuser.retry("destroy_wq", &mut receiver)?;
+
+    refuser.refuse("destroy_wq", &mut sender)?;
+    errno("a QP beside the one that stays", rival.sender(), EBUSY)?;
+    refuser.retry("destroy_wq", &mut sender)?;
+    errno("a QP on the free port", rival.sender(), ACCEPTED)
+}
+
+/// Returns how many pages are pinned in the whole guest.
+fn pinned() -> Result<i64> {
+    let text = fs::read_to_string("/proc/vmstat")?;
+    let count = |name: &str| {
+        let value = text.lines().find_map(|line| line.strip_prefix(name));
+        anyhow::Ok(value.context("no count of pins")?.trim().parse::<i64>()?)
+    };
+    Ok(count("nr_foll_pin_acquired")? - count("nr_foll_pin_released")?)
+}
+
+/// MS must be above the device's timeout. Each step leaves the PD to be destroyed after its child.
+pub fn late_memory(
+    Target {
+        device, numbers, ..
+    }: &Target,
+) -> Result<()> {
+    let (mailbox, context) = (Mailbox::open(device)?, Context::open(device)?);
+    let efa = is_efa(device)?;
+    let [register, deregister, free_pd] = match efa {
+        true => ["reg_mr", "dereg_mr", "dealloc_pd"],
+        false => ["create_mr", "destroy_mr", "destroy_pd"],
+    };
+    let before = pinned()?;
+    let delay = |command: &str| mailbox.order(&format!("delay-{}@{command}", numbers[0]));
+    // The PD is the last to go. A device refuses it until the child has been destroyed.
+    let await_release = || wait_until(|| Ok(mailbox.pending()? == 0 && pinned()? == before));
+    let watch_pd = || mailbox.order(&format!("delay-1@{free_pd}"));
+
+    for (command, refused) in [(register, false), (register, true), (deregister, false)] {
+        let mut pd = context.alloc_pd()?;
+        delay(command)?;
+        if refused {
+            mailbox.order(&format!("fail@{command}"))?;
+        }
+        let region = pd.register(Buffer::new(64 * PAGE)?, IBV_ACCESS_LOCAL_WRITE);
+        if command == register {
+            errno(command, region, ETIME)?;
+        } else {
+            let mut region = region?;
+            errno(command, region.deregister(), ETIME)?;
+            region.deregister()?;
+        }
+        watch_pd()?;
+        pd.destroy()?;
+        await_release()?;
+    }
+
+    // Only MANA's QPs have rings of the process.
+    if !efa {
+        let pool = Pool::open(device)?;
+        delay("create_rc_qp")?;
+        errno("a QP", pool.create(Kind::Reliable, PORT), ETIME)?;
+        watch_pd()?;
+        drop(pool);
+        await_release()?;
+    }
+    ensure!(
+        context.event(Default::default())?.is_none(),
+        "the device was reset"
+    );
+    Ok(())
+}
+
+pub fn hold(
+    Target {
+        device, numbers, ..
+    }: &Target,
+) -> Result<()> {
+    let context = Context::open(device)?;
+    let pd = context.alloc_pd()?;
+    let region = |_| pd.register(Buffer::new(PAGE)?, IBV_ACCESS_LOCAL_WRITE);
+    let _regions: Vec<_> = (0..numbers[0]).map(region).collect::<Result<_, _>>()?;
+    println!("ready");
+    await_fatal_event(&context)?;
+    // The objects can no longer be destroyed.
+    std::process::exit(0)
+}
