@@ -209,13 +209,15 @@ impl Adapter {
         // One vector for management, and one for each CPU.
         let msix = MsixVectors::new(pdev, system::online_cpus().min(MAX_QUEUES) + 1)
             .inspect_err(|error| dev_err!(dev, "cannot enable MSI-X: {:?}\n", error))?;
+        // Management shares the first queue's CPU only if the queues need all the others.
+        let shared = u32::from(msix.count() > system::online_cpus() as usize);
         let (mut vectors, mut irqs) = (KVec::new(), KVec::new());
         let mut request = |index: u32, name: kernel::fmt::Arguments<'_>| -> Result<_> {
             let vector = Vector::new()?;
             let irq = msix.request(
                 pdev,
                 index as usize,
-                index.saturating_sub(1),
+                index.saturating_sub(shared),
                 fmt!("mana_{}@pci:{}", name, dev.name()),
                 vector.clone(),
             )?;

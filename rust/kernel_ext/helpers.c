@@ -14,6 +14,7 @@
 #include <linux/ratelimit.h>
 #include <linux/slab.h>
 #include <linux/suspend.h>
+#include <linux/topology.h>
 #include <linux/utsname.h>
 #include <linux/version.h>
 #include <linux/workqueue.h>
@@ -280,9 +281,28 @@ unsigned int rdma_rs_helper_num_online_cpus(void)
 	return num_online_cpus();
 }
 
-int rdma_rs_helper_irq_spread(unsigned int irq, struct device *dev, unsigned int nth)
+bool rdma_rs_helper_cpu_is_online(unsigned int cpu)
 {
-	return irq_set_affinity_and_hint(irq, cpumask_of(cpumask_local_spread(nth, dev_to_node(dev))));
+	return cpu_online(cpu);
+}
+
+/* The same for all CPUs if the device has no node. */
+int rdma_rs_helper_cpu_distance(unsigned int cpu, struct device *dev)
+{
+	int node = dev_to_node(dev);
+
+	return node == NUMA_NO_NODE ? LOCAL_DISTANCE : node_distance(node, cpu_to_node(cpu));
+}
+
+/* How many online threads of its core come before @cpu. */
+unsigned int rdma_rs_helper_cpu_thread_index(unsigned int cpu)
+{
+	return bitmap_weight(cpumask_bits(topology_sibling_cpumask(cpu)), cpu);
+}
+
+int rdma_rs_helper_irq_set_cpu(unsigned int irq, unsigned int cpu)
+{
+	return irq_set_affinity_and_hint(irq, cpumask_of(cpu));
 }
 
 void rdma_rs_helper_irq_clear_affinity_hint(unsigned int irq)

@@ -38,6 +38,7 @@ use kernel::{
     types::Opaque, //
 };
 
+mod affinity;
 mod irq;
 mod rebind;
 mod region;

@@ -2,11 +2,9 @@
 
 //! MSI-X interrupts.
 
-use crate::{
-    bindings,
-    raw_device, //
-};
+use crate::bindings;
 use kernel::{
+    cpu::CpuId,
     device::Bound,
     devres::Devres,
     fmt,
@@ -31,6 +29,7 @@ use kernel::{
 pub struct MsixVectors {
     vectors: Arc<Devres<IrqVectorRegistration<'static>>>,
     count: usize,
+    cpus: KVec<CpuId>,
 }
 
 impl MsixVectors {
@@ -52,6 +51,7 @@ impl MsixVectors {
         Ok(Self {
             vectors: Arc::new(Devres::new(pdev.as_ref(), vectors)?, GFP_KERNEL)?,
             count,
+            cpus: super::affinity::spread(pdev.as_ref(), count)?,
         })
     }
 
@@ -62,7 +62,8 @@ impl MsixVectors {
 
     /// Runs `handler` in hard interrupt context for vector `index`.
     ///
-    /// The interrupt is steered to the `cpu`-th CPU, counting from those nearest to the device.
+    /// The interrupt is steered to the `cpu`-th CPU, if that is less than [`Self::count`]. The CPUs
+    /// nearest to the device come first, and among those one thread of each core.
     pub fn request<H: Handler + Send + 'static>(
         &self,
         pdev: &pci::Device<Bound>,
@@ -94,9 +95,12 @@ impl MsixVectors {
             },
         });
         let line = Devres::new(dev, line)?;
-        // Affinity is advice, so failing to set it is no error.
-        // SAFETY: The interrupt is requested, and `Line` clears the hint before it is freed.
-        unsafe { bindings::irq_spread(number, raw_device(dev).cast(), cpu) };
+        if let Some(cpu) = self.cpus.get(cpu as usize) {
+            // Affinity is advice, so failing to set it is no error.
+            // SAFETY: The interrupt is requested, the CPU's number is valid, and `Line` clears the
+            // hint before the interrupt is freed.
+            unsafe { bindings::irq_set_cpu(number, cpu.as_u32()) };
+        }
         Ok(Irq {
             number,
             _line: line,

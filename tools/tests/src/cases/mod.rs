@@ -2,6 +2,7 @@
 
 //! The test cases, one module per subject.
 
+mod affinity;
 mod checkers;
 mod counters;
 mod efa;
@@ -40,6 +41,7 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend(kunit::cases()?);
     cases.extend(pyverbs::cases()?);
     cases.extend(probe::cases());
+    cases.extend(affinity::cases());
     cases.extend(lifecycle::cases());
     cases.extend(traces::cases());
     cases.extend(mpi::cases());
