@@ -89,6 +89,7 @@ impl rdma::Driver for Raw {
     }
 
     fn query_port(&self, port: u32, attr: &mut PortAttr) -> Result {
+        attr.set_rate_of(self.common.port(port)?);
         self.common.describe_port(port, attr)
     }
 }

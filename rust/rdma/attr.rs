@@ -209,7 +209,7 @@ pub struct PortAttr {
     /// Whether the port has a GSI QP, and so management datagrams and a connection manager. It
     /// must never change, and counts only on RoCE ports.
     pub managed: bool,
-    /// The rate of each lane. On an Ethernet port, this and the width come from the net device.
+    /// The rate of each lane. If the port has a net device, this and the width come from that.
     pub speed: Speed,
     /// The number of lanes.
     pub width: Width,

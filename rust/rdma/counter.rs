@@ -100,7 +100,7 @@ impl PortRead {
 /// What is kept about the counters of one device.
 #[pin_data]
 pub(crate) struct Counters {
-    /// The driver's port statistics, and then the [`Event`]s if it has counters.
+    /// The driver's port statistics, and then the [`Event`]s if it has counters or no statistics.
     pub(crate) names: KVec<Stat>,
     pub(crate) tallies: PortTallies,
     reads: KVec<PortRead>,
@@ -114,7 +114,7 @@ impl Counters {
     pub(crate) fn new(port_stats: &[Stat], per_qp: bool, ports: u8) -> Result<Pin<KBox<Self>>> {
         let mut names = KVec::new();
         names.extend_from_slice(port_stats, GFP_KERNEL)?;
-        if per_qp {
+        if per_qp || port_stats.is_empty() {
             names.extend_from_slice(&Event::STATS, GFP_KERNEL)?;
         }
         let mut reads = KVec::new();

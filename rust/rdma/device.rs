@@ -276,10 +276,7 @@ unsafe extern "C" fn query_port<D: Driver>(
         raw.pkey_tbl_len = fixed.pkey_tbl_len.try_into()?;
         // SAFETY: The device is this callback's.
         let transport = unsafe { transport(ibdev) };
-        if transport == Transport::RawPacket {
-            // Unknown, unless the port has a net device.
-            (raw.active_speed, raw.active_width) = (0, 0);
-        } else if transport == Transport::RoceV2 {
+        if transport == Transport::RoceV2 {
             raw.set_ip_gids(1);
             raw.port_cap_flags = if attr.managed {
                 bindings::IB_PORT_CM_SUP
@@ -288,7 +285,7 @@ unsafe extern "C" fn query_port<D: Driver>(
             };
         }
         if transport != Transport::Vendor {
-            // A net device that is going away has no speed, which leaves the driver's.
+            // Without a net device, or with one that is going away, the driver's speed stays.
             // SAFETY: The device is this callback's, and the core checks the port.
             unsafe {
                 bindings::ib_get_eth_speed(

@@ -60,6 +60,7 @@ mod caller;
 mod counter;
 mod device;
 mod gid;
+mod link;
 mod master;
 mod object;
 mod registration;

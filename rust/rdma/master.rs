@@ -1,13 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Keeping each port with the master of its net device, such as a bond, which has the IP addresses.
+//!
+//! The core follows only the addresses of a port's present net device and of those above it. So at
+//! each change the other GIDs are removed at once, and a work item has the core add the new ones.
 
-use crate::bindings;
+use crate::{
+    bindings,
+    gid, //
+};
 use kernel::{
     error::to_result,
     prelude::*,
     sync::atomic::{
         Atomic,
+        Full,
         Relaxed, //
     },
     types::Opaque, //
@@ -24,11 +31,47 @@ struct Port {
     primary: Atomic<usize>,
 }
 
+/// The device is being registered, and may have no GID tables yet.
+const REGISTERING: u32 = 0;
+/// The same, and a port has changed its net device meanwhile.
+const OUTDATED: u32 = 1;
+const REGISTERED: u32 = 2;
+
 #[repr(C)]
 struct Listener {
     block: Opaque<bindings::notifier_block>,
+    /// A rescan takes the RTNL lock, under which the notifier runs.
+    rescan: Opaque<bindings::work_struct>,
     ibdev: *mut bindings::ib_device,
+    stage: Atomic<u32>,
     ports: KVec<Port>,
+}
+
+impl Listener {
+    /// Brings the GIDs of these ports into line with their net devices.
+    ///
+    /// # Safety
+    ///
+    /// The listener must be a [`Follower`]'s, in the stage `REGISTERED`, and have these ports.
+    unsafe fn update_gids(&self, ports: impl Iterator<Item = u32>) {
+        for port in ports {
+            // SAFETY: The device is registered in this stage, and the caller vouches for the port.
+            unsafe { gid::remove_foreign(self.ibdev, port) };
+        }
+        // SAFETY: The work is initialised, and the follower cancels it before it is freed.
+        unsafe { bindings::work_queue_long(self.rescan.get()) };
+    }
+}
+
+/// # Safety
+///
+/// Only the work queue may call this, for the work of a [`Listener`].
+unsafe extern "C" fn rescan(work: *mut bindings::work_struct) {
+    // SAFETY: The listener outlives its work, which is queued only while the device is registered.
+    unsafe {
+        let listener = kernel::container_of!(Opaque::cast_from(work), Listener, rescan);
+        bindings::rdma_roce_rescan_device((*listener).ibdev);
+    }
 }
 
 /// Returns the master of `device`, or else `device`.
@@ -38,7 +81,7 @@ struct Listener {
 /// `device` must be valid, and the RTNL lock held.
 unsafe fn primary_of(device: *mut bindings::net_device) -> *mut bindings::net_device {
     // SAFETY: The caller vouches for both.
-    let master = unsafe { bindings::netdev_master_upper_dev_get(device) };
+    let master = unsafe { bindings::netdev_l2_master(device) };
     if master.is_null() {
         device
     } else {
@@ -50,7 +93,8 @@ unsafe fn primary_of(device: *mut bindings::net_device) -> *mut bindings::net_de
 ///
 /// # Invariants
 ///
-/// The listener's block is registered, and its `ibdev` is valid.
+/// The listener's block is registered, its work is initialised, and its `ibdev` is valid. In the
+/// stage `REGISTERED` that device is registered too.
 pub(crate) struct Follower(Pin<KBox<Listener>>);
 
 // SAFETY: Any thread may unregister a notifier.
@@ -83,16 +127,35 @@ impl Follower {
                 priority: PRIORITY,
                 ..Default::default()
             }),
+            rescan: Opaque::uninit(),
             ibdev,
+            stage: Atomic::new(REGISTERING),
             ports: addresses,
         };
         let listener = KBox::pin(listener, GFP_KERNEL)?;
+        // SAFETY: The work is pinned, and not yet shared.
+        unsafe { bindings::work_init(listener.rescan.get(), Some(rescan)) };
         // CAST: `block` is the first field. The pointer is to the whole, which `notify` needs.
         let block = core::ptr::from_ref::<Listener>(&listener).cast_mut().cast();
         // SAFETY: The block is pinned, and is unregistered before it is freed.
         to_result(unsafe { bindings::register_netdevice_notifier(block) })?;
+        // Registering the device will find the masters that are there by now.
+        listener.stage.store(REGISTERING, Relaxed);
         // INVARIANT: The block was just registered, and the caller vouches for the device.
         Ok(Self(listener))
+    }
+
+    /// Starts to look after the GIDs.
+    ///
+    /// # Safety
+    ///
+    /// The device must be registered, and stay so until `self` is dropped.
+    pub(crate) unsafe fn registered(&self) {
+        // INVARIANT: By the caller's promise.
+        if self.0.stage.xchg(REGISTERED, Full) == OUTDATED {
+            // SAFETY: The stage was just set, and the ports are the listener's.
+            unsafe { self.0.update_gids((1..).take(self.0.ports.len())) };
+        }
     }
 }
 
@@ -100,6 +163,8 @@ impl Drop for Follower {
     fn drop(&mut self) {
         // SAFETY: The block is registered, by the type invariant. This waits for running calls.
         unsafe { bindings::unregister_netdevice_notifier(self.0.block.get()) };
+        // SAFETY: The work is initialised, by the type invariant, and nothing queues it any more.
+        unsafe { bindings::cancel_work_sync(self.0.rescan.get()) };
     }
 }
 
@@ -137,11 +202,20 @@ unsafe extern "C" fn notify(
             }
             _ => continue,
         };
-        port.primary.store(primary.addr(), Relaxed);
+        if port.primary.xchg(primary.addr(), Relaxed) == primary.addr() {
+            continue;
+        }
         // SAFETY: The RTNL lock keeps `primary` alive, if it is a device. The RDMA device is valid,
         // and the core checks the port and takes a reference. It cannot fail for a port that has
         // been given a net device before.
         unsafe { bindings::ib_device_set_netdev(listener.ibdev, primary, number) };
+        // The core itself removes the GIDs of a net device that is unregistered.
+        if !primary.is_null()
+            && listener.stage.cmpxchg(REGISTERING, OUTDATED, Full) == Err(REGISTERED)
+        {
+            // SAFETY: That is the stage, and the port is one of the listener's.
+            unsafe { listener.update_gids(core::iter::once(number)) };
+        }
     }
     bindings::NOTIFY_DONE as c_int
 }

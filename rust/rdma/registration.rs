@@ -228,6 +228,11 @@ impl<D: Driver> Registered<D> {
         // unregisters first.
         to_result(unsafe { bindings::ib_register_device(ibdev, name.as_char_ptr(), parent) })?;
 
+        if let Some(masters) = &masters {
+            // SAFETY: The device is registered, and `drop` ends the follower before it is not.
+            unsafe { masters.registered() };
+        }
+
         // INVARIANT: The device was just registered, with these pointers.
         let mut this = Self {
             events: None,

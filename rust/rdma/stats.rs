@@ -115,12 +115,14 @@ unsafe extern "C" fn get<D: Driver>(
     from_result(|| {
         match port {
             0 if D::HAS_DEVICE_STATS => driver.device_stats(values),
-            1.. if D::HAS_PORT_STATS => {
+            1.. => {
                 let (own, events) = values
                     .split_at_mut_checked(D::PORT_STATS.len())
                     .ok_or(EINVAL)?;
-                driver.port_stats(port, own)?;
-                if D::HAS_QP_STATS {
+                if D::HAS_PORT_STATS {
+                    driver.port_stats(port, own)?;
+                }
+                if !events.is_empty() {
                     fill(events, &counters.tallies.counts(port))?;
                 }
                 // SAFETY: The core reads a port into the port's own statistics, and nothing can
@@ -138,8 +140,13 @@ pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops, device_stats
     if device_stats && D::HAS_DEVICE_STATS && !D::DEVICE_STATS.is_empty() {
         ops.alloc_hw_device_stats = Some(allocate_device::<D>);
     }
-    if D::HAS_PORT_STATS && (D::HAS_QP_STATS || !D::PORT_STATS.is_empty()) {
-        ops.alloc_hw_port_stats = Some(allocate_port);
+    const {
+        assert!(
+            D::HAS_PORT_STATS || D::PORT_STATS.is_empty(),
+            "a driver with `PORT_STATS` needs `port_stats`"
+        );
     }
+    // Every port has statistics, as `rdma statistic show` stops at the first that has none.
+    ops.alloc_hw_port_stats = Some(allocate_port);
     ops.get_hw_stats = Some(get::<D>);
 }

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Macros and inline functions of the RDMA core, as functions that Rust can call. */
 
+#include <linux/ethtool.h>
 #include <linux/mm.h>
+#include <linux/rtnetlink.h>
+#include <rdma/ib_cache.h>
 #include <rdma_rs/core.h>
 
 struct rdma_rs_device *rdma_rs_helper_ib_alloc_device(void)
@@ -28,6 +31,62 @@ int rdma_rs_helper_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags
 struct net_device *rdma_rs_helper_netdev_notifier_info_to_dev(const void *info)
 {
 	return netdev_notifier_info_to_dev(info);
+}
+
+/* A VRF is no master in this sense, as the addresses stay on its members. */
+struct net_device *rdma_rs_helper_netdev_l2_master(struct net_device *dev)
+{
+	return netif_is_l3_slave(dev) ? NULL : netdev_master_upper_dev_get(dev);
+}
+
+/* In Mb/s, or 0 if it is unknown. */
+u32 rdma_rs_helper_netdev_speed(struct net_device *dev)
+{
+	struct ethtool_link_ksettings settings;
+	bool known;
+
+	rtnl_lock();
+	known = dev->reg_state == NETREG_REGISTERED &&
+		!__ethtool_get_link_ksettings(dev, &settings) &&
+		settings.base.speed != (u32)SPEED_UNKNOWN;
+	rtnl_unlock();
+	return known ? settings.base.speed : 0;
+}
+
+/* Whether @dev, which is only compared, is the port's net device or above that. */
+bool rdma_rs_helper_port_serves(struct ib_device *ibdev, u32 port, struct net_device *dev)
+{
+	struct net_device *own = ib_device_get_netdev(ibdev, port);
+	bool serves;
+
+	rcu_read_lock();
+	serves = own && (own == dev || netdev_has_upper_dev_all_rcu(own, dev));
+	rcu_read_unlock();
+	dev_put(own);
+	return serves;
+}
+
+/* NULL for an empty entry. No reference comes with it. */
+struct net_device *rdma_rs_helper_gid_netdev(struct ib_device *ibdev, u32 port, int index)
+{
+	const struct ib_gid_attr *attr = rdma_get_gid_attr(ibdev, port, index);
+	struct net_device *dev;
+
+	if (IS_ERR(attr))
+		return NULL;
+	dev = rcu_access_pointer(attr->ndev);
+	rdma_put_gid_attr(attr);
+	return dev;
+}
+
+void rdma_rs_helper_work_init(struct work_struct *work, work_func_t func)
+{
+	INIT_WORK(work, func);
+}
+
+void rdma_rs_helper_work_queue_long(struct work_struct *work)
+{
+	queue_work(system_long_wq, work);
 }
 
 int rdma_rs_helper_modify_comp_cntr(struct ib_comp_cntr *cc, enum ib_comp_cntr_entry entry,

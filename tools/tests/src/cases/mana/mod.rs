@@ -10,6 +10,7 @@ mod features;
 mod lifecycle;
 mod memory;
 mod mixed;
+mod monitoring;
 mod ports;
 mod raw;
 mod rsockets;
@@ -118,6 +119,7 @@ pub fn cases() -> Result<Vec<Case>> {
         failover::cases(),
         ethernet::cases(),
         ports::cases(),
+        monitoring::cases(),
         raw::cases(),
         lifecycle::cases(),
         mixed::cases(),

@@ -90,6 +90,8 @@ fn record(lab: &mut Lab, driver: Driver) -> Result<Vec<Value>> {
     }
     apply_moderation_floor(driver, &mut trace);
     erase_intended_differences(&mut trace);
+    // The Rust driver first needs the link's speed for `manae_0`, and C only for `mana_0`.
+    trace.sort_by_key(|event| event["name"] == "query_link");
     trace.extend(names.lines().map(|name| json!({ "counter": name })));
     Ok(trace)
 }

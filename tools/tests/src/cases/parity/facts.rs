@@ -20,7 +20,7 @@ const CONTENTS: &str = r"cd /sys/class
     grep -rsHZ --exclude-dir=power '' infiniband/*/ infiniband_verbs/*/ |
         grep -avP '/hw_counters/(?!lifespan)' || test $? = 2";
 
-/// Port by port, as one without counters fails the whole command.
+/// Port by port, as the C `mana_ib` has one without counters, which fails the whole command.
 const COUNTERS: &str = r#"for port in $(rdma link | cut -d' ' -f2); do
     rdma statistic show link $port || echo "link $port none 0"
 done"#;

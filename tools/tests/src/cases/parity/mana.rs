@@ -23,7 +23,35 @@ const OTHER_DEVICE: Difference = Difference {
     ),
 };
 
+const RAW_RATE: Difference = Difference {
+    fact: "content infiniband/manae_*/rate",
+    c: None,
+    rust: Some("* Gb/sec *"),
+    documented: ("abi.rst", "The rate of a port of ``manae_N``"),
+};
+
+const RAW_STATISTICS: Difference = Difference {
+    fact: "counter manae_* none",
+    c: Some("0"),
+    rust: None,
+    documented: ("abi.rst", "The statistics of a port of ``manae_N``"),
+};
+
 const INTENDED: &[Difference] = &[
+    RAW_RATE,
+    Difference {
+        fact: "devinfo manae_* active_*",
+        c: Some("*(0)"),
+        rust: Some("*"),
+        ..RAW_RATE
+    },
+    RAW_STATISTICS,
+    Difference {
+        fact: "* infiniband/manae_*/hw_counters*",
+        c: None,
+        rust: Some("*"),
+        ..RAW_STATISTICS
+    },
     OTHER_DEVICE,
     Difference {
         fact: "errno mana_0 wq",
