@@ -109,6 +109,8 @@ impl State {
             // First, as stopping waits for the users of the RDMA devices.
             self.fail_over(pdev);
             self.stop(pdev);
+            // Stopping has detached the net devices.
+            self.fail_over(pdev);
             // Only now is the interrupt handler sure to have posted it.
             let reprogrammed = self.hardware.notices().take(Notice::Reprogramming);
             // Without a bridge to scan for, a reset has to do.

@@ -92,6 +92,10 @@ struct State {
 }
 
 impl State {
+    fn is_detached(&self) -> bool {
+        self.folder.is_none()
+    }
+
     /// Returns the highest MTU, which a program lowers.
     fn max_mtu(&self) -> u32 {
         let limit = self
@@ -230,7 +234,11 @@ impl Port {
 
 impl Driver for Port {
     fn open(&self, control: &Control<'_>) -> Result {
-        self.claim_and_start(control, &mut self.state.lock())
+        let state = &mut *self.state.lock();
+        if state.is_detached() {
+            return Err(ENODEV);
+        }
+        self.claim_and_start(control, state)
     }
 
     fn stop(&self, control: &Control<'_>) {
@@ -250,7 +258,11 @@ impl Driver for Port {
     }
 
     fn recover(&self, control: &Control<'_>) -> Result {
-        self.rebuild(control, &mut self.state.lock())
+        let state = &mut *self.state.lock();
+        if state.is_detached() {
+            return Err(ENODEV);
+        }
+        self.rebuild(control, state)
     }
 
     fn timed_out(&self, queue: u32) -> bool {

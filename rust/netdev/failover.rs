@@ -48,6 +48,8 @@ pub(crate) unsafe fn begin(dev: *mut bindings::net_device) {
         if master_is_up.is_some() {
             bindings::netif_close(dev);
         }
+        // hv_netvsc cannot change its own MTU over a VF that is detached.
+        bindings::netif_device_attach(dev);
     }
 }
 

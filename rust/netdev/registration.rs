@@ -129,7 +129,8 @@ impl<D: Driver + Ethtool> Registration<D> {
     /// Moves traffic off an interface whose hardware has failed, until [`Self::fail_back`].
     ///
     /// It loses its carrier, and under hv_netvsc it is closed. Repeating the call catches a master
-    /// that has come since.
+    /// that has come since. It counts as present, so the driver gets every callback, and must
+    /// refuse to open.
     pub fn fail_over(&self, parent: &device::Device<Bound>) -> Result {
         let registered = self.registered.access(parent)?;
         // SAFETY: The device is registered, and the locks exclude any `Control`.

@@ -149,9 +149,9 @@ impl Port {
         settings: Settings,
     ) -> Result {
         // A detached port takes the change up when it is attached.
-        if state.folder.is_none() {
+        if state.is_detached() {
             state.settings = settings;
-            return Ok(());
+            return self.activate(control, state, None);
         }
         // Allocating until that fails would leave nothing for others, who could wake the OOM killer.
         if control.is_running() && settings.buffer_bytes()? > system::available_memory() {

@@ -116,12 +116,16 @@ netvsc() {
 	load_netvsc "$1"
 	"$2" eth4
 	uses_synthetic_path
+	[ "$2" = fail_port ] || stopped eth4
 	# hv_netvsc tries to open its VF here, and must not be given a dead one.
 	ip link set syn down
 	ip link set syn up
 	uses_synthetic_path
+	ip link set syn mtu 4000
 	mend eth4
 	uses_vf
+	holds "$(od -An -tu4 -j28 -N4 "$(folder eth4)/vport0/RX-0/rxq_dump") == 4014"
+	ip link set syn mtu 1500
 	rmmod netvsc
 }
 
