@@ -32,6 +32,8 @@ impl State {
 pub(crate) struct Ports(Arc<SpinLockIrq<State>>);
 
 impl Ports {
+    /// Not inlined, to keep its caller's stack frame small.
+    #[inline(never)]
     pub(crate) fn new() -> Result<Self> {
         // The device reports only changes.
         let state = State {

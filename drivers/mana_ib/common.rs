@@ -116,6 +116,9 @@ impl Common {
 }
 
 /// Shows `device` to the RDMA core.
+///
+/// Not inlined, to keep its caller's stack frame small.
+#[inline(never)]
 pub(crate) fn register<D: Device>(
     adev: &auxiliary::Device<Bound>,
     mut config: rdma::Config<'_>,

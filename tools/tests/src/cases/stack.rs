@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The modules' stack frames, as the kernel's `checkstack.pl` finds them.
+//! The modules' stack frames, as objdump shows them.
+//!
+//! The kernel's `checkstack.pl` also counts each epilogue, and so doubles most frames.
 
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{ensure, Context, Result};
@@ -12,30 +15,41 @@ use crate::harness::{Case, Lab};
 
 /// The default of `CONFIG_FRAME_WARN` on 64-bit machines, which rustc does not heed.
 const MAX_FRAME: u32 = 2048;
+/// The return address, and the most registers that a function saves.
+const SAVED: u32 = 8 + 6 * 8;
 
-const CHECK: &str = r#"set -e -o pipefail
-    for module in "$2"/*.ko; do
-        echo "module ${module##*/}"
-        objdump --disassemble "$module" | perl "$1/source/scripts/checkstack.pl" x86_64 100
-    done"#;
+/// Returns each function of a module, with all that it subtracts from the stack pointer.
+fn subtractions(module: &Path) -> Result<Vec<(String, u32)>> {
+    let mut objdump = Command::new("objdump");
+    objdump.args(["--disassemble", "--demangle", "--no-show-raw-insn"]);
+    let mut functions = Vec::new();
+    for line in output_of(objdump.arg(module))?.lines() {
+        if let Some(name) = line.strip_suffix(">:") {
+            functions.push((name.to_owned(), 0));
+        } else if let [_, "sub", operands] = line.split_whitespace().collect::<Vec<_>>()[..] {
+            let size = operands.strip_prefix("$0x");
+            if let Some(size) = size.and_then(|rest| rest.strip_suffix(",%rsp")) {
+                // An epilogue may subtract -128, which has a shorter encoding than 128.
+                let size = u32::from_str_radix(size, 16).unwrap_or(0);
+                functions.last_mut().context("code without a symbol")?.1 += size;
+            }
+        }
+    }
+    Ok(functions)
+}
 
 fn frames(lab: &mut Lab) -> Result<()> {
-    let mut check = Command::new("bash");
-    check.args(["-c", CHECK, "-"]);
-    let report = output_of(check.args([paths::kernel(lab.kernel), paths::modules(lab.kernel)]))?;
-    let modules: Vec<_> = report.split("module ").skip(1).collect();
-    ensure!(modules.len() == 3, "there are not three modules:\n{report}");
     let mut large = Vec::new();
-    for module in modules {
-        let frames: Vec<_> = module.lines().skip(1).collect();
-        ensure!(!frames.is_empty(), "no frame was found in {module}");
-        for frame in frames {
-            let size = frame
-                .rsplit(':')
-                .next()
-                .and_then(|size| size.trim().parse().ok());
-            let size: u32 = size.with_context(|| format!("there is no size in {frame:?}"))?;
-            large.extend((size > MAX_FRAME).then_some(frame));
+    for module in ["efa.ko", "mana.ko", "mana_ib.ko"] {
+        let functions = subtractions(&paths::modules(lab.kernel).join(module))?;
+        ensure!(
+            functions.iter().any(|&(_, size)| size > 0),
+            "no frame was found in {module}"
+        );
+        for (name, size) in functions {
+            if size + SAVED > MAX_FRAME {
+                large.push(format!("{module}: {name}>: {}", size + SAVED));
+            }
         }
     }
     ensure!(
