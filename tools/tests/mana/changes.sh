@@ -11,9 +11,10 @@ settings() {
 	ls /sys/class/net/eth0/queues
 }
 
-# The deadline is well short of the 15 s after which the watchdog would mend the port.
+# works_at_once [MTU]: the deadline is well short of the 15 s after which the watchdog would
+# mend the port.
 works_at_once() {
-	ping -q -c 1 -w 8 -I eth0 192.0.2.2 >/dev/null
+	ping -q -c 1 -w 8 -M "do" -s $((${1:-1500} - 28)) -I eth0 192.0.2.2 >/dev/null
 }
 
 # The device refuses each kind of request that a change leads to, under each kind of change.
@@ -36,6 +37,21 @@ refused_changes() {
 	done
 }
 
+# The old jumbo buffers are used again, as no new ones can be had.
+way_back() {
+	local before
+	ip link set eth0 mtu 9000
+	before=$(settings)
+	fault eth0 fail@create_wq:4
+	refused "Protocol error" without_contiguous_pages 2 ip link set eth0 mtu 1500
+	works_at_once
+	diff <(echo "$before") <(settings)
+	refused "Cannot allocate memory" without_contiguous_pages 2 ethtool -G eth0 rx 128
+	works_at_once
+	copy "$FAR" "" 192.0.2.1
+	ip link set eth0 mtu 1500
+}
+
 # Neither the removal of a program nor the end of the old queues may fail.
 refused_teardown() {
 	local device
@@ -56,15 +72,16 @@ refused_teardown() {
 failed_allocations() {
 	local nth mtu=1500 wanted refusals=0 left=0 knobs=/sys/kernel/debug
 	echo N | tee $knobs/{failslab,fail_page_alloc}/ignore-gfp-wait >/dev/null
-	echo 0 | tee $knobs/{failslab,fail_page_alloc}/verbose $knobs/fail_page_alloc/min-order >/dev/null
+	echo 0 | tee $knobs/{failslab,fail_page_alloc,fail_usercopy}/verbose \
+		$knobs/fail_page_alloc/min-order >/dev/null
+	echo -1 >$knobs/fail_page_alloc/times
 	ethtool -L eth0 combined 1
 	ethtool -G eth0 rx 128 tx 128
 	for ((nth = 1; left == 0; nth += $1)); do
 		wanted=$((2900 - mtu))
 		read -r mtu left < <(python3 /src/tools/tests/mana/starve.py eth0 $wanted $nth)
 		refusals=$((refusals + (mtu != wanted)))
-		holds "$(od -An -tu4 -j28 -N4 "$(folder eth0)/vport0/RX-0/rxq_dump") == $mtu + 14"
-		works_at_once
+		works_at_once "$mtu"
 	done
 	holds "$refusals * $1 >= 50"
 	ip link set eth0 mtu 1500

@@ -265,15 +265,21 @@ debugfs() {
 	grep -q "^ *$(<"$port/EQs/eq1/irq"):.*mana_msi2@" /proc/interrupts
 }
 
-# Rings that find no contiguous memory are made of single pages.
-scattered_rings() {
-	local knobs=/sys/kernel/debug/fail_page_alloc setting
-	for setting in min-order=5 ignore-gfp-wait=N task-filter=Y verbose=0 times=1000 probability=100; do
+# without_contiguous_pages ORDER COMMAND...: COMMAND can allocate no pages of that order or more.
+without_contiguous_pages() {
+	local knobs=/sys/kernel/debug/fail_page_alloc setting status=0
+	for setting in "min-order=$1" ignore-gfp-wait=N task-filter=Y verbose=0 times=1000 probability=100; do
 		echo "${setting#*=}" >"$knobs/${setting%=*}"
 	done
-	bash -c 'echo 1 >/proc/self/make-it-fail; exec ethtool -G eth0 tx 4096'
+	bash -c 'echo 1 >/proc/self/make-it-fail; exec "$@"' - "${@:2}" || status=$?
 	echo 0 >$knobs/probability
-	holds "$(<$knobs/times) < 1000"
+	return $status
+}
+
+# Rings that find no contiguous memory are made of single pages.
+scattered_rings() {
+	without_contiguous_pages 5 ethtool -G eth0 tx 4096
+	holds "$(</sys/kernel/debug/fail_page_alloc/times) < 1000"
 	copy "$FAR" "" 192.0.2.1
 	copy "" "$FAR" 192.0.2.2
 	ethtool -G eth0 tx 256

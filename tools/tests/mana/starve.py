@@ -16,7 +16,10 @@ countdown = os.open("/proc/thread-self/fail-nth", os.O_RDWR)
 os.write(countdown, nth.encode())
 with contextlib.suppress(OSError):
     os.write(setting, mtu.encode())
-left = int(os.pread(countdown, 16, 0))
-os.write(countdown, b"0")
+left = 1
+# If the countdown has outlasted the change, it may end in one of these calls instead.
+with contextlib.suppress(OSError):
+    left = int(os.pread(countdown, 16, 0))
+    os.write(countdown, b"0")
 with open(path, encoding="ascii") as file:
     print(int(file.read()), left)

@@ -46,7 +46,7 @@ fn check(name: &'static str) -> Case {
     })
 }
 
-pub(super) fn of_device(trace: &[Value], device: usize) -> impl Iterator<Item = &Value> {
+fn of_device(trace: &[Value], device: usize) -> impl Iterator<Item = &Value> {
     trace.iter().filter(move |event| event["device"] == device)
 }
 
