@@ -108,6 +108,14 @@ fn switch(guest: &mut Session) -> Result<()> {
         );
         ensure!(said == wanted, "expected:\n{wanted}found:\n{said}");
         expect_loaded(guest, &MODULES, driver)?;
+        if driver == Driver::C {
+            let said = guest.run(&format!(
+                "exec 3<>/dev/infiniband/$(ls /sys/bus/pci/devices/{other}/infiniband_verbs)
+                if /src/scripts/switch rust {efa} 2>&1; then false; fi"
+            ))?;
+            ensure!(said.contains("the C driver is in use"), "{said}");
+            expect_loaded(guest, &["efa"], driver)?;
+        }
     }
 
     // The C driver refuses the device that was not named, at its loading and once more.

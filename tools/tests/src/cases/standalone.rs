@@ -31,12 +31,37 @@ fn check_console(console: &str) -> Result<()> {
     Ok(())
 }
 
-/// Installs the emulator in each of the three ways, and boots a guest on each copy.
-fn installed_emulator(lab: &mut Lab) -> Result<()> {
+fn make_dist() -> Result<()> {
     let mut make = on_host("make");
     make.args(["dist", "-C"])
         .arg(paths::on_host(paths::CHECKOUT.as_ref()));
-    expect(&mut make, 0, "")?;
+    expect(&mut make, 0, "").map(drop)
+}
+
+/// The archive's `init` loads the drivers that `driver=` names.
+fn archive_has_both_drivers(_: &mut Lab) -> Result<()> {
+    make_dist()?;
+    let script = r#"folder=$(mktemp -d -p /var/tmp); trap 'rm -rf $folder' EXIT
+        cd $folder; cp /src/build/dist/rust-rdma-*.tar.gz .
+        PATH=/src/build/cargo/release:$PATH timeout 300 bash -ec "$0" </dev/null"#;
+    for (argument, announced) in [("", 3), ("driver=c", 0)] {
+        let boot = from_manual("qemu-system")?.replace(
+            "-- ibv_devinfo",
+            &format!("loglevel=7 {argument} -- ibv_devinfo"),
+        );
+        let console = output_of(Command::new("bash").args(["-ec", script, &boot]))?;
+        check_console(&console)?;
+        ensure!(
+            console.contains("PORT_ACTIVE") && console.matches("Rust driver").count() == announced,
+            "with {argument:?}:\n{console}"
+        );
+    }
+    Ok(())
+}
+
+/// Installs the emulator in each of the three ways, and boots a guest on each copy.
+fn installed_emulator(lab: &mut Lab) -> Result<()> {
+    make_dist()?;
 
     // The commit need not have all that is in the checkout, so make a repository that does.
     let from_git = format!(
@@ -68,19 +93,6 @@ fn installed_emulator(lab: &mut Lab) -> Result<()> {
             ensure!(console.contains(part), "{part} is missing:\n{console}");
         }
     }
-    // The archive has both sets of drivers.
-    for (argument, announced) in [("driver=rust", 3), ("driver=c", 0)] {
-        let boot = boot.replace("-- ibv_devinfo -v", &format!("{argument} -- dmesg"));
-        let script = "folder=$(mktemp -d -p /var/tmp); trap 'rm -rf $folder' EXIT
-            cd $folder; cp /src/build/dist/rust-rdma-*.tar.gz .
-            PATH=/src/build/cargo/release:$PATH timeout 300 bash -ec \"$0\" </dev/null";
-        let console = output_of(Command::new("bash").args(["-ec", script, &boot]))?;
-        check_console(&console)?;
-        ensure!(
-            console.contains("efa 0000:") && console.matches("Rust driver").count() == announced,
-            "with {argument}:\n{console}"
-        );
-    }
     let listing = bash(&lab.folder, "tar tf /src/build/dist/rust-rdma-*.tar.gz")?;
     for module in ["efa", "mana", "mana_ib"] {
         ensure!(listing.contains(&format!("/updates/{module}.ko\n")));
@@ -97,8 +109,13 @@ fn arm64(kind: &str) -> Result<()> {
 
 pub fn cases() -> Vec<Case> {
     let installed = Case::lab("outside::installed_emulator", installed_emulator);
+    let both = Case::lab(
+        "outside::archive_has_both_drivers",
+        archive_has_both_drivers,
+    );
     vec![
         installed.kernel(Kernel::Release).long(),
+        both.kernel(Kernel::Release).long(),
         Case::host("arm64::efa", || arm64("efa")),
         Case::host("arm64::mana", || arm64("mana")),
     ]
