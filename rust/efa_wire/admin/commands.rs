@@ -9,6 +9,8 @@ bit_fields! {
     struct MrFlags(u8) {
         /// Log2 of the size of the listed pages.
         page_shift, with_page_shift: u8 = 0..=5;
+        /// The device may use PCIe relaxed ordering for the region. It needs no capability.
+        relaxed_ordering, with_relaxed_ordering: bool = 6;
         /// The region is physical and not translated; privileged clients only.
         physical, with_physical: bool = 7;
     }

@@ -104,7 +104,7 @@ fn commands() {
             with_read(true) 0x10, with_read_error(true) 0x20, with_write(true) 0x40,
             with_write_error(true) 0x80, with_remote_read(true) 0x100, with_remote_write(true) 0x200
         }
-        MrFlags { with_page_shift(!0) 0x3f, with_physical(true) 0x80 }
+        MrFlags { with_page_shift(!0) 0x3f, with_relaxed_ordering(true) 0x40, with_physical(true) 0x80 }
         Permissions { with_local_write(true) 1, with_remote_write(true) 2, with_remote_read(true) 4 }
         CqFlags {
             with_interrupts(true) 0x20, with_entry_words(!0) 0x1f00, with_source_gid(true) 0x2000,

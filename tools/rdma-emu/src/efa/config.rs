@@ -79,6 +79,15 @@ pub struct Config {
     pub(super) keep_alive: Duration,
     /// In units of [`TIMEOUT_UNIT_MS`]. Zero leaves it to the driver.
     pub(super) admin_timeout: u8,
+    /// How long a reset goes on after the driver has ended it.
+    pub(super) reset_time: Duration,
+    /// How many register reads get no answer after each store to the control register.
+    pub(super) lost_reads: u16,
+    /// No register read is answered until the driver ends the reset that it has started.
+    pub(super) mute_in_reset: bool,
+    /// A management interrupt that is raised while masked is not delivered at the unmask.
+    pub(super) loses_masked_interrupts: bool,
+    pub(super) relaxed_ordering: bool,
     pub(super) faults: Vec<Order>,
     /// Commands to refuse, each with its ordinal among those of its opcode.
     pub(super) refusals: Vec<(Opcode, u64)>,
@@ -114,6 +123,11 @@ impl Default for Config {
             admin_timeout_hint_ms: 0,
             keep_alive: Duration::from_secs(1),
             admin_timeout: 0,
+            reset_time: Duration::ZERO,
+            lost_reads: 0,
+            mute_in_reset: false,
+            loses_masked_interrupts: false,
+            relaxed_ordering: true,
             faults: Vec::new(),
             refusals: Vec::new(),
         }
@@ -157,6 +171,12 @@ options! { s, ("fault", "ORDER", |config, s| fault(s.value).map(|order| config.f
     "keep-alive-ms" ["1000"] => keep_alive = s.number(0..=60_000).map(Duration::from_millis),
     "admin-timeout-ms" ["0"] => admin_timeout =
         s.number(0..=15 * TIMEOUT_UNIT_MS).map(|ms| ms.div_ceil(TIMEOUT_UNIT_MS) as u8),
+    "reset-ms" ["0"] => reset_time = s.number(0..=60_000).map(Duration::from_millis),
+    "lost-reads" ["0"] => lost_reads = s.number(0..=u16::MAX),
+    "mute-in-reset" ["off"] => mute_in_reset = s.switch(),
+    "masked-interrupts" ["keep"] => loses_masked_interrupts =
+        s.choice(&[("keep", false), ("lose", true)]),
+    "relaxed-ordering" ["on"] => relaxed_ordering = s.switch(),
 }
 
 fn device_id(setting: Setting<'_>) -> Result<u16, String> {

@@ -34,6 +34,7 @@ pub(super) struct Counters {
     /// By slot. An entry stays until a new QP takes the slot.
     qps: Vec<Traffic>,
     pub(super) keep_alives: u64,
+    pub(super) lost_reads: u64,
     pub(super) completion_events: u64,
     pub(super) max_commands_in_flight: u64,
     commands: HashMap<u8, u64>,
@@ -111,6 +112,7 @@ impl Counters {
             ("commands", self.commands.values().sum()),
             ("completion_events", self.completion_events),
             ("keep_alives", self.keep_alives),
+            ("lost_reads", self.lost_reads),
             ("max_commands_in_flight", self.max_commands_in_flight),
         ];
         counts(

@@ -11,6 +11,7 @@ use efa_wire::inspect::Inspect;
 use efa_wire::regs::{self, *};
 use serde_json::json;
 use std::collections::HashMap;
+use std::time::Duration;
 use zerocopy::IntoBytes;
 
 /// Time allowed for each step of a reset, in [`TIMEOUT_UNIT_MS`].
@@ -30,8 +31,12 @@ pub(super) struct Registers {
     pub(super) touched: bool,
     /// The halves of addresses, by offset.
     halves: HashMap<usize, u32>,
-    in_reset: bool,
-    reset_finished: bool,
+    /// The driver has started a reset, and has not ended it.
+    reset_held: bool,
+    /// When the last reset is over, once the driver has ended it.
+    reset_end: Option<Duration>,
+    /// How many more register reads get no answer.
+    reads_to_lose: u16,
     masked: bool,
     /// Vectors held back by the mask.
     pending: Vec<u8>,
@@ -121,8 +126,8 @@ impl Efa {
                 self.registers.halves.insert(offset, value);
             }
             // An interrupt handler can still be running when a reset begins.
-            AENQ_DOORBELL | EQ_DOORBELL if self.registers.in_reset || self.just_reset() => {}
-            _ if self.registers.in_reset => return Err("the device is in reset".into()),
+            AENQ_DOORBELL | EQ_DOORBELL if self.in_reset() || self.just_reset() => {}
+            _ if self.in_reset() => return Err("the device is in reset".into()),
             AQ_BASE_LO | AQ_BASE_HI | ACQ_BASE_LO | ACQ_BASE_HI | AENQ_BASE_LO | AENQ_BASE_HI => {
                 self.registers.halves.insert(offset, value);
             }
@@ -166,9 +171,18 @@ impl Efa {
         Ok(())
     }
 
+    fn in_reset(&self) -> bool {
+        let end = self.registers.reset_end;
+        self.registers.reset_held || end.is_some_and(|time| time > self.bus.now)
+    }
+
+    fn reset_finished(&self) -> bool {
+        self.registers.reset_end.is_some() && !self.in_reset()
+    }
+
     /// Whether a reset has ended and the driver has set nothing up since.
     fn just_reset(&self) -> bool {
-        self.registers.reset_finished && !self.registers.admin_queue_exists()
+        self.reset_finished() && !self.registers.admin_queue_exists()
     }
 
     fn ring(
@@ -214,8 +228,11 @@ impl Efa {
         if control.reset() {
             self.wipe(code_name(reason.name(), reason.get()));
         }
-        self.registers.reset_finished |= self.registers.in_reset && !control.reset();
-        self.registers.in_reset = control.reset();
+        if self.registers.reset_held && !control.reset() {
+            self.registers.reset_end = Some(self.bus.now + self.config.reset_time);
+        }
+        self.registers.reset_held = control.reset();
+        self.registers.reads_to_lose = self.config.lost_reads;
         reason
             .name()
             .map(drop)
@@ -237,12 +254,18 @@ impl Efa {
                 .with_dma_width(DMA_WIDTH)
                 .get(),
             STATUS => Status::default()
-                .with_ready(!self.registers.in_reset)
-                .with_reset_in_progress(self.registers.in_reset)
-                .with_reset_finished(self.registers.reset_finished)
+                .with_ready(!self.in_reset())
+                .with_reset_in_progress(self.in_reset())
+                .with_reset_finished(self.reset_finished())
                 .get(),
             _ => return Err(format!("register {} cannot be read", name(offset))),
         };
+        let registers = &mut self.registers;
+        if registers.reads_to_lose > 0 || registers.reset_held && self.config.mute_in_reset {
+            registers.reads_to_lose = registers.reads_to_lose.saturating_sub(1);
+            self.counters.lost_reads += 1;
+            return Ok(());
+        }
         self.bus.trace(
             "reg_read",
             || json!({ "name": name(offset), "offset": offset, "value": value }),
@@ -262,7 +285,8 @@ impl Efa {
     pub(super) fn management_interrupt(&mut self, vector: u8) {
         if !self.registers.masked {
             self.bus.interrupt(vector);
-        } else if !self.registers.pending.contains(&vector) {
+        } else if !self.config.loses_masked_interrupts && !self.registers.pending.contains(&vector)
+        {
             self.registers.pending.push(vector);
         }
     }

@@ -4,6 +4,7 @@
 //!
 //! The fuzz targets use this as a library.
 
+mod awkward;
 mod bring_up;
 mod commands;
 mod event_counters;

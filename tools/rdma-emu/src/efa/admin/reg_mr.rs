@@ -103,6 +103,10 @@ impl Handler for RegMr {
             "physical regions are for privileged clients"
         );
         require!(
+            config.relaxed_ordering || !self.flags.relaxed_ordering(),
+            "the bit for relaxed ordering is reserved"
+        );
+        require!(
             PAGE_SIZES >> page_shift & 1 == 1,
             "pages of 2^{page_shift} bytes are not advertised"
         );
