@@ -8,7 +8,9 @@
 use crate::{
     attr::Gid,
     bindings,
+    caller::process_will_retry,
     device::{
+        driver,
         errno,
         run_verb, //
     },
@@ -117,6 +119,13 @@ pub trait Ah<D: Driver>: Send + Sync + Sized + 'static {
 
     /// Creates an address handle.
     fn new(driver: &D, pd: &D::Pd, attr: &AhAttr, user: &User<'_, D>) -> Result<Self>;
+
+    /// Destroys the address handle in the device, just before it is dropped.
+    ///
+    /// After an error it must still work; see [the crate's notes](crate#objects).
+    fn destroy(&self, _driver: &D) -> Result {
+        Ok(())
+    }
 }
 
 /// The [`Driver::Ah`] of a driver that offers processes no address handles.
@@ -190,9 +199,21 @@ unsafe extern "C" fn destroy<D: Driver, K: Send + Sync>(
     flags: u32,
 ) -> c_int {
     // SAFETY: The AH is this callback's.
-    let may_sleep = matches!(unsafe { AhObject::<D, K>::get(ah) }, Data::User(_));
-    if may_sleep && flags & bindings::RDMA_DESTROY_AH_SLEEPABLE == 0 {
-        return EOPNOTSUPP.to_errno();
+    if let Data::User(data) = unsafe { AhObject::<D, K>::get(ah) } {
+        if flags & bindings::RDMA_DESTROY_AH_SLEEPABLE == 0 {
+            return EOPNOTSUPP.to_errno();
+        }
+        // SAFETY: The core has filled in the AH's device, and gives a process's AH its user object
+        // as soon as the driver has made it.
+        let (driver, retry) = unsafe {
+            (
+                driver::<D>((*ah).device),
+                process_will_retry::<D>((*ah).uobject),
+            )
+        };
+        if let (Err(error), true) = (data.destroy(driver), retry) {
+            return error.to_errno();
+        }
     }
     // SAFETY: `create` succeeded for this AH, no verb is using it, and the core frees it next.
     unsafe { AhObject::<D, K>::destroy(ah) };

@@ -6,6 +6,7 @@
 
 use crate::{
     bindings,
+    caller::process_will_retry,
     device::{
         driver,
         errno,
@@ -101,6 +102,13 @@ pub trait CompCounter<D: Driver>: Send + Sync + Sized + 'static {
 
     /// Changes a count.
     fn modify(&self, driver: &D, count: Count, change: Change) -> Result;
+
+    /// Destroys the counter in the device, just before it is dropped.
+    ///
+    /// After an error a process may call it again; see [the crate's notes](crate#objects).
+    fn destroy(&self, _driver: &D) -> Result {
+        Ok(())
+    }
 }
 
 /// A request for a completion counter.
@@ -265,6 +273,18 @@ unsafe extern "C" fn modify<D: Driver, C: CompCounter<D>>(
 unsafe extern "C" fn destroy<D: Driver, C: CompCounter<D>>(
     counter: *mut bindings::ib_comp_cntr,
 ) -> c_int {
+    // SAFETY: The counter is this callback's, and the core has filled in its device and its user
+    // object.
+    let (driver, data, retry) = unsafe {
+        (
+            driver::<D>((*counter).device),
+            CounterObject::<C>::get(counter),
+            process_will_retry::<D>((*counter).uobject),
+        )
+    };
+    if let (Err(error), true) = (data.destroy(driver), retry) {
+        return error.to_errno();
+    }
     // SAFETY: `create` succeeded for this counter, no verb is using it, and the core frees it next.
     unsafe { CounterObject::<C>::destroy(counter) };
     0

@@ -16,6 +16,7 @@ use crate::{
     User,
     Verb, //
 };
+use core::marker::PhantomData;
 use kernel::{
     prelude::*,
     sync::atomic::{
@@ -35,10 +36,39 @@ pub trait Context<D: Driver>: Send + Sync + Sized + 'static {
     }
 }
 
+/// A context's reference to the driver's module, which `ib_uverbs_open` takes only for a driver
+/// that has no `disassociate_ucontext`.
+///
+/// The last one is dropped by the module's own code, in a callback. That is safe for the reason
+/// that any callback is: the module cannot be freed before it has unregistered the device, and
+/// `ib_unregister_device` waits for a callback that opens or closes a context to return.
+struct ModulePin<D: Driver>(PhantomData<D>);
+
+impl<D: Driver> ModulePin<D> {
+    fn module() -> *mut kernel::bindings::module {
+        kernel::module::this_module::<D::OwnerModule>().as_ptr()
+    }
+
+    /// Gives `ENODEV` if the module is being unloaded.
+    fn new() -> Result<Self> {
+        // SAFETY: The module is valid while its code runs, or null if it is built in.
+        let pinned = unsafe { bindings::try_module_get(Self::module().cast()) };
+        pinned.then(|| Self(PhantomData)).ok_or(ENODEV)
+    }
+}
+
+impl<D: Driver> Drop for ModulePin<D> {
+    fn drop(&mut self) {
+        // SAFETY: `new` took this reference, and the module outlives the running callback.
+        unsafe { bindings::module_put(Self::module().cast()) }
+    }
+}
+
 pub(crate) struct State<D: Driver> {
     pub(crate) data: D::Context,
     pub(crate) mappings: mmap::Table,
     closing: AtomicFlag,
+    _module: Option<ModulePin<D>>,
 }
 
 impl<D: Driver> State<D> {
@@ -62,6 +92,7 @@ unsafe extern "C" fn alloc<D: Driver>(
         // SAFETY: The udata is this callback's.
         let request = unsafe { Udata::from_raw(udata) }.ok_or(EINVAL)?;
         let state = State {
+            _module: D::PINS_MODULE.then(ModulePin::new).transpose()?,
             mappings: mmap::Table::new()?,
             data: D::Context::new(driver, request)?,
             closing: AtomicFlag::new(false),

@@ -51,6 +51,9 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// Whether every verb refuses driver data that it does not know, and writes all of the response
     /// buffer. User space is told so. This crate then does it for the verbs that destroy.
     const ROBUST_UDATA: bool = false;
+    /// Whether an open user context keeps the driver's module loaded, so that `rmmod` is refused.
+    /// The device can be unbound all the same.
+    const PINS_MODULE: bool = false;
     /// The verbs that kernel consumers need, if the driver has them.
     const KERNEL_VERBS: Option<KernelVerbs<Self>> = None;
     /// Memory windows, if the driver has them.

@@ -49,6 +49,8 @@ impl_flags!(
         WindowBind = bindings::IB_ACCESS_MW_BIND,
         /// Work requests address it by offset.
         ZeroBased = bindings::IB_ZERO_BASED,
+        /// The device's accesses may be reordered on the bus. A driver may ignore this.
+        RelaxedOrdering = bindings::IB_ACCESS_RELAXED_ORDERING,
     }
 );
 

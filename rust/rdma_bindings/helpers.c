@@ -3,6 +3,7 @@
 
 #include <linux/ethtool.h>
 #include <linux/mm.h>
+#include <linux/module.h>
 #include <linux/rtnetlink.h>
 #include <rdma/ib_cache.h>
 #include <rdma_rs/core.h>
@@ -15,6 +16,17 @@ struct rdma_rs_device *rdma_rs_helper_ib_alloc_device(void)
 struct device *rdma_rs_helper_ib_device_dev(struct ib_device *ibdev)
 {
 	return &ibdev->dev;
+}
+
+/* These two are inline functions in a kernel that cannot unload modules. */
+bool rdma_rs_helper_try_module_get(struct module *module)
+{
+	return try_module_get(module);
+}
+
+void rdma_rs_helper_module_put(struct module *module)
+{
+	module_put(module);
 }
 
 /* Under kCFI, a callback with a C enum in its type cannot be written in Rust. */
