@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The admin queue, on which any number of threads run commands at once.
+//!
+//! The device fetches commands in order and completes them in any. [`timeout`] describes what
+//! becomes of a command whose completion does not come.
 
 use crate::{
+    counters::Counters,
     module_parameters,
     regs::{
         caps_timeout,
@@ -41,6 +45,7 @@ use kernel::{
     dma::Coherent,
     prelude::*,
     sync::{
+        atomic::Relaxed,
         new_condvar,
         new_spinlock_irq,
         Arc,
@@ -56,28 +61,27 @@ use kernel::{
 };
 use kernel_ext::{
     dma::Memory,
+    late::Failure,
+    pci::Trigger,
     quarantine::Quarantine,
     signal::Signal,
     spin::Spinner, //
 };
-use mask::Mask;
 use slots::{
+    Claimant,
     Slots,
     Ticket,
     DEPTH, //
 };
 
-mod mask;
 mod slots;
+mod timeout;
 
 /// How long a command may take on a device that does not say.
 const DEFAULT_TIMEOUT: Delta = Delta::from_secs(30);
 
 /// How often a waiter looks for its completion, in case the interrupt was lost.
 const POLL_INTERVAL: Delta = Delta::from_millis(250);
-
-/// How soon it looks after unmasking, as a completion can come before that store has arrived.
-const AFTER_UNMASKING: Delta = Delta::from_millis(1);
 
 /// The most commands that one doorbell announces.
 const BATCH: usize = 8;
@@ -91,29 +95,28 @@ impl Entry for Completion {
     }
 }
 
-/// What has happened on the queue.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Counters {
-    pub(crate) submitted: u64,
-    pub(crate) completed: u64,
-    pub(crate) failed: u64,
-    pub(crate) timed_out: u64,
-}
-
-fn bump(counter: &mut u64) {
-    *counter = counter.wrapping_add(1);
-}
-
 struct State {
-    /// Whether commands may be sent. A timeout ends that for good: the device's state is unknown
-    /// from then on, and a late completion must not meet another command.
+    /// Whether commands may be sent. A queue that has been closed is not opened again.
     open: bool,
     timeout: Delta,
+    /// When the queue closes, once the device is being removed.
+    deadline: Option<Instant<Monotonic>>,
+    /// Since when the device has been taken to answer nothing. It is always set while every slot
+    /// is overdue, so that no thread waits for one of those.
+    stalled: Option<Instant<Monotonic>>,
     producer: Cursor,
     completions: Consumer<Completion>,
     slots: Slots,
-    mask: Mask,
-    counters: Counters,
+}
+
+impl State {
+    fn is_open(&self) -> bool {
+        self.open && self.deadline.is_none_or(|end| end.elapsed().is_negative())
+    }
+
+    fn takes_commands(&self) -> bool {
+        self.is_open() && self.stalled.is_none()
+    }
 }
 
 #[pin_data]
@@ -123,6 +126,9 @@ pub(crate) struct Admin {
     /// Written only under `state`.
     commands: Coherent<[u8]>,
     spinner: Spinner,
+    counters: Arc<Counters>,
+    /// Runs the work that sweeps the quarantine.
+    work: Trigger,
     #[pin]
     state: SpinLockIrq<State>,
     #[pin]
@@ -141,23 +147,27 @@ impl Admin {
         dev: &Device<Bound>,
         regs: Arc<Registers>,
         protocol: Protocol,
+        counters: Arc<Counters>,
+        work: Trigger,
     ) -> Result<Arc<Self>> {
         let size = usize::from(DEPTH) * protocol.command_size();
         let commands = Coherent::zeroed_slice(dev, size, GFP_KERNEL)?;
         let state = State {
             open: false,
             timeout: DEFAULT_TIMEOUT,
+            deadline: None,
+            stalled: None,
             producer: Cursor::new(DEPTH)?,
             completions: Consumer::new(dev, DEPTH)?,
             slots: Slots::new()?,
-            mask: Mask::default(),
-            counters: Counters::default(),
         };
         let init = pin_init!(Self {
             regs,
             protocol,
             commands,
             spinner: Spinner::new(module_parameters::poll_us.value()),
+            counters,
+            work,
             state <- new_spinlock_irq!(state),
             slot_freed <- new_condvar!(),
             done <- pin_init::pin_init_array_from_fn(|_| Signal::new()),
@@ -208,24 +218,20 @@ impl Admin {
         }
     }
 
-    pub(crate) fn counters(&self) -> Counters {
-        self.state.lock().counters
-    }
-
     /// Runs a command and returns its response.
     ///
     /// Signals do not interrupt it, so a dying process can destroy its objects. `ETIME` means that
     /// the device may yet carry the command out; after any other error it has not.
     pub(crate) fn run<C: Command>(&self, command: &C) -> Result<C::Response> {
-        self.run_with(ControlData::None, command)
+        Ok(self.run_with(ControlData::None, command)?)
     }
 
-    /// Like [`Self::run`], for a command that points to more data.
+    /// Like [`Self::run`], for a command that points to more data or whose late reply matters.
     pub(crate) fn run_with<C: Command>(
         &self,
         data: ControlData,
         command: &C,
-    ) -> Result<C::Response> {
+    ) -> Result<C::Response, Failure> {
         let encode = |id, phase| self.protocol.encode_command(id, phase, data, command);
         self.run_encoded(C::OPCODE, &encode)
             .map(|payload| payload.parse())
@@ -241,6 +247,7 @@ impl Admin {
             }
             _ => self.outcome(C::OPCODE, completion).map(|_| true),
         })
+        .map_err(Error::from)
     }
 
     /// Runs commands that do not depend on each other at the same time, and gives the first error.
@@ -265,17 +272,20 @@ impl Admin {
                 self.ring(&state);
             }
             drop(state);
+            // The batch has one timeout.
+            let mut start = None;
             for (ticket, reply) in batch.into_iter().flatten() {
-                let done = ticket.and_then(|ticket| self.wait(C::OPCODE, ticket));
+                let done =
+                    ticket.and_then(|ticket| Ok(self.wait(C::OPCODE, ticket, &mut start)?));
                 let payload = done.and_then(|done| self.outcome(C::OPCODE, done));
                 outcome = outcome.and(payload.map(|payload| *reply = payload));
             }
-            outcome.inspect_err(|_| bump(&mut self.state.lock().counters.failed))?;
+            outcome.inspect_err(|_| self.counters.failed.add(1, Relaxed))?;
         }
         Ok(())
     }
 
-    fn run_encoded(&self, opcode: Opcode, encode: &Encode<'_>) -> Result<Payload> {
+    fn run_encoded(&self, opcode: Opcode, encode: &Encode<'_>) -> Result<Payload, Failure> {
         self.exchange(opcode, encode, |done| self.outcome(opcode, done))
     }
 
@@ -284,11 +294,12 @@ impl Admin {
         opcode: Opcode,
         encode: &Encode<'_>,
         judge: impl FnOnce(Completion) -> Result<T>,
-    ) -> Result<T> {
+    ) -> Result<T, Failure> {
         self.submit(encode)
-            .and_then(|ticket| self.wait(opcode, ticket))
-            .and_then(judge)
-            .inspect_err(|_| bump(&mut self.state.lock().counters.failed))
+            .map_err(Failure::NotDone)
+            .and_then(|ticket| self.wait(opcode, ticket, &mut None))
+            .and_then(|done| judge(done).map_err(Failure::NotDone))
+            .inspect_err(|_| self.counters.failed.add(1, Relaxed))
     }
 
     fn submit(&self, encode: &Encode<'_>) -> Result<Ticket> {
@@ -299,11 +310,11 @@ impl Admin {
     }
 
     fn await_slot(&self, state: &mut SpinLockIrqGuard<'_, State>) -> Result {
-        // Each slot is freed, or the queue closed, within one timeout.
-        while state.open && !state.slots.has_room() {
+        // Within one timeout a slot is freed, or all are overdue and the queue stalls.
+        while state.takes_commands() && !state.slots.has_room() {
             self.slot_freed.wait(state);
         }
-        state.open.then_some(()).ok_or(ENODEV)
+        state.takes_commands().then_some(()).ok_or(ENODEV)
     }
 
     fn enqueue(&self, state: &mut State, encode: &Encode<'_>) -> Result<Ticket> {
@@ -317,7 +328,7 @@ impl Admin {
             return Err(error);
         }
         state.producer.advance();
-        bump(&mut state.counters.submitted);
+        self.counters.submitted.add(1, Relaxed);
         Ok(ticket)
     }
 
@@ -326,25 +337,25 @@ impl Admin {
             .write::<{ regs::AQ_DOORBELL }>((state.producer.count() as u16).into());
     }
 
-    /// Lets the management interrupt through again, if a run of commands has masked it.
-    ///
-    /// Asynchronous events share it, so this must be called now and then.
-    pub(crate) fn unmask(&self) {
-        self.unmask_locked(&mut self.state.lock());
+    /// Waits for a command's completion. The timeout counts from `start`, which is set if need be.
+    fn wait(
+        &self,
+        opcode: Opcode,
+        ticket: Ticket,
+        start: &mut Option<Instant<Monotonic>>,
+    ) -> Result<Completion, Failure> {
+        self.wait_for(opcode, ticket, start, None)
+            .or_else(|ticket| self.time_out(opcode, ticket))
     }
 
-    /// Returns whether the interrupt was masked.
-    fn unmask_locked(&self, state: &mut State) -> bool {
-        let masked = state.mask.lift() && state.open;
-        if masked {
-            self.regs.mask_interrupt(false);
-            // The device need not raise an interrupt for what came while that was masked.
-            self.reap(state);
-        }
-        masked
-    }
-
-    fn wait(&self, opcode: Opcode, ticket: Ticket) -> Result<Completion> {
+    /// Returns the completion, or the ticket after `timeout`, which by default is the queue's.
+    fn wait_for(
+        &self,
+        opcode: Opcode,
+        ticket: Ticket,
+        start: &mut Option<Instant<Monotonic>>,
+        timeout: Option<Delta>,
+    ) -> Result<Completion, Ticket> {
         let mut state = self.state.lock();
         self.reap(&mut state);
         // While threads sleep on the queue, the processor is better spent on their next commands.
@@ -358,48 +369,24 @@ impl Admin {
             state = self.state.lock();
         }
 
-        let mut interval = POLL_INTERVAL;
-        if !state.slots.is_done(&ticket) {
-            if self.unmask_locked(&mut state) {
-                interval = AFTER_UNMASKING;
-            }
-        } else if state.open && !state.slots.has_sleeper() && state.mask.note_polled() {
-            self.regs.mask_interrupt(true);
-        }
-
-        let (mut start, mut polled) = (None, false);
+        let mut polled = false;
         // A signal may be left over from a command in this slot whose waiter had just timed out.
-        while state.open && state.slots.sleep(&ticket) {
-            let elapsed = start
-                .get_or_insert_with(Instant::<Monotonic>::now)
-                .elapsed();
-            let remaining = state.timeout - elapsed;
-            drop(state);
-            let woken = self.done[ticket.slot()].wait(remaining.min(interval));
-            let late = !woken && (remaining <= interval || self.regs.device_is_gone());
-            state = self.state.lock();
-            polled = !woken && interval == POLL_INTERVAL && !state.slots.is_done(&ticket);
-            interval = POLL_INTERVAL;
-            self.reap(&mut state);
-            if late && !state.slots.is_done(&ticket) {
-                bump(&mut state.counters.timed_out);
-                break;
+        while state.slots.sleep(&ticket) {
+            let elapsed = start.get_or_insert_with(Instant::now).elapsed();
+            let remaining = timeout.unwrap_or(state.timeout) - elapsed;
+            if remaining.is_negative() || !state.is_open() {
+                return Err(ticket);
             }
+            drop(state);
+            let woken = self.done[ticket.slot()].wait(remaining.min(POLL_INTERVAL));
+            let gone = !woken && self.regs.device_is_gone();
+            state = self.state.lock();
+            polled = !woken && !state.slots.is_done(&ticket);
+            state.open &= !gone;
+            self.reap(&mut state);
         }
-        let completion = state.slots.release(ticket);
-        // Under the same lock as the release, so that no command ever gets this slot.
-        state.open &= completion.is_some();
+        let completion = state.slots.take(ticket)?;
         drop(state);
-
-        let Some(completion) = completion else {
-            self.regs.log.error(fmt!(
-                "{:?} got no answer; no more commands will be sent\n",
-                opcode
-            ));
-            self.slot_freed.notify_all();
-            let gone = self.regs.device_is_gone();
-            return Err(if gone { ENODEV } else { ETIME });
-        };
         if polled {
             self.regs
                 .log
@@ -436,15 +423,20 @@ impl Admin {
                 self.regs
                     .log
                     .error(fmt!("the completion with id {:#x} is corrupt\n", id));
-            } else if let Some((slot, asleep)) = state.slots.complete(completion) {
-                bump(&mut state.counters.completed);
-                if asleep {
-                    self.done[slot].raise();
-                }
-            } else {
+                continue;
+            }
+            let Some(claimant) = state.slots.complete(completion) else {
                 self.regs
                     .log
                     .error(fmt!("no command waits for completion {:#x}\n", id));
+                continue;
+            };
+            self.counters.completed.add(1, Relaxed);
+            state.stalled = None;
+            match claimant {
+                Claimant::Polling => (),
+                Claimant::Sleeping(slot) => self.done[slot].raise(),
+                Claimant::TimedOut(late) => self.deliver_late(late, &completion),
             }
         }
     }

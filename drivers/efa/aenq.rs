@@ -3,6 +3,7 @@
 //! The asynchronous event queue (AENQ), on which the device reports on itself.
 
 use crate::{
+    counters::Counters,
     regs::Registers,
     ring::{
         Consumer,
@@ -27,7 +28,6 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{
-            Atomic,
             AtomicFlag,
             Relaxed, //
         },
@@ -53,8 +53,8 @@ impl Entry for AenqEntry {
 pub(crate) struct Aenq {
     regs: Arc<Registers>,
     /// Where the device's events go once it is registered.
-    pub(crate) events: DeviceEvents,
-    keep_alives: Atomic<u64>,
+    events: DeviceEvents,
+    counters: Arc<Counters>,
     failed: AtomicFlag,
     #[pin]
     ring: SpinLockIrq<Consumer<AenqEntry>>,
@@ -62,11 +62,16 @@ pub(crate) struct Aenq {
 
 impl Aenq {
     /// Allocates a queue that the device does not know of yet.
-    pub(crate) fn new(dev: &Device<Bound>, regs: Arc<Registers>) -> Result<Arc<Self>> {
+    pub(crate) fn new(
+        dev: &Device<Bound>,
+        regs: Arc<Registers>,
+        events: DeviceEvents,
+        counters: Arc<Counters>,
+    ) -> Result<Arc<Self>> {
         let init = try_pin_init!(Self {
             regs,
-            events: DeviceEvents::new()?,
-            keep_alives: Atomic::new(0),
+            events,
+            counters,
             failed: AtomicFlag::new(false),
             ring <- new_spinlock_irq!(Consumer::new(dev, DEPTH)?),
         });
@@ -84,10 +89,6 @@ impl Aenq {
             .write_address::<{ regs::AENQ_BASE_LO }, { regs::AENQ_BASE_HI }>(ring.address());
         self.regs.write::<{ regs::AENQ_CAPS }>(caps.get());
         self.regs.write::<{ regs::AENQ_DOORBELL }>(ring.count());
-    }
-
-    pub(crate) fn keep_alives(&self) -> u64 {
-        self.keep_alives.load(Relaxed)
     }
 
     pub(crate) fn has_failed(&self) -> bool {
@@ -112,7 +113,7 @@ impl Aenq {
 
     fn handle(&self, event: &AenqEntry) {
         if event.group == AenqGroup::KEEP_ALIVE {
-            self.keep_alives.add(1, Relaxed);
+            self.counters.keep_alives.add(1, Relaxed);
             return;
         }
         let (group, syndrome) = (event.group, event.syndrome.get());

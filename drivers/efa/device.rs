@@ -3,11 +3,9 @@
 //! The device as the RDMA core sees it.
 
 use crate::{
-    admin::Admin,
-    aenq::Aenq,
-    eq::EventQueue,
+    counters::Counters,
     features::Features,
-    management::Management,
+    holders::Holders,
     stats::{
         self,
         QueueScope,
@@ -84,12 +82,12 @@ impl Bars {
 
 pub(crate) struct Efa {
     pub(crate) pdev: ARef<pci::Device>,
-    pub(crate) admin: Arc<Admin>,
-    pub(crate) aenq: Arc<Aenq>,
+    /// The way to the device's queues, which each reset replaces.
+    pub(crate) holders: Arc<Holders>,
+    pub(crate) counters: Arc<Counters>,
     pub(crate) features: Features,
-    pub(crate) bars: Bars,
-    /// One for each completion vector, or none if the device cannot raise completion events.
-    pub(crate) event_queues: KVec<EventQueue>,
+    pub(crate) bars: Arc<Bars>,
+    has_event_queues: bool,
     pub(crate) errors: VerbErrors,
     queue_scope: QueueScope,
 }
@@ -97,18 +95,19 @@ pub(crate) struct Efa {
 impl Efa {
     pub(crate) fn new(
         pdev: &pci::Device,
-        management: &Management,
+        holders: Arc<Holders>,
+        counters: Arc<Counters>,
         features: Features,
-        bars: Bars,
-        event_queues: KVec<EventQueue>,
+        bars: Arc<Bars>,
+        has_event_queues: bool,
     ) -> Result<Self> {
         Ok(Self {
             pdev: pdev.into(),
-            admin: management.admin().clone(),
-            aenq: management.aenq().clone(),
+            holders,
+            counters,
             features,
             bars,
-            event_queues,
+            has_event_queues,
             errors: VerbErrors::new(),
             queue_scope: QueueScope::new()?,
         })
@@ -169,6 +168,7 @@ fn link(gbps: u16) -> (Width, Speed) {
 impl rdma::Driver for Efa {
     const ID: u32 = uapi::RDMA_DRIVER_EFA;
     const ABI_VERSION: u32 = uapi::EFA_UVERBS_ABI_VERSION;
+    const PINS_MODULE: bool = true;
     const COMP_COUNTERS: Option<CompCounters<Self>> =
         Some(CompCounters::of::<verbs::CompCounter>());
     const METHODS: &'static [Method<Self>] = &[Method::on_mr::<verbs::QueryMr>()];
@@ -211,7 +211,7 @@ impl rdma::Driver for Efa {
             max_sq_sge: queues.max_send_sges.get(),
             max_rq_sge: queues.max_recv_sges.get(),
             max_rdma_size: device.max_rdma_size.get(),
-            device_caps: user_caps(device.caps, !self.event_queues.is_empty()),
+            device_caps: user_caps(device.caps, self.has_event_queues),
             ..Default::default()
         })
     }
@@ -245,14 +245,15 @@ impl rdma::Driver for Efa {
     }
 
     fn port_stats(&self, _port: u32, values: &mut [u64]) -> Result {
-        rdma::stats::fill(values, &stats::traffic(self, None)?)
+        let admin = self.holders.admin()?;
+        rdma::stats::fill(values, &stats::traffic(self, &admin, None)?)
     }
 
     fn qp_stats(&self, qp: &verbs::Qp, values: &mut [u64]) -> Result {
-        if !self.queue_scope.is_honoured(self, qp.number)? {
+        if !self.queue_scope.is_honoured(self, qp.admin(), qp.number)? {
             return Ok(());
         }
-        rdma::stats::fill(values, &stats::traffic(self, Some(qp.number))?)
+        rdma::stats::fill(values, &stats::traffic(self, qp.admin(), Some(qp.number))?)
     }
 
     fn verb_failed(&self, verb: Verb) {

@@ -21,11 +21,14 @@ use kernel::{
 
 mod admin;
 mod aenq;
+mod counters;
 mod device;
 mod eq;
 mod features;
 mod function;
+mod hardware;
 mod health;
+mod holders;
 mod host_info;
 mod management;
 mod object;
@@ -63,7 +66,7 @@ kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {
     params: {
         recover: bool {
             default: true,
-            description: "Reset a device that has failed, and bind it again (default: on)",
+            description: "Reset a device that has failed, once no process holds it (default: on)",
         },
         poll_us: u32 {
             default: 500,

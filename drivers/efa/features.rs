@@ -96,6 +96,7 @@ names! {
 }
 
 /// The device's attributes and limits, which are fixed from one reset to the next.
+#[derive(Clone)]
 pub(crate) struct Features {
     pub(crate) device: DeviceAttr,
     pub(crate) queues: QueueAttr1,
@@ -126,6 +127,22 @@ impl Features {
             return Err(AenqConfig::failure(EOPNOTSUPP));
         }
         Ok(this)
+    }
+
+    /// Returns whether both show the RDMA core and programs the same device.
+    pub(crate) fn matches(&self, other: &Self) -> bool {
+        let shown = |it: &Self| {
+            let DeviceAttr {
+                page_sizes,
+                caps,
+                max_rdma_size,
+                guid,
+                ..
+            } = it.device;
+            let device = (page_sizes, caps, max_rdma_size, guid, it.link_gbps());
+            (device, it.queues, it.queues2, it.network)
+        };
+        shown(self) == shown(other)
     }
 
     /// Returns how many bytes fit inline in a 64-byte work request.

@@ -1,29 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Noticing that the device has failed.
+//! Noticing that the device has failed, or needs a reset for another reason.
 
 use crate::{
-    admin::Admin,
-    aenq::Aenq,
-    eq::{
-        EventQueue,
-        Listener, //
-    },
+    counters::Counters,
+    hardware::Queues,
+    holders::Holders,
+    management::Management,
     module_parameters, //
 };
 use efa_wire::feature::HwHints;
 use kernel::{
+    device::Device,
     prelude::*,
     sync::{
-        new_mutex,
-        Arc,
-        Mutex, //
+        atomic::Relaxed,
+        Arc, //
+    },
+    time::{
+        Delta,
+        Instant,
+        Monotonic, //
     }, //
 };
-use kernel_ext::pci::{
-    Health,
-    Verdict, //
-};
+
+/// The least time between two checks that count as a second apart.
+const TICK: Delta = Delta::from_millis(950);
 
 /// Counts the seconds without a keep-alive.
 ///
@@ -48,7 +50,8 @@ impl Watchdog {
         }
     }
 
-    /// Lets a second pass. A device that has never sent a keep-alive is not missed.
+    /// Lets a second pass, and returns whether the keep-alives have stopped. That needs a limit
+    /// from the device and a first keep-alive.
     fn bites(&mut self, keep_alives: u64) -> bool {
         let silent = keep_alives != 0 && keep_alives == self.keep_alives;
         self.silent = if silent {
@@ -61,79 +64,112 @@ impl Watchdog {
     }
 }
 
-#[pin_data]
+/// Watches the device from one reset to the next.
 pub(crate) struct Monitor {
-    admin: Arc<Admin>,
-    aenq: Arc<Aenq>,
-    listeners: KVec<Arc<Listener>>,
-    /// Gone once the device has failed or been shut down.
-    #[pin]
-    watchdog: Mutex<Option<Watchdog>>,
+    counters: Arc<Counters>,
+    /// The keep-alives from before the reset.
+    earlier_keep_alives: u64,
+    watchdog: Watchdog,
+    started: Instant<Monotonic>,
+    last_tick: Instant<Monotonic>,
+    keep_alives_stopped: bool,
+    /// Why the device has failed, once programs have been told.
+    failure: Option<&'static str>,
 }
 
 impl Monitor {
-    pub(crate) fn new(
-        admin: &Arc<Admin>,
-        aenq: &Arc<Aenq>,
-        queues: &[EventQueue],
-        hints: &HwHints,
-    ) -> Result<Arc<Self>> {
-        let mut listeners = KVec::new();
-        for queue in queues {
-            listeners.push(queue.listener.clone(), GFP_KERNEL)?;
+    pub(crate) fn new(counters: &Arc<Counters>, hints: &HwHints) -> Self {
+        Self {
+            counters: counters.clone(),
+            earlier_keep_alives: counters.keep_alives.load(Relaxed),
+            watchdog: Watchdog::new(hints.watchdog_timeout_ms.get()),
+            started: Instant::now(),
+            last_tick: Instant::now(),
+            keep_alives_stopped: false,
+            failure: None,
         }
-        let watchdog = Watchdog::new(hints.watchdog_timeout_ms.get());
-        let init = pin_init!(Self {
-            admin: admin.clone(),
-            aenq: aenq.clone(),
-            listeners,
-            watchdog <- new_mutex!(Some(watchdog)),
-        });
-        Arc::pin_init(init, GFP_KERNEL)
     }
 
-    /// Ends the checks, before the device is stopped on purpose.
-    pub(crate) fn retire(&self) {
-        *self.watchdog.lock() = None;
+    /// Does what is due once a second.
+    fn tick(&mut self, dev: &Device, management: &Management) {
+        let count = self.counters.keep_alives.load(Relaxed);
+        let count = count.wrapping_sub(self.earlier_keep_alives);
+        let admin = management.admin();
+        if count == self.watchdog.keep_alives && admin.regs.device_is_gone() {
+            admin.close();
+        }
+        let stopped = self.watchdog.bites(count);
+        match (
+            core::mem::replace(&mut self.keep_alives_stopped, stopped),
+            stopped,
+        ) {
+            (false, true) => dev_warn!(dev, "the device's keep-alives have stopped\n"),
+            (true, false) => dev_info!(dev, "the device's keep-alives have resumed\n"),
+            _ => (),
+        }
     }
 
-    fn failure(&self, watchdog: &mut Watchdog) -> Option<&'static str> {
-        self.admin.unmask();
+    fn find_failure(&self, management: &Management) -> Option<&'static str> {
+        let admin = management.admin();
+        if management.aenq().has_failed() {
+            return Some("it has reported a fatal error");
+        }
+        if !admin.is_open() {
+            return Some("it has dropped off the bus");
+        }
+        if admin.has_long_been_stalled() || self.keep_alives_stopped && admin.is_stalled() {
+            // The replies so far may only have been lost.
+            admin.ping();
+            return admin.is_stalled().then_some("it does not answer");
+        }
+        None
+    }
+
+    /// Looks after the device, and returns why it should be reset once it is idle, if it should.
+    pub(crate) fn check(
+        &mut self,
+        dev: &Device,
+        management: &Management,
+        queues: &Queues,
+        holders: &Holders,
+    ) -> Option<&'static str> {
         // In case an interrupt was lost.
-        self.aenq.handle_interrupt();
-        self.listeners.iter().for_each(|listener| listener.poll());
-        if self.aenq.has_failed() {
-            Some("it has reported a fatal error")
-        } else if self.admin.counters().timed_out != 0 {
-            Some("a command has timed out")
-        } else if watchdog.bites(self.aenq.keep_alives()) {
+        management.poll();
+        queues
+            .event_queues
+            .iter()
+            .for_each(|queue| queue.listener.poll());
+        let admin = management.admin();
+        admin.quarantine.sweep();
+        if self.last_tick.elapsed() >= TICK {
+            self.last_tick = Instant::now();
+            self.tick(dev, management);
+        }
+
+        if self.failure.is_none() {
+            self.failure = self.find_failure(management).inspect(|cause| {
+                management.aenq().declare_failed();
+                let outlook = match module_parameters::recover.value() {
+                    true => "will be reset once no process holds it",
+                    false => "recovery is off",
+                };
+                dev_err!(dev, "the device has failed, and {}: {}\n", outlook, cause);
+                holders.log(dev);
+            });
+        }
+        let cause = if self.failure.is_some() {
+            self.failure
+        } else if self.keep_alives_stopped {
             Some("its keep-alives have stopped")
+        } else if admin.has_overdue_commands() {
+            Some("a command has not been answered")
+        } else if !admin.quarantine.is_empty() {
+            Some("it has objects that could not be destroyed")
         } else {
             None
-        }
-    }
-}
-
-impl Health for Monitor {
-    fn check(&self) -> Verdict {
-        let mut watchdog = self.watchdog.lock();
-        let Some(cause) = (*watchdog).as_mut().and_then(|it| self.failure(it)) else {
-            return Verdict::Carry;
         };
-        self.aenq.declare_failed();
-        let log = &self.admin.regs.log;
-        if !module_parameters::recover.value() {
-            log.error(fmt!(
-                "the device has failed, and recovery is off: {}\n",
-                cause
-            ));
-            *watchdog = None;
-            return Verdict::Carry;
-        }
-        log.error(fmt!("resetting the device: {}\n", cause));
-        // The objects go with the reset, so the unbind need not wait for answers.
-        self.admin.close();
-        Verdict::Rebind
+        // This paces a device that fails as soon as it is started.
+        cause.filter(|_| self.started.elapsed() >= TICK)
     }
 }
 

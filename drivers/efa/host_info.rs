@@ -51,11 +51,9 @@ fn try_send(pdev: &pci::Device<Bound>, admin: &Admin) -> Result {
     buffer.write(0, info.as_bytes())?;
     let command = SetFeature::external::<HostInfo>(buffer.dma_address());
     let result = admin.run_with(ControlData::Direct, &command);
-    result.map(drop).map_err(|error| {
-        admin
-            .quarantine
-            .settle(&crate::object::failure(error), buffer)
-    })
+    result
+        .map(drop)
+        .map_err(|failure| admin.quarantine.settle(&failure, buffer))
 }
 
 /// Copies as much of `text` as fits before a terminator.

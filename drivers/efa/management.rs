@@ -1,20 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Starting and stopping the two queues that share the management interrupt.
+//! The two queues that share the management interrupt, from one reset to the next.
 
 use crate::{
     admin::Admin,
     aenq::Aenq,
-    regs::Registers, //
+    hardware::Hardware, //
 };
+use core::mem::ManuallyDrop;
 use efa_wire::{
     admin::Protocol,
     event::AenqGroups,
     feature::{
         AenqConfig,
         SetFeature, //
-    },
-    regs::ResetReason, //
+    }, //
 };
 use kernel::{
     device::{
@@ -33,7 +33,6 @@ use kernel_ext::pci::{
     Irq,
     MsixVectors, //
 };
-use rdma::event::DeviceEvents;
 
 const VECTOR: u8 = 0;
 
@@ -50,27 +49,35 @@ impl Handler for Queues {
     }
 }
 
-/// A running device. Dropping this resets it, before any of its rings is freed.
+/// Dropping this leaks the rings and the quarantine, as the device may use them until it is reset.
+/// [`Self::release`] frees them.
 pub(crate) struct Management {
-    queues: Arc<Queues>,
-    reset_reason: ResetReason,
+    queues: ManuallyDrop<Arc<Queues>>,
     _irq: Irq<Queues>,
 }
 
 impl Management {
-    pub(crate) fn start(
+    /// Allocates queues that the device does not know of yet.
+    pub(crate) fn new(
         pdev: &pci::Device<Bound>,
         vectors: &MsixVectors,
-        regs: Arc<Registers>,
+        hardware: &Hardware,
         protocol: Protocol,
     ) -> Result<Self> {
         let dev: &Device<Bound> = pdev.as_ref();
+        let Hardware {
+            regs,
+            counters,
+            events,
+            work,
+            ..
+        } = hardware;
         regs.expect_ready()?;
         regs.mask_interrupt(true);
 
         let queues = Queues {
-            admin: Admin::new(dev, regs.clone(), protocol)?,
-            aenq: Aenq::new(dev, regs.clone())?,
+            admin: Admin::new(dev, regs.clone(), protocol, counters.clone(), work.clone())?,
+            aenq: Aenq::new(dev, regs.clone(), events.clone(), counters.clone())?,
         };
         let queues = Arc::new(queues, GFP_KERNEL)?;
         let irq = vectors.request(
@@ -80,17 +87,25 @@ impl Management {
             fmt!("efa-mgmnt@pci:{}", dev.name()),
             queues.clone(),
         )?;
-        let this = Self {
+        Ok(Self {
             _irq: irq,
-            queues,
-            reset_reason: ResetReason::INIT_ERROR,
-        };
+            queues: ManuallyDrop::new(queues),
+        })
+    }
 
-        this.admin().announce(VECTOR);
-        this.aenq().announce(VECTOR);
-        this.admin().open()?;
-        regs.mask_interrupt(false);
-        Ok(this)
+    /// Hands the queues to the device. The interrupt is never masked again, as a device may lose
+    /// one that it raises meanwhile.
+    pub(crate) fn start(&self) -> Result {
+        self.admin().announce(VECTOR);
+        self.aenq().announce(VECTOR);
+        self.admin().open()?;
+        self.admin().regs.mask_interrupt(false);
+        Ok(())
+    }
+
+    /// Handles the completions and events whose interrupt was lost.
+    pub(crate) fn poll(&self) {
+        self.queues.handle();
     }
 
     pub(crate) fn admin(&self) -> &Arc<Admin> {
@@ -99,10 +114,6 @@ impl Management {
 
     pub(crate) fn aenq(&self) -> &Arc<Aenq> {
         &self.queues.aenq
-    }
-
-    pub(crate) fn device_events(&self) -> &DeviceEvents {
-        &self.aenq().events
     }
 
     /// Asks for every group of asynchronous events.
@@ -114,32 +125,11 @@ impl Management {
         self.admin().run(&SetFeature::inline(&config)).map(drop)
     }
 
-    /// Sets the reason that the final reset gives. Until then it is a failed probe.
-    pub(crate) fn set_reset_reason(&mut self, reason: ResetReason) {
-        self.reset_reason = reason;
-    }
-
-    /// Ends the device's DMA and interrupts.
-    pub(crate) fn stop(&self, reason: ResetReason) {
-        let admin = self.admin();
-        admin.close();
-        let gone = || admin.regs.device_is_gone();
-        let forgotten = gone() || admin.regs.reset(reason).is_ok() || gone();
-        admin.regs.stop_dma();
-        if forgotten {
-            admin.quarantine.release();
-        } else {
-            // The next probe must turn DMA on before it can try another reset.
-            admin.regs.log.error(fmt!(
-                "the device was not reset; its memory will not be freed\n"
-            ));
-            core::mem::forget(self.queues.clone());
-        }
-    }
-}
-
-impl Drop for Management {
-    fn drop(&mut self) {
-        self.stop(self.reset_reason);
+    /// Frees the memory of a device that has been reset or is gone.
+    pub(crate) fn release(self) {
+        ManuallyDrop::into_inner(self.queues)
+            .admin
+            .quarantine
+            .release();
     }
 }

@@ -5,6 +5,7 @@
 use crate::admin::Admin;
 use efa_wire::admin::{
     Command,
+    ControlData,
     Opcode, //
 };
 use kernel::prelude::*;
@@ -21,19 +22,30 @@ use kernel_ext::{
 /// An object in the device, which the command `D` destroys, and the resources `R` that it uses.
 pub(crate) type HwObject<D, R = ()> = object::HwObject<Admin, D, R>;
 
-/// Says what an error of the admin queue means for the command's memory.
-pub(crate) fn failure(error: Error) -> Failure {
-    match error {
-        ETIME => Failure::Unknown(error),
-        _ => Failure::NotDone(error),
-    }
+/// An [`HwObject`] that is the parent of others.
+pub(crate) type Shared<D, R = ()> = object::Shared<Admin, D, R>;
+
+/// Returns an object's handle, to put in a command.
+///
+/// Gives `EINVAL` after a destroy command that may have been carried out, as the device may have
+/// given the handle to an object of another process.
+pub(crate) fn handle<D: Command + Copy + Send + 'static, R: Send + 'static>(
+    hw: &HwObject<D, R>,
+) -> Result<&D> {
+    (!hw.is_settled()).then(|| hw.name()).ok_or(EINVAL)
+}
+
+/// Takes a destroy command that could not be sent for a success, as the C driver does for a PD, a
+/// CQ, an AH and a completion counter. The object's memory is then held until the reset.
+pub(crate) fn ignore_unsent(outcome: Result) -> Result {
+    outcome.or_else(|error| if error == EIO { Ok(()) } else { Err(error) })
 }
 
 impl<C: Command> Channel<C> for Admin {
     type Response = C::Response;
 
     fn execute(&self, command: &C) -> Result<C::Response, Failure> {
-        self.run(command).map_err(failure)
+        self.run_with(ControlData::None, command)
     }
 
     fn quarantine(&self) -> &Quarantine {

@@ -2,6 +2,7 @@
 
 //! The register file, and the reset that is done through it.
 
+use core::mem::ManuallyDrop;
 use efa_wire::{
     admin::Protocol,
     regs::{
@@ -18,6 +19,7 @@ use efa_wire::{
     REGISTER_BAR, //
 };
 use kernel::{
+    device::Bound,
     dma::{
         Coherent,
         DmaMask, //
@@ -26,7 +28,10 @@ use kernel::{
         poll::read_poll_timeout,
         Io, //
     },
-    pci::DevresBar,
+    pci::{
+        self,
+        DevresBar, //
+    },
     prelude::*,
     sync::{
         barrier::{
@@ -37,7 +42,12 @@ use kernel::{
         Arc,
         Mutex, //
     },
-    time::Delta, //
+    time::{
+        delay::fsleep,
+        Delta,
+        Instant,
+        Monotonic, //
+    }, //
 };
 use kernel_ext::{
     dma::Memory,
@@ -50,12 +60,22 @@ use kernel_ext::{
 
 /// Far above what devices hint at, which costs nothing as the wait sleeps.
 const READ_TIMEOUT: Delta = Delta::from_secs(2);
+/// How soon a read that has no answer is asked for again. The C driver waits as long for one.
+const READ_REPEAT: Delta = Delta::from_millis(50);
 const READ_POLL: Delta = Delta::from_micros(20);
 const RESET_POLL: Delta = Delta::from_millis(1);
 
 /// Converts a timeout field of [`Caps`], in which zero means that there is none.
 pub(crate) fn caps_timeout(units: u8) -> Option<Delta> {
     (units != 0).then(|| Delta::from_millis(i64::from(units) * i64::from(regs::TIMEOUT_UNIT_MS)))
+}
+
+#[derive(Default)]
+struct Reads {
+    last_id: u16,
+    /// Keeps the response buffer from being freed while the last read has no answer. That may yet
+    /// come, once the next probe has turned DMA on again.
+    unanswered: Option<ManuallyDrop<Arc<Coherent<[u8]>>>>,
 }
 
 /// The device's registers. They are written directly, but a read is a request that DMA answers.
@@ -65,9 +85,9 @@ pub(crate) struct Registers {
     bus_master: BusMaster,
     response: Arc<Coherent<[u8]>>,
     bar: DevresBar<{ regs::SIZE }>,
-    /// The id of the last read. The lock is held until the answer is in.
+    /// The lock is held until the answer is in.
     #[pin]
-    last_read: Mutex<u16>,
+    reads: Mutex<Reads>,
     #[pin]
     pub(crate) log: Log,
 }
@@ -86,7 +106,7 @@ impl Registers {
             bus_master,
             response,
             bar,
-            last_read <- new_mutex!(0),
+            reads <- new_mutex!(Reads::default()),
             log <- log,
         })
         .pin_chain(|this| {
@@ -113,35 +133,45 @@ impl Registers {
         self.write::<{ regs::INTERRUPT_MASK }>(mask.get());
     }
 
-    fn announce_response_buffer(&self) {
+    /// Tells the device where to answer reads. It forgets that at a reset, or when it loses power.
+    pub(crate) fn announce_response_buffer(&self) {
         // Unlike a ring's, this address is in use once its low half is written.
         let address = self.response.dma_address();
         self.write::<{ regs::READ_RESPONSE_HI }>((address >> 32) as u32);
         self.write::<{ regs::READ_RESPONSE_LO }>(address as u32);
     }
 
-    fn read(&self, offset: usize) -> Result<u32> {
+    /// Reads a register, and repeats the request until it is answered or `timeout` has passed.
+    ///
+    /// Returns `None` if there is no answer.
+    fn try_read(&self, offset: usize, timeout: Delta) -> Result<Option<u32>> {
         let offset = u16::try_from(offset)?;
-        let mut id = self.last_read.lock();
-        *id = id.wrapping_add(1);
-        let request = ReadRequest::default().with_id(*id).with_offset(offset);
-        self.write::<{ regs::READ_REQUEST }>(request.get());
-
+        let mut reads = self.reads.lock();
+        let (start, first_id) = (Instant::<Monotonic>::now(), reads.last_id.wrapping_add(1));
         let response = || self.response.load::<ReadResponse>(0);
-        let answered = || match response()?.id == *id {
-            // It has lost the request, even if it comes back.
-            false if self.device_is_gone() => Err(ENODEV),
-            answered => Ok(answered),
-        };
-        read_poll_timeout(answered, |&done| done, READ_POLL, READ_TIMEOUT).map_err(|error| {
-            self.log
-                .error(fmt!("no answer to a read of register {:#x}\n", offset));
-            if error == ETIMEDOUT {
-                // It may yet come, once the next probe has turned DMA on again.
-                core::mem::forget(self.response.clone());
+        loop {
+            let id = reads.last_id.wrapping_add(1);
+            reads.last_id = id;
+            let request = ReadRequest::default().with_id(id).with_offset(offset);
+            self.write::<{ regs::READ_REQUEST }>(request.get());
+            // A slow answer to an earlier repetition is as good.
+            let ours = |answer: &ReadResponse| {
+                answer.id.get().wrapping_sub(first_id) <= id.wrapping_sub(first_id)
+            };
+            if read_poll_timeout(response, ours, READ_POLL, READ_REPEAT).is_ok() {
+                break;
             }
-            ETIME
-        })?;
+            // It has lost the request, even if it comes back.
+            if self.device_is_gone() {
+                return Ok(None);
+            }
+            if start.elapsed() >= timeout {
+                let keep = || ManuallyDrop::new(self.response.clone());
+                reads.unanswered.get_or_insert_with(keep);
+                return Ok(None);
+            }
+        }
+        drop(reads.unanswered.take().map(ManuallyDrop::into_inner));
         // The copy that showed the id may hold the other fields from before the answer.
         dma_mb(Read);
         let answer = response()?;
@@ -152,7 +182,15 @@ impl Registers {
             ));
             return Err(EIO);
         }
-        Ok(answer.value.get())
+        Ok(Some(answer.value.get()))
+    }
+
+    fn read(&self, offset: usize) -> Result<u32> {
+        self.try_read(offset, READ_TIMEOUT)?.ok_or_else(|| {
+            self.log
+                .error(fmt!("no answer to a read of register {:#x}\n", offset));
+            ETIME
+        })
     }
 
     pub(crate) fn caps(&self) -> Result<Caps> {
@@ -163,12 +201,16 @@ impl Registers {
         self.read(regs::STATUS).map(Status::new)
     }
 
-    pub(crate) fn expect_ready(&self) -> Result {
-        if !self.status()?.ready() {
+    fn check_ready(&self, status: Status) -> Result {
+        if !status.ready() {
             self.log.error(fmt!("the device is not ready\n"));
             return Err(ENODEV);
         }
         Ok(())
+    }
+
+    pub(crate) fn expect_ready(&self) -> Result {
+        self.check_ready(self.status()?)
     }
 
     /// Returns the admin protocol that the device speaks, if the driver does too.
@@ -199,30 +241,60 @@ impl Registers {
         }
     }
 
+    /// Waits for the status to show a reset `in_progress`, or none.
+    ///
+    /// Returns what the device has last shown, or `None` if it has answered no read.
+    fn await_reset(&self, in_progress: bool, timeout: Delta) -> Result<Option<bool>> {
+        let (start, mut shown) = (Instant::<Monotonic>::now(), None);
+        loop {
+            let Some(status) = self.try_read(regs::STATUS, timeout - start.elapsed())? else {
+                return Ok(shown);
+            };
+            shown = Some(Status::new(status).reset_in_progress());
+            if shown == Some(in_progress) || start.elapsed() >= timeout {
+                return Ok(shown);
+            }
+            fsleep(RESET_POLL);
+        }
+    }
+
     /// Makes the device forget its rings and all its objects.
     pub(crate) fn reset(&self, reason: ResetReason) -> Result {
-        self.expect_ready()?;
+        let status = self.status()?;
         let timeout = caps_timeout(self.caps()?.reset_timeout()).ok_or_else(|| {
             self.log
                 .error(fmt!("the device reports no reset timeout\n"));
             EINVAL
         })?;
-        let wait_until = |in_progress| {
-            let reached = |status: &Status| status.reset_in_progress() == in_progress;
-            read_poll_timeout(|| self.status(), reached, RESET_POLL, timeout).map_err(|_| {
-                let step = if in_progress { "start" } else { "finish" };
-                self.log
-                    .error(fmt!("the device did not {} its reset\n", step));
-                ETIME
-            })
+        let failed = |step: &str| {
+            self.log
+                .error(fmt!("the device did not {} its reset\n", step));
+            Err(ETIME)
         };
 
-        let start = Control::default().with_reset(true).with_reason(reason);
-        self.write::<{ regs::CONTROL }>(start.get());
-        self.announce_response_buffer();
-        wait_until(true)?;
+        // An earlier attempt may have left the device in its reset, and it is not ready then.
+        if status.ready() || !status.reset_in_progress() {
+            self.check_ready(status)?;
+            let start = Control::default().with_reset(true).with_reason(reason);
+            self.write::<{ regs::CONTROL }>(start.get());
+            self.announce_response_buffer();
+            // Like the C driver, take a device that answers no read to be in its reset.
+            if self.await_reset(true, timeout)? == Some(false) {
+                return failed("start");
+            }
+        }
         self.write::<{ regs::CONTROL }>(0);
-        wait_until(false).map(drop)
+        match self.await_reset(false, timeout)? {
+            Some(false) => Ok(()),
+            Some(true) | None => failed("finish"),
+        }
+    }
+
+    /// Undoes [`Self::stop_dma`], on a device that may have lost its registers since.
+    pub(crate) fn start_dma(&self, pdev: &pci::Device<Bound>) -> Result {
+        self.bus_master.enable(pdev)?;
+        self.announce_response_buffer();
+        Ok(())
     }
 
     /// Cuts the device off from memory, which also ends register reads.

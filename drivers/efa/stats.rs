@@ -3,7 +3,8 @@
 //! Statistics. Their names and order are ABI.
 
 use crate::{
-    admin::Counters,
+    admin::Admin,
+    counters::Counters,
     device::Efa, //
 };
 use efa_wire::admin::Payload;
@@ -79,12 +80,12 @@ macro_rules! table {
     };
 }
 
-table!(DEVICE, device_values(admin: Counters, keep_alives: u64, errors: &VerbErrors) {
-    c"submitted_cmds" => admin.submitted,
-    c"completed_cmds" => admin.completed,
-    c"cmds_err" => admin.failed,
-    c"no_completion_cmds" => admin.timed_out,
-    c"keep_alive_rcvd" => keep_alives,
+table!(DEVICE, device_values(counters: &Counters, errors: &VerbErrors) {
+    c"submitted_cmds" => counters.submitted.load(Relaxed),
+    c"completed_cmds" => counters.completed.load(Relaxed),
+    c"cmds_err" => counters.failed.load(Relaxed),
+    c"no_completion_cmds" => counters.timed_out.load(Relaxed),
+    c"keep_alive_rcvd" => counters.keep_alives.load(Relaxed),
     c"alloc_pd_err" => errors.get(Verb::AllocPd),
     c"create_qp_err" => errors.get(Verb::CreateQp),
     c"create_cq_err" => errors.get(Verb::CreateCq),
@@ -127,11 +128,11 @@ table!(PORT, port_values(
 
 /// Returns what the driver itself has counted.
 pub(crate) fn device(efa: &Efa) -> [u64; DEVICE.len()] {
-    device_values(efa.admin.counters(), efa.aenq.keep_alives(), &efa.errors)
+    device_values(&efa.counters, &efa.errors)
 }
 
 /// Asks the device for the traffic of the QP with a number, or else of the port.
-pub(crate) fn traffic(efa: &Efa, qp: Option<u16>) -> Result<[u64; PORT.len()]> {
+pub(crate) fn traffic(efa: &Efa, admin: &Admin, qp: Option<u16>) -> Result<[u64; PORT.len()]> {
     fn query<S: Stats>(qp: Option<u16>) -> GetStats {
         qp.map_or_else(GetStats::of::<S>, GetStats::of_queue::<S>)
     }
@@ -141,11 +142,9 @@ pub(crate) fn traffic(efa: &Efa, qp: Option<u16>) -> Result<[u64; PORT.len()]> {
     let mut replies = [Payload::default(); 5];
     // A device that cannot write does not know that group.
     if efa.features.device.caps.rdma_write() {
-        efa.admin
-            .run_all(&[basic, messages, reads, writes, network], &mut replies)?;
+        admin.run_all(&[basic, messages, reads, writes, network], &mut replies)?;
     } else {
-        efa.admin
-            .run_all(&[basic, messages, reads, network], &mut replies)?;
+        admin.run_all(&[basic, messages, reads, network], &mut replies)?;
         replies.swap(3, 4);
     }
     let [basic, messages, reads, writes, network] = &replies;

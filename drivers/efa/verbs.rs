@@ -118,7 +118,7 @@ impl Efa {
             if error != ERANGE {
                 return error;
             }
-            self.admin.regs.log.error(fmt!(
+            user.context().admin().regs.log.error(fmt!(
                 "the device placed {} bytes at {:#x} in BAR {}, which a process must not map\n",
                 size,
                 offset,

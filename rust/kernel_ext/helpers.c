@@ -12,6 +12,7 @@
 #include <linux/module.h>
 #include <linux/pci.h>
 #include <linux/ratelimit.h>
+#include <linux/sched.h>
 #include <linux/slab.h>
 #include <linux/suspend.h>
 #include <linux/topology.h>
@@ -124,11 +125,6 @@ bool rdma_rs_helper_pci_dev_trylock_driver(struct pci_dev *pdev)
 	return false;
 }
 
-bool rdma_rs_helper_device_has_driver(struct device *dev)
-{
-	return READ_ONCE(dev->driver);
-}
-
 void rdma_rs_helper_pci_dev_unlock_driver(struct pci_dev *pdev)
 {
 	device_unlock(&pdev->dev);
@@ -192,20 +188,13 @@ int rdma_rs_helper_spawn(void (*run)(void *data), void *data)
 	*job = (struct job){ run, data };
 	/* A module whose initialisation fails is freed in spite of any reference. */
 	if (READ_ONCE(THIS_MODULE->state) == MODULE_STATE_LIVE && try_module_get(THIS_MODULE)) {
-		err = PTR_ERR_OR_ZERO(kthread_run(run_job, job, "rdma_rs_rebind"));
+		err = PTR_ERR_OR_ZERO(kthread_run(run_job, job, "rdma_rs_rescan"));
 		if (!err)
 			return 0;
 		module_put(THIS_MODULE);
 	}
 	kfree(job);
 	return err;
-}
-
-static DEFINE_MUTEX(registration_lock);
-
-struct mutex *rdma_rs_helper_registration_lock(void)
-{
-	return &registration_lock;
 }
 
 /* In pci/retry.rs. */
@@ -313,6 +302,11 @@ void rdma_rs_helper_irq_clear_affinity_hint(unsigned int irq)
 void rdma_rs_helper_ratelimit_default_init(struct ratelimit_state *state)
 {
 	ratelimit_default_init(state);
+}
+
+void rdma_rs_helper_current_process_name(char *name, size_t size)
+{
+	strscpy_pad(name, current->group_leader->comm, size);
 }
 
 const char *rdma_rs_helper_uts_release(void)

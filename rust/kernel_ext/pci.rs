@@ -40,28 +40,20 @@ use kernel::{
 
 mod affinity;
 mod irq;
-mod rebind;
 mod region;
 mod rescan;
 mod retry;
 mod service;
-mod supervisor;
 
 pub use irq::{
     Irq,
     MsixVectors, //
 };
-pub use rebind::Rebinder;
 pub use region::Region;
 pub use rescan::rescan_bridge;
 pub use service::{
     Service,
     Trigger, //
-};
-pub use supervisor::{
-    Health,
-    Supervisor,
-    Verdict, //
 };
 
 fn raw<Ctx: DeviceContext>(pdev: &pci::Device<Ctx>) -> *mut bindings::pci_dev {
@@ -114,11 +106,6 @@ impl<'a, 'core> Probe<'a, 'core> {
     /// Returns the device, for its ids and for messages.
     pub fn device(&self) -> &'a pci::Device {
         self.0
-    }
-
-    /// Returns what a [`Supervisor`] needs to repeat this probe.
-    pub fn rebinder(&self) -> Rebinder {
-        Rebinder::new(self)
     }
 
     /// Lets the device start DMA.
@@ -232,8 +219,7 @@ impl VfChange {
 /// Registers a [`Driver`] with the PCI bus.
 pub struct Adapter<T>(PhantomData<T>);
 
-/// What the `kernel` crate calls. It is private, as a [`Rebinder`] relies on [`Adapter`] being the
-/// only way to register it.
+/// What the `kernel` crate calls. It is private, so that only [`Adapter`] can register it.
 struct Callbacks<T>(PhantomData<T>);
 
 impl<T: Driver> pci::Driver for Callbacks<T> {
@@ -353,7 +339,7 @@ unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
 
     unsafe fn unregister(driver: &Opaque<bindings::pci_driver>) {
         // SAFETY: The caller meets the same requirements.
-        rebind::exclude(|| unsafe { pci::Adapter::<Callbacks<T>>::unregister(driver) });
+        unsafe { pci::Adapter::<Callbacks<T>>::unregister(driver) };
         retry::cancel_all();
     }
 }

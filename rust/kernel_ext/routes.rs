@@ -9,6 +9,10 @@ use kernel::{
         RBTreeNode, //
     },
     sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
         Arc,
         SpinLockIrq, //
     }, //
@@ -47,6 +51,7 @@ impl<V: Unpin> Routes<V> {
         Ok(Route {
             routes: self.clone(),
             number,
+            listed: AtomicFlag::new(true),
         })
     }
 
@@ -60,15 +65,52 @@ impl<V: Unpin> Routes<V> {
 
 /// An entry of a table. Dropping it waits for a visit in progress.
 ///
-/// It must be dropped before the device can give its number to another object.
+/// It must be dropped or paused before the device can give its number to another object.
 pub struct Route<V: Unpin> {
     routes: Routes<V>,
     number: u32,
+    /// Changes under the table's lock.
+    listed: AtomicFlag,
+}
+
+impl<V: Unpin> Route<V> {
+    /// Takes the entry off the table, unless it is off already. It stays off if the result is
+    /// dropped.
+    pub fn pause(&self) -> Option<Paused<'_, V>> {
+        let mut table = self.routes.0.lock();
+        let listed = self.listed.xchg(false, Relaxed);
+        let node = listed.then(|| table.remove_node(&self.number))??;
+        Some(Paused { route: self, node })
+    }
 }
 
 impl<V: Unpin> Drop for Route<V> {
     fn drop(&mut self) {
         // The value is dropped after the lock is released.
-        let _node = self.routes.0.lock().remove_node(&self.number);
+        self.pause();
+    }
+}
+
+/// An entry that is off its table.
+pub struct Paused<'a, V: Unpin> {
+    route: &'a Route<V>,
+    node: RBTreeNode<u32, V>,
+}
+
+impl<V: Unpin> Paused<'_, V> {
+    /// Lists the entry again and visits it once, unless another has taken its number.
+    pub fn resume(self, visit: impl FnOnce(&V)) {
+        let Route {
+            routes,
+            number,
+            listed,
+        } = self.route;
+        let mut table = routes.0.lock();
+        if table.get(number).is_none() {
+            table.insert(self.node);
+            listed.store(true, Relaxed);
+            drop(table);
+            routes.with(*number, visit);
+        }
     }
 }

@@ -35,3 +35,21 @@ pub fn version() -> &'static CStr {
     // SAFETY: The initial UTS name is a static, whose version is a C string that never changes.
     unsafe { CStr::from_char_ptr(bindings::uts_version()) }
 }
+
+/// The name of a process, as in `/proc/PID/comm`.
+pub struct ProcessName([u8; bindings::TASK_COMM_LEN as usize]);
+
+impl ProcessName {
+    /// Returns that of the current task's process.
+    pub fn current() -> Self {
+        let mut name = [0; bindings::TASK_COMM_LEN as usize];
+        // SAFETY: The helper writes at most so many bytes.
+        unsafe { bindings::current_process_name(name.as_mut_ptr(), name.len()) };
+        Self(name)
+    }
+
+    /// Returns the name, whose formatting escapes the bytes that are not printable.
+    pub fn as_cstr(&self) -> &CStr {
+        CStr::from_bytes_until_nul(&self.0).unwrap_or_default()
+    }
+}

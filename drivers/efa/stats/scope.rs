@@ -5,7 +5,10 @@
 //! The statistics command has a scope for one queue, but no capability bit for it and no known
 //! user. Firmware may refuse it or, which is worse, overlook it and answer for the whole port.
 
-use crate::device::Efa;
+use crate::{
+    admin::Admin,
+    device::Efa, //
+};
 use efa_wire::stats::{
     BasicStats,
     GetStats,
@@ -34,12 +37,12 @@ impl QueueScope {
     }
 
     /// Says whether the scope can be trusted. The first call tries it on the QP numbered `qp`.
-    pub(crate) fn is_honoured(&self, efa: &Efa, qp: u16) -> Result<bool> {
+    pub(crate) fn is_honoured(&self, efa: &Efa, admin: &Admin, qp: u16) -> Result<bool> {
         let mut verdict = self.0.lock();
         if let Some(honoured) = *verdict {
             return Ok(honoured);
         }
-        let flaw = find_flaw(efa, qp)?;
+        let flaw = find_flaw(efa, admin, qp)?;
         if let Some(flaw) = flaw {
             dev_warn!(
                 efa.pdev,
@@ -52,7 +55,7 @@ impl QueueScope {
 }
 
 /// Tries each group that the driver reads, as nothing says that they behave alike.
-fn find_flaw(efa: &Efa, qp: u16) -> Result<Option<&'static str>> {
+fn find_flaw(efa: &Efa, admin: &Admin, qp: u16) -> Result<Option<&'static str>> {
     let always: [Query; 4] = [
         GetStats::of_queue::<BasicStats>,
         GetStats::of_queue::<MessageStats>,
@@ -62,7 +65,7 @@ fn find_flaw(efa: &Efa, qp: u16) -> Result<Option<&'static str>> {
     let writes: Query = GetStats::of_queue::<RdmaWriteStats>;
     let can_write = efa.features.device.caps.rdma_write();
     for query in Iterator::chain(always.into_iter(), can_write.then_some(writes)) {
-        let accepts = |number| efa.admin.accepts(&query(number));
+        let accepts = |number| admin.accepts(&query(number));
         if !accepts(qp)? {
             return Ok(Some("rejects"));
         }

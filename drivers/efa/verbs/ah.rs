@@ -12,7 +12,11 @@ use super::{
 };
 use crate::{
     device::Efa,
-    object::HwObject, //
+    object::{
+        handle,
+        ignore_unsent,
+        HwObject, //
+    }, //
 };
 use efa_wire::{
     admin::{
@@ -25,6 +29,12 @@ use kernel::{
     prelude::*,
     rbtree::RBTree,
     sync::{
+        atomic::{
+            Acquire,
+            AtomicFlag,
+            Relaxed,
+            Release, //
+        },
         new_mutex,
         Arc,
         Mutex, //
@@ -33,7 +43,17 @@ use kernel::{
 use rdma::ah::AhAttr;
 use rdma_bindings::uapi;
 
-type HwAh = HwObject<DestroyAh, Arc<HwPd>>;
+type HwAh = HwObject<DestroyAh, (Claim, HwPd)>;
+
+/// Keeps a flag set while the device may have a handle for an address. After a timeout, that is
+/// until the late reply has been dealt with.
+struct Claim(Arc<AtomicFlag>);
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.0.store(false, Release);
+    }
+}
 
 /// The device's handle for an address, if there is one. It is locked while that changes.
 type Handle = Mutex<Option<HwAh>>;
@@ -41,6 +61,7 @@ type Handle = Mutex<Option<HwAh>>;
 struct Entry {
     users: usize,
     handle: Arc<Handle>,
+    claimed: Arc<AtomicFlag>,
 }
 
 /// The addresses that a PD has handles for. Its lock nests inside a [`Handle`]'s.
@@ -69,9 +90,25 @@ impl AhCache {
         let entry = Entry {
             users: 1,
             handle: handle.clone(),
+            claimed: Arc::new(AtomicFlag::new(false), GFP_KERNEL)?,
         };
         entries.try_create_and_insert(gid, entry, GFP_KERNEL)?;
         Ok(handle)
+    }
+
+    /// Claims an address that has no handle, or gives `EBUSY` if a command for it is overdue.
+    fn claim(&self, gid: &Gid) -> Result<Claim> {
+        let entries = self.entries.lock();
+        let claimed = &entries.get(gid).ok_or(EINVAL)?.claimed;
+        let was_free = !claimed.xchg(true, Acquire);
+        was_free.then(|| Claim(claimed.clone())).ok_or(EBUSY)
+    }
+
+    fn has_one_user(&self, gid: &Gid) -> bool {
+        self.entries
+            .lock()
+            .get(gid)
+            .is_some_and(|entry| entry.users == 1)
     }
 
     /// Undoes [`Self::join`], and returns whether no user is left.
@@ -84,7 +121,8 @@ impl AhCache {
 
     fn remove_if_unused(&self, gid: &Gid) {
         let mut entries = self.entries.lock();
-        if entries.get(gid).is_some_and(|entry| entry.users == 0) {
+        let unused = |entry: &Entry| entry.users == 0 && !entry.claimed.load(Relaxed);
+        if entries.get(gid).is_some_and(unused) {
             entries.remove(gid);
         }
     }
@@ -98,28 +136,38 @@ pub(crate) struct Ah {
 
 impl Ah {
     /// Returns the device's number for the address, and creates its handle if need be.
-    fn number(&self, efa: &Efa, pd: &Arc<HwPd>) -> Result<u16> {
-        let mut handle = self.handle.lock();
-        if let Some(hw) = &*handle {
+    fn number(&self, pd: &HwPd) -> Result<u16> {
+        let mut slot = self.handle.lock();
+        if let Some(hw) = &*slot {
             return Ok(hw.name().ah.get());
         }
         let command = CreateAh {
             gid: self.gid,
-            pd: pd.name().pd,
+            pd: handle(pd)?.pd,
             ..Default::default()
         };
-        let (hw, created) =
-            HwAh::create(&efa.admin, &command, pd.clone(), move |created| DestroyAh {
+        let resources = (self.cache.claim(&self.gid)?, pd.clone());
+        let (hw, created) = HwAh::create(pd.channel(), &command, resources, move |created| {
+            DestroyAh {
                 ah: created.ah,
                 pd: command.pd,
-            })?;
-        *handle = Some(hw);
+            }
+        })?;
+        *slot = Some(hw);
         Ok(created.ah.get())
     }
 }
 
+/// Destroys the handle in `slot`. If the device refuses, the handle stays for the next user, or
+/// until the PD goes.
+fn destroy(slot: &mut Option<HwAh>) -> Result {
+    let outcome = slot.as_ref().map_or(Ok(()), HwAh::destroy);
+    slot.take_if(|hw| hw.is_settled());
+    outcome
+}
+
 impl rdma::ah::Ah<Efa> for Ah {
-    fn new(efa: &Efa, pd: &Pd, attr: &AhAttr, user: &User<'_>) -> Result<Self> {
+    fn new(_: &Efa, pd: &Pd, attr: &AhAttr, user: &User<'_>) -> Result<Self> {
         user.udata().expect_empty()?;
         let this = Self {
             gid: attr.dgid,
@@ -127,10 +175,18 @@ impl rdma::ah::Ah<Efa> for Ah {
             cache: pd.address_handles.clone(),
         };
         user.udata().respond(&uapi::efa_ibv_create_ah_resp {
-            efa_address_handle: this.number(efa, &pd.hw)?,
+            efa_address_handle: this.number(&pd.hw)?,
             ..Default::default()
         })?;
         Ok(this)
+    }
+
+    fn destroy(&self, _: &Efa) -> Result {
+        let mut slot = self.handle.lock();
+        match self.cache.has_one_user(&self.gid) {
+            true => ignore_unsent(destroy(&mut slot)),
+            false => Ok(()),
+        }
     }
 }
 
@@ -138,11 +194,10 @@ impl Drop for Ah {
     fn drop(&mut self) {
         // The entry stays until the device has answered, so a newcomer waits on this lock and does
         // not ask for a duplicate.
-        let mut handle = self.handle.lock();
-        // A handle that the device will not destroy stays for the next user, or until the PD goes.
-        let gone = |outcome| matches!(outcome, Ok(()) | Err(ETIME));
-        if self.cache.leave(&self.gid) && handle.as_ref().is_none_or(|hw| gone(hw.destroy())) {
-            *handle = None;
+        let mut slot = self.handle.lock();
+        if self.cache.leave(&self.gid) {
+            // The failure is logged, and nobody is left to tell.
+            let _ = destroy(&mut slot);
             self.cache.remove_if_unused(&self.gid);
         }
     }

@@ -9,7 +9,12 @@ use super::{
 };
 use crate::{
     device::Efa,
-    object::HwObject, //
+    object::{
+        handle,
+        ignore_unsent,
+        HwObject,
+        Shared, //
+    }, //
 };
 use efa_wire::admin::{
     AttachEventCounter,
@@ -22,10 +27,7 @@ use efa_wire::admin::{
     ModifyEventCounter,
     QpEvents, //
 };
-use kernel::{
-    prelude::*,
-    sync::Arc, //
-};
+use kernel::prelude::*;
 use rdma::{
     comp_counter::{
         Change,
@@ -42,11 +44,11 @@ use rdma_bindings::uapi;
 const SUCCESS_BUFFER: u16 = uapi::EFA_IB_ATTR_CREATE_COMP_CNTR_COMP_BUFFER as u16;
 const ERROR_BUFFER: u16 = uapi::EFA_IB_ATTR_CREATE_COMP_CNTR_ERR_BUFFER as u16;
 
-pub(super) type HwCounter = HwObject<DestroyEventCounter, (Umem, Arc<Uar>)>;
+pub(super) type HwCounter = Shared<DestroyEventCounter, (Umem, Uar)>;
 
 pub(crate) struct CompCounter {
-    successes: Arc<HwCounter>,
-    errors: Arc<HwCounter>,
+    successes: HwCounter,
+    errors: HwCounter,
 }
 
 /// Returns the events that make up `count` for `operations`. A peer's errors are not seen.
@@ -109,24 +111,24 @@ impl Word {
         Ok(Self { memory, address })
     }
 
-    fn into_counter(self, efa: &Efa, uar: &Arc<Uar>) -> Result<Arc<HwCounter>> {
+    fn into_counter(self, uar: &Uar) -> Result<HwCounter> {
         let command = CreateEventCounter {
             uar: uar.name().uar,
             address: self.address.into(),
             ..Default::default()
         };
         let resources = (self.memory, uar.clone());
-        let (hw, _) = HwCounter::create(&efa.admin, &command, resources, |created| {
+        let (hw, _) = HwObject::create(uar.channel(), &command, resources, |created| {
             DestroyEventCounter {
                 counter: created.counter,
             }
         })?;
-        Ok(Arc::new(hw, GFP_KERNEL)?)
+        HwCounter::new(hw)
     }
 }
 
 impl CompCounter {
-    fn hw(&self, count: Count) -> &Arc<HwCounter> {
+    fn hw(&self, count: Count) -> &HwCounter {
         match count {
             Count::Successes => &self.successes,
             Count::Errors => &self.errors,
@@ -153,8 +155,8 @@ impl rdma::comp_counter::CompCounter<Efa> for CompCounter {
         let errors = Word::pin(init, ERROR_BUFFER)?;
         let uar = &user.context().uar;
         Ok(Self {
-            successes: successes.into_counter(efa, uar)?,
-            errors: errors.into_counter(efa, uar)?,
+            successes: successes.into_counter(uar)?,
+            errors: errors.into_counter(uar)?,
         })
     }
 
@@ -162,49 +164,58 @@ impl rdma::comp_counter::CompCounter<Efa> for CompCounter {
         if !supported(efa).contains_all(operations) {
             return Err(EOPNOTSUPP);
         }
-        let attachment = |count| Attachment {
-            counter: self.hw(count).name().counter,
-            kind: AttachKind::QP_EVENTS,
-            qp_handle: qp.handle(),
-            events: events(operations, count),
-            ..Default::default()
-        };
-        let attach = |count| {
-            efa.admin.run(&AttachEventCounter {
-                attachment: attachment(count),
+        let attachment = |count| -> Result<_> {
+            Ok(Attachment {
+                counter: handle(self.hw(count))?.counter,
+                kind: AttachKind::QP_EVENTS,
+                qp_handle: qp.handle()?,
+                events: events(operations, count),
+                ..Default::default()
             })
         };
+        let (successes, errors) = (attachment(Count::Successes)?, attachment(Count::Errors)?);
 
-        // The QP keeps whatever the device has attached, even half a counter that the core takes
-        // for unused.
+        // The QP keeps whatever the device may have attached, even half a counter that the core
+        // takes for unused.
         let mut attached = qp.counters().lock();
         attached.reserve(2, GFP_KERNEL)?;
-        attach(Count::Successes)?;
-        attached.push_within_capacity(self.successes.clone())?;
-        if let Err(error) = attach(Count::Errors) {
-            let undo = DetachEventCounter {
-                attachment: attachment(Count::Successes),
-            };
-            if efa.admin.run(&undo).is_ok() {
-                attached.pop();
+        let first = attached.len();
+        let mut attach = |attachment, hw: &HwCounter| -> Result {
+            let outcome = qp.admin().run(&AttachEventCounter { attachment }).map(drop);
+            if matches!(outcome, Ok(()) | Err(ETIME)) {
+                attached.push_within_capacity(hw.clone())?;
             }
-            return Err(error);
-        }
-        Ok(attached.push_within_capacity(self.errors.clone())?)
+            outcome
+        };
+        attach(successes, &self.successes)?;
+        attach(errors, &self.errors).inspect_err(|_| {
+            let undo = DetachEventCounter {
+                attachment: successes,
+            };
+            if qp.admin().run(&undo).is_ok() {
+                drop(attached.remove(first));
+            }
+        })
     }
 
-    fn modify(&self, efa: &Efa, count: Count, change: Change) -> Result {
+    fn modify(&self, _: &Efa, count: Count, change: Change) -> Result {
         let (operation, value) = match change {
             Change::Set(value) => (CounterOperation::SET, value),
             Change::Add(value) => (CounterOperation::ADD, value),
         };
-        efa.admin.run(&ModifyEventCounter {
-            counter: self.hw(count).name().counter,
+        let hw = self.hw(count);
+        hw.channel().run(&ModifyEventCounter {
+            counter: handle(hw)?.counter,
             operation,
             value: value.into(),
             ..Default::default()
         })?;
         Ok(())
+    }
+
+    fn destroy(&self, _: &Efa) -> Result {
+        ignore_unsent(self.successes.destroy())?;
+        ignore_unsent(self.errors.destroy())
     }
 }
 

@@ -3,8 +3,17 @@
 //! User contexts.
 
 use crate::{
+    admin::Admin,
     device::Efa,
-    object::HwObject, //
+    eq::EventQueue,
+    holders::{
+        Holder,
+        Holders, //
+    },
+    object::{
+        HwObject,
+        Shared, //
+    }, //
 };
 use efa_wire::admin::{
     AllocUar,
@@ -18,10 +27,29 @@ use rdma::Udata;
 use rdma_bindings::uapi;
 
 /// A user access region: the doorbell pages of one context.
-pub(super) type Uar = HwObject<DeallocUar>;
+pub(super) type Uar = Shared<DeallocUar>;
 
+/// The fields are in teardown order.
 pub(crate) struct Context {
-    pub(super) uar: Arc<Uar>,
+    pub(super) uar: Uar,
+    holder: Holder,
+}
+
+impl Context {
+    pub(super) fn admin(&self) -> &Arc<Admin> {
+        &self.holder.queues.admin
+    }
+
+    pub(super) fn event_queue(&self, vector: u32) -> Option<&EventQueue> {
+        self.holder.queues.event_queues.get(vector as usize)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // Like every other object it gets two tries, of which dropping the field is the second.
+        let _ = self.uar.destroy();
+    }
 }
 
 impl rdma::context::Context<Efa> for Context {
@@ -41,11 +69,17 @@ impl rdma::context::Context<Efa> for Context {
             return Err(EOPNOTSUPP);
         }
 
-        let (uar, _) = Uar::create(&efa.admin, &AllocUar {}, (), |allocated| DeallocUar {
-            uar: allocated.uar,
-            ..Default::default()
+        let holder = Holders::open(&efa.holders)?;
+        let (uar, _) = HwObject::create(&holder.queues.admin, &AllocUar {}, (), |allocated| {
+            DeallocUar {
+                uar: allocated.uar,
+                ..Default::default()
+            }
         })?;
-        let uar = Arc::new(uar, GFP_KERNEL)?;
+        let this = Self {
+            uar: Uar::new(uar)?,
+            holder,
+        };
 
         udata.respond(&uapi::efa_ibv_alloc_ucontext_resp {
             cmds_supp_udata_mask: uapi::EFA_USER_CMDS_SUPP_UDATA_QUERY_DEVICE
@@ -58,6 +92,6 @@ impl rdma::context::Context<Efa> for Context {
             min_sq_wr: queues.min_sq_depth.get(),
             ..Default::default()
         })?;
-        Ok(Self { uar })
+        Ok(this)
     }
 }

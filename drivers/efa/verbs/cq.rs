@@ -14,7 +14,11 @@ use super::{
 use crate::{
     device::Efa,
     eq::HwEq,
-    object::HwObject, //
+    object::{
+        ignore_unsent,
+        HwObject,
+        Shared, //
+    }, //
 };
 use core::mem::offset_of;
 use efa_wire::admin::{
@@ -73,13 +77,13 @@ impl Buffer {
     }
 }
 
-pub(super) type HwCq = HwObject<DestroyCq, (Buffer, Arc<Uar>, Option<Arc<HwEq>>)>;
+pub(super) type HwCq = Shared<DestroyCq, (Buffer, Uar, Option<Arc<HwEq>>)>;
 
 /// The fields are in teardown order.
 pub(crate) struct Cq {
-    _route: Option<Route<CqNotifier>>,
+    route: Option<Route<CqNotifier>>,
     _mappings: [Option<Mapping>; 2],
-    pub(super) hw: Arc<HwCq>,
+    pub(super) hw: HwCq,
     entries: u32,
 }
 
@@ -113,11 +117,7 @@ impl rdma::cq::Cq<Efa> for Cq {
         let depth = u16::try_from(init.entries())?;
         let request = read_request(efa, user)?;
         let eq = has(&request, uapi::EFA_CREATE_CQ_WITH_COMPLETION_CHANNEL)
-            .then(|| {
-                efa.event_queues
-                    .get(init.vector() as usize)
-                    .ok_or(EOPNOTSUPP)
-            })
+            .then(|| user.context().event_queue(init.vector()).ok_or(EOPNOTSUPP))
             .transpose()?;
 
         // The sub-CQs lie end to end, each at full depth. The product has at most 38 bits.
@@ -145,11 +145,12 @@ impl rdma::cq::Cq<Efa> for Cq {
             ..Default::default()
         };
         let resources = (buffer, uar.clone(), eq.map(|eq| eq.hw().clone()));
-        let (hw, created) = HwCq::create(&efa.admin, &command, resources, |created| DestroyCq {
-            cq: created.cq,
-            ..Default::default()
-        })?;
-        let hw = Arc::new(hw, GFP_KERNEL)?;
+        let (hw, created) =
+            HwObject::create(uar.channel(), &command, resources, |created| DestroyCq {
+                cq: created.cq,
+                ..Default::default()
+            })?;
+        let hw = HwCq::new(hw)?;
 
         // A process that has brought its own memory maps nothing, not even the doorbell.
         let ring = ring.map(|ring| user.offer_pages(ring)).transpose()?;
@@ -175,7 +176,7 @@ impl rdma::cq::Cq<Efa> for Cq {
         user.udata().respond(&response)?;
 
         Ok(Self {
-            _route: route,
+            route,
             _mappings: [ring, doorbell],
             hw,
             entries: init.entries(),
@@ -184,5 +185,16 @@ impl rdma::cq::Cq<Efa> for Cq {
 
     fn entries(&self) -> u32 {
         self.entries
+    }
+
+    fn destroy(&self, _: &Efa) -> Result {
+        // The device may give the CQ's number to another before it answers.
+        let paused = self.route.as_ref().and_then(Route::pause);
+        let outcome = ignore_unsent(self.hw.destroy());
+        if let (Some(paused), Err(_), false) = (paused, outcome, self.hw.is_settled()) {
+            // An event may have come meanwhile.
+            paused.resume(CqNotifier::notify);
+        }
+        outcome
     }
 }

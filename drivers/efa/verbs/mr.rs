@@ -9,7 +9,10 @@ use super::{
 };
 use crate::{
     device::Efa,
-    object::HwObject, //
+    object::{
+        handle,
+        HwObject, //
+    }, //
 };
 use efa_wire::admin::{
     DeregMr,
@@ -18,10 +21,7 @@ use efa_wire::admin::{
     RegMr,
     RegMrResponse, //
 };
-use kernel::{
-    prelude::*,
-    sync::Arc, //
-};
+use kernel::prelude::*;
 use page_list::DmaStore;
 use rdma::{
     method::{
@@ -40,7 +40,7 @@ use rdma_bindings::uapi;
 
 mod page_list;
 
-type HwMr = HwObject<DeregMr, (Umem, Arc<HwPd>)>;
+type HwMr = HwObject<DeregMr, (Umem, HwPd)>;
 
 pub(crate) struct Mr {
     hw: HwMr,
@@ -71,14 +71,16 @@ impl rdma::mr::Mr<Efa> for Mr {
         let permissions = permissions(efa, init.access)?;
         let mut umem = init.pin(user)?;
         let pages = umem.pages(efa.features.device.page_sizes.get(), init.iova)?;
-        let flags = MrFlags::default().with_page_shift(pages.shift().try_into()?);
+        let flags = MrFlags::default()
+            .with_page_shift(pages.shift().try_into()?)
+            .with_relaxed_ordering(init.access.contains(AccessFlag::RelaxedOrdering));
 
         // The device copies the list before it answers.
         let mut store = DmaStore::new(user.dma_device());
         let (data, pages) = page_list::build(pages, &mut store)?;
         let list = store.into_buffers();
         let command = RegMr {
-            pd: pd.hw.name().pd,
+            pd: handle(&pd.hw)?.pd,
             pages,
             length: init.length.into(),
             iova: init.iova.into(),
@@ -91,19 +93,12 @@ impl rdma::mr::Mr<Efa> for Mr {
                 lkey: registered.lkey,
             })
         };
-        let (hw, registered) = HwMr::adopt(
-            &efa.admin,
-            efa.admin
-                .run_with(data, &command)
-                .map_err(crate::object::failure),
-            (umem, pd.hw.clone()),
-            undo,
-        )
-        .map_err(|error| {
-            efa.admin
-                .quarantine
-                .settle(&crate::object::failure(error), list)
-        })?;
+        let admin = pd.hw.channel();
+        let outcome = admin.run_with(data, &command);
+        if let Err(failure) = &outcome {
+            admin.quarantine.settle(failure, list);
+        }
+        let (hw, registered) = HwMr::adopt(admin, outcome, (umem, pd.hw.clone()), undo)?;
         Ok(Self { hw, registered })
     }
 

@@ -8,7 +8,11 @@ use super::{
 };
 use crate::{
     device::Efa,
-    object::HwObject, //
+    object::{
+        ignore_unsent,
+        HwObject,
+        Shared, //
+    }, //
 };
 use efa_wire::admin::{
     AllocPd,
@@ -20,29 +24,37 @@ use kernel::{
 };
 use rdma_bindings::uapi;
 
-pub(super) type HwPd = HwObject<DeallocPd>;
+pub(super) type HwPd = Shared<DeallocPd>;
 
 pub(crate) struct Pd {
     pub(super) address_handles: Arc<AhCache>,
-    pub(super) hw: Arc<HwPd>,
+    pub(super) hw: HwPd,
 }
 
 impl rdma::pd::Pd<Efa> for Pd {
-    fn new(efa: &Efa, caller: &Caller<'_>) -> Result<Self> {
-        let udata = caller.user()?.udata();
+    fn new(_: &Efa, caller: &Caller<'_>) -> Result<Self> {
+        let user = caller.user()?;
+        let udata = user.udata();
         udata.expect_empty()?;
-        let (hw, allocated) = HwPd::create(&efa.admin, &AllocPd {}, (), |allocated| DeallocPd {
-            pd: allocated.pd,
-            ..Default::default()
-        })?;
+        let (hw, allocated) =
+            HwObject::create(user.context().admin(), &AllocPd {}, (), |allocated| {
+                DeallocPd {
+                    pd: allocated.pd,
+                    ..Default::default()
+                }
+            })?;
         let this = Self {
             address_handles: AhCache::new()?,
-            hw: Arc::new(hw, GFP_KERNEL)?,
+            hw: HwPd::new(hw)?,
         };
         udata.respond(&uapi::efa_ibv_alloc_pd_resp {
             pdn: allocated.pd.get(),
             ..Default::default()
         })?;
         Ok(this)
+    }
+
+    fn destroy(&self, _: &Efa) -> Result {
+        ignore_unsent(self.hw.destroy())
     }
 }

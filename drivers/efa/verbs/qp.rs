@@ -15,11 +15,15 @@ use super::{
     User, //
 };
 use crate::{
+    admin::Admin,
     device::{
         Efa,
         PORT, //
     },
-    object::HwObject, //
+    object::{
+        handle,
+        HwObject, //
+    }, //
 };
 use core::mem::offset_of;
 use efa_wire::admin::{
@@ -27,7 +31,8 @@ use efa_wire::admin::{
     CreateQp,
     DestroyQp,
     QpFlags,
-    QueryQp, //
+    QueryQp,
+    QueryQpResponse, //
 };
 use kernel::{
     dma::DataDirection,
@@ -60,15 +65,15 @@ use rdma_bindings::uapi::{
 mod modify;
 
 /// The event counters that the device has attached to a QP.
-type Counters = Mutex<KVec<Arc<HwCounter>>>;
+type Counters = Mutex<KVec<HwCounter>>;
 
 /// What the device uses for as long as it has a QP.
 struct Resources {
     _receive_ring: Option<Arc<DmaPages>>,
     counters: Pin<KBox<Counters>>,
-    _cqs: [Arc<HwCq>; 2],
-    _pd: Arc<HwPd>,
-    _uar: Arc<Uar>,
+    _cqs: [HwCq; 2],
+    _pd: HwPd,
+    _uar: Uar,
 }
 
 type HwQp = HwObject<DestroyQp, Resources>;
@@ -79,13 +84,26 @@ pub(crate) struct Qp {
     kind: wire::QpType,
     pub(crate) number: u16,
     cap: QpCap,
-    /// Held while the device is asked to change it.
-    state: Pin<KBox<Mutex<QpState>>>,
+    /// Held while the device is asked to change it. It is unknown after that has timed out.
+    state: Pin<KBox<Mutex<Option<QpState>>>>,
 }
 
 impl Qp {
-    pub(super) fn handle(&self) -> efa_wire::U32 {
-        self.hw.name().qp_handle
+    pub(crate) fn admin(&self) -> &Admin {
+        self.hw.channel()
+    }
+
+    pub(super) fn handle(&self) -> Result<efa_wire::U32> {
+        Ok(handle(&self.hw)?.qp_handle)
+    }
+
+    /// Asks the device for the QP's state and attributes.
+    fn read(&self) -> Result<(QpState, QueryQpResponse)> {
+        let found = self.admin().run(&QueryQp {
+            qp_handle: self.handle()?,
+        })?;
+        // The device numbers the states as InfiniBand does.
+        Ok((found.state.get().try_into().map_err(|_| EIO)?, found))
     }
 
     pub(super) fn counters(&self) -> &Counters {
@@ -150,15 +168,15 @@ impl rdma::qp::Qp<Efa> for Qp {
             .transpose()?;
         let uar = &user.context().uar;
         let command = CreateQp {
-            pd: init.pd.hw.name().pd,
+            pd: handle(&init.pd.hw)?.pd,
             uar: uar.name().uar,
             qp_type: kind,
             flags,
             service_level: request.sl,
-            send_cq: u32::from(send_cq.hw.name().cq.get()).into(),
+            send_cq: u32::from(handle(&send_cq.hw)?.cq.get()).into(),
             sq_depth: init.cap.max_send_wr.into(),
             sq_ring_size: request.sq_ring_size.into(),
-            recv_cq: u32::from(recv_cq.hw.name().cq.get()).into(),
+            recv_cq: u32::from(handle(&recv_cq.hw)?.cq.get()).into(),
             rq_depth: init.cap.max_recv_wr.into(),
             rq_ring_size: request.rq_ring_size.into(),
             rq_address: receive_ring
@@ -174,9 +192,10 @@ impl rdma::qp::Qp<Efa> for Qp {
             _pd: init.pd.hw.clone(),
             _uar: uar.clone(),
         };
-        let (hw, created) = HwQp::create(&efa.admin, &command, resources, |created| DestroyQp {
-            qp_handle: created.qp_handle,
-        })?;
+        let (hw, created) =
+            HwQp::create(uar.channel(), &command, resources, |created| DestroyQp {
+                qp_handle: created.qp_handle,
+            })?;
 
         let sq_doorbell = efa.offer_doorbell(user, created.sq_doorbell_offset.get())?;
         let sq = (request.sq_ring_size != 0)
@@ -196,7 +215,7 @@ impl rdma::qp::Qp<Efa> for Qp {
         let rq = receive_ring
             .map(|ring| user.offer_pages(ring))
             .transpose()?;
-        let state = KBox::pin_init(new_mutex!(QpState::Reset), GFP_KERNEL)?;
+        let state = KBox::pin_init(new_mutex!(Some(QpState::Reset)), GFP_KERNEL)?;
 
         user.udata().respond(&uapi::efa_ibv_create_qp_resp {
             sq_db_mmap_key: sq_doorbell.key(),
@@ -230,19 +249,27 @@ impl rdma::qp::Qp<Efa> for Qp {
         self.cap
     }
 
-    fn modify(&self, efa: &Efa, change: &QpModify, caller: &Caller<'_>) -> Result {
+    fn modify(&self, _: &Efa, change: &QpModify, caller: &Caller<'_>) -> Result {
         if let Caller::User(user) = caller {
             user.udata().expect_empty()?;
         }
         let mut state = self.state.lock();
-        let (mut command, next) = modify::plan(self.kind, *state, change)?;
-        command.qp_handle = self.handle();
-        efa.admin.run(&command)?;
-        *state = next;
+        let current = match *state {
+            Some(known) => known,
+            None => self.read()?.0,
+        };
+        let (mut command, next) = modify::plan(self.kind, current, change)?;
+        command.qp_handle = self.handle()?;
+        self.admin().run(&command).inspect_err(|&error| {
+            if error == ETIME {
+                *state = None;
+            }
+        })?;
+        *state = Some(next);
         Ok(())
     }
 
-    fn query(&self, efa: &Efa, mask: AttrMask, attr: &mut QpAttr) -> Result {
+    fn query(&self, _: &Efa, mask: AttrMask, attr: &mut QpAttr) -> Result {
         let known = Attr::State
             | Attr::PkeyIndex
             | Attr::Port
@@ -253,11 +280,8 @@ impl rdma::qp::Qp<Efa> for Qp {
         if !known.contains_all(mask) {
             return Err(EOPNOTSUPP);
         }
-        let found = efa.admin.run(&QueryQp {
-            qp_handle: self.handle(),
-        })?;
-        // The device numbers the states as InfiniBand does.
-        attr.state = found.state.get().try_into().map_err(|_| EIO)?;
+        let (state, found) = self.read()?;
+        attr.state = state;
         attr.draining = found.sq_draining != 0;
         attr.port = PORT;
         attr.qkey = found.qkey.get();

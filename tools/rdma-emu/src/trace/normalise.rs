@@ -56,8 +56,6 @@ struct Device {
     created: HashMap<&'static str, usize>,
     /// Values stored to the EQ doorbell since the last reset.
     eq_doorbells: HashSet<Option<u64>>,
-    /// The same for the interrupt mask.
-    masks: HashSet<Option<u64>>,
 }
 
 impl Device {
@@ -71,7 +69,6 @@ impl Device {
             Some("reg_write") => match event["name"].as_str().unwrap_or_default() {
                 "aq_doorbell" => return false,
                 "aenq_doorbell" => return event["value"] == 0,
-                "interrupt_mask" => return self.masks.insert(event["value"].as_u64()),
                 "eq_doorbell" => return self.eq_doorbells.insert(event["value"].as_u64()),
                 name if name.ends_with("_lo") || name.ends_with("_hi") => {
                     event["value"] = MASK.into()
@@ -93,7 +90,6 @@ impl Device {
             Some("reset") => {
                 self.names.clear();
                 self.eq_doorbells.clear();
-                self.masks.clear();
             }
             _ => {}
         }

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Commands whose completion does not come in time.
+//!
+//! Such a command fails with `ETIME` and is then overdue. It keeps its slot, and so its id, until
+//! the completion comes or the device is reset. Other commands go on in the other slots.
+//!
+//! Each of those would wait for a whole timeout on a device that answers nothing. So when a
+//! command has timed out with no other completion meanwhile, the driver pings the device with a
+//! feature query. If that gets no answer either, the queue is stalled: commands fail at once with
+//! `ENODEV`, until any completion comes.
+
+use super::{
+    slots::Ticket,
+    Admin, //
+};
+use efa_wire::{
+    admin::{
+        Command,
+        Completion,
+        ControlData,
+        Opcode,
+        Status, //
+    },
+    feature::{
+        DeviceAttr,
+        GetFeature, //
+    }, //
+};
+use kernel::{
+    prelude::*,
+    sync::atomic::Relaxed,
+    time::{
+        Delta,
+        Instant, //
+    }, //
+};
+use kernel_ext::late::{
+    Failure,
+    LateReply, //
+};
+
+/// A feature query takes an adapter less than a millisecond.
+const PING_TIMEOUT: Delta = Delta::from_secs(1);
+
+impl Admin {
+    /// Fails a command that has had its time, unless its completion has just come.
+    #[cold]
+    pub(super) fn time_out(&self, opcode: Opcode, ticket: Ticket) -> Result<Completion, Failure> {
+        let late = LateReply::new().ok();
+        let silent = match self.abandon(ticket, late.clone(), false) {
+            Ok(completion) => return Ok(completion),
+            Err(silent) => silent,
+        };
+        self.regs
+            .log
+            .error(fmt!("{:?} got no answer in time\n", opcode));
+        if self.regs.device_is_gone() {
+            return Err(Failure::NotDone(ENODEV));
+        }
+        if silent && !self.is_stalled() {
+            self.ping();
+        }
+        Err(late.map_or(Failure::Unknown(ETIME), Failure::Overdue))
+    }
+
+    /// Marks a command as overdue, or else returns its completion.
+    ///
+    /// The error says whether the device has completed nothing since the command was sent.
+    fn abandon(
+        &self,
+        ticket: Ticket,
+        late: Option<LateReply>,
+        is_ping: bool,
+    ) -> Result<Completion, bool> {
+        let mut state = self.state.lock();
+        self.reap(&mut state);
+        let outcome = state.slots.take(ticket).map_err(|ticket| {
+            let silent = state.slots.is_silent_since(&ticket);
+            state.slots.abandon(ticket, late);
+            self.counters.timed_out.add(1, Relaxed);
+            if is_ping && silent || state.slots.all_are_overdue() {
+                state.stalled.get_or_insert_with(Instant::now);
+            }
+            silent
+        });
+        drop(state);
+        self.slot_freed.notify_all();
+        outcome
+    }
+
+    /// Sends a command that has no effect, even on a stalled queue, if there is a slot for it.
+    pub(crate) fn ping(&self) {
+        let query = GetFeature::of::<DeviceAttr>();
+        let protocol = self.protocol;
+        let encode = |id, phase| protocol.encode_command(id, phase, ControlData::None, &query);
+        let mut state = self.state.lock();
+        if !state.is_open() {
+            return;
+        }
+        let Ok(ticket) = self.enqueue(&mut state, &encode) else {
+            return;
+        };
+        self.ring(&state);
+        drop(state);
+        let answered = self
+            .wait_for(GetFeature::OPCODE, ticket, &mut None, Some(PING_TIMEOUT))
+            .or_else(|ticket| self.abandon(ticket, None, true));
+        if answered.is_err() && self.is_stalled() {
+            self.regs
+                .log
+                .error(fmt!("no commands will be sent until the device answers\n"));
+        }
+    }
+
+    /// Passes on the completion of an overdue command, whose slot is now free.
+    #[cold]
+    pub(super) fn deliver_late(&self, late: Option<LateReply>, completion: &Completion) {
+        if let Some(late) = late {
+            let succeeded = completion.status == Status::SUCCESS;
+            late.deliver(succeeded.then(|| completion.payload.as_bytes()));
+            self.work.pull();
+        }
+        self.slot_freed.notify_one();
+    }
+
+    /// Gives all the commands from now on one timeout together, and then closes the queue.
+    pub(crate) fn begin_removal(&self) {
+        let mut state = self.state.lock();
+        let deadline = Instant::now() + state.timeout;
+        state.deadline.get_or_insert(deadline);
+    }
+
+    /// Returns whether commands can be sent, now or once the queue is no longer stalled.
+    pub(crate) fn is_open(&self) -> bool {
+        self.state.lock().is_open()
+    }
+
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.state.lock().stalled.is_some()
+    }
+
+    /// Returns whether the queue has been stalled for as long as a command may take.
+    pub(crate) fn has_long_been_stalled(&self) -> bool {
+        let state = self.state.lock();
+        state
+            .stalled
+            .is_some_and(|since| since.elapsed() >= state.timeout)
+    }
+
+    pub(crate) fn has_overdue_commands(&self) -> bool {
+        self.state.lock().slots.any_is_overdue()
+    }
+}
