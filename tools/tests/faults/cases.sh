@@ -8,7 +8,6 @@
 # stop_device: unbinds the device, which must release all that it held.
 stop_device() {
 	order clear
-	await_rest
 	unbind_device
 	[ "$(</sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages)" -eq 0 ]
 }
@@ -107,24 +106,20 @@ starve_probe() {
 	echo "$tried"
 }
 
-# survive ORDER...: a program that holds the device through these faults must be told,
-# and then be able to use the device again. The word "command" causes one, and "gone"
-# waits until the device is.
+# survive ORDER...: a program that holds a MANA through these faults must be told, and then
+# be able to use the device again. The word "gone" waits until the device is.
 survive() {
 	local step
-	await_watchdog
 	rdma-check faults-survivor --device "$device" | {
 		read -r
 		for step; do
 			case $step in
-			command) work >/dev/null 2>&1 || true ;;
 			gone) while [ -e "/sys/class/infiniband/$device" ]; do sleep 0.05; done ;;
 			*) order "$step" ;;
 			esac
 		done
 		cat
 	}
-	await_rest
 	await_ready
 	work
 }
@@ -142,8 +137,9 @@ turn_recovery_off() {
 # recovery_off: with recover=0 a failed device stays so, until it is bound again.
 recovery_off() {
 	turn_recovery_off
-	if [ "$kind" = efa ]; then order drop && ! work; else order fatal; fi
+	if [ "$kind" = efa ]; then order vanish; else order fatal; fi
 	await_message "recovery is off"
+	[ "$kind" = mana ] || order return
 	# Longer than a recovery takes.
 	if [ "$kind" = efa ]; then sleep 3; else sleep 13; fi
 	if work; then false; fi

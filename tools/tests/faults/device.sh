@@ -75,14 +75,16 @@ plug() {
 	await_ready
 }
 
-# generation: prints what differs each time that the device is registered.
-generation() {
+# registration: prints what differs each time that the device is registered.
+registration() {
 	stat -c %i "/sys/class/infiniband/$device" 2>/dev/null || echo none
 }
 
-# await_rest: waits until the Rust efa is not binding a device anew, which holds the module.
-await_rest() {
-	[ "$kind" = mana ] || until [ "$(<"/sys/module/$module/refcnt")" -eq 0 ]; do sleep 0.05; done
+# generation: the same, and it also differs once an EFA has been restarted in place, which
+# gives it new interrupts.
+generation() {
+	registration
+	[ "$kind" = mana ] || stat -c %i "$pci"/msi_irqs/* 2>/dev/null || echo none
 }
 
 # await_watchdog: waits for EFA's first keep-alive, without which none is missed.

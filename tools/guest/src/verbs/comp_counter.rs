@@ -60,3 +60,9 @@ impl CompCounter {
         }
     }
 }
+
+impl super::Destroy for CompCounter {
+    fn destroy(&mut self) -> io::Result<()> {
+        Handle::destroy_parent(&mut self.0)
+    }
+}

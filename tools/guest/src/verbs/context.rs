@@ -194,3 +194,9 @@ impl super::Destroy for Mw {
         self.0.destroy()
     }
 }
+
+impl super::Destroy for Ah {
+    fn destroy(&mut self) -> io::Result<()> {
+        self.0.destroy()
+    }
+}

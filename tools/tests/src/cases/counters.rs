@@ -5,10 +5,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{ensure, Context, Result};
-use rdma_lab::Driver;
+use rdma_lab::{pci_address, Driver};
 use serde_json::Value;
 
 use super::checkers::build_module;
+use super::lifecycle::DRIVER_FOLDER;
 use super::mana::run;
 use crate::harness::{Case, Session};
 
@@ -72,13 +73,6 @@ fn without_queue_scope(guest: &mut Session, device: &str, flaw: &str) -> Result<
     let times = log.matches(&line).count();
     ensure!(times == 1, "{line:?} is in the log {times} times");
     Ok(())
-}
-
-/// A recovery would take the counters away.
-fn device_fatal(guest: &mut Session) -> Result<()> {
-    guest.run("rmmod efa; modprobe efa recover=0")?;
-    check(guest, "efa_3", "device-fatal")?;
-    guest.run("rmmod efa; modprobe efa").map(drop)
 }
 
 fn cost(guest: &mut Session, vendor: Vendor) -> Result<()> {
@@ -185,10 +179,16 @@ fn gsi(guest: &mut Session) -> Result<()> {
 }
 
 fn storm(guest: &mut Session, Vendor { name, module, .. }: Vendor) -> Result<()> {
+    // EFA's module cannot be unloaded while a context is open.
+    let [remove, restore] = match name {
+        "efa" => ["unbind", "bind"]
+            .map(|file| format!("echo {} >{DRIVER_FOLDER}/{file}", pci_address(0))),
+        _ => ["rmmod", "modprobe"].map(|tool| format!("{tool} {module}")),
+    };
     let script = format!(
-        "rdma-check counters-storm --device {name}_0 | {{ read -r; rmmod {module}; cat; }}
-        modprobe {module}
-        until [ -e /sys/class/infiniband/{name}_1 ]; do sleep 0.05; done"
+        "rdma-check counters-storm --device {name}_0 | {{ read -r; {remove}; cat; }}
+        {restore}
+        until [ -e /sys/class/infiniband/{name}_0 ] && [ -e /sys/class/infiniband/{name}_1 ]; do sleep 0.05; done"
     );
     guest.run(&script).map(drop)
 }
@@ -221,6 +221,7 @@ pub fn cases() -> Vec<Case> {
     for (title, device, what) in [
         ("efa::traffic_by_process", "efa_0", "processes 1"),
         ("efa::traffic_from_bind_to_unbind", "efa_0", "by-hand"),
+        ("efa::fatal_event", "efa_3", "device-fatal"),
         ("mana::no_traffic_is_invented", "mana_0", "processes 0"),
         ("mana::fatal_event", "mana_0", "qp-fatal"),
         ("mana::mode_is_per_port", "mana_1", "ports"),
@@ -235,7 +236,6 @@ pub fn cases() -> Vec<Case> {
             without_queue_scope(guest, device, flaw)
         }));
     }
-    cases.push(case("efa::fatal_event", device_fatal));
     cases.push(case("mana::kernel_ud_traffic", kernel_ud));
     cases.push(case("mana::gsi_traffic", gsi));
     for vendor in VENDORS {

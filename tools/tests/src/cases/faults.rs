@@ -2,6 +2,7 @@
 
 //! The Rust drivers on devices that fail, with a short and a long form of most tests.
 
+mod efa;
 mod outcomes;
 mod teardown;
 
@@ -285,15 +286,6 @@ impl Vendor {
                 FAULTY,
                 "start_afresh; rdma-check faults-twins --device $device; start_afresh",
             ),
-            self.script("recovery::fatal_event", FAULTY, "survive fatal"),
-            self.script("recovery::silence", FAULTY, "survive silence")
-                .long(),
-            self.script(
-                "recovery::device_vanishes",
-                FAULTY,
-                "survive vanish gone return",
-            )
-            .long(),
             self.script("recovery::turned_off", FAULTY, "recovery_off")
                 .long()
                 .alone(),
@@ -309,7 +301,15 @@ impl Vendor {
 
 pub fn cases() -> Result<Vec<Case>> {
     let own = vec![
-        EFA.script("recovery::lost_reply", FAULTY, "survive drop command"),
+        MANA.script("recovery::fatal_event", FAULTY, "survive fatal"),
+        MANA.script("recovery::silence", FAULTY, "survive silence")
+            .long(),
+        MANA.script(
+            "recovery::device_vanishes",
+            FAULTY,
+            "survive vanish gone return",
+        )
+        .long(),
         EFA.script("late_removal", FAULTY, "remove_late")
             .long()
             .alone(),
@@ -340,6 +340,7 @@ pub fn cases() -> Result<Vec<Case>> {
         fuzz.into(),
         teardown::cases(),
         EFA.cases(),
+        efa::cases(),
         MANA.cases(),
         own,
         outcomes::cases()?,

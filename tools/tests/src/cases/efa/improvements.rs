@@ -37,13 +37,16 @@ fn refused_at_exit(guest: &mut Session) -> Result<()> {
     guest.run("rdma-check abandon --device efa_0")?;
     expect_huge_pages(guest, "0", "after a retry")?;
 
-    guest.run("rdma-check abandon --device efa_1; rdma-check traffic --peer efa_1")?;
-    expect_huge_pages(guest, "1", "while the device has the region")?;
-    guest.run(&format!(
-        "echo {} >{}/unbind",
-        pci_address(1),
-        DRIVER_FOLDER
-    ))?;
+    // The device keeps the region for as long as it is held, and is then reset.
+    guest.run(
+        r#". /src/tools/tests/faults/efa.sh; target 1
+        hold
+        rdma-check abandon --device efa_1
+        rdma-check traffic --peer efa_1
+        [ "$(</sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages)" -eq 1 ]
+        release
+        await_restart "it has objects that could not be destroyed""#,
+    )?;
     expect_huge_pages(guest, "0", "after the reset")?;
 
     let devices = guest.shutdown()?;

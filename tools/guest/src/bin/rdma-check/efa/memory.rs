@@ -187,3 +187,12 @@ pub fn budget(target: &Target) -> Result<()> {
         .context("4 MiB of huge pages")?;
     prove(&link, "within-budget", &mr)
 }
+
+/// The model's trace shows what the driver has made of the flag.
+pub fn relaxed_ordering(target: &Target) -> Result<()> {
+    let pd = Context::open(&target.device)?.alloc_pd()?;
+    for hint in [0, IBV_ACCESS_RELAXED_ORDERING] {
+        pd.register(Buffer::new(PAGE)?, IBV_ACCESS_LOCAL_WRITE | hint)?;
+    }
+    Ok(())
+}

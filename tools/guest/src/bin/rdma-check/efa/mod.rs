@@ -8,11 +8,13 @@ mod comp_counters;
 mod completions;
 mod errnos;
 mod extensions;
+mod fragmented;
 mod inline;
 mod lifetime;
 mod memory;
 mod qp_states;
 mod raw;
+mod recovery;
 mod statistics;
 mod transfer;
 mod workloads;
@@ -72,6 +74,11 @@ pub const CHECKS: &[Check] = checks! {
     "abandon", lifetime::abandon, "exits without destroying its objects";
     "killed", lifetime::killed, "kills a busy process that holds every kind of object";
     "hold", lifetime::hold, "that process; it stops when its input ends";
+    "efa-holder", recovery::holder, "holds the device until it is killed, and reports a fatal event";
+    "efa-late-replies", recovery::late_replies, "Rust only, with admin-timeout-ms=1500";
+    "efa-refused-cq", recovery::refused_cq, "Rust only: a CQ has events after a refused destroy";
+    "efa-relaxed-ordering", memory::relaxed_ordering, "registers a region without it, then one with";
+    "efa-fragmented", fragmented::check, "Rust only: rings until no memory is contiguous";
 };
 
 impl Target {

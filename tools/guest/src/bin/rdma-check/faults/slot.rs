@@ -13,7 +13,7 @@ use rdma_guest::any::is_efa;
 use rdma_guest::interface::Interface;
 use rdma_guest::orders::Mailbox;
 use rdma_guest::sysfs;
-use rdma_guest::verbs::device_names;
+use rdma_guest::verbs::{device_names, Context as Device};
 
 /// The least that MANA takes. Mapping the usual 1,024 buffers is most of the cost of a bind.
 const RING: u32 = 128;
@@ -65,20 +65,26 @@ impl Slot {
         self.network.is_none()
     }
 
-    /// What differs each time that the device is registered.
+    /// What differs each time that the device is registered, or an EFA is restarted in place,
+    /// which gives it new interrupts.
     pub fn generation(&self) -> Option<u64> {
-        let folder = fs::metadata(format!("/sys/class/infiniband/{}", self.device));
-        folder.ok().map(|folder| folder.ino())
+        let path = match self.is_efa() {
+            true => fs::read_dir(self.folder.join("msi_irqs"))
+                .ok()?
+                .next()?
+                .ok()?
+                .path(),
+            false => format!("/sys/class/infiniband/{}", self.device).into(),
+        };
+        fs::metadata(path).ok().map(|file| file.ino())
     }
 
-    /// The Rust `efa` holds its module while it binds a device anew.
-    fn is_at_rest(&self) -> Result<bool> {
-        Ok(!self.is_efa() || fs::read(self.driver.join("module/refcnt"))? == b"0\n")
-    }
-
-    /// Waits until the driver has replaced the registration `before`.
+    /// Waits until the driver has restarted the device since the generation `before`.
     pub fn await_recovery(&self, before: Option<u64>) -> Result<()> {
-        wait_until(|| Ok(![None, before].contains(&self.generation()) && self.is_at_rest()?))
+        wait_until(|| Ok(![None, before].contains(&self.generation())))?;
+        // An open waits for the restart to end.
+        Device::open(&self.device).context("after the restart")?;
+        Ok(())
     }
 
     fn addresses(number: u8) -> (Ipv4Addr, Ipv6Addr) {
@@ -117,17 +123,11 @@ impl Slot {
         wait_until(|| Ok(self.is_ready()))
     }
 
-    /// Unbinds the device, once more if a recovery binds it, and fails if it keeps a huge page.
+    /// Unbinds the device, and fails if it keeps a huge page.
     pub fn unbind(&self) -> Result<()> {
-        loop {
-            wait_until(|| self.is_at_rest())?;
-            if !self.folder.join("driver").exists() {
-                break;
-            }
-            match fs::write(self.driver.join("unbind"), &self.address) {
-                Err(error) if error.raw_os_error() == Some(libc::ENODEV) => (),
-                outcome => outcome.context("cannot unbind the device")?,
-            }
+        if self.folder.join("driver").exists() {
+            fs::write(self.driver.join("unbind"), &self.address)
+                .context("cannot unbind the device")?;
         }
         let pages = fs::read("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages")?;
         ensure!(pages == b"0\n", "a huge page is still pinned");

@@ -89,8 +89,8 @@ fn harm_probe(slot: &Slot, order: &str, resets: bool, target: &Target) -> Result
     if !ready {
         slot.unbind()?;
         slot.bind()?;
-    } else if resets && !attempt(traffic, target)? {
-        // The command was one that a probe can do without.
+    } else if resets {
+        // The command was one that a probe can do without, and is still overdue.
         slot.await_recovery(before)?;
     }
     ensure!(attempt(traffic, target)?, "the device does not work");

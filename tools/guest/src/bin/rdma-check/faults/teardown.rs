@@ -55,6 +55,12 @@ pub fn refused(Target { device, .. }: &Target) -> Result<()> {
     let channel = context.create_channel()?;
     refuser.check("destroy_cq", context.create_cq(16, Some((&channel, 0)))?)?;
     if is_efa(device)? {
+        refuser.check("destroy_ah", context.alloc_pd()?.create_ah(context.gid()?)?)?;
+        // A counter is two objects in the device.
+        let mut counter = context.create_comp_counter()?;
+        refuser.refuse("destroy_event_counter:1", &mut counter)?;
+        refuser.refuse("destroy_event_counter:2", &mut counter)?;
+        refuser.retry("destroy_event_counter", &mut counter)?;
         return refuser.check("dealloc_pd", context.alloc_pd()?);
     }
     refuser.check("destroy_pd", context.alloc_pd()?)?;
