@@ -12,7 +12,7 @@
 
 use kernel::{
     device,
-    ffi::c_void, //
+    prelude::*, //
 };
 
 pub mod auxiliary;
@@ -49,9 +49,9 @@ fn this_module() -> *mut bindings::module {
 }
 
 /// Logs that the driver `name`, which has the name of a C driver, is the Rust one.
-fn announce_driver(name: &core::ffi::CStr) {
+fn announce_driver(name: &CStr) {
     // SAFETY: The name is a C string, which is only read during the call.
-    unsafe { bindings::announce_driver(name.as_ptr().cast()) }
+    unsafe { bindings::announce_driver(name.as_char_ptr()) }
 }
 
 /// Returns the `struct device` behind `dev`.
