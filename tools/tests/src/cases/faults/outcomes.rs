@@ -16,16 +16,18 @@ const MANUAL: &str = "Documentation/faults.rst";
 /// Longer than all of the script's own limits.
 const LIMIT: Duration = Duration::from_secs(240);
 
-fn observe(lab: &mut Lab, driver: Driver, device: &str, steps: &str) -> Result<String> {
+/// Returns the outcome for the verbs, and that for the job.
+fn observe(lab: &mut Lab, driver: Driver, device: &str, steps: &str) -> Result<[String; 2]> {
     // Dropping the guest ends it. A driver that hangs would not let it shut down.
     let mut guest = Guest::boot(&lab.config(driver, &[device]))?;
     let output = guest.run(&format!("/src/tools/tests/faults/observe {steps}"), LIMIT)?;
-    let word = String::from_utf8_lossy(&output.stdout).trim().to_owned();
+    let text = String::from_utf8_lossy(&output.stdout);
+    let (verbs, job) = text.trim().split_once('\n').unwrap_or_default();
     let is_report = |finding: &Finding| matches!(finding, Finding::Kernel(_));
     match (output.findings.iter().any(is_report), output.status) {
-        (true, None) => Ok("crashes".into()),
-        (true, Some(0)) => Ok(format!("{word}, warns")),
-        (false, Some(0)) => Ok(word),
+        (true, None) => Ok(["crashes"; 2].map(String::from)),
+        (true, Some(0)) => Ok([format!("{verbs}, warns"), job.into()]),
+        (false, Some(0)) => Ok([verbs.into(), job.into()]),
         _ => bail!(
             "{:?}: {}",
             output.findings,
@@ -34,12 +36,12 @@ fn observe(lab: &mut Lab, driver: Driver, device: &str, steps: &str) -> Result<S
     }
 }
 
-/// The cells of each row: the device, the steps, and the outcomes for C and for Rust.
-fn rows(manual: &str) -> impl Iterator<Item = [&str; 4]> {
+/// The cells of each row: the device, the steps, and two outcomes each for C and for Rust.
+fn rows(manual: &str) -> impl Iterator<Item = [&str; 6]> {
     manual.lines().filter_map(|line| {
         let cells = line.split("  ").map(|cell| cell.trim_matches([' ', '`']));
         let cells: Vec<_> = cells.filter(|cell| !cell.is_empty()).collect();
-        <[_; 4]>::try_from(cells)
+        <[_; 6]>::try_from(cells)
             .ok()
             .filter(|[device, ..]| ["EFA", "MANA"].contains(device))
     })
@@ -48,17 +50,17 @@ fn rows(manual: &str) -> impl Iterator<Item = [&str; 4]> {
 pub fn cases() -> Result<Vec<Case>> {
     let manual = fs::read_to_string(Path::new(paths::CHECKOUT).join(MANUAL)).context(MANUAL)?;
     let mut cases = Vec::new();
-    for [device, steps, c, rust] in rows(&manual) {
+    for [device, steps, c, c_job, rust, rust_job] in rows(&manual) {
         let vendor = if device == "EFA" { EFA } else { MANA };
-        for (driver, stated) in [(Driver::C, c), (Driver::Rust, rust)] {
+        for (driver, stated) in [(Driver::C, [c, c_job]), (Driver::Rust, [rust, rust_job])] {
             let label = steps.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
             let name = format!("stress::outcomes::{}::{label}::{driver}", vendor.name);
-            let (steps, stated) = (steps.to_owned(), stated.to_owned());
+            let (steps, stated) = (steps.to_owned(), stated.map(String::from));
             let case = Case::lab(name, move |lab| {
                 let seen = observe(lab, driver, vendor.devices[FAULTY], &steps)?;
                 ensure!(
                     seen == stated,
-                    "the outcome is '{seen}', and {MANUAL} says '{stated}'"
+                    "the outcome is {seen:?}, and {MANUAL} says {stated:?}"
                 );
                 Ok(())
             });

@@ -18,8 +18,8 @@ use rdma_guest::any::{Kind, Pair};
 use crate::Check;
 
 pub const CHECKS: &[Check] = checks! {
-    "faults-witness", removal::witness, "waits for a fatal event";
-    "faults-survivor", removal::survivor, "Rust only: that, and then opens the device anew";
+    "faults-job", removal::job, "sends until its traffic stops after a fatal event";
+    "faults-survivor", removal::survivor, "Rust only: waits for a fatal event, and opens the device anew";
     "faults-busy", removal::busy, "Rust only: sends and makes objects until a fatal event";
     "faults-allocations", resources::allocations, "fails each kernel allocation and copy of the verbs";
     "faults-probe FIRST STRIDE", resources::probe, "the same for a probe; --device is a bus address";

@@ -4,9 +4,9 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::sync::{mpsc, Arc};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, mem, process, thread};
 
 use anyhow::{ensure, Context as _, Result};
 use rdma_guest::any::{Kind, Pool};
@@ -20,6 +20,9 @@ use crate::Target;
 
 /// Long enough for the watchdog, a reset that gets no answer, and the probes after it.
 const PATIENCE: Duration = Duration::from_secs(120);
+
+/// How long a job sends nothing before it counts as stopped.
+const STALL: Duration = Duration::from_secs(5);
 
 /// Makes it no error to destroy an object of a device that has gone.
 fn expect_removal() {
@@ -91,12 +94,21 @@ pub fn busy(Target { device, .. }: &Target) -> Result<()> {
     presence.await_removal(Instant::now())
 }
 
-/// It holds nothing but the device, so that a fault in any verb leaves it alone.
-pub fn witness(Target { device, .. }: &Target) -> Result<()> {
-    expect_removal();
-    let context = Context::open(device)?;
-    println!("ready");
+/// Prints a line for each message that it has sent. As libfabric does, it goes on after a fatal
+/// event. It ends only if its traffic has stopped too.
+pub fn job(Target { device, .. }: &Target) -> Result<()> {
+    let (context, pair) = (Context::open(device)?, exchange(device)?);
+    let (progress, sent) = mpsc::channel();
+    thread::spawn(move || {
+        while pair.send(1, 1000).is_ok() && progress.send(()).is_ok() {
+            println!("sent");
+            thread::sleep(Duration::from_millis(200));
+        }
+        // The objects can no longer be destroyed.
+        mem::forget(pair);
+    });
     await_fatal_event(&context)?;
+    while sent.recv_timeout(STALL).is_ok() {}
     println!("told");
-    Ok(())
+    process::exit(0)
 }
