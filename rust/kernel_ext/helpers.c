@@ -201,16 +201,16 @@ int rdma_rs_helper_spawn(void (*run)(void *data), void *data)
 void rdma_rs_retry_probes(struct work_struct *work);
 
 static DECLARE_DELAYED_WORK(retry_work, rdma_rs_retry_probes);
-static DEFINE_MUTEX(retry_lock);
+static DEFINE_MUTEX(global_lock);
 
 struct delayed_work *rdma_rs_helper_retry_work(void)
 {
 	return &retry_work;
 }
 
-struct mutex *rdma_rs_helper_retry_lock(void)
+struct mutex *rdma_rs_helper_global_lock(void)
 {
-	return &retry_lock;
+	return &global_lock;
 }
 
 unsigned int rdma_rs_helper_lock_system_sleep(void)

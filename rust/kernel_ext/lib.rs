@@ -19,6 +19,7 @@ pub mod auxiliary;
 pub mod debugfs;
 pub mod dma;
 pub mod fifo;
+mod global;
 pub mod late;
 pub mod log;
 pub mod names;
@@ -41,6 +42,9 @@ mod bindings {
         "/kernel_ext/helpers_generated.rs"
     ));
 }
+
+/// What `pr_err!` starts a line with.
+const __LOG_PREFIX: &[u8] = b"rdma_rs\0";
 
 /// Returns the module whose code is running. Each has its own copy of this crate.
 fn this_module() -> *mut bindings::module {

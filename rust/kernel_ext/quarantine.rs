@@ -22,6 +22,8 @@ use kernel::{
     }, //
 };
 
+pub(crate) mod unloading;
+
 /// Lockdep wants one address for a class's name, and an initialiser has a literal in each crate.
 static LOCK_NAME: &CStr = c"quarantine";
 
@@ -64,16 +66,24 @@ impl<F: FnOnce(Option<&[u8; MAX_REPLY]>)> Drop for OnReply<F> {
     }
 }
 
+#[derive(Default)]
+struct Contents {
+    held: KVec<Held>,
+    /// Delivered when the device is stopped, for the values that an unloading module keeps.
+    stop: Option<LateReply>,
+}
+
 /// Keeps values alive until the device has been stopped, or has sent the reply that they wait for.
 ///
 /// A value from another module than the one that made the quarantine keeps its module loaded. If
-/// that is already unloading the value is leaked, and its code goes away. Nothing outside the
-/// module, such as an interrupt handler, may therefore be able to call into a value that is held.
+/// that is already unloading, it waits a while for the value's release, and then leaks the value and
+/// goes away. Nothing outside the module, such as an interrupt handler, may therefore be able to
+/// call into a value that is held.
 #[pin_data]
 pub struct Quarantine {
     /// `None` once the device is stopped.
     #[pin]
-    held: Mutex<Option<KVec<Held>>>,
+    contents: Mutex<Option<Contents>>,
     /// The address of the module that made the quarantine.
     owner: usize,
     /// The handles of live objects. If two objects share one, their memory is held.
@@ -85,7 +95,7 @@ impl Quarantine {
     /// Creates an empty quarantine, for a device that is running.
     pub fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            held <- Mutex::new(Some(KVec::new()), LOCK_NAME, kernel::static_lock_class!()),
+            contents <- Mutex::new(Some(Contents::default()), LOCK_NAME, kernel::static_lock_class!()),
             owner: this_module().addr(),
             names <- Names::new(),
         })
@@ -124,12 +134,11 @@ impl Quarantine {
 
     fn insert<T: Send + 'static>(&self, value: T, until: Option<LateReply>) {
         // Dropping a value may come back here, so that happens only after the lock is released.
-        let mut guard = self.held.lock();
-        let Some(held) = &mut *guard else {
+        let mut guard = self.contents.lock();
+        let Some(Contents { held, stop }) = &mut *guard else {
             return;
         };
-        // Without the few bytes to track it or the code to drop it, leaking the value is the only
-        // safe course.
+        // Without the few bytes to track it, leaking the value is the only safe course.
         match (
             held.reserve(1, GFP_KERNEL),
             KBox::<T>::new_uninit(GFP_KERNEL),
@@ -142,6 +151,11 @@ impl Quarantine {
                     _module: module,
                     until,
                 }));
+            }
+            (_, Ok(slot), Err(_)) => {
+                *stop = stop.take().or_else(|| LateReply::new().ok());
+                let value: KBox<T> = slot.write(value);
+                unloading::keep(value, [stop.clone(), until]);
             }
             _ => core::mem::forget(value),
         }
@@ -163,8 +177,8 @@ impl Quarantine {
     /// The module that made the quarantine calls this from its periodic work.
     pub fn sweep(&self) {
         let take = || {
-            let mut guard = self.held.lock();
-            let held = (*guard).as_mut()?;
+            let mut guard = self.contents.lock();
+            let held = &mut (*guard).as_mut()?.held;
             let is_due = |held: &Held| held.until.as_ref().and_then(LateReply::get).is_some();
             held.remove(held.iter().position(is_due)?).ok()
         };
@@ -174,17 +188,19 @@ impl Quarantine {
 
     /// Returns whether nothing is held.
     pub fn is_empty(&self) -> bool {
-        (*self.held.lock())
+        (*self.contents.lock())
             .as_ref()
-            .is_none_or(|held| held.is_empty())
+            .is_none_or(|contents| contents.held.is_empty())
     }
 
     /// Drops everything, as the device can no longer reach memory.
     ///
     /// This is for the module that made the quarantine.
     pub fn release(&self) {
-        let held = self.held.lock().take();
-        drop(held);
+        let contents = self.contents.lock().take();
+        if let Some(stop) = contents.and_then(|contents| contents.stop) {
+            stop.deliver(None);
+        }
     }
 }
 

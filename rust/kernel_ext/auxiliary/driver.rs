@@ -4,7 +4,10 @@
 //!
 //! The `kernel` crate's adapter names the driver of the module `abc` `abc.abc`.
 
-use crate::bindings;
+use crate::{
+    bindings,
+    quarantine::unloading, //
+};
 use core::marker::PhantomData;
 use kernel::{
     auxiliary::{
@@ -58,7 +61,8 @@ unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
 
     unsafe fn unregister(driver: &Opaque<bindings::auxiliary_driver>) {
         // SAFETY: The caller has registered `driver`.
-        unsafe { bindings::auxiliary_driver_unregister(driver.get()) }
+        unsafe { bindings::auxiliary_driver_unregister(driver.get()) };
+        unloading::finish();
     }
 }
 

@@ -6,16 +6,13 @@
 
 use crate::{
     bindings,
+    global::Global,
     raw_device, //
 };
-use core::cell::UnsafeCell;
 use kernel::{
     pci,
     prelude::*,
-    sync::{
-        aref::ARef,
-        Mutex, //
-    },
+    sync::aref::ARef,
     time::{
         msecs_to_jiffies,
         Delta,
@@ -38,20 +35,8 @@ impl Entry {
     }
 }
 
-struct Waiting(UnsafeCell<KVec<Entry>>);
-
-// SAFETY: Only `with_waiting` reaches the entries, under a lock, and they are `Send`.
-unsafe impl Sync for Waiting {}
-
 /// The devices that this module's drivers have failed to probe.
-static WAITING: Waiting = Waiting(UnsafeCell::new(KVec::new()));
-
-fn with_waiting<T>(body: impl FnOnce(&mut KVec<Entry>) -> T) -> T {
-    // SAFETY: The helper returns an initialised static mutex.
-    let _guard = unsafe { Mutex::<()>::from_raw(bindings::retry_lock()) }.lock();
-    // SAFETY: The lock is held.
-    body(unsafe { &mut *WAITING.0.get() })
-}
+static WAITING: Global<KVec<Entry>> = Global::new(KVec::new());
 
 /// Has `pdev` offered to the drivers again after `delay`. Only a probe may call this.
 pub(super) fn schedule(pdev: &pci::Device, delay: Msecs) -> Result {
@@ -60,7 +45,7 @@ pub(super) fn schedule(pdev: &pci::Device, delay: Msecs) -> Result {
         failed: Instant::now(),
         delay,
     };
-    with_waiting(|waiting| waiting.push(entry, GFP_KERNEL))?;
+    WAITING.with(|waiting| waiting.push(entry, GFP_KERNEL))?;
     // SAFETY: The work is initialised, and `cancel_all` ends it after the last probe.
     unsafe { bindings::queue_long_work(bindings::retry_work(), 0, true) };
     Ok(())
@@ -68,20 +53,20 @@ pub(super) fn schedule(pdev: &pci::Device, delay: Msecs) -> Result {
 
 /// Forgets `pdev`, which is being probed anyway.
 pub(super) fn cancel(pdev: &pci::Device) {
-    with_waiting(|waiting| waiting.retain(|entry| !core::ptr::eq(&*entry.pdev, pdev)));
+    WAITING.with(|waiting| waiting.retain(|entry| !core::ptr::eq(&*entry.pdev, pdev)));
 }
 
 /// Forgets all devices. It must follow the unregistering of each driver.
 pub(super) fn cancel_all() {
     // SAFETY: The work is initialised, and never unregisters a driver.
     unsafe { bindings::cancel_delayed_work_sync(bindings::retry_work()) };
-    with_waiting(|waiting| *waiting = KVec::new());
+    WAITING.with(|waiting| *waiting = KVec::new());
 }
 
 /// The function of `retry_work`.
 #[no_mangle]
 extern "C" fn rdma_rs_retry_probes(_: *mut bindings::work_struct) {
-    let due = with_waiting(|waiting| {
+    let due = WAITING.with(|waiting| {
         let index = waiting.iter().position(|entry| entry.remaining() == 0)?;
         waiting.remove(index).ok()
     });
@@ -90,7 +75,7 @@ extern "C" fn rdma_rs_retry_probes(_: *mut bindings::work_struct) {
         // that has been removed or has a driver, and logs a failure.
         let _ = unsafe { bindings::device_attach(raw_device(entry.pdev.as_ref()).cast()) };
     }
-    if let Some(delay) = with_waiting(|waiting| waiting.iter().map(Entry::remaining).min()) {
+    if let Some(delay) = WAITING.with(|waiting| waiting.iter().map(Entry::remaining).min()) {
         // SAFETY: The work is initialised, and cancelling it also ends this repetition.
         unsafe {
             bindings::queue_long_work(bindings::retry_work(), msecs_to_jiffies(delay), false)

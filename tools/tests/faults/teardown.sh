@@ -77,9 +77,14 @@ silent_unbind() {
 	work
 }
 
-# silent_rdma_unbind: the regions that are left go with a reset.
-silent_rdma_unbind() {
-	holding 40 ignore_regions unbind_rdma
+reload_rdma() {
+	rmmod mana_ib
+	modprobe mana_ib
+}
+
+# silent_rdma_removal REMOVE: the regions that are left go with a reset.
+silent_rdma_removal() {
+	holding 40 ignore_regions "$1"
 	await_ready
 	[ "$(pinned)" -eq 0 ]
 	work

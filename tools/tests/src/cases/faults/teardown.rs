@@ -106,7 +106,10 @@ pub fn cases() -> Vec<Case> {
             "start_afresh; rdma-check faults-late-memory --device $device 2500",
         ),
         script("silent_unbind::pci", "silent_unbind"),
-        script("silent_unbind::rdma", "silent_rdma_unbind").long(),
+        script("silent_unbind::rdma", "silent_rdma_removal unbind_rdma").long(),
+        script("silent_unbind::rmmod", "silent_rdma_removal reload_rdma")
+            .long()
+            .alone(),
         script("unconfirmed_stop::reset", "unconfirmed_stop").long(),
         script("unconfirmed_stop::probe", "unconfirmed_stop_in_probe").long(),
         script("suspend::retried_probe", "suspend_in_retried_probe")
