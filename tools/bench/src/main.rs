@@ -124,8 +124,9 @@ fn main() -> Result<()> {
     }
     ensure!(!results.rows.is_empty(), "no row's name contains '{row}'");
     if PARALLEL.contains(&row) {
-        let device = format!("{MANA},latency-us=100,channel-depth=1");
-        results.shallow = bench(&device, "MANA 100 us, depth 1", "rows", rounds, PARALLEL)?;
+        let guest = boot(vec![format!("{MANA},latency-us=100"); 2])?;
+        let script = format!("RUST_OPTIONS=hwc_depth=8 rdma-bench rows mana {rounds} '{PARALLEL}'");
+        results.deep = measure(guest, "MANA 100 us, hwc_depth=8", &script)?;
     }
     if row.is_empty() {
         add_extras(&mut results, rounds)?;

@@ -51,8 +51,8 @@ pub struct Results {
     rounds: u8,
     /// Those that make up the mean.
     pub rows: Vec<Row>,
-    /// With a MANA channel of depth 1.
-    pub shallow: Vec<Row>,
+    /// With eight management requests in flight on MANA.
+    pub deep: Vec<Row>,
     pub scale: Vec<Row>,
     pub perftest: Vec<Row>,
     pub idle_cpu_percent: Option<f64>,
@@ -61,7 +61,7 @@ pub struct Results {
 impl Results {
     pub fn new(rounds: u8) -> Self {
         Self {
-            version: 1,
+            version: 2,
             rounds,
             ..Self::default()
         }

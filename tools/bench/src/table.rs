@@ -86,7 +86,7 @@ pub fn render(results: &Results) -> String {
     let mut text = "Each figure is for one operation; a pair is C/Rust.\n\n".to_owned();
     text += &blocks(&results.rows);
     text += &format!("geomean rust/c: {:.2}\n\n", results.geomean());
-    for rows in [&results.shallow, &results.scale, &results.perftest] {
+    for rows in [&results.deep, &results.scale, &results.perftest] {
         text += &blocks(rows);
     }
     if let Some(percent) = results.idle_cpu_percent {
