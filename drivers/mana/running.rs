@@ -196,11 +196,14 @@ impl Running {
             })
         };
         // One lost reply is not worth a reset.
-        let counters = read().or_else(|error| if error == ETIME { read() } else { Err(error) })?;
+        let counters = read().or_else(|error| if error == ETIME { read() } else { Err(error) });
+        if counters != Err(ETIME) {
+            self.fail_back(pdev, ports);
+        }
+        let counters = counters?;
         for port in ports {
             port.driver(pdev.as_ref())?.note_counters(&counters);
         }
-        self.fail_back(pdev, ports);
         Ok(())
     }
 }

@@ -331,7 +331,7 @@ bool rdma_rs_helper_dma_bounces(struct device *dev)
 
 int rdma_rs_helper_rx_map(struct device *dev, void *va, u32 size, dma_addr_t *address)
 {
-	*address = dma_map_single(dev, va, size, DMA_FROM_DEVICE);
+	*address = dma_map_single_attrs(dev, va, size, DMA_FROM_DEVICE, DMA_ATTR_NO_WARN);
 	return dma_mapping_error(dev, *address);
 }
 
