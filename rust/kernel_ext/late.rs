@@ -60,6 +60,10 @@ impl LateReply {
         self.0.populate(response.map(pad));
     }
 
+    pub(crate) fn has_come(&self) -> bool {
+        self.get().is_some()
+    }
+
     /// Returns what was delivered, if anything. A short response is padded with zeros.
     pub(crate) fn get(&self) -> Option<Option<&[u8; MAX_REPLY]>> {
         SetOnce::as_ref(&self.0).map(Option::as_ref)

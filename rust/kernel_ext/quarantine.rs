@@ -14,7 +14,10 @@ use crate::{
 };
 use kernel::{
     prelude::*,
-    sync::Mutex,
+    sync::{
+        Arc,
+        Mutex, //
+    },
     time::{
         Delta,
         Instant,
@@ -23,6 +26,8 @@ use kernel::{
 };
 
 pub(crate) mod unloading;
+
+use unloading::Handover;
 
 /// Lockdep wants one address for a class's name, and an initialiser has a literal in each crate.
 static LOCK_NAME: &CStr = c"quarantine";
@@ -69,8 +74,8 @@ impl<F: FnOnce(Option<&[u8; MAX_REPLY]>)> Drop for OnReply<F> {
 #[derive(Default)]
 struct Contents {
     held: KVec<Held>,
-    /// Delivered when the device is stopped, for the values that an unloading module keeps.
-    stop: Option<LateReply>,
+    /// Present once an unloading module keeps a value.
+    handover: Option<Arc<Handover>>,
 }
 
 /// Keeps values alive until the device has been stopped, or has sent the reply that they wait for.
@@ -135,7 +140,7 @@ impl Quarantine {
     fn insert<T: Send + 'static>(&self, value: T, until: Option<LateReply>) {
         // Dropping a value may come back here, so that happens only after the lock is released.
         let mut guard = self.contents.lock();
-        let Some(Contents { held, stop }) = &mut *guard else {
+        let Some(Contents { held, handover }) = &mut *guard else {
             return;
         };
         // Without the few bytes to track it, leaking the value is the only safe course.
@@ -153,9 +158,12 @@ impl Quarantine {
                 }));
             }
             (_, Ok(slot), Err(_)) => {
-                *stop = stop.take().or_else(|| LateReply::new().ok());
+                *handover = handover.take().or_else(|| Handover::new().ok());
                 let value: KBox<T> = slot.write(value);
-                unloading::keep(value, [stop.clone(), until]);
+                match handover {
+                    Some(handover) => unloading::keep(value, handover, until),
+                    None => core::mem::forget(value),
+                }
             }
             _ => core::mem::forget(value),
         }
@@ -179,7 +187,7 @@ impl Quarantine {
         let take = || {
             let mut guard = self.contents.lock();
             let held = &mut (*guard).as_mut()?.held;
-            let is_due = |held: &Held| held.until.as_ref().and_then(LateReply::get).is_some();
+            let is_due = |held: &Held| held.until.as_ref().is_some_and(LateReply::has_come);
             held.remove(held.iter().position(is_due)?).ok()
         };
         let start = Instant::<Monotonic>::now();
@@ -198,8 +206,8 @@ impl Quarantine {
     /// This is for the module that made the quarantine.
     pub fn release(&self) {
         let contents = self.contents.lock().take();
-        if let Some(stop) = contents.and_then(|contents| contents.stop) {
-            stop.deliver(None);
+        if let Some(handover) = contents.and_then(|contents| contents.handover) {
+            handover.release();
         }
     }
 }
