@@ -50,7 +50,7 @@ pub(super) struct Tracker {
     /// How many of the slots the device allows.
     depth: usize,
     /// The requests that have timed out and have had no reply, from the oldest.
-    overdue: KVec<(RequestHeader, LateReply)>,
+    overdue: KVec<(RequestHeader, Option<LateReply>)>,
     /// The activity id of the last request.
     sent: u32,
     /// The activity id of the last request that the device has finished reading.
@@ -140,19 +140,23 @@ impl Tracker {
             }
         };
         let late = self.overdue.iter().position(|(old, _)| may_answer(old));
-        let late = late.and_then(|position| self.overdue.remove(position).ok());
         match *slot {
-            // If the reply may be for either, the overdue request's memory waits for a reset.
             Slot::Waiting(request, asleep)
                 if may_answer(&request) || (!echoed && late.is_none()) =>
             {
+                // The reply may be the overdue request's, so the next one proves nothing about that
+                // request. Its entry stays, to keep that reply from a request of another type.
+                if let Some((_, place)) = late.and_then(|position| self.overdue.get_mut(position)) {
+                    *place = None;
+                }
                 *slot = Slot::Answered(*reply, len);
                 return Match::Waiting(index, asleep);
             }
             Slot::GivenUp(request) if may_answer(&request) => *slot = Slot::Free,
             _ => (),
         }
-        late.map_or(Match::None, |(_, place)| Match::Overdue(place))
+        let place = late.and_then(|position| self.overdue.remove(position).ok()?.1);
+        place.map_or(Match::None, Match::Overdue)
     }
 
     /// Ends a wait, and returns the header and the length of the reply if that has come. Otherwise
@@ -168,7 +172,7 @@ impl Tracker {
             Slot::Waiting(request, _) | Slot::GivenUp(request) => {
                 *slot = Slot::GivenUp(request);
                 self.silent = true;
-                let entry = (request, late?.clone());
+                let entry = (request, Some(late?.clone()));
                 if self.overdue.len() == MAX_OVERDUE {
                     self.overdue.remove(0).ok()?;
                 }
@@ -290,7 +294,12 @@ mod tests {
         time_out::<CreatePd>(&mut tracker)?;
         let own = without_id(send::<CreatePd>(&mut tracker)?);
         assert!(matches!(tracker.accept(&own, 48), Match::Waiting(0, false)));
-        assert!(!tracker.has_overdue());
+        tracker.finish(0, None);
+
+        // If the first reply was only late, a second one comes.
+        send::<DestroyPd>(&mut tracker)?;
+        assert!(matches!(tracker.accept(&own, 48), Match::None));
+        assert!(tracker.is_waiting(0) && !tracker.has_overdue());
         Ok(())
     }
 
