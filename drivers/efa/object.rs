@@ -25,16 +25,6 @@ pub(crate) type HwObject<D, R = ()> = object::HwObject<Admin, D, R>;
 /// An [`HwObject`] that is the parent of others.
 pub(crate) type Shared<D, R = ()> = object::Shared<Admin, D, R>;
 
-/// Returns an object's handle, to put in a command.
-///
-/// Gives `EINVAL` after a destroy command that may have been carried out, as the device may have
-/// given the handle to an object of another process.
-pub(crate) fn handle<D: Command + Copy + Send + 'static, R: Send + 'static>(
-    hw: &HwObject<D, R>,
-) -> Result<&D> {
-    (!hw.is_settled()).then(|| hw.name()).ok_or(EINVAL)
-}
-
 /// Takes a destroy command that could not be sent for a success, as the C driver does for a PD, a
 /// CQ, an AH and a completion counter. The object's memory is then held until the reset.
 pub(crate) fn ignore_unsent(outcome: Result) -> Result {

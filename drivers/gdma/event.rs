@@ -285,14 +285,14 @@ pub struct Route {
 }
 
 impl Route {
-    /// Ends the delivery, and then runs `destroy`. If that fails, the delivery resumes with one
-    /// call, for any event that was missed. Calls must not overlap.
+    /// Ends the delivery, and then runs `destroy`. If the device refuses, the delivery resumes with
+    /// one call, for any event that was missed. Calls must not overlap.
     pub fn end_with(&self, destroy: impl FnOnce() -> Result) -> Result {
         let node = self.unlist();
         let outcome = destroy();
-        if let (Some(node), Err(_)) = (node, outcome) {
+        // After a timeout the device may give the id to another queue.
+        if let (Some(node), false) = (node, matches!(outcome, Ok(()) | Err(ETIME))) {
             let mut state = self.events.state.lock();
-            // After a timeout another queue may have the id.
             if state.routes.get(&self.cq).is_none() {
                 state.routes.insert(node);
                 self.listed.store(true, Relaxed);

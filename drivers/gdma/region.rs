@@ -177,11 +177,12 @@ impl DmaRegion {
     /// Returns the handle for a request that takes the region over, after which the device may give
     /// it to another.
     ///
-    /// Gives `EPROTO` if another region may have it too, whose pages the request might take.
+    /// Gives `EPROTO` if another region may have it too, whose pages the request might take, and
+    /// `EINVAL` if the region may have been destroyed.
     pub fn offer(&self) -> Result<u64> {
         let report = |_: &Error| self.0.channel().report_twins(self.0.name());
         self.0.release_name().inspect_err(report)?;
-        Ok(self.handle())
+        Ok(self.0.handle()?.region.get())
     }
 
     /// Undoes [`Self::offer`], and returns `false` if an object has taken the region over.

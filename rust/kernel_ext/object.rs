@@ -161,6 +161,14 @@ impl<H: Channel<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<H, D, 
         &self.destroy
     }
 
+    /// Like [`Self::name`], for a handle that is to go into another command.
+    ///
+    /// Gives `EINVAL` after a destroy command that may have been carried out, as the device may have
+    /// given the handle to an object of another process.
+    pub fn handle(&self) -> Result<&D> {
+        (!self.is_settled()).then_some(&self.destroy).ok_or(EINVAL)
+    }
+
     /// Returns the resources.
     pub fn resources(&self) -> &R {
         &self.resources

@@ -13,7 +13,6 @@ use super::{
 use crate::{
     device::Efa,
     object::{
-        handle,
         ignore_unsent,
         HwObject, //
     }, //
@@ -143,7 +142,7 @@ impl Ah {
         }
         let command = CreateAh {
             gid: self.gid,
-            pd: handle(pd)?.pd,
+            pd: pd.handle()?.pd,
             ..Default::default()
         };
         let resources = (self.cache.claim(&self.gid)?, pd.clone());

@@ -10,7 +10,6 @@ use super::{
 use crate::{
     device::Efa,
     object::{
-        handle,
         ignore_unsent,
         HwObject,
         Shared, //
@@ -166,7 +165,7 @@ impl rdma::comp_counter::CompCounter<Efa> for CompCounter {
         }
         let attachment = |count| -> Result<_> {
             Ok(Attachment {
-                counter: handle(self.hw(count))?.counter,
+                counter: self.hw(count).handle()?.counter,
                 kind: AttachKind::QP_EVENTS,
                 qp_handle: qp.handle()?,
                 events: events(operations, count),
@@ -205,7 +204,7 @@ impl rdma::comp_counter::CompCounter<Efa> for CompCounter {
         };
         let hw = self.hw(count);
         hw.channel().run(&ModifyEventCounter {
-            counter: handle(hw)?.counter,
+            counter: hw.handle()?.counter,
             operation,
             value: value.into(),
             ..Default::default()

@@ -10,7 +10,6 @@ use super::{
 use crate::{
     device::Efa,
     object::{
-        handle,
         HwObject, //
     }, //
 };
@@ -80,7 +79,7 @@ impl rdma::mr::Mr<Efa> for Mr {
         let (data, pages) = page_list::build(pages, &mut store)?;
         let list = store.into_buffers();
         let command = RegMr {
-            pd: handle(&pd.hw)?.pd,
+            pd: pd.hw.handle()?.pd,
             pages,
             length: init.length.into(),
             iova: init.iova.into(),

@@ -21,7 +21,6 @@ use crate::{
         PORT, //
     },
     object::{
-        handle,
         HwObject, //
     }, //
 };
@@ -94,7 +93,7 @@ impl Qp {
     }
 
     pub(super) fn handle(&self) -> Result<efa_wire::U32> {
-        Ok(handle(&self.hw)?.qp_handle)
+        Ok(self.hw.handle()?.qp_handle)
     }
 
     /// Asks the device for the QP's state and attributes.
@@ -168,15 +167,15 @@ impl rdma::qp::Qp<Efa> for Qp {
             .transpose()?;
         let uar = &user.context().uar;
         let command = CreateQp {
-            pd: handle(&init.pd.hw)?.pd,
+            pd: init.pd.hw.handle()?.pd,
             uar: uar.name().uar,
             qp_type: kind,
             flags,
             service_level: request.sl,
-            send_cq: u32::from(handle(&send_cq.hw)?.cq.get()).into(),
+            send_cq: u32::from(send_cq.hw.handle()?.cq.get()).into(),
             sq_depth: init.cap.max_send_wr.into(),
             sq_ring_size: request.sq_ring_size.into(),
-            recv_cq: u32::from(handle(&recv_cq.hw)?.cq.get()).into(),
+            recv_cq: u32::from(recv_cq.hw.handle()?.cq.get()).into(),
             rq_depth: init.cap.max_recv_wr.into(),
             rq_ring_size: request.rq_ring_size.into(),
             rq_address: receive_ring

@@ -51,7 +51,7 @@ impl Port {
         let claim = function.claim_port(index.try_into()?)?;
         let config = function.run(&ConfigureTx {
             port: claim.config().port,
-            pd: pd.number().into(),
+            pd: pd.number()?.into(),
             doorbell: doorbell.id().into(),
         })?;
         let mut event_queues = KVec::new();

@@ -32,8 +32,8 @@ pub(crate) struct Pd {
 }
 
 impl Pd {
-    pub(crate) fn number(&self) -> u32 {
-        *self.hw.resources()
+    pub(crate) fn number(&self) -> Result<u32> {
+        self.hw.handle().map(|_| *self.hw.resources())
     }
 }
 

@@ -64,13 +64,13 @@ impl Parents {
         })
     }
 
-    fn names(&self, mana: &Mana) -> QpParents {
-        QpParents {
+    fn names(&self, mana: &Mana) -> Result<QpParents> {
+        Ok(QpParents {
             adapter: mana.adapter.handle(),
-            pd: self.pd.name().pd,
-            send_cq: self.cqs[0].name().cq,
-            recv_cq: self.cqs[1].name().cq,
-        }
+            pd: self.pd.handle()?.pd,
+            send_cq: self.cqs[0].handle()?.cq,
+            recv_cq: self.cqs[1].handle()?.cq,
+        })
     }
 }
 

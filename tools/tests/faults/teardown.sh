@@ -7,6 +7,7 @@
 
 # pinned: prints how many pages are pinned in the whole guest.
 pinned() {
+	echo 1 >/proc/sys/vm/stat_refresh
 	awk '/nr_foll_pin_acquired/ { n += $2 } /nr_foll_pin_released/ { n -= $2 } END { print n }' /proc/vmstat
 }
 
@@ -34,9 +35,8 @@ holding() {
 	}
 }
 
-# peer_is_told UNBIND BIND [ORDER]: removes the device under an idle rdma_cm connection. The peer on
-# the other device must get a disconnect event.
-peer_is_told() {
+# connected COMMAND...: runs COMMAND while an idle rdma_cm connection joins the two devices.
+connected() {
 	local server client
 	isolate
 	await_port 1
@@ -49,14 +49,34 @@ peer_is_told() {
 	client=$!
 	until grep -q 'rdma write complete' /tmp/server; do sleep 0.1; done
 	kill -STOP "$client"
-	[ $# -lt 3 ] || order "$3"
-	"$1"
-	until grep -q EVENT_DISCONNECTED /tmp/server; do sleep 0.1; done
+	"$@"
 	kill -KILL "$server" "$client" 2>/dev/null || true
 	wait
 	rejoin
 	address_commands 2 | ip -batch -
+}
+
+unbind_and_await_disconnect() {
+	"$1"
+	until grep -q EVENT_DISCONNECTED /tmp/server; do sleep 0.1; done
+}
+
+# peer_is_told UNBIND BIND: the peer of a device that is removed must get a disconnect event.
+peer_is_told() {
+	connected unbind_and_await_disconnect "$1"
 	"$2"
+}
+
+# The order makes the device forget its queues unnoticed, so no send of the removal completes.
+forget_and_unbind() {
+	order return
+	unbind_device
+}
+
+unbind_dead_under_connection() {
+	connected forget_and_unbind
+	bind_device
+	work
 }
 
 # ignore_regions UNBIND: the device leaves each request to destroy a region unanswered. The

@@ -114,7 +114,7 @@ pub(super) fn reliable(
     let rings: Rings = user.udata().read(size_of::<Rings>())?;
     let resources = Resources::new(mana, init, user, &rings.queue_buf, &rings.queue_size)?;
     let request = CreateRcQp {
-        parents: resources.parents.names(mana),
+        parents: resources.parents.names(mana)?,
         regions: resources.regions(&RC_SLOTS),
         flags: RcFlags::default().with_no_memory_queue(true),
         doorbell: resources.doorbell.id().into(),
@@ -144,7 +144,7 @@ pub(super) fn unreliable(
     }
     let resources = Resources::new(mana, init, user, &rings.queue_buf, &rings.queue_size)?;
     let request = CreateUcQp {
-        parents: resources.parents.names(mana),
+        parents: resources.parents.names(mana)?,
         regions: resources.regions(&[uc_queue::SQ, uc_queue::RQ, uc_queue::MEMORY_SQ]),
         doorbell: resources.doorbell.id().into(),
         limits: limits(&init.cap),

@@ -52,7 +52,7 @@ pub(super) fn create(mana: &Mana, init: &QpInit<'_, Mana>) -> Result<(Kind, u32)
 
     let [first, second] = memory.rings().map(|ring| ring.region().offer());
     let request = CreateUdQp {
-        parents: parents.names(mana),
+        parents: parents.names(mana)?,
         regions: [first?.into(), second?.into()],
         kind: if is_gsi { UdKind::GSI } else { UdKind::UD },
         doorbell: mana.common.function.doorbell_id().into(),

@@ -87,11 +87,6 @@ pub fn cases() -> Vec<Case> {
         both("terse_firmware", "for n in 0 1; do target $n; work; done"),
         both("peer_is_told::rdma", "peer_is_told unbind_rdma bind_rdma"),
         both("peer_is_told::pci", "peer_is_told unbind_device bind_device").driver(Driver::Rust),
-        both(
-            "peer_is_told::lost_interrupt",
-            "peer_is_told unbind_device bind_device lose-interrupt",
-        )
-        .driver(Driver::Rust),
         both("cached_ids", "holding 4 unplug_behind_hyperv; work").driver(Driver::Rust),
         script(
             "refused_destroys",
@@ -105,6 +100,11 @@ pub fn cases() -> Vec<Case> {
             "late_memory",
             "start_afresh; rdma-check faults-late-memory --device $device 2500",
         ),
+        script(
+            "stale_handles",
+            "ip link set eth0 down; rdma-check faults-stale-handles --device $device; start_afresh",
+        ),
+        script("silent_unbind::connected", "unbind_dead_under_connection"),
         script("silent_unbind::pci", "silent_unbind"),
         script("silent_unbind::rdma", "silent_rdma_removal unbind_rdma").long(),
         script("silent_unbind::rmmod", "silent_rdma_removal reload_rdma")

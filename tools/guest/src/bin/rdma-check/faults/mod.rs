@@ -36,6 +36,7 @@ pub const CHECKS: &[Check] = checks! {
     "faults-refused-destroys", teardown::refused, "Rust only: a refused destroy fails, and its retry works";
     "faults-refused-raw", teardown::refused_raw, "the same on MANA's raw-packet device";
     "faults-late-memory MS", teardown::late_memory, "Rust only: a reply that is so late frees its memory";
+    "faults-stale-handles", teardown::stale_handles, "Rust MANA only: no use of a handle whose destroy has timed out";
     "faults-hold REGIONS", teardown::hold, "registers so many regions, and waits for a fatal event";
     "faults-lost-interrupt", traffic::lost_interrupt, "Rust only: a completion event comes even so";
     "faults-lossy ROUNDS", traffic::lossy, "reliable transfers while packets are lost and reordered";

@@ -90,6 +90,7 @@ pub fn refused_raw(Target { device, .. }: &Target) -> Result<()> {
 
 /// Returns how many pages are pinned in the whole guest.
 fn pinned() -> Result<i64> {
+    fs::write("/proc/sys/vm/stat_refresh", "1")?;
     let text = fs::read_to_string("/proc/vmstat")?;
     let count = |name: &str| {
         let value = text.lines().find_map(|line| line.strip_prefix(name));
@@ -149,6 +150,55 @@ pub fn late_memory(
         "the device was reset"
     );
     Ok(())
+}
+
+/// The device may reuse the handle of an object whose destruction has timed out.
+pub fn stale_handles(Target { device, .. }: &Target) -> Result<()> {
+    let (mailbox, context) = (Mailbox::open(device)?, Context::open(device)?);
+    let time_out = |command: &str, object: &mut dyn Destroy| {
+        mailbox.order(&format!("drop@{command}"))?;
+        errno(command, object.destroy(), ETIME)
+    };
+    let (mut stale_pd, mut stale_cq) = (context.alloc_pd()?, context.create_cq(16, None)?);
+    let mut stale_dm = context.alloc_dm(PAGE, 3)?;
+    time_out("destroy_pd", &mut stale_pd)?;
+    time_out("destroy_cq", &mut stale_cq)?;
+    time_out("destroy_dm", &mut stale_dm)?;
+
+    let (pd, cq) = (context.alloc_pd()?, context.create_cq(16, None)?);
+    let region = stale_pd.register(Buffer::new(PAGE)?, IBV_ACCESS_LOCAL_WRITE);
+    errno("a region in the PD", region, EINVAL)?;
+    errno(
+        "a window in the PD",
+        stale_pd.alloc_mw(IBV_MW_TYPE_2),
+        EINVAL,
+    )?;
+    let access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ZERO_BASED;
+    errno(
+        "a region of the memory",
+        pd.register_dm(&stale_dm, 0, 64, access),
+        EINVAL,
+    )?;
+    for (what, pd, cq) in [
+        ("a QP in the PD", &stale_pd, &cq),
+        ("a QP on the CQ", &pd, &stale_cq),
+    ] {
+        let mut cap = ibv_qp_cap {
+            max_send_wr: 1,
+            max_recv_wr: 1,
+            ..Default::default()
+        };
+        errno(
+            what,
+            pd.create_connected_qp(IBV_QPT_RC, [cq, cq], &mut cap),
+            EINVAL,
+        )?;
+    }
+
+    let tenant = Tenant::new(&device.replace("mana", "manae"), 1)?;
+    let (_sender, mut wqs) = (tenant.sender()?, tenant.wqs(1)?);
+    time_out("destroy_region", &mut wqs[0])?;
+    errno("a QP on the WQ", tenant.receiver(&wqs), EINVAL)
 }
 
 pub fn hold(
