@@ -239,7 +239,7 @@ fn ktap(lab: &mut Lab) -> Result<()> {
         &lab.folder,
         &format!("python3 -B {} parse $PWD/ktap", tool.display()),
     )?;
-    ensure!(summary.contains("Ran 2 tests: passed: 2"), "{summary}");
+    ensure!(summary.contains("Ran 3 tests: passed: 3"), "{summary}");
     Ok(())
 }
 

@@ -257,7 +257,9 @@ impl Function {
         list: &[u64],
     ) -> Result<R::Response, Status> {
         let request = encode(owner, body, list);
-        let response = self.exchange(&request).unwrap();
+        let mut response = self.exchange(&request).unwrap();
+        let (header, _) = ResponseHeader::read_from_prefix(&response).unwrap();
+        response.resize(header.response.size.get() as usize, 0);
         let (header, body) = ResponseHeader::read_from_prefix(&response).unwrap();
         let sent = RequestHeader::read_from_prefix(&request).unwrap().0;
         assert_eq!(header.response.slot, sent.request.slot);
