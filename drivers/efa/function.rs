@@ -21,7 +21,10 @@ use crate::{
 };
 use efa_wire::regs::ResetReason;
 use kernel::{
-    device::Bound,
+    device::{
+        Bound,
+        Core, //
+    },
     pci,
     prelude::*,
     sync::{
@@ -242,8 +245,11 @@ impl Driver for Function {
             pause: Delta::ZERO,
             shut_down: false,
         };
-        let started = state.hardware.start(pdev, protocol)?;
-        state.register(pdev, started)?;
+        let started = state.hardware.start(pdev, protocol);
+        if let Err(error) = started.and_then(|started| state.register(pdev, started)) {
+            state.hardware.finish(pdev);
+            return Err(error);
+        }
         *shared.lock() = Some(state);
         work.pull();
         Ok(Self {
@@ -267,14 +273,13 @@ impl Driver for Function {
         }
         state.hardware.stop(ResetReason::SHUTDOWN);
     }
-}
 
-impl Drop for Function {
-    fn drop(&mut self) {
+    fn unbind(&self, pdev: &pci::Device<Core<'_>>) {
         // The service cannot be running, as it needs the lock that the bus holds.
         let state = self.state.lock().take();
         if let Some(mut state) = state {
             state.remove(ResetReason::NORMAL);
+            state.hardware.finish(pdev);
         }
     }
 }

@@ -17,7 +17,10 @@ use efa_wire::{
     regs::ResetReason, //
 };
 use kernel::{
-    device::Bound,
+    device::{
+        Bound,
+        Core, //
+    },
     dma::DmaMask,
     pci,
     prelude::*,
@@ -25,6 +28,7 @@ use kernel::{
 };
 use kernel_ext::{
     pci::{
+        reset_function,
         MsixVectors,
         Trigger, //
     },
@@ -188,10 +192,19 @@ impl Hardware {
         if !self.reset_failed || self.regs.device_is_gone() {
             let _ = self.reset(reason);
         }
-        if self.management.is_some() {
-            self.regs.log.error(fmt!(
+    }
+
+    /// Frees the memory of a device that [`Self::stop`] could not reset, if the PCI core can.
+    pub(crate) fn finish(mut self, pdev: &pci::Device<Core<'_>>) {
+        let Some(management) = self.management.take() else {
+            return;
+        };
+        match reset_function(pdev) {
+            Ok(()) => management.release(),
+            Err(_) => dev_err!(
+                pdev,
                 "the device was not reset, so its memory is not freed\n"
-            ));
+            ),
         }
     }
 }

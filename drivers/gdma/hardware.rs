@@ -9,7 +9,7 @@ use crate::{
     Notices, //
 };
 use kernel::{
-    device::Bound,
+    device::Core,
     dma::DmaMask,
     pci,
     prelude::*,
@@ -17,7 +17,10 @@ use kernel::{
 };
 use kernel_ext::{
     dma::DmaDevice,
-    pci::Probe, //
+    pci::{
+        reset_function,
+        Probe, //
+    }, //
 };
 
 /// A PCI function, on which one [`Adapter`](crate::Adapter) after another may run.
@@ -34,11 +37,11 @@ impl Hardware {
     ///
     /// A request polls for its reply for up to `poll_us` microseconds before it sleeps. Up to
     /// `hwc_depth` requests are in flight, if the device allows that many.
-    pub fn new<'a>(
-        probe: Probe<'a, '_>,
+    pub fn new<'a, 'core>(
+        probe: Probe<'a, 'core>,
         poll_us: u32,
         hwc_depth: usize,
-    ) -> Result<(Self, &'a pci::Device<Bound>)> {
+    ) -> Result<(Self, &'a pci::Device<Core<'core>>)> {
         if !(1..=MAX_DEPTH).contains(&hwc_depth) {
             dev_err!(
                 probe.device(),
@@ -49,7 +52,7 @@ impl Hardware {
             return Err(EINVAL);
         }
         let registers = Registers::new(&probe)?;
-        let pdev: &pci::Device<Bound> = probe.configure_dma(DmaMask::new::<64>(), u32::MAX)?;
+        let pdev = probe.configure_dma(DmaMask::new::<64>(), u32::MAX)?;
         let dma = DmaDevice::new(pdev.as_ref())?;
         let this = Self {
             mailbox: Mailbox::new(registers, &dma)?,
@@ -61,10 +64,17 @@ impl Hardware {
         Ok((this, pdev))
     }
 
-    /// Returns whether the device has confirmed its last stop. If not, dropping this value leaks
-    /// the memory that the device may still use.
+    /// Returns whether the device has confirmed its last stop.
     pub fn is_stopped(&self) -> bool {
         !self.mailbox.is_established()
+    }
+
+    /// Lets go of a function on which no adapter runs. If that has not confirmed its stop and the
+    /// PCI core cannot reset it, the memory that it may still use is leaked.
+    pub fn finish(self, pdev: &pci::Device<Core<'_>>) {
+        if !self.is_stopped() && reset_function(pdev).is_ok() {
+            self.mailbox.was_reset(false);
+        }
     }
 
     /// Returns what the running adapter has announced.

@@ -91,7 +91,7 @@ impl Mailbox {
     }
 
     /// Notes that the device has forgotten all objects, and whether it has a channel now.
-    fn was_reset(&self, established: bool) {
+    pub(crate) fn was_reset(&self, established: bool) {
         let adapter = None;
         let old = core::mem::replace(
             &mut *self.state.lock(),

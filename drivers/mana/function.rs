@@ -14,7 +14,10 @@ use gdma::{
     Notice, //
 };
 use kernel::{
-    device::Bound,
+    device::{
+        Bound,
+        Core, //
+    },
     pci,
     prelude::*,
     sync::{
@@ -136,6 +139,15 @@ impl Function {
     fn with_state(&self, body: impl FnOnce(&mut State) -> Result) -> Result {
         (*self.state.lock()).as_mut().map_or(Ok(()), body)
     }
+
+    /// Stops the device for good, and unregisters its net devices.
+    fn remove(&self) -> Option<Hardware> {
+        let state = self.state.lock().take()?;
+        if let Some(running) = state.running {
+            running.remove(state.ports);
+        }
+        Some(state.hardware)
+    }
 }
 
 impl Driver for Function {
@@ -168,7 +180,7 @@ impl Driver for Function {
                 );
                 None
             }
-            // To fail the probe would leak the memory that the device may still use.
+            // To fail the probe could leak the memory that the device may still use.
             Err(_) if module_parameters::recover.value() && !hardware.is_stopped() => {
                 dev_warn!(
                     pdev,
@@ -176,7 +188,11 @@ impl Driver for Function {
                 );
                 None
             }
-            outcome => Some(outcome?),
+            Err(error) => {
+                hardware.finish(pdev);
+                return Err(error);
+            }
+            Ok(running) => Some(running),
         };
         let paused = running.is_none().then(Instant::now);
         *state.lock() = Some(State {
@@ -198,14 +214,13 @@ impl Driver for Function {
     }
 
     fn shutdown(&self) {
-        let state = self.state.lock().take();
-        if let Some(State {
-            running: Some(running),
-            ports,
-            ..
-        }) = state
-        {
-            running.remove(ports);
+        self.remove();
+    }
+
+    fn unbind(&self, pdev: &pci::Device<Core<'_>>) {
+        // The service cannot be running, as it needs the lock that the bus holds.
+        if let Some(hardware) = self.remove() {
+            hardware.finish(pdev);
         }
     }
 
@@ -218,12 +233,5 @@ impl Driver for Function {
 
     fn resume(&self, pdev: &pci::Device<Bound>) -> Result {
         self.with_state(|state| state.restart(pdev))
-    }
-}
-
-impl Drop for Function {
-    fn drop(&mut self) {
-        // The service cannot be running, as it needs the lock that the bus holds.
-        self.shutdown();
     }
 }

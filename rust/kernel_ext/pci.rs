@@ -61,6 +61,14 @@ fn raw<Ctx: DeviceContext>(pdev: &pci::Device<Ctx>) -> *mut bindings::pci_dev {
     core::ptr::from_ref(pdev).cast_mut().cast()
 }
 
+/// Resets the function through the PCI core, after which it has forgotten all memory.
+///
+/// Gives `ENOTTY` if neither the function nor its bridge has a way to do that.
+pub fn reset_function(pdev: &pci::Device<Core<'_>>) -> Result {
+    // SAFETY: The device is valid, and the `Core` context holds its lock.
+    to_result(unsafe { bindings::pci_reset_function_locked(raw(pdev)) })
+}
+
 /// A PCI driver. A value is the data of one bound device, and is dropped when that is unbound.
 ///
 /// Register it with `kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, { .. })`.
@@ -84,6 +92,10 @@ pub trait Driver: Send + Sized + 'static {
 
     /// Stops the device's DMA and interrupts before a reboot or kexec. The driver stays bound.
     fn shutdown(&self);
+
+    /// Stops the device just before the value is dropped, for a driver that may need
+    /// [`reset_function`] for that.
+    fn unbind(&self, _pdev: &pci::Device<Core<'_>>) {}
 
     /// Stops the device before the system sleeps or hibernates.
     fn suspend(&self, _pdev: &pci::Device<Bound>) -> Result {
@@ -246,11 +258,12 @@ impl<T: Driver> pci::Driver for Callbacks<T> {
         })
     }
 
-    fn unbind<'bound>(pdev: &'bound pci::Device<Core<'_>>, _: Pin<&T>) {
+    fn unbind<'bound>(pdev: &'bound pci::Device<Core<'_>>, this: Pin<&T>) {
         if T::HAS_VIRTUAL_FUNCTIONS {
             // SAFETY: The device is valid and locked. Without virtual functions nothing happens.
             unsafe { bindings::pci_disable_vfs(raw(pdev)) }
         }
+        this.unbind(pdev);
     }
 }
 

@@ -190,10 +190,17 @@ fn refusal(setting: Setting<'_>) -> Result<(Opcode, u64), String> {
     setting.occasion(Opcode::KNOWN, |opcode| code_name(opcode.name(), opcode))
 }
 
+/// What a fault's order calls the start of a reset.
+pub(super) const RESET: &str = "reset";
+
 pub(super) fn fault(text: &str) -> Result<Order, String> {
     let name = |opcode: &Opcode| code_name(opcode.name(), opcode);
-    let order = Order::parse(text, &Opcode::KNOWN.iter().map(name).collect::<Vec<_>>())?;
+    let names = Opcode::KNOWN.iter().map(name).chain([RESET.into()]);
+    let order = Order::parse(text, &names.collect::<Vec<_>>())?;
     match order.action() {
+        Some((action, Some(RESET))) if action != Action::Fail => {
+            Err(format!("{RESET} has no reply; use fail"))
+        }
         Some((Action::Event(Event::Link(_)), _)) => {
             Err("EFA has no link events; use loss-100 to cut it off".into())
         }

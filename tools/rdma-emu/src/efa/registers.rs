@@ -2,8 +2,10 @@
 
 //! The register BAR: reset, register reads, and setting up the management rings.
 
+use super::config::RESET;
 use super::{admin::Backlog, events::Aenq, ring::Ring, Efa, MSIX};
 use crate::describe::code_name;
+use crate::fault::Action;
 use crate::memory::Access;
 use efa_wire::admin::COMPLETION_SIZE;
 use efa_wire::event::AenqEntry;
@@ -226,6 +228,10 @@ impl Efa {
             return Err("the admin queue cannot be restarted alone".into());
         }
         if control.reset() {
+            self.bus.faults.begin_step(|| RESET.into());
+            if self.bus.faults.befalls(Action::Fail) {
+                return Ok(());
+            }
             self.wipe(code_name(reason.name(), reason.get()));
         }
         if self.registers.reset_held && !control.reset() {

@@ -5,8 +5,8 @@
 use anyhow::{ensure, Result};
 use rdma_lab::Driver;
 
-use super::{Size, FAULTY, MANA};
-use crate::harness::{Case, Session};
+use super::{Size, Vendor, EFA, FAULTY, MANA};
+use crate::harness::{Case, Lab, Session};
 
 /// Runs `script` with the functions of `teardown.sh`, aimed at the first device.
 fn run(guest: &mut Session, script: &str) -> Result<()> {
@@ -62,6 +62,26 @@ fn raised_depth(guest: &mut Session) -> Result<()> {
     Ok(())
 }
 
+/// The device ignores a request to destroy a region, and then refuses to `stop`. Its bridge can
+/// reset it, after which the unbind must free the region.
+fn reset_by_the_bus(lab: &mut Lab, vendor: Vendor, [destroy, stop]: [&str; 2]) -> Result<()> {
+    let mut config = lab.config(Driver::Rust, &vendor.devices[..1]);
+    config.bridges = true;
+    let mut guest = Session::boot(config)?;
+    guest.run(&format!(
+        ". /src/tools/tests/faults/teardown.sh
+        device={}_0; pci=$(realpath /sys/class/infiniband/$device/device); address=${{pci##*/}}
+        order drop@{destroy} fail@{stop}
+        holding 1 unbind_device
+        (($(pending) == 0 && $(pinned) == 0))",
+        vendor.name
+    ))?;
+    let reports = guest.finish()?;
+    let resets = &reports[0].resets;
+    ensure!(resets.contains(&"pci".into()), "the resets were {resets:?}");
+    Ok(())
+}
+
 pub fn cases() -> Vec<Case> {
     // Replies that take longer than a driver polls make the threads meet in the channel.
     let slow = [
@@ -80,6 +100,14 @@ pub fn cases() -> Vec<Case> {
         .devices(&terse)
     };
     vec![
+        Case::lab("faults::efa::reset_by_the_bus", |lab| {
+            reset_by_the_bus(lab, EFA, ["dereg_mr", "reset"])
+        })
+        .long(),
+        Case::lab("faults::mana::reset_by_the_bus", |lab| {
+            reset_by_the_bus(lab, MANA, ["destroy_mr", "teardown"])
+        })
+        .long(),
         MANA.case(Size::Quick, "channel_depth::default", default_depth)
             .devices(&slow),
         MANA.case(Size::Quick, "channel_depth::raised", raised_depth)
