@@ -234,15 +234,8 @@ pub struct Adapter<T>(PhantomData<T>);
 /// What the `kernel` crate calls. It is private, so that only [`Adapter`] can register it.
 struct Callbacks<T>(PhantomData<T>);
 
-impl<T: Driver> pci::Driver for Callbacks<T> {
-    type IdInfo = ();
-    type Data<'bound> = T;
-    const ID_TABLE: pci::IdTable<()> = T::ID_TABLE;
-
-    fn probe<'bound>(
-        pdev: &'bound pci::Device<Core<'_>>,
-        _: Option<&'bound ()>,
-    ) -> impl PinInit<T, Error> + 'bound {
+impl<T: Driver> Callbacks<T> {
+    fn start(pdev: &pci::Device<Core<'_>>) -> Result<T> {
         retry::cancel(pdev);
         let outcome = pdev.enable_device_mem().and_then(|()| {
             devres::register(pdev.as_ref(), Enabled(pdev.into()), GFP_KERNEL)?;
@@ -256,6 +249,21 @@ impl<T: Driver> pci::Driver for Callbacks<T> {
                 dev_info!(pdev, "the probe will be repeated\n");
             }
         })
+    }
+}
+
+impl<T: Driver> pci::Driver for Callbacks<T> {
+    type IdInfo = ();
+    type Data<'bound> = T;
+    const ID_TABLE: pci::IdTable<()> = T::ID_TABLE;
+
+    fn probe<'bound>(
+        pdev: &'bound pci::Device<Core<'_>>,
+        _: Option<&'bound ()>,
+    ) -> impl PinInit<T, Error> + 'bound {
+        // The driver's probe runs only once the memory for its data is there. Otherwise a lack of
+        // that memory would drop a running driver without `unbind`.
+        pin_init::pin_init_scope(move || Ok(Self::start(pdev)))
     }
 
     fn unbind<'bound>(pdev: &'bound pci::Device<Core<'_>>, this: Pin<&T>) {
