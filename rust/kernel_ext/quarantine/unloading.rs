@@ -135,7 +135,12 @@ pub(crate) fn finish() {
     if read_poll_timeout(|| end_all(take_due), |done| *done, POLL, PATIENCE).is_err() {
         let _ = end_all(KVec::pop);
     }
-    WAITING.with(|waiting| *waiting = KVec::new());
+    WAITING.with(|waiting| {
+        // A value that another thread has added meanwhile must not be dropped with the list.
+        if waiting.is_empty() {
+            *waiting = KVec::new();
+        }
+    });
     if leaked != 0 {
         pr_err!(
             "a device may still use the memory of {} objects, which will not be freed\n",
