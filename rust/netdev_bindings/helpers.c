@@ -291,17 +291,34 @@ struct page_pool *rdma_rs_helper_page_pool_create(struct net_device *dev, struct
 	return page_pool_create(&params);
 }
 
-void *rdma_rs_helper_page_pool_alloc_va(struct page_pool *pool, unsigned int size, bool may_sleep)
+static void *page_pool_take_va(struct page_pool *pool, unsigned int size, gfp_t gfp)
 {
-	gfp_t gfp = (may_sleep ? GFP_KERNEL | __GFP_RETRY_MAYFAIL : GFP_ATOMIC) | __GFP_NOWARN;
 	unsigned int offset = 0;
 	struct page *page;
 
 	if (size < PAGE_SIZE)
-		page = page_pool_alloc_frag(pool, &offset, size, gfp);
+		page = page_pool_alloc_frag(pool, &offset, size, gfp | __GFP_NOWARN);
 	else
-		page = page_pool_alloc_pages(pool, gfp);
+		page = page_pool_alloc_pages(pool, gfp | __GFP_NOWARN);
 	return page ? page_address(page) + offset : NULL;
+}
+
+void *rdma_rs_helper_page_pool_alloc_va(struct page_pool *pool, unsigned int size, bool may_sleep)
+{
+	void *va = page_pool_take_va(pool, size, may_sleep ? GFP_NOWAIT : GFP_ATOMIC);
+	struct page *page;
+
+	if (va || !may_sleep)
+		return va;
+	/*
+	 * The pool must not be allowed to sleep: it would do so with bottom halves off, to grow
+	 * its table of mappings. So memory is reclaimed here, and left for the pool to find.
+	 */
+	page = alloc_pages(GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN, pool->p.order);
+	if (!page)
+		return NULL;
+	__free_pages(page, pool->p.order);
+	return page_pool_take_va(pool, size, GFP_ATOMIC);
 }
 
 void rdma_rs_helper_page_pool_free_va(struct page_pool *pool, void *va)
