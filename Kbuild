@@ -55,7 +55,7 @@ $(foreach crate,$(rdma_rs_helped),$(eval CFLAGS_REMOVE_rust/$(crate)/helpers.o :
 export RDMA_RS_GENERATED := $(abspath $(obj))/rust
 
 rustflags-y += -L $(obj)/rust
-rustflags-$(RDMA_RS_KUNIT) += --cfg RDMA_RS_KUNIT
+rustflags-$(RDMA_RS_KUNIT) += --cfg CONFIG_RDMA_RS_KUNIT_TEST
 
 # $(call rdma_rs_uses,OBJECT,CRATES)
 define rdma_rs_uses

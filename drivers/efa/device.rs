@@ -261,7 +261,7 @@ impl rdma::Driver for Efa {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(efa_rs_device)]
 mod tests {
     use super::*;

@@ -20,7 +20,7 @@ use efa_wire::{
 };
 use kernel::prelude::*;
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 mod tests;
 
 /// The speed of the devices that are too old to report one.

@@ -173,7 +173,7 @@ impl Monitor {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(efa_rs_watchdog)]
 mod tests {
     use super::*;

@@ -110,7 +110,7 @@ impl<E: Entry, M: Memory> Consumer<E, M> {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(efa_rs_ring)]
 mod tests {
     use super::*;

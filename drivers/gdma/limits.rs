@@ -130,7 +130,7 @@ impl Limits {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(mana_rs_limits)]
 mod tests {
     use super::*;

@@ -68,7 +68,7 @@ impl Notices {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(mana_rs_notices)]
 mod tests {
     use super::*;

@@ -141,7 +141,7 @@ impl Registers {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(mana_rs_bar_layout)]
 mod tests {
     use super::*;

@@ -60,7 +60,7 @@ impl Properties {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(mana_rs_device_config)]
 mod tests {
     use super::*;

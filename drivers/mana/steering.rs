@@ -62,7 +62,7 @@ impl Steering {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(mana_rs_steering)]
 mod tests {
     use super::*;

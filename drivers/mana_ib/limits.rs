@@ -95,7 +95,7 @@ impl Limits {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(mana_ib_rs_limits)]
 mod tests {
     use super::*;

@@ -25,7 +25,7 @@ mod device;
 mod mapping;
 
 pub use coherent::Memory;
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 pub use coherent::TestMemory;
 pub use device::{
     DmaDevice,

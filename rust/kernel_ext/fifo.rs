@@ -65,7 +65,7 @@ impl<T> Fifo<T> {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(rdma_rs_fifo)]
 mod tests {
     use super::*;

@@ -28,7 +28,7 @@ use kernel::{
 };
 
 mod shared;
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 mod tests;
 
 pub use shared::Shared;

@@ -365,7 +365,7 @@ unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(rdma_rs_sriov)]
 mod tests {
     use super::*;

@@ -212,7 +212,7 @@ impl Quarantine {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(rdma_rs_quarantine)]
 mod tests {
     use super::*;

@@ -61,7 +61,7 @@ impl Spinner {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kernel::macros::kunit_tests(rdma_rs_spinner)]
 mod tests {
     use super::*;

@@ -367,7 +367,7 @@ impl Pool {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(rdma_rs_pool_layout)]
 mod tests {
     use super::*;

@@ -269,7 +269,7 @@ impl Drop for Fragments {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(rdma_rs_tx_checksum)]
 mod tests {
     use super::*;

@@ -300,7 +300,7 @@ fn set_ops<D: Driver, C: CompCounter<D>>(ops: &mut bindings::ib_device_ops, inne
     *inner = Some(modify::<D, C>);
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(rdma_rs_comp_counter)]
 mod tests {
     use super::*;

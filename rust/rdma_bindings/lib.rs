@@ -6,7 +6,7 @@
 //!
 //! A type that `kernel::bindings` also has is a second, distinct type here, with the same layout.
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 mod layout;
 
 #[allow(

@@ -65,7 +65,7 @@ def main(checkout: Path, output: Path) -> None:
                 "root_module": os.path.normpath(root),
                 "edition": kernel["edition"],
                 "is_workspace_member": True,
-                "cfg": [*kernel["cfg"], "MODULE", "RDMA_RS_KUNIT"],
+                "cfg": [*kernel["cfg"], "MODULE", "CONFIG_RDMA_RS_KUNIT_TEST"],
                 "env": {
                     "RUST_MODFILE": name,
                     "RDMA_RS_GENERATED": str(output / "rust"),

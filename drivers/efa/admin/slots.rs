@@ -172,7 +172,7 @@ impl Slots {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(efa_rs_admin_slots)]
 mod tests {
     use super::*;

@@ -218,7 +218,7 @@ impl rdma::comp_counter::CompCounter<Efa> for CompCounter {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(efa_rs_comp_counter)]
 mod tests {
     use super::*;

@@ -183,7 +183,7 @@ impl Tracker {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(mana_rs_replies)]
 mod tests {
     use super::*;

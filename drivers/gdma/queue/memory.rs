@@ -185,7 +185,7 @@ impl BinaryWriter for RingView {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(mana_rs_ring_memory)]
 mod tests {
     use super::*;

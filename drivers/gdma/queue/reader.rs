@@ -81,7 +81,7 @@ impl<E: Wire> Reader<E> {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(mana_rs_owner_bits)]
 mod tests {
     use super::*;

@@ -55,7 +55,7 @@ impl Writer {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(mana_rs_work_queue)]
 mod tests {
     use super::*;

@@ -70,7 +70,7 @@ impl State {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(mana_rs_shaper)]
 mod tests {
     use super::*;

@@ -110,7 +110,7 @@ pub(super) fn start_wqe<const N: usize>(mut oob: TxOob, offloads: Offloads) -> R
     })
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(mana_rs_tx_oob)]
 mod tests {
     use super::*;

@@ -278,7 +278,7 @@ fn post_all(queue: &mut Queue, mut post: impl FnMut(&mut Queue) -> Result<Option
     result
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(mana_ib_rs_ring_sizes)]
 mod tests {
     use super::*;

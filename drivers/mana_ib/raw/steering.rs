@@ -110,7 +110,7 @@ impl Drop for Steering {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(mana_ib_rs_rss_key)]
 mod tests {
     use super::*;

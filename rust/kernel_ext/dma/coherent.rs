@@ -46,10 +46,10 @@ impl Memory for Coherent<[u8]> {
 }
 
 /// Stands in for coherent memory in a test that plays the device.
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 pub struct TestMemory(core::cell::RefCell<KVec<u8>>);
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 impl TestMemory {
     /// Allocates `size` zero bytes.
     pub fn new(size: usize) -> Result<Self> {
@@ -67,7 +67,7 @@ impl TestMemory {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 impl Memory for &TestMemory {
     fn read(&self, offset: usize, bytes: &mut [u8]) -> Result {
         self.with(offset, bytes.len(), |memory| {

@@ -53,7 +53,7 @@ pub(super) fn spread(dev: &Device, count: usize) -> Result<KVec<CpuId>> {
     Ok(cpus)
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(rdma_rs_affinity)]
 mod tests {
     use super::*;

@@ -122,7 +122,7 @@ impl Packet<'_> {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(rdma_rs_tx_segmentation)]
 mod tests {
     use super::*;

@@ -16,7 +16,7 @@ use kernel::{
     }, //
 };
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 mod tests;
 
 /// The id of a counter that has had no QP yet.

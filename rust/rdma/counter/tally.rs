@@ -146,7 +146,7 @@ impl PortTallies {
     }
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(rdma_rs_counter_tally)]
 mod tests {
     use super::*;

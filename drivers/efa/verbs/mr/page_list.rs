@@ -29,7 +29,7 @@ use kernel_ext::dma::{
     Pages, //
 };
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 mod tests;
 
 /// The longest direct list, in bytes. More is never contiguous with 4 KiB pages.

@@ -76,7 +76,7 @@ pub(super) fn plan(
     Ok((command, to))
 }
 
-#[cfg(RDMA_RS_KUNIT)]
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(efa_rs_qp_states)]
 mod tests {
     use super::*;
