@@ -2,7 +2,7 @@
 
 //! Who has a port: its net device, or a process with raw queues. The device serves one at a time.
 
-use crate::Function;
+use crate::GdmaDev;
 use kernel::{
     prelude::*,
     sync::{
@@ -51,10 +51,10 @@ impl Drop for PortClaim {
     }
 }
 
-impl Function {
+impl GdmaDev {
     /// Records what the device has said about a port, for whoever claims it next.
-    pub fn describe_port(&self, index: u16, config: PortConfig) -> Result {
-        let (index, mut ports) = (usize::from(index), self.gdma.claims.0.lock());
+    pub fn set_port_config(&self, index: u16, config: PortConfig) -> Result {
+        let (index, mut ports) = (usize::from(index), self.gc.claims.0.lock());
         if ports.len() <= index {
             ports.resize(index + 1, None, GFP_KERNEL)?;
         }
@@ -66,7 +66,7 @@ impl Function {
 
     /// Claims a port, counting from 0. Gives `EBUSY` if it is claimed already.
     pub fn claim_port(&self, index: u16) -> Result<PortClaim> {
-        let (index, mut ports) = (usize::from(index), self.gdma.claims.0.lock());
+        let (index, mut ports) = (usize::from(index), self.gc.claims.0.lock());
         let port = ports
             .get_mut(index)
             .and_then(Option::as_mut)
@@ -75,7 +75,7 @@ impl Function {
             return Err(EBUSY);
         }
         Ok(PortClaim {
-            claims: self.gdma.claims.clone(),
+            claims: self.gc.claims.clone(),
             index,
             config: port.config,
         })

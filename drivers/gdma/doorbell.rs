@@ -4,7 +4,7 @@
 
 use crate::{
     registers::Registers,
-    Function,
+    GdmaDev,
     Object, //
 };
 use kernel::{
@@ -60,19 +60,19 @@ pub struct DoorbellPage {
 
 impl DoorbellPage {
     /// Allocates a page, aligned to the CPU's pages.
-    pub fn new(function: &Arc<Function>) -> Result<Self> {
+    pub fn new(gd: &Arc<GdmaDev>) -> Result<Self> {
         let request = AllocateRange {
             kind: ResourceKind::DOORBELL_PAGE,
             count: 1.into(),
             alignment: ((PAGE_SIZE / mana_wire::PAGE_SIZE) as u32).into(),
             start: 0.into(),
         };
-        let (object, range) = Object::create(function, &request, (), move |range| DestroyRange {
+        let (object, range) = Object::create(gd, &request, (), move |range| DestroyRange {
             kind: request.kind,
             count: request.count,
             first: range.first,
         })?;
-        let doorbell = Doorbell::new(&function.gdma.registers, range.first.get())?;
+        let doorbell = Doorbell::new(&gd.gc.registers, range.first.get())?;
         Ok(Self { object, doorbell })
     }
 

@@ -2,7 +2,7 @@
 
 //! GDMA, the part of the Microsoft Azure Network Adapter (MANA) that Ethernet and RDMA share.
 //!
-//! `mana` starts an [`Adapter`] on the [`Hardware`], and registers each [`Function`] of it. It drives the Ethernet
+//! `mana` starts an [`GdmaGuard`] on the [`PciResources`], and registers each [`GdmaDev`] of it. It drives the Ethernet
 //! function itself, and offers both to `mana_ib` through [`rdma`]. Both modules have a copy
 //! of this crate, which keeps no state outside its values.
 //!
@@ -17,41 +17,40 @@
 
 pub mod rdma;
 
-mod adapter;
-mod channel;
 mod claim;
+mod context;
+mod dev;
 mod doorbell;
-mod event;
-mod function;
-mod hardware;
+mod eq;
+mod hwc;
 mod limits;
-mod mailbox;
-mod notices;
+mod pending;
 mod ports;
 mod queue;
 mod region;
 mod registers;
+mod resources;
+mod smc;
 
-pub use adapter::Adapter;
-pub use channel::Removal;
 pub use claim::PortClaim;
+pub use context::GdmaGuard;
+pub use dev::{
+    GdmaDev,
+    Object,
+    RegisteredDev,
+    SharedObject, //
+};
 pub use doorbell::DoorbellPage;
-pub use event::{
+pub use eq::{
     EventQueue,
     Route, //
 };
-pub use function::{
-    Function,
-    Object,
-    Registered,
-    SharedObject, //
+pub use hwc::Removal;
+pub use pending::{
+    Event,
+    PendingEvents, //
 };
-pub use hardware::Hardware;
-pub use notices::{
-    Notice,
-    Notices, //
-};
-pub use ports::Published;
+pub use ports::NetdevsGuard;
 pub use queue::{
     create_wq,
     CompletionQueue,
@@ -65,6 +64,7 @@ pub use region::{
     DmaRegion,
     RegionLayout, //
 };
+pub use resources::PciResources;
 
 use kernel::prelude::*;
 

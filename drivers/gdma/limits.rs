@@ -2,7 +2,7 @@
 
 //! What the driver and the device tell each other before any function is registered.
 
-use crate::channel::Channel;
+use crate::hwc::Hwc;
 use kernel::prelude::*;
 use kernel_ext::system;
 use mana_wire::{
@@ -37,7 +37,7 @@ fn text(text: &CStr) -> [u8; 128] {
 
 /// Not inlined, as the request is a large part of a stack frame.
 #[inline(never)]
-fn verify_version(channel: &Channel) -> Result<VersionInfo> {
+fn verify_version(hwc: &Hwc) -> Result<VersionInfo> {
     let [_, major, minor, patch] = system::version_code().to_be_bytes().map(u32::from);
     let request = VerifyVersion {
         protocol_min: PROTOCOL_VERSION.into(),
@@ -59,7 +59,7 @@ fn verify_version(channel: &Channel) -> Result<VersionInfo> {
             .with_timeout_recovery(true)
             .with_moderation(true)
             .with_moderation_floor(true)
-            .with_deep_channel(channel.depth() > 1)
+            .with_deep_channel(hwc.depth() > 1)
             .with_scattered_rings(true)
             .with_throttled_events(true),
         os_type: OS_LINUX.into(),
@@ -71,7 +71,7 @@ fn verify_version(channel: &Channel) -> Result<VersionInfo> {
         os_version: text(system::version()),
         ..Default::default()
     };
-    channel.run(&request)
+    hwc.run(&request)
 }
 
 /// Returns how many of `allocated` vectors can be used, and how many queues they and `cpus` allow.
@@ -105,19 +105,19 @@ pub(crate) struct Limits {
 
 impl Limits {
     /// Agrees on the protocol, and asks what the device has for a driver with so many `vectors`.
-    pub(crate) fn query(channel: &Channel, vectors: u32) -> Result<Self> {
-        let VersionInfo { protocol, caps, .. } = verify_version(channel)?;
+    pub(crate) fn query(hwc: &Hwc, vectors: u32) -> Result<Self> {
+        let VersionInfo { protocol, caps, .. } = verify_version(hwc)?;
         if caps.timeout_reconfig() {
             let request = QueryTimeout {
                 timeout_ms: DEFAULT_TIMEOUT_MS.into(),
                 ..Default::default()
             };
-            channel.set_timeout(channel.run(&request)?.timeout_ms.get());
+            hwc.set_timeout(hwc.run(&request)?.timeout_ms.get());
         }
-        let devices = channel.run(&ListDevices {})?;
+        let devices = hwc.run(&ListDevices {})?;
         let find = |kind| devices.iter().filter(|id| id.kind == kind).last();
         let ethernet = find(DeviceKind::ETHERNET).ok_or(ENODEV)?;
-        let resources = channel.run(&QueryMaxResources {})?;
+        let resources = hwc.run(&QueryMaxResources {})?;
         let (vectors, queues) = budget(&resources, vectors, system::online_cpus()).ok_or(ENOSPC)?;
         Ok(Self {
             protocol: protocol.get(),

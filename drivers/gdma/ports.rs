@@ -64,9 +64,9 @@ impl Ports {
         state.apply();
     }
 
-    pub(crate) fn publish(&self, devices: KVec<ARef<Device>>) -> Published {
+    pub(crate) fn publish(&self, devices: KVec<ARef<Device>>) -> NetdevsGuard {
         self.replace(devices);
-        Published(self.clone())
+        NetdevsGuard(self.clone())
     }
 
     fn replace(&self, mut devices: KVec<ARef<Device>>) {
@@ -85,9 +85,9 @@ impl Ports {
 }
 
 /// The adapter's references to its net devices, which cannot be unregistered until this is dropped.
-pub struct Published(Ports);
+pub struct NetdevsGuard(Ports);
 
-impl Drop for Published {
+impl Drop for NetdevsGuard {
     fn drop(&mut self) {
         self.0.replace(KVec::new());
     }

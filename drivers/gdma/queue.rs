@@ -5,7 +5,7 @@
 use crate::{
     doorbell::Doorbell,
     DmaRegion,
-    Function,
+    GdmaDev,
     Object,
     RegionLayout, //
 };
@@ -52,15 +52,15 @@ fn queue_id(id: u32) -> Result<u32> {
 
 /// Creates an Ethernet work queue and its completion queue, whose rings are among `resources`.
 ///
-/// `regions` is as for [`Function::create_on`].
+/// `regions` is as for [`GdmaDev::create_on`].
 pub fn create_wq<R: Send + 'static>(
-    function: &Arc<Function>,
+    gd: &Arc<GdmaDev>,
     request: &CreateWq,
     resources: R,
     regions: fn(&R, fn(&DmaRegion)),
 ) -> Result<(Object<DestroyWq, R>, CreatedWq)> {
     let kind = request.kind;
-    function.create_on(request, resources, regions, move |created| {
+    gd.create_on(request, resources, regions, move |created| {
         (created.wq.get() != NO_HANDLE).then(|| DestroyWq {
             kind,
             wq: created.wq,
@@ -79,12 +79,12 @@ pub struct Ring {
 impl Ring {
     /// Allocates the smallest ring with room for `entries` entries of `entry_size` bytes. May
     /// sleep.
-    pub fn new(function: &Arc<Function>, entries: u32, entry_size: usize) -> Result<Self> {
-        Self::on(function, &RingPages::new(function, entries, entry_size)?)
+    pub fn new(gd: &Arc<GdmaDev>, entries: u32, entry_size: usize) -> Result<Self> {
+        Self::on(gd, &RingPages::new(gd, entries, entry_size)?)
     }
 
     /// Tells the device of `pages`, which must be new or reclaimed. May sleep.
-    pub fn on(function: &Arc<Function>, pages: &RingPages) -> Result<Self> {
+    pub fn on(gd: &Arc<GdmaDev>, pages: &RingPages) -> Result<Self> {
         let memory = pages.0.clone();
         let size = u32::try_from(memory.len())?;
         let layout = RegionLayout {
@@ -96,9 +96,9 @@ impl Ring {
             .step_by(PAGE_SIZE)
             .map(|offset| memory.address(offset as usize));
         Ok(Self {
-            region: DmaRegion::new(function, layout, pages)?,
+            region: DmaRegion::new(gd, layout, pages)?,
             memory,
-            doorbell: function.doorbell.clone(),
+            doorbell: gd.doorbell.clone(),
         })
     }
 
@@ -174,7 +174,7 @@ impl WorkQueue {
     }
 
     /// Tells the device about all that has been posted.
-    pub fn ring(&mut self) {
+    pub fn ring_doorbell(&mut self) {
         let value = WorkDoorbell::posted(self.id, self.writer.posted());
         self.doorbell.ring(self.bell, value.get());
     }

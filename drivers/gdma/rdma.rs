@@ -6,8 +6,8 @@
 //! `same_build.c` therefore let `mana_ib` load only beside the `mana` that it was built with.
 
 use crate::{
-    Function,
-    Registered,
+    GdmaDev,
+    RegisteredDev,
     MODULE, //
 };
 use kernel::{
@@ -33,32 +33,29 @@ pub const ETHERNET_ID: auxiliary::DeviceId = auxiliary::DeviceId::new(MODULE, ET
 
 /// The Ethernet function on the bus. Dropping this unbinds its driver, and must come before the
 /// function is deregistered and its net devices are.
-pub struct EthernetOffer {
-    _device: Registration<Function>,
+pub struct EthAuxDev {
+    _device: Registration<GdmaDev>,
 }
 
-impl EthernetOffer {
+impl EthAuxDev {
     /// Adds the auxiliary device, whose driver may be probed before this returns.
-    pub fn new(pdev: &pci::Device<Bound>, function: &Registered) -> Result<Self> {
+    pub fn new(pdev: &pci::Device<Bound>, gd: &RegisteredDev) -> Result<Self> {
         Ok(Self {
-            _device: Registration::new(pdev.as_ref(), MODULE, ETHERNET_NAME, Arc::clone(function))?,
+            _device: Registration::new(pdev.as_ref(), MODULE, ETHERNET_NAME, Arc::clone(gd))?,
         })
     }
 }
 
 /// The RDMA function on the bus. Dropping this unbinds its driver, and then deregisters it.
-pub struct Offer {
-    device: Option<Registration<Function>>,
-    function: Registered,
+pub struct RdmaAuxDev {
+    device: Option<Registration<GdmaDev>>,
+    gd: RegisteredDev,
 }
 
-impl Offer {
+impl RdmaAuxDev {
     /// Adds the auxiliary device, whose driver may be probed before this returns.
-    pub fn new(pdev: &pci::Device<Bound>, function: Registered) -> Result<Self> {
-        let mut this = Self {
-            device: None,
-            function,
-        };
+    pub fn new(pdev: &pci::Device<Bound>, gd: RegisteredDev) -> Result<Self> {
+        let mut this = Self { device: None, gd };
         this.restore(pdev).map(|()| this)
     }
 
@@ -74,7 +71,7 @@ impl Offer {
                 pdev.as_ref(),
                 MODULE,
                 NAME,
-                Arc::clone(&self.function),
+                Arc::clone(&self.gd),
             )?);
         }
         Ok(())
@@ -82,7 +79,7 @@ impl Offer {
 }
 
 /// Returns the function that `adev` stands for. It is registered while `adev` is bound.
-pub fn function(adev: &auxiliary::Device<Bound>) -> Result<Arc<Function>> {
+pub fn gdma_dev(adev: &auxiliary::Device<Bound>) -> Result<Arc<GdmaDev>> {
     data(adev)
 }
 

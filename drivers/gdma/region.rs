@@ -3,8 +3,8 @@
 //! DMA regions, which is how the device is told about memory.
 
 use crate::{
-    channel::Outcome,
-    Function,
+    hwc::Outcome,
+    GdmaDev,
     Object, //
 };
 use kernel::{
@@ -47,11 +47,11 @@ pub struct DmaRegion(Object<DestroyRegion>);
 
 /// Takes as many of `pages` as fit in an `R`, and returns the status that the device is to give.
 fn next_list<R: Request>(
-    function: &Function,
+    gd: &GdmaDev,
     pages: &mut impl ExactSizeIterator<Item = u64>,
 ) -> Result<(KVec<U64>, Status)> {
     let left = pages.len();
-    let count = left.min(list_capacity::<R>(function.gdma.channel.max_request()));
+    let count = left.min(list_capacity::<R>(gd.gc.hwc.max_request()));
     let mut list = KVec::with_capacity(count, GFP_KERNEL)?;
     for page in pages.take(count) {
         list.push(page.into(), GFP_KERNEL)?;
@@ -78,7 +78,7 @@ struct Opening {
 
 impl Opening {
     fn new(
-        function: &Function,
+        gd: &GdmaDev,
         layout: RegionLayout,
         pages: &mut impl ExactSizeIterator<Item = u64>,
     ) -> Result<Self> {
@@ -87,7 +87,7 @@ impl Opening {
             .filter(|_| layout.page_size.is_power_of_two())
             .ok_or(EINVAL)?;
         let page_count = u32::try_from(pages.len())?;
-        let (list, expected) = next_list::<CreateRegion>(function, pages)?;
+        let (list, expected) = next_list::<CreateRegion>(gd, pages)?;
         let request = CreateRegion {
             length: layout.length.into(),
             offset: layout.offset.into(),
@@ -106,24 +106,24 @@ impl Opening {
 impl DmaRegion {
     /// Describes `pages`, by their DMA addresses, in as many requests as that takes.
     pub fn new(
-        function: &Arc<Function>,
+        gd: &Arc<GdmaDev>,
         layout: RegionLayout,
         mut pages: impl ExactSizeIterator<Item = u64>,
     ) -> Result<Self> {
-        let first = Opening::new(function, layout, &mut pages)?;
-        let outcome = function.exchange(&first.request, first.list.as_bytes());
-        Self::complete(function, outcome, first.expected, &mut pages)
+        let first = Opening::new(gd, layout, &mut pages)?;
+        let outcome = gd.exchange(&first.request, first.list.as_bytes());
+        Self::complete(gd, outcome, first.expected, &mut pages)
     }
 
     /// Makes a region of each of `parts`, sooner than one by one.
     pub fn several(
-        function: &Arc<Function>,
+        gd: &Arc<GdmaDev>,
         parts: &mut [(RegionLayout, impl ExactSizeIterator<Item = u64>)],
     ) -> Result<KVec<Self>> {
         let mut regions = KVec::with_capacity(parts.len(), GFP_KERNEL)?;
         let mut openings = KVec::with_capacity(parts.len(), GFP_KERNEL)?;
         for (layout, pages) in parts.iter_mut() {
-            openings.push(Opening::new(function, *layout, pages)?, GFP_KERNEL)?;
+            openings.push(Opening::new(gd, *layout, pages)?, GFP_KERNEL)?;
         }
         let mut requests = KVec::with_capacity(parts.len(), GFP_KERNEL)?;
         for first in &openings {
@@ -131,9 +131,9 @@ impl DmaRegion {
         }
         // All are taken over even after a failure, so that they are destroyed.
         let mut result = Ok(());
-        let outcomes = function.exchange_all(&requests)?;
+        let outcomes = gd.exchange_all(&requests)?;
         for (outcome, (first, (_, pages))) in outcomes.into_iter().zip(openings.iter().zip(parts)) {
-            let region = Self::complete(function, outcome, first.expected, pages);
+            let region = Self::complete(gd, outcome, first.expected, pages);
             result = result.and(region.and_then(|region| Ok(regions.push(region, GFP_KERNEL)?)));
         }
         result.map(|()| regions)
@@ -141,30 +141,30 @@ impl DmaRegion {
 
     /// Takes over what an [`Opening`] has made, and adds the other `pages`.
     fn complete(
-        function: &Arc<Function>,
+        gd: &Arc<GdmaDev>,
         outcome: Outcome<CreateRegion>,
         mut expected: Status,
         pages: &mut impl ExactSizeIterator<Item = u64>,
     ) -> Result<Self> {
         let mut status = outcome.as_ref().map_or(expected, |it| it.header.status);
         let outcome = outcome.map(|reply| reply.body);
-        let (object, _) = Object::adopt(function, outcome, (), |made, ()| {
+        let (object, _) = Object::adopt(gd, outcome, (), |made, ()| {
             let region = made.region;
             (region.get() != NO_REGION).then_some(DestroyRegion { region })
         })?;
 
         while status == expected && expected == Status::MORE_ENTRIES {
             let list;
-            (list, expected) = next_list::<AddPages>(function, pages)?;
+            (list, expected) = next_list::<AddPages>(gd, pages)?;
             let request = AddPages {
                 region: object.name().region,
                 list_length: (list.len() as u32).into(),
                 ..Default::default()
             };
-            status = function.exchange(&request, list.as_bytes())?.header.status;
+            status = gd.exchange(&request, list.as_bytes())?.header.status;
         }
         if status != expected {
-            function.log().error(fmt!(
+            gd.log().error(fmt!(
                 "a DMA region got status {:?} instead of {:?}\n",
                 status,
                 expected
@@ -207,7 +207,7 @@ impl DmaRegion {
     }
 }
 
-impl Function {
+impl GdmaDev {
     /// Creates an object of DMA regions that have been offered to it.
     ///
     /// `regions` passes each of those among the `resources` to its second argument. `undo` makes the

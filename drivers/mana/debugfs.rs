@@ -9,7 +9,7 @@ use crate::{
     stats::Gauge,
     vport::Vport, //
 };
-use gdma::Adapter;
+use gdma::GdmaGuard;
 use kernel::{
     debugfs::{
         Reader,
@@ -64,7 +64,7 @@ impl Reader for KeepsStalls {
     }
 }
 
-pub(crate) fn adapter(pdev: &pci::Device, adapter: &Adapter, properties: Properties) -> Folder {
+pub(crate) fn adapter(pdev: &pci::Device, adapter: &GdmaGuard, properties: Properties) -> Folder {
     let dev: &Device = pdev.as_ref();
     let mut folder = Folder::in_root(c"mana", dev.name());
     adapter.describe(&mut folder);

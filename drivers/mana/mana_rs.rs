@@ -5,7 +5,7 @@
 //! It owns the PCI function, makes a net device of each port, and offers the RDMA function to
 //! `mana_ib`. The management channel, interrupts and rings are in the crate `gdma`.
 //!
-//! Each layer calls only those below it: [`function`], then [`running`], then [`port`], then
+//! Each layer calls only those below it: [`driver`], then [`context`], then [`port`], then
 //! [`queues`], then [`tx`] and [`rx`], then [`vport`] and [`memory`].
 
 #![forbid(unsafe_code)]
@@ -21,14 +21,14 @@ use mana_wire::{
     PCI_VENDOR, //
 };
 
+mod context;
 mod debugfs;
-mod function;
+mod driver;
 mod memory;
 mod moderation;
 mod port;
 mod properties;
 mod queues;
-mod running;
 mod rx;
 mod stats;
 mod steering;
@@ -52,7 +52,7 @@ kernel::pci_device_table!(
 );
 
 kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {
-    type: function::Function,
+    type: driver::ManaPci,
     name: "mana",
     description: "Microsoft Azure Network Adapter (MANA) Ethernet driver in Rust",
     license: "GPL",

@@ -3,7 +3,7 @@
 //! The host memory of one send or receive queue, which outlasts the queue in the device.
 
 use gdma::{
-    Function,
+    GdmaDev,
     RingPages, //
 };
 use kernel::{
@@ -32,15 +32,10 @@ pub(crate) struct QueueMemory<B> {
 
 impl<B: Unpin> QueueMemory<B> {
     /// Allocates a work queue of `units` units, and a completion queue of `completions` entries.
-    pub(crate) fn new(
-        function: &Function,
-        units: u32,
-        completions: u32,
-        packets: B,
-    ) -> Result<Self> {
+    pub(crate) fn new(gd: &GdmaDev, units: u32, completions: u32, packets: B) -> Result<Self> {
         Ok(Self {
-            work: RingPages::new(function, units, UNIT)?,
-            completions: RingPages::new(function, completions, CQE_SIZE)?,
+            work: RingPages::new(gd, units, UNIT)?,
+            completions: RingPages::new(gd, completions, CQE_SIZE)?,
             packets: Arc::pin_init(new_mutex!(Some(packets)), GFP_KERNEL)?,
         })
     }

@@ -154,7 +154,7 @@ impl Port {
             };
             channels.push(channel, GFP_KERNEL)?;
         }
-        let moderation = moderation::default(vport.function.caps().moderation());
+        let moderation = moderation::default(vport.gd.caps().moderation());
         let settings = Settings {
             channels: vport.max_queues().min(DEFAULT_CHANNELS),
             rings: DEFAULT_RINGS,
@@ -202,8 +202,8 @@ impl Port {
     pub(crate) fn attach(&self, control: &Control<'_>, vport: Vport, mut folder: Folder) -> Result {
         let state = &mut *self.state.lock();
         state.settings.channels = state.settings.channels.min(vport.max_queues());
-        let moderates = vport.function.caps().moderation();
-        if moderates != state.vport.function.caps().moderation() {
+        let moderates = vport.gd.caps().moderation();
+        if moderates != state.vport.gd.caps().moderation() {
             state.settings.rx_moderation = moderation::default(moderates);
             state.settings.tx_moderation = moderation::default(moderates);
         }

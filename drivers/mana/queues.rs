@@ -127,7 +127,7 @@ impl Queues {
         let port = vport.claim()?;
 
         for (memory, vector) in memory.iter().zip(vport.vectors().0..) {
-            let eq = EventQueue::on(&vport.function, vector, &memory.events)?;
+            let eq = EventQueue::on(&vport.gd, vector, &memory.events)?;
             eqs.push(Arc::new(eq, GFP_KERNEL)?, GFP_KERNEL)?;
         }
         for ((channel, eq), memory) in channels.iter().zip(&*eqs).zip(&*memory) {
@@ -247,10 +247,10 @@ impl Queues {
         // First, so that no completion wakes the stack again.
         busy();
         control.stop_all_queues();
-        let over = |busy: &usize| *busy == 0 || self.vport.function.is_stopped();
+        let over = |busy: &usize| *busy == 0 || self.vport.gd.is_stopped();
         if read_poll_timeout(|| Ok(busy()), over, DRAIN_POLL, DRAIN_TIMEOUT).is_err() {
             self.vport
-                .function
+                .gd
                 .log()
                 .error(fmt!("discarding packets that the device has not sent\n"));
         }

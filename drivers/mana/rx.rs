@@ -17,7 +17,7 @@ use crate::{
 use gdma::{
     CompletionQueue,
     EventQueue,
-    Function,
+    GdmaDev,
     Route,
     WorkQueue, //
 };
@@ -231,7 +231,7 @@ impl Poll for Poller {
         });
         if ring.unannounced >= REFILL {
             ring.unannounced = 0;
-            ring.rq.ring();
+            ring.rq.ring_doorbell();
         }
         if done < budget {
             cq.arm();
@@ -252,7 +252,7 @@ impl RxMemory {
     /// Allocates a ring, and the buffers that `config` describes.
     pub(crate) fn new(
         control: &Control<'_>,
-        function: &Function,
+        gd: &GdmaDev,
         receiver: &Receiver,
         config: pool::Config,
     ) -> Result<Self> {
@@ -264,7 +264,7 @@ impl RxMemory {
         }
         Ok(Self {
             // A fence must find room behind a completion for every buffer.
-            queue: QueueMemory::new(function, count, count.saturating_add(1), buffers)?,
+            queue: QueueMemory::new(gd, count, count.saturating_add(1), buffers)?,
             pool: Some(pool),
         })
     }
@@ -315,14 +315,14 @@ impl RxQueue {
             buffers,
             next: 0,
             unannounced: 0,
-            key: vport.function.memory_key(),
+            key: vport.gd.memory_key(),
             receiver: receiver.clone(),
             fenced: fenced.clone(),
             meter: Meter::new(&cq, Direction::Rx, moderation.adaptive)?,
         };
         // No frame is steered here yet, so a failure below may free the buffers at once.
         (0..count).try_for_each(|_| ring.post())?;
-        ring.rq.ring();
+        ring.rq.ring_doorbell();
         cq.arm();
         let (cq_id, knob) = (cq.id(), ring.meter.knob.clone());
         let napi = Napi::new(control, Poller { cq, ring, pool })?;
@@ -360,11 +360,10 @@ impl RxQueue {
 
     /// Waits until every frame that was steered here so far has been handled.
     pub(crate) fn fence(&self) -> Result {
-        let function = self.hw.channel();
-        function.run(&FenceRq { wq: self.handle() })?;
-        if function.wait(&self.fenced, FENCE_TIMEOUT).is_err() {
-            function
-                .log()
+        let gd = self.hw.channel();
+        gd.run(&FenceRq { wq: self.handle() })?;
+        if gd.wait(&self.fenced, FENCE_TIMEOUT).is_err() {
+            gd.log()
                 .error(fmt!("the fence of a receive queue has timed out\n"));
             return Err(ETIME);
         }

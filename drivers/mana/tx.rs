@@ -17,7 +17,7 @@ use crate::{
 use gdma::{
     CompletionQueue,
     EventQueue,
-    Function,
+    GdmaDev,
     Route,
     WorkQueue, //
 };
@@ -111,8 +111,8 @@ pub(crate) struct TxMemory(QueueMemory<Pending>);
 
 impl TxMemory {
     /// Allocates a ring that holds `size` of the smallest packets.
-    pub(crate) fn new(function: &Function, size: u32) -> Result<Self> {
-        QueueMemory::new(function, size, size, Fifo::new(size as usize)?).map(Self)
+    pub(crate) fn new(gd: &GdmaDev, size: u32) -> Result<Self> {
+        QueueMemory::new(gd, size, size, Fifo::new(size as usize)?).map(Self)
     }
 
     /// Frees the unsent packets for another queue to start, if the device has destroyed the last.
@@ -174,7 +174,7 @@ impl SendRing {
 
     fn announce(&mut self) {
         if core::mem::take(&mut self.unannounced) {
-            self.sq.ring();
+            self.sq.ring_doorbell();
         }
     }
 }
@@ -325,7 +325,7 @@ struct Poller {
     cq: CompletionQueue,
     sender: Arc<Sender>,
     meter: Meter,
-    function: Arc<Function>,
+    gd: Arc<GdmaDev>,
     /// The device has disabled the queue, and no restart has been asked for yet.
     disabled: bool,
 }
@@ -345,7 +345,7 @@ impl Poll for Poller {
         }
         if self.disabled {
             self.disabled = false;
-            self.function.log().error(fmt!(
+            self.gd.log().error(fmt!(
                 "the device has disabled transmit queue {}, so its port is restarted\n",
                 self.sender.index
             ));
@@ -394,7 +394,7 @@ impl TxQueue {
             oob: base_oob(sq.id(), cq_id, port)?,
             sq,
             pending: memory.take_packets()?,
-            key: vport.function.memory_key(),
+            key: vport.gd.memory_key(),
             flow: Flow::Open,
             unannounced: false,
         };
@@ -405,7 +405,7 @@ impl TxQueue {
                 cq,
                 sender: sender.clone(),
                 meter,
-                function: vport.function.clone(),
+                gd: vport.gd.clone(),
                 disabled: false,
             },
         )?;

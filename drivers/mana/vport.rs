@@ -16,7 +16,7 @@ use crate::{
 use gdma::{
     CompletionQueue,
     EventQueue,
-    Function,
+    GdmaDev,
     Object,
     PortClaim,
     Ring,
@@ -90,48 +90,44 @@ impl<B: Send + 'static> Drop for HwQueue<B> {
 
 #[derive(Clone)]
 pub(crate) struct Vport {
-    pub(crate) function: Arc<Function>,
+    pub(crate) gd: Arc<GdmaDev>,
     pub(crate) properties: Properties,
     pub(crate) index: u16,
     config: PortConfig,
 }
 
 impl Vport {
-    pub(crate) fn query(
-        function: &Arc<Function>,
-        properties: Properties,
-        index: u16,
-    ) -> Result<Self> {
-        let config = function.run(&QueryPort {
+    pub(crate) fn query(gd: &Arc<GdmaDev>, properties: Properties, index: u16) -> Result<Self> {
+        let config = gd.run(&QueryPort {
             index: u32::from(index).into(),
         })?;
         let this = Self {
-            function: function.clone(),
+            gd: gd.clone(),
             properties,
             index,
             config,
         };
         if this.max_queues() == 0 {
-            function.log().error(fmt!("port {} has no queues\n", index));
+            gd.log().error(fmt!("port {} has no queues\n", index));
             return Err(EPROTO);
         }
-        function.describe_port(index, config)?;
+        gd.set_port_config(index, config)?;
         Ok(this)
     }
 
     /// Keeps raw QPs off the port, or gives `EBUSY` if a process has it.
     pub(crate) fn reserve(&self) -> Result<PortClaim> {
-        self.function.claim_port(self.index)
+        self.gd.claim_port(self.index)
     }
 
     /// Takes the carrier from a port that is up and has no queues, or gives it back.
     pub(crate) fn set_failed(&self, failed: bool) {
-        self.function.set_port_failed(self.index, failed);
+        self.gd.set_port_failed(self.index, failed);
     }
 
     /// Asks for the port's properties again.
     pub(crate) fn refresh(&mut self) -> Result {
-        *self = Self::query(&self.function, self.properties, self.index)?;
+        *self = Self::query(&self.gd, self.properties, self.index)?;
         Ok(())
     }
 
@@ -141,11 +137,8 @@ impl Vport {
 
     /// Returns the vector of the first channel, and how many follow from it.
     pub(crate) fn vectors(&self) -> (u32, u16) {
-        self.properties.vectors(
-            self.index,
-            self.function.vectors(),
-            self.function.max_queues(),
-        )
+        self.properties
+            .vectors(self.index, self.gd.vectors(), self.gd.max_queues())
     }
 
     pub(crate) fn max_queues(&self) -> u16 {
@@ -155,7 +148,7 @@ impl Vport {
 
     /// Asks for the port's speeds, or gives `EINVAL` if it has none.
     pub(crate) fn link(&self) -> Result<LinkConfig> {
-        let link = self.function.run(&QueryLink {
+        let link = self.gd.run(&QueryLink {
             port: self.config.port,
         })?;
         (link.unconfigured == 0).then_some(link).ok_or(EINVAL)
@@ -168,13 +161,13 @@ impl Vport {
             clamp: mbps.is_some().into(),
             mbps: mbps.unwrap_or(0).into(),
         };
-        self.function.run(&request).map(drop)
+        self.gd.run(&request).map(drop)
     }
 
     /// Makes the port in the adapter's switch if that is the driver's job, and names it so from now
     /// on.
     pub(crate) fn register(&mut self) -> Result<Option<Object<DeregisterPort>>> {
-        if !self.function.is_physical() || self.properties.bare_metal {
+        if !self.gd.is_physical() || self.properties.bare_metal {
             return Ok(None);
         }
         let request = RegisterPort {
@@ -183,7 +176,7 @@ impl Vport {
             any_ethertype: 1,
             ..Default::default()
         };
-        let (object, made) = Object::create(&self.function, &request, (), |made| DeregisterPort {
+        let (object, made) = Object::create(&self.gd, &request, (), |made| DeregisterPort {
             port: made.port,
         })?;
         self.config.port = made.port;
@@ -197,7 +190,7 @@ impl Vport {
             mac: self.config.mac,
             ..Default::default()
         };
-        Object::create(&self.function, &request, (), |made| DeregisterFilter {
+        Object::create(&self.gd, &request, (), |made| DeregisterFilter {
             filter: made.filter,
         })
         .map(|(object, _)| object)
@@ -205,10 +198,10 @@ impl Vport {
 
     /// Gives the port to the kernel's queues.
     pub(crate) fn claim(&self) -> Result<TxConfig> {
-        self.function.run(&ConfigureTx {
+        self.gd.run(&ConfigureTx {
             port: self.config.port,
-            pd: self.function.pd().into(),
-            doorbell: self.function.doorbell_id().into(),
+            pd: self.gd.pd().into(),
+            doorbell: self.gd.doorbell_id().into(),
         })
     }
 
@@ -221,8 +214,8 @@ impl Vport {
         delay: Delay,
     ) -> Result<(HwQueue<B>, WorkQueue, CompletionQueue)> {
         let backing = Backing {
-            work: Ring::on(&self.function, &memory.work)?,
-            completions: Ring::on(&self.function, &memory.completions)?,
+            work: Ring::on(&self.gd, &memory.work)?,
+            completions: Ring::on(&self.gd, &memory.completions)?,
             _eq: eq.clone(),
             packets: memory.packets.clone(),
         };
@@ -234,16 +227,15 @@ impl Vport {
             wq_size: backing.work.size().into(),
             cq_size: backing.completions.size().into(),
             eq: eq.id().into(),
-            moderate: self.function.caps().moderation().into(),
+            moderate: self.gd.caps().moderation().into(),
             moderation_microseconds: u16::try_from(delay.microseconds)?.into(),
             moderation_completions: u16::try_from(delay.frames)?.into(),
             ..Default::default()
         };
-        let (object, created) =
-            gdma::create_wq(&self.function, &request, backing, |backing, each| {
-                each(backing.work.region());
-                each(backing.completions.region());
-            })?;
+        let (object, created) = gdma::create_wq(&self.gd, &request, backing, |backing, each| {
+            each(backing.work.region());
+            each(backing.completions.region());
+        })?;
 
         let Backing {
             work, completions, ..
@@ -297,6 +289,6 @@ impl Vport {
                 }
             }
         }
-        self.function.run_with(&request, table.as_bytes())
+        self.gd.run_with(&request, table.as_bytes())
     }
 }

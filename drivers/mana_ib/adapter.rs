@@ -5,7 +5,7 @@
 use crate::limits::Limits;
 use gdma::{
     EventQueue,
-    Function,
+    GdmaDev,
     Object,
     RingView, //
 };
@@ -54,10 +54,10 @@ pub(crate) struct Adapter {
 }
 
 impl Adapter {
-    pub(crate) fn new(function: &Arc<Function>, limits: &Limits) -> Result<Self> {
+    pub(crate) fn new(gd: &Arc<GdmaDev>, limits: &Limits) -> Result<Self> {
         let qps = Routes::<Arc<Victim>>::new()?;
         let victims = qps.clone();
-        let fatal = EventQueue::with_qp_fatal(function, 0, move |qpn| {
+        let fatal = EventQueue::with_qp_fatal(gd, 0, move |qpn| {
             victims.with(qpn, |victim| {
                 victim.failed.store(true, Relaxed);
                 victim.notifier.fatal();
@@ -65,12 +65,12 @@ impl Adapter {
         })?;
         // Vector 0 already serves management and errors, so it comes last.
         let mut completions = KVec::new();
-        for vector in (0..function.vectors())
+        for vector in (0..gd.vectors())
             .cycle()
             .skip(1)
-            .take(function.max_queues().into())
+            .take(gd.max_queues().into())
         {
-            completions.push(EventQueue::new(function, vector)?, GFP_KERNEL)?;
+            completions.push(EventQueue::new(gd, vector)?, GFP_KERNEL)?;
         }
 
         let request = CreateAdapter {
@@ -83,7 +83,7 @@ impl Adapter {
         for queue in Iterator::chain(completions.iter(), [&fatal]) {
             rings.push(queue.memory(), GFP_KERNEL)?;
         }
-        let (hw, _) = Object::create(function, &request, rings, |created| DestroyAdapter {
+        let (hw, _) = Object::create(gd, &request, rings, |created| DestroyAdapter {
             adapter: created.adapter,
         })?;
         Ok(Self {

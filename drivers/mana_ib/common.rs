@@ -6,7 +6,7 @@ use crate::{
     limits::Limits,
     verbs, //
 };
-use gdma::Function;
+use gdma::GdmaDev;
 use kernel::{
     auxiliary,
     device::Bound,
@@ -35,7 +35,7 @@ pub(crate) trait Device:
 }
 
 pub(crate) struct Common {
-    pub(crate) function: Arc<Function>,
+    pub(crate) gd: Arc<GdmaDev>,
     pub(crate) limits: Limits,
     pub(crate) doorbells: Region,
     pub(crate) ports: KVec<ARef<netdev::Device>>,
@@ -46,7 +46,7 @@ impl Common {
     /// Takes at most `most_ports` of the function's ports.
     pub(crate) fn new(
         adev: &auxiliary::Device<Bound>,
-        function: Arc<Function>,
+        gd: Arc<GdmaDev>,
         limits: Result<Limits, &'static str>,
         most_ports: u8,
     ) -> Result<Self> {
@@ -56,11 +56,11 @@ impl Common {
         })?;
         let pdev = gdma::rdma::parent(adev)?;
         let mut ports = KVec::new();
-        for index in 0..function.port_count().min(most_ports.into()) {
-            ports.push(function.port(index).ok_or(ENODEV)?, GFP_KERNEL)?;
+        for index in 0..gd.port_count().min(most_ports.into()) {
+            ports.push(gd.port(index).ok_or(ENODEV)?, GFP_KERNEL)?;
         }
         Ok(Self {
-            function,
+            gd,
             limits,
             doorbells: Region::new(pdev, 0)?,
             ports,
@@ -72,7 +72,7 @@ impl Common {
     ///
     /// A retry cannot help once the adapter has stopped, and the object goes with the reset.
     pub(crate) fn destroyed(&self, outcome: Result) -> Result {
-        outcome.or_else(|error| self.function.is_stopped().then_some(()).ok_or(error))
+        outcome.or_else(|error| self.gd.is_stopped().then_some(()).ok_or(error))
     }
 
     /// Returns the net device of an RDMA port.
@@ -105,7 +105,7 @@ impl Common {
         attr.rc_rnr_nak = true;
     }
 
-    pub(crate) fn describe_port(&self, port: u32, attr: &mut PortAttr) -> Result {
+    pub(crate) fn set_port_config(&self, port: u32, attr: &mut PortAttr) -> Result {
         let net = self.port(port)?;
         attr.active = net.is_running() && net.has_carrier();
         attr.max_mtu = Mtu::B4096.bytes().into();
@@ -124,11 +124,9 @@ pub(crate) fn register<D: Device>(
     mut config: rdma::Config<'_>,
     device: D,
 ) -> Result<rdma::Registration<D>> {
-    let Common {
-        function, ports, ..
-    } = device.common();
+    let Common { gd, ports, .. } = device.common();
     config.ports = ports.len().try_into()?;
-    config.completion_vectors = function.max_queues();
-    rdma::Registration::for_auxiliary(adev, function.dma().clone(), &config, device)
+    config.completion_vectors = gd.max_queues();
+    rdma::Registration::for_auxiliary(adev, gd.dma().clone(), &config, device)
         .inspect_err(|error| dev_err!(adev, "cannot register with the RDMA core: {:?}\n", error))
 }

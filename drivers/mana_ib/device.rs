@@ -64,25 +64,25 @@ impl Mana {
     /// Brings the RDMA function of `adev` up, and registers it.
     pub(crate) fn register(
         adev: &auxiliary::Device<Bound>,
-        function: Arc<gdma::Function>,
+        gd: Arc<gdma::GdmaDev>,
         gsi: Arc<Gsi>,
     ) -> Result<rdma::Registration<Self>> {
-        let caps = function.run(&QueryAdapter {})?;
-        let limits = Limits::new(&caps, function.caps().huge_pages());
+        let caps = gd.run(&QueryAdapter {})?;
+        let limits = Limits::new(&caps, gd.caps().huge_pages());
         let most_ports = if caps.features.multi_port() {
             u8::MAX
         } else {
             1
         };
-        let common = Common::new(adev, function, limits, most_ports)?;
-        let adapter = Adapter::new(&common.function, &common.limits)?;
+        let common = Common::new(adev, gd, limits, most_ports)?;
+        let adapter = Adapter::new(&common.gd, &common.limits)?;
 
         // References of its own, as `common` goes to the registration.
         let mut ports = KVec::new();
         ports.extend_from_slice(&common.ports, GFP_KERNEL)?;
         let mut net_devices = KVec::<&dyn RawNetDevice>::new();
         for port in &ports {
-            common.function.run(&ConfigureMac::new(
+            common.gd.run(&ConfigureMac::new(
                 adapter.handle().get(),
                 AddressOp::ADD,
                 port.mac(),
@@ -106,7 +106,7 @@ impl Mana {
 
     fn configure_gid(&self, op: AddressOp, gid: &Gid) -> Result {
         self.common
-            .function
+            .gd
             .run(&ConfigureIp::new(self.adapter.handle().get(), op, *gid))
             .map(drop)
     }
@@ -142,7 +142,7 @@ impl rdma::Driver for Mana {
     }
 
     fn query_port(&self, port: u32, attr: &mut PortAttr) -> Result {
-        self.common.describe_port(port, attr)?;
+        self.common.set_port_config(port, attr)?;
         attr.max_msg_size = MAX_MESSAGE_SIZE;
         attr.gid_table_len = GID_TABLE_SIZE as u16;
         // The adapter has one GSI QP.
@@ -165,7 +165,7 @@ impl rdma::Driver for Mana {
             values,
             &self
                 .common
-                .function
+                .gd
                 .run(&QueryDeviceCounters { adapter })?
                 .values(),
         )
@@ -175,11 +175,7 @@ impl rdma::Driver for Mana {
         let adapter = self.adapter.handle();
         rdma::stats::fill(
             values,
-            &self
-                .common
-                .function
-                .run(&QueryPortCounters { adapter })?
-                .values(),
+            &self.common.gd.run(&QueryPortCounters { adapter })?.values(),
         )
     }
 

@@ -65,26 +65,26 @@ enum Device {
 
 /// A bound function.
 struct Driver {
-    function: Arc<gdma::Function>,
+    gd: Arc<gdma::GdmaDev>,
     /// Present until the drop.
     device: Option<Device>,
 }
 
 impl Driver {
     fn new(adev: &auxiliary::Device<Bound>, kind: &Kind) -> Result<Self> {
-        let function = gdma::rdma::function(adev)?;
+        let gd = gdma::rdma::gdma_dev(adev)?;
         let device = match kind {
             Kind::Rdma => {
                 let gsi = datagram::Gsi::new()?;
-                let _rdma = Mana::register(adev, function.clone(), gsi.clone())?;
+                let _rdma = Mana::register(adev, gd.clone(), gsi.clone())?;
                 Device::Roce { gsi, _rdma }
             }
             Kind::Ethernet => Device::Raw {
-                _rdma: raw::Raw::register(adev, function.clone())?,
+                _rdma: raw::Raw::register(adev, gd.clone())?,
             },
         };
         Ok(Self {
-            function,
+            gd,
             device: Some(device),
         })
     }
@@ -105,9 +105,9 @@ impl auxiliary::Driver for Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        let _removal = self.function.begin_removal();
+        let _removal = self.gd.begin_removal();
         let _watch = match &self.device {
-            Some(Device::Roce { gsi, .. }) if self.function.is_stopped() => {
+            Some(Device::Roce { gsi, .. }) if self.gd.is_stopped() => {
                 gsi.close();
                 None
             }

@@ -52,10 +52,10 @@ impl Raw {
     /// Registers the Ethernet function of `adev`.
     pub(crate) fn register(
         adev: &auxiliary::Device<Bound>,
-        function: Arc<gdma::Function>,
+        gd: Arc<gdma::GdmaDev>,
     ) -> Result<rdma::Registration<Self>> {
-        let limits = Limits::of_ethernet(&function.run(&QueryMaxResources {})?);
-        let common = Common::new(adev, function, limits, u8::MAX)?;
+        let limits = Limits::of_ethernet(&gd.run(&QueryMaxResources {})?);
+        let common = Common::new(adev, gd, limits, u8::MAX)?;
         let config = rdma::Config::new("manae", rdma::Transport::RawPacket);
         common::register(adev, config, Self { common })
     }
@@ -90,7 +90,7 @@ impl rdma::Driver for Raw {
 
     fn query_port(&self, port: u32, attr: &mut PortAttr) -> Result {
         attr.set_rate_of(self.common.port(port)?);
-        self.common.describe_port(port, attr)
+        self.common.set_port_config(port, attr)
     }
 }
 

@@ -88,7 +88,7 @@ impl UserMemory {
     /// Describes `umem`, of `length` bytes, so that the device can show it at `iova`.
     fn new(common: &Common, mut umem: Umem, length: u64, iova: u64) -> Result<Self> {
         let (layout, pages) = lay_out(common, &mut umem, length, iova)?;
-        let region = DmaRegion::new(&common.function, layout, pages)?;
+        let region = DmaRegion::new(&common.gd, layout, pages)?;
         Ok(Self {
             region,
             _umem: umem,
@@ -121,7 +121,7 @@ impl UserMemory {
         for (umem, &size) in umems.iter_mut().zip(sizes) {
             parts.push(lay_out(&mana.common, umem, size.into(), 0)?, GFP_KERNEL)?;
         }
-        let regions = DmaRegion::several(&mana.common.function, &mut parts)?;
+        let regions = DmaRegion::several(&mana.common.gd, &mut parts)?;
         drop(parts);
         for (region, _umem) in regions.into_iter().zip(umems) {
             rings.push(Self { region, _umem }, GFP_KERNEL)?;

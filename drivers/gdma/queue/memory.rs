@@ -2,7 +2,7 @@
 
 //! The memory of a ring, which need not be contiguous.
 
-use crate::Function;
+use crate::GdmaDev;
 use core::{
     num::NonZeroUsize,
     ops::Range, //
@@ -136,9 +136,9 @@ pub struct RingPages(pub(crate) Arc<RingMemory>);
 impl RingPages {
     /// Allocates the smallest ring with room for `entries` entries of `entry_size` bytes. May
     /// sleep.
-    pub fn new(function: &Function, entries: u32, entry_size: usize) -> Result<Self> {
+    pub fn new(gd: &GdmaDev, entries: u32, entry_size: usize) -> Result<Self> {
         let size = ring_size(entries, entry_size).ok_or(EINVAL)?;
-        RingMemory::new(function.dma(), size as usize).map(Self)
+        RingMemory::new(gd.dma(), size as usize).map(Self)
     }
 
     /// Zeroes the memory for another ring, unless the last one still has it. A ring whose

@@ -42,13 +42,13 @@ const TOTALS: [(&str, Select); 6] = [
 impl Port {
     /// Asks the device for its counters. A failure is logged, and leaves the old values.
     pub(super) fn query_counters(&self) {
-        let function = self.state.lock().vport.function.clone();
-        if let Ok(counters) = function.run(&QueryStats {
+        let gd = self.state.lock().vport.gd.clone();
+        if let Ok(counters) = gd.run(&QueryStats {
             selection: ALL_STATS.into(),
         }) {
             self.note_counters(&counters);
         }
-        if let Ok(counters) = function.run(&QueryPhyStats::default()) {
+        if let Ok(counters) = gd.run(&QueryPhyStats::default()) {
             self.state.lock().physical_counters = counters;
         }
     }

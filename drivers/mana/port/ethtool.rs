@@ -131,7 +131,7 @@ impl Ethtool for Port {
     fn set_coalescing(&self, wanted: &Coalescing, reason: &Reason<'_>) -> Result {
         let state = &mut *self.state.lock();
         for moderation in [wanted.rx, wanted.tx] {
-            check_moderation(moderation, state.vport.function.caps().moderation(), reason)?;
+            check_moderation(moderation, state.vport.gd.caps().moderation(), reason)?;
         }
         if !matches!(
             (wanted.completion_frames, state.vport.properties.coalesce_8),

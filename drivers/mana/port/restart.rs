@@ -45,7 +45,7 @@ impl Port {
     ) -> Result<Option<QueueSet>> {
         control
             .is_running()
-            .then(|| QueueSet::prepare(control, &state.vport.function, &self.channels, settings))
+            .then(|| QueueSet::prepare(control, &state.vport.gd, &self.channels, settings))
             .transpose()
     }
 

@@ -12,7 +12,7 @@ use crate::{
 };
 use gdma::{
     EventQueue,
-    Function,
+    GdmaDev,
     RingPages, //
 };
 use kernel::prelude::*;
@@ -56,7 +56,7 @@ impl QueueSet {
     #[inline(never)]
     pub(crate) fn prepare(
         control: &Control<'_>,
-        function: &Function,
+        gd: &GdmaDev,
         channels: &[Channel],
         settings: &Settings,
     ) -> Result<Self> {
@@ -65,9 +65,9 @@ impl QueueSet {
         for (queue, channel) in (0..).zip(channels) {
             let buffers = settings.buffers(queue)?;
             set.push_within_capacity(ChannelMemory {
-                events: EventQueue::pages(function)?,
-                tx: TxMemory::new(function, settings.rings.tx)?,
-                rx: RxMemory::new(control, function, &channel.receiver, buffers)?,
+                events: EventQueue::pages(gd)?,
+                tx: TxMemory::new(gd, settings.rings.tx)?,
+                rx: RxMemory::new(control, gd, &channel.receiver, buffers)?,
             })?;
         }
         Ok(Self(set))

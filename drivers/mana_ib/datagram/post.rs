@@ -102,13 +102,13 @@ pub(crate) struct Memory {
 impl Memory {
     pub(crate) fn new(mana: &Mana, cap: &QpCap) -> Result<Self> {
         let [sends, receives] = ring_shapes(&mana.common.limits, cap)?;
-        let ring = |(depth, entry_size)| Ring::new(&mana.common.function, depth, entry_size);
+        let ring = |(depth, entry_size)| Ring::new(&mana.common.gd, depth, entry_size);
         let vectors = (cap.max_send_wr.max(1) as usize)
             .checked_mul(VECTOR_STRIDE)
             .ok_or(EINVAL)?;
         Ok(Self {
             rings: [ring(sends)?, ring(receives)?],
-            vectors: Arc::new(mana.common.function.coherent(vectors)?, GFP_KERNEL)?,
+            vectors: Arc::new(mana.common.gd.coherent(vectors)?, GFP_KERNEL)?,
         })
     }
 
@@ -273,7 +273,7 @@ fn post_all(queue: &mut Queue, mut post: impl FnMut(&mut Queue) -> Result<Option
         }
     };
     if posted {
-        queue.ring();
+        queue.ring_doorbell();
     }
     result
 }

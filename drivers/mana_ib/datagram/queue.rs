@@ -114,8 +114,8 @@ impl Queue {
     }
 
     /// Tells the device of all that has been posted.
-    pub(super) fn ring(&mut self) {
-        self.ring.ring();
+    pub(super) fn ring_doorbell(&mut self) {
+        self.ring.ring_doorbell();
     }
 
     /// Returns the sequence number of the oldest send that has not completed.

@@ -68,7 +68,7 @@ struct Queue {
 
 impl Queue {
     fn new(raw: &Raw, port: &Port, kind: QueueKind, rings: Rings, cq: &Cq) -> Result<Self> {
-        let (function, eq) = (&raw.common.function, port.event_queue(cq.vector)?);
+        let (gd, eq) = (&raw.common.gd, port.event_queue(cq.vector)?);
         let [work, completions] = &rings;
         let request = CreateWq {
             port: port.claim.config().port,
@@ -81,7 +81,7 @@ impl Queue {
             ..Default::default()
         };
         let resources = (rings, port.parents.clone(), eq.memory());
-        let (hw, created) = gdma::create_wq(function, &request, resources, |(rings, ..), each| {
+        let (hw, created) = gdma::create_wq(gd, &request, resources, |(rings, ..), each| {
             rings.iter().for_each(|ring| each(ring.region()))
         })?;
 
@@ -186,7 +186,7 @@ impl Qp {
             handles.push(created.wq, GFP_KERNEL)?;
         }
         let port = this.lease.port()?.claim.config();
-        this.steering = Some(Steering::start(&raw.common.function, port, &handles, key)?);
+        this.steering = Some(Steering::start(&raw.common.gd, port, &handles, key)?);
         user.udata().respond(&*response)?;
         Ok(this)
     }
@@ -226,7 +226,7 @@ impl rdma::qp::Qp<Raw> for Qp {
     /// The QP keeps its port until all steps have succeeded. A retry skips those that have.
     fn destroy(&self, raw: &Raw) -> Result {
         let stop = self.steering.as_ref().map_or(Ok(()), Steering::stop);
-        let destroy = |queue: &Queue| queue.route.end_with(|| queue.hw.destroy());
+        let destroy = |queue: &Queue| queue.route.destroy_with(|| queue.hw.destroy());
         raw.common
             .destroyed(stop.and_then(|()| self.queues.iter().try_for_each(destroy)))
     }

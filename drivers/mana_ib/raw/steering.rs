@@ -2,7 +2,7 @@
 
 //! Leading a port's frames to the receive queues of an RSS QP.
 
-use gdma::Function;
+use gdma::GdmaDev;
 use kernel::{
     prelude::*,
     sync::{
@@ -41,7 +41,7 @@ pub(super) fn key(mut bytes: Key, length: u32) -> Result<Key> {
 /// A port that receives. Dropping this stops it, and must come before its queues are destroyed:
 /// frames would otherwise complete on whichever CQs get their ids next.
 pub(super) struct Steering {
-    function: Arc<Function>,
+    gd: Arc<GdmaDev>,
     stop: ConfigureRx,
     /// The table that follows `stop`, which is made beforehand so that stopping needs no memory.
     blank: KVec<U64>,
@@ -51,7 +51,7 @@ pub(super) struct Steering {
 impl Steering {
     /// Spreads frames over the queues with these `handles`, whose number divides the table's size.
     pub(super) fn start(
-        function: &Arc<Function>,
+        gd: &Arc<GdmaDev>,
         port: &PortConfig,
         handles: &[U64],
         key: Key,
@@ -79,7 +79,7 @@ impl Steering {
         };
         // Made first, as a request that times out may yet be carried out.
         let this = Self {
-            function: function.clone(),
+            gd: gd.clone(),
             stop: ConfigureRx {
                 default_wq: NO_HANDLE.into(),
                 hash_types: HashTypes::STANDARD,
@@ -88,7 +88,7 @@ impl Steering {
             blank: KVec::from_elem(U64::ZERO, port.table_entries(), GFP_KERNEL)?,
             stopped: AtomicFlag::new(false),
         };
-        function.run_with(&ConfigureRxV2 { fields }, table.as_bytes())?;
+        gd.run_with(&ConfigureRxV2 { fields }, table.as_bytes())?;
         Ok(this)
     }
 
@@ -96,7 +96,7 @@ impl Steering {
     /// the process.
     pub(super) fn stop(&self) -> Result {
         if !self.stopped.load(Relaxed) {
-            self.function.run_with(&self.stop, self.blank.as_bytes())?;
+            self.gd.run_with(&self.stop, self.blank.as_bytes())?;
             self.stopped.store(true, Relaxed);
         }
         Ok(())

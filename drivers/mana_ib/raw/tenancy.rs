@@ -46,18 +46,18 @@ pub(super) struct Port {
 
 impl Port {
     fn new(raw: &Raw, pd: &verbs::Pd, number: u32, user: &User<'_>) -> Result<Self> {
-        let (function, doorbell) = (&raw.common.function, &user.context().doorbell);
+        let (gd, doorbell) = (&raw.common.gd, &user.context().doorbell);
         let index = number.checked_sub(1).ok_or(EINVAL)?;
-        let claim = function.claim_port(index.try_into()?)?;
-        let config = function.run(&ConfigureTx {
+        let claim = gd.claim_port(index.try_into()?)?;
+        let config = gd.run(&ConfigureTx {
             port: claim.config().port,
             pd: pd.number()?.into(),
             doorbell: doorbell.id().into(),
         })?;
         let mut event_queues = KVec::new();
         // The first vector is for management.
-        for vector in 1..=function.max_queues() {
-            event_queues.push(EventQueue::new(function, vector.into())?, GFP_KERNEL)?;
+        for vector in 1..=gd.max_queues() {
+            event_queues.push(EventQueue::new(gd, vector.into())?, GFP_KERNEL)?;
         }
         Ok(Self {
             event_queues,

@@ -32,7 +32,7 @@ impl<D: Device> rdma::context::Context<D> for Context {
         udata.expect_empty()?;
         Ok(Self {
             mapping: SetOnce::new(),
-            doorbell: Arc::new(DoorbellPage::new(&device.common().function)?, GFP_KERNEL)?,
+            doorbell: Arc::new(DoorbellPage::new(&device.common().gd)?, GFP_KERNEL)?,
         })
     }
 

@@ -107,16 +107,11 @@ impl rdma::cq::Cq<Mana> for Cq {
                 ring: ring_of_process(mana, init, user)?.0,
                 doorbell: user.context().doorbell.clone(),
             },
-            Caller::Kernel => {
-                Memory::Kernel(Ring::new(&mana.common.function, init.entries(), CQE_SIZE)?)
-            }
+            Caller::Kernel => Memory::Kernel(Ring::new(&mana.common.gd, init.entries(), CQE_SIZE)?),
         };
         let (doorbell, entries) = match &memory {
             Memory::User { doorbell, .. } => (doorbell.id(), init.entries()),
-            Memory::Kernel(ring) => (
-                mana.common.function.doorbell_id(),
-                ring.size() / CQE_SIZE as u32,
-            ),
+            Memory::Kernel(ring) => (mana.common.gd.doorbell_id(), ring.size() / CQE_SIZE as u32),
         };
 
         let adapter = mana.adapter.handle();
@@ -126,7 +121,7 @@ impl rdma::cq::Cq<Mana> for Cq {
             eq: eq.id().into(),
             doorbell: doorbell.into(),
         };
-        let (hw, created) = mana.common.function.create_on(
+        let (hw, created) = mana.common.gd.create_on(
             &request,
             (memory, mana.adapter.hw.clone()),
             |(memory, _), each| each(memory.region()),
@@ -166,6 +161,6 @@ impl rdma::cq::Cq<Mana> for Cq {
 
     fn destroy(&self, mana: &Mana) -> Result {
         mana.common
-            .destroyed(self.route.end_with(|| self.hw.destroy()))
+            .destroyed(self.route.destroy_with(|| self.hw.destroy()))
     }
 }

@@ -41,7 +41,7 @@ impl rdma::dm::Dm<Mana> for Dm {
             ..Default::default()
         };
         let undo = |allocated: &AllocatedDm| DestroyDm { dm: allocated.dm };
-        let (hw, _) = Object::create(&mana.common.function, &request, (), undo)?;
+        let (hw, _) = Object::create(&mana.common.gd, &request, (), undo)?;
         HwDm::new(hw).map(Self)
     }
 

@@ -72,7 +72,7 @@ impl Mr {
         request: &CreateMr,
         backing: Backing,
     ) -> Result<Self> {
-        let (hw, created) = common.function.create_on(
+        let (hw, created) = common.gd.create_on(
             request,
             (backing, pd.hw.clone()),
             |(backing, _), each| {

@@ -24,7 +24,7 @@ pub(crate) struct Mw {
 
 impl<D: Device> rdma::mw::Mw<D> for Mw {
     fn new(device: &D, pd: &D::Pd, kind: MwKind, user: &User<'_, D>) -> Result<Self> {
-        let (function, pd) = (&device.common().function, pd.as_ref());
+        let (gd, pd) = (&device.common().gd, pd.as_ref());
         user.udata().expect_unused()?;
         let kind = match kind {
             MwKind::Type1 => MrKind::WINDOW_1,
@@ -32,7 +32,7 @@ impl<D: Device> rdma::mw::Mw<D> for Mw {
         };
         let request = CreateMr::plain(pd.hw.handle()?.pd.get(), kind);
         let undo = |created: &CreatedMr| DestroyMr { mr: created.mr };
-        let (hw, created) = Object::create(function, &request, pd.hw.clone(), undo)?;
+        let (hw, created) = Object::create(gd, &request, pd.hw.clone(), undo)?;
         Ok(Self {
             hw,
             rkey: created.rkey.get(),

@@ -59,10 +59,9 @@ impl<D: Device> rdma::pd::Pd<D> for Pd {
             flags,
             ..Default::default()
         };
-        let (mut hw, created) =
-            Object::create(&device.common().function, &request, 0, |created| {
-                DestroyPd { pd: created.pd }
-            })?;
+        let (mut hw, created) = Object::create(&device.common().gd, &request, 0, |created| {
+            DestroyPd { pd: created.pd }
+        })?;
         *hw.resources_mut() = created.number.get();
         let hw = HwPd::new(hw)?;
         if let Caller::User(user) = caller {

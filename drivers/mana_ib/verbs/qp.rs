@@ -201,7 +201,7 @@ impl rdma::qp::Qp<Mana> for Qp {
         let word = |value: Option<u32>| value.unwrap_or(0).into();
         let widened = |value: Option<u8>| word(value.map(u32::from));
         // The device numbers attributes, states and MTUs as InfiniBand does, and judges the change.
-        mana.common.function.run(&ModifyQp {
+        mana.common.gd.run(&ModifyQp {
             adapter: mana.adapter.handle(),
             qp: self.handle(),
             mask: QpMask::new(u32::from(change.mask).into()),

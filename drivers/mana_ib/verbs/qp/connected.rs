@@ -90,7 +90,7 @@ impl Resources {
             ring.region.offer()?;
         }
         let adapter = mana.adapter.handle();
-        mana.common.function.create_on(
+        mana.common.gd.create_on(
             request,
             self,
             |this, each| this.rings.iter().for_each(|ring| each(&ring.region)),

@@ -55,11 +55,11 @@ pub(super) fn create(mana: &Mana, init: &QpInit<'_, Mana>) -> Result<(Kind, u32)
         parents: parents.names(mana)?,
         regions: [first?.into(), second?.into()],
         kind: if is_gsi { UdKind::GSI } else { UdKind::UD },
-        doorbell: mana.common.function.doorbell_id().into(),
+        doorbell: mana.common.gd.doorbell_id().into(),
         limits: limits(&init.cap),
     };
     let adapter = mana.adapter.handle();
-    let (hw, created) = mana.common.function.create_on(
+    let (hw, created) = mana.common.gd.create_on(
         &request,
         (memory, parents),
         |(memory, _), each| memory.rings().iter().for_each(|ring| each(ring.region())),

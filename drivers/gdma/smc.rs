@@ -6,8 +6,8 @@
 //! memory, and that of the channel.
 
 use crate::{
-    adapter::Gdma,
-    channel::BUFFERS,
+    context::GdmaContext,
+    hwc::BUFFERS,
     queue::RingMemory,
     registers::Registers, //
 };
@@ -46,11 +46,11 @@ struct State {
     /// The device may have a channel.
     established: bool,
     /// The adapter whose objects the device may have, from its start until they are forgotten.
-    adapter: Option<Arc<Gdma>>,
+    adapter: Option<Arc<GdmaContext>>,
 }
 
 /// The mailbox, and the memory that each channel of the device uses in turn.
-pub(crate) struct Mailbox {
+pub(crate) struct Smc {
     pub(crate) registers: Arc<Registers>,
     pub(crate) eq: Arc<RingMemory>,
     pub(crate) cq: Arc<RingMemory>,
@@ -60,7 +60,7 @@ pub(crate) struct Mailbox {
     state: Pin<KBox<Mutex<State>>>,
 }
 
-impl Mailbox {
+impl Smc {
     pub(crate) fn new(registers: Arc<Registers>, dma: &DmaDevice) -> Result<Arc<Self>> {
         // Each is a single page, and so contiguous.
         let ring = || RingMemory::new(dma, hwc::RING_SIZE);
@@ -86,7 +86,7 @@ impl Mailbox {
     }
 
     /// Has the quarantine of `adapter` released when the device next forgets its objects.
-    pub(crate) fn release_at_reset(&self, adapter: Arc<Gdma>) {
+    pub(crate) fn release_at_reset(&self, adapter: Arc<GdmaContext>) {
         self.state.lock().adapter = Some(adapter);
     }
 
@@ -144,7 +144,7 @@ impl Mailbox {
     }
 }
 
-impl Drop for Mailbox {
+impl Drop for Smc {
     fn drop(&mut self) {
         if self.registers.bus_master.device_is_gone() {
             self.was_reset(false);
@@ -163,12 +163,12 @@ impl Drop for Mailbox {
 }
 
 /// An open channel. Dropping it closes the channel and stops DMA.
-pub(crate) struct Session(Arc<Mailbox>);
+pub(crate) struct HwcGuard(Arc<Smc>);
 
-impl Session {
+impl HwcGuard {
     /// Gives the device the channel's rings. No other session may exist.
-    pub(crate) fn establish(mailbox: &Arc<Mailbox>, vector: u16) -> Result<Self> {
-        let this = Self(mailbox.clone());
+    pub(crate) fn establish(smc: &Arc<Smc>, vector: u16) -> Result<Self> {
+        let this = Self(smc.clone());
         // A device that keeps the mailbox never learns of the rings.
         this.acquire()?;
         for ring in [&this.eq, &this.cq, &this.rq, &this.sq] {
@@ -191,15 +191,15 @@ impl Session {
     }
 }
 
-impl Deref for Session {
-    type Target = Mailbox;
+impl Deref for HwcGuard {
+    type Target = Smc;
 
-    fn deref(&self) -> &Mailbox {
+    fn deref(&self) -> &Smc {
         &self.0
     }
 }
 
-impl Drop for Session {
+impl Drop for HwcGuard {
     fn drop(&mut self) {
         let bus_master = &self.registers.bus_master;
         let stopped = !self.is_established()

@@ -10,15 +10,15 @@ use crate::{
 };
 use gdma::{
     rdma::{
-        EthernetOffer,
-        Offer, //
+        EthAuxDev,
+        RdmaAuxDev, //
     },
-    Adapter,
-    Hardware,
-    Notice,
-    Notices,
-    Published,
-    Registered, //
+    Event,
+    GdmaGuard,
+    NetdevsGuard,
+    PciResources,
+    PendingEvents,
+    RegisteredDev, //
 };
 use kernel::{
     device::Bound,
@@ -36,27 +36,27 @@ pub(crate) type Ports = KVec<netdev::Registration<Port>>;
 
 /// What uses the net devices. The fields are in teardown order.
 struct Users {
-    rdma: Option<Offer>,
-    _raw: EthernetOffer,
-    _published: Published,
+    rdma: Option<RdmaAuxDev>,
+    _raw: EthAuxDev,
+    _published: NetdevsGuard,
 }
 
 /// The fields are in teardown order, and the ports are stopped after the first.
-pub(crate) struct Running {
+pub(crate) struct ManaContext {
     users: Option<Users>,
     folder: Folder,
-    ethernet: Registered,
-    adapter: Adapter,
+    ethernet: RegisteredDev,
+    adapter: GdmaGuard,
 }
 
-impl Running {
+impl ManaContext {
     /// Starts the device, and creates `ports` if there are none yet.
     pub(crate) fn start(
         pdev: &pci::Device<Bound>,
-        hardware: &Hardware,
+        resources: &PciResources,
         ports: &mut Ports,
     ) -> Result<Self> {
-        let adapter = Adapter::start_on(hardware, pdev)?;
+        let adapter = GdmaGuard::setup(resources, pdev)?;
         let query = || {
             Properties::parse(&adapter.ethernet_config()?)
                 .inspect_err(|_| dev_err!(pdev, "the device has no port, or too small an MTU\n"))
@@ -128,11 +128,11 @@ impl Running {
             devices.push(port.device().ok_or(ENODEV)?, GFP_KERNEL)?;
         }
         let published = self.adapter.publish(devices);
-        let raw = EthernetOffer::new(pdev, &self.ethernet)?;
+        let raw = EthAuxDev::new(pdev, &self.ethernet)?;
         let rdma = self
             .adapter
             .register_rdma()?
-            .map(|function| Offer::new(pdev, function));
+            .map(|gd| RdmaAuxDev::new(pdev, gd));
         Ok(Users {
             rdma: rdma.transpose()?,
             _raw: raw,
@@ -166,21 +166,21 @@ impl Running {
     pub(crate) fn serve(
         &mut self,
         pdev: &pci::Device<Bound>,
-        notices: &Notices,
+        events: &PendingEvents,
         ports: &Ports,
     ) -> Result {
         self.adapter.poll();
-        if notices.take(Notice::LinkUp) {
+        if events.take(Event::LinkUp) {
             ports
                 .iter()
                 .filter_map(|port| port.device())
                 .for_each(|device| device.notify_peers());
         }
         if let Some(rdma) = self.users.as_mut().and_then(|users| users.rdma.as_mut()) {
-            if notices.take(Notice::RdmaSuspend) {
+            if events.take(Event::RdmaSuspend) {
                 rdma.withdraw();
             }
-            if let Some(Err(error)) = notices.take(Notice::RdmaResume).then(|| rdma.restore(pdev)) {
+            if let Some(Err(error)) = events.take(Event::RdmaResume).then(|| rdma.restore(pdev)) {
                 dev_err!(pdev, "cannot offer the RDMA function again: {:?}\n", error);
             }
         }

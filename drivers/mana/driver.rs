@@ -3,15 +3,15 @@
 //! The life of one PCI function: probe, suspend, reset, shutdown and removal.
 
 use crate::{
-    module_parameters,
-    running::{
+    context::{
+        ManaContext, //
         Ports,
-        Running, //
     }, //
+    module_parameters,
 };
 use gdma::{
-    Hardware,
-    Notice, //
+    Event, //
+    PciResources,
 };
 use kernel::{
     device::{
@@ -45,9 +45,9 @@ const POLL_MS: Msecs = 2000;
 const PAUSE_SECONDS: u32 = 10;
 
 struct State {
-    running: Option<Running>,
+    context: Option<ManaContext>,
     ports: Ports,
-    hardware: Hardware,
+    resources: PciResources,
     /// Since when the device has been stopped, if it is to be started again after a pause.
     paused: Option<Instant<Monotonic>>,
 }
@@ -55,8 +55,8 @@ struct State {
 impl State {
     fn stop(&mut self, pdev: &pci::Device<Bound>) {
         self.paused = None;
-        if let Some(running) = self.running.take() {
-            running.stop(pdev, &self.ports);
+        if let Some(context) = self.context.take() {
+            context.stop(pdev, &self.ports);
         }
     }
 
@@ -71,8 +71,8 @@ impl State {
     /// Starts the device, or else has that tried again after a pause.
     fn restart(&mut self, pdev: &pci::Device<Bound>) -> Result {
         self.stop(pdev);
-        let outcome = Running::start(pdev, &self.hardware, &mut self.ports)
-            .map(|running| self.running = Some(running));
+        let outcome = ManaContext::start(pdev, &self.resources, &mut self.ports)
+            .map(|context| self.context = Some(context));
         if let Err(error) = outcome {
             dev_err!(
                 pdev,
@@ -86,14 +86,14 @@ impl State {
     }
 
     fn serve(&mut self, pdev: &pci::Device<Bound>) {
-        if self.running.is_none() {
+        if self.context.is_none() {
             // A port may have been given a master since.
             self.fail_over(pdev);
         }
-        if let Some(running) = &mut self.running {
-            let notices = self.hardware.notices();
-            let silent = running.serve(pdev, notices, &self.ports) == Err(ETIME);
-            let cause = match notices.take(Notice::Reset) {
+        if let Some(context) = &mut self.context {
+            let events = self.resources.events();
+            let silent = context.serve(pdev, events, &self.ports) == Err(ETIME);
+            let cause = match events.take(Event::Reset) {
                 true => "it has asked for a reset",
                 false if silent => "it does not answer",
                 false => return,
@@ -108,14 +108,14 @@ impl State {
                     cause
                 );
             }
-            running.abandon();
+            context.abandon();
             // First, as stopping waits for the users of the RDMA devices.
             self.fail_over(pdev);
             self.stop(pdev);
             // Stopping has detached the net devices.
             self.fail_over(pdev);
             // Only now is the interrupt handler sure to have posted it.
-            let reprogrammed = self.hardware.notices().take(Notice::Reprogramming);
+            let reprogrammed = self.resources.events().take(Event::Reprogramming);
             // Without a bridge to scan for, a reset has to do.
             let replaced = recover && reprogrammed && rescan_bridge(pdev, PAUSE_SECONDS).is_ok();
             self.paused = (recover && !replaced).then(Instant::now);
@@ -130,33 +130,33 @@ impl State {
 }
 
 /// A bound device, whose state is gone after a shutdown.
-pub(crate) struct Function {
+pub(crate) struct ManaPci {
     _service: Service,
     state: Arc<Mutex<Option<State>>>,
 }
 
-impl Function {
+impl ManaPci {
     fn with_state(&self, body: impl FnOnce(&mut State) -> Result) -> Result {
         (*self.state.lock()).as_mut().map_or(Ok(()), body)
     }
 
     /// Stops the device for good, and unregisters its net devices.
-    fn remove(&self) -> Option<Hardware> {
+    fn remove(&self) -> Option<PciResources> {
         let state = self.state.lock().take()?;
-        if let Some(running) = state.running {
-            running.remove(state.ports);
+        if let Some(context) = state.context {
+            context.remove(state.ports);
         }
-        Some(state.hardware)
+        Some(state.resources)
     }
 }
 
-impl Driver for Function {
+impl Driver for ManaPci {
     const ID_TABLE: pci::IdTable<()> = &crate::PCI_TABLE;
     const SUSPENDS: bool = true;
     const HAS_VIRTUAL_FUNCTIONS: bool = true;
 
     fn probe(probe: Probe<'_, '_>) -> Result<Self> {
-        let (hardware, pdev) = Hardware::new(
+        let (resources, pdev) = PciResources::new(
             probe,
             module_parameters::poll_us.value(),
             module_parameters::hwc_depth.value(),
@@ -167,12 +167,12 @@ impl Driver for Function {
             (*shared.lock()).as_mut()?.serve(pdev);
             Some(POLL_MS)
         })?;
-        hardware.notices().subscribe(service.trigger());
+        resources.events().subscribe(service.trigger());
 
         let mut ports = Ports::new();
-        let running = match Running::start(pdev, &hardware, &mut ports) {
+        let context = match ManaContext::start(pdev, &resources, &mut ports) {
             Err(_)
-                if module_parameters::recover.value() && hardware.notices().take(Notice::Reset) =>
+                if module_parameters::recover.value() && resources.events().take(Event::Reset) =>
             {
                 dev_warn!(
                     pdev,
@@ -181,7 +181,7 @@ impl Driver for Function {
                 None
             }
             // To fail the probe could leak the memory that the device may still use.
-            Err(_) if module_parameters::recover.value() && !hardware.is_stopped() => {
+            Err(_) if module_parameters::recover.value() && !resources.is_stopped() => {
                 dev_warn!(
                     pdev,
                     "the device has not stopped, and will be started again\n"
@@ -189,16 +189,16 @@ impl Driver for Function {
                 None
             }
             Err(error) => {
-                hardware.finish(pdev);
+                resources.finish(pdev);
                 return Err(error);
             }
-            Ok(running) => Some(running),
+            Ok(context) => Some(context),
         };
-        let paused = running.is_none().then(Instant::now);
+        let paused = context.is_none().then(Instant::now);
         *state.lock() = Some(State {
-            running,
+            context,
             ports,
-            hardware,
+            resources,
             paused,
         });
         Ok(Self {
@@ -219,8 +219,8 @@ impl Driver for Function {
 
     fn unbind(&self, pdev: &pci::Device<Core<'_>>) {
         // The service cannot be running, as it needs the lock that the bus holds.
-        if let Some(hardware) = self.remove() {
-            hardware.finish(pdev);
+        if let Some(resources) = self.remove() {
+            resources.finish(pdev);
         }
     }
 

@@ -4,8 +4,8 @@
 
 use crate::{
     doorbell::Doorbell,
-    mailbox::Session,
     queue::Reader, //
+    smc::HwcGuard,
 };
 use kernel::{
     io::poll::read_poll_timeout,
@@ -87,7 +87,7 @@ impl Parameters {
     ///
     /// The depth is `max_depth`, unless the device allows less.
     pub(crate) fn read(
-        session: &Session,
+        session: &HwcGuard,
         reader: &mut Reader<Eqe>,
         max_depth: usize,
     ) -> Result<Self> {

@@ -3,9 +3,9 @@
 //! The Ethernet and the RDMA function of an adapter.
 
 use crate::{
-    adapter::Gdma,
-    channel::Outcome,
+    context::GdmaContext,
     doorbell::Doorbell,
+    hwc::Outcome,
     Removal, //
 };
 use core::ops::Deref;
@@ -47,20 +47,20 @@ use mana_wire::{
 };
 
 /// An object in the device, which the request `D` destroys, and the resources `R` that it uses.
-pub type Object<D, R = ()> = HwObject<Function, D, R>;
+pub type Object<D, R = ()> = HwObject<GdmaDev, D, R>;
 
 /// An [`Object`] that is the parent of others.
-pub type SharedObject<D, R = ()> = Shared<Function, D, R>;
+pub type SharedObject<D, R = ()> = Shared<GdmaDev, D, R>;
 
 /// A function that is, or once was, registered.
-pub struct Function {
-    pub(crate) gdma: Arc<Gdma>,
+pub struct GdmaDev {
+    pub(crate) gc: Arc<GdmaContext>,
     pub(crate) doorbell: Doorbell,
     id: DeviceId,
     registration: Registration,
 }
 
-impl Function {
+impl GdmaDev {
     /// Sends a request, and sleeps until it is answered. A failure is logged, but for `EOPNOTSUPP`.
     ///
     /// # Errors
@@ -82,85 +82,82 @@ impl Function {
     fn target<R: Request>(&self) -> Result<DeviceId> {
         Ok(match R::TARGET {
             Target::Function => DeviceId::NONE,
-            Target::Ethernet => self.gdma.limits.ethernet,
-            Target::Rdma => self.gdma.limits.rdma.ok_or(EOPNOTSUPP)?,
+            Target::Ethernet => self.gc.limits.ethernet,
+            Target::Rdma => self.gc.limits.rdma.ok_or(EOPNOTSUPP)?,
             Target::Owner => self.id,
         })
     }
 
     pub(crate) fn exchange<R: Request>(&self, request: &R, tail: &[u8]) -> Outcome<R> {
         let target = self.target::<R>().map_err(Failure::NotDone)?;
-        self.gdma.channel.exchange(target, request, tail)
+        self.gc.hwc.exchange(target, request, tail)
     }
 
     pub(crate) fn exchange_all<R: Request>(
         &self,
         requests: &[(R, &[u8])],
     ) -> Result<KVec<Outcome<R>>> {
-        self.gdma
-            .channel
-            .exchange_all(self.target::<R>()?, requests)
+        self.gc.hwc.exchange_all(self.target::<R>()?, requests)
     }
 
     /// Waits for a `signal` that an event raises, even if its interrupt is lost.
     ///
     /// Gives `ETIME` after `timeout` or that of a request, or as soon as the adapter is stopped.
     pub fn wait(&self, signal: &Signal, timeout: Delta) -> Result {
-        let (channel, vectors) = (&self.gdma.channel, &self.gdma.vectors);
-        channel
-            .wait(signal, vectors, || channel.timeout().min(timeout))
+        let (hwc, vectors) = (&self.gc.hwc, &self.gc.vectors);
+        hwc.wait(signal, vectors, || hwc.timeout().min(timeout))
             .map(drop)
     }
 
     /// Returns whether the adapter has been stopped or given up, or is gone, and so does no more work.
     pub fn is_stopped(&self) -> bool {
-        self.gdma.channel.is_closed() || self.gdma.registers.bus_master.device_is_gone()
+        self.gc.hwc.is_closed() || self.gc.registers.bus_master.device_is_gone()
     }
 
     /// Bounds all waits for the device as a whole, until the result is dropped.
     pub fn begin_removal(&self) -> Removal {
-        Removal::new(&self.gdma.channel)
+        Removal::new(&self.gc.hwc)
     }
 
     /// Returns whether this is a part of a physical function.
     pub fn is_physical(&self) -> bool {
-        self.gdma.registers.is_physical
+        self.gc.registers.is_physical
     }
 
     /// Returns where memory waits that the device has not let go of.
     pub fn quarantine(&self) -> &Quarantine {
-        &self.gdma.quarantine
+        &self.gc.quarantine
     }
 
     /// Returns the PCI function's log.
     pub fn log(&self) -> &Log {
-        &self.gdma.registers.log
+        &self.gc.registers.log
     }
 
     /// Allocates `size` zero bytes of coherent memory. May sleep.
     pub fn coherent(&self, size: usize) -> Result<Coherent<[u8]>> {
-        self.gdma.dma.coherent(size)
+        self.gc.dma.coherent(size)
     }
 
     /// Returns the device to map memory for.
     pub fn dma(&self) -> &DmaDevice {
-        &self.gdma.dma
+        &self.gc.dma
     }
 
     /// Returns what the device can do.
     pub fn caps(&self) -> FunctionCaps {
-        self.gdma.limits.caps
+        self.gc.limits.caps
     }
 
     /// Returns how many MSI-X vectors there are: at least two, of which the first serves
     /// management.
     pub fn vectors(&self) -> u32 {
-        self.gdma.limits.vectors
+        self.gc.limits.vectors
     }
 
     /// Returns how many queues are worth spreading work over: at least one, and fewer than vectors.
     pub fn max_queues(&self) -> u16 {
-        self.gdma.limits.queues
+        self.gc.limits.queues
     }
 
     /// Returns the function's own protection domain.
@@ -180,23 +177,23 @@ impl Function {
 
     /// Returns how many Ethernet ports there are.
     pub fn port_count(&self) -> usize {
-        self.gdma.ports.count()
+        self.gc.ports.count()
     }
 
     /// Says whether a port has failed, and so has no carrier whatever the link does.
     pub fn set_port_failed(&self, index: u16, failed: bool) {
-        self.gdma.ports.set_failed(index.into(), failed);
+        self.gc.ports.set_failed(index.into(), failed);
     }
 
     /// Returns the net device of a port, counting from 0.
     ///
     /// Unbinding the adapter waits for the reference, so it must never go to the quarantine.
     pub fn port(&self, index: usize) -> Option<ARef<netdev::Device>> {
-        self.gdma.ports.get(index)
+        self.gc.ports.get(index)
     }
 }
 
-impl<R: Request> Channel<R> for Function {
+impl<R: Request> Channel<R> for GdmaDev {
     type Response = R::Response;
 
     fn execute(&self, request: &R) -> Result<R::Response, Failure> {
@@ -204,7 +201,7 @@ impl<R: Request> Channel<R> for Function {
     }
 
     fn quarantine(&self) -> &Quarantine {
-        &self.gdma.quarantine
+        &self.gc.quarantine
     }
 
     /// Only the objects with memory are checked. A test event proves the id of an event queue.
@@ -228,41 +225,41 @@ impl<R: Request> Channel<R> for Function {
     }
 }
 
-/// A [`Function`] that is deregistered when this is dropped.
-pub struct Registered(Arc<Function>);
+/// A [`GdmaDev`] that is deregistered when this is dropped.
+pub struct RegisteredDev(Arc<GdmaDev>);
 
-fn deregister(gdma: &Gdma, id: DeviceId) {
+fn deregister(gc: &GdmaContext, id: DeviceId) {
     // A failure is logged, and stopping the adapter deregisters the function anyway.
-    let _ = gdma.channel.exchange(id, &DeregisterDevice {}, &[]);
+    let _ = gc.hwc.exchange(id, &DeregisterDevice {}, &[]);
 }
 
-impl Registered {
-    pub(crate) fn new(gdma: &Arc<Gdma>, id: DeviceId) -> Result<Self> {
-        let registration = gdma.channel.exchange(id, &RegisterDevice {}, &[])?.body;
-        Doorbell::new(&gdma.registers, registration.doorbell.get())
+impl RegisteredDev {
+    pub(crate) fn new(gc: &Arc<GdmaContext>, id: DeviceId) -> Result<Self> {
+        let registration = gc.hwc.exchange(id, &RegisterDevice {}, &[])?.body;
+        Doorbell::new(&gc.registers, registration.doorbell.get())
             .and_then(|doorbell| {
-                let function = Function {
-                    gdma: gdma.clone(),
+                let gd = GdmaDev {
+                    gc: gc.clone(),
                     doorbell,
                     id,
                     registration,
                 };
-                Ok(Self(Arc::new(function, GFP_KERNEL)?))
+                Ok(Self(Arc::new(gd, GFP_KERNEL)?))
             })
-            .inspect_err(|_| deregister(gdma, id))
+            .inspect_err(|_| deregister(gc, id))
     }
 }
 
-impl Deref for Registered {
-    type Target = Arc<Function>;
+impl Deref for RegisteredDev {
+    type Target = Arc<GdmaDev>;
 
-    fn deref(&self) -> &Arc<Function> {
+    fn deref(&self) -> &Arc<GdmaDev> {
         &self.0
     }
 }
 
-impl Drop for Registered {
+impl Drop for RegisteredDev {
     fn drop(&mut self) {
-        deregister(&self.0.gdma, self.0.id);
+        deregister(&self.0.gc, self.0.id);
     }
 }

@@ -18,7 +18,7 @@ use kernel_ext::pci::Trigger;
 
 /// Something that the device has announced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Notice {
+pub enum Event {
     /// It has stopped working, and must be started anew.
     Reset,
     /// The link is back.
@@ -32,12 +32,12 @@ pub enum Notice {
 }
 
 /// The notices that have not been handled yet.
-pub struct Notices {
+pub struct PendingEvents {
     pending: [AtomicFlag; 5],
     trigger: SetOnce<Trigger>,
 }
 
-impl Notices {
+impl PendingEvents {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let this = Self {
             pending: [const { AtomicFlag::new(false) }; 5],
@@ -52,19 +52,19 @@ impl Notices {
         trigger.pull();
     }
 
-    pub(crate) fn post(&self, notice: Notice) {
-        if notice == Notice::RdmaSuspend {
-            self.take(Notice::RdmaResume);
+    pub(crate) fn post(&self, event: Event) {
+        if event == Event::RdmaSuspend {
+            self.take(Event::RdmaResume);
         }
-        self.pending[notice as usize].store(true, Release);
+        self.pending[event as usize].store(true, Release);
         if let Some(trigger) = self.trigger.as_ref() {
             trigger.pull();
         }
     }
 
     /// Returns whether `notice` has come since it was last taken.
-    pub fn take(&self, notice: Notice) -> bool {
-        self.pending[notice as usize].xchg(false, Full)
+    pub fn take(&self, event: Event) -> bool {
+        self.pending[event as usize].xchg(false, Full)
     }
 }
 
@@ -75,13 +75,13 @@ mod tests {
 
     #[test]
     fn the_last_word_on_rdma_holds() -> Result {
-        let notices = Notices::new()?;
-        let take = || [Notice::RdmaSuspend, Notice::RdmaResume].map(|notice| notices.take(notice));
-        notices.post(Notice::RdmaSuspend);
-        notices.post(Notice::RdmaResume);
+        let events = PendingEvents::new()?;
+        let take = || [Event::RdmaSuspend, Event::RdmaResume].map(|event| events.take(event));
+        events.post(Event::RdmaSuspend);
+        events.post(Event::RdmaResume);
         assert_eq!(take(), [true, true]);
-        notices.post(Notice::RdmaResume);
-        notices.post(Notice::RdmaSuspend);
+        events.post(Event::RdmaResume);
+        events.post(Event::RdmaSuspend);
         assert_eq!(take(), [true, false]);
         assert_eq!(take(), [false, false]);
         Ok(())

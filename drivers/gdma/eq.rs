@@ -7,13 +7,13 @@
 //! progress.
 
 use crate::{
-    channel::Channel,
     doorbell::Doorbell,
+    hwc::Hwc,
     queue::{
         Reader,
         RingMemory, //
     },
-    Function,
+    GdmaDev,
     Object,
     Ring,
     RingPages,
@@ -223,17 +223,13 @@ impl Attached {
     }
 
     /// Has `send` ask for a test event, and waits for that and so for all earlier events.
-    pub(crate) fn test(
-        &self,
-        channel: &Channel,
-        send: impl Fn(&GenerateTestEvent) -> Result,
-    ) -> Result {
+    pub(crate) fn test(&self, hwc: &Hwc, send: impl Fn(&GenerateTestEvent) -> Result) -> Result {
         let (events, vectors) = (&self.events, core::slice::from_ref(&self.vector));
         for _ in 0..TEST_ATTEMPTS {
             send(&GenerateTestEvent {
                 eq: u32::from(events.id).into(),
             })?;
-            match channel.wait(&events.tested, vectors, || channel.timeout()) {
+            match hwc.wait(&events.tested, vectors, || hwc.timeout()) {
                 Ok(true) => return Ok(()),
                 Ok(false) => (),
                 Err(_) => break,
@@ -276,7 +272,7 @@ impl Drop for Attached {
 
 /// The delivery of a completion queue's events. Dropping it waits for a call in progress.
 ///
-/// The device may reuse the queue's id, so the queue is destroyed through [`Self::end_with`] or
+/// The device may reuse the queue's id, so the queue is destroyed through [`Self::destroy_with`] or
 /// after the drop.
 pub struct Route {
     events: Arc<Events>,
@@ -287,7 +283,7 @@ pub struct Route {
 impl Route {
     /// Ends the delivery, and then runs `destroy`. If the device refuses, the delivery resumes with
     /// one call, for any event that was missed. Calls must not overlap.
-    pub fn end_with(&self, destroy: impl FnOnce() -> Result) -> Result {
+    pub fn destroy_with(&self, destroy: impl FnOnce() -> Result) -> Result {
         let node = self.unlist();
         let outcome = destroy();
         // After a timeout the device may give the id to another queue.
@@ -324,43 +320,43 @@ pub struct EventQueue {
 }
 
 impl EventQueue {
-    /// Creates a queue for completion events, on a vector below [`Function::vectors`].
-    pub fn new(function: &Arc<Function>, vector: u32) -> Result<Self> {
-        Self::with_qp_fatal(function, vector, |_| ())
+    /// Creates a queue for completion events, on a vector below [`GdmaDev::vectors`].
+    pub fn new(gd: &Arc<GdmaDev>, vector: u32) -> Result<Self> {
+        Self::with_qp_fatal(gd, vector, |_| ())
     }
 
     /// Allocates the memory of a queue.
-    pub fn pages(function: &Function) -> Result<RingPages> {
-        RingPages::new(function, ENTRIES, EQE_SIZE)
+    pub fn pages(gd: &GdmaDev) -> Result<RingPages> {
+        RingPages::new(gd, ENTRIES, EQE_SIZE)
     }
 
     /// Like [`Self::new`], on memory from [`Self::pages`].
-    pub fn on(function: &Arc<Function>, vector: u32, pages: &RingPages) -> Result<Self> {
-        Self::create(function, vector, pages, |_| ())
+    pub fn on(gd: &Arc<GdmaDev>, vector: u32, pages: &RingPages) -> Result<Self> {
+        Self::create(gd, vector, pages, |_| ())
     }
 
     /// Creates a queue that also calls `fatal`, in hard interrupt context, with the number of each
     /// QP that fails.
     pub fn with_qp_fatal(
-        function: &Arc<Function>,
+        gd: &Arc<GdmaDev>,
         vector: u32,
         fatal: impl Fn(u32) + Send + 'static,
     ) -> Result<Self> {
-        Self::create(function, vector, &Self::pages(function)?, fatal)
+        Self::create(gd, vector, &Self::pages(gd)?, fatal)
     }
 
     fn create(
-        function: &Arc<Function>,
+        gd: &Arc<GdmaDev>,
         vector: u32,
         pages: &RingPages,
         fatal: impl Fn(u32) + Send + 'static,
     ) -> Result<Self> {
-        let line = function.gdma.vectors.get(vector as usize).ok_or(EINVAL)?;
-        let ring = Ring::on(function, pages)?;
+        let line = gd.gc.vectors.get(vector as usize).ok_or(EINVAL)?;
+        let ring = Ring::on(gd, pages)?;
         let request = CreateQueue {
             kind: QueueKind::EQ,
-            pd: function.pd().into(),
-            doorbell: function.doorbell_id().into(),
+            pd: gd.pd().into(),
+            doorbell: gd.doorbell_id().into(),
             region: ring.region().offer()?.into(),
             size: ring.size().into(),
             log2_throttle_limit: LOG2_THROTTLE_LIMIT.into(),
@@ -375,7 +371,7 @@ impl EventQueue {
             })
         };
         let (object, created) =
-            function.create_on(&request, ring, |ring, each| each(ring.region()), undo)?;
+            gd.create_on(&request, ring, |ring, each| each(ring.region()), undo)?;
         let ring = object.resources();
 
         // Only the test event shows that the id is that of this ring.
@@ -389,11 +385,9 @@ impl EventQueue {
             }
         };
         let reader = Reader::new(ring.memory.len())?;
-        let attached = Attached::new(line, id, &ring.memory, reader, &function.doorbell, other)?;
-        let send = |request: &_| function.run(request).map(drop);
-        attached
-            .test(&function.gdma.channel, send)
-            .inspect_err(untrue)?;
+        let attached = Attached::new(line, id, &ring.memory, reader, &gd.doorbell, other)?;
+        let send = |request: &_| gd.run(request).map(drop);
+        attached.test(&gd.gc.hwc, send).inspect_err(untrue)?;
         Ok(Self { attached, object })
     }
 
@@ -430,8 +424,8 @@ impl EventQueue {
 impl Drop for EventQueue {
     fn drop(&mut self) {
         // Lets the events in flight land. A failure is logged, and does not stop the destruction.
-        let function = self.object.channel();
-        let send = |request: &_| function.run(request).map(drop);
-        let _ = self.attached.test(&function.gdma.channel, send);
+        let gd = self.object.channel();
+        let send = |request: &_| gd.run(request).map(drop);
+        let _ = self.attached.test(&gd.gc.hwc, send);
     }
 }

@@ -6,9 +6,9 @@
 //! late reply is awaited.
 
 use crate::{
-    event::Vector,
-    mailbox::Session,
+    eq::Vector,
     registers::Registers, //
+    smc::HwcGuard,
 };
 use kernel::{
     prelude::*,
@@ -109,7 +109,7 @@ impl State {
 }
 
 #[pin_data]
-pub(crate) struct Channel {
+pub(crate) struct Hwc {
     registers: Arc<Registers>,
     vector: Arc<Vector>,
     max_request: usize,
@@ -128,9 +128,9 @@ pub(crate) struct Channel {
     answered: [Signal; MAX_DEPTH],
 }
 
-impl Channel {
+impl Hwc {
     pub(crate) fn new(
-        session: &Session,
+        session: &HwcGuard,
         parameters: &Parameters,
         vector: &Arc<Vector>,
         poll_us: u32,
@@ -292,7 +292,7 @@ impl Channel {
             }
         });
         if !awaited && !state.closed {
-            state.rings.announce_receives();
+            state.rings.ring_rq_doorbell();
         }
         outcome
     }
@@ -340,7 +340,7 @@ impl Channel {
             };
             count += 1;
         }
-        state.rings.announce_requests();
+        state.rings.ring_sq_doorbell();
         Ok(count)
     }
 
@@ -402,7 +402,7 @@ impl Channel {
 
         let answer = state.tracker.finish(slot, late.as_ref());
         if answer.is_none() && !state.closed {
-            state.rings.announce_receives();
+            state.rings.ring_rq_doorbell();
             state.arm_if_awaited();
         }
         match state.closed {

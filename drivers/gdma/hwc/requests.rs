@@ -3,7 +3,7 @@
 //! Typed requests on the channel, and the checks of their replies.
 
 use super::{
-    Channel,
+    Hwc,
     Message,
     MAX_DEPTH, //
 };
@@ -35,7 +35,7 @@ fn message<'a, R: Request>(device: DeviceId, request: &'a R, tail: &'a [u8]) -> 
     }
 }
 
-impl Channel {
+impl Hwc {
     /// Fetches and checks the reply to a request that was `sent` in a slot.
     ///
     /// Older firmware gives shorter replies, so the bytes of `out` that a reply lacks stay as they are.

@@ -6,7 +6,7 @@
 //! requests of a removal therefore share one budget. When that is spent the channel is closed, and
 //! the objects that are left go with the device's next reset.
 
-use super::Channel;
+use super::Hwc;
 use kernel::{
     prelude::*,
     sync::Arc,
@@ -34,12 +34,12 @@ impl Budget {
 }
 
 /// A removal in progress. While one exists, the waits for the device share one budget.
-pub struct Removal(Arc<Channel>);
+pub struct Removal(Arc<Hwc>);
 
 impl Removal {
-    pub(crate) fn new(channel: &Arc<Channel>) -> Self {
-        channel.state.lock().removal.removals += 1;
-        Self(channel.clone())
+    pub(crate) fn new(hwc: &Arc<Hwc>) -> Self {
+        hwc.state.lock().removal.removals += 1;
+        Self(hwc.clone())
     }
 }
 
@@ -53,7 +53,7 @@ impl Drop for Removal {
     }
 }
 
-impl Channel {
+impl Hwc {
     /// Returns whether a removal has spent its budget, and logs it if so.
     pub(super) fn removal_is_overdue(&self) -> bool {
         let overdue = self.state.lock().removal.spent > (self.timeout() + SLACK).as_millis();

@@ -3,27 +3,27 @@
 //! Starting and stopping the PCI function.
 
 use crate::{
-    channel::{
-        Channel,
-        Parameters, //
-    },
     claim::Claims,
-    event::{
+    eq::{
         Attached,
         Vector, //
+    },
+    hwc::{
+        Hwc,
+        Parameters, //
     },
     limits::{
         Limits,
         MAX_QUEUES, //
     },
-    mailbox::Session,
     ports::Ports,
     queue::Reader,
     registers::Registers,
-    Hardware,
-    Notice,
-    Published,
-    Registered,
+    smc::HwcGuard,
+    Event,
+    NetdevsGuard,
+    PciResources,
+    RegisteredDev,
     Route, //
 };
 use kernel::{
@@ -71,9 +71,9 @@ const MANAGEMENT_VECTOR: u16 = 0;
 
 /// What the functions of an adapter share. It may outlive the adapter, and then refuses requests.
 #[pin_data]
-pub(crate) struct Gdma {
+pub(crate) struct GdmaContext {
     pub(crate) registers: Arc<Registers>,
-    pub(crate) channel: Arc<Channel>,
+    pub(crate) hwc: Arc<Hwc>,
     pub(crate) limits: Limits,
     pub(crate) vectors: KVec<Arc<Vector>>,
     pub(crate) ports: Ports,
@@ -86,34 +86,34 @@ pub(crate) struct Gdma {
 /// A working management channel. The fields are in teardown order: the interrupt handler lets go of
 /// the rings before the device does.
 struct Management {
-    channel: Arc<Channel>,
+    hwc: Arc<Hwc>,
     _route: Route,
     _events: Attached,
-    _session: Session,
+    _session: HwcGuard,
 }
 
 impl Management {
-    fn start(hardware: &Hardware, vector: &Arc<Vector>, ports: &Ports) -> Result<Self> {
-        let Hardware {
-            mailbox,
-            notices,
+    fn start(resources: &PciResources, vector: &Arc<Vector>, ports: &Ports) -> Result<Self> {
+        let PciResources {
+            smc,
+            events,
             poll_us,
             hwc_depth,
             ..
-        } = hardware;
-        let session = Session::establish(mailbox, MANAGEMENT_VECTOR)?;
+        } = resources;
+        let session = HwcGuard::establish(smc, MANAGEMENT_VECTOR)?;
         let mut reader = Reader::new(RING_SIZE)?;
         let parameters = Parameters::read(&session, &mut reader, *hwc_depth)?;
-        let channel = Channel::new(&session, &parameters, vector, *poll_us)?;
+        let hwc = Hwc::new(&session, &parameters, vector, *poll_us)?;
 
         let shared = (
-            mailbox.registers.clone(),
-            channel.clone(),
+            smc.registers.clone(),
+            hwc.clone(),
             ports.clone(),
-            notices.clone(),
+            events.clone(),
         );
         let other = move |event: &Eqe| {
-            let (registers, channel, ports, notices) = &shared;
+            let (registers, hwc, ports, events) = &shared;
             let detail = event.detail.get();
             let change = Reconfig::new(detail);
             match (
@@ -121,27 +121,23 @@ impl Management {
                 change.kind(),
                 Service::new(detail).kind(),
             ) {
-                (EventKind::RECONFIG, ReconfigKind::TIMEOUT, _) => {
-                    channel.set_timeout(change.value())
-                }
+                (EventKind::RECONFIG, ReconfigKind::TIMEOUT, _) => hwc.set_timeout(change.value()),
                 (EventKind::RECONFIG, ReconfigKind::LINK_DOWN, _) => ports.set_link(false),
                 (EventKind::RECONFIG, ReconfigKind::LINK_UP, _) => {
                     ports.set_link(true);
-                    notices.post(Notice::LinkUp);
+                    events.post(Event::LinkUp);
                 }
                 (EventKind::SERVICE, _, ServiceKind::RDMA_SUSPEND) => {
-                    notices.post(Notice::RdmaSuspend)
+                    events.post(Event::RdmaSuspend)
                 }
-                (EventKind::SERVICE, _, ServiceKind::RDMA_RESUME) => {
-                    notices.post(Notice::RdmaResume)
-                }
+                (EventKind::SERVICE, _, ServiceKind::RDMA_RESUME) => events.post(Event::RdmaResume),
                 (kind @ (EventKind::RESET_REQUEST | EventKind::FPGA_RECONFIG), ..) => {
-                    channel.abandon();
+                    hwc.abandon();
                     ports.fail_all();
                     if kind == EventKind::FPGA_RECONFIG {
-                        notices.post(Notice::Reprogramming);
+                        events.post(Event::Reprogramming);
                     }
-                    notices.post(Notice::Reset);
+                    events.post(Event::Reset);
                 }
                 (kind, ..) => {
                     registers
@@ -158,14 +154,14 @@ impl Management {
             &parameters.doorbell,
             other,
         )?;
-        let completions = channel.clone();
+        let completions = hwc.clone();
         let route = events.route(parameters.cq, move || completions.handle_completions())?;
         events.arm();
-        events.test(&channel, |request| {
-            Ok(channel.exchange(DeviceId::HWC, request, &[]).map(drop)?)
+        events.test(&hwc, |request| {
+            Ok(hwc.exchange(DeviceId::HWC, request, &[]).map(drop)?)
         })?;
         Ok(Self {
-            channel,
+            hwc,
             _route: route,
             _events: events,
             _session: session,
@@ -175,35 +171,35 @@ impl Management {
 
 impl Drop for Management {
     fn drop(&mut self) {
-        self.channel.close();
+        self.hwc.close();
     }
 }
 
 /// A running adapter. Dropping it stops the device, and frees what that had not let go of.
-pub struct Adapter {
+pub struct GdmaGuard {
     _management: Management,
-    gdma: Arc<Gdma>,
+    gc: Arc<GdmaContext>,
     _irqs: KVec<Irq<Vector>>,
 }
 
-impl Adapter {
+impl GdmaGuard {
     /// Opens the management channel of `hardware`, on which no other adapter may be running.
-    pub fn start_on(hardware: &Hardware, pdev: &pci::Device<Bound>) -> Result<Self> {
+    pub fn setup(resources: &PciResources, pdev: &pci::Device<Bound>) -> Result<Self> {
         let dev: &Device<Bound> = pdev.as_ref();
         let (registers, dma, ports) = (
-            hardware.mailbox.registers.clone(),
-            hardware.dma.clone(),
+            resources.smc.registers.clone(),
+            resources.dma.clone(),
             Ports::new()?,
         );
         registers.bus_master.enable(pdev)?;
         // They were about the last adapter.
-        for notice in [
-            Notice::Reset,
-            Notice::Reprogramming,
-            Notice::RdmaSuspend,
-            Notice::RdmaResume,
+        for event in [
+            Event::Reset,
+            Event::Reprogramming,
+            Event::RdmaSuspend,
+            Event::RdmaResume,
         ] {
-            hardware.notices.take(notice);
+            resources.events.take(event);
         }
 
         // One vector for management, and one for each CPU.
@@ -228,11 +224,11 @@ impl Adapter {
         };
 
         let first = request(MANAGEMENT_VECTOR.into(), fmt!("hwc"))?;
-        let management = Management::start(hardware, &first, &ports).inspect_err(|error| {
+        let management = Management::start(resources, &first, &ports).inspect_err(|error| {
             dev_err!(dev, "cannot open the management channel: {:?}\n", error)
         })?;
         let limits =
-            Limits::query(&management.channel, msix.count().try_into()?).inspect_err(|error| {
+            Limits::query(&management.hwc, msix.count().try_into()?).inspect_err(|error| {
                 dev_err!(
                     dev,
                     "cannot use the device's protocol or limits: {:?}\n",
@@ -243,28 +239,28 @@ impl Adapter {
             request(index, fmt!("msi{}", index))?;
         }
 
-        let channel = management.channel.clone();
+        let hwc = management.hwc.clone();
         let claims = Claims::new()?;
-        let gdma = pin_init!(Gdma { claims, registers, channel, limits, vectors, ports, dma, quarantine <- Quarantine::new() });
-        let gdma = Arc::pin_init(gdma, GFP_KERNEL)?;
-        hardware.mailbox.release_at_reset(gdma.clone());
+        let gc = pin_init!(GdmaContext { claims, registers, hwc, limits, vectors, ports, dma, quarantine <- Quarantine::new() });
+        let gc = Arc::pin_init(gc, GFP_KERNEL)?;
+        resources.smc.release_at_reset(gc.clone());
         Ok(Self {
             _management: management,
-            gdma,
+            gc,
             _irqs: irqs,
         })
     }
 
     /// Handles the events whose interrupts were lost, and frees what waited for a late reply.
     pub fn poll(&self) {
-        self.gdma.vectors.iter().for_each(|vector| vector.poll());
-        self.gdma.quarantine.sweep();
+        self.gc.vectors.iter().for_each(|vector| vector.poll());
+        self.gc.quarantine.sweep();
     }
 
     /// Gives up on a device that does not answer: every request fails from now on.
     pub fn abandon(&self) {
-        self.gdma.channel.abandon();
-        self.gdma.ports.fail_all();
+        self.gc.hwc.abandon();
+        self.gc.ports.fail_all();
     }
 
     /// Adds the adapter's limits to its folder in debugfs.
@@ -275,7 +271,7 @@ impl Adapter {
             vectors,
             queues,
             ..
-        } = self.gdma.limits;
+        } = self.gc.limits;
         folder.text(c"gdma_protocol_ver", move |f| {
             f.write_fmt(fmt!("{:#018x}", protocol))
         });
@@ -288,10 +284,10 @@ impl Adapter {
 
     /// Asks for the properties of the Ethernet function, whether that is registered or not.
     pub fn ethernet_config(&self) -> Result<DeviceConfig> {
-        let reply =
-            self.gdma
-                .channel
-                .exchange(self.gdma.limits.ethernet, &QueryDevice::current(), &[])?;
+        let reply = self
+            .gc
+            .hwc
+            .exchange(self.gc.limits.ethernet, &QueryDevice::current(), &[])?;
         let mut config = reply.body;
         if reply.header.response.version.get() < 2 {
             config.max_frame = 0.into();
@@ -303,21 +299,21 @@ impl Adapter {
     }
 
     /// Registers the Ethernet function.
-    pub fn register_ethernet(&self) -> Result<Registered> {
-        Registered::new(&self.gdma, self.gdma.limits.ethernet)
+    pub fn register_ethernet(&self) -> Result<RegisteredDev> {
+        RegisteredDev::new(&self.gc, self.gc.limits.ethernet)
     }
 
     /// Registers the RDMA function, if there is one.
-    pub fn register_rdma(&self) -> Result<Option<Registered>> {
-        self.gdma
+    pub fn register_rdma(&self) -> Result<Option<RegisteredDev>> {
+        self.gc
             .limits
             .rdma
-            .map(|id| Registered::new(&self.gdma, id))
+            .map(|id| RegisteredDev::new(&self.gc, id))
             .transpose()
     }
 
     /// Makes the ports' net devices follow the link, and shows them to the RDMA function.
-    pub fn publish(&self, ports: KVec<ARef<netdev::Device>>) -> Published {
-        self.gdma.ports.publish(ports)
+    pub fn publish(&self, ports: KVec<ARef<netdev::Device>>) -> NetdevsGuard {
+        self.gc.ports.publish(ports)
     }
 }

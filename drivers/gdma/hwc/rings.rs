@@ -8,7 +8,7 @@ use super::{
     Parameters, //
 };
 use crate::{
-    mailbox::Session,
+    smc::HwcGuard,
     CompletionQueue,
     WorkQueue, //
 };
@@ -57,7 +57,7 @@ pub(super) struct Rings {
 }
 
 impl Rings {
-    pub(super) fn new(session: &Session, parameters: &Parameters) -> Result<Self> {
+    pub(super) fn new(session: &HwcGuard, parameters: &Parameters) -> Result<Self> {
         let page = &parameters.doorbell;
         let mut this = Self {
             sq: WorkQueue::new(&session.sq, page, doorbell::SQ, parameters.sq)?,
@@ -115,19 +115,19 @@ impl Rings {
 
         // A reply that finds no receive is lost.
         if RECEIVES.saturating_sub(self.unannounced) < in_flight + SPARE_RECEIVES {
-            self.announce_receives();
+            self.ring_rq_doorbell();
         }
         Ok(())
     }
 
-    pub(super) fn announce_requests(&mut self) {
-        self.sq.ring();
+    pub(super) fn ring_sq_doorbell(&mut self) {
+        self.sq.ring_doorbell();
     }
 
     /// Tells the device of every receive, as it may send more replies than are awaited.
-    pub(super) fn announce_receives(&mut self) {
+    pub(super) fn ring_rq_doorbell(&mut self) {
         if core::mem::take(&mut self.unannounced) != 0 {
-            self.rq.ring();
+            self.rq.ring_doorbell();
         }
     }
 

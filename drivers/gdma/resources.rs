@@ -3,10 +3,10 @@
 //! What the driver has of the PCI function for as long as it is bound.
 
 use crate::{
-    channel::MAX_DEPTH,
-    mailbox::Mailbox,
+    hwc::MAX_DEPTH,
     registers::Registers,
-    Notices, //
+    smc::Smc,
+    PendingEvents, //
 };
 use kernel::{
     device::Core,
@@ -23,16 +23,16 @@ use kernel_ext::{
     }, //
 };
 
-/// A PCI function, on which one [`Adapter`](crate::Adapter) after another may run.
-pub struct Hardware {
-    pub(crate) mailbox: Arc<Mailbox>,
+/// A PCI function, on which one [`GdmaGuard`](crate::GdmaGuard) after another may run.
+pub struct PciResources {
+    pub(crate) smc: Arc<Smc>,
     pub(crate) dma: DmaDevice,
-    pub(crate) notices: Arc<Notices>,
+    pub(crate) events: Arc<PendingEvents>,
     pub(crate) poll_us: u32,
     pub(crate) hwc_depth: usize,
 }
 
-impl Hardware {
+impl PciResources {
     /// Maps the registers and sets up DMA, and returns the device that `probe` has held back.
     ///
     /// A request polls for its reply for up to `poll_us` microseconds before it sleeps. Up to
@@ -55,9 +55,9 @@ impl Hardware {
         let pdev = probe.configure_dma(DmaMask::new::<64>(), u32::MAX)?;
         let dma = DmaDevice::new(pdev.as_ref())?;
         let this = Self {
-            mailbox: Mailbox::new(registers, &dma)?,
+            smc: Smc::new(registers, &dma)?,
             dma,
-            notices: Notices::new()?,
+            events: PendingEvents::new()?,
             poll_us,
             hwc_depth,
         };
@@ -66,19 +66,19 @@ impl Hardware {
 
     /// Returns whether the device has confirmed its last stop.
     pub fn is_stopped(&self) -> bool {
-        !self.mailbox.is_established()
+        !self.smc.is_established()
     }
 
     /// Lets go of a function on which no adapter runs. If that has not confirmed its stop and the
     /// PCI core cannot reset it, the memory that it may still use is leaked.
     pub fn finish(self, pdev: &pci::Device<Core<'_>>) {
         if !self.is_stopped() && reset_function(pdev).is_ok() {
-            self.mailbox.was_reset(false);
+            self.smc.was_reset(false);
         }
     }
 
     /// Returns what the running adapter has announced.
-    pub fn notices(&self) -> &Notices {
-        &self.notices
+    pub fn events(&self) -> &PendingEvents {
+        &self.events
     }
 }
