@@ -96,7 +96,7 @@ impl ManaContext {
     fn fail_back(&self, pdev: &pci::Device<Bound>, ports: &Ports) {
         for port in ports {
             // It is tried again at the next poll.
-            let _ = port.fail_back(pdev.as_ref(), Port::revive);
+            let _ = port.fail_back(pdev.as_ref(), Port::restart_if_failed);
         }
     }
 
@@ -112,7 +112,7 @@ impl ManaContext {
                 let vport = Vport::query(&self.ethernet, properties, index)?;
                 let folder = self.folder.folder(fmt!("vport{}", index));
                 match ports.get(usize::from(index)) {
-                    Some(port) => port.control(pdev.as_ref(), |port, control| {
+                    Some(port) => port.with_locked(pdev.as_ref(), |port, control| {
                         port.attach(control, vport, folder)
                     })?,
                     None => Ok(
@@ -146,7 +146,7 @@ impl ManaContext {
         self.users = None;
         for port in ports {
             // It fails only for another parent.
-            let _ = port.control(pdev.as_ref(), Port::detach);
+            let _ = port.with_locked(pdev.as_ref(), Port::detach);
         }
     }
 
@@ -202,7 +202,7 @@ impl ManaContext {
         }
         let counters = counters?;
         for port in ports {
-            port.driver(pdev.as_ref())?.note_counters(&counters);
+            port.driver(pdev.as_ref())?.set_hc_stats(&counters);
         }
         Ok(())
     }

@@ -69,7 +69,7 @@ pub(crate) fn adapter(pdev: &pci::Device, adapter: &GdmaGuard, properties: Prope
     let mut folder = Folder::in_root(c"mana", dev.name());
     adapter.describe(&mut folder);
     folder.number(c"adapter-MTU", move || {
-        properties.max_mtu + netdev::HEADER_LEN
+        properties.max_mtu + netdev::ETH_HLEN
     });
     folder.number(c"num_vports", move || properties.ports);
     folder.number(c"bm_hostmode", move || properties.bare_metal);

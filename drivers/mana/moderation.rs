@@ -32,7 +32,7 @@ pub(crate) fn default(supported: bool) -> Moderation {
     let least = if supported { Moderator::MIN } else { 0 };
     Moderation {
         delay: Delay {
-            microseconds: least,
+            usecs: least,
             frames: least,
         },
         adaptive: supported,
@@ -41,44 +41,44 @@ pub(crate) fn default(supported: bool) -> Moderation {
 
 /// The user's side.
 #[pin_data]
-pub(crate) struct Knob {
+pub(crate) struct CoalesceConfig {
     /// Changed under the lock, so that no late adaptation overrides a fixed delay.
     adaptive: AtomicFlag,
     #[pin]
     moderator: Mutex<Moderator>,
 }
 
-impl Knob {
+impl CoalesceConfig {
     /// Applies a setting, on a device that has moderation.
     pub(crate) fn set(&self, setting: Moderation) {
         let moderator = self.moderator.lock();
         self.adaptive.store(setting.adaptive, Relaxed);
         if !setting.adaptive {
-            moderator.set(setting.delay.microseconds, setting.delay.frames);
+            moderator.set(setting.delay.usecs, setting.delay.frames);
         }
     }
 
     fn adapt(&self, delay: Delay) {
         let moderator = self.moderator.lock();
         if self.adaptive.load(Relaxed) {
-            moderator.set(delay.microseconds, delay.frames);
+            moderator.set(delay.usecs, delay.frames);
         }
     }
 }
 
 /// The poller's side. It must be dropped before the queue is destroyed.
-pub(crate) struct Meter {
+pub(crate) struct DimState {
     dim: Dim,
-    pub(crate) knob: Arc<Knob>,
+    pub(crate) coalesce: Arc<CoalesceConfig>,
 }
 
-impl Meter {
+impl DimState {
     pub(crate) fn new(cq: &CompletionQueue, direction: Direction, adaptive: bool) -> Result<Self> {
-        let knob = pin_init!(Knob { adaptive: AtomicFlag::new(adaptive), moderator <- new_mutex!(cq.moderator()) });
-        let knob = Arc::pin_init(knob, GFP_KERNEL)?;
-        let shared = knob.clone();
+        let coalesce = pin_init!(CoalesceConfig { adaptive: AtomicFlag::new(adaptive), moderator <- new_mutex!(cq.moderator()) });
+        let coalesce = Arc::pin_init(coalesce, GFP_KERNEL)?;
+        let shared = coalesce.clone();
         let dim = Dim::new(direction, move |delay| shared.adapt(delay))?;
-        Ok(Self { dim, knob })
+        Ok(Self { dim, coalesce })
     }
 
     /// Counts a completed packet.
@@ -87,8 +87,8 @@ impl Meter {
     }
 
     /// Notes that the queue has been emptied.
-    pub(crate) fn finish(&mut self) {
-        if self.knob.adaptive.load(Relaxed) {
+    pub(crate) fn sample(&mut self) {
+        if self.coalesce.adaptive.load(Relaxed) {
             self.dim.sample();
         }
     }

@@ -14,15 +14,15 @@ use crate::{
         Queues,
         Settings, //
     },
-    rx::Receiver,
+    rx::NetRxq,
     stats::{
         Counter,
         Gauge, //
     },
     steering::Steering,
     tx::{
-        Sender,
-        SEGMENTATION_LIMITS, //
+        NetTxq,
+        TSO_LIMITS, //
     },
     vport::Vport, //
 };
@@ -52,11 +52,11 @@ use netdev::{
         Program, //
     },
     Config,
-    Control,
     Driver,
+    ExtAck,
     Features,
     Interface,
-    Reason,
+    Locked,
     Registration,
     Stats, //
 };
@@ -78,7 +78,7 @@ struct State {
     settings: Settings,
     steering: Steering,
     /// For how many nanoseconds a completion waits for more frames, as the device last said.
-    completion_wait: u32,
+    rx_cqe_nsecs: u32,
     /// Missing while the port is down or detached, or could not be restarted.
     queues: Option<KBox<Queues>>,
     /// Held from open to stop, so that no process takes the port during a restart.
@@ -87,8 +87,8 @@ struct State {
     folder: Option<Folder>,
     link: Link,
     /// The device's counters when they were last asked for.
-    device_counters: eth::Stats,
-    physical_counters: eth::PhyStats,
+    hc_stats: eth::Stats,
+    phy_stats: eth::PhyStats,
 }
 
 impl State {
@@ -126,20 +126,22 @@ impl Port {
         vport: Vport,
         folder: Folder,
     ) -> Result<Registration<Self>> {
-        let mut config = Config::new(vport.config().mac);
-        config.port = vport.index;
-        config.max_queues = vport.vectors().1;
-        config.max_mtu = vport.properties.max_mtu;
-        config.features = Features::SCATTER_GATHER
-            | Features::TX_CHECKSUM
-            | Features::SEGMENTATION
-            | Features::RX_CHECKSUM
-            | Features::RX_HASH;
-        config.fixed_features = Features::VLAN_TAGS;
-        config.watchdog = WATCHDOG_MS;
-        config.segmentation = SEGMENTATION_LIMITS;
-        config.xdp = true;
-        config.shaper = true;
+        let config = Config {
+            mac: vport.config().mac,
+            port: vport.index,
+            max_queues: vport.vectors().1,
+            max_mtu: vport.properties.max_mtu,
+            features: Features::SG
+                | Features::TXCSUM
+                | Features::TSO
+                | Features::RXCSUM
+                | Features::RXHASH,
+            fixed_features: Features::HW_VLAN_CTAG,
+            watchdog: WATCHDOG_MS,
+            tso: TSO_LIMITS,
+            xdp: true,
+            shaper: true,
+        };
         Registration::new(dev, &config, Self::new(dev, vport, folder)?)
     }
 
@@ -149,8 +151,8 @@ impl Port {
         let mut channels = KVec::new();
         for index in 0..vport.max_queues() {
             let channel = Channel {
-                sender: Sender::new(dev, index)?,
-                receiver: Receiver::new(dev, index)?,
+                txq: NetTxq::new(dev, index)?,
+                rxq: NetRxq::new(dev, index)?,
             };
             channels.push(channel, GFP_KERNEL)?;
         }
@@ -160,7 +162,7 @@ impl Port {
             rings: DEFAULT_RINGS,
             // Taken from the stack when the port is started.
             mtu: 0,
-            whole_pages: false,
+            full_page: false,
             program: None,
             rx_moderation: moderation,
             tx_moderation: moderation,
@@ -172,13 +174,13 @@ impl Port {
             vport,
             settings,
             steering,
-            completion_wait: 0,
+            rx_cqe_nsecs: 0,
             queues: None,
             claim: None,
             folder: Some(folder),
             link: Link::default(),
-            device_counters: Default::default(),
-            physical_counters: Default::default(),
+            hc_stats: Default::default(),
+            phy_stats: Default::default(),
         });
         let port = pin_init!(Self {
             channels,
@@ -191,15 +193,15 @@ impl Port {
     }
 
     /// Lets go of the adapter, which is about to stop. The net device and its settings stay.
-    pub(crate) fn detach(&self, control: &Control<'_>) {
+    pub(crate) fn detach(&self, ndev: &Locked<'_>) {
         let state = &mut *self.state.lock();
-        control.set_present(false);
-        state.stop(control);
+        ndev.set_present(false);
+        state.stop(ndev);
         (state.claim, state.folder) = (None, None);
     }
 
     /// Takes a detached port up on a new adapter, which may offer less than the last.
-    pub(crate) fn attach(&self, control: &Control<'_>, vport: Vport, mut folder: Folder) -> Result {
+    pub(crate) fn attach(&self, ndev: &Locked<'_>, vport: Vport, mut folder: Folder) -> Result {
         let state = &mut *self.state.lock();
         state.settings.channels = state.settings.channels.min(vport.max_queues());
         let moderates = vport.gd.caps().moderation();
@@ -208,19 +210,19 @@ impl Port {
             state.settings.tx_moderation = moderation::default(moderates);
         }
         if !vport.properties.coalesce_8 {
-            state.steering.completion_frames = state.steering.completion_frames.min(4);
+            state.steering.rx_cqe_frames = state.steering.rx_cqe_frames.min(4);
         }
         debugfs::port(&mut folder, &vport, &self.status);
         (state.vport, state.folder) = (vport, Some(folder));
-        self.claim_and_start(control, state)?;
+        self.claim_and_start(ndev, state)?;
         state.restore_link();
-        control.set_present(true);
+        ndev.set_present(true);
         Ok(())
     }
 
     /// Takes what the device has said about all its ports together.
-    pub(crate) fn note_counters(&self, counters: &eth::Stats) {
-        self.state.lock().device_counters = *counters;
+    pub(crate) fn set_hc_stats(&self, counters: &eth::Stats) {
+        self.state.lock().hc_stats = *counters;
         self.missed.set(counters.rx_no_wqe.get());
     }
 
@@ -233,39 +235,39 @@ impl Port {
 }
 
 impl Driver for Port {
-    fn open(&self, control: &Control<'_>) -> Result {
+    fn open(&self, ndev: &Locked<'_>) -> Result {
         let state = &mut *self.state.lock();
         if state.is_detached() {
             return Err(ENODEV);
         }
-        self.claim_and_start(control, state)
+        self.claim_and_start(ndev, state)
     }
 
-    fn stop(&self, control: &Control<'_>) {
+    fn stop(&self, ndev: &Locked<'_>) {
         let state = &mut *self.state.lock();
-        state.stop(control);
+        state.stop(ndev);
         state.claim = None;
     }
 
-    fn transmit(&self, interface: &Interface, packet: Packet<'_>, more: bool) {
+    fn start_xmit(&self, interface: &Interface, packet: Packet<'_>, more: bool) {
         if let Some(channel) = self.channels.get(usize::from(packet.queue())) {
-            channel.sender.transmit(interface, packet, more);
+            channel.txq.start_xmit(interface, packet, more);
         }
     }
 
-    fn change_mtu(&self, control: &Control<'_>, mtu: u32) -> Result {
-        self.reconfigure(control, |settings| settings.mtu = mtu)
+    fn change_mtu(&self, ndev: &Locked<'_>, mtu: u32) -> Result {
+        self.reconfigure(ndev, |settings| settings.mtu = mtu)
     }
 
-    fn recover(&self, control: &Control<'_>) -> Result {
+    fn reset_queues(&self, ndev: &Locked<'_>) -> Result {
         let state = &mut *self.state.lock();
         if state.is_detached() {
             return Err(ENODEV);
         }
-        self.rebuild(control, state)
+        self.rebuild(ndev, state)
     }
 
-    fn timed_out(&self, queue: u32) -> bool {
+    fn tx_timeout(&self, queue: u32) -> bool {
         let keep = self.status.keeps_stalls.get() != 0;
         if keep {
             self.log.error(fmt!(
@@ -276,39 +278,39 @@ impl Driver for Port {
         !keep
     }
 
-    fn set_program(&self, control: &Control<'_>, program: Option<Program>) -> Result {
+    fn set_xdp_prog(&self, ndev: &Locked<'_>, program: Option<Program>) -> Result {
         let removes = program.is_none();
-        let outcome = self.reconfigure(control, |settings| settings.program = program);
+        let outcome = self.reconfigure(ndev, |settings| settings.program = program);
         if outcome.is_ok() || !removes {
             return outcome;
         }
         // Removal must not fail. The program's buffers also serve without it.
         let state = &mut *self.state.lock();
         state.settings.program = None;
-        if self.rebuild(control, state).is_err() {
-            control.schedule_recovery();
+        if self.rebuild(ndev, state).is_err() {
+            ndev.schedule_reset();
         }
         Ok(())
     }
 
-    fn set_rate_limit(&self, limit: Option<u64>, reason: &Reason<'_>) -> Result {
+    fn set_rate_limit(&self, limit: Option<u64>, extack: &ExtAck<'_>) -> Result {
         let mbps = limit.map(link::megabits).map(|mbps| {
-            mbps.ok_or_else(|| reason.refuse(EINVAL, c"the limit must be a multiple of 100 Mb/s"))
+            mbps.ok_or_else(|| extack.set_msg(EINVAL, c"the limit must be a multiple of 100 Mb/s"))
         });
         self.state.lock().set_limit(mbps.transpose()?, &self.status)
     }
 
-    fn stats(&self) -> Stats {
-        let mut stats = Stats::default();
-        stats.rx_packets = self.total(|channel| &channel.receiver.counters.packets);
-        stats.rx_bytes = self.total(|channel| &channel.receiver.counters.bytes);
-        stats.rx_errors = self.total(|channel| &channel.receiver.counters.errors);
-        stats.rx_dropped = self.total(|channel| &channel.receiver.counters.dropped);
-        stats.rx_missed_errors = self.missed.get();
-        stats.tx_packets = self.total(|channel| &channel.sender.counters.packets);
-        stats.tx_bytes = self.total(|channel| &channel.sender.counters.bytes);
-        stats.tx_errors = self.total(|channel| &channel.sender.counters.errors);
-        stats.tx_dropped = self.total(|channel| &channel.sender.counters.dropped);
-        stats
+    fn get_stats64(&self) -> Stats {
+        Stats {
+            rx_packets: self.total(|channel| &channel.rxq.counters.packets),
+            rx_bytes: self.total(|channel| &channel.rxq.counters.bytes),
+            rx_errors: self.total(|channel| &channel.rxq.counters.errors),
+            rx_dropped: self.total(|channel| &channel.rxq.counters.dropped),
+            rx_missed_errors: self.missed.get(),
+            tx_packets: self.total(|channel| &channel.txq.counters.packets),
+            tx_bytes: self.total(|channel| &channel.txq.counters.bytes),
+            tx_errors: self.total(|channel| &channel.txq.counters.errors),
+            tx_dropped: self.total(|channel| &channel.txq.counters.dropped),
+        }
     }
 }

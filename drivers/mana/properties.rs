@@ -29,7 +29,7 @@ impl Properties {
             ports: config.ports.get().min(MAX_PORTS as u16),
             max_mtu: match config.max_frame.get() {
                 0 => STANDARD_MTU,
-                frame => u32::from(frame).saturating_sub(netdev::HEADER_LEN),
+                frame => u32::from(frame).saturating_sub(netdev::ETH_HLEN),
             },
             bare_metal: config.bare_metal != 0,
             coalesce_8: config.caps.coalesce_8(),

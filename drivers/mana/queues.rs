@@ -10,7 +10,7 @@
 use crate::{
     debugfs::Status,
     rx::{
-        Receiver,
+        NetRxq,
         RxQueue, //
     },
     steering::{
@@ -18,7 +18,7 @@ use crate::{
         Steering, //
     },
     tx::{
-        Sender,
+        NetTxq,
         TxQueue, //
     },
     vport::Vport, //
@@ -44,7 +44,7 @@ use netdev::{
         Rings, //
     },
     xdp::Program,
-    Control, //
+    Locked, //
 };
 
 mod set;
@@ -57,8 +57,8 @@ const DRAIN_POLL: Delta = Delta::from_millis(1);
 
 /// A transmit and a receive queue of the stack, which share an interrupt.
 pub(crate) struct Channel {
-    pub(crate) sender: Arc<Sender>,
-    pub(crate) receiver: Arc<Receiver>,
+    pub(crate) txq: Arc<NetTxq>,
+    pub(crate) rxq: Arc<NetRxq>,
 }
 
 /// What the user has chosen.
@@ -68,7 +68,7 @@ pub(crate) struct Settings {
     /// Powers of two.
     pub(crate) rings: Rings,
     pub(crate) mtu: u32,
-    pub(crate) whole_pages: bool,
+    pub(crate) full_page: bool,
     pub(crate) program: Option<Program>,
     pub(crate) rx_moderation: Moderation,
     pub(crate) tx_moderation: Moderation,
@@ -94,7 +94,7 @@ impl Queues {
     /// Not inlined, to keep its caller's stack frame small.
     #[inline(never)]
     pub(crate) fn activate(
-        control: &Control<'_>,
+        ndev: &Locked<'_>,
         vport: &Vport,
         channels: &[Channel],
         set: QueueSet,
@@ -124,7 +124,7 @@ impl Queues {
         } = &mut *this;
         *registration = vport.register()?;
         status.handle.set(vport.config().port.get());
-        let port = vport.claim()?;
+        let port = vport.configure_tx()?;
 
         for (memory, vector) in memory.iter().zip(vport.vectors().0..) {
             let eq = EventQueue::on(&vport.gd, vector, &memory.events)?;
@@ -132,10 +132,10 @@ impl Queues {
         }
         for ((channel, eq), memory) in channels.iter().zip(&*eqs).zip(&*memory) {
             let queue = TxQueue::new(
-                control,
+                ndev,
                 vport,
                 &port,
-                &channel.sender,
+                &channel.txq,
                 eq,
                 &memory.tx,
                 settings.tx_moderation,
@@ -144,9 +144,9 @@ impl Queues {
         }
         for ((channel, eq), memory) in channels.iter().zip(&*eqs).zip(memory) {
             let queue = RxQueue::new(
-                control,
+                ndev,
                 vport,
-                &channel.receiver,
+                &channel.rxq,
                 eq,
                 &mut memory.rx,
                 settings.program.clone(),
@@ -183,21 +183,21 @@ impl Queues {
 
     /// Lets packets flow, and returns as [`Self::steer`] does. Even a failure calls for
     /// [`Self::stop`].
-    pub(crate) fn start(&mut self, control: &Control<'_>, steering: &Steering) -> Result<u32> {
+    pub(crate) fn start(&mut self, ndev: &Locked<'_>, steering: &Steering) -> Result<u32> {
         let wait = self.steer(Some((steering, Changes::ALL)))?;
-        self.resume(control)?;
+        self.resume(ndev)?;
         Ok(wait)
     }
 
     /// Does the part of [`Self::start`] that a [`Self::pause`] that failed has undone.
-    pub(crate) fn resume(&mut self, control: &Control<'_>) -> Result {
+    pub(crate) fn resume(&mut self, ndev: &Locked<'_>) -> Result {
         if self.registration.is_some() {
             self.filter = Some(self.vport.add_filter()?);
         }
         // Last, as the stack forgets the settings of the queues that it loses.
-        control.set_queue_count(self.tx.len().try_into()?)?;
+        ndev.set_real_num_queues(self.tx.len().try_into()?)?;
         self.tx.iter().for_each(TxQueue::resume);
-        control.wake_all_queues();
+        ndev.wake_all_queues();
         Ok(())
     }
 
@@ -219,7 +219,7 @@ impl Queues {
             .set(steering.is_some_and(|(_, changes)| changes.table));
         self.status
             .coalesces
-            .set(steering.is_some_and(|(steering, _)| steering.completion_frames > 1));
+            .set(steering.is_some_and(|(steering, _)| steering.rx_cqe_frames > 1));
         // A failure is logged. It costs at most some frames, so one wait for it is enough.
         let _ = self.rx.iter().try_for_each(RxQueue::fence);
         Ok(config.coalescing_timeout_ns.get())
@@ -229,10 +229,10 @@ impl Queues {
     pub(crate) fn moderate(&self, settings: &Settings) {
         self.rx
             .iter()
-            .for_each(|queue| queue.knob.set(settings.rx_moderation));
+            .for_each(|queue| queue.coalesce.set(settings.rx_moderation));
         self.tx
             .iter()
-            .for_each(|queue| queue.knob.set(settings.tx_moderation));
+            .for_each(|queue| queue.coalesce.set(settings.tx_moderation));
     }
 
     /// Returns how many throttling events a channel has had.
@@ -241,12 +241,12 @@ impl Queues {
     }
 
     /// Stops packets in both directions. After an error the device is still receiving.
-    pub(crate) fn pause(&mut self, control: &Control<'_>) -> Result {
+    pub(crate) fn pause(&mut self, ndev: &Locked<'_>) -> Result {
         self.filter = None;
         let busy = || self.tx.iter().filter(|queue| !queue.drain()).count();
         // First, so that no completion wakes the stack again.
         busy();
-        control.stop_all_queues();
+        ndev.tx_disable();
         let over = |busy: &usize| *busy == 0 || self.vport.gd.is_stopped();
         if read_poll_timeout(|| Ok(busy()), over, DRAIN_POLL, DRAIN_TIMEOUT).is_err() {
             self.vport
@@ -272,10 +272,10 @@ impl Queues {
     }
 
     /// Pauses and retires the queues, whatever the device answers.
-    pub(crate) fn stop(mut self, control: &Control<'_>) -> QueueSet {
+    pub(crate) fn stop(mut self, ndev: &Locked<'_>) -> QueueSet {
         // The device keeps a queue that it steers to, and then the port cannot start again. A second
         // failure is logged, and the buffers are kept until the device has let go of them.
-        if matches!(self.pause(control), Err(EPROTO | ENOMEM)) {
+        if matches!(self.pause(ndev), Err(EPROTO | ENOMEM)) {
             let _ = self.steer(None);
         }
         self.retire()

@@ -5,13 +5,13 @@
 use crate::{
     memory::QueueMemory,
     moderation::{
-        Knob,
-        Meter, //
+        CoalesceConfig,
+        DimState, //
     },
     stats::RxCounters,
     vport::{
-        HwQueue,
         Vport, //
+        WqObject,
     }, //
 };
 use gdma::{
@@ -70,30 +70,30 @@ use netdev::{
         self,
         Batch,
         Buffer,
-        Pool,
-        Verdict, //
+        PagePool,
+        XdpAction, //
     },
     rx::{
         Frame,
         Hash, //
     },
     xdp::Program,
-    Control, //
+    Locked, //
 };
 
 const FENCE_TIMEOUT: Delta = Delta::from_secs(10);
 /// How many buffers a doorbell announces: an eighth of the smallest ring.
-const REFILL: u32 = 16;
+const DOORBELL_BATCH: u32 = 16;
 
 /// One of the stack's receive queues. It lasts as long as the port.
-pub(crate) struct Receiver {
+pub(crate) struct NetRxq {
     index: u16,
     /// Of its own, so that queues share no lock.
     dma: DmaDevice,
     pub(crate) counters: RxCounters,
 }
 
-impl Receiver {
+impl NetRxq {
     pub(crate) fn new(dev: &Device<Bound>, index: u16) -> Result<Arc<Self>> {
         let this = Self {
             index,
@@ -106,8 +106,8 @@ impl Receiver {
 
 fn frame(flags: RxFlags, (len, hash): (u16, u32), queue: u16) -> Frame {
     let hash = match HashTypes::new(flags.hash_type()) {
-        types if types.covers_ports() => Some(Hash::Transport(hash)),
-        types => (types.get() != 0).then_some(Hash::Network(hash)),
+        types if types.covers_ports() => Some(Hash::L4(hash)),
+        types => (types.get() != 0).then_some(Hash::L3(hash)),
     };
     Frame {
         len: len.into(),
@@ -120,20 +120,20 @@ fn frame(flags: RxFlags, (len, hash): (u16, u32), queue: u16) -> Frame {
 
 /// A receive queue that stays nearly full: each buffer that the device uses is replaced or posted
 /// again.
-struct ReceiveRing {
+struct RxRing {
     rq: WorkQueue,
     buffers: KVVec<Buffer>,
     /// The buffer that the device fills next.
     next: usize,
     /// How many buffers the device has not been told of.
-    unannounced: u32,
+    since_doorbell: u32,
     key: u32,
-    receiver: Arc<Receiver>,
+    rxq: Arc<NetRxq>,
     fenced: Arc<Signal>,
-    meter: Meter,
+    dim: DimState,
 }
 
-impl ReceiveRing {
+impl RxRing {
     /// Posts the next buffer, which then is the last that the device will fill.
     fn post(&mut self) -> Result {
         let buffer = self.buffers.get(self.next).ok_or(EINVAL)?;
@@ -145,26 +145,26 @@ impl ReceiveRing {
     }
 
     /// Counts what has become of the next buffer's `len` bytes, and posts what is now in its place.
-    fn recycle(&mut self, outcome: Result<Verdict>, len: u32) {
-        let counters = &self.receiver.counters;
+    fn recycle(&mut self, outcome: Result<XdpAction>, len: u32) {
+        let counters = &self.rxq.counters;
         match outcome {
-            Ok(Verdict::Dropped) => {
-                counters.xdp_dropped.increment();
+            Ok(XdpAction::Drop) => {
+                counters.xdp_drop.increment();
                 counters.dropped.increment();
             }
-            Ok(verdict) => {
+            Ok(action) => {
                 counters.packets.increment();
                 counters.bytes.add(len);
-                match verdict {
-                    Verdict::Reflected => counters.xdp_reflected.increment(),
-                    Verdict::Redirected => counters.xdp_redirected.increment(),
+                match action {
+                    XdpAction::Tx => counters.xdp_tx.increment(),
+                    XdpAction::Redirect => counters.xdp_redirect.increment(),
                     _ => (),
                 }
             }
             Err(EMSGSIZE) => counters.errors.increment(),
             Err(_) => counters.dropped.increment(),
         }
-        self.meter.count(len);
+        self.dim.count(len);
         self.rq.retire(UNIT as u32);
         // Room for it has just been made.
         let _ = self.post();
@@ -178,21 +178,21 @@ impl ReceiveRing {
         match ours.then_some(completion.header.kind()) {
             Some(CqeKind::RX_OK | CqeKind::RX_COALESCED_4 | CqeKind::RX_COALESCED_8) => {
                 for packet in completion.iter() {
-                    let frame = frame(completion.flags, packet, self.receiver.index);
+                    let frame = frame(completion.flags, packet, self.rxq.index);
                     let slot = self.buffers.get_mut(self.next).ok_or(EINVAL);
                     let outcome = slot.and_then(|slot| batch.receive(slot, &frame));
                     self.recycle(outcome, frame.len);
                     used += 1;
                 }
-                let counters = &self.receiver.counters;
+                let counters = &self.rxq.counters;
                 match used {
-                    0 => counters.empty.increment(),
+                    0 => counters.pkt_len0_err.increment(),
                     1 => (),
-                    _ => counters
-                        .coalesced
-                        .get(used as usize - 2)
-                        .into_iter()
-                        .for_each(|counter| counter.increment()),
+                    _ => {
+                        if let Some(counter) = counters.coalesced_cqe.get(used as usize - 2) {
+                            counter.increment();
+                        }
+                    }
                 }
             }
             Some(CqeKind::RX_TRUNCATED) => {
@@ -200,24 +200,24 @@ impl ReceiveRing {
                 used = 1;
             }
             Some(CqeKind::RX_FENCE) => self.fenced.raise(),
-            _ => self.receiver.counters.unknown.increment(),
+            _ => self.rxq.counters.unknown_cqes.increment(),
         }
         used
     }
 }
 
-struct Poller {
+struct RxPoller {
     cq: CompletionQueue,
-    ring: ReceiveRing,
-    pool: Pool,
+    ring: RxRing,
+    pool: PagePool,
 }
 
-impl Poll for Poller {
-    const RECEIVES: bool = true;
+impl Poll for RxPoller {
+    const IS_RX: bool = true;
 
     fn poll(&mut self, context: &Context<'_>, budget: u32) -> u32 {
         let Self { cq, ring, pool } = self;
-        ring.receiver.counters.budget.set(budget);
+        ring.rxq.counters.budget.set(budget);
         let mut done = 0;
         // It fails only after unbind, when nothing is received any more.
         let _ = pool.receive(context, |batch| {
@@ -225,17 +225,17 @@ impl Poll for Poller {
             while done < budget {
                 let Some(entry) = cq.pop() else { break };
                 let used = ring.complete(batch, &entry);
-                ring.unannounced += used;
+                ring.since_doorbell += used;
                 done += used.max(1);
             }
         });
-        if ring.unannounced >= REFILL {
-            ring.unannounced = 0;
+        if ring.since_doorbell >= DOORBELL_BATCH {
+            ring.since_doorbell = 0;
             ring.rq.ring_doorbell();
         }
         if done < budget {
             cq.arm();
-            ring.meter.finish();
+            ring.dim.sample();
         }
         done.min(budget)
     }
@@ -245,19 +245,19 @@ impl Poll for Poller {
 pub(crate) struct RxMemory {
     queue: QueueMemory<KVVec<Buffer>>,
     /// Missing while a queue runs.
-    pool: Option<Pool>,
+    pool: Option<PagePool>,
 }
 
 impl RxMemory {
     /// Allocates a ring, and the buffers that `config` describes.
     pub(crate) fn new(
-        control: &Control<'_>,
+        ndev: &Locked<'_>,
         gd: &GdmaDev,
-        receiver: &Receiver,
+        rxq: &NetRxq,
         config: pool::Config,
     ) -> Result<Self> {
         let count = config.buffers;
-        let mut pool = Pool::new(control, &receiver.dma, config)?;
+        let mut pool = PagePool::new(ndev, &rxq.dma, config)?;
         let mut buffers = KVVec::with_capacity(count as usize, gfp_mayfail())?;
         for _ in 0..count {
             buffers.push_within_capacity(pool.allocate()?)?;
@@ -278,15 +278,15 @@ impl RxMemory {
     }
 }
 
-/// The ring of a [`Receiver`], and its queues in the device. The fields are in teardown order.
+/// The ring of a [`NetRxq`], and its queues in the device. The fields are in teardown order.
 pub(crate) struct RxQueue {
-    pub(crate) knob: Arc<Knob>,
-    receiver: Arc<Receiver>,
+    pub(crate) coalesce: Arc<CoalesceConfig>,
+    rxq: Arc<NetRxq>,
     count: u32,
     fenced: Arc<Signal>,
     _route: Route,
-    napi: Napi<Poller>,
-    hw: HwQueue<KVVec<Buffer>>,
+    napi: Napi<RxPoller>,
+    hw: WqObject<KVVec<Buffer>>,
 }
 
 impl RxQueue {
@@ -295,41 +295,41 @@ impl RxQueue {
     /// Not inlined, to keep its caller's stack frame small.
     #[inline(never)]
     pub(crate) fn new(
-        control: &Control<'_>,
+        ndev: &Locked<'_>,
         vport: &Vport,
-        receiver: &Arc<Receiver>,
+        rxq: &Arc<NetRxq>,
         eq: &Arc<EventQueue>,
         memory: &mut RxMemory,
         program: Option<Program>,
         moderation: Moderation,
     ) -> Result<Self> {
         let mut pool = memory.pool.take().ok_or(EINVAL)?;
-        pool.set_program(program)?;
+        pool.set_xdp_prog(program)?;
         let buffers = memory.queue.take_packets()?;
         let count = u32::try_from(buffers.len())?;
         let fenced = Arc::pin_init(Signal::new(), GFP_KERNEL)?;
         let (hw, rq, mut cq) =
-            vport.create_queue(QueueKind::RQ, &memory.queue, eq, moderation.delay)?;
-        let mut ring = ReceiveRing {
+            vport.create_wq_obj(QueueKind::RQ, &memory.queue, eq, moderation.delay)?;
+        let mut ring = RxRing {
             rq,
             buffers,
             next: 0,
-            unannounced: 0,
+            since_doorbell: 0,
             key: vport.gd.memory_key(),
-            receiver: receiver.clone(),
+            rxq: rxq.clone(),
             fenced: fenced.clone(),
-            meter: Meter::new(&cq, Direction::Rx, moderation.adaptive)?,
+            dim: DimState::new(&cq, Direction::Rx, moderation.adaptive)?,
         };
         // No frame is steered here yet, so a failure below may free the buffers at once.
         (0..count).try_for_each(|_| ring.post())?;
         ring.rq.ring_doorbell();
         cq.arm();
-        let (cq_id, knob) = (cq.id(), ring.meter.knob.clone());
-        let napi = Napi::new(control, Poller { cq, ring, pool })?;
+        let (cq_id, coalesce) = (cq.id(), ring.dim.coalesce.clone());
+        let napi = Napi::new(ndev, RxPoller { cq, ring, pool })?;
         let route = eq.route(cq_id, napi.scheduler())?;
         Ok(Self {
-            knob,
-            receiver: receiver.clone(),
+            coalesce,
+            rxq: rxq.clone(),
             count,
             fenced,
             _route: route,
@@ -340,7 +340,7 @@ impl RxQueue {
 
     /// Fills the queue's folder in debugfs.
     pub(crate) fn describe(&self, folder: &mut Folder) {
-        let (rings, receiver, count) = (self.hw.resources(), self.receiver.clone(), self.count);
+        let (rings, rxq, count) = (self.hw.resources(), self.rxq.clone(), self.count);
         rings
             .work
             .view()
@@ -350,7 +350,7 @@ impl RxQueue {
             .view()
             .describe(folder, [c"cq_head", c"cq_tail", c"cq_dump"]);
         folder.number(c"rq_nbuf", move || count);
-        folder.number(c"cq_budget", move || receiver.counters.budget.get());
+        folder.number(c"cq_budget", move || rxq.counters.budget.get());
     }
 
     /// Returns the handle by which steering names the queue.
@@ -371,8 +371,8 @@ impl RxQueue {
     }
 
     /// Ends polling, and returns the pool the first time.
-    fn disable(&mut self) -> Option<Pool> {
-        let Poller { ring, pool, .. } = self.napi.disable()?;
+    fn disable(&mut self) -> Option<PagePool> {
+        let RxPoller { ring, pool, .. } = self.napi.disable()?;
         self.hw.keep(ring.buffers);
         Some(pool)
     }

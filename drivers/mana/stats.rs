@@ -57,23 +57,23 @@ pub(crate) struct TxCounters {
     pub(crate) packets: Counter,
     pub(crate) bytes: Counter,
     pub(crate) dropped: Counter,
-    pub(crate) offloaded_checksums: Counter,
+    pub(crate) csum_partial: Counter,
     pub(crate) linearized: Counter,
-    pub(crate) redirected: Counter,
+    pub(crate) xdp_xmit: Counter,
     /// Packets that the device has cut, and their payload.
-    pub(crate) segmented: Counter,
-    pub(crate) segmented_bytes: Counter,
-    pub(crate) long_entries: Counter,
-    pub(crate) short_entries: Counter,
-    pub(crate) mapping_errors: Counter,
+    pub(crate) tso_packets: Counter,
+    pub(crate) tso_bytes: Counter,
+    pub(crate) long_pkt_fmt: Counter,
+    pub(crate) short_pkt_fmt: Counter,
+    pub(crate) mana_map_err: Counter,
     /// That of the last poll.
     pub(crate) budget: Gauge,
-    pub(crate) stops: Counter,
-    pub(crate) wakes: Counter,
+    pub(crate) stop_queue: Counter,
+    pub(crate) wake_queue: Counter,
     /// Completions with one of the known error codes.
     pub(crate) errors: Counter,
     /// Completions with any other code, or for no packet of the queue.
-    pub(crate) unknown: Counter,
+    pub(crate) unknown_cqes: Counter,
 }
 
 #[derive(Default)]
@@ -85,19 +85,19 @@ pub(crate) struct RxCounters {
     /// Frames that were cut short, or have an impossible length.
     pub(crate) errors: Counter,
     /// Completions that report no frame.
-    pub(crate) empty: Counter,
-    pub(crate) xdp_dropped: Counter,
-    pub(crate) xdp_reflected: Counter,
-    pub(crate) xdp_redirected: Counter,
+    pub(crate) pkt_len0_err: Counter,
+    pub(crate) xdp_drop: Counter,
+    pub(crate) xdp_tx: Counter,
+    pub(crate) xdp_redirect: Counter,
     /// Completions that report two frames, three, and so on.
-    pub(crate) coalesced: [Counter; MAX_COALESCED - 1],
+    pub(crate) coalesced_cqe: [Counter; MAX_COALESCED - 1],
     /// That of the last poll.
     pub(crate) budget: Gauge,
-    pub(crate) unknown: Counter,
+    pub(crate) unknown_cqes: Counter,
 }
 
 /// Passes the device's counters to `visit`, under the names that `ethtool` users know them by.
-pub(crate) fn device_counters(stats: &Stats, mut visit: impl FnMut(&str, u64)) {
+pub(crate) fn hc_stats(stats: &Stats, mut visit: impl FnMut(&str, u64)) {
     for (name, value) in [
         ("rx_discards_no_wqe", &stats.rx_no_wqe),
         ("rx_err_vport_disabled", &stats.rx_port_disabled),
@@ -135,7 +135,7 @@ pub(crate) fn device_counters(stats: &Stats, mut visit: impl FnMut(&str, u64)) {
 }
 
 /// Likewise for the counters of the physical port.
-pub(crate) fn physical_counters(stats: &PhyStats, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64)) {
+pub(crate) fn phy_stats(stats: &PhyStats, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64)) {
     visit(fmt!("hc_rx_pkt_drop_phy"), stats.drops.rx.get());
     visit(fmt!("hc_tx_pkt_drop_phy"), stats.drops.tx.get());
     let mut class = |class: usize, name: &str, value: mana_wire::U64| {

@@ -10,7 +10,7 @@ pub(crate) struct Steering {
     /// Indices of channels.
     pub(crate) table: KVec<u32>,
     /// The most frames that one completion reports: 1, 4 or 8.
-    pub(crate) completion_frames: u32,
+    pub(crate) rx_cqe_frames: u32,
 }
 
 /// The parts of a [`Steering`] that the device does not have yet.
@@ -33,7 +33,7 @@ impl Steering {
         let mut this = Self {
             key: netdev::rss_key(),
             table: KVec::from_elem(0, table_size, GFP_KERNEL)?,
-            completion_frames: 1,
+            rx_cqe_frames: 1,
         };
         this.fit(channels, false);
         Ok(this)
@@ -57,7 +57,7 @@ impl Steering {
         Ok(Self {
             key: key.unwrap_or(&self.key).try_into().map_err(|_| EINVAL)?,
             table: copy,
-            completion_frames: self.completion_frames,
+            rx_cqe_frames: self.rx_cqe_frames,
         })
     }
 }

@@ -5,13 +5,13 @@
 use crate::{
     memory::QueueMemory,
     moderation::{
-        Knob,
-        Meter, //
+        CoalesceConfig,
+        DimState, //
     },
     stats::TxCounters,
     vport::{
-        HwQueue,
         Vport, //
+        WqObject,
     }, //
 };
 use gdma::{
@@ -66,12 +66,12 @@ use netdev::{
         Poll, //
     },
     tx::{
-        InFlight,
+        MappedPacket,
         Packet, //
     },
-    Control,
     Interface,
-    SegmentationLimits, //
+    Locked,
+    TsoLimits, //
 };
 
 mod oob;
@@ -86,15 +86,15 @@ use oob::{
 const STOP_BELOW: u32 = MAX_SEND_SIZE as u32;
 const WAKE_AT: u32 = 2 * STOP_BELOW;
 
-pub(crate) const SEGMENTATION_LIMITS: SegmentationLimits = SegmentationLimits {
-    pieces: MAX_SEND_SGES as u16,
+pub(crate) const TSO_LIMITS: TsoLimits = TsoLimits {
+    max_sges: MAX_SEND_SGES as u16,
     // The entry has eight bits for their length.
-    headers: MAX_SEGMENT_HEADERS as u16 - 1,
+    max_header_len: MAX_SEGMENT_HEADERS as u16 - 1,
 };
 
 #[derive(Clone, Copy, PartialEq)]
-enum Flow {
-    Open,
+enum TxState {
+    Running,
     /// The stack is stopped until there is room.
     Full,
     /// The stack is stopped until the queue is resumed.
@@ -104,7 +104,7 @@ enum Flow {
 }
 
 /// The packets that the device has not completed, with the sizes of their entries.
-type Pending = Fifo<(InFlight, u32)>;
+type Pending = Fifo<(MappedPacket, u32)>;
 
 /// The host memory of a [`TxQueue`].
 pub(crate) struct TxMemory(QueueMemory<Pending>);
@@ -126,21 +126,21 @@ impl TxMemory {
 }
 
 /// What sending and completing share.
-struct SendRing {
+struct TxRing {
     sq: WorkQueue,
     pending: Pending,
     oob: TxOob,
     key: u32,
-    flow: Flow,
+    state: TxState,
     /// Whether there are entries that the device has not been told of.
-    unannounced: bool,
+    needs_doorbell: bool,
 }
 
-impl SendRing {
+impl TxRing {
     /// Posts a packet, and returns whether its entry has the long format.
-    fn post(&mut self, packet: InFlight, offloads: Offloads) -> Result<bool> {
+    fn post(&mut self, packet: MappedPacket, offloads: Offloads) -> Result<bool> {
         // Clearing room for the largest entry would cost more than filling in a small one.
-        if packet.segments().count() < SHORT_SGES {
+        if packet.dma_ranges().count() < SHORT_SGES {
             self.post_within::<SHORT_SIZE>(packet, offloads)
         } else {
             self.post_within::<MAX_SEND_SIZE>(packet, offloads)
@@ -149,31 +149,29 @@ impl SendRing {
 
     fn post_within<const N: usize>(
         &mut self,
-        packet: InFlight,
+        packet: MappedPacket,
         offloads: Offloads,
     ) -> Result<bool> {
         let mut wqe = start_wqe::<N>(self.oob, offloads)?;
         // The headers of a packet that is to be cut have an SGE to themselves.
-        let mut headers = offloads
-            .segmentation
-            .map_or(0, |cut| u32::from(cut.headers));
-        for segment in packet.segments() {
-            let split = core::mem::take(&mut headers).min(segment.len);
-            for (offset, len) in [(0, split), (split, segment.len - split)] {
+        let mut headers = offloads.tso.map_or(0, |tso| u32::from(tso.header_len));
+        for range in packet.dma_ranges() {
+            let split = core::mem::take(&mut headers).min(range.len);
+            for (offset, len) in [(0, split), (split, range.len - split)] {
                 if len != 0 {
-                    wqe.push(Sge::new(segment.address + u64::from(offset), self.key, len))
+                    wqe.push(Sge::new(range.address + u64::from(offset), self.key, len))
                         .map_err(|_| EMSGSIZE)?;
                 }
             }
         }
         self.pending
             .push_with(|| Ok((packet, self.sq.post(&mut wqe)?)))?;
-        self.unannounced = true;
+        self.needs_doorbell = true;
         Ok(offloads.vlan_tag.is_some() || self.oob.short.format() == TxFormat::LONG)
     }
 
-    fn announce(&mut self) {
-        if core::mem::take(&mut self.unannounced) {
+    fn ring_doorbell(&mut self) {
+        if core::mem::take(&mut self.needs_doorbell) {
             self.sq.ring_doorbell();
         }
     }
@@ -182,16 +180,16 @@ impl SendRing {
 /// One of the stack's transmit queues. It lasts as long as the port, and has a ring while that is
 /// up.
 #[pin_data]
-pub(crate) struct Sender {
+pub(crate) struct NetTxq {
     index: u16,
     /// Of its own, so that queues share no lock.
     dma: DmaDevice,
     #[pin]
-    ring: SpinLockIrq<Option<SendRing>>,
+    ring: SpinLockIrq<Option<TxRing>>,
     pub(crate) counters: TxCounters,
 }
 
-impl Sender {
+impl NetTxq {
     pub(crate) fn new(dev: &Device<Bound>, index: u16) -> Result<Arc<Self>> {
         let dma = DmaDevice::new(dev)?;
         let this = pin_init!(Self { index, dma, ring <- new_spinlock_irq!(None), counters: TxCounters::default() });
@@ -199,85 +197,87 @@ impl Sender {
     }
 
     /// Runs `body` with the ring locked, if there is one.
-    fn with_ring<T>(&self, body: impl FnOnce(&mut SendRing) -> T) -> Option<T> {
+    fn with_ring<T>(&self, body: impl FnOnce(&mut TxRing) -> T) -> Option<T> {
         (*self.ring.lock()).as_mut().map(body)
     }
 
     fn post(&self, mut packet: Packet<'_>) -> Result {
         let counters = &self.counters;
-        if packet.limit_segments(MAX_SEND_SGES)? {
+        if packet.linearize_if_over(MAX_SEND_SGES)? {
             counters.linearized.increment();
         }
         let mut offloads = Offloads {
-            segmentation: packet.offload_segmentation()?,
+            tso: packet.prepare_tso()?,
             checksum: None,
             vlan_tag: packet.vlan_tag(),
         };
-        if offloads.segmentation.is_none() {
+        if offloads.tso.is_none() {
             offloads.checksum = packet.offload_checksum()?;
         }
         let (size, is_redirected) = (packet.size(), packet.is_redirected());
         let packet = packet
             .map(&self.dma)
-            .inspect_err(|_| counters.mapping_errors.increment())?;
+            .inspect_err(|_| counters.mana_map_err.increment())?;
         let is_long = self
             .with_ring(|ring| ring.post(packet, offloads))
             .ok_or(ENETDOWN)??;
 
         // As they are on the wire.
         let (mut frames, mut bytes) = (1, size);
-        if let Some(cut) = offloads.segmentation {
-            let payload = size - u32::from(cut.headers);
-            frames = payload.div_ceil(cut.size.into());
-            bytes = payload.saturating_add(frames.saturating_mul(cut.headers.into()));
-            counters.segmented.increment();
-            counters.segmented_bytes.add(payload);
+        if let Some(tso) = offloads.tso {
+            let payload = size - u32::from(tso.header_len);
+            frames = payload.div_ceil(tso.mss.into());
+            bytes = payload.saturating_add(frames.saturating_mul(tso.header_len.into()));
+            counters.tso_packets.increment();
+            counters.tso_bytes.add(payload);
         }
         counters.packets.add(frames);
         counters.bytes.add(bytes);
         if is_long {
-            counters.long_entries.increment();
+            counters.long_pkt_fmt.increment();
         } else {
-            counters.short_entries.increment();
+            counters.short_pkt_fmt.increment();
         }
         if offloads.checksum.is_some() {
-            counters.offloaded_checksums.increment();
+            counters.csum_partial.increment();
         }
         if is_redirected {
-            counters.redirected.increment();
+            counters.xdp_xmit.increment();
         }
         Ok(())
     }
 
-    pub(crate) fn transmit(&self, interface: &Interface, packet: Packet<'_>, more: bool) {
+    pub(crate) fn start_xmit(&self, interface: &Interface, packet: Packet<'_>, more: bool) {
         if self.post(packet).is_err() {
             self.counters.dropped.increment();
         }
         // Even after a drop, as earlier packets may have left the doorbell to this one.
         self.with_ring(|ring| {
-            if ring.sq.space() < STOP_BELOW && matches!(ring.flow, Flow::Open | Flow::Full) {
-                ring.flow = Flow::Full;
+            if ring.sq.space() < STOP_BELOW
+                && matches!(ring.state, TxState::Running | TxState::Full)
+            {
+                ring.state = TxState::Full;
                 interface.stop_queue(self.index);
-                self.counters.stops.increment();
+                self.counters.stop_queue.increment();
             }
-            if !more || ring.flow != Flow::Open {
-                ring.announce();
+            if !more || ring.state != TxState::Running {
+                ring.ring_doorbell();
             }
         });
     }
 
     /// Takes the oldest packet off the ring, if `sq` is the ring's id.
-    fn retire(&self, interface: &Interface, sq: u32) -> Option<InFlight> {
+    fn pop_completed(&self, interface: &Interface, sq: u32) -> Option<MappedPacket> {
         self.with_ring(|ring| {
             if ring.sq.id() != sq {
                 return None;
             }
             let (packet, size) = ring.pending.pop()?;
             ring.sq.retire(size);
-            if ring.flow == Flow::Full && ring.sq.space() >= WAKE_AT {
-                ring.flow = Flow::Open;
+            if ring.state == TxState::Full && ring.sq.space() >= WAKE_AT {
+                ring.state = TxState::Running;
                 interface.wake_queue(self.index);
-                self.counters.wakes.increment();
+                self.counters.wake_queue.increment();
             }
             Some(packet)
         })?
@@ -286,28 +286,26 @@ impl Sender {
     /// Stops the stack if `sq` is the ring's id, and returns whether it is.
     #[cold]
     fn disable(&self, interface: &Interface, sq: u32) -> bool {
-        let disable = |ring: &mut SendRing| {
-            let ours = ring.sq.id() == sq;
-            if ours {
-                ring.flow = Flow::Disabled;
-                interface.stop_queue(self.index);
-            }
-            ours
+        let mut guard = self.ring.lock();
+        let Some(ring) = (*guard).as_mut().filter(|ring| ring.sq.id() == sq) else {
+            return false;
         };
-        self.with_ring(disable) == Some(true)
+        ring.state = TxState::Disabled;
+        interface.stop_queue(self.index);
+        true
     }
 
     /// Frees the packet of a completion, whatever its code says. Returns whether the device has
     /// disabled the queue.
-    fn complete(&self, interface: &Interface, entry: &Cqe, meter: &mut Meter) -> bool {
+    fn complete(&self, interface: &Interface, entry: &Cqe, dim: &mut DimState) -> bool {
         const ERRORS: core::ops::RangeInclusive<u8> =
             CqeKind::TX_SOURCE_DROP.get()..=CqeKind::TX_GDMA_ERROR.get();
 
         let kind = entry.decode::<TxCompletion>().header.kind();
         let sq = entry.info.is_send().then(|| entry.info.queue());
-        let packet = sq.and_then(|sq| self.retire(interface, sq));
+        let packet = sq.and_then(|sq| self.pop_completed(interface, sq));
         if let Some(packet) = &packet {
-            meter.count(packet.segments().map(|segment| segment.len).sum());
+            dim.count(packet.dma_ranges().map(|range| range.len).sum());
         }
         match packet {
             Some(packet) if kind == CqeKind::TX_OK => {
@@ -315,105 +313,103 @@ impl Sender {
                 return false;
             }
             Some(_) if ERRORS.contains(&kind.get()) => self.counters.errors.increment(),
-            _ => self.counters.unknown.increment(),
+            _ => self.counters.unknown_cqes.increment(),
         }
         kind == CqeKind::TX_GDMA_ERROR && sq.is_some_and(|sq| self.disable(interface, sq))
     }
 }
 
-struct Poller {
+struct TxPoller {
     cq: CompletionQueue,
-    sender: Arc<Sender>,
-    meter: Meter,
+    txq: Arc<NetTxq>,
+    dim: DimState,
     gd: Arc<GdmaDev>,
     /// The device has disabled the queue, and no restart has been asked for yet.
     disabled: bool,
 }
 
-impl Poll for Poller {
-    const RECEIVES: bool = false;
+impl Poll for TxPoller {
+    const IS_RX: bool = false;
 
     fn poll(&mut self, context: &Context<'_>, budget: u32) -> u32 {
-        self.sender.counters.budget.set(budget);
+        self.txq.counters.budget.set(budget);
         let done = self.cq.poll(budget, |entry| {
-            self.disabled |= self
-                .sender
-                .complete(context.interface(), entry, &mut self.meter)
+            self.disabled |= self.txq.complete(context.interface(), entry, &mut self.dim)
         });
         if done < budget {
-            self.meter.finish();
+            self.dim.sample();
         }
         if self.disabled {
             self.disabled = false;
             self.gd.log().error(fmt!(
                 "the device has disabled transmit queue {}, so its port is restarted\n",
-                self.sender.index
+                self.txq.index
             ));
-            context.schedule_recovery();
+            context.schedule_reset();
         }
         done
     }
 
     /// The event for these completions still leads to a poll, which arms the queue again.
-    fn reclaim(&mut self, interface: &Interface) {
+    fn netpoll(&mut self, interface: &Interface) {
         for _ in 0..self.cq.entries() {
             let Some(entry) = self.cq.pop() else { break };
-            self.disabled |= self.sender.complete(interface, &entry, &mut self.meter);
+            self.disabled |= self.txq.complete(interface, &entry, &mut self.dim);
         }
     }
 }
 
-/// The ring of a [`Sender`], and its queues in the device. The fields are in teardown order.
+/// The ring of a [`NetTxq`], and its queues in the device. The fields are in teardown order.
 pub(crate) struct TxQueue {
-    pub(crate) knob: Arc<Knob>,
-    sender: Arc<Sender>,
+    pub(crate) coalesce: Arc<CoalesceConfig>,
+    txq: Arc<NetTxq>,
     _route: Route,
-    _napi: Napi<Poller>,
-    hw: HwQueue<Pending>,
+    _napi: Napi<TxPoller>,
+    hw: WqObject<Pending>,
 }
 
 impl TxQueue {
-    /// Creates a queue on `memory`, and makes it the ring of `sender`, which must have none.
+    /// Creates a queue on `memory`, and makes it the ring of `txq`, which must have none.
     ///
     /// Not inlined, to keep its caller's stack frame small.
     #[inline(never)]
     pub(crate) fn new(
-        control: &Control<'_>,
+        ndev: &Locked<'_>,
         vport: &Vport,
         port: &TxConfig,
-        sender: &Arc<Sender>,
+        txq: &Arc<NetTxq>,
         eq: &Arc<EventQueue>,
         TxMemory(memory): &TxMemory,
         moderation: Moderation,
     ) -> Result<Self> {
-        let (hw, sq, mut cq) = vport.create_queue(QueueKind::SQ, memory, eq, moderation.delay)?;
-        let meter = Meter::new(&cq, Direction::Tx, moderation.adaptive)?;
-        let knob = meter.knob.clone();
+        let (hw, sq, mut cq) = vport.create_wq_obj(QueueKind::SQ, memory, eq, moderation.delay)?;
+        let dim = DimState::new(&cq, Direction::Tx, moderation.adaptive)?;
+        let coalesce = dim.coalesce.clone();
         let cq_id = cq.id();
-        let ring = SendRing {
+        let ring = TxRing {
             oob: base_oob(sq.id(), cq_id, port)?,
             sq,
             pending: memory.take_packets()?,
             key: vport.gd.memory_key(),
-            flow: Flow::Open,
-            unannounced: false,
+            state: TxState::Running,
+            needs_doorbell: false,
         };
         cq.arm();
         let napi = Napi::new(
-            control,
-            Poller {
+            ndev,
+            TxPoller {
                 cq,
-                sender: sender.clone(),
-                meter,
+                txq: txq.clone(),
+                dim,
                 gd: vport.gd.clone(),
                 disabled: false,
             },
         )?;
         let route = eq.route(cq_id, napi.scheduler())?;
-        *sender.ring.lock() = Some(ring);
+        *txq.ring.lock() = Some(ring);
         Ok(Self {
-            knob,
-            sender: sender.clone(),
+            coalesce,
+            txq: txq.clone(),
             _route: route,
             _napi: napi,
             hw,
@@ -422,11 +418,7 @@ impl TxQueue {
 
     /// Fills the queue's folder in debugfs.
     pub(crate) fn describe(&self, folder: &mut Folder) {
-        let (rings, first, second) = (
-            self.hw.resources(),
-            self.sender.clone(),
-            self.sender.clone(),
-        );
+        let (rings, first, second) = (self.hw.resources(), self.txq.clone(), self.txq.clone());
         rings
             .work
             .view()
@@ -445,12 +437,12 @@ impl TxQueue {
 
     /// Keeps the queue from waking the stack, and returns whether no more completions are due.
     pub(crate) fn drain(&self) -> bool {
-        let done = self.sender.with_ring(|ring| {
-            if ring.flow == Flow::Disabled {
+        let done = self.txq.with_ring(|ring| {
+            if ring.state == TxState::Disabled {
                 return true;
             }
-            ring.flow = Flow::Draining;
-            ring.announce();
+            ring.state = TxState::Draining;
+            ring.ring_doorbell();
             ring.pending.is_empty()
         });
         done.unwrap_or(true)
@@ -458,9 +450,9 @@ impl TxQueue {
 
     /// Undoes [`Self::drain`].
     pub(crate) fn resume(&self) {
-        self.sender.with_ring(|ring| {
-            if ring.flow == Flow::Draining {
-                ring.flow = Flow::Open;
+        self.txq.with_ring(|ring| {
+            if ring.state == TxState::Draining {
+                ring.state = TxState::Running;
             }
         });
     }
@@ -468,7 +460,7 @@ impl TxQueue {
 
 impl Drop for TxQueue {
     fn drop(&mut self) {
-        let ring = self.sender.ring.lock().take();
+        let ring = self.txq.ring.lock().take();
         if let Some(ring) = ring {
             self.hw.keep(ring.pending);
         }

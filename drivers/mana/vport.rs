@@ -55,7 +55,7 @@ use mana_wire::{
 use netdev::dim::Delay;
 
 /// What a work queue and its completion queue use.
-pub(crate) struct Backing<B> {
+pub(crate) struct WqResources<B> {
     pub(crate) work: Ring,
     pub(crate) completions: Ring,
     _eq: Arc<EventQueue>,
@@ -63,24 +63,24 @@ pub(crate) struct Backing<B> {
 }
 
 /// A work queue and its completion queue in the device.
-pub(crate) struct HwQueue<B: Send + 'static>(Object<DestroyWq, Backing<B>>);
+pub(crate) struct WqObject<B: Send + 'static>(Object<DestroyWq, WqResources<B>>);
 
-impl<B: Send + Unpin + 'static> HwQueue<B> {
+impl<B: Send + Unpin + 'static> WqObject<B> {
     /// Takes the packets that are still posted, and keeps them until the queue is destroyed.
     pub(crate) fn keep(&self, packets: B) {
         *self.resources().packets.lock() = Some(packets);
     }
 }
 
-impl<B: Send + 'static> core::ops::Deref for HwQueue<B> {
-    type Target = Object<DestroyWq, Backing<B>>;
+impl<B: Send + 'static> core::ops::Deref for WqObject<B> {
+    type Target = Object<DestroyWq, WqResources<B>>;
 
     fn deref(&self) -> &Self::Target {
         &self.0
     }
 }
 
-impl<B: Send + 'static> Drop for HwQueue<B> {
+impl<B: Send + 'static> Drop for WqObject<B> {
     fn drop(&mut self) {
         // A port cannot start while it has a queue left. So the object gets a second try, in its own
         // drop, if this one is refused.
@@ -116,7 +116,7 @@ impl Vport {
     }
 
     /// Keeps raw QPs off the port, or gives `EBUSY` if a process has it.
-    pub(crate) fn reserve(&self) -> Result<PortClaim> {
+    pub(crate) fn claim(&self) -> Result<PortClaim> {
         self.gd.claim_port(self.index)
     }
 
@@ -147,7 +147,7 @@ impl Vport {
     }
 
     /// Asks for the port's speeds, or gives `EINVAL` if it has none.
-    pub(crate) fn link(&self) -> Result<LinkConfig> {
+    pub(crate) fn query_link(&self) -> Result<LinkConfig> {
         let link = self.gd.run(&QueryLink {
             port: self.config.port,
         })?;
@@ -155,7 +155,7 @@ impl Vport {
     }
 
     /// Limits what the port sends to so many Mb/s, or lifts the limit.
-    pub(crate) fn limit(&self, mbps: Option<u32>) -> Result {
+    pub(crate) fn set_bw_clamp(&self, mbps: Option<u32>) -> Result {
         let request = SetBandwidth {
             port: self.config.port,
             clamp: mbps.is_some().into(),
@@ -197,7 +197,7 @@ impl Vport {
     }
 
     /// Gives the port to the kernel's queues.
-    pub(crate) fn claim(&self) -> Result<TxConfig> {
+    pub(crate) fn configure_tx(&self) -> Result<TxConfig> {
         self.gd.run(&ConfigureTx {
             port: self.config.port,
             pd: self.gd.pd().into(),
@@ -206,14 +206,14 @@ impl Vport {
     }
 
     /// Creates a work queue and its completion queue on `memory`.
-    pub(crate) fn create_queue<B: Send + 'static>(
+    pub(crate) fn create_wq_obj<B: Send + 'static>(
         &self,
         kind: QueueKind,
         memory: &QueueMemory<B>,
         eq: &Arc<EventQueue>,
         delay: Delay,
-    ) -> Result<(HwQueue<B>, WorkQueue, CompletionQueue)> {
-        let backing = Backing {
+    ) -> Result<(WqObject<B>, WorkQueue, CompletionQueue)> {
+        let resources = WqResources {
             work: Ring::on(&self.gd, &memory.work)?,
             completions: Ring::on(&self.gd, &memory.completions)?,
             _eq: eq.clone(),
@@ -222,22 +222,23 @@ impl Vport {
         let request = CreateWq {
             port: self.config.port,
             kind,
-            wq_region: backing.work.region().offer()?.into(),
-            cq_region: backing.completions.region().offer()?.into(),
-            wq_size: backing.work.size().into(),
-            cq_size: backing.completions.size().into(),
+            wq_region: resources.work.region().offer()?.into(),
+            cq_region: resources.completions.region().offer()?.into(),
+            wq_size: resources.work.size().into(),
+            cq_size: resources.completions.size().into(),
             eq: eq.id().into(),
             moderate: self.gd.caps().moderation().into(),
-            moderation_microseconds: u16::try_from(delay.microseconds)?.into(),
+            moderation_microseconds: u16::try_from(delay.usecs)?.into(),
             moderation_completions: u16::try_from(delay.frames)?.into(),
             ..Default::default()
         };
-        let (object, created) = gdma::create_wq(&self.gd, &request, backing, |backing, each| {
-            each(backing.work.region());
-            each(backing.completions.region());
-        })?;
+        let (object, created) =
+            gdma::create_wq(&self.gd, &request, resources, |resources, each| {
+                each(resources.work.region());
+                each(resources.completions.region());
+            })?;
 
-        let Backing {
+        let WqResources {
             work, completions, ..
         } = object.resources();
         let drive = if kind == QueueKind::SQ {
@@ -247,7 +248,7 @@ impl Vport {
         };
         let work = drive(work, created.wq_id.get())?;
         let completions = CompletionQueue::new(completions, created.cq_id.get())?;
-        Ok((HwQueue(object), work, completions))
+        Ok((WqObject(object), work, completions))
     }
 
     pub(crate) fn table_size(&self) -> usize {
@@ -276,8 +277,8 @@ impl Vport {
         };
         if let Some((steering, changes)) = steering {
             request.update_default = 1;
-            request.coalesce = (steering.completion_frames > 1).into();
-            request.coalesce_8 = (steering.completion_frames as usize == MAX_COALESCED).into();
+            request.coalesce = (steering.rx_cqe_frames > 1).into();
+            request.coalesce_8 = (steering.rx_cqe_frames as usize == MAX_COALESCED).into();
             if changes.key {
                 (request.update_key, request.key) = (1, steering.key);
             }

@@ -26,10 +26,10 @@
  * @counters: the number of ethtool counters that the stack was last told, under the device's lock
  * @rss_key_size: bytes in the hash key
  * @rss_table_size: entries in the indirection table
- * @max_pieces: the most pieces, its headers being one, of a packet that the hardware segments
- * @max_headers: the most bytes in the headers of such a packet
+ * @tso_max_sges: the most pieces, its headers being one, of a packet that the hardware segments
+ * @tso_max_header_len: the most bytes in the headers of such a packet
  * @failed_over: whether traffic has been moved off the device, written under the device's lock
- * @stays_down: whether it was down then although its master was up, under the device's lock
+ * @admin_down: whether it was down then although its master was up, under the device's lock
  */
 struct rdma_rs_netdev {
 	const void *driver;
@@ -38,10 +38,10 @@ struct rdma_rs_netdev {
 	u16 counters;
 	u16 rss_key_size;
 	u16 rss_table_size;
-	u16 max_pieces;
-	u16 max_headers;
+	u16 tso_max_sges;
+	u16 tso_max_header_len;
 	bool failed_over;
-	bool stays_down;
+	bool admin_down;
 };
 
 /* What rdma_rs_helper_netdev_setup() copies to the members of the same names. */
@@ -78,12 +78,11 @@ struct rdma_rs_skb_gso {
 
 /* Macros that bindgen cannot evaluate. */
 static const netdev_features_t RDMA_RS_NETIF_F_SG = NETIF_F_SG;
-static const netdev_features_t RDMA_RS_NETIF_F_IP_CSUM = NETIF_F_IP_CSUM;
-static const netdev_features_t RDMA_RS_NETIF_F_IPV6_CSUM = NETIF_F_IPV6_CSUM;
+static const netdev_features_t RDMA_RS_NETIF_F_TXCSUM = NETIF_F_IP_CSUM | NETIF_F_IPV6_CSUM;
 static const netdev_features_t RDMA_RS_NETIF_F_RXCSUM = NETIF_F_RXCSUM;
 static const netdev_features_t RDMA_RS_NETIF_F_RXHASH = NETIF_F_RXHASH;
-static const netdev_features_t RDMA_RS_NETIF_F_HW_VLAN_CTAG_TX = NETIF_F_HW_VLAN_CTAG_TX;
-static const netdev_features_t RDMA_RS_NETIF_F_HW_VLAN_CTAG_RX = NETIF_F_HW_VLAN_CTAG_RX;
+static const netdev_features_t RDMA_RS_NETIF_F_HW_VLAN_CTAG =
+	NETIF_F_HW_VLAN_CTAG_TX | NETIF_F_HW_VLAN_CTAG_RX;
 static const u32 RDMA_RS_SPEED_UNKNOWN = SPEED_UNKNOWN;
 static const netdev_features_t RDMA_RS_NETIF_F_TSO = NETIF_F_TSO | NETIF_F_TSO6;
 static const netdev_features_t RDMA_RS_NETIF_F_GSO_MASK = NETIF_F_GSO_MASK;

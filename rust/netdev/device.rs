@@ -29,19 +29,17 @@ pub struct Features(pub(crate) bindings::netdev_features_t);
 
 impl Features {
     /// Sending a packet that is in several pieces.
-    pub const SCATTER_GATHER: Self = Self(bindings::RDMA_RS_NETIF_F_SG);
+    pub const SG: Self = Self(bindings::RDMA_RS_NETIF_F_SG);
     /// Filling in TCP and UDP checksums, over IPv4 and IPv6.
-    pub const TX_CHECKSUM: Self =
-        Self(bindings::RDMA_RS_NETIF_F_IP_CSUM | bindings::RDMA_RS_NETIF_F_IPV6_CSUM);
+    pub const TXCSUM: Self = Self(bindings::RDMA_RS_NETIF_F_TXCSUM);
     /// Cutting TCP packets into segments, over IPv4 and IPv6.
-    pub const SEGMENTATION: Self = Self(bindings::RDMA_RS_NETIF_F_TSO);
+    pub const TSO: Self = Self(bindings::RDMA_RS_NETIF_F_TSO);
     /// Verifying TCP and UDP checksums.
-    pub const RX_CHECKSUM: Self = Self(bindings::RDMA_RS_NETIF_F_RXCSUM);
+    pub const RXCSUM: Self = Self(bindings::RDMA_RS_NETIF_F_RXCSUM);
     /// Reporting the flow hash of a received packet.
-    pub const RX_HASH: Self = Self(bindings::RDMA_RS_NETIF_F_RXHASH);
+    pub const RXHASH: Self = Self(bindings::RDMA_RS_NETIF_F_RXHASH);
     /// Inserting and stripping 802.1Q tags.
-    pub const VLAN_TAGS: Self =
-        Self(bindings::RDMA_RS_NETIF_F_HW_VLAN_CTAG_TX | bindings::RDMA_RS_NETIF_F_HW_VLAN_CTAG_RX);
+    pub const HW_VLAN_CTAG: Self = Self(bindings::RDMA_RS_NETIF_F_HW_VLAN_CTAG);
 
     /// Returns whether all of `other` is in the set.
     pub fn contains(self, other: Self) -> bool {
@@ -186,12 +184,12 @@ impl Interface {
         }
     }
 
-    /// Queues the work that calls [`Driver::recover`](crate::Driver::recover).
+    /// Queues the work that calls [`Driver::reset_queues`](crate::Driver::reset_queues).
     ///
     /// # Safety
     ///
     /// Interrupts must be on.
-    pub(crate) unsafe fn queue_recovery(&self) {
+    pub(crate) unsafe fn queue_reset_work(&self) {
         // It is the only deferred work, so any event bit will do.
         // SAFETY: The device is valid, and the stack cancels the work when it unregisters the device.
         unsafe { bindings::netdev_work_sched(self.raw(), 1) }
@@ -211,13 +209,13 @@ impl Deref for Interface {
 /// # Invariants
 ///
 /// The current task holds the RTNL lock and the device's own, and is noted as its controller.
-pub struct Control<'a>(&'a Interface, NotThreadSafe);
+pub struct Locked<'a>(&'a Interface, NotThreadSafe);
 
-impl Control<'_> {
+impl Locked<'_> {
     /// # Safety
     ///
     /// As for [`Interface::from_raw`], and the locks must be held while the result lives. The device
-    /// must have no other `Control`.
+    /// must have no other `Locked`.
     pub(crate) unsafe fn from_raw(raw: *mut bindings::net_device) -> Self {
         // SAFETY: The device is valid, and has a private area.
         unsafe { bindings::netdev_set_controlled(raw, true) };
@@ -227,7 +225,7 @@ impl Control<'_> {
     }
 
     /// Sets how many transmit and receive queues are in use, from 1 to the most configured.
-    pub fn set_queue_count(&self, count: u16) -> Result {
+    pub fn set_real_num_queues(&self, count: u16) -> Result {
         // SAFETY: The locks are held, by the type invariant, and the function checks the range.
         to_result(unsafe {
             bindings::netif_set_real_num_queues(self.raw(), count.into(), count.into())
@@ -235,7 +233,7 @@ impl Control<'_> {
     }
 
     /// Stops every transmit queue, and waits for calls to transmit that are in progress.
-    pub fn stop_all_queues(&self) {
+    pub fn tx_disable(&self) {
         // SAFETY: The device is valid, and this is process context.
         unsafe { bindings::netif_tx_disable(self.raw()) }
     }
@@ -246,10 +244,10 @@ impl Control<'_> {
         unsafe { bindings::netif_tx_wake_all_queues(self.raw()) }
     }
 
-    /// Has [`Driver::recover`](crate::Driver::recover) called soon after this callback.
-    pub fn schedule_recovery(&self) {
+    /// Has [`Driver::reset_queues`](crate::Driver::reset_queues) called soon after this callback.
+    pub fn schedule_reset(&self) {
         // SAFETY: This is process context.
-        unsafe { self.queue_recovery() }
+        unsafe { self.queue_reset_work() }
     }
 
     /// Sets the highest MTU that can be chosen from now on.
@@ -259,7 +257,7 @@ impl Control<'_> {
     }
 
     /// Returns whether the user has chosen the indirection table, which is then to be kept.
-    pub fn has_custom_rss_table(&self) -> bool {
+    pub fn is_rxfh_configured(&self) -> bool {
         // SAFETY: The locks are held, by the type invariant.
         unsafe { bindings::netif_is_rxfh_configured(self.raw()) }
     }
@@ -276,14 +274,14 @@ impl Control<'_> {
     }
 }
 
-impl Drop for Control<'_> {
+impl Drop for Locked<'_> {
     fn drop(&mut self) {
         // SAFETY: The device is valid, and has a private area.
         unsafe { bindings::netdev_set_controlled(self.raw(), false) }
     }
 }
 
-impl Deref for Control<'_> {
+impl Deref for Locked<'_> {
     type Target = Interface;
 
     fn deref(&self) -> &Interface {

@@ -15,7 +15,7 @@ const MODE: u8 = bindings::DIM_CQ_PERIOD_MODE_START_FROM_EQE as u8;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Delay {
     /// The longest wait.
-    pub microseconds: u32,
+    pub usecs: u32,
     /// So many end the wait.
     pub frames: u32,
 }
@@ -111,7 +111,7 @@ impl Dim {
                 Direction::Tx => bindings::net_dim_get_tx_moderation(MODE, index),
             };
             (shared.apply)(Delay {
-                microseconds: profile.usec.into(),
+                usecs: profile.usec.into(),
                 frames: profile.pkts.into(),
             });
             (&raw mut (*dim).state).write_volatile(bindings::DIM_START_MEASURE as u8);

@@ -5,7 +5,7 @@
 //! # Safety
 //!
 //! Each callback must be called by the stack, for a device that was registered for `D`. All but
-//! `transmit`, `check_features`, `get_stats` and `tx_timeout` are called under the RTNL lock and
+//! `start_xmit`, `features_check`, `get_stats64` and `tx_timeout` are called under the RTNL lock and
 //! the device's own, which every registration asks for.
 
 use crate::{
@@ -17,9 +17,9 @@ use crate::{
         Packet, //
     },
     xdp,
-    Control,
+    ExtAck, //
     Interface,
-    Reason, //
+    Locked,
 };
 use kernel::{
     error::from_result,
@@ -28,7 +28,6 @@ use kernel::{
 
 /// The counters of an interface, which must not go back while it is registered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Stats {
     /// Packets that were passed to the stack.
     pub rx_packets: u64,
@@ -53,30 +52,30 @@ pub struct Stats {
 /// An Ethernet driver. A value is the data of one interface.
 pub trait Driver: Send + Sync + Sized + 'static {
     /// Brings the interface up.
-    fn open(&self, control: &Control<'_>) -> Result;
+    fn open(&self, ndev: &Locked<'_>) -> Result;
 
     /// Takes the interface down, which must drop each of its [`Napi`](crate::napi::Napi)s.
-    fn stop(&self, control: &Control<'_>);
+    fn stop(&self, ndev: &Locked<'_>);
 
     /// Queues or drops a packet. Must not sleep, and may be called with interrupts off.
     ///
     /// `more` says that another packet follows at once unless the queue is stopped, so that the
     /// hardware need not be told yet.
-    fn transmit(&self, interface: &Interface, packet: Packet<'_>, more: bool);
+    fn start_xmit(&self, interface: &Interface, packet: Packet<'_>, more: bool);
 
     /// Prepares for a new MTU within the configured range, which is set if this succeeds.
-    fn change_mtu(&self, control: &Control<'_>, mtu: u32) -> Result;
+    fn change_mtu(&self, ndev: &Locked<'_>, mtu: u32) -> Result;
 
     /// Restarts an interface that is up, after a transmit timeout or when the driver has asked.
     ///
     /// After an error its traffic fails over, as by [`Registration::fail_over`](crate::Registration::fail_over).
-    fn recover(&self, control: &Control<'_>) -> Result;
+    fn reset_queues(&self, ndev: &Locked<'_>) -> Result;
 
     /// Returns the counters. Must not sleep.
-    fn stats(&self) -> Stats;
+    fn get_stats64(&self) -> Stats;
 
-    /// Hears of a transmit timeout, and returns whether to [`Self::recover`]. Must not sleep.
-    fn timed_out(&self, _queue: u32) -> bool {
+    /// Hears of a transmit timeout, and returns whether to [`Self::reset_queues`]. Must not sleep.
+    fn tx_timeout(&self, _queue: u32) -> bool {
         true
     }
 
@@ -84,12 +83,12 @@ pub trait Driver: Send + Sync + Sized + 'static {
     ///
     /// The MTU is at most [`xdp::MAX_MTU`], and the driver is to keep it so. Taking a program
     /// away must not fail: the stack warns, and forgets the program.
-    fn set_program(&self, _control: &Control<'_>, _program: Option<xdp::Program>) -> Result {
+    fn set_xdp_prog(&self, _ndev: &Locked<'_>, _program: Option<xdp::Program>) -> Result {
         Err(EOPNOTSUPP)
     }
 
     /// Limits what is sent to so many bits a second, if the registration offers a shaper. May sleep.
-    fn set_rate_limit(&self, _limit: Option<u64>, _reason: &Reason<'_>) -> Result {
+    fn set_rate_limit(&self, _limit: Option<u64>, _extack: &ExtAck<'_>) -> Result {
         Err(EOPNOTSUPP)
     }
 }
@@ -109,9 +108,9 @@ pub(crate) unsafe fn data<'a, D>(dev: *mut bindings::net_device) -> &'a D {
 /// # Safety
 ///
 /// As for [`data`], and the callback must hold the RTNL lock and the device's own.
-pub(crate) unsafe fn locked<'a, D>(dev: *mut bindings::net_device) -> (&'a D, Control<'a>) {
+pub(crate) unsafe fn locked<'a, D>(dev: *mut bindings::net_device) -> (&'a D, Locked<'a>) {
     // SAFETY: The caller meets the requirements of both, as a device in a callback is registered.
-    unsafe { (data(dev), Control::from_raw(dev)) }
+    unsafe { (data(dev), Locked::from_raw(dev)) }
 }
 
 pub(crate) fn ops<D: Driver>() -> bindings::net_device_ops {
@@ -122,9 +121,9 @@ pub(crate) fn ops<D: Driver>() -> bindings::net_device_ops {
         ndo_validate_addr: Some(bindings::eth_validate_addr),
         ndo_change_mtu: Some(change_mtu::<D>),
         ndo_tx_timeout: Some(tx_timeout::<D>),
-        ndo_features_check: Some(check_features),
+        ndo_features_check: Some(features_check),
         ndo_work: Some(work::<D>),
-        ndo_get_stats64: Some(get_stats::<D>),
+        ndo_get_stats64: Some(get_stats64::<D>),
         ..Default::default()
     }
 }
@@ -134,8 +133,8 @@ pub(crate) fn ops<D: Driver>() -> bindings::net_device_ops {
 /// See the module's documentation.
 unsafe extern "C" fn open<D: Driver>(dev: *mut bindings::net_device) -> c_int {
     // SAFETY: This is a callback under the RTNL lock.
-    let (driver, control) = unsafe { locked::<D>(dev) };
-    from_result(|| driver.open(&control).map(|()| 0))
+    let (driver, ndev) = unsafe { locked::<D>(dev) };
+    from_result(|| driver.open(&ndev).map(|()| 0))
 }
 
 /// # Safety
@@ -143,15 +142,15 @@ unsafe extern "C" fn open<D: Driver>(dev: *mut bindings::net_device) -> c_int {
 /// See the module's documentation.
 unsafe extern "C" fn stop<D: Driver>(dev: *mut bindings::net_device) -> c_int {
     // SAFETY: This is a callback under the RTNL lock.
-    let (driver, control) = unsafe { locked::<D>(dev) };
-    driver.stop(&control);
+    let (driver, ndev) = unsafe { locked::<D>(dev) };
+    driver.stop(&ndev);
     0
 }
 
 /// # Safety
 ///
 /// See the module's documentation. The caller gives up `skb`.
-pub(crate) unsafe extern "C" fn transmit<D: Driver>(
+pub(crate) unsafe extern "C" fn start_xmit<D: Driver>(
     skb: *mut bindings::sk_buff,
     dev: *mut bindings::net_device,
     more: bool,
@@ -160,7 +159,7 @@ pub(crate) unsafe extern "C" fn transmit<D: Driver>(
     let (driver, interface) = unsafe { (data::<D>(dev), Interface::from_raw(dev)) };
     // SAFETY: The packet is ours, and the caller has made sure that it is not shared.
     if let Some(skb) = unsafe { Skb::from_raw(skb) } {
-        driver.transmit(interface, Packet::new(skb, false), more);
+        driver.start_xmit(interface, Packet::new(skb, false), more);
     }
 }
 
@@ -169,10 +168,10 @@ pub(crate) unsafe extern "C" fn transmit<D: Driver>(
 /// See the module's documentation.
 unsafe extern "C" fn change_mtu<D: Driver>(dev: *mut bindings::net_device, mtu: c_int) -> c_int {
     // SAFETY: This is a callback under the RTNL lock.
-    let (driver, control) = unsafe { locked::<D>(dev) };
+    let (driver, ndev) = unsafe { locked::<D>(dev) };
     from_result(|| {
         let mtu = mtu.try_into()?;
-        driver.change_mtu(&control, mtu)?;
+        driver.change_mtu(&ndev, mtu)?;
         // SAFETY: The RTNL lock is held, and the stack has checked the value.
         unsafe { bindings::netdev_set_mtu(dev, mtu) };
         Ok(0)
@@ -182,7 +181,7 @@ unsafe extern "C" fn change_mtu<D: Driver>(dev: *mut bindings::net_device, mtu: 
 /// # Safety
 ///
 /// See the module's documentation.
-unsafe extern "C" fn check_features(
+unsafe extern "C" fn features_check(
     skb: *mut bindings::sk_buff,
     dev: *mut bindings::net_device,
     features: bindings::netdev_features_t,
@@ -190,7 +189,7 @@ unsafe extern "C" fn check_features(
     // SAFETY: The packet is lent for the call, and these members of the private area never change.
     let (features, fits) = unsafe {
         let private = bindings::netdev_priv(dev);
-        let fits = tx::can_segment(skb, (*private).max_pieces, (*private).max_headers);
+        let fits = tx::fits_tso_limits(skb, (*private).tso_max_sges, (*private).tso_max_header_len);
         (bindings::vlan_features_check(skb, features), fits)
     };
     if fits {
@@ -205,11 +204,11 @@ unsafe extern "C" fn check_features(
 /// See the module's documentation.
 unsafe extern "C" fn tx_timeout<D: Driver>(dev: *mut bindings::net_device, queue: c_uint) {
     // SAFETY: This is a callback.
-    if !unsafe { data::<D>(dev) }.timed_out(queue) {
+    if !unsafe { data::<D>(dev) }.tx_timeout(queue) {
         return;
     }
     // SAFETY: This is a callback of a registered device, from a timer, in which interrupts are on.
-    unsafe { Interface::from_raw(dev).queue_recovery() }
+    unsafe { Interface::from_raw(dev).queue_reset_work() }
 }
 
 /// # Safety
@@ -217,10 +216,10 @@ unsafe extern "C" fn tx_timeout<D: Driver>(dev: *mut bindings::net_device, queue
 /// See the module's documentation.
 unsafe extern "C" fn work<D: Driver>(dev: *mut bindings::net_device, _events: c_ulong) {
     // SAFETY: This is a callback under the RTNL lock.
-    let (driver, control) = unsafe { locked::<D>(dev) };
-    if control.is_running() && driver.recover(&control).is_err() {
-        drop(control);
-        // SAFETY: The locks are held, and the `Control` is gone.
+    let (driver, ndev) = unsafe { locked::<D>(dev) };
+    if ndev.is_running() && driver.reset_queues(&ndev).is_err() {
+        drop(ndev);
+        // SAFETY: The locks are held, and the `Locked` is gone.
         unsafe { failover::begin(dev) };
     }
 }
@@ -228,13 +227,13 @@ unsafe extern "C" fn work<D: Driver>(dev: *mut bindings::net_device, _events: c_
 /// # Safety
 ///
 /// See the module's documentation.
-unsafe extern "C" fn get_stats<D: Driver>(
+unsafe extern "C" fn get_stats64<D: Driver>(
     dev: *mut bindings::net_device,
     place: *mut bindings::rtnl_link_stats64,
 ) {
     // SAFETY: This is a callback, which is lent an initialised struct to fill in. That may lie
     // in a netlink message, and so be aligned to only four bytes.
-    let (stats, mut out) = unsafe { (data::<D>(dev).stats(), place.read_unaligned()) };
+    let (stats, mut out) = unsafe { (data::<D>(dev).get_stats64(), place.read_unaligned()) };
     out.rx_packets = stats.rx_packets;
     out.rx_bytes = stats.rx_bytes;
     out.rx_errors = stats.rx_errors;

@@ -16,8 +16,8 @@ use crate::{
         data,
         locked, //
     },
-    Control,
-    Reason, //
+    ExtAck, //
+    Locked,
 };
 use kernel::{
     error::from_result,
@@ -30,7 +30,7 @@ mod coalesce;
 mod rss;
 
 pub use coalesce::{
-    Coalescing,
+    Coalesce,
     Moderation, //
 };
 pub(crate) use rss::sizes as rss_sizes;
@@ -57,56 +57,56 @@ pub struct Rings {
 /// What `ethtool` can ask of a [`Driver`](crate::Driver). Every method may sleep.
 pub trait Ethtool {
     /// The names of the private flags, of which there are at most 32.
-    const FLAGS: &'static [&'static str] = &[];
+    const PRIV_FLAGS: &'static [&'static str] = &[];
 
     /// Returns the speed of the link, which is full duplex, in Mb/s.
-    fn speed(&self) -> Option<u32>;
+    fn link_speed(&self) -> Option<u32>;
 
     /// Returns the number of channels, each a transmit and a receive queue.
-    fn channels(&self) -> Setting<u16>;
+    fn get_channels(&self) -> Setting<u16>;
 
     /// Changes the number of channels. The stack has checked it against the maximum.
-    fn set_channels(&self, control: &Control<'_>, count: u16) -> Result;
+    fn set_channels(&self, ndev: &Locked<'_>, count: u16) -> Result;
 
     /// Returns the sizes of the rings.
-    fn rings(&self) -> Setting<Rings>;
+    fn get_ringparam(&self) -> Setting<Rings>;
 
     /// Changes the sizes of the rings. The stack has checked them against the maxima.
-    fn set_rings(&self, control: &Control<'_>, rings: Rings) -> Result;
+    fn set_ringparam(&self, ndev: &Locked<'_>, rings: Rings) -> Result;
 
     /// Brings the counters that the hardware keeps up to date, before they are read.
-    fn refresh_counters(&self);
+    fn update_stats(&self);
 
     /// Passes the name and the value of each counter to `visit`, always in the same order.
     ///
     /// Only a change of the channels may change their number.
-    fn counters(&self, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64));
+    fn get_ethtool_stats(&self, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64));
 
-    /// Returns a bit for each of [`Self::FLAGS`].
-    fn flags(&self) -> u32 {
+    /// Returns a bit for each of [`Self::PRIV_FLAGS`].
+    fn get_priv_flags(&self) -> u32 {
         0
     }
 
     /// Changes the private flags. No other bit is set.
-    fn set_flags(&self, _control: &Control<'_>, _flags: u32) -> Result {
+    fn set_priv_flags(&self, _ndev: &Locked<'_>, _flags: u32) -> Result {
         Err(EOPNOTSUPP)
     }
 
     /// Returns how interrupts and completions are merged.
-    fn coalescing(&self) -> Result<Coalescing> {
+    fn get_coalesce(&self) -> Result<Coalesce> {
         Err(EOPNOTSUPP)
     }
 
     /// Changes that. Nothing has been checked.
-    fn set_coalescing(&self, _wanted: &Coalescing, _reason: &Reason<'_>) -> Result {
+    fn set_coalesce(&self, _wanted: &Coalesce, _extack: &ExtAck<'_>) -> Result {
         Err(EOPNOTSUPP)
     }
 
     /// Passes the state of receive-side scaling to `visit`, if there is any. Its sizes are fixed.
-    fn rss(&self, _visit: &mut dyn FnMut(Rss<'_>)) {}
+    fn get_rxfh(&self, _visit: &mut dyn FnMut(Rss<'_>)) {}
 
     /// Changes the Toeplitz key, the table or both. They have the sizes of the present ones.
-    fn set_rss(&self, _key: Option<&[u8]>, _table: Option<&[u32]>) -> Result {
+    fn set_rxfh(&self, _key: Option<&[u8]>, _table: Option<&[u32]>) -> Result {
         Err(EOPNOTSUPP)
     }
 }
@@ -114,16 +114,16 @@ pub trait Ethtool {
 pub(crate) fn ops<D: Ethtool>() -> bindings::ethtool_ops {
     bindings::ethtool_ops {
         get_link: Some(bindings::ethtool_op_get_link),
-        get_link_ksettings: Some(get_link_settings::<D>),
+        get_link_ksettings: Some(get_link_ksettings::<D>),
         get_channels: Some(get_channels::<D>),
         set_channels: Some(set_channels::<D>),
-        get_ringparam: Some(get_rings::<D>),
-        set_ringparam: Some(set_rings::<D>),
-        get_sset_count: Some(get_count::<D>),
-        get_strings: Some(get_names::<D>),
-        get_ethtool_stats: Some(get_values::<D>),
-        get_priv_flags: Some(get_flags::<D>),
-        set_priv_flags: Some(set_flags::<D>),
+        get_ringparam: Some(get_ringparam::<D>),
+        set_ringparam: Some(set_ringparam::<D>),
+        get_sset_count: Some(get_sset_count::<D>),
+        get_strings: Some(get_strings::<D>),
+        get_ethtool_stats: Some(get_ethtool_stats::<D>),
+        get_priv_flags: Some(get_priv_flags::<D>),
+        set_priv_flags: Some(set_priv_flags::<D>),
         get_coalesce: Some(coalesce::get::<D>),
         set_coalesce: Some(coalesce::set::<D>),
         get_rx_ring_count: Some(rss::queues::<D>),
@@ -140,13 +140,15 @@ pub(crate) fn ops<D: Ethtool>() -> bindings::ethtool_ops {
 /// # Safety
 ///
 /// See the module's documentation.
-unsafe extern "C" fn get_link_settings<D: Ethtool>(
+unsafe extern "C" fn get_link_ksettings<D: Ethtool>(
     dev: *mut bindings::net_device,
     out: *mut bindings::ethtool_link_ksettings,
 ) -> c_int {
     // SAFETY: This is a callback, which is lent `out`.
     let (driver, out) = unsafe { (data::<D>(dev), &mut (*out).base) };
-    out.speed = driver.speed().unwrap_or(bindings::RDMA_RS_SPEED_UNKNOWN);
+    out.speed = driver
+        .link_speed()
+        .unwrap_or(bindings::RDMA_RS_SPEED_UNKNOWN);
     out.duplex = bindings::DUPLEX_FULL as u8;
     out.port = bindings::PORT_OTHER as u8;
     0
@@ -160,7 +162,7 @@ unsafe extern "C" fn get_channels<D: Ethtool>(
     out: *mut bindings::ethtool_channels,
 ) {
     // SAFETY: This is a callback, which is lent `out`.
-    let (channels, out) = unsafe { (data::<D>(dev).channels(), &mut *out) };
+    let (channels, out) = unsafe { (data::<D>(dev).get_channels(), &mut *out) };
     out.combined_count = channels.current.into();
     out.max_combined = channels.max.into();
 }
@@ -173,21 +175,21 @@ unsafe extern "C" fn set_channels<D: Ethtool>(
     wanted: *mut bindings::ethtool_channels,
 ) -> c_int {
     // SAFETY: This is a callback under the RTNL lock, which is lent `wanted`.
-    let ((driver, control), count) = unsafe { (locked::<D>(dev), (*wanted).combined_count) };
-    from_result(|| driver.set_channels(&control, count.try_into()?).map(|()| 0))
+    let ((driver, ndev), count) = unsafe { (locked::<D>(dev), (*wanted).combined_count) };
+    from_result(|| driver.set_channels(&ndev, count.try_into()?).map(|()| 0))
 }
 
 /// # Safety
 ///
 /// See the module's documentation.
-unsafe extern "C" fn get_rings<D: Ethtool>(
+unsafe extern "C" fn get_ringparam<D: Ethtool>(
     dev: *mut bindings::net_device,
     out: *mut bindings::ethtool_ringparam,
     _: *mut bindings::kernel_ethtool_ringparam,
     _: *mut bindings::netlink_ext_ack,
 ) {
     // SAFETY: This is a callback, which is lent `out`.
-    let (rings, out) = unsafe { (data::<D>(dev).rings(), &mut *out) };
+    let (rings, out) = unsafe { (data::<D>(dev).get_ringparam(), &mut *out) };
     out.rx_pending = rings.current.rx;
     out.tx_pending = rings.current.tx;
     out.rx_max_pending = rings.max.rx;
@@ -197,53 +199,59 @@ unsafe extern "C" fn get_rings<D: Ethtool>(
 /// # Safety
 ///
 /// See the module's documentation.
-unsafe extern "C" fn set_rings<D: Ethtool>(
+unsafe extern "C" fn set_ringparam<D: Ethtool>(
     dev: *mut bindings::net_device,
     wanted: *mut bindings::ethtool_ringparam,
     _: *mut bindings::kernel_ethtool_ringparam,
     _: *mut bindings::netlink_ext_ack,
 ) -> c_int {
     // SAFETY: This is a callback under the RTNL lock, which is lent `wanted`.
-    let ((driver, control), wanted) = unsafe { (locked::<D>(dev), &*wanted) };
+    let ((driver, ndev), wanted) = unsafe { (locked::<D>(dev), &*wanted) };
     let rings = Rings {
         rx: wanted.rx_pending,
         tx: wanted.tx_pending,
     };
-    from_result(|| driver.set_rings(&control, rings).map(|()| 0))
+    from_result(|| driver.set_ringparam(&ndev, rings).map(|()| 0))
 }
 
 /// # Safety
 ///
 /// See the module's documentation.
-unsafe extern "C" fn get_flags<D: Ethtool>(dev: *mut bindings::net_device) -> u32 {
+unsafe extern "C" fn get_priv_flags<D: Ethtool>(dev: *mut bindings::net_device) -> u32 {
     // SAFETY: This is a callback.
-    unsafe { data::<D>(dev) }.flags()
+    unsafe { data::<D>(dev) }.get_priv_flags()
 }
 
 /// # Safety
 ///
 /// See the module's documentation.
-unsafe extern "C" fn set_flags<D: Ethtool>(dev: *mut bindings::net_device, flags: u32) -> c_int {
-    if flags.checked_shr(D::FLAGS.len() as u32).unwrap_or(0) != 0 {
+unsafe extern "C" fn set_priv_flags<D: Ethtool>(
+    dev: *mut bindings::net_device,
+    flags: u32,
+) -> c_int {
+    if flags.checked_shr(D::PRIV_FLAGS.len() as u32).unwrap_or(0) != 0 {
         return EINVAL.to_errno();
     }
     // SAFETY: This is a callback under the RTNL lock.
-    let (driver, control) = unsafe { locked::<D>(dev) };
-    from_result(|| driver.set_flags(&control, flags).map(|()| 0))
+    let (driver, ndev) = unsafe { locked::<D>(dev) };
+    from_result(|| driver.set_priv_flags(&ndev, flags).map(|()| 0))
 }
 
 /// # Safety
 ///
 /// See the module's documentation.
-unsafe extern "C" fn get_count<D: Ethtool>(dev: *mut bindings::net_device, set: c_int) -> c_int {
+unsafe extern "C" fn get_sset_count<D: Ethtool>(
+    dev: *mut bindings::net_device,
+    set: c_int,
+) -> c_int {
     match set as u32 {
-        bindings::ETH_SS_PRIV_FLAGS => D::FLAGS.len() as c_int,
+        bindings::ETH_SS_PRIV_FLAGS => D::PRIV_FLAGS.len() as c_int,
         bindings::ETH_SS_STATS => {
             let mut count = 0u16;
             // SAFETY: This is a callback. The stack holds the device's lock from here until it has
             // had an array of this size filled in.
             unsafe {
-                data::<D>(dev).counters(&mut |_, _| count = count.saturating_add(1));
+                data::<D>(dev).get_ethtool_stats(&mut |_, _| count = count.saturating_add(1));
                 (*bindings::netdev_priv(dev)).counters = count;
             }
             count.into()
@@ -256,7 +264,7 @@ unsafe extern "C" fn get_count<D: Ethtool>(dev: *mut bindings::net_device, set: 
 ///
 /// # Safety
 ///
-/// See the module's documentation. `out` must point to as many zeroed `T`s as [`get_count`] said.
+/// See the module's documentation. `out` must point to as many zeroed `T`s as [`get_sset_count`] said.
 unsafe fn fill<D: Ethtool, T>(
     dev: *mut bindings::net_device,
     out: *mut T,
@@ -270,7 +278,7 @@ unsafe fn fill<D: Ethtool, T>(
     // SAFETY: This is a callback, and the caller vouches for the array.
     let (driver, out) = unsafe { (data::<D>(dev), core::slice::from_raw_parts_mut(out, count)) };
     let mut out = out.iter_mut();
-    driver.counters(&mut |name, value| {
+    driver.get_ethtool_stats(&mut |name, value| {
         if let Some(element) = out.next() {
             store(element, name, value);
         }
@@ -280,7 +288,11 @@ unsafe fn fill<D: Ethtool, T>(
 /// # Safety
 ///
 /// See the module's documentation.
-unsafe extern "C" fn get_names<D: Ethtool>(dev: *mut bindings::net_device, set: u32, out: *mut u8) {
+unsafe extern "C" fn get_strings<D: Ethtool>(
+    dev: *mut bindings::net_device,
+    set: u32,
+    out: *mut u8,
+) {
     const LEN: usize = bindings::ETH_GSTRING_LEN as usize;
 
     let store = |out: &mut [u8; LEN], name: fmt::Arguments<'_>, _| {
@@ -296,7 +308,7 @@ unsafe extern "C" fn get_names<D: Ethtool>(dev: *mut bindings::net_device, set: 
         // SAFETY: The stack passes a zeroed string for each counter.
         unsafe { fill::<D, _>(dev, out.cast(), store) }
     } else if set == bindings::ETH_SS_PRIV_FLAGS {
-        for (index, name) in D::FLAGS.iter().enumerate() {
+        for (index, name) in D::PRIV_FLAGS.iter().enumerate() {
             // SAFETY: The stack passes a zeroed string for each flag.
             store(
                 unsafe { &mut *out.cast::<[u8; LEN]>().add(index) },
@@ -310,13 +322,13 @@ unsafe extern "C" fn get_names<D: Ethtool>(dev: *mut bindings::net_device, set: 
 /// # Safety
 ///
 /// See the module's documentation.
-unsafe extern "C" fn get_values<D: Ethtool>(
+unsafe extern "C" fn get_ethtool_stats<D: Ethtool>(
     dev: *mut bindings::net_device,
     _: *mut bindings::ethtool_stats,
     out: *mut u64,
 ) {
     // SAFETY: This is a callback.
-    unsafe { data::<D>(dev) }.refresh_counters();
+    unsafe { data::<D>(dev) }.update_stats();
     // SAFETY: The stack passes a zeroed value for each counter.
     unsafe { fill::<D, _>(dev, out, |out, _, value| *out = value) }
 }

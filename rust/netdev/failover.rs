@@ -9,7 +9,7 @@
 //! # Safety
 //!
 //! Each function needs the registered device of a registration. `begin` and `end` need the RTNL lock
-//! and the device's own, and the device must have no `Control`, as they call back into the driver.
+//! and the device's own, and the device must have no `Locked`, as they call back into the driver.
 
 use crate::bindings;
 use kernel::{
@@ -36,11 +36,11 @@ unsafe fn master_is_up(dev: *mut bindings::net_device) -> Option<bool> {
 ///
 /// See the module's documentation.
 pub(crate) unsafe fn begin(dev: *mut bindings::net_device) {
-    // SAFETY: The device is registered, and the locks are held. They also protect `stays_down`.
+    // SAFETY: The device is registered, and the locks are held. They also protect `admin_down`.
     unsafe {
         let master_is_up = master_is_up(dev);
         if !bindings::netdev_failed_over(dev) {
-            (*bindings::netdev_priv(dev)).stays_down =
+            (*bindings::netdev_priv(dev)).admin_down =
                 master_is_up == Some(true) && !bindings::netif_running(dev);
             bindings::netdev_set_failed_over(dev, true);
         }
@@ -59,9 +59,9 @@ pub(crate) unsafe fn begin(dev: *mut bindings::net_device) {
 ///
 /// See the module's documentation.
 pub(crate) unsafe fn end(dev: *mut bindings::net_device) -> Result {
-    // SAFETY: The device is registered, and the locks are held. They also protect `stays_down`.
+    // SAFETY: The device is registered, and the locks are held. They also protect `admin_down`.
     unsafe {
-        if master_is_up(dev) == Some(true) && !(*bindings::netdev_priv(dev)).stays_down {
+        if master_is_up(dev) == Some(true) && !(*bindings::netdev_priv(dev)).admin_down {
             to_result(bindings::netif_open(dev, core::ptr::null_mut()))?;
         }
         bindings::netdev_set_failed_over(dev, false);

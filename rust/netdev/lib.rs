@@ -9,15 +9,15 @@
 //!
 //! - [`Device`] is any Ethernet device. It is reference-counted, and other drivers may hold it.
 //! - [`Interface`] is the driver's own device, as its data path sees it.
-//! - [`Control`] is an interface under the RTNL lock and its own, in a callback that may sleep.
+//! - [`Locked`] is an interface under the RTNL lock and its own, in a callback that may sleep.
 //!
 //! # Packets
 //!
-//! A [`tx::Packet`] comes from the stack, and becomes a [`tx::InFlight`] while the hardware reads
+//! A [`tx::Packet`] comes from the stack, and becomes a [`tx::MappedPacket`] while the hardware reads
 //! it. That is unmapped and freed by being dropped, which does not sleep as long as the driver keeps
 //! the `DmaDevice` that it was mapped for.
 //!
-//! A [`pool::Pool`] makes the [`pool::Buffer`]s that the hardware receives into. From a
+//! A [`pool::PagePool`] makes the [`pool::Buffer`]s that the hardware receives into. From a
 //! [`napi::Poll`] it runs an [`xdp::Program`] on their frames, and passes them to the stack.
 
 pub mod dim;
@@ -30,34 +30,34 @@ pub mod xdp;
 
 mod device;
 mod driver;
+mod extack;
 mod failover;
-mod reason;
 mod registration;
 mod shaper;
 mod skb;
 
 pub use device::{
-    Control,
     Device,
     Features,
     Interface,
+    Locked,
     MacAddress, //
 };
 pub use driver::{
     Driver,
     Stats, //
 };
-pub use reason::Reason;
+pub use extack::ExtAck;
 pub use registration::{
     Config,
     Registration,
-    SegmentationLimits, //
+    TsoLimits, //
 };
 
 use netdev_bindings as bindings;
 
 /// The length of an Ethernet header without a VLAN tag, which an MTU does not count.
-pub const HEADER_LEN: u32 = bindings::ETH_HLEN;
+pub const ETH_HLEN: u32 = bindings::ETH_HLEN;
 
 /// Returns the host's key for receive-side scaling, of which there are 52 bytes at least.
 pub fn rss_key<const N: usize>() -> [u8; N] {

@@ -5,9 +5,9 @@
 use crate::{
     bindings,
     skb::Skb,
-    Control,
     Device,
     Interface, //
+    Locked,
 };
 use core::{
     cell::UnsafeCell,
@@ -30,7 +30,7 @@ use kernel::{
 /// The consumer of a queue's completions.
 pub trait Poll: Send + 'static {
     /// Whether it receives packets, so that sockets may busy-poll it. If not, it completes sends.
-    const RECEIVES: bool;
+    const IS_RX: bool;
 
     /// Handles at most `budget` completions, which is not zero, and returns how many it did.
     ///
@@ -40,8 +40,8 @@ pub trait Poll: Send + 'static {
 
     /// Frees completed sends for netpoll, which polls with a budget of 0 and with interrupts off.
     ///
-    /// It is not called if [`Self::RECEIVES`]. It must leave the queue's interrupt as it is.
-    fn reclaim(&mut self, _interface: &Interface) {}
+    /// It is not called if [`Self::IS_RX`]. It must leave the queue's interrupt as it is.
+    fn netpoll(&mut self, _interface: &Interface) {}
 }
 
 /// What a [`Poll`] can do while it runs.
@@ -60,13 +60,13 @@ impl Context<'_> {
         self.interface
     }
 
-    /// Has [`Driver::recover`](crate::Driver::recover) called soon.
-    pub fn schedule_recovery(&self) {
+    /// Has [`Driver::reset_queues`](crate::Driver::reset_queues) called soon.
+    pub fn schedule_reset(&self) {
         // SAFETY: Interrupts are on in a poll with a budget.
-        unsafe { self.interface.queue_recovery() }
+        unsafe { self.interface.queue_reset_work() }
     }
 
-    pub(crate) fn pass(&self, skb: Skb) {
+    pub(crate) fn gro_receive(&self, skb: Skb) {
         // SAFETY: We are polling `napi`, by the type invariant, and give up a complete packet.
         unsafe { bindings::napi_gro_receive(self.napi, skb.into_raw()) };
     }
@@ -97,7 +97,7 @@ unsafe impl<P: Send> Sync for Instance<P> {}
 /// A [`Poll`] that the stack calls when it is scheduled.
 ///
 /// Dropping it sleeps until a call in progress is over. The interface cannot finish unregistering
-/// before that. It needs the device's lock, so a callback may drop it only if it has a [`Control`].
+/// before that. It needs the device's lock, so a callback may drop it only if it has a [`Locked`].
 pub struct Napi<P: Poll> {
     instance: Arc<Instance<P>>,
     /// `None` once the instance is disabled.
@@ -106,8 +106,8 @@ pub struct Napi<P: Poll> {
 
 impl<P: Poll> Napi<P> {
     /// Starts polling.
-    pub fn new(control: &Control<'_>, poller: P) -> Result<Self> {
-        let device: &Device = control;
+    pub fn new(ndev: &Locked<'_>, poller: P) -> Result<Self> {
+        let device: &Device = ndev;
         let instance = init!(Instance {
             napi <- pin_init::init_zeroed(),
             device: NonNull::from(device).cast(),
@@ -115,15 +115,15 @@ impl<P: Poll> Napi<P> {
             poller: UnsafeCell::new(Some(poller)),
         });
         let instance = Arc::init(instance, GFP_KERNEL)?;
-        let add = if P::RECEIVES {
-            bindings::netif_napi_add
-        } else {
-            bindings::netif_napi_add_tx
-        };
         // SAFETY: `napi` is zeroed and on the heap, where it stays until `disable` has deleted it.
-        // Both functions need the device's lock, which is held by the invariant of `Control`.
+        // Both functions need the device's lock, which is held by the invariant of `Locked`.
         unsafe {
-            add(device.raw(), instance.napi.get(), Some(Self::poll));
+            bindings::netif_napi_add(
+                device.raw(),
+                instance.napi.get(),
+                Some(Self::poll),
+                P::IS_RX,
+            );
             bindings::napi_enable_locked(instance.napi.get());
         }
         // INVARIANT: The instance is enabled, and the device is held until it is not.
@@ -148,7 +148,7 @@ impl<P: Poll> Napi<P> {
         let device = self.device.take()?;
         // INVARIANT: The instance is disabled before the device is released, and never enabled
         // again.
-        // SAFETY: It was enabled, and the device's lock is held by a `Control` of this task or else
+        // SAFETY: It was enabled, and the device's lock is held by a `Locked` of this task or else
         // here. Nobody polls it after these calls, so the poller is ours.
         unsafe {
             let unlocked = !bindings::netdev_is_controlled(device.raw());
@@ -170,7 +170,7 @@ impl<P: Poll> Napi<P> {
     unsafe extern "C" fn poll(napi: *mut bindings::napi_struct, budget: c_int) -> c_int {
         // SAFETY: `napi` is the first field of an instance that is enabled.
         let instance = unsafe { &*napi.cast::<Instance<P>>() };
-        let excluded = if P::RECEIVES {
+        let excluded = if P::IS_RX {
             // Netpoll must not reach a page pool or XDP.
             budget <= 0
         } else {
@@ -190,7 +190,7 @@ impl<P: Poll> Napi<P> {
         let budget = u32::try_from(budget).unwrap_or(0);
         let done = poller.as_mut().map_or(0, |poller| {
             if budget == 0 {
-                poller.reclaim(interface);
+                poller.netpoll(interface);
                 return 0;
             }
             // INVARIANT: This is the poll of `napi`, and it has a budget.
@@ -198,7 +198,7 @@ impl<P: Poll> Napi<P> {
                 .poll(&Context { interface, napi }, budget)
                 .min(budget)
         });
-        if !P::RECEIVES {
+        if !P::IS_RX {
             instance.busy.store(false, Release);
         }
         if done < budget {

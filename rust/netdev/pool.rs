@@ -9,7 +9,7 @@
 use crate::{
     bindings,
     xdp::Program,
-    Control, //
+    Locked, //
 };
 use core::ptr::{
     self,
@@ -38,12 +38,12 @@ mod batch;
 
 pub use batch::{
     Batch,
-    Verdict, //
+    XdpAction, //
 };
 
 const PAGE: u32 = PAGE_SIZE as u32;
 
-/// What a [`Pool`] is to make.
+/// What a [`PagePool`] is to make.
 #[derive(Clone, Copy)]
 pub struct Config {
     /// The receive queue that it is for.
@@ -53,14 +53,14 @@ pub struct Config {
     /// How many bytes the hardware may write to each.
     pub size: u16,
     /// Whether to give each a page of its own, even if several would fit.
-    pub whole_pages: bool,
+    pub full_page: bool,
     /// Whether to leave room for an XDP program. A buffer must then fit in a page.
     pub xdp: bool,
 }
 
 impl Config {
     fn layout(&self) -> Result<Layout> {
-        Layout::new(self.size, self.whole_pages, self.xdp)
+        Layout::new(self.size, self.full_page, self.xdp)
     }
 
     /// Returns how many bytes the buffers take in all.
@@ -80,7 +80,7 @@ struct Layout {
 }
 
 impl Layout {
-    fn new(size: u16, whole_pages: bool, xdp: bool) -> Result<Self> {
+    fn new(size: u16, full_page: bool, xdp: bool) -> Result<Self> {
         let headroom = if xdp {
             bindings::RDMA_RS_XDP_HEADROOM
         } else {
@@ -89,7 +89,7 @@ impl Layout {
         };
         let least = (headroom + u32::from(size)).next_multiple_of(bindings::RDMA_RS_CACHE_LINE)
             + bindings::RDMA_RS_RX_TAILROOM;
-        let total = if whole_pages || xdp || least > PAGE / 2 {
+        let total = if full_page || xdp || least > PAGE / 2 {
             least.next_power_of_two().max(PAGE)
         } else {
             least
@@ -117,12 +117,12 @@ impl Layout {
 /// # Invariants
 ///
 /// The pointer owns a reference. The value is dropped while DMA is set up.
-struct Reference(*mut bindings::page_pool);
+struct PoolRef(*mut bindings::page_pool);
 
 // SAFETY: Any thread may destroy a pool.
-unsafe impl Send for Reference {}
+unsafe impl Send for PoolRef {}
 
-impl Drop for Reference {
+impl Drop for PoolRef {
     fn drop(&mut self) {
         // SAFETY: By the type invariant.
         unsafe { bindings::page_pool_destroy(self.0) }
@@ -134,12 +134,12 @@ impl Drop for Reference {
 /// # Invariants
 ///
 /// It is registered. The value is dropped while DMA is set up.
-struct Registration(KBox<Opaque<bindings::xdp_rxq_info>>);
+struct XdpRxq(KBox<Opaque<bindings::xdp_rxq_info>>);
 
 // SAFETY: It is not tied to a thread.
-unsafe impl Send for Registration {}
+unsafe impl Send for XdpRxq {}
 
-impl Drop for Registration {
+impl Drop for XdpRxq {
     fn drop(&mut self) {
         // SAFETY: By the type invariant.
         unsafe { bindings::xdp_rxq_info_unreg(self.0.get()) }
@@ -148,11 +148,11 @@ impl Drop for Registration {
 
 /// # Invariants
 ///
-/// `raw` is a page pool for `dma`, which `_reference` keeps valid while DMA is set up. Its pages
+/// `raw` is a page pool for `dma`, which `_pool_ref` keeps valid while DMA is set up. Its pages
 /// have the order that `layout` needs, and the pool maps them unless `bounces`.
 struct Pages {
     raw: NonNull<bindings::page_pool>,
-    _reference: Lease,
+    _pool_ref: Lease,
     dma: DmaDevice,
     layout: Layout,
     bounces: bool,
@@ -161,11 +161,11 @@ struct Pages {
 // SAFETY: Any thread may give pages back and destroy the pool.
 unsafe impl Send for Pages {}
 
-// SAFETY: Only allocation needs exclusive access, and it takes `&mut Pool`.
+// SAFETY: Only allocation needs exclusive access, and it takes `&mut PagePool`.
 unsafe impl Sync for Pages {}
 
 /// Room for one frame, which the hardware may write. Dropping it gives it back to its pool, which
-/// must not be done with interrupts off, and may sleep if the [`Pool`] is gone.
+/// must not be done with interrupts off, and may sleep if the [`PagePool`] is gone.
 ///
 /// It is not zeroed. As in C drivers, the hardware is trusted to have written as many bytes as it
 /// reports.
@@ -195,11 +195,6 @@ impl Buffer {
         self.pages.layout.size
     }
 
-    /// Returns whether a frame of `len` bytes has a header and fits.
-    pub fn holds(&self, len: u32) -> bool {
-        (crate::HEADER_LEN..=self.size().into()).contains(&len)
-    }
-
     /// Lets the CPU read the first `len` bytes that the hardware has written, and ends a mapping
     /// that the buffer has to itself.
     ///
@@ -222,7 +217,7 @@ impl Buffer {
     }
 
     /// Notes that the stack has taken the memory over.
-    fn disown(mut self) {
+    fn forget_memory(mut self) {
         self.start = ptr::null_mut();
     }
 }
@@ -249,11 +244,11 @@ impl Drop for Buffer {
 ///
 /// # Invariants
 ///
-/// While DMA is set up, `_registration` keeps `info` registered for `pages`, and for the device at
+/// While DMA is set up, `_xdp_rxq` keeps `info` registered for `pages`, and for the device at
 /// the address `device`. There is a `program` only if `xdp`, and then the buffers have its layout.
-pub struct Pool {
+pub struct PagePool {
     info: *mut bindings::xdp_rxq_info,
-    _registration: Lease,
+    _xdp_rxq: Lease,
     pages: Arc<Pages>,
     program: Option<Program>,
     xdp: bool,
@@ -262,57 +257,57 @@ pub struct Pool {
 }
 
 // SAFETY: `info` is not tied to a thread.
-unsafe impl Send for Pool {}
+unsafe impl Send for PagePool {}
 
-impl Pool {
+impl PagePool {
     /// Creates a pool whose pages are mapped for `dma`.
-    pub fn new(control: &Control<'_>, dma: &DmaDevice, config: Config) -> Result<Self> {
+    pub fn new(ndev: &Locked<'_>, dma: &DmaDevice, config: Config) -> Result<Self> {
         let layout = config.layout()?;
         let (pages, order) = layout.pages(config.buffers);
         let device = raw_device(dma.device()).cast();
         // SAFETY: The device is valid, and DMA is set up inside `with`.
         let bounces = dma.with(|| unsafe { bindings::dma_bounces(device) })?;
         let (queue, mut raw, mut info) = (config.queue.into(), ptr::null_mut(), ptr::null_mut());
-        let reference = dma.lease(|| {
+        let pool_ref = dma.lease(|| {
             // SAFETY: Both devices are valid, the interface's lock is held, and DMA is set up.
             raw = from_err_ptr(unsafe {
-                bindings::page_pool_create(control.raw(), device, queue, pages, order, !bounces)
+                bindings::page_pool_create(ndev.raw(), device, queue, pages, order, !bounces)
             })?;
             // INVARIANT: The pool is new, and goes to a lease.
-            Ok(Reference(raw))
+            Ok(PoolRef(raw))
         })?;
         // INVARIANT: The pool was just made so.
         let pages = Pages {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
-            _reference: reference,
+            _pool_ref: pool_ref,
             dma: dma.clone(),
             layout,
             bounces,
         };
         let pages = Arc::new(pages, GFP_KERNEL)?;
-        let registration = dma.lease(|| {
+        let xdp_rxq = dma.lease(|| {
             let memory = KBox::new(Opaque::zeroed(), GFP_KERNEL)?;
             info = memory.get();
             // SAFETY: `info` is zeroed, and stays where it is until it is unregistered. The pool is
             // valid, as DMA is set up.
-            to_result(unsafe { bindings::xdp_rxq_info_reg(info, control.raw(), queue, raw) })?;
+            to_result(unsafe { bindings::xdp_rxq_info_reg(info, ndev.raw(), queue, raw) })?;
             // INVARIANT: It was just registered, and goes to a lease.
-            Ok(Registration(memory))
+            Ok(XdpRxq(memory))
         })?;
         // INVARIANT: It was just registered.
         Ok(Self {
             info,
-            _registration: registration,
+            _xdp_rxq: xdp_rxq,
             pages,
             program: None,
             xdp: config.xdp,
-            device: control.raw().addr(),
+            device: ndev.raw().addr(),
             queue: config.queue,
         })
     }
 
     /// Sets what judges each frame, or gives `EINVAL` if the buffers have no room for a program.
-    pub fn set_program(&mut self, program: Option<Program>) -> Result {
+    pub fn set_xdp_prog(&mut self, program: Option<Program>) -> Result {
         if program.is_some() && !self.xdp {
             return Err(EINVAL);
         }
@@ -324,13 +319,13 @@ impl Pool {
     /// Allocates a buffer. May sleep, and gives `ENOMEM` rather than wake the OOM killer.
     pub fn allocate(&mut self) -> Result<Buffer> {
         // SAFETY: DMA is set up inside `with`.
-        self.pages.clone().dma.with(|| unsafe { self.take(true) })?
+        self.pages.dma.with(|| unsafe { self.alloc(true) })?
     }
 
     /// # Safety
     ///
     /// DMA must be set up.
-    unsafe fn take(&mut self, may_sleep: bool) -> Result<Buffer> {
+    unsafe fn alloc(&self, may_sleep: bool) -> Result<Buffer> {
         let Layout {
             headroom, total, ..
         } = self.pages.layout;
@@ -372,8 +367,8 @@ impl Pool {
 mod tests {
     use super::*;
 
-    fn total(size: u32, whole_pages: bool, xdp: bool) -> Result<u32> {
-        Layout::new(size.try_into()?, whole_pages, xdp).map(|layout| layout.total)
+    fn total(size: u32, full_page: bool, xdp: bool) -> Result<u32> {
+        Layout::new(size.try_into()?, full_page, xdp).map(|layout| layout.total)
     }
 
     #[test]
@@ -387,7 +382,7 @@ mod tests {
 
     #[test]
     fn a_program_gets_exactly_one_page() {
-        let most = crate::xdp::MAX_MTU + crate::HEADER_LEN;
+        let most = crate::xdp::MAX_MTU + crate::ETH_HLEN;
         assert_eq!(total(82, false, true), Ok(PAGE));
         assert_eq!(total(most, false, true), Ok(PAGE));
         assert_eq!(total(most + 1, false, true), Err(EINVAL));

@@ -12,11 +12,11 @@ use crate::{
     failover,
     shaper,
     xdp,
-    Control,
     Device,
     Driver,
     Features,
     Interface,
+    Locked,
     MacAddress, //
 };
 use core::ptr::NonNull;
@@ -38,15 +38,14 @@ use kernel_ext::raw_device;
 
 /// The TCP packets that hardware can cut into segments. The stack cuts the others itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SegmentationLimits {
+pub struct TsoLimits {
     /// The most pieces, of which the headers are one.
-    pub pieces: u16,
+    pub max_sges: u16,
     /// The most bytes in the headers.
-    pub headers: u16,
+    pub max_header_len: u16,
 }
 
 /// What the stack must know about an interface.
-#[non_exhaustive]
 pub struct Config {
     /// The permanent address.
     pub mac: MacAddress,
@@ -60,32 +59,14 @@ pub struct Config {
     pub features: Features,
     /// The offloads that are always on.
     pub fixed_features: Features,
-    /// How long a transmit queue may stay stopped before [`Driver::recover`] is called.
+    /// How long a transmit queue may stay stopped before [`Driver::reset_queues`] is called.
     pub watchdog: Msecs,
-    /// What goes with [`Features::SEGMENTATION`].
-    pub segmentation: SegmentationLimits,
-    /// Whether it has [`Driver::set_program`], and takes redirected frames.
+    /// What goes with [`Features::TSO`].
+    pub tso: TsoLimits,
+    /// Whether it has [`Driver::set_xdp_prog`], and takes redirected frames.
     pub xdp: bool,
     /// Whether it has [`Driver::set_rate_limit`].
     pub shaper: bool,
-}
-
-impl Config {
-    /// Describes a port with one queue, the standard MTU and no offloads.
-    pub fn new(mac: MacAddress) -> Self {
-        Self {
-            mac,
-            port: 0,
-            max_queues: 1,
-            max_mtu: 1500,
-            features: Features::default(),
-            fixed_features: Features::default(),
-            watchdog: 5000,
-            segmentation: SegmentationLimits::default(),
-            xdp: false,
-            shaper: false,
-        }
-    }
 }
 
 /// A registered interface, which starts without a carrier.
@@ -115,15 +96,15 @@ impl<D: Driver + Ethtool> Registration<D> {
     }
 
     /// Runs `body` under the locks of a callback that reconfigures the interface.
-    pub fn control<T>(
+    pub fn with_locked<T>(
         &self,
         parent: &device::Device<Bound>,
-        body: impl FnOnce(&D, &Control<'_>) -> T,
+        body: impl FnOnce(&D, &Locked<'_>) -> T,
     ) -> Result<T> {
         let registered = self.registered.access(parent)?;
-        // SAFETY: The device is registered. Both locks are held while the `Control` lives, and they
+        // SAFETY: The device is registered. Both locks are held while the `Locked` lives, and they
         // exclude any other.
-        Ok(registered.locked(|raw| body(&registered.driver, &unsafe { Control::from_raw(raw) })))
+        Ok(registered.locked(|raw| body(&registered.driver, &unsafe { Locked::from_raw(raw) })))
     }
 
     /// Moves traffic off an interface whose hardware has failed, until [`Self::fail_back`].
@@ -133,7 +114,7 @@ impl<D: Driver + Ethtool> Registration<D> {
     /// refuse to open.
     pub fn fail_over(&self, parent: &device::Device<Bound>) -> Result {
         let registered = self.registered.access(parent)?;
-        // SAFETY: The device is registered, and the locks exclude any `Control`.
+        // SAFETY: The device is registered, and the locks exclude any `Locked`.
         registered.locked(|raw| unsafe { failover::begin(raw) });
         Ok(())
     }
@@ -144,7 +125,7 @@ impl<D: Driver + Ethtool> Registration<D> {
     pub fn fail_back(
         &self,
         parent: &device::Device<Bound>,
-        restart: impl FnOnce(&D, &Control<'_>) -> Result,
+        restart: impl FnOnce(&D, &Locked<'_>) -> Result,
     ) -> Result {
         let registered = self.registered.access(parent)?;
         // SAFETY: The device is registered.
@@ -152,9 +133,9 @@ impl<D: Driver + Ethtool> Registration<D> {
             return Ok(());
         }
         registered.locked(|raw| {
-            // SAFETY: As in `control`.
-            let outcome = restart(&registered.driver, &unsafe { Control::from_raw(raw) });
-            // SAFETY: The device is registered, the locks are held, and the `Control` is gone.
+            // SAFETY: As in `with_locked`.
+            let outcome = restart(&registered.driver, &unsafe { Locked::from_raw(raw) });
+            // SAFETY: The device is registered, the locks are held, and the `Locked` is gone.
             unsafe {
                 match outcome {
                     Ok(()) => return failover::end(raw),
@@ -188,16 +169,16 @@ impl Drop for Allocation {
     }
 }
 
-struct Tables {
+struct Ops {
     netdev: bindings::net_device_ops,
     ethtool: bindings::ethtool_ops,
     shaper: bindings::net_shaper_ops,
 }
 
 // SAFETY: The tables hold only numbers, and pointers to functions and to each other.
-unsafe impl Send for Tables {}
+unsafe impl Send for Ops {}
 
-impl Tables {
+impl Ops {
     /// Not inlined, as the tables are a large part of a stack frame.
     #[inline(never)]
     fn new<D: Driver + Ethtool>() -> Result<KBox<Self>> {
@@ -214,10 +195,10 @@ impl Tables {
 
 /// # Invariants
 ///
-/// `device` is registered, and points to `_tables` and `driver`.
+/// `device` is registered, and points to `_ops` and `driver`.
 struct Registered<D> {
     device: Allocation,
-    _tables: KBox<Tables>,
+    _ops: KBox<Ops>,
     driver: Pin<KBox<D>>,
 }
 
@@ -226,31 +207,31 @@ impl<D: Driver + Ethtool> Registered<D> {
         if config.max_queues == 0 {
             return Err(EINVAL);
         }
-        let mut tables = Tables::new::<D>()?;
+        let mut ops = Ops::new::<D>()?;
         if config.shaper {
-            tables.netdev.net_shaper_ops = &raw const tables.shaper;
+            ops.netdev.net_shaper_ops = &raw const ops.shaper;
         }
         if config.xdp {
-            tables.netdev.ndo_bpf = Some(xdp::configure::<D>);
-            tables.netdev.ndo_xdp_xmit = Some(xdp::transmit::<D>);
+            ops.netdev.ndo_bpf = Some(xdp::bpf::<D>);
+            ops.netdev.ndo_xdp_xmit = Some(xdp::xmit::<D>);
         }
         let (rss_key_size, rss_table_size) = ethtool::rss_sizes(&*driver);
         let private = bindings::rdma_rs_netdev {
             driver: core::ptr::from_ref::<D>(&driver).cast(),
-            transmit: Some(driver::transmit::<D>),
+            transmit: Some(driver::start_xmit::<D>),
             controller: core::ptr::null_mut(),
             counters: 0,
             rss_key_size,
             rss_table_size,
-            max_pieces: config.segmentation.pieces,
-            max_headers: config.segmentation.headers,
+            tso_max_sges: config.tso.max_sges,
+            tso_max_header_len: config.tso.max_header_len,
             failed_over: false,
-            stays_down: false,
+            admin_down: false,
         };
         let setup = bindings::rdma_rs_netdev_setup {
             parent: raw_device(parent).cast(),
-            netdev_ops: &tables.netdev,
-            ethtool_ops: &tables.ethtool,
+            netdev_ops: &ops.netdev,
+            ethtool_ops: &ops.ethtool,
             features: (config.features | config.fixed_features).0,
             hw_features: config.features.0,
             xdp_features: if config.xdp {
@@ -280,7 +261,7 @@ impl<D: Driver + Ethtool> Registered<D> {
         // INVARIANT: The device was just registered, with these pointers.
         Ok(Self {
             device,
-            _tables: tables,
+            _ops: ops,
             driver,
         })
     }

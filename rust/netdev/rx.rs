@@ -13,9 +13,9 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hash {
     /// Over the IP addresses.
-    Network(u32),
+    L3(u32),
     /// Over the ports as well.
-    Transport(u32),
+    L4(u32),
 }
 
 /// What the hardware says about a frame. What belongs to an offload that is off is ignored.
@@ -42,12 +42,12 @@ impl Frame {
             if u32::from(self.queue) < bindings::netdev_real_num_rx_queues(interface.raw()) {
                 bindings::skb_record_rx_queue(raw, self.queue);
             }
-            if self.checksum_verified && features.contains(Features::RX_CHECKSUM) {
+            if self.checksum_verified && features.contains(Features::RXCSUM) {
                 bindings::skb_set_checksum_unnecessary(raw);
             }
-            match self.hash.filter(|_| features.contains(Features::RX_HASH)) {
-                Some(Hash::Network(hash)) => bindings::skb_set_hash(raw, hash, false),
-                Some(Hash::Transport(hash)) => bindings::skb_set_hash(raw, hash, true),
+            match self.hash.filter(|_| features.contains(Features::RXHASH)) {
+                Some(Hash::L3(hash)) => bindings::skb_set_hash(raw, hash, false),
+                Some(Hash::L4(hash)) => bindings::skb_set_hash(raw, hash, true),
                 None => (),
             }
             if let Some(tag) = self.vlan_tag {

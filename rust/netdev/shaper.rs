@@ -11,7 +11,7 @@ use crate::{
     bindings,
     driver::data,
     Driver,
-    Reason, //
+    ExtAck, //
 };
 use kernel::{
     error::from_result,
@@ -37,18 +37,18 @@ unsafe fn apply<D: Driver>(
     extack: *mut bindings::netlink_ext_ack,
 ) -> c_int {
     // SAFETY: This is a callback, whose binding is a net device's.
-    let (driver, reason) = unsafe {
+    let (driver, extack) = unsafe {
         (
             data::<D>((*binding).__bindgen_anon_1.netdev),
-            Reason::from_raw(extack),
+            ExtAck::from_raw(extack),
         )
     };
     if handle.scope != bindings::NET_SHAPER_SCOPE_NETDEV {
-        return reason
-            .refuse(EINVAL, c"only the whole interface can be shaped")
+        return extack
+            .set_msg(EINVAL, c"only the whole interface can be shaped")
             .to_errno();
     }
-    from_result(|| driver.set_rate_limit(limit, &reason).map(|()| 0))
+    from_result(|| driver.set_rate_limit(limit, &extack).map(|()| 0))
 }
 
 /// # Safety

@@ -24,17 +24,14 @@ use kernel_ext::{
     raw_device, //
 };
 
-mod segmentation;
+mod tso;
 
-pub(crate) use segmentation::can_segment;
-pub use segmentation::Segmentation;
-
-/// The most pieces that a packet can be in.
-pub const MAX_SEGMENTS: usize = bindings::MAX_SKB_FRAGS as usize + 1;
+pub(crate) use tso::fits_tso_limits;
+pub use tso::Tso;
 
 /// The version of the Internet Protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Network {
+pub enum IpVersion {
     /// IPv4.
     V4,
     /// IPv6, with no extension header.
@@ -54,7 +51,7 @@ pub enum Transport {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Checksum {
     /// The header that follows the Ethernet header.
-    pub network: Network,
+    pub network: IpVersion,
     /// The header that follows that one.
     pub transport: Transport,
     /// Where the transport header starts in the frame.
@@ -66,8 +63,8 @@ impl Checksum {
     /// the start of the network header.
     fn parse(request: &bindings::rdma_rs_skb_checksum, ip: [u8; 10]) -> Option<Self> {
         let (network, ip_len, next) = match request.protocol {
-            0x0800 => (Network::V4, (ip[0] & 0xf) * 4, ip[9]),
-            0x86dd => (Network::V6, 40, ip[6]),
+            0x0800 => (IpVersion::V4, (ip[0] & 0xf) * 4, ip[9]),
+            0x86dd => (IpVersion::V6, 40, ip[6]),
             _ => return None,
         };
         let transport = match (next, request.csum_offset) {
@@ -75,8 +72,8 @@ impl Checksum {
             (17, 6) => Transport::Udp,
             _ => return None,
         };
-        let offset = crate::HEADER_LEN as u16 + u16::from(ip_len);
-        (request.network_offset == crate::HEADER_LEN as c_int
+        let offset = crate::ETH_HLEN as u16 + u16::from(ip_len);
+        (request.network_offset == crate::ETH_HLEN as c_int
             && request.start_offset == offset.into())
         .then_some(Self {
             network,
@@ -143,7 +140,7 @@ impl Packet<'_> {
             bindings::skb_checksum_request(skb, &mut request);
             bindings::skb_copy_bits(
                 skb,
-                crate::HEADER_LEN as c_int,
+                crate::ETH_HLEN as c_int,
                 ip.as_mut_ptr().cast(),
                 ip.len() as c_int,
             )
@@ -161,9 +158,9 @@ impl Packet<'_> {
         unsafe { bindings::skb_nr_frags(self.skb.raw()) as usize }
     }
 
-    /// Copies the frame into one piece if it has more than `max_segments`, and says if it did.
-    pub fn limit_segments(&mut self, max_segments: usize) -> Result<bool> {
-        let needed = self.fragments() >= max_segments;
+    /// Copies the frame into one piece if it has more than `max_sges`, and says if it did.
+    pub fn linearize_if_over(&mut self, max_sges: usize) -> Result<bool> {
+        let needed = self.fragments() >= max_sges;
         if needed {
             // SAFETY: The buffer is ours alone.
             to_result(unsafe { bindings::skb_linearize(self.skb.raw()) })?;
@@ -172,7 +169,7 @@ impl Packet<'_> {
     }
 
     /// Lets `dev` read the frame, and takes its software timestamp.
-    pub fn map(self, dev: &DmaDevice) -> Result<InFlight> {
+    pub fn map(self, dev: &DmaDevice) -> Result<MappedPacket> {
         let (skb, count) = (self.skb.raw(), self.fragments());
         // SAFETY: The buffer is valid, and its head is in the linear mapping.
         let head = unsafe {
@@ -183,31 +180,31 @@ impl Packet<'_> {
         // INVARIANT: Nothing is mapped yet.
         let mut fragments = Fragments {
             dev: dev.clone(),
-            segments: KVec::with_capacity(count, GFP_ATOMIC | __GFP_NOWARN)?,
+            ranges: KVec::with_capacity(count, GFP_ATOMIC | __GFP_NOWARN)?,
         };
         let raw = raw_device(dev.device()).cast();
         for index in (0..).take(count) {
             // SAFETY: `head` keeps the buffer, which has this fragment. DMA is set up inside
             // `with`.
-            let segment = dev.with(|| unsafe {
+            let range = dev.with(|| unsafe {
                 let address = bindings::skb_frag_dma_map(raw, skb, index);
-                to_result(bindings::skb_frag_dma_error(raw, address)).map(|()| Segment {
+                to_result(bindings::skb_frag_dma_error(raw, address)).map(|()| DmaRange {
                     address,
                     len: bindings::skb_frag_size(skb, index),
                 })
             })??;
             // INVARIANT: It was just mapped. There is room for it.
-            fragments.segments.push_within_capacity(segment)?;
+            fragments.ranges.push_within_capacity(range)?;
         }
         // SAFETY: `head` keeps the buffer, whose interface is still transmitting it.
         unsafe { bindings::skb_tx_timestamp(skb) };
-        Ok(InFlight { fragments, head })
+        Ok(MappedPacket { fragments, head })
     }
 }
 
 /// A piece of a frame, as the hardware sees it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Segment {
+pub struct DmaRange {
     /// Where it starts.
     pub address: DmaAddress,
     /// How many bytes it has.
@@ -215,20 +212,23 @@ pub struct Segment {
 }
 
 /// A frame that the hardware may read.
-pub struct InFlight {
+pub struct MappedPacket {
     /// Before `head`, to be unmapped before that frees the buffer.
     fragments: Fragments,
     head: Mapping<Skb>,
 }
 
-impl InFlight {
+impl MappedPacket {
     /// Returns the pieces in order. There is at least one, and at most [`MAX_SEGMENTS`].
-    pub fn segments(&self) -> impl Iterator<Item = Segment> + '_ {
-        let head = Segment {
+    pub fn dma_ranges(&self) -> impl Iterator<Item = DmaRange> + '_ {
+        let head = DmaRange {
             address: self.head.address(),
             len: self.head.size() as u32,
         };
-        Iterator::chain(core::iter::once(head), self.fragments.iter())
+        Iterator::chain(
+            core::iter::once(head),
+            self.fragments.ranges.iter().copied(),
+        )
     }
 
     /// Frees a frame that has been sent, where dropping it would count it as lost.
@@ -242,28 +242,22 @@ impl InFlight {
 
 /// # Invariants
 ///
-/// `segments` are mappings of a buffer's fragments for `dev`.
+/// `ranges` are mappings of a buffer's fragments for `dev`.
 struct Fragments {
     dev: DmaDevice,
     /// On the heap, so that a frame in one piece is cheap to move.
-    segments: KVec<Segment>,
-}
-
-impl Fragments {
-    fn iter(&self) -> impl Iterator<Item = Segment> + '_ {
-        self.segments.iter().copied()
-    }
+    ranges: KVec<DmaRange>,
 }
 
 impl Drop for Fragments {
     fn drop(&mut self) {
         let raw = raw_device(self.dev.device()).cast();
-        for segment in self.iter() {
+        for range in &self.ranges {
             // After unbind this fails, and so does freeing the buffer.
             // SAFETY: DMA is set up inside `with`, and by the type invariant this is a live
             // mapping.
             let _ = self.dev.with(|| unsafe {
-                bindings::skb_frag_dma_unmap(raw, segment.address, segment.len as usize)
+                bindings::skb_frag_dma_unmap(raw, range.address, range.len as usize)
             });
         }
     }
@@ -295,7 +289,7 @@ mod tests {
         assert_eq!(
             parse(0x0800, with_options, 38, 16),
             Some(Checksum {
-                network: Network::V4,
+                network: IpVersion::V4,
                 transport: Transport::Tcp,
                 offset: 38
             })
@@ -304,7 +298,7 @@ mod tests {
         assert_eq!(
             parse(0x86dd, v6, 54, 6),
             Some(Checksum {
-                network: Network::V6,
+                network: IpVersion::V6,
                 transport: Transport::Udp,
                 offset: 54
             })

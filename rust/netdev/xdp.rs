@@ -14,8 +14,8 @@ use crate::{
     skb::Skb,
     tx::Packet,
     Driver,
+    ExtAck, //
     Interface,
-    Reason, //
 };
 use core::ptr::NonNull;
 use kernel::{
@@ -29,7 +29,7 @@ use kernel::{
 pub const MAX_MTU: u32 = PAGE_SIZE as u32
     - bindings::RDMA_RS_XDP_HEADROOM
     - bindings::RDMA_RS_RX_TAILROOM
-    - crate::HEADER_LEN;
+    - crate::ETH_HLEN;
 
 /// A reference to an XDP program.
 ///
@@ -84,7 +84,7 @@ pub(crate) unsafe fn send(
     let open = unsafe { bindings::netif_tx_lock_queue(queue) };
     let sent = open.then(make).flatten().map(|skb| {
         // SAFETY: The packet is ours, and its Ethernet header has been pulled.
-        unsafe { bindings::skb_turn_around(skb.raw(), index) };
+        unsafe { bindings::skb_prepare_xdp_tx(skb.raw(), index) };
         transmit(skb)
     });
     // SAFETY: The queue was locked above.
@@ -95,7 +95,7 @@ pub(crate) unsafe fn send(
 /// # Safety
 ///
 /// Must be called by the stack, as the `ndo_xdp_xmit` of a device that was registered for `D`.
-pub(crate) unsafe extern "C" fn transmit<D: Driver>(
+pub(crate) unsafe extern "C" fn xmit<D: Driver>(
     dev: *mut bindings::net_device,
     count: c_int,
     frames: *mut *mut bindings::xdp_frame,
@@ -123,7 +123,7 @@ pub(crate) unsafe extern "C" fn transmit<D: Driver>(
                 dev,
             ))
         };
-        let transmit = |skb| driver.transmit(interface, Packet::new(skb, true), false);
+        let transmit = |skb| driver.start_xmit(interface, Packet::new(skb, true), false);
         // SAFETY: Bottom halves are off, and building the packet calls `eth_type_trans`.
         unsafe { send(interface, queue, make, transmit) }
     };
@@ -133,7 +133,7 @@ pub(crate) unsafe extern "C" fn transmit<D: Driver>(
 /// # Safety
 ///
 /// Must be called by the stack, as the `ndo_bpf` of a device that was registered for `D`.
-pub(crate) unsafe extern "C" fn configure<D: Driver>(
+pub(crate) unsafe extern "C" fn bpf<D: Driver>(
     dev: *mut bindings::net_device,
     request: *mut bindings::netdev_bpf,
 ) -> c_int {
@@ -149,14 +149,14 @@ pub(crate) unsafe extern "C" fn configure<D: Driver>(
         bindings::netdev_lock_unless_held(dev).then(|| ScopeGuard::new(unlock))
     };
     // SAFETY: This is a callback, now under both locks, which is lent `extack`.
-    let ((driver, control), reason) = unsafe { (locked::<D>(dev), Reason::from_raw(extack)) };
+    let ((driver, ndev), extack) = unsafe { (locked::<D>(dev), ExtAck::from_raw(extack)) };
     // INVARIANT: The stack passes a reference, which it takes back if the call fails.
     let program = core::mem::ManuallyDrop::new(NonNull::new(program).map(Program));
     from_result(|| {
-        if program.is_some() && control.mtu() > MAX_MTU {
-            return Err(reason.refuse(EOPNOTSUPP, c"XDP needs an MTU whose frames fit in a page"));
+        if program.is_some() && ndev.mtu() > MAX_MTU {
+            return Err(extack.set_msg(EOPNOTSUPP, c"XDP needs an MTU whose frames fit in a page"));
         }
-        driver.set_program(&control, (*program).clone())?;
+        driver.set_xdp_prog(&ndev, (*program).clone())?;
         drop(core::mem::ManuallyDrop::into_inner(program));
         Ok(0)
     })

@@ -223,15 +223,10 @@ u16 rdma_rs_helper_netdev_local_tx_queue(struct net_device *dev)
 /* NAPI */
 
 void rdma_rs_helper_netif_napi_add(struct net_device *dev, struct napi_struct *napi,
-				   int (*poll)(struct napi_struct *, int))
+				   int (*poll)(struct napi_struct *, int), bool is_rx)
 {
-	netif_napi_add_locked(dev, napi, poll);
-}
-
-void rdma_rs_helper_netif_napi_add_tx(struct net_device *dev, struct napi_struct *napi,
-				      int (*poll)(struct napi_struct *, int))
-{
-	set_bit(NAPI_STATE_NO_BUSY_POLL, &napi->state);
+	if (!is_rx)
+		set_bit(NAPI_STATE_NO_BUSY_POLL, &napi->state);
 	netif_napi_add_locked(dev, napi, poll);
 }
 
@@ -404,14 +399,8 @@ void rdma_rs_helper_skb_take_xdp_buff(struct sk_buff *skb, struct xdp_buff *xdp)
 	skb_mark_for_recycle(skb);
 }
 
-struct sk_buff *rdma_rs_helper_xdp_build_skb_from_frame(struct xdp_frame *frame,
-							struct net_device *dev)
-{
-	return xdp_build_skb_from_frame(frame, dev);
-}
-
 /* Turns a packet that eth_type_trans() has seen into one to send on @queue. */
-void rdma_rs_helper_skb_turn_around(struct sk_buff *skb, u16 queue)
+void rdma_rs_helper_skb_prepare_xdp_tx(struct sk_buff *skb, u16 queue)
 {
 	__skb_push(skb, ETH_HLEN);
 	skb_set_queue_mapping(skb, queue);

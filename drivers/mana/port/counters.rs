@@ -6,8 +6,8 @@ use super::Port;
 use crate::{
     queues::Channel,
     stats::{
-        device_counters,
-        physical_counters,
+        hc_stats,
+        phy_stats,
         Counter, //
     }, //
 };
@@ -21,47 +21,35 @@ use mana_wire::eth::{
     ALL_STATS, //
 };
 
-type Select = fn(&Channel) -> &Counter;
-
-/// The counters that are shown as sums over all channels.
-const TOTALS: [(&str, Select); 6] = [
-    ("stop_queue", |channel| &channel.sender.counters.stops),
-    ("wake_queue", |channel| &channel.sender.counters.wakes),
-    ("tx_cq_err", |channel| &channel.sender.counters.errors),
-    ("tx_cqe_unknown_type", |channel| {
-        &channel.sender.counters.unknown
-    }),
-    ("tx_linear_pkt_cnt", |channel| {
-        &channel.sender.counters.linearized
-    }),
-    ("rx_cqe_unknown_type", |channel| {
-        &channel.receiver.counters.unknown
-    }),
-];
-
 impl Port {
     /// Asks the device for its counters. A failure is logged, and leaves the old values.
-    pub(super) fn query_counters(&self) {
+    pub(super) fn query_stats(&self) {
         let gd = self.state.lock().vport.gd.clone();
         if let Ok(counters) = gd.run(&QueryStats {
             selection: ALL_STATS.into(),
         }) {
-            self.note_counters(&counters);
+            self.set_hc_stats(&counters);
         }
         if let Ok(counters) = gd.run(&QueryPhyStats::default()) {
-            self.state.lock().physical_counters = counters;
+            self.state.lock().phy_stats = counters;
         }
     }
 
-    pub(super) fn visit_counters(&self, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64)) {
+    pub(super) fn visit_stats(&self, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64)) {
         let state = self.state.lock();
-        for (name, select) in TOTALS {
-            visit(fmt!("{}", name), self.total(select));
-        }
-        device_counters(&state.device_counters, |name, value| {
+        let mut total = |name: &str, select: fn(&Channel) -> &Counter| {
+            visit(fmt!("{}", name), self.total(select))
+        };
+        total("stop_queue", |ch| &ch.txq.counters.stop_queue);
+        total("wake_queue", |ch| &ch.txq.counters.wake_queue);
+        total("tx_cq_err", |ch| &ch.txq.counters.errors);
+        total("tx_cqe_unknown_type", |ch| &ch.txq.counters.unknown_cqes);
+        total("tx_linear_pkt_cnt", |ch| &ch.txq.counters.linearized);
+        total("rx_cqe_unknown_type", |ch| &ch.rxq.counters.unknown_cqes);
+        hc_stats(&state.hc_stats, |name, value| {
             visit(fmt!("hc_{}", name), value)
         });
-        physical_counters(&state.physical_counters, visit);
+        phy_stats(&state.phy_stats, visit);
 
         let channels = || {
             self.channels
@@ -70,37 +58,37 @@ impl Port {
                 .enumerate()
         };
         for (index, channel) in channels() {
-            let rx = &channel.receiver.counters;
+            let rx = &channel.rxq.counters;
             for (name, counter) in [
                 ("packets", &rx.packets),
                 ("bytes", &rx.bytes),
-                ("xdp_drop", &rx.xdp_dropped),
-                ("xdp_tx", &rx.xdp_reflected),
-                ("xdp_redirect", &rx.xdp_redirected),
-                ("pkt_len0_err", &rx.empty),
+                ("xdp_drop", &rx.xdp_drop),
+                ("xdp_tx", &rx.xdp_tx),
+                ("xdp_redirect", &rx.xdp_redirect),
+                ("pkt_len0_err", &rx.pkt_len0_err),
             ] {
                 visit(fmt!("rx_{}_{}", index, name), counter.get());
             }
-            for (frames, counter) in (2u32..).zip(&rx.coalesced) {
+            for (frames, counter) in (2u32..).zip(&rx.coalesced_cqe) {
                 visit(fmt!("rx_{}_coalesced_cqe_{}", index, frames), counter.get());
             }
         }
         // Neither driver offers to segment a tunnel's packets.
         let never = Counter::default();
         for (index, channel) in channels() {
-            let tx = &channel.sender.counters;
+            let tx = &channel.txq.counters;
             for (name, counter) in [
                 ("packets", &tx.packets),
                 ("bytes", &tx.bytes),
-                ("xdp_xmit", &tx.redirected),
-                ("tso_packets", &tx.segmented),
-                ("tso_bytes", &tx.segmented_bytes),
+                ("xdp_xmit", &tx.xdp_xmit),
+                ("tso_packets", &tx.tso_packets),
+                ("tso_bytes", &tx.tso_bytes),
                 ("tso_inner_packets", &never),
                 ("tso_inner_bytes", &never),
-                ("long_pkt_fmt", &tx.long_entries),
-                ("short_pkt_fmt", &tx.short_entries),
-                ("csum_partial", &tx.offloaded_checksums),
-                ("mana_map_err", &tx.mapping_errors),
+                ("long_pkt_fmt", &tx.long_pkt_fmt),
+                ("short_pkt_fmt", &tx.short_pkt_fmt),
+                ("csum_partial", &tx.csum_partial),
+                ("mana_map_err", &tx.mana_map_err),
             ] {
                 visit(fmt!("tx_{}_{}", index, name), counter.get());
             }

@@ -11,15 +11,15 @@ use kernel::{
 };
 use netdev::{
     ethtool::{
-        Coalescing,
+        Coalesce,
         Ethtool,
         Moderation,
         Rings,
         Rss,
         Setting, //
     },
-    Control,
-    Reason, //
+    ExtAck, //
+    Locked,
 };
 
 /// A work queue of this many entries is the one page that the device needs.
@@ -30,7 +30,7 @@ const MAX_RINGS: Rings = Rings {
 };
 
 /// What to report for a device too old to say how long a completion waits.
-const DEFAULT_COMPLETION_WAIT_NS: u32 = 2048;
+const DEFAULT_RX_CQE_NSECS: u32 = 2048;
 
 /// Rounds a ring's size up to one that the device takes.
 fn ring_size(wanted: u32) -> Result<u32> {
@@ -40,18 +40,18 @@ fn ring_size(wanted: u32) -> Result<u32> {
         .ok_or(EINVAL)
 }
 
-fn check_moderation(wanted: Moderation, supported: bool, reason: &Reason<'_>) -> Result {
+fn check_moderation(wanted: Moderation, supported: bool, extack: &ExtAck<'_>) -> Result {
     let within = |value, max| (Moderator::MIN..=max).contains(&value);
     if !supported {
         (wanted == Moderation::default())
             .then_some(())
-            .ok_or_else(|| reason.refuse(EOPNOTSUPP, c"the device has no interrupt moderation"))
-    } else if within(wanted.delay.microseconds, Moderator::MAX_MICROSECONDS)
+            .ok_or_else(|| extack.set_msg(EOPNOTSUPP, c"the device has no interrupt moderation"))
+    } else if within(wanted.delay.usecs, Moderator::MAX_MICROSECONDS)
         && within(wanted.delay.frames, Moderator::MAX_COMPLETIONS)
     {
         Ok(())
     } else {
-        Err(reason.refuse(
+        Err(extack.set_msg(
             EINVAL,
             c"an interrupt can wait for 1 to 1023 us and 1 to 255 frames",
         ))
@@ -59,13 +59,13 @@ fn check_moderation(wanted: Moderation, supported: bool, reason: &Reason<'_>) ->
 }
 
 impl Ethtool for Port {
-    const FLAGS: &'static [&'static str] = &["full-page-rx"];
+    const PRIV_FLAGS: &'static [&'static str] = &["full-page-rx"];
 
-    fn speed(&self) -> Option<u32> {
+    fn link_speed(&self) -> Option<u32> {
         self.state.lock().max_speed(&self.status).ok()
     }
 
-    fn channels(&self) -> Setting<u16> {
+    fn get_channels(&self) -> Setting<u16> {
         let state = self.state.lock();
         Setting {
             current: state.settings.channels,
@@ -73,81 +73,81 @@ impl Ethtool for Port {
         }
     }
 
-    fn set_channels(&self, control: &Control<'_>, count: u16) -> Result {
+    fn set_channels(&self, ndev: &Locked<'_>, count: u16) -> Result {
         if count == 0 {
             return Err(EINVAL);
         }
-        self.reconfigure(control, |settings| settings.channels = count)
+        self.reconfigure(ndev, |settings| settings.channels = count)
     }
 
-    fn rings(&self) -> Setting<Rings> {
+    fn get_ringparam(&self) -> Setting<Rings> {
         Setting {
             current: self.state.lock().settings.rings,
             max: MAX_RINGS,
         }
     }
 
-    fn set_rings(&self, control: &Control<'_>, rings: Rings) -> Result {
+    fn set_ringparam(&self, ndev: &Locked<'_>, rings: Rings) -> Result {
         let rings = Rings {
             rx: ring_size(rings.rx)?,
             tx: ring_size(rings.tx)?,
         };
-        self.reconfigure(control, |settings| settings.rings = rings)
+        self.reconfigure(ndev, |settings| settings.rings = rings)
     }
 
-    fn refresh_counters(&self) {
-        self.query_counters();
+    fn update_stats(&self) {
+        self.query_stats();
     }
 
-    fn counters(&self, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64)) {
-        self.visit_counters(visit);
+    fn get_ethtool_stats(&self, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64)) {
+        self.visit_stats(visit);
     }
 
-    fn flags(&self) -> u32 {
-        self.state.lock().settings.whole_pages.into()
+    fn get_priv_flags(&self) -> u32 {
+        self.state.lock().settings.full_page.into()
     }
 
-    fn set_flags(&self, control: &Control<'_>, flags: u32) -> Result {
-        if flags == self.flags() {
+    fn set_priv_flags(&self, ndev: &Locked<'_>, flags: u32) -> Result {
+        if flags == self.get_priv_flags() {
             return Ok(());
         }
-        self.reconfigure(control, |settings| settings.whole_pages = flags != 0)
+        self.reconfigure(ndev, |settings| settings.full_page = flags != 0)
     }
 
-    fn coalescing(&self) -> Result<Coalescing> {
+    fn get_coalesce(&self) -> Result<Coalesce> {
         let state = self.state.lock();
-        let completion_frames = state.steering.completion_frames;
-        Ok(Coalescing {
+        let rx_cqe_frames = state.steering.rx_cqe_frames;
+        Ok(Coalesce {
             rx: state.settings.rx_moderation,
             tx: state.settings.tx_moderation,
-            completion_frames,
-            completion_nanoseconds: match state.completion_wait {
-                0 if state.queues.is_some() && completion_frames > 1 => DEFAULT_COMPLETION_WAIT_NS,
+            rx_cqe_frames,
+            rx_cqe_nsecs: match state.rx_cqe_nsecs {
+                0 if state.queues.is_some() && rx_cqe_frames > 1 => DEFAULT_RX_CQE_NSECS,
                 wait => wait,
             },
         })
     }
 
-    fn set_coalescing(&self, wanted: &Coalescing, reason: &Reason<'_>) -> Result {
+    fn set_coalesce(&self, wanted: &Coalesce, extack: &ExtAck<'_>) -> Result {
         let state = &mut *self.state.lock();
         for moderation in [wanted.rx, wanted.tx] {
-            check_moderation(moderation, state.vport.gd.caps().moderation(), reason)?;
+            check_moderation(moderation, state.vport.gd.caps().moderation(), extack)?;
         }
         if !matches!(
-            (wanted.completion_frames, state.vport.properties.coalesce_8),
+            (wanted.rx_cqe_frames, state.vport.properties.coalesce_8),
             (1 | 4, _) | (8, true)
         ) {
-            return Err(reason.refuse(
+            return Err(extack.set_msg(
                 EINVAL,
                 c"a completion reports 1 or 4 frames, or on newer devices 8",
             ));
         }
 
-        if wanted.completion_frames != state.steering.completion_frames {
+        if wanted.rx_cqe_frames != state.steering.rx_cqe_frames {
             let mut steering = state.steering.with(None, None)?;
-            steering.completion_frames = wanted.completion_frames;
+            steering.rx_cqe_frames = wanted.rx_cqe_frames;
             if let Some(queues) = &state.queues {
-                state.completion_wait = queues.steer(Some((&steering, Changes::default())))?;
+                state.rx_cqe_nsecs = queues.steer(Some((&steering, Changes::default())))?;
             }
             state.steering = steering;
         }
@@ -162,7 +162,7 @@ impl Ethtool for Port {
         Ok(())
     }
 
-    fn rss(&self, visit: &mut dyn FnMut(Rss<'_>)) {
+    fn get_rxfh(&self, visit: &mut dyn FnMut(Rss<'_>)) {
         let steering = &self.state.lock().steering;
         visit(Rss {
             key: &steering.key,
@@ -170,7 +170,7 @@ impl Ethtool for Port {
         });
     }
 
-    fn set_rss(&self, key: Option<&[u8]>, table: Option<&[u32]>) -> Result {
+    fn set_rxfh(&self, key: Option<&[u8]>, table: Option<&[u32]>) -> Result {
         let state = &mut *self.state.lock();
         if table
             .into_iter()

@@ -38,7 +38,7 @@ impl State {
         if let Some(known) = self.link.max_mbps {
             return known;
         }
-        let link = self.current_vport().link();
+        let link = self.current_vport().query_link();
         let answer = link
             .inspect(|link| status.speed.set(link.mbps.get()))
             .map(|link| link.max_mbps.get());
@@ -54,7 +54,7 @@ impl State {
             Some(mbps) => self.max_speed(status).map(|_| mbps)?,
             None => self.max_speed(status).unwrap_or(0),
         };
-        self.current_vport().limit(mbps)?;
+        self.current_vport().set_bw_clamp(mbps)?;
         self.link.limit_mbps = mbps;
         status.speed.set(speed);
         Ok(())
@@ -65,7 +65,7 @@ impl State {
         self.link.max_mbps = None;
         if self.link.limit_mbps.is_some() {
             // A failure is logged, and is no reason to keep the port down.
-            let _ = self.current_vport().limit(self.link.limit_mbps);
+            let _ = self.current_vport().set_bw_clamp(self.link.limit_mbps);
         }
     }
 }

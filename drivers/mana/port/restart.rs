@@ -13,20 +13,20 @@ use crate::queues::{
 };
 use kernel::prelude::*;
 use kernel_ext::system;
-use netdev::Control;
+use netdev::Locked;
 
 impl State {
     /// Destroys the port's queues, if it has any, and returns their memory.
-    pub(super) fn stop(&mut self, control: &Control<'_>) -> Option<QueueSet> {
-        Some(KBox::into_inner(self.queues.take()?).stop(control))
+    pub(super) fn stop(&mut self, ndev: &Locked<'_>) -> Option<QueueSet> {
+        Some(KBox::into_inner(self.queues.take()?).stop(ndev))
     }
 
     /// Like [`Self::stop`], but leaves the queues at work if the device refuses to stop them.
-    fn try_stop(&mut self, control: &Control<'_>) -> Result<Option<QueueSet>> {
+    fn try_stop(&mut self, ndev: &Locked<'_>) -> Result<Option<QueueSet>> {
         if let Some(queues) = &mut self.queues {
-            queues.pause(control).inspect_err(|_| {
-                if queues.resume(control).is_err() {
-                    control.schedule_recovery();
+            queues.pause(ndev).inspect_err(|_| {
+                if queues.resume(ndev).is_err() {
+                    ndev.schedule_reset();
                 }
             })?;
         }
@@ -39,27 +39,26 @@ impl Port {
     /// Allocates the memory that `settings` need, if the port is up.
     fn prepare(
         &self,
-        control: &Control<'_>,
+        ndev: &Locked<'_>,
         state: &State,
         settings: &Settings,
     ) -> Result<Option<QueueSet>> {
-        control
-            .is_running()
-            .then(|| QueueSet::prepare(control, &state.vport.gd, &self.channels, settings))
+        ndev.is_running()
+            .then(|| QueueSet::prepare(ndev, &state.vport.gd, &self.channels, settings))
             .transpose()
     }
 
     /// Applies the settings to a port that has no queues, and creates those on `set` if it is up.
-    fn activate(&self, control: &Control<'_>, state: &mut State, set: Option<QueueSet>) -> Result {
+    fn activate(&self, ndev: &Locked<'_>, state: &mut State, set: Option<QueueSet>) -> Result {
         state
             .steering
-            .fit(state.settings.channels, control.has_custom_rss_table());
-        control.set_max_mtu(state.max_mtu());
+            .fit(state.settings.channels, ndev.is_rxfh_configured());
+        ndev.set_max_mtu(state.max_mtu());
         let Some(set) = set else {
             return Ok(());
         };
         let mut queues = Queues::activate(
-            control,
+            ndev,
             &state.vport,
             &self.channels,
             set,
@@ -69,61 +68,53 @@ impl Port {
         if let Some(folder) = &state.folder {
             queues.describe(folder)?;
         }
-        let outcome = queues.start(control, &state.steering);
+        let outcome = queues.start(ndev, &state.steering);
         state.queues = Some(queues);
-        state.completion_wait = outcome.inspect_err(|_| drop(state.stop(control)))?;
+        state.rx_cqe_nsecs = outcome.inspect_err(|_| drop(state.stop(ndev)))?;
         state.vport.set_failed(false);
         Ok(())
     }
 
     /// Starts a port that has no queues, on the memory of its `retired` ones if that is free.
-    fn start(&self, control: &Control<'_>, state: &mut State, retired: Option<QueueSet>) -> Result {
+    fn start(&self, ndev: &Locked<'_>, state: &mut State, retired: Option<QueueSet>) -> Result {
         let set = match retired.and_then(QueueSet::reclaim) {
-            None => self.prepare(control, state, &state.settings)?,
+            None => self.prepare(ndev, state, &state.settings)?,
             reclaimed => reclaimed,
         };
-        self.activate(control, state, set)
+        self.activate(ndev, state, set)
     }
 
     /// Starts a port that may be up, and has no claim yet.
-    pub(super) fn claim_and_start(&self, control: &Control<'_>, state: &mut State) -> Result {
-        let claim = control
-            .is_running()
-            .then(|| state.vport.reserve())
-            .transpose()?;
-        state.settings.mtu = control.mtu();
-        self.start(control, state, None)?;
+    pub(super) fn claim_and_start(&self, ndev: &Locked<'_>, state: &mut State) -> Result {
+        let claim = ndev.is_running().then(|| state.vport.claim()).transpose()?;
+        state.settings.mtu = ndev.mtu();
+        self.start(ndev, state, None)?;
         state.claim = claim;
         Ok(())
     }
 
     /// Like [`Self::start`], for a port that stays up if this fails. It then loses its carrier.
-    fn restart(
-        &self,
-        control: &Control<'_>,
-        state: &mut State,
-        retired: Option<QueueSet>,
-    ) -> Result {
-        self.start(control, state, retired).inspect_err(|error| {
+    fn restart(&self, ndev: &Locked<'_>, state: &mut State, retired: Option<QueueSet>) -> Result {
+        self.start(ndev, state, retired).inspect_err(|error| {
             self.log.error(fmt!("cannot restart a port: {:?}\n", error));
             state.vport.set_failed(true);
         })
     }
 
     /// Destroys the queues of an attached port, and creates them again on the same memory.
-    pub(super) fn rebuild(&self, control: &Control<'_>, state: &mut State) -> Result {
-        let retired = state.stop(control);
+    pub(super) fn rebuild(&self, ndev: &Locked<'_>, state: &mut State) -> Result {
+        let retired = state.stop(ndev);
         // A failure is logged, and the last answer will do.
         let _ = state.vport.refresh();
-        self.restart(control, state, retired)
+        self.restart(ndev, state, retired)
     }
 
     /// Starts an attached port that is up and has lost its queues.
-    pub(crate) fn revive(&self, control: &Control<'_>) -> Result {
+    pub(crate) fn restart_if_failed(&self, ndev: &Locked<'_>) -> Result {
         let state = &mut *self.state.lock();
         match state.queues {
             Some(_) => Ok(()),
-            None => self.restart(control, state, None),
+            None => self.restart(ndev, state, None),
         }
     }
 
@@ -133,42 +124,37 @@ impl Port {
     /// has accepted the new ones.
     pub(super) fn reconfigure(
         &self,
-        control: &Control<'_>,
+        ndev: &Locked<'_>,
         change: impl FnOnce(&mut Settings),
     ) -> Result {
         let state = &mut *self.state.lock();
         let mut settings = state.settings.clone();
         change(&mut settings);
-        self.replace_settings(control, state, settings)
+        self.replace_settings(ndev, state, settings)
     }
 
-    fn replace_settings(
-        &self,
-        control: &Control<'_>,
-        state: &mut State,
-        settings: Settings,
-    ) -> Result {
+    fn replace_settings(&self, ndev: &Locked<'_>, state: &mut State, settings: Settings) -> Result {
         // A detached port takes the change up when it is attached.
         if state.is_detached() {
             state.settings = settings;
-            return self.activate(control, state, None);
+            return self.activate(ndev, state, None);
         }
         // Allocating until that fails would leave nothing for others, who could wake the OOM killer.
-        if control.is_running() && settings.buffer_bytes()? > system::available_memory() {
+        if ndev.is_running() && settings.buffer_bytes()? > system::available_memory() {
             return Err(ENOMEM);
         }
-        let prepared = self.prepare(control, state, &settings)?;
-        let retired = state.try_stop(control)?;
+        let prepared = self.prepare(ndev, state, &settings)?;
+        let retired = state.try_stop(ndev)?;
         let old = core::mem::replace(&mut state.settings, settings);
         let outcome = state
             .vport
             .refresh()
-            .and_then(|()| self.activate(control, state, prepared));
+            .and_then(|()| self.activate(ndev, state, prepared));
         if outcome.is_err() {
             state.settings = old;
-            if self.restart(control, state, retired).is_err() {
+            if self.restart(ndev, state, retired).is_err() {
                 // It tries once more, and then has the traffic fail over.
-                control.schedule_recovery();
+                ndev.schedule_reset();
             }
         }
         outcome

@@ -18,7 +18,7 @@ use gdma::{
 use kernel::prelude::*;
 use netdev::{
     pool,
-    Control, //
+    Locked, //
 };
 
 pub(super) struct ChannelMemory {
@@ -35,8 +35,8 @@ impl Settings {
         Ok(pool::Config {
             queue,
             buffers: self.rings.rx,
-            size: self.mtu.saturating_add(netdev::HEADER_LEN).try_into()?,
-            whole_pages: self.whole_pages,
+            size: self.mtu.saturating_add(netdev::ETH_HLEN).try_into()?,
+            full_page: self.full_page,
             xdp: self.program.is_some(),
         })
     }
@@ -55,7 +55,7 @@ impl QueueSet {
     /// Not inlined, to keep its caller's stack frame small.
     #[inline(never)]
     pub(crate) fn prepare(
-        control: &Control<'_>,
+        ndev: &Locked<'_>,
         gd: &GdmaDev,
         channels: &[Channel],
         settings: &Settings,
@@ -67,7 +67,7 @@ impl QueueSet {
             set.push_within_capacity(ChannelMemory {
                 events: EventQueue::pages(gd)?,
                 tx: TxMemory::new(gd, settings.rings.tx)?,
-                rx: RxMemory::new(control, gd, &channel.receiver, buffers)?,
+                rx: RxMemory::new(ndev, gd, &channel.rxq, buffers)?,
             })?;
         }
         Ok(Self(set))

@@ -19,15 +19,15 @@ use mana_wire::{
 };
 use netdev::tx::{
     Checksum,
-    Network,
-    Segmentation,
+    IpVersion,
     Transport, //
+    Tso,
 };
 
 /// What the device is to do to a packet.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Offloads {
-    pub(super) segmentation: Option<Segmentation>,
+    pub(super) tso: Option<Tso>,
     /// Of a packet that is not segmented.
     pub(super) checksum: Option<Checksum>,
     pub(super) vlan_tag: Option<u16>,
@@ -59,24 +59,24 @@ pub(super) fn base_oob(sq: u32, cq: u32, port: &TxConfig) -> Result<TxOob> {
 #[inline]
 pub(super) fn start_wqe<const N: usize>(mut oob: TxOob, offloads: Offloads) -> Result<Wqe<N>> {
     let Offloads {
-        segmentation,
+        tso,
         mut checksum,
         vlan_tag,
     } = offloads;
     let mut header = WqeHeader::default();
-    if let Some(cut) = segmentation {
+    if let Some(tso) = tso {
         header = header
             .with_oob_in_sgl(true)
-            .with_last_bytes(cut.headers.try_into()?)
-            .with_segment_size(cut.size);
-        if header.segment_size() != cut.size {
+            .with_last_bytes(tso.header_len.try_into()?)
+            .with_segment_size(tso.mss);
+        if header.segment_size() != tso.mss {
             return Err(EMSGSIZE);
         }
         oob.short = oob.short.with_ip_checksum(true);
         checksum = Some(Checksum {
-            network: cut.network,
+            network: tso.network,
             transport: Transport::Tcp,
-            offset: cut.offset,
+            offset: tso.offset,
         });
     }
     if let Some(Checksum {
@@ -87,8 +87,8 @@ pub(super) fn start_wqe<const N: usize>(mut oob: TxOob, offloads: Offloads) -> R
     {
         let short = oob
             .short
-            .with_ipv4(network == Network::V4)
-            .with_ipv6(network == Network::V6);
+            .with_ipv4(network == IpVersion::V4)
+            .with_ipv6(network == IpVersion::V6);
         oob.short = match transport {
             Transport::Tcp => short.with_tcp_checksum(true).with_transport_offset(offset),
             Transport::Udp => short.with_udp_checksum(true),
@@ -127,7 +127,7 @@ mod tests {
 
     fn offloads(checksum: Option<Checksum>, vlan_tag: Option<u16>) -> Offloads {
         Offloads {
-            segmentation: None,
+            tso: None,
             checksum,
             vlan_tag,
         }
@@ -144,14 +144,14 @@ mod tests {
     #[test]
     fn checksums_fit_the_short_form() -> Result {
         let tcp = Checksum {
-            network: Network::V6,
+            network: IpVersion::V6,
             transport: Transport::Tcp,
             offset: 54,
         };
         let (size, short, _) = words(start_wqe(oob(3)?, offloads(Some(tcp), None))?)?;
         assert_eq!((size, short), (2, 0x0300_1436_0000_0928));
         let udp = Checksum {
-            network: Network::V4,
+            network: IpVersion::V4,
             transport: Transport::Udp,
             offset: 34,
         };
@@ -162,21 +162,21 @@ mod tests {
 
     #[test]
     fn a_segment_size_that_the_entry_cannot_hold_is_refused() -> Result {
-        let cut = |size| Offloads {
-            segmentation: Some(Segmentation {
-                network: Network::V4,
+        let tso = |mss| Offloads {
+            tso: Some(Tso {
+                network: IpVersion::V4,
                 offset: 34,
-                headers: 54,
-                size,
+                header_len: 54,
+                mss,
             }),
             ..Default::default()
         };
         assert_eq!(
-            words(start_wqe(oob(3)?, cut(16383))?)?.1,
+            words(start_wqe(oob(3)?, tso(16383))?)?.1,
             0x0300_1422_0000_0934
         );
         assert_eq!(
-            start_wqe::<SHORT_SIZE>(oob(3)?, cut(16384)).err(),
+            start_wqe::<SHORT_SIZE>(oob(3)?, tso(16384)).err(),
             Some(EMSGSIZE)
         );
         Ok(())

@@ -7,7 +7,7 @@ use crate::{
     bindings,
     dim::Delay,
     driver::data,
-    Reason, //
+    ExtAck, //
 };
 use kernel::{
     error::from_result,
@@ -25,15 +25,15 @@ pub struct Moderation {
 
 /// How interrupts and completions are merged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Coalescing {
+pub struct Coalesce {
     /// Of the receive queues.
     pub rx: Moderation,
     /// Of the transmit queues.
     pub tx: Moderation,
     /// The most frames that one receive completion reports.
-    pub completion_frames: u32,
+    pub rx_cqe_frames: u32,
     /// How long it waits for them, which cannot be set.
-    pub completion_nanoseconds: u32,
+    pub rx_cqe_nsecs: u32,
 }
 
 /// # Safety
@@ -48,15 +48,15 @@ pub(super) unsafe extern "C" fn get<D: Ethtool>(
     // SAFETY: This is a callback, which is lent both structs.
     let (driver, out, extra) = unsafe { (data::<D>(dev), &mut *out, &mut *extra) };
     from_result(|| {
-        let now = driver.coalescing()?;
-        out.rx_coalesce_usecs = now.rx.delay.microseconds;
+        let now = driver.get_coalesce()?;
+        out.rx_coalesce_usecs = now.rx.delay.usecs;
         out.rx_max_coalesced_frames = now.rx.delay.frames;
         out.use_adaptive_rx_coalesce = now.rx.adaptive.into();
-        out.tx_coalesce_usecs = now.tx.delay.microseconds;
+        out.tx_coalesce_usecs = now.tx.delay.usecs;
         out.tx_max_coalesced_frames = now.tx.delay.frames;
         out.use_adaptive_tx_coalesce = now.tx.adaptive.into();
-        extra.rx_cqe_frames = now.completion_frames;
-        extra.rx_cqe_nsecs = now.completion_nanoseconds;
+        extra.rx_cqe_frames = now.rx_cqe_frames;
+        extra.rx_cqe_nsecs = now.rx_cqe_nsecs;
         Ok(0)
     })
 }
@@ -71,16 +71,13 @@ pub(super) unsafe extern "C" fn set<D: Ethtool>(
     extack: *mut bindings::netlink_ext_ack,
 ) -> c_int {
     // SAFETY: This is a callback, which is lent all three structs.
-    let (driver, wanted, extra, reason) =
-        unsafe { (data::<D>(dev), &*wanted, &*extra, Reason::from_raw(extack)) };
-    let moderation = |microseconds, frames, adaptive: u32| Moderation {
-        delay: Delay {
-            microseconds,
-            frames,
-        },
+    let (driver, wanted, extra, extack) =
+        unsafe { (data::<D>(dev), &*wanted, &*extra, ExtAck::from_raw(extack)) };
+    let moderation = |usecs, frames, adaptive: u32| Moderation {
+        delay: Delay { usecs, frames },
         adaptive: adaptive != 0,
     };
-    let wanted = Coalescing {
+    let wanted = Coalesce {
         rx: moderation(
             wanted.rx_coalesce_usecs,
             wanted.rx_max_coalesced_frames,
@@ -91,8 +88,8 @@ pub(super) unsafe extern "C" fn set<D: Ethtool>(
             wanted.tx_max_coalesced_frames,
             wanted.use_adaptive_tx_coalesce,
         ),
-        completion_frames: extra.rx_cqe_frames,
-        completion_nanoseconds: extra.rx_cqe_nsecs,
+        rx_cqe_frames: extra.rx_cqe_frames,
+        rx_cqe_nsecs: extra.rx_cqe_nsecs,
     };
-    from_result(|| driver.set_coalescing(&wanted, &reason).map(|()| 0))
+    from_result(|| driver.set_coalesce(&wanted, &extack).map(|()| 0))
 }

@@ -26,7 +26,7 @@ pub struct Rss<'a> {
 pub(crate) fn sizes(driver: &impl Ethtool) -> (u16, u16) {
     let size = |len: usize| len.try_into().unwrap_or(0);
     let mut sizes = (0, 0);
-    driver.rss(&mut |rss| sizes = (size(rss.key.len()), size(rss.table.len())));
+    driver.get_rxfh(&mut |rss| sizes = (size(rss.key.len()), size(rss.table.len())));
     sizes
 }
 
@@ -35,7 +35,7 @@ pub(crate) fn sizes(driver: &impl Ethtool) -> (u16, u16) {
 /// See the module's documentation.
 pub(super) unsafe extern "C" fn queues<D: Ethtool>(dev: *mut bindings::net_device) -> u32 {
     // SAFETY: This is a callback.
-    unsafe { data::<D>(dev) }.channels().current.into()
+    unsafe { data::<D>(dev) }.get_channels().current.into()
 }
 
 /// # Safety
@@ -75,7 +75,7 @@ pub(super) unsafe extern "C" fn get<D: Ethtool>(
         )
     };
     let mut outcome = EOPNOTSUPP.to_errno();
-    driver.rss(&mut |rss| {
+    driver.get_rxfh(&mut |rss| {
         copy(key.as_deref_mut(), rss.key);
         copy(table.as_deref_mut(), rss.table);
         outcome = 0;
@@ -115,5 +115,5 @@ pub(super) unsafe extern "C" fn set<D: Ethtool>(
     if function & !bindings::RDMA_RS_RSS_TOEPLITZ != 0 {
         return EOPNOTSUPP.to_errno();
     }
-    from_result(|| driver.set_rss(key, table).map(|()| 0))
+    from_result(|| driver.set_rxfh(key, table).map(|()| 0))
 }

@@ -5,7 +5,7 @@
 use super::{
     Buffer,
     Layout,
-    Pool, //
+    PagePool, //
 };
 use crate::{
     bindings,
@@ -23,7 +23,7 @@ use kernel::{
     types::Opaque, //
 };
 
-impl Pool {
+impl PagePool {
     /// Lets `body` receive frames, and then sends on those that were redirected.
     ///
     /// Gives `EINVAL` for another interface's poll, and `ENODEV` after unbind.
@@ -35,7 +35,7 @@ impl Pool {
         if context.interface().raw().addr() != self.device {
             return Err(EINVAL);
         }
-        self.pages.clone().dma.with(|| {
+        self.pages.dma.with(|| {
             // INVARIANT: The interface was checked, and DMA is set up inside `with`.
             let mut batch = Batch {
                 pool: self,
@@ -54,24 +54,24 @@ impl Pool {
 
 /// What has become of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum XdpAction {
     /// The stack has it.
-    Passed,
+    Pass,
     /// The program has dropped it, or asked for what could not be done.
-    Dropped,
+    Drop,
     /// The program has sent it back out.
-    Reflected,
+    Tx,
     /// The program has sent it elsewhere.
-    Redirected,
+    Redirect,
 }
 
-/// A [`Pool`] during a poll.
+/// A [`PagePool`] during a poll.
 ///
 /// # Invariants
 ///
 /// `context` is of the pool's interface, and DMA is set up.
 pub struct Batch<'a> {
-    pool: &'a mut Pool,
+    pool: &'a PagePool,
     context: &'a Context<'a>,
     redirected: bool,
 }
@@ -81,15 +81,15 @@ impl Batch<'_> {
     ///
     /// Gives `EMSGSIZE` for an impossible length, `ENOMEM` if the frame is lost for want of memory,
     /// and `EINVAL` for another pool's buffer.
-    pub fn receive(&mut self, slot: &mut Buffer, frame: &Frame) -> Result<Verdict> {
+    pub fn receive(&mut self, slot: &mut Buffer, frame: &Frame) -> Result<XdpAction> {
         if !Arc::ptr_eq(&slot.pages, &self.pool.pages) {
             return Err(EINVAL);
-        } else if !slot.holds(frame.len) {
+        } else if !(crate::ETH_HLEN..=slot.size().into()).contains(&frame.len) {
             return Err(EMSGSIZE);
         }
         // SAFETY: DMA is set up, by the type invariant.
-        let mut buffer = core::mem::replace(slot, unsafe { self.pool.take(false) }?);
-        let (pool, interface) = (&*self.pool, self.context.interface());
+        let mut buffer = core::mem::replace(slot, unsafe { self.pool.alloc(false) }?);
+        let (pool, interface) = (self.pool, self.context.interface());
         let Layout {
             headroom, total, ..
         } = pool.pages.layout;
@@ -108,28 +108,28 @@ impl Batch<'_> {
             );
         }
 
-        let mut reflect = false;
+        let mut xdp_tx = false;
         if let Some(program) = pool.program.as_ref().map(Program::raw) {
             // SAFETY: This is a poll of the device in `info`, and the buffer is a page with the
             // headroom that a program needs.
             match unsafe { bindings::bpf_prog_run_xdp(program, xdp.get()) } {
                 bindings::RDMA_RS_XDP_PASS => (),
-                bindings::RDMA_RS_XDP_TX => reflect = true,
-                bindings::RDMA_RS_XDP_DROP => return Ok(Verdict::Dropped),
+                bindings::RDMA_RS_XDP_TX => xdp_tx = true,
+                bindings::RDMA_RS_XDP_DROP => return Ok(XdpAction::Drop),
                 bindings::RDMA_RS_XDP_REDIRECT
-                    // SAFETY: The program has just asked for this, and `Pool::receive` flushes.
+                    // SAFETY: The program has just asked for this, and `PagePool::receive` flushes.
                     if unsafe {
                         bindings::xdp_do_redirect(interface.raw(), xdp.get(), program)
                     } == 0 =>
                 {
-                    buffer.disown();
+                    buffer.forget_memory();
                     self.redirected = true;
-                    return Ok(Verdict::Redirected);
+                    return Ok(XdpAction::Redirect);
                 }
                 action => {
                     // SAFETY: The device and the program are valid.
                     unsafe { bindings::xdp_exception(interface.raw(), program, action) };
-                    return Ok(Verdict::Dropped);
+                    return Ok(XdpAction::Drop);
                 }
             }
         }
@@ -137,7 +137,7 @@ impl Batch<'_> {
         // SAFETY: This is a poll, and the buffer has `total` bytes, with the stack's room at the end.
         let mut skb = unsafe { Skb::from_raw(bindings::napi_build_skb(buffer.start, total)) }
             .ok_or(ENOMEM)?;
-        buffer.disown();
+        buffer.forget_memory();
         // SAFETY: The packet is new, and built around the buffer of `xdp`. No program can make a
         // frame shorter than the header that is pulled.
         unsafe {
@@ -145,9 +145,9 @@ impl Batch<'_> {
             bindings::eth_type_trans(skb.raw(), interface.raw());
         }
         frame.annotate(&mut skb, interface);
-        if !reflect {
-            self.context.pass(skb);
-            return Ok(Verdict::Passed);
+        if !xdp_tx {
+            self.context.gro_receive(skb);
+            return Ok(XdpAction::Pass);
         }
         // SAFETY: The interface is a registration's, whose callback takes over a packet.
         let transmit = |skb: Skb| unsafe {
@@ -157,10 +157,6 @@ impl Batch<'_> {
         };
         // SAFETY: Bottom halves are off in a poll, and the packet has been through `eth_type_trans`.
         let sent = unsafe { xdp::send(interface, pool.queue, || Some(skb), transmit) };
-        Ok(if sent {
-            Verdict::Reflected
-        } else {
-            Verdict::Dropped
-        })
+        Ok(if sent { XdpAction::Tx } else { XdpAction::Drop })
     }
 }

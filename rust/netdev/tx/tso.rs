@@ -3,7 +3,7 @@
 //! TCP packets that the hardware cuts into segments.
 
 use super::{
-    Network,
+    IpVersion,
     Packet, //
 };
 use crate::bindings;
@@ -18,15 +18,15 @@ const TCP_CHECKSUM: usize = 16;
 
 /// How a packet is to be cut. Its first piece holds all its headers, and may hold more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Segmentation {
+pub struct Tso {
     /// The version of the IP header, which IPv6's extensions may follow.
-    pub network: Network,
+    pub network: IpVersion,
     /// Where the TCP header starts in the frame.
     pub offset: u16,
     /// Bytes in the headers that each segment repeats, which some payload follows.
-    pub headers: u16,
+    pub header_len: u16,
     /// Bytes of payload in each segment but the last, at least 1.
-    pub size: u16,
+    pub mss: u16,
 }
 
 /// # Safety
@@ -43,28 +43,28 @@ unsafe fn request(skb: *mut bindings::sk_buff) -> Option<bindings::rdma_rs_skb_g
 /// # Safety
 ///
 /// `skb` must be a valid packet on its way out.
-pub(crate) unsafe fn can_segment(
+pub(crate) unsafe fn fits_tso_limits(
     skb: *mut bindings::sk_buff,
-    max_pieces: u16,
-    max_headers: u16,
+    tso_max_sges: u16,
+    tso_max_header_len: u16,
 ) -> bool {
     // SAFETY: The caller vouches for the packet.
     let (request, fragments) = unsafe { (request(skb), bindings::skb_nr_frags(skb)) };
     // The linear part may be two pieces: the headers, and the rest.
     request.is_none_or(|request| {
-        request.headers <= max_headers.into() && fragments + 2 <= max_pieces.into()
+        request.headers <= tso_max_header_len.into() && fragments + 2 <= tso_max_sges.into()
     })
 }
 
 /// Zeroes what differs between segments, and leaves the sum of a pseudo-header of no length.
-fn make_template(ip: &mut [u8], tcp: &mut [u8], network: Network) -> Option<()> {
+fn make_template(ip: &mut [u8], tcp: &mut [u8], network: IpVersion) -> Option<()> {
     let addresses = match network {
-        Network::V4 => {
+        IpVersion::V4 => {
             ip.get_mut(2..4)?.fill(0);
             ip.get_mut(10..12)?.fill(0);
             ip.get(12..20)?
         }
-        Network::V6 => {
+        IpVersion::V6 => {
             ip.get_mut(4..6)?.fill(0);
             ip.get(8..40)?
         }
@@ -83,26 +83,25 @@ impl Packet<'_> {
     ///
     /// The headers become a template: the IP length and checksum are zero, and the TCP checksum is
     /// the sum of a pseudo-header with length zero.
-    pub fn offload_segmentation(&mut self) -> Result<Option<Segmentation>> {
+    pub fn prepare_tso(&mut self) -> Result<Option<Tso>> {
         let skb = self.skb.raw();
         // SAFETY: The packet is valid, and on its way out.
         let Some(request) = (unsafe { request(skb) }) else {
             return Ok(None);
         };
-        let cut = Segmentation {
+        let tso = Tso {
             network: if request.ipv6 {
-                Network::V6
+                IpVersion::V6
             } else {
-                Network::V4
+                IpVersion::V4
             },
             offset: request.transport_offset.try_into()?,
-            headers: request.headers.try_into()?,
-            size: request.gso_size,
+            header_len: request.headers.try_into()?,
+            mss: request.gso_size,
         };
-        let length = u32::from(cut.headers);
+        let length = u32::from(tso.header_len);
         // SAFETY: The packet is valid.
-        if cut.size == 0 || length >= self.size() || length > unsafe { bindings::skb_headlen(skb) }
-        {
+        if tso.mss == 0 || length >= self.size() || length > unsafe { bindings::skb_headlen(skb) } {
             return Err(EINVAL);
         }
         // SAFETY: The packet is ours alone.
@@ -112,13 +111,13 @@ impl Packet<'_> {
             core::slice::from_raw_parts_mut(bindings::skb_data(skb).cast::<u8>(), length as usize)
         };
         let (before, tcp) = headers
-            .split_at_mut_checked(cut.offset.into())
+            .split_at_mut_checked(tso.offset.into())
             .ok_or(EINVAL)?;
         let ip = before
             .get_mut(usize::try_from(request.network_offset)?..)
             .ok_or(EINVAL)?;
-        make_template(ip, tcp, cut.network).ok_or(EINVAL)?;
-        Ok(Some(cut))
+        make_template(ip, tcp, tso.network).ok_or(EINVAL)?;
+        Ok(Some(tso))
     }
 }
 
@@ -131,7 +130,7 @@ mod tests {
     fn a_template_has_no_lengths_and_the_sum_of_its_addresses() {
         let (mut ip, mut tcp) = ([0xff; 20], [0xff; 20]);
         ip[12..].copy_from_slice(&[192, 0, 2, 1, 192, 0, 2, 2]);
-        assert_eq!(make_template(&mut ip, &mut tcp, Network::V4), Some(()));
+        assert_eq!(make_template(&mut ip, &mut tcp, IpVersion::V4), Some(()));
         assert_eq!(
             ip[..12],
             [255, 255, 0, 0, 255, 255, 255, 255, 255, 255, 0, 0]
@@ -141,7 +140,13 @@ mod tests {
 
     #[test]
     fn short_headers_are_refused() {
-        assert_eq!(make_template(&mut [0; 39], &mut [0; 20], Network::V6), None);
-        assert_eq!(make_template(&mut [0; 40], &mut [0; 19], Network::V6), None);
+        assert_eq!(
+            make_template(&mut [0; 39], &mut [0; 20], IpVersion::V6),
+            None
+        );
+        assert_eq!(
+            make_template(&mut [0; 40], &mut [0; 19], IpVersion::V6),
+            None
+        );
     }
 }

@@ -11,9 +11,9 @@ use kernel::prelude::*;
 /// # Invariants
 ///
 /// The pointer is null, or to the extended acknowledgement of a request that lasts for `'a`.
-pub struct Reason<'a>(*mut bindings::netlink_ext_ack, PhantomData<&'a ()>);
+pub struct ExtAck<'a>(*mut bindings::netlink_ext_ack, PhantomData<&'a ()>);
 
-impl Reason<'_> {
+impl ExtAck<'_> {
     /// # Safety
     ///
     /// `raw` must be null, or lent to the current callback, which the result must not outlive.
@@ -23,7 +23,7 @@ impl Reason<'_> {
     }
 
     /// Explains `error`, and passes it on.
-    pub fn refuse(&self, error: Error, text: &'static CStr) -> Error {
+    pub fn set_msg(&self, error: Error, text: &'static CStr) -> Error {
         // SAFETY: The pointer is null or valid, by the type invariant, and the text is static.
         unsafe { bindings::set_extack(self.0, text.as_char_ptr()) };
         error
