@@ -46,7 +46,7 @@ pub trait Inspect {
     }
 }
 
-/// A layout whose arrays are walked element by element, unlike those of bytes.
+/// Marks a type whose arrays are walked element by element. A byte array is one [`Value::Bytes`].
 pub trait Element: Inspect {}
 
 impl Element for U32 {}

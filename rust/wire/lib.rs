@@ -1,12 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What the crates of wire formats are made from.
+//! Macros and types for declaring the structures that a driver exchanges with a device.
 //!
-//! [`records!`], [`bit_fields!`] and [`codes!`] define layouts that are
-//! little-endian, have an alignment of one and no padding, accept any bit
-//! pattern, and default to all zeros. A crate that uses them depends on
-//! `zerocopy` and `zerocopy_derive`, and has a feature `inspect` that turns on
-//! this crate's.
+//! [`records!`] stands for a packed C struct, [`bit_fields!`] for an integer with `GENMASK()`
+//! fields, and [`codes!`] for a C enum. Each defines types that are little-endian, have an
+//! alignment of one and no padding, accept any bit pattern, and default to all zeros. So bytes from
+//! a device can be read as such a type without `unsafe`. Nothing here allocates or sleeps.
+//!
+//! The macros forward every attribute on a type, field, bit field or enum value. Give each its C
+//! name with `#[doc(alias = "...")]`.
+//!
+//! A crate that uses the macros depends on `zerocopy` and `zerocopy_derive`, and has a feature
+//! `inspect` that turns on this crate's feature of the same name.
 
 // Kbuild sets `MODULE` and adds `no_std` itself.
 #![allow(unexpected_cfgs)]
@@ -61,6 +66,16 @@ pub fn from_union<T: Wire, const N: usize>(bytes: &[u8; N]) -> T {
 }
 
 /// Makes a union of `N` bytes that holds `value` and then zeros.
+///
+/// # Examples
+///
+/// ```
+/// use wire::{from_union, to_union, U16};
+///
+/// let union: [u8; 4] = to_union(&U16::new(0x1234));
+/// assert_eq!(union, [0x34, 0x12, 0, 0]);
+/// assert_eq!(from_union::<U16, 4>(&union), 0x1234);
+/// ```
 #[inline]
 pub fn to_union<T: Wire, const N: usize>(value: &T) -> [u8; N] {
     const { assert!(size_of::<T>() <= N) };

@@ -103,6 +103,27 @@ macro_rules! integer_type {
 /// Defines records whose fields are all public and laid end to end.
 ///
 /// Fields of type [`Reserved`](crate::Reserved) follow a `_`, and need no documentation.
+///
+/// # Examples
+///
+/// ```
+/// use wire::U16;
+/// use zerocopy::IntoBytes;
+///
+/// wire::records! {
+///     /// Destroys a CQ.
+///     #[doc(alias = "foo_destroy_cq_cmd")]
+///     struct DestroyCq {
+///         /// The CQ number.
+///         #[doc(alias = "cq_idx")]
+///         cq: U16,
+///         _ reserved: 2,
+///     }
+/// }
+///
+/// let command = DestroyCq { cq: 0x1234.into(), ..Default::default() };
+/// assert_eq!(command.as_bytes(), [0x34, 0x12, 0, 0]);
+/// ```
 #[macro_export]
 macro_rules! records {
     ($(
@@ -135,7 +156,26 @@ macro_rules! records {
 /// Defines integers made of bit fields, each with a getter and a builder.
 ///
 /// A builder drops the bits of its argument that do not fit. Bits that belong
-/// to no field are reserved.
+/// to no field are reserved. A field's attributes go on its getter.
+///
+/// # Examples
+///
+/// ```
+/// wire::bit_fields! {
+///     /// The value of an EQ doorbell.
+///     struct Doorbell(u32) {
+///         /// The EQ number.
+///         #[doc(alias = "FOO_EQ_DB_EQN_MASK")]
+///         eqn, with_eqn: u16 = 0..=15;
+///         /// Requests an interrupt.
+///         arm, with_arm: bool = 31;
+///     }
+/// }
+///
+/// assert_eq!(Doorbell::default().with_eqn(3).with_arm(true).get(), 0x8000_0003);
+/// assert_eq!(Doorbell::new(0x1_0007).eqn(), 7);
+/// assert_eq!(Doorbell::new(0x1_0007).reserved_bits(), 0x1_0000);
+/// ```
 #[macro_export]
 macro_rules! bit_fields {
     (@mask $low:literal) => { const { $crate::macros::mask($low, $low) } };
@@ -196,6 +236,25 @@ macro_rules! bit_fields {
 }
 
 /// Defines enumerations that can also hold values with no name.
+///
+/// A device may send any value, so each is a struct with constants, and not a Rust `enum`.
+///
+/// # Examples
+///
+/// ```
+/// wire::codes! {
+///     /// The status of a command.
+///     enum Status(u8) {
+///         /// The command succeeded.
+///         #[doc(alias = "FOO_SUCCESS")]
+///         SUCCESS = 0,
+///     }
+/// }
+///
+/// assert_eq!(Status::new(0), Status::SUCCESS);
+/// assert_eq!(Status::SUCCESS.name(), Some("SUCCESS"));
+/// assert_eq!(Status::new(9).name(), None);
+/// ```
 #[macro_export]
 macro_rules! codes {
     ($(

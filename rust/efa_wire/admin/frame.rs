@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Whole entries of the admin command and completion rings.
+//! Entries of the admin submission queue (AQ) and the admin completion queue (ACQ).
+//!
+//! C header: `efa_admin_defs.h`.
 
 use super::{Command, Opcode, Status};
 use crate::{copy_prefix, from_union, regs::Version, to_union, Wire, U16};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// Bytes in the largest command entry.
+#[doc(alias = "EFA_ADMIN_SQ_MAX_ENT_SIZE")]
 pub const MAX_COMMAND_SIZE: usize = 128;
 /// Bytes of command payload that every [`Protocol`] can carry.
 pub const MAX_COMMAND_PAYLOAD: usize = 60;
@@ -19,31 +22,44 @@ bit_fields! {
     /// Matches a completion to its command.
     struct Tag(u16) {
         /// Chosen by the driver and echoed by the device.
+        #[doc(alias(
+            "EFA_ADMIN_AQ_COMMON_DESC_COMMAND_ID_MASK",
+            "EFA_ADMIN_ACQ_COMMON_DESC_COMMAND_ID_MASK"
+        ))]
         id, with_id: u16 = 0..=11;
     }
 
     /// Flags of a command entry.
     struct CommandFlags(u8) {
         /// Set on the first pass over the ring, and flipped on each later one.
+        #[doc(alias = "EFA_ADMIN_AQ_COMMON_DESC_PHASE_MASK")]
         phase, with_phase: bool = 0;
         /// The payload's control buffer is valid.
+        #[doc(alias = "EFA_ADMIN_AQ_COMMON_DESC_CTRL_DATA_MASK")]
         control_data, with_control_data: bool = 1;
         /// The control buffer is the first chunk of a chain.
+        #[doc(alias = "EFA_ADMIN_AQ_COMMON_DESC_CTRL_DATA_INDIRECT_MASK")]
         indirect, with_indirect: bool = 2;
     }
 
     /// Flags of an entry that the device writes.
     struct PhaseFlags(u8) {
-        /// Set on the first pass over the ring, and flipped on each later one.
-        /// The rest of the entry is valid once it matches.
+        /// Set on the first pass over the ring, and flipped on each later pass. The rest of the
+        /// entry is valid once this bit matches the consumer's phase.
+        #[doc(alias(
+            "EFA_ADMIN_ACQ_COMMON_DESC_PHASE_MASK",
+            "EFA_ADMIN_AENQ_COMMON_DESC_PHASE_MASK"
+        ))]
         phase, with_phase: bool = 0;
     }
 }
 
 records! {
     /// The start of every command entry.
+    #[doc(alias("efa_admin_aq_common_desc", "aq_common_descriptor"))]
     struct CommandHeader {
         /// The command's id.
+        #[doc(alias = "command_id")]
         tag: Tag,
         /// What the payload is.
         opcode: Opcode,
@@ -52,23 +68,33 @@ records! {
     }
 
     /// Follows the [`CommandHeader`] from [`Protocol::V0_3`] on.
+    #[doc(alias = "efa_admin_aq_common_desc_v2")]
     struct CommandHeaderExtension {
         /// [`crc16`] of the entry with this field zeroed.
         checksum: U16,
         /// Revision of the payload's layout; zero for all in this crate.
+        #[doc(alias = "payload_ver")]
         payload_version: u8,
         _ reserved: 5,
     }
 
     /// The data of a completion, whose meaning depends on the command.
+    #[doc(alias("efa_admin_get_feature_resp", "efa_admin_acq_get_stats_resp"))]
     struct Payload {
-        /// A reply, then zeros.
+        /// A response, then zeros.
         bytes: [u8; 56],
     }
 
-    /// An entry of the admin completion ring.
+    /// An ACQ entry.
+    #[doc(alias(
+        "efa_admin_acq_entry",
+        "efa_admin_acq_common_desc",
+        "acq_common_desc",
+        "acq_common_descriptor"
+    ))]
     struct Completion {
         /// The command's id.
+        #[doc(alias = "command")]
         tag: Tag,
         /// How the command ended.
         status: Status,
@@ -77,20 +103,21 @@ records! {
         /// [`crc16`] of the entry with this field zeroed, from [`Protocol::V0_2`] on.
         checksum: U16,
         _ reserved: 2,
-        /// The reply.
+        /// The response.
+        #[doc(alias = "response_specific_data")]
         payload: Payload,
     }
 }
 
 impl Payload {
-    /// Wraps a reply.
+    /// Wraps a response.
     pub fn new<T: Wire>(reply: &T) -> Self {
         Self {
             bytes: to_union(reply),
         }
     }
 
-    /// Reads the payload as a `T`. One that is too large fails the build.
+    /// Reads the payload as a `T`. A `T` that is too large fails the build.
     pub fn parse<T: Wire>(&self) -> T {
         from_union(&self.bytes)
     }
@@ -106,7 +133,7 @@ impl Completion {
 /// How a command uses its [`ControlBuffer`](super::ControlBuffer).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ControlData {
-    /// It has none.
+    /// The command has no control buffer.
     None,
     /// The buffer holds the data.
     Direct,
@@ -117,17 +144,18 @@ pub enum ControlData {
 /// Why an entry cannot be decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FrameError {
-    /// It is not of the protocol's size.
+    /// The entry is not of the protocol's size.
     Length,
-    /// Its checksum is wrong.
+    /// The checksum is wrong.
     Checksum,
-    /// Its header sets a reserved bit, or marks absent control data indirect.
+    /// The header sets a reserved bit, or sets `indirect` without `control_data`.
     Reserved,
-    /// Its payload has a revision that this crate does not know.
+    /// The payload has a revision that this crate does not know.
     PayloadVersion,
 }
 
-/// An encoded command, ready to be copied to the ring.
+/// An encoded AQ entry, ready to be copied to the ring.
+#[doc(alias("efa_admin_aq_entry", "efa_admin_aq_entry_v2"))]
 #[derive(Clone, Copy, Debug)]
 pub struct CommandEntry {
     bytes: [u8; MAX_COMMAND_SIZE],
@@ -156,17 +184,26 @@ pub struct Request<'a> {
     /// How the control buffer is used.
     pub control: ControlData,
     /// All that follows the header.
+    #[doc(alias = "request_payload")]
     pub payload: &'a [u8],
 }
 
-/// The framing that a device speaks.
+/// The format of admin queue entries, which follows from the device's admin API version.
+#[doc(alias = "proto_ver")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Protocol {
     /// 64-byte commands and no checksums.
+    #[doc(alias("EFA_ADMIN_V1_PROTO_VER", "EFA_MIN_API_VERSION_MINOR"))]
     V0_1,
     /// Adds a checksum to completions.
+    #[doc(alias = "EFA_CRC_MIN_API_VERSION_MINOR")]
     V0_2,
     /// 128-byte commands, with a checksum too.
+    #[doc(alias(
+        "EFA_ADMIN_V2_PROTO_VER",
+        "EFA_ADMIN_V2_MIN_API_VERSION_MINOR",
+        "EFA_ADMIN_API_VERSION_MINOR"
+    ))]
     V0_3,
 }
 
@@ -200,6 +237,7 @@ impl Protocol {
     }
 
     /// Frames `command`. Only the [`COMMAND_ID_MASK`] bits of `id` are used.
+    #[doc(alias = "efa_com_construct_aq_entry")]
     pub fn encode_command<C: Command>(
         self,
         id: u16,
@@ -285,7 +323,7 @@ impl Protocol {
         })
     }
 
-    /// Frames a reply.
+    /// Builds an ACQ entry.
     pub fn encode_completion(
         self,
         id: u16,
@@ -307,6 +345,7 @@ impl Protocol {
     }
 
     /// Checks a completion's checksum, if this protocol has one.
+    #[doc(alias = "efa_com_cqe_checksum_valid")]
     pub fn verify_completion(self, completion: &Completion) -> Result<(), FrameError> {
         if self >= Self::V0_2 && completion.checksum != completion.expected_checksum() {
             return Err(FrameError::Checksum);
@@ -319,6 +358,7 @@ const HEADER_SIZE: usize = size_of::<CommandHeader>();
 const EXTENDED_HEADER_SIZE: usize = HEADER_SIZE + size_of::<CommandHeaderExtension>();
 
 /// The admin checksum, CRC-16/USB: polynomial 0x8005, reflected, inverted in and out.
+#[doc(alias = "efa_com_calc_crc16_checksum")]
 pub fn crc16(bytes: &[u8]) -> u16 {
     !crc16_update(!0, bytes)
 }
