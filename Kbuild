@@ -16,15 +16,15 @@ else ifdef CONFIG_RUST
 $(info The MANA drivers are left out: they need PAGE_POOL, NET_SHAPER, BPF_SYSCALL and DIMLIB)
 endif
 
-efa_rs_crates := kernel_ext rdma_bindings rdma wire efa_wire
-mana_rs_crates := kernel_ext netdev_bindings netdev wire mana_wire gdma
+efa_rs_crates := kernel_ext hwobj rdma_bindings rdma wire efa_wire
+mana_rs_crates := kernel_ext hwobj netdev_bindings netdev wire mana_wire gdma
 mana_ib_rs_crates := $(mana_rs_crates) rdma_bindings rdma
 rdma_example_rs_crates := kernel_ext rdma_bindings rdma
 rdma_rs_crates := $(sort $(efa_rs_crates) $(mana_ib_rs_crates))
 
 # The crates with C helpers, and those with KUnit suites.
 rdma_rs_helped := kernel_ext netdev_bindings rdma_bindings
-rdma_rs_tested-$(RDMA_RS_KUNIT) := kernel_ext rdma_bindings rdma netdev gdma
+rdma_rs_tested-$(RDMA_RS_KUNIT) := kernel_ext hwobj rdma_bindings rdma netdev gdma
 
 # $(call rdma_rs_objects,CRATES,REPEATED): a suite can be registered only once,
 # so the crates in REPEATED, whose suites another module has, come without them.
@@ -66,11 +66,12 @@ endef
 
 $(foreach crate,$(rdma_rs_crates),$(eval RUSTFLAGS_rust/$(crate).o += \
 	--crate-name $(crate) --emit=metadata=$(obj)/rust/lib$(crate).rmeta))
+$(eval $(call rdma_rs_uses,rust/hwobj.o,kernel_ext))
 $(eval $(call rdma_rs_uses,rust/rdma.o,kernel_ext rdma_bindings))
 $(eval $(call rdma_rs_uses,rust/netdev.o,kernel_ext netdev_bindings))
 $(eval $(call rdma_rs_uses,rust/efa_wire.o,wire))
 $(eval $(call rdma_rs_uses,rust/mana_wire.o,wire))
-$(eval $(call rdma_rs_uses,rust/gdma.o,kernel_ext netdev wire mana_wire))
+$(eval $(call rdma_rs_uses,rust/gdma.o,kernel_ext hwobj netdev wire mana_wire))
 $(eval $(call rdma_rs_uses,drivers/efa/efa_rs.o,$(efa_rs_crates)))
 $(eval $(call rdma_rs_uses,drivers/mana/mana_rs.o,$(mana_rs_crates)))
 $(eval $(call rdma_rs_uses,drivers/mana_ib/mana_ib_rs.o,$(mana_ib_rs_crates)))

@@ -37,12 +37,16 @@ use efa_wire::{
         RingCaps, //
     }, //
 };
+use hwobj::{
+    BusyPoll,
+    Failure,
+    Quarantine, //
+};
 use kernel::{
     device::{
         Bound,
         Device, //
     },
-    dma::Coherent,
     prelude::*,
     sync::{
         atomic::Relaxed,
@@ -60,12 +64,12 @@ use kernel::{
     }, //
 };
 use kernel_ext::{
-    dma::Memory,
-    late::Failure,
-    pci::Trigger,
-    quarantine::Quarantine,
-    signal::Signal,
-    spin::Spinner, //
+    completion::TimedCompletion,
+    dma::{
+        CoherentBuffer,
+        DmaMemory, //
+    },
+    pci::WorkHandle, //
 };
 use slots::{
     Claimant,
@@ -124,20 +128,19 @@ pub(crate) struct Admin {
     pub(crate) regs: Arc<Registers>,
     protocol: Protocol,
     /// Written only under `state`.
-    commands: Coherent<[u8]>,
-    spinner: Spinner,
+    commands: CoherentBuffer,
+    spinner: BusyPoll,
     counters: Arc<Counters>,
     /// Runs the work that sweeps the quarantine.
-    work: Trigger,
+    work: WorkHandle,
     #[pin]
     state: SpinLockIrq<State>,
     #[pin]
     slot_freed: CondVar,
     /// One for each slot.
     #[pin]
-    done: [Signal; DEPTH as usize],
+    done: [TimedCompletion; DEPTH as usize],
     /// Memory that the device may still use.
-    #[pin]
     pub(crate) quarantine: Quarantine,
 }
 
@@ -148,10 +151,10 @@ impl Admin {
         regs: Arc<Registers>,
         protocol: Protocol,
         counters: Arc<Counters>,
-        work: Trigger,
+        work: WorkHandle,
     ) -> Result<Arc<Self>> {
         let size = usize::from(DEPTH) * protocol.command_size();
-        let commands = Coherent::zeroed_slice(dev, size, GFP_KERNEL)?;
+        let commands = CoherentBuffer::new(dev, size)?;
         let state = State {
             open: false,
             timeout: DEFAULT_TIMEOUT,
@@ -161,17 +164,18 @@ impl Admin {
             completions: Consumer::new(dev, DEPTH)?,
             slots: Slots::new()?,
         };
+        let quarantine = Quarantine::new()?;
         let init = pin_init!(Self {
             regs,
             protocol,
             commands,
-            spinner: Spinner::new(module_parameters::poll_us.value()),
+            spinner: BusyPoll::new(module_parameters::poll_us.value()),
             counters,
             work,
             state <- new_spinlock_irq!(state),
             slot_freed <- new_condvar!(),
-            done <- pin_init::pin_init_array_from_fn(|_| Signal::new()),
-            quarantine <- Quarantine::new(),
+            done <- pin_init::pin_init_array_from_fn(|_| TimedCompletion::new()),
+            quarantine,
         });
         Arc::pin_init(init, GFP_KERNEL)
     }
@@ -296,9 +300,9 @@ impl Admin {
         judge: impl FnOnce(Completion) -> Result<T>,
     ) -> Result<T, Failure> {
         self.submit(encode)
-            .map_err(Failure::NotDone)
+            .map_err(Failure::Refused)
             .and_then(|ticket| self.wait(opcode, ticket, &mut None))
-            .and_then(|done| judge(done).map_err(Failure::NotDone))
+            .and_then(|done| judge(done).map_err(Failure::Refused))
             .inspect_err(|_| self.counters.failed.add(1, Relaxed))
     }
 
@@ -378,7 +382,7 @@ impl Admin {
                 return Err(ticket);
             }
             drop(state);
-            let woken = self.done[ticket.slot()].wait(remaining.min(POLL_INTERVAL));
+            let woken = self.done[ticket.slot()].wait_timeout(remaining.min(POLL_INTERVAL));
             let gone = !woken && self.regs.device_is_gone();
             state = self.state.lock();
             polled = !woken && !state.slots.is_done(&ticket);
@@ -435,7 +439,7 @@ impl Admin {
             state.stalled = None;
             match claimant {
                 Claimant::Polling => (),
-                Claimant::Sleeping(slot) => self.done[slot].raise(),
+                Claimant::Sleeping(slot) => self.done[slot].complete(),
                 Claimant::TimedOut(late) => self.deliver_late(late, &completion),
             }
         }

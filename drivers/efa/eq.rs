@@ -27,6 +27,7 @@ use efa_wire::{
         EqDoorbell, //
     }, //
 };
+use hwobj::IrqTable;
 use kernel::{
     device::{
         Bound,
@@ -44,12 +45,9 @@ use kernel::{
         SpinLockIrq, //
     }, //
 };
-use kernel_ext::{
-    pci::{
-        Irq,
-        MsixVectors, //
-    },
-    routes::Routes, //
+use kernel_ext::pci::{
+    Irq,
+    MsixVectors, //
 };
 use rdma::event::CqNotifier;
 
@@ -67,7 +65,7 @@ pub(crate) struct Listener {
     regs: Arc<Registers>,
     number: u16,
     ring: Ring,
-    routes: Routes<CqNotifier>,
+    routes: IrqTable<CqNotifier>,
 }
 
 impl Listener {
@@ -116,7 +114,7 @@ pub(crate) struct EventQueue {
     _irq: Irq<Listener>,
     pub(crate) listener: Arc<Listener>,
     /// The CQs that use this queue, by their number in the device.
-    pub(crate) routes: Routes<CqNotifier>,
+    pub(crate) routes: IrqTable<CqNotifier>,
     hw: Arc<HwEq>,
 }
 
@@ -139,7 +137,7 @@ impl EventQueue {
             events: EventMask::default().with_completion(true),
             ..Default::default()
         };
-        let routes = Routes::new()?;
+        let routes = IrqTable::new()?;
         let ring = Arc::pin_init(new_spinlock_irq!(ring), GFP_KERNEL)?;
         let (hw, created) = HwEq::create(admin, &command, ring.clone(), |created| DestroyEq {
             eqn: created.eqn,

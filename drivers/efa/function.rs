@@ -40,9 +40,9 @@ use kernel::{
     }, //
 };
 use kernel_ext::pci::{
+    DeviceWork,
     Driver,
-    Probe,
-    Service, //
+    Probe, //
 };
 
 /// How often the device is looked at.
@@ -210,7 +210,7 @@ impl State {
 
 /// A bound device.
 pub(crate) struct Function {
-    _service: Service,
+    _service: DeviceWork,
     state: Arc<Mutex<Option<State>>>,
 }
 
@@ -227,7 +227,7 @@ impl Driver for Function {
 
         let shared = Arc::pin_init(new_mutex!(None::<State>), GFP_KERNEL)?;
         let state = shared.clone();
-        let service = Service::new(pdev, move |pdev| {
+        let service = DeviceWork::new(pdev, move |pdev| {
             let mut state = state.lock();
             (*state)
                 .as_mut()
@@ -235,7 +235,7 @@ impl Driver for Function {
                 .serve(pdev);
             Some(POLL_MS)
         })?;
-        let work = service.trigger();
+        let work = service.handle();
         let mut state = State {
             registered: None,
             running: None,
@@ -251,7 +251,7 @@ impl Driver for Function {
             return Err(error);
         }
         *shared.lock() = Some(state);
-        work.pull();
+        work.schedule();
         Ok(Self {
             _service: service,
             state: shared,

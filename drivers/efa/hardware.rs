@@ -30,7 +30,7 @@ use kernel_ext::{
     pci::{
         reset_function,
         MsixVectors,
-        Trigger, //
+        WorkHandle, //
     },
     system, //
 };
@@ -62,7 +62,7 @@ pub(crate) struct Hardware {
     /// Where the device's events go once it is registered.
     pub(crate) events: DeviceEvents,
     /// Runs the driver's periodic work at once.
-    pub(crate) work: Trigger,
+    pub(crate) work: WorkHandle,
     /// They are claimed by the first start, until the device is unbound.
     bars: Option<Arc<Bars>>,
     dma_mask: DmaMask,
@@ -71,7 +71,7 @@ pub(crate) struct Hardware {
 }
 
 impl Hardware {
-    pub(crate) fn new(regs: Arc<Registers>, dma_mask: DmaMask, work: Trigger) -> Result<Self> {
+    pub(crate) fn new(regs: Arc<Registers>, dma_mask: DmaMask, work: WorkHandle) -> Result<Self> {
         Ok(Self {
             management: None,
             regs,

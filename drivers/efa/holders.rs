@@ -22,7 +22,7 @@ use kernel::{
     task::Pid, //
 };
 use kernel_ext::{
-    pci::Trigger,
+    pci::WorkHandle,
     system::ProcessName, //
 };
 
@@ -45,11 +45,11 @@ pub(crate) struct Holders {
     #[pin]
     state: Mutex<State>,
     /// Runs the work that resets the device if it needs that.
-    work: Trigger,
+    work: WorkHandle,
 }
 
 impl Holders {
-    pub(crate) fn new(work: Trigger) -> Result<Arc<Self>> {
+    pub(crate) fn new(work: WorkHandle) -> Result<Arc<Self>> {
         let state = State {
             queues: None,
             processes: RBTree::new(),
@@ -154,7 +154,7 @@ impl Drop for Entry {
             state.processes.remove(&self.pid);
         }
         if state.processes.is_empty() {
-            self.holders.work.pull();
+            self.holders.work.schedule();
         }
     }
 }

@@ -19,12 +19,14 @@ use efa_wire::{
 };
 use kernel::{
     device::Bound,
-    dma::Coherent,
     pci,
     prelude::*, //
 };
 use kernel_ext::{
-    dma::Memory,
+    dma::{
+        CoherentBuffer,
+        DmaMemory, //
+    },
     system, //
 };
 
@@ -47,13 +49,13 @@ fn try_send(pdev: &pci::Device<Bound>, admin: &Admin) -> Result {
         spec_version: SpecVersion::CURRENT,
         ..Default::default()
     };
-    let buffer = Coherent::zeroed_slice(pdev.as_ref(), size_of::<HostInfo>(), GFP_KERNEL)?;
+    let buffer = CoherentBuffer::new(pdev.as_ref(), size_of::<HostInfo>())?;
     buffer.write(0, info.as_bytes())?;
     let command = SetFeature::external::<HostInfo>(buffer.dma_address());
     let result = admin.run_with(ControlData::Direct, &command);
     result
         .map(drop)
-        .map_err(|failure| admin.quarantine.settle(&failure, buffer))
+        .map_err(|failure| admin.quarantine.free_after(&failure, buffer))
 }
 
 /// Copies as much of `text` as fits before a terminator.

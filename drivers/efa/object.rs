@@ -8,22 +8,19 @@ use efa_wire::admin::{
     ControlData,
     Opcode, //
 };
-use kernel::prelude::*;
-use kernel_ext::{
-    late::Failure,
-    names::Name,
-    object::{
-        self,
-        Channel, //
-    },
-    quarantine::Quarantine, //
+use hwobj::{
+    CommandQueue,
+    Failure,
+    HandleKey,
+    Quarantine, //
 };
+use kernel::prelude::*;
 
 /// An object in the device, which the command `D` destroys, and the resources `R` that it uses.
-pub(crate) type HwObject<D, R = ()> = object::HwObject<Admin, D, R>;
+pub(crate) type HwObject<D, R = ()> = hwobj::HwObject<Admin, D, R>;
 
 /// An [`HwObject`] that is the parent of others.
-pub(crate) type Shared<D, R = ()> = object::Shared<Admin, D, R>;
+pub(crate) type Shared<D, R = ()> = hwobj::Shared<Admin, D, R>;
 
 /// Takes a destroy command that could not be sent for a success, as the C driver does for a PD, a
 /// CQ, an AH and a completion counter. The object's memory is then held until the reset.
@@ -31,7 +28,7 @@ pub(crate) fn ignore_unsent(outcome: Result) -> Result {
     outcome.or_else(|error| if error == EIO { Ok(()) } else { Err(error) })
 }
 
-impl<C: Command> Channel<C> for Admin {
+impl<C: Command> CommandQueue<C> for Admin {
     type Response = C::Response;
 
     fn execute(&self, command: &C) -> Result<C::Response, Failure> {
@@ -43,22 +40,22 @@ impl<C: Command> Channel<C> for Admin {
     }
 
     /// Only the objects with memory are checked. Address handles share their names anyway.
-    fn unique_name(destroy: &C) -> Option<Name> {
+    fn handle_key(destroy: &C) -> Option<HandleKey> {
         match C::OPCODE {
             Opcode::DESTROY_QP
             | Opcode::DESTROY_CQ
             | Opcode::DESTROY_EQ
             | Opcode::DEREG_MR
             | Opcode::DESTROY_EVENT_COUNTER => {
-                Name::new(C::OPCODE.get().into(), destroy.as_bytes())
+                HandleKey::new(C::OPCODE.get().into(), destroy.as_bytes())
             }
             _ => None,
         }
     }
 
-    fn report_twins(&self, _: &C) {
+    fn report_duplicate_handle(&self, _: &C) {
         self.regs.log.error(fmt!(
-            "the device has given two objects one name for {:?}\n",
+            "the device has given two objects one handle for {:?}\n",
             C::OPCODE
         ));
     }

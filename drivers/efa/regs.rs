@@ -20,10 +20,7 @@ use efa_wire::{
 };
 use kernel::{
     device::Bound,
-    dma::{
-        Coherent,
-        DmaMask, //
-    },
+    dma::DmaMask,
     io::{
         poll::read_poll_timeout,
         Io, //
@@ -50,12 +47,15 @@ use kernel::{
     }, //
 };
 use kernel_ext::{
-    dma::Memory,
-    log::Log,
+    dma::{
+        CoherentBuffer,
+        DmaMemory, //
+    },
     pci::{
         BusMaster,
         Probe, //
-    }, //
+    },
+    ratelimit::RatelimitedLog, //
 };
 
 /// Far above what devices hint at, which costs nothing as the wait sleeps.
@@ -75,7 +75,7 @@ struct Reads {
     last_id: u16,
     /// Keeps the response buffer from being freed while the last read has no answer. That may yet
     /// come, once the next probe has turned DMA on again.
-    unanswered: Option<ManuallyDrop<Arc<Coherent<[u8]>>>>,
+    unanswered: Option<ManuallyDrop<Arc<CoherentBuffer>>>,
 }
 
 /// The device's registers. They are written directly, but a read is a request that DMA answers.
@@ -83,19 +83,19 @@ struct Reads {
 pub(crate) struct Registers {
     /// Before `response`, so that a late answer cannot land in freed memory.
     bus_master: BusMaster,
-    response: Arc<Coherent<[u8]>>,
+    response: Arc<CoherentBuffer>,
     bar: DevresBar<{ regs::SIZE }>,
     /// The lock is held until the answer is in.
     #[pin]
     reads: Mutex<Reads>,
     #[pin]
-    pub(crate) log: Log,
+    pub(crate) log: RatelimitedLog,
 }
 
 impl Registers {
     pub(crate) fn new(probe: &Probe<'_, '_>) -> Result<impl PinInit<Self, Error>> {
         let dev: &kernel::device::Device = probe.device().as_ref();
-        let log = Log::new(dev.into());
+        let log = RatelimitedLog::new(dev.into());
         let bar = probe
             .map_bar(REGISTER_BAR.into(), crate::NAME)
             .inspect_err(|error| dev_err!(dev, "cannot map the register BAR: {:?}\n", error))?;

@@ -12,14 +12,16 @@ use kernel::{
         Bound,
         Device, //
     },
-    dma::Coherent,
     prelude::*,
     sync::barrier::{
         dma_mb,
         Read, //
     }, //
 };
-use kernel_ext::dma::Memory;
+use kernel_ext::dma::{
+    CoherentBuffer,
+    DmaMemory, //
+};
 
 /// A position in a ring, as the free-running count that doorbells take.
 #[derive(Clone, Copy)]
@@ -60,7 +62,7 @@ pub(crate) trait Entry: Wire {
 }
 
 /// A ring that the device fills.
-pub(crate) struct Consumer<E, M = Coherent<[u8]>> {
+pub(crate) struct Consumer<E, M = CoherentBuffer> {
     memory: M,
     cursor: Cursor,
     _entry: PhantomData<E>,
@@ -71,7 +73,7 @@ impl<E: Entry> Consumer<E> {
         let size = usize::from(depth) * size_of::<E>();
         Ok(Self {
             cursor: Cursor::new(depth)?,
-            memory: Coherent::zeroed_slice(dev, size, GFP_KERNEL)?,
+            memory: CoherentBuffer::new(dev, size)?,
             _entry: PhantomData,
         })
     }
@@ -81,7 +83,7 @@ impl<E: Entry> Consumer<E> {
     }
 }
 
-impl<E: Entry, M: Memory> Consumer<E, M> {
+impl<E: Entry, M: DmaMemory> Consumer<E, M> {
     /// Returns how many entries have been consumed.
     pub(crate) fn count(&self) -> u32 {
         self.cursor.count()

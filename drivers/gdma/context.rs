@@ -23,9 +23,11 @@ use crate::{
     Event,
     NetdevsGuard,
     PciResources,
+    PendingEvents,
     RegisteredDev,
     Route, //
 };
+use hwobj::Quarantine;
 use kernel::{
     device::{
         Bound,
@@ -39,13 +41,12 @@ use kernel::{
     }, //
 };
 use kernel_ext::{
-    debugfs::Folder,
+    debugfs::DebugfsDir,
     dma::DmaDevice,
     pci::{
         Irq,
         MsixVectors, //
     },
-    quarantine::Quarantine,
     system, //
 };
 use mana_wire::{
@@ -70,7 +71,6 @@ use mana_wire::{
 const MANAGEMENT_VECTOR: u16 = 0;
 
 /// What the functions of an adapter share. It may outlive the adapter, and then refuses requests.
-#[pin_data]
 pub(crate) struct GdmaContext {
     pub(crate) registers: Arc<Registers>,
     pub(crate) hwc: Arc<Hwc>,
@@ -79,8 +79,17 @@ pub(crate) struct GdmaContext {
     pub(crate) ports: Ports,
     pub(crate) claims: Claims,
     pub(crate) dma: DmaDevice,
-    #[pin]
     pub(crate) quarantine: Quarantine,
+    events: Arc<PendingEvents>,
+}
+
+impl GdmaContext {
+    /// Treats the device as failed: all requests fail, and the driver's work item resets it.
+    pub(crate) fn request_reset(&self) {
+        self.hwc.abandon();
+        self.ports.fail_all();
+        self.events.post(Event::Reset);
+    }
 }
 
 /// A working management channel. The fields are in teardown order: the interrupt handler lets go of
@@ -239,10 +248,18 @@ impl GdmaGuard {
             request(index, fmt!("msi{}", index))?;
         }
 
-        let hwc = management.hwc.clone();
-        let claims = Claims::new()?;
-        let gc = pin_init!(GdmaContext { claims, registers, hwc, limits, vectors, ports, dma, quarantine <- Quarantine::new() });
-        let gc = Arc::pin_init(gc, GFP_KERNEL)?;
+        let gc = GdmaContext {
+            registers,
+            hwc: management.hwc.clone(),
+            limits,
+            vectors,
+            ports,
+            claims: Claims::new()?,
+            dma,
+            quarantine: Quarantine::new()?,
+            events: resources.events.clone(),
+        };
+        let gc = Arc::new(gc, GFP_KERNEL)?;
         resources.smc.release_at_reset(gc.clone());
         Ok(Self {
             _management: management,
@@ -264,7 +281,7 @@ impl GdmaGuard {
     }
 
     /// Adds the adapter's limits to its folder in debugfs.
-    pub fn describe(&self, folder: &mut Folder) {
+    pub fn describe(&self, folder: &mut DebugfsDir) {
         let Limits {
             protocol,
             caps,

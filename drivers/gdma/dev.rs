@@ -9,8 +9,15 @@ use crate::{
     Removal, //
 };
 use core::ops::Deref;
+use hwobj::{
+    CommandQueue,
+    Failure,
+    HandleKey,
+    HwObject,
+    Quarantine,
+    Shared, //
+};
 use kernel::{
-    dma::Coherent,
     prelude::*,
     sync::{
         aref::ARef,
@@ -19,17 +26,12 @@ use kernel::{
     time::Delta, //
 };
 use kernel_ext::{
-    dma::DmaDevice,
-    late::Failure,
-    log::Log,
-    names::Name,
-    object::{
-        Channel,
-        HwObject,
-        Shared, //
+    completion::TimedCompletion,
+    dma::{
+        CoherentBuffer,
+        DmaDevice, //
     },
-    quarantine::Quarantine,
-    signal::Signal, //
+    ratelimit::RatelimitedLog, //
 };
 use mana_wire::{
     gdma::{
@@ -58,9 +60,20 @@ pub struct GdmaDev {
     pub(crate) doorbell: Doorbell,
     id: DeviceId,
     registration: Registration,
+    quarantine: Quarantine,
 }
 
 impl GdmaDev {
+    /// Returns a copy for another `module`, which stays loaded while its memory is in quarantine.
+    pub(crate) fn for_module(&self, module: &'static ThisModule) -> Self {
+        Self {
+            gc: self.gc.clone(),
+            doorbell: self.doorbell.clone(),
+            quarantine: self.quarantine.for_module(module),
+            ..*self
+        }
+    }
+
     /// Sends a request, and sleeps until it is answered. A failure is logged, but for `EOPNOTSUPP`.
     ///
     /// # Errors
@@ -89,7 +102,7 @@ impl GdmaDev {
     }
 
     pub(crate) fn exchange<R: Request>(&self, request: &R, tail: &[u8]) -> Outcome<R> {
-        let target = self.target::<R>().map_err(Failure::NotDone)?;
+        let target = self.target::<R>().map_err(Failure::Refused)?;
         self.gc.hwc.exchange(target, request, tail)
     }
 
@@ -103,7 +116,7 @@ impl GdmaDev {
     /// Waits for a `signal` that an event raises, even if its interrupt is lost.
     ///
     /// Gives `ETIME` after `timeout` or that of a request, or as soon as the adapter is stopped.
-    pub fn wait(&self, signal: &Signal, timeout: Delta) -> Result {
+    pub fn wait(&self, signal: &TimedCompletion, timeout: Delta) -> Result {
         let (hwc, vectors) = (&self.gc.hwc, &self.gc.vectors);
         hwc.wait(signal, vectors, || hwc.timeout().min(timeout))
             .map(drop)
@@ -126,16 +139,16 @@ impl GdmaDev {
 
     /// Returns where memory waits that the device has not let go of.
     pub fn quarantine(&self) -> &Quarantine {
-        &self.gc.quarantine
+        &self.quarantine
     }
 
     /// Returns the PCI function's log.
-    pub fn log(&self) -> &Log {
+    pub fn log(&self) -> &RatelimitedLog {
         &self.gc.registers.log
     }
 
     /// Allocates `size` zero bytes of coherent memory. May sleep.
-    pub fn coherent(&self, size: usize) -> Result<Coherent<[u8]>> {
+    pub fn coherent(&self, size: usize) -> Result<CoherentBuffer> {
         self.gc.dma.coherent(size)
     }
 
@@ -193,7 +206,7 @@ impl GdmaDev {
     }
 }
 
-impl<R: Request> Channel<R> for GdmaDev {
+impl<R: Request> CommandQueue<R> for GdmaDev {
     type Response = R::Response;
 
     fn execute(&self, request: &R) -> Result<R::Response, Failure> {
@@ -201,27 +214,28 @@ impl<R: Request> Channel<R> for GdmaDev {
     }
 
     fn quarantine(&self) -> &Quarantine {
-        &self.gc.quarantine
+        &self.quarantine
     }
 
     /// Only the objects with memory are checked. A test event proves the id of an event queue.
-    fn unique_name(destroy: &R) -> Option<Name> {
+    fn handle_key(destroy: &R) -> Option<HandleKey> {
         match R::TYPE {
             MessageType::DESTROY_QP
             | MessageType::DESTROY_UD_QP
             | MessageType::DESTROY_CQ
             | MessageType::DESTROY_WQ
             | MessageType::DESTROY_REGION
-            | MessageType::DESTROY_MR => Name::new(R::TYPE.get(), destroy.as_bytes()),
+            | MessageType::DESTROY_MR => HandleKey::new(R::TYPE.get(), destroy.as_bytes()),
             _ => None,
         }
     }
 
-    fn report_twins(&self, _: &R) {
+    fn report_duplicate_handle(&self, _: &R) {
         self.log().error(fmt!(
-            "the device has given two objects one name for {:?}\n",
+            "the device has given two objects one handle for {:?}\n",
             R::TYPE
         ));
+        self.gc.request_reset();
     }
 }
 
@@ -243,6 +257,7 @@ impl RegisteredDev {
                     doorbell,
                     id,
                     registration,
+                    quarantine: gc.quarantine.clone(),
                 };
                 Ok(Self(Arc::new(gd, GFP_KERNEL)?))
             })

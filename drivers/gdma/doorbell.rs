@@ -12,7 +12,7 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
-use kernel_ext::log::Log;
+use kernel_ext::ratelimit::RatelimitedLog;
 use mana_wire::gdma::{
     AllocateRange,
     DestroyRange,
@@ -47,7 +47,7 @@ impl Doorbell {
             .ring(self.offset.saturating_add(offset), value);
     }
 
-    pub(crate) fn log(&self) -> &Log {
+    pub(crate) fn log(&self) -> &RatelimitedLog {
         &self.registers.log
     }
 }
@@ -78,7 +78,7 @@ impl DoorbellPage {
 
     /// Returns the number by which requests name the page.
     pub fn id(&self) -> u32 {
-        self.object.name().first.get()
+        self.object.handle().first.get()
     }
 
     /// Returns where the page starts in [`mana_wire::BAR`].

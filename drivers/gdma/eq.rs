@@ -41,8 +41,8 @@ use kernel::{
     }, //
 };
 use kernel_ext::{
-    debugfs::Folder,
-    signal::Signal, //
+    completion::TimedCompletion,
+    debugfs::DebugfsDir, //
 };
 use mana_wire::{
     doorbell,
@@ -129,7 +129,7 @@ struct Events {
     #[pin]
     state: SpinLockIrq<State>,
     #[pin]
-    tested: Signal,
+    tested: TimedCompletion,
 }
 
 impl Events {
@@ -168,7 +168,7 @@ impl Events {
                 self.throttled.add(1, Relaxed);
                 state.routes.values().for_each(|notify| notify());
             }
-            EventKind::TEST => self.tested.raise(),
+            EventKind::TEST => self.tested.complete(),
             _ => (state.other)(event),
         }
     }
@@ -202,7 +202,7 @@ impl Attached {
             doorbell: doorbell.clone(),
             throttled: Atomic::new(0),
             state <- SpinLockIrq::new(state, LOCK_NAME, kernel::static_lock_class!()),
-            tested <- Signal::new(),
+            tested <- TimedCompletion::new(),
         });
         let this = Self {
             vector: vector.clone(),
@@ -375,7 +375,7 @@ impl EventQueue {
         let ring = object.resources();
 
         // Only the test event shows that the id is that of this ring.
-        let untrue = |_: &Error| object.doubt();
+        let untrue = |_: &Error| object.distrust();
         let id = u16::try_from(created.id.get())
             .map_err(|_| EPROTO)
             .inspect_err(untrue)?;
@@ -408,7 +408,7 @@ impl EventQueue {
     }
 
     /// Fills the queue's folder in debugfs.
-    pub fn describe(&self, folder: &mut Folder) {
+    pub fn describe(&self, folder: &mut DebugfsDir) {
         let irq = self.attached.vector.irq.load(Relaxed);
         folder.number(c"irq", move || irq);
         self.memory()
@@ -424,7 +424,7 @@ impl EventQueue {
 impl Drop for EventQueue {
     fn drop(&mut self) {
         // Lets the events in flight land. A failure is logged, and does not stop the destruction.
-        let gd = self.object.channel();
+        let gd = self.object.queue();
         let send = |request: &_| gd.run(request).map(drop);
         let _ = self.attached.test(&gd.gc.hwc, send);
     }

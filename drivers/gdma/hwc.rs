@@ -10,6 +10,12 @@ use crate::{
     registers::Registers, //
     smc::HwcGuard,
 };
+use hwobj::{
+    BusyPoll,
+    Failure,
+    LateReply,
+    MAX_REPLY, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -32,14 +38,8 @@ use kernel::{
     }, //
 };
 use kernel_ext::{
-    dma::Memory,
-    late::{
-        Failure,
-        LateReply,
-        MAX_REPLY, //
-    },
-    signal::Signal,
-    spin::Spinner, //
+    completion::TimedCompletion,
+    dma::DmaMemory, //
 };
 use mana_wire::{
     hwc::{
@@ -115,7 +115,7 @@ pub(crate) struct Hwc {
     max_request: usize,
     depth: usize,
     timeout_ms: Atomic<u32>,
-    spinner: Spinner,
+    spinner: BusyPoll,
     /// Held while getting a slot, so that no caller is passed over for ever.
     #[pin]
     turn: Mutex<()>,
@@ -125,7 +125,7 @@ pub(crate) struct Hwc {
     slot_freed: CondVar,
     /// Raised once for the reply of a slot whose caller sleeps, under the lock of `state`.
     #[pin]
-    answered: [Signal; MAX_DEPTH],
+    answered: [TimedCompletion; MAX_DEPTH],
 }
 
 impl Hwc {
@@ -156,11 +156,11 @@ impl Hwc {
             max_request: parameters.max_request,
             depth: parameters.depth,
             timeout_ms: Atomic::new(DEFAULT_TIMEOUT_MS),
-            spinner: Spinner::new(poll_us),
+            spinner: BusyPoll::new(poll_us),
             turn <- new_mutex!(()),
             state <- new_spinlock_irq!(state),
             slot_freed <- new_condvar!(),
-            answered <- pin_init::pin_init_array_from_fn(|_| Signal::new()),
+            answered <- pin_init::pin_init_array_from_fn(|_| TimedCompletion::new()),
         });
         Arc::pin_init(this, GFP_KERNEL)
     }
@@ -201,7 +201,7 @@ impl Hwc {
     pub(crate) fn abandon(&self) {
         self.state.lock().closed = true;
         // No later request waits, so a spare signal does no harm.
-        self.answered.iter().for_each(Signal::raise);
+        self.answered.iter().for_each(TimedCompletion::complete);
         self.slot_freed.notify_all();
     }
 
@@ -213,15 +213,15 @@ impl Hwc {
     /// by an interrupt. Gives `ETIME` after `timeout`, or as soon as the device is lost.
     pub(crate) fn wait(
         &self,
-        signal: &Signal,
+        signal: &TimedCompletion,
         vectors: &[Arc<Vector>],
         timeout: impl Fn() -> Delta,
     ) -> Result<bool> {
         let start = Instant::<Monotonic>::now();
-        while !signal.wait(POLL_INTERVAL.min(timeout() - start.elapsed())) {
+        while !signal.wait_timeout(POLL_INTERVAL.min(timeout() - start.elapsed())) {
             self.state.lock().removal.charge(POLL_INTERVAL);
             vectors.iter().for_each(|vector| vector.poll());
-            if signal.wait(Delta::ZERO) {
+            if signal.wait_timeout(Delta::ZERO) {
                 return Ok(false);
             }
             if self.registers.bus_master.device_is_gone() || self.removal_is_overdue() {
@@ -268,7 +268,7 @@ impl Hwc {
                 Some(Match::Waiting(slot, asleep)) => {
                     awaited = true;
                     if let Some(signal) = self.answered.get(slot).filter(|_| asleep) {
-                        signal.raise();
+                        signal.complete();
                     }
                     let copy = state
                         .replies
@@ -382,7 +382,7 @@ impl Hwc {
         if state.tracker.is_waiting(slot) {
             // One may be left over from a reply that came just after its caller had timed out.
             if let Some(signal) = self.answered.get(slot).filter(|_| !state.closed) {
-                signal.clear();
+                signal.reinit();
             }
             state.tracker.sleep(slot);
             state.arm_if_awaited();
@@ -410,7 +410,7 @@ impl Hwc {
             false => self.slot_freed.notify_one(),
         }
         let (header, len) =
-            answer.ok_or_else(|| late.map_or(Failure::Unknown(ETIME), Failure::Overdue))?;
+            answer.ok_or_else(|| late.map_or(Failure::MayHaveRun(ETIME), Failure::TimedOut))?;
         let reply = state
             .replies
             .get(slot)

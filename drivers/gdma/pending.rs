@@ -14,7 +14,7 @@ use kernel::{
         SetOnce, //
     }, //
 };
-use kernel_ext::pci::Trigger;
+use kernel_ext::pci::WorkHandle;
 
 /// Something that the device has announced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub enum Event {
 /// The notices that have not been handled yet.
 pub struct PendingEvents {
     pending: [AtomicFlag; 5],
-    trigger: SetOnce<Trigger>,
+    trigger: SetOnce<WorkHandle>,
 }
 
 impl PendingEvents {
@@ -47,9 +47,9 @@ impl PendingEvents {
     }
 
     /// Pulls `trigger` now, and for each later notice. Only the first trigger is kept.
-    pub fn subscribe(&self, trigger: &Trigger) {
+    pub fn subscribe(&self, trigger: &WorkHandle) {
         self.trigger.populate(trigger.clone());
-        trigger.pull();
+        trigger.schedule();
     }
 
     pub(crate) fn post(&self, event: Event) {
@@ -58,7 +58,7 @@ impl PendingEvents {
         }
         self.pending[event as usize].store(true, Release);
         if let Some(trigger) = self.trigger.as_ref() {
-            trigger.pull();
+            trigger.schedule();
         }
     }
 

@@ -79,8 +79,16 @@ impl RdmaAuxDev {
 }
 
 /// Returns the function that `adev` stands for. It is registered while `adev` is bound.
-pub fn gdma_dev(adev: &auxiliary::Device<Bound>) -> Result<Arc<GdmaDev>> {
-    data(adev)
+///
+/// `module` must be the caller's.
+pub fn gdma_dev(
+    adev: &auxiliary::Device<Bound>,
+    module: &'static ThisModule,
+) -> Result<Arc<GdmaDev>> {
+    Ok(Arc::new(
+        data::<GdmaDev>(adev)?.for_module(module),
+        GFP_KERNEL,
+    )?)
 }
 
 /// Returns the PCI function that `adev` is a part of.

@@ -7,11 +7,11 @@ use crate::{
     GdmaDev,
     Object, //
 };
+use hwobj::CommandQueue;
 use kernel::{
     prelude::*,
     sync::Arc, //
 };
-use kernel_ext::object::Channel;
 use mana_wire::{
     gdma::{
         AddPages,
@@ -157,7 +157,7 @@ impl DmaRegion {
             let list;
             (list, expected) = next_list::<AddPages>(gd, pages)?;
             let request = AddPages {
-                region: object.name().region,
+                region: object.handle().region,
                 list_length: (list.len() as u32).into(),
                 ..Default::default()
             };
@@ -180,20 +180,19 @@ impl DmaRegion {
     /// Gives `EPROTO` if another region may have it too, whose pages the request might take, and
     /// `EINVAL` if the region may have been destroyed.
     pub fn offer(&self) -> Result<u64> {
-        let report = |_: &Error| self.0.channel().report_twins(self.0.name());
-        self.0.release_name().inspect_err(report)?;
-        Ok(self.0.handle()?.region.get())
+        self.0.stop_checking()?;
+        Ok(self.0.live_handle()?.region.get())
     }
 
     /// Undoes [`Self::offer`], and returns `false` if an object has taken the region over.
     pub fn withdraw(&self) -> bool {
-        self.0.reclaim_name();
-        !self.0.is_settled()
+        self.0.resume_checking();
+        self.0.is_live()
     }
 
     /// Returns the handle. No request may take the region over before [`Self::offer`].
     pub fn handle(&self) -> u64 {
-        self.0.name().region.get()
+        self.0.handle().region.get()
     }
 
     /// Destroys a region that no object has taken over, ahead of the drop.

@@ -13,11 +13,11 @@ use kernel::{
     sync::Arc, //
 };
 use kernel_ext::{
-    log::Log,
     pci::{
         BusMaster,
         Probe, //
-    }, //
+    },
+    ratelimit::RatelimitedLog, //
 };
 use mana_wire::{
     doorbell,
@@ -68,7 +68,7 @@ pub(crate) struct Registers {
     pub(crate) is_physical: bool,
     bar: DevresBar<{ regs::SIZE }>,
     #[pin]
-    pub(crate) log: Log,
+    pub(crate) log: RatelimitedLog,
 }
 
 impl Registers {
@@ -109,7 +109,7 @@ impl Registers {
         let is_physical = probe.device().device_id() != PCI_DEVICE_VF;
         let bus_master = probe.enable_bus_master()?;
         Arc::pin_init(
-            pin_init!(Self { bus_master, layout, is_physical, bar, log <- Log::new(dev.into()) }),
+            pin_init!(Self { bus_master, layout, is_physical, bar, log <- RatelimitedLog::new(dev.into()) }),
             GFP_KERNEL,
         )
     }

@@ -13,7 +13,6 @@ use crate::{
 };
 use core::ops::Deref;
 use kernel::{
-    dma::Coherent,
     io::poll::read_poll_timeout,
     prelude::*,
     sync::{
@@ -24,8 +23,9 @@ use kernel::{
     time::Delta, //
 };
 use kernel_ext::dma::{
+    CoherentBuffer,
     DmaDevice,
-    Memory, //
+    DmaMemory, //
 };
 use mana_wire::{
     hwc,
@@ -56,7 +56,7 @@ pub(crate) struct Smc {
     pub(crate) cq: Arc<RingMemory>,
     pub(crate) rq: Arc<RingMemory>,
     pub(crate) sq: Arc<RingMemory>,
-    pub(crate) buffers: Arc<KVec<Coherent<[u8]>>>,
+    pub(crate) buffers: Arc<KVec<CoherentBuffer>>,
     state: Pin<KBox<Mutex<State>>>,
 }
 

@@ -25,7 +25,7 @@ use kernel::{
     pci,
     prelude::*, //
 };
-use kernel_ext::debugfs::Folder;
+use kernel_ext::debugfs::DebugfsDir;
 use mana_wire::eth::{
     QueryStats,
     ALL_STATS, //
@@ -44,7 +44,7 @@ struct Users {
 /// The fields are in teardown order, and the ports are stopped after the first.
 pub(crate) struct ManaContext {
     users: Option<Users>,
-    folder: Folder,
+    folder: DebugfsDir,
     ethernet: RegisteredDev,
     adapter: GdmaGuard,
 }
@@ -110,7 +110,7 @@ impl ManaContext {
         for index in 0..properties.ports {
             let mut attach = || {
                 let vport = Vport::query(&self.ethernet, properties, index)?;
-                let folder = self.folder.folder(fmt!("vport{}", index));
+                let folder = self.folder.subdir(fmt!("vport{}", index));
                 match ports.get(usize::from(index)) {
                     Some(port) => port.with_locked(pdev.as_ref(), |port, control| {
                         port.attach(control, vport, folder)

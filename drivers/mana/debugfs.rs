@@ -23,7 +23,7 @@ use kernel::{
     sync::Arc,
     uaccess::UserSliceReader, //
 };
-use kernel_ext::debugfs::Folder;
+use kernel_ext::debugfs::DebugfsDir;
 
 /// What a port shows, and the one thing that it is told.
 #[derive(Default)]
@@ -64,9 +64,13 @@ impl Reader for KeepsStalls {
     }
 }
 
-pub(crate) fn adapter(pdev: &pci::Device, adapter: &GdmaGuard, properties: Properties) -> Folder {
+pub(crate) fn adapter(
+    pdev: &pci::Device,
+    adapter: &GdmaGuard,
+    properties: Properties,
+) -> DebugfsDir {
     let dev: &Device = pdev.as_ref();
-    let mut folder = Folder::in_root(c"mana", dev.name());
+    let mut folder = DebugfsDir::in_root(c"mana", dev.name());
     adapter.describe(&mut folder);
     folder.number(c"adapter-MTU", move || {
         properties.max_mtu + netdev::ETH_HLEN
@@ -76,7 +80,7 @@ pub(crate) fn adapter(pdev: &pci::Device, adapter: &GdmaGuard, properties: Prope
     folder
 }
 
-pub(crate) fn port(folder: &mut Folder, vport: &Vport, status: &Arc<Status>) {
+pub(crate) fn port(folder: &mut DebugfsDir, vport: &Vport, status: &Arc<Status>) {
     let (config, table_size) = (*vport.config(), vport.table_size() as u64);
     status.handle.set(config.port.get());
     folder.number(c"max_sq", move || config.max_sq.get());

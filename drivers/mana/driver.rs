@@ -34,9 +34,9 @@ use kernel::{
 };
 use kernel_ext::pci::{
     rescan_bridge,
+    DeviceWork,
     Driver,
-    Probe,
-    Service, //
+    Probe, //
 };
 
 /// How often the device's counters are read, which also shows that it is alive.
@@ -131,7 +131,7 @@ impl State {
 
 /// A bound device, whose state is gone after a shutdown.
 pub(crate) struct ManaPci {
-    _service: Service,
+    _service: DeviceWork,
     state: Arc<Mutex<Option<State>>>,
 }
 
@@ -163,11 +163,11 @@ impl Driver for ManaPci {
         )?;
         let state = Arc::pin_init(new_mutex!(None::<State>), GFP_KERNEL)?;
         let shared = state.clone();
-        let service = Service::new(pdev, move |pdev| {
+        let service = DeviceWork::new(pdev, move |pdev| {
             (*shared.lock()).as_mut()?.serve(pdev);
             Some(POLL_MS)
         })?;
-        resources.events().subscribe(service.trigger());
+        resources.events().subscribe(service.handle());
 
         let mut ports = Ports::new();
         let context = match ManaContext::start(pdev, &resources, &mut ports) {

@@ -40,8 +40,8 @@ use kernel::{
     }, //
 };
 use kernel_ext::{
-    debugfs::Folder,
-    log::Log, //
+    debugfs::DebugfsDir,
+    ratelimit::RatelimitedLog, //
 };
 use mana_wire::eth;
 use netdev::{
@@ -84,7 +84,7 @@ struct State {
     /// Held from open to stop, so that no process takes the port during a restart.
     claim: Option<PortClaim>,
     /// Missing while the port is detached.
-    folder: Option<Folder>,
+    folder: Option<DebugfsDir>,
     link: Link,
     /// The device's counters when they were last asked for.
     hc_stats: eth::Stats,
@@ -115,7 +115,7 @@ pub(crate) struct Port {
     /// Frames that the device had no buffer for, on any port.
     missed: Gauge,
     #[pin]
-    log: Log,
+    log: RatelimitedLog,
     #[pin]
     state: Mutex<State>,
 }
@@ -124,7 +124,7 @@ impl Port {
     pub(crate) fn register(
         dev: &Device<Bound>,
         vport: Vport,
-        folder: Folder,
+        folder: DebugfsDir,
     ) -> Result<Registration<Self>> {
         let config = Config {
             mac: vport.config().mac,
@@ -147,7 +147,7 @@ impl Port {
 
     /// Not inlined, as the state is a large part of a stack frame.
     #[inline(never)]
-    fn new(dev: &Device<Bound>, vport: Vport, mut folder: Folder) -> Result<Pin<KBox<Self>>> {
+    fn new(dev: &Device<Bound>, vport: Vport, mut folder: DebugfsDir) -> Result<Pin<KBox<Self>>> {
         let mut channels = KVec::new();
         for index in 0..vport.max_queues() {
             let channel = Channel {
@@ -186,7 +186,7 @@ impl Port {
             channels,
             status,
             missed: Gauge::default(),
-            log <- Log::new(dev.into()),
+            log <- RatelimitedLog::new(dev.into()),
             state <- new_mutex!(state),
         });
         KBox::pin_init(port, GFP_KERNEL)
@@ -201,7 +201,7 @@ impl Port {
     }
 
     /// Takes a detached port up on a new adapter, which may offer less than the last.
-    pub(crate) fn attach(&self, ndev: &Locked<'_>, vport: Vport, mut folder: Folder) -> Result {
+    pub(crate) fn attach(&self, ndev: &Locked<'_>, vport: Vport, mut folder: DebugfsDir) -> Result {
         let state = &mut *self.state.lock();
         state.settings.channels = state.settings.channels.min(vport.max_queues());
         let moderates = vport.gd.caps().moderation();

@@ -33,7 +33,7 @@ use kernel::{
     sync::Arc,
     time::Delta, //
 };
-use kernel_ext::debugfs::Folder;
+use kernel_ext::debugfs::DebugfsDir;
 use mana_wire::eth::{
     DeregisterFilter,
     DeregisterPort, //
@@ -79,7 +79,7 @@ pub(crate) struct Queues {
     /// With the handle that the port has while it is up.
     pub(crate) vport: Vport,
     status: Arc<Status>,
-    folders: KVec<Folder>,
+    folders: KVec<DebugfsDir>,
     filter: Option<Object<DeregisterFilter>>,
     rx: KVec<RxQueue>,
     tx: KVec<TxQueue>,
@@ -158,8 +158,8 @@ impl Queues {
     }
 
     /// Adds a folder for each queue to that of the port.
-    pub(crate) fn describe(&mut self, port: &Folder) -> Result {
-        let eqs = port.folder(fmt!("EQs"));
+    pub(crate) fn describe(&mut self, port: &DebugfsDir) -> Result {
+        let eqs = port.subdir(fmt!("EQs"));
         for (index, (eq, (tx, rx))) in self
             .eqs
             .iter()
@@ -167,9 +167,9 @@ impl Queues {
             .enumerate()
         {
             let mut folders = [
-                eqs.folder(fmt!("eq{}", index)),
-                port.folder(fmt!("TX-{}", index)),
-                port.folder(fmt!("RX-{}", index)),
+                eqs.subdir(fmt!("eq{}", index)),
+                port.subdir(fmt!("TX-{}", index)),
+                port.subdir(fmt!("RX-{}", index)),
             ];
             eq.describe(&mut folders[0]);
             tx.describe(&mut folders[1]);

@@ -31,12 +31,12 @@ use kernel::{
     time::Delta, //
 };
 use kernel_ext::{
-    debugfs::Folder,
+    completion::TimedCompletion,
+    debugfs::DebugfsDir,
     dma::{
         gfp_mayfail,
         DmaDevice, //
-    },
-    signal::Signal, //
+    }, //
 };
 use mana_wire::{
     eth::{
@@ -129,7 +129,7 @@ struct RxRing {
     since_doorbell: u32,
     key: u32,
     rxq: Arc<NetRxq>,
-    fenced: Arc<Signal>,
+    fenced: Arc<TimedCompletion>,
     dim: DimState,
 }
 
@@ -199,7 +199,7 @@ impl RxRing {
                 self.recycle(Err(EMSGSIZE), 0);
                 used = 1;
             }
-            Some(CqeKind::RX_FENCE) => self.fenced.raise(),
+            Some(CqeKind::RX_FENCE) => self.fenced.complete(),
             _ => self.rxq.counters.unknown_cqes.increment(),
         }
         used
@@ -283,7 +283,7 @@ pub(crate) struct RxQueue {
     pub(crate) coalesce: Arc<CoalesceConfig>,
     rxq: Arc<NetRxq>,
     count: u32,
-    fenced: Arc<Signal>,
+    fenced: Arc<TimedCompletion>,
     _route: Route,
     napi: Napi<RxPoller>,
     hw: WqObject<KVVec<Buffer>>,
@@ -307,7 +307,7 @@ impl RxQueue {
         pool.set_xdp_prog(program)?;
         let buffers = memory.queue.take_packets()?;
         let count = u32::try_from(buffers.len())?;
-        let fenced = Arc::pin_init(Signal::new(), GFP_KERNEL)?;
+        let fenced = Arc::pin_init(TimedCompletion::new(), GFP_KERNEL)?;
         let (hw, rq, mut cq) =
             vport.create_wq_obj(QueueKind::RQ, &memory.queue, eq, moderation.delay)?;
         let mut ring = RxRing {
@@ -339,7 +339,7 @@ impl RxQueue {
     }
 
     /// Fills the queue's folder in debugfs.
-    pub(crate) fn describe(&self, folder: &mut Folder) {
+    pub(crate) fn describe(&self, folder: &mut DebugfsDir) {
         let (rings, rxq, count) = (self.hw.resources(), self.rxq.clone(), self.count);
         rings
             .work
@@ -355,12 +355,12 @@ impl RxQueue {
 
     /// Returns the handle by which steering names the queue.
     pub(crate) fn handle(&self) -> U64 {
-        self.hw.name().wq
+        self.hw.handle().wq
     }
 
     /// Waits until every frame that was steered here so far has been handled.
     pub(crate) fn fence(&self) -> Result {
-        let gd = self.hw.channel();
+        let gd = self.hw.queue();
         gd.run(&FenceRq { wq: self.handle() })?;
         if gd.wait(&self.fenced, FENCE_TIMEOUT).is_err() {
             gd.log()

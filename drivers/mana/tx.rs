@@ -34,7 +34,7 @@ use kernel::{
     }, //
 };
 use kernel_ext::{
-    debugfs::Folder,
+    debugfs::DebugfsDir,
     dma::DmaDevice,
     fifo::Fifo, //
 };
@@ -417,7 +417,7 @@ impl TxQueue {
     }
 
     /// Fills the queue's folder in debugfs.
-    pub(crate) fn describe(&self, folder: &mut Folder) {
+    pub(crate) fn describe(&self, folder: &mut DebugfsDir) {
         let (rings, first, second) = (self.hw.resources(), self.txq.clone(), self.txq.clone());
         rings
             .work

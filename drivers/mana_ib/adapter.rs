@@ -9,6 +9,10 @@ use gdma::{
     Object,
     RingView, //
 };
+use hwobj::{
+    IrqEntry,
+    IrqTable, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -18,10 +22,6 @@ use kernel::{
         },
         Arc, //
     }, //
-};
-use kernel_ext::routes::{
-    Route,
-    Routes, //
 };
 use mana_wire::{
     rdma::{
@@ -50,12 +50,12 @@ pub(crate) struct Adapter {
     _fatal: EventQueue,
     /// One for each completion vector.
     pub(crate) event_queues: KVec<EventQueue>,
-    qps: Routes<Arc<Victim>>,
+    qps: IrqTable<Arc<Victim>>,
 }
 
 impl Adapter {
     pub(crate) fn new(gd: &Arc<GdmaDev>, limits: &Limits) -> Result<Self> {
-        let qps = Routes::<Arc<Victim>>::new()?;
+        let qps = IrqTable::<Arc<Victim>>::new()?;
         let victims = qps.clone();
         let fatal = EventQueue::with_qp_fatal(gd, 0, move |qpn| {
             victims.with(qpn, |victim| {
@@ -95,7 +95,7 @@ impl Adapter {
     }
 
     pub(crate) fn handle(&self) -> U64 {
-        self.hw.name().adapter
+        self.hw.handle().adapter
     }
 
     /// Passes the fatal events of QP `number` to `notifier`.
@@ -114,7 +114,7 @@ impl Adapter {
 
 /// The delivery of one QP's fatal events.
 pub(crate) struct Watch {
-    _route: Route<Arc<Victim>>,
+    _route: IrqEntry<Arc<Victim>>,
     victim: Arc<Victim>,
 }
 

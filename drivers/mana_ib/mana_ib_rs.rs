@@ -72,7 +72,7 @@ struct Driver {
 
 impl Driver {
     fn new(adev: &auxiliary::Device<Bound>, kind: &Kind) -> Result<Self> {
-        let gd = gdma::rdma::gdma_dev(adev)?;
+        let gd = gdma::rdma::gdma_dev(adev, kernel::module::this_module::<LocalModule>())?;
         let device = match kind {
             Kind::Rdma => {
                 let gsi = datagram::Gsi::new()?;

@@ -122,13 +122,13 @@ impl<T: Reader + Writer + Send + Sync + 'static> Contents for Setting<T> {
 ///
 /// Like debugfs itself it reports no errors: without memory, a file is missing. The folder stays
 /// until its subfolders are dropped too.
-pub struct Folder {
+pub struct DebugfsDir {
     files: KVec<File>,
     dir: Option<Arc<Entry>>,
     _root: Option<RootUser>,
 }
 
-impl Folder {
+impl DebugfsDir {
     /// Creates a folder in the module's root, which the first caller names.
     pub fn in_root(root: &CStr, name: &CStr) -> Self {
         let dir = with_root(|(dir, users)| {
@@ -144,7 +144,7 @@ impl Folder {
     }
 
     /// Creates a subfolder.
-    pub fn folder(&self, name: fmt::Arguments<'_>) -> Self {
+    pub fn subdir(&self, name: fmt::Arguments<'_>) -> Self {
         let name = CString::try_from_fmt(name).ok();
         Self {
             files: KVec::new(),

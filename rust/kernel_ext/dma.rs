@@ -24,12 +24,15 @@ mod coherent;
 mod device;
 mod mapping;
 
-pub use coherent::Memory;
 #[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 pub use coherent::TestMemory;
+pub use coherent::{
+    CoherentBuffer,
+    DmaMemory, //
+};
 pub use device::{
     DmaDevice,
-    Lease, //
+    DmaResource, //
 };
 pub use mapping::Mapping;
 

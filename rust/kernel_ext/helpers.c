@@ -157,10 +157,11 @@ bool rdma_rs_helper_pci_has_assigned_vfs(struct pci_dev *pdev)
 	return pci_vfs_assigned(pdev);
 }
 
-/* The module that this copy of the crate is linked into. */
-struct module *rdma_rs_helper_this_module(void)
+static DEFINE_MUTEX(module_exit_lock);
+
+struct mutex *rdma_rs_helper_module_exit_lock(void)
 {
-	return THIS_MODULE;
+	return &module_exit_lock;
 }
 
 struct job {

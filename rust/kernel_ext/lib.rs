@@ -16,20 +16,15 @@ use kernel::{
 };
 
 pub mod auxiliary;
+pub mod completion;
 pub mod debugfs;
 pub mod dma;
 pub mod fifo;
 mod global;
-pub mod late;
-pub mod log;
-pub mod names;
+pub mod module;
 pub mod net;
-pub mod object;
 pub mod pci;
-pub mod quarantine;
-pub mod routes;
-pub mod signal;
-pub mod spin;
+pub mod ratelimit;
 pub mod system;
 mod thread;
 
@@ -45,12 +40,6 @@ mod bindings {
 
 /// What `pr_err!` starts a line with.
 const __LOG_PREFIX: &[u8] = b"rdma_rs\0";
-
-/// Returns the module whose code is running. Each has its own copy of this crate.
-fn this_module() -> *mut bindings::module {
-    // SAFETY: The function has no requirements.
-    unsafe { bindings::this_module() }
-}
 
 /// Logs that the driver `name`, which has the name of a C driver, is the Rust one.
 fn announce_driver(name: &CStr) {

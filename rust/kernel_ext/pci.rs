@@ -2,7 +2,10 @@
 
 //! PCI drivers with shutdown and power management callbacks, and safe set-up.
 
-use crate::bindings;
+use crate::{
+    bindings,
+    dma::CoherentBuffer, //
+};
 use core::marker::PhantomData;
 use kernel::{
     device::{
@@ -16,7 +19,6 @@ use kernel::{
         Devres, //
     },
     dma::{
-        Coherent,
         Device as _,
         DmaMask, //
     },
@@ -43,7 +45,7 @@ mod irq;
 mod region;
 mod rescan;
 mod retry;
-mod service;
+mod work;
 
 pub use irq::{
     Irq,
@@ -51,9 +53,9 @@ pub use irq::{
 };
 pub use region::Region;
 pub use rescan::rescan_bridge;
-pub use service::{
-    Service,
-    Trigger, //
+pub use work::{
+    DeviceWork,
+    WorkHandle, //
 };
 
 fn raw<Ctx: DeviceContext>(pdev: &pci::Device<Ctx>) -> *mut bindings::pci_dev {
@@ -136,8 +138,8 @@ impl<'a, 'core> Probe<'a, 'core> {
     }
 
     /// Allocates `len` zero bytes of coherent memory, below 4 GiB.
-    pub fn alloc_coherent(&self, len: usize) -> Result<Coherent<[u8]>> {
-        Coherent::zeroed_slice(self.0.as_ref(), len, GFP_KERNEL)
+    pub fn alloc_coherent(&self, len: usize) -> Result<CoherentBuffer> {
+        CoherentBuffer::new(self.0.as_ref(), len)
     }
 
     /// Sets the DMA mask and the largest DMA segment, and releases the device to the driver.

@@ -29,7 +29,7 @@ use kernel::{
 use kernel_ext::{
     dma::{
         DmaDevice,
-        Lease, //
+        DmaResource, //
     },
     raw_device, //
 };
@@ -152,7 +152,7 @@ impl Drop for XdpRxq {
 /// have the order that `layout` needs, and the pool maps them unless `bounces`.
 struct Pages {
     raw: NonNull<bindings::page_pool>,
-    _pool_ref: Lease,
+    _pool_ref: DmaResource,
     dma: DmaDevice,
     layout: Layout,
     bounces: bool,
@@ -248,7 +248,7 @@ impl Drop for Buffer {
 /// the address `device`. There is a `program` only if `xdp`, and then the buffers have its layout.
 pub struct PagePool {
     info: *mut bindings::xdp_rxq_info,
-    _xdp_rxq: Lease,
+    _xdp_rxq: DmaResource,
     pages: Arc<Pages>,
     program: Option<Program>,
     xdp: bool,
@@ -268,7 +268,7 @@ impl PagePool {
         // SAFETY: The device is valid, and DMA is set up inside `with`.
         let bounces = dma.with(|| unsafe { bindings::dma_bounces(device) })?;
         let (queue, mut raw, mut info) = (config.queue.into(), ptr::null_mut(), ptr::null_mut());
-        let pool_ref = dma.lease(|| {
+        let pool_ref = dma.manage(|| {
             // SAFETY: Both devices are valid, the interface's lock is held, and DMA is set up.
             raw = from_err_ptr(unsafe {
                 bindings::page_pool_create(ndev.raw(), device, queue, pages, order, !bounces)
@@ -285,7 +285,7 @@ impl PagePool {
             bounces,
         };
         let pages = Arc::new(pages, GFP_KERNEL)?;
-        let xdp_rxq = dma.lease(|| {
+        let xdp_rxq = dma.manage(|| {
             let memory = KBox::new(Opaque::zeroed(), GFP_KERNEL)?;
             info = memory.get();
             // SAFETY: `info` is zeroed, and stays where it is until it is unregistered. The pool is

@@ -6,8 +6,8 @@ use efa_wire::admin::{
     Completion,
     COMMAND_ID_MASK, //
 };
+use hwobj::LateReply;
 use kernel::prelude::*;
-use kernel_ext::late::LateReply;
 
 /// The most commands in flight, which is also the depth of both admin rings.
 pub(super) const DEPTH: u16 = 32;

@@ -27,6 +27,10 @@ use efa_wire::{
         GetFeature, //
     }, //
 };
+use hwobj::{
+    Failure,
+    LateReply, //
+};
 use kernel::{
     prelude::*,
     sync::atomic::Relaxed,
@@ -34,10 +38,6 @@ use kernel::{
         Delta,
         Instant, //
     }, //
-};
-use kernel_ext::late::{
-    Failure,
-    LateReply, //
 };
 
 /// A feature query takes an adapter less than a millisecond.
@@ -56,12 +56,12 @@ impl Admin {
             .log
             .error(fmt!("{:?} got no answer in time\n", opcode));
         if self.regs.device_is_gone() {
-            return Err(Failure::NotDone(ENODEV));
+            return Err(Failure::Refused(ENODEV));
         }
         if silent && !self.is_stalled() {
             self.ping();
         }
-        Err(late.map_or(Failure::Unknown(ETIME), Failure::Overdue))
+        Err(late.map_or(Failure::MayHaveRun(ETIME), Failure::TimedOut))
     }
 
     /// Marks a command as overdue, or else returns its completion.
@@ -119,7 +119,7 @@ impl Admin {
         if let Some(late) = late {
             let succeeded = completion.status == Status::SUCCESS;
             late.deliver(succeeded.then(|| completion.payload.as_bytes()));
-            self.work.pull();
+            self.work.schedule();
         }
         self.slot_freed.notify_one();
     }

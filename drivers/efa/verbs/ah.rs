@@ -138,20 +138,19 @@ impl Ah {
     fn number(&self, pd: &HwPd) -> Result<u16> {
         let mut slot = self.handle.lock();
         if let Some(hw) = &*slot {
-            return Ok(hw.name().ah.get());
+            return Ok(hw.handle().ah.get());
         }
         let command = CreateAh {
             gid: self.gid,
-            pd: pd.handle()?.pd,
+            pd: pd.live_handle()?.pd,
             ..Default::default()
         };
         let resources = (self.cache.claim(&self.gid)?, pd.clone());
-        let (hw, created) = HwAh::create(pd.channel(), &command, resources, move |created| {
-            DestroyAh {
+        let (hw, created) =
+            HwAh::create(pd.queue(), &command, resources, move |created| DestroyAh {
                 ah: created.ah,
                 pd: command.pd,
-            }
-        })?;
+            })?;
         *slot = Some(hw);
         Ok(created.ah.get())
     }
@@ -161,7 +160,7 @@ impl Ah {
 /// until the PD goes.
 fn destroy(slot: &mut Option<HwAh>) -> Result {
     let outcome = slot.as_ref().map_or(Ok(()), HwAh::destroy);
-    slot.take_if(|hw| hw.is_settled());
+    slot.take_if(|hw| !hw.is_live());
     outcome
 }
 

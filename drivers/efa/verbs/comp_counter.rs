@@ -26,6 +26,10 @@ use efa_wire::admin::{
     ModifyEventCounter,
     QpEvents, //
 };
+use hwobj::{
+    CommandQueue,
+    Failure, //
+};
 use kernel::prelude::*;
 use rdma::{
     comp_counter::{
@@ -112,12 +116,12 @@ impl Word {
 
     fn into_counter(self, uar: &Uar) -> Result<HwCounter> {
         let command = CreateEventCounter {
-            uar: uar.name().uar,
+            uar: uar.handle().uar,
             address: self.address.into(),
             ..Default::default()
         };
         let resources = (self.memory, uar.clone());
-        let (hw, _) = HwObject::create(uar.channel(), &command, resources, |created| {
+        let (hw, _) = HwObject::create(uar.queue(), &command, resources, |created| {
             DestroyEventCounter {
                 counter: created.counter,
             }
@@ -165,7 +169,7 @@ impl rdma::comp_counter::CompCounter<Efa> for CompCounter {
         }
         let attachment = |count| -> Result<_> {
             Ok(Attachment {
-                counter: self.hw(count).handle()?.counter,
+                counter: self.hw(count).live_handle()?.counter,
                 kind: AttachKind::QP_EVENTS,
                 qp_handle: qp.handle()?,
                 events: events(operations, count),
@@ -180,11 +184,11 @@ impl rdma::comp_counter::CompCounter<Efa> for CompCounter {
         attached.reserve(2, GFP_KERNEL)?;
         let first = attached.len();
         let mut attach = |attachment, hw: &HwCounter| -> Result {
-            let outcome = qp.admin().run(&AttachEventCounter { attachment }).map(drop);
-            if matches!(outcome, Ok(()) | Err(ETIME)) {
+            let outcome = qp.admin().execute(&AttachEventCounter { attachment });
+            if !outcome.as_ref().is_err_and(Failure::is_refused) {
                 attached.push_within_capacity(hw.clone())?;
             }
-            outcome
+            Ok(outcome.map(drop)?)
         };
         attach(successes, &self.successes)?;
         attach(errors, &self.errors).inspect_err(|_| {
@@ -203,8 +207,8 @@ impl rdma::comp_counter::CompCounter<Efa> for CompCounter {
             Change::Add(value) => (CounterOperation::ADD, value),
         };
         let hw = self.hw(count);
-        hw.channel().run(&ModifyEventCounter {
-            counter: hw.handle()?.counter,
+        hw.queue().run(&ModifyEventCounter {
+            counter: hw.live_handle()?.counter,
             operation,
             value: value.into(),
             ..Default::default()

@@ -26,16 +26,14 @@ use efa_wire::admin::{
     CreateCq,
     DestroyCq, //
 };
+use hwobj::IrqEntry;
 use kernel::{
     dma::DataDirection,
     page::page_align,
     prelude::*,
     sync::Arc, //
 };
-use kernel_ext::{
-    dma::DmaPages,
-    routes::Route, //
-};
+use kernel_ext::dma::DmaPages;
 use rdma::{
     cq::CqInit,
     event::CqNotifier,
@@ -81,7 +79,7 @@ pub(super) type HwCq = Shared<DestroyCq, (Buffer, Uar, Option<Arc<HwEq>>)>;
 
 /// The fields are in teardown order.
 pub(crate) struct Cq {
-    route: Option<Route<CqNotifier>>,
+    route: Option<IrqEntry<CqNotifier>>,
     _mappings: [Option<Mapping>; 2],
     pub(super) hw: HwCq,
     entries: u32,
@@ -139,14 +137,14 @@ impl rdma::cq::Cq<Efa> for Cq {
                 )),
             sub_cq_depth: depth.into(),
             sub_cq_count: request.num_sub_cqs.into(),
-            eqn: eq.map(|eq| eq.hw().name().eqn).unwrap_or_default(),
+            eqn: eq.map(|eq| eq.hw().handle().eqn).unwrap_or_default(),
             address: address.into(),
-            uar: uar.name().uar,
+            uar: uar.handle().uar,
             ..Default::default()
         };
         let resources = (buffer, uar.clone(), eq.map(|eq| eq.hw().clone()));
         let (hw, created) =
-            HwObject::create(uar.channel(), &command, resources, |created| DestroyCq {
+            HwObject::create(uar.queue(), &command, resources, |created| DestroyCq {
                 cq: created.cq,
                 ..Default::default()
             })?;
@@ -189,11 +187,11 @@ impl rdma::cq::Cq<Efa> for Cq {
 
     fn destroy(&self, _: &Efa) -> Result {
         // The device may give the CQ's number to another before it answers.
-        let paused = self.route.as_ref().and_then(Route::pause);
+        let paused = self.route.as_ref().and_then(IrqEntry::remove);
         let outcome = ignore_unsent(self.hw.destroy());
-        if let (Some(paused), Err(_), false) = (paused, outcome, self.hw.is_settled()) {
+        if let (Some(paused), Err(_), false) = (paused, outcome, !self.hw.is_live()) {
             // An event may have come meanwhile.
-            paused.resume(CqNotifier::notify);
+            paused.restore(CqNotifier::notify);
         }
         outcome
     }

@@ -79,7 +79,7 @@ impl rdma::mr::Mr<Efa> for Mr {
         let (data, pages) = page_list::build(pages, &mut store)?;
         let list = store.into_buffers();
         let command = RegMr {
-            pd: pd.hw.handle()?.pd,
+            pd: pd.hw.live_handle()?.pd,
             pages,
             length: init.length.into(),
             iova: init.iova.into(),
@@ -92,10 +92,10 @@ impl rdma::mr::Mr<Efa> for Mr {
                 lkey: registered.lkey,
             })
         };
-        let admin = pd.hw.channel();
+        let admin = pd.hw.queue();
         let outcome = admin.run_with(data, &command);
         if let Err(failure) = &outcome {
-            admin.quarantine.settle(failure, list);
+            admin.quarantine.free_after(failure, list);
         }
         let (hw, registered) = HwMr::adopt(admin, outcome, (umem, pd.hw.clone()), undo)?;
         Ok(Self { hw, registered })

@@ -33,6 +33,7 @@ use efa_wire::admin::{
     QueryQp,
     QueryQpResponse, //
 };
+use hwobj::CommandQueue;
 use kernel::{
     dma::DataDirection,
     prelude::*,
@@ -89,11 +90,11 @@ pub(crate) struct Qp {
 
 impl Qp {
     pub(crate) fn admin(&self) -> &Admin {
-        self.hw.channel()
+        self.hw.queue()
     }
 
     pub(super) fn handle(&self) -> Result<efa_wire::U32> {
-        Ok(self.hw.handle()?.qp_handle)
+        Ok(self.hw.live_handle()?.qp_handle)
     }
 
     /// Asks the device for the QP's state and attributes.
@@ -167,15 +168,15 @@ impl rdma::qp::Qp<Efa> for Qp {
             .transpose()?;
         let uar = &user.context().uar;
         let command = CreateQp {
-            pd: init.pd.hw.handle()?.pd,
-            uar: uar.name().uar,
+            pd: init.pd.hw.live_handle()?.pd,
+            uar: uar.handle().uar,
             qp_type: kind,
             flags,
             service_level: request.sl,
-            send_cq: u32::from(send_cq.hw.handle()?.cq.get()).into(),
+            send_cq: u32::from(send_cq.hw.live_handle()?.cq.get()).into(),
             sq_depth: init.cap.max_send_wr.into(),
             sq_ring_size: request.sq_ring_size.into(),
-            recv_cq: u32::from(recv_cq.hw.handle()?.cq.get()).into(),
+            recv_cq: u32::from(recv_cq.hw.live_handle()?.cq.get()).into(),
             rq_depth: init.cap.max_recv_wr.into(),
             rq_ring_size: request.rq_ring_size.into(),
             rq_address: receive_ring
@@ -191,10 +192,9 @@ impl rdma::qp::Qp<Efa> for Qp {
             _pd: init.pd.hw.clone(),
             _uar: uar.clone(),
         };
-        let (hw, created) =
-            HwQp::create(uar.channel(), &command, resources, |created| DestroyQp {
-                qp_handle: created.qp_handle,
-            })?;
+        let (hw, created) = HwQp::create(uar.queue(), &command, resources, |created| DestroyQp {
+            qp_handle: created.qp_handle,
+        })?;
 
         let sq_doorbell = efa.offer_doorbell(user, created.sq_doorbell_offset.get())?;
         let sq = (request.sq_ring_size != 0)
@@ -259,8 +259,8 @@ impl rdma::qp::Qp<Efa> for Qp {
         };
         let (mut command, next) = modify::plan(self.kind, current, change)?;
         command.qp_handle = self.handle()?;
-        self.admin().run(&command).inspect_err(|&error| {
-            if error == ETIME {
+        self.admin().execute(&command).inspect_err(|failure| {
+            if !failure.is_refused() {
                 *state = None;
             }
         })?;

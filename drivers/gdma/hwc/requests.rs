@@ -7,8 +7,8 @@ use super::{
     Message,
     MAX_DEPTH, //
 };
+use hwobj::Failure;
 use kernel::prelude::*;
-use kernel_ext::late::Failure;
 use mana_wire::message::{
     DeviceId,
     MessageType,
@@ -47,11 +47,11 @@ impl Hwc {
     ) -> Result<ResponseHeader, Failure> {
         let log = &self.registers.log;
         let (header, len) = sent
-            .map_err(Failure::NotDone)
+            .map_err(Failure::Refused)
             .and_then(|slot| self.collect(slot, kind, out))
             .map_err(|failure| match failure.error() {
                 // It will never carry the request out.
-                ETIME if self.registers.bus_master.device_is_gone() => Failure::NotDone(ENODEV),
+                ETIME if self.registers.bus_master.device_is_gone() => Failure::Refused(ENODEV),
                 _ => failure,
             })
             .inspect_err(|failure| match failure.error() {
@@ -60,7 +60,7 @@ impl Hwc {
                 error => log.error(fmt!("cannot send request {:?}: {:?}\n", kind, error)),
             })?;
         if header.status == Status::UNSUPPORTED {
-            return Err(Failure::NotDone(EOPNOTSUPP));
+            return Err(Failure::Refused(EOPNOTSUPP));
         }
         if !header.status.is_ok() {
             log.error(fmt!(
@@ -68,7 +68,7 @@ impl Hwc {
                 kind,
                 header.status.get()
             ));
-            return Err(Failure::NotDone(EPROTO));
+            return Err(Failure::Refused(EPROTO));
         }
         if len > out.len() {
             log.error(fmt!(
@@ -77,7 +77,7 @@ impl Hwc {
                 len,
                 out.len()
             ));
-            return Err(Failure::Unknown(EPROTO));
+            return Err(Failure::MayHaveRun(EPROTO));
         }
         Ok(header)
     }

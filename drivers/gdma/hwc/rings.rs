@@ -13,11 +13,13 @@ use crate::{
     WorkQueue, //
 };
 use kernel::{
-    dma::Coherent,
     prelude::*,
     sync::Arc, //
 };
-use kernel_ext::dma::Memory;
+use kernel_ext::dma::{
+    CoherentBuffer,
+    DmaMemory, //
+};
 use mana_wire::{
     doorbell,
     hwc::{
@@ -47,7 +49,7 @@ pub(super) struct Rings {
     sq: WorkQueue,
     rq: WorkQueue,
     pub(super) cq: CompletionQueue,
-    buffers: Arc<KVec<Coherent<[u8]>>>,
+    buffers: Arc<KVec<CoherentBuffer>>,
     key: u32,
     destination: Destination,
     /// Counts the replies, and so tells the receive that the next one uses.
@@ -73,7 +75,7 @@ impl Rings {
         Ok(this)
     }
 
-    fn buffer(&self, index: usize) -> Result<&Coherent<[u8]>> {
+    fn buffer(&self, index: usize) -> Result<&CoherentBuffer> {
         self.buffers.get(index).ok_or(EINVAL)
     }
 
@@ -135,7 +137,7 @@ impl Rings {
     pub(super) fn receive(
         &mut self,
         completion: &Completion,
-        take: impl FnOnce(&Coherent<[u8]>) -> Result,
+        take: impl FnOnce(&CoherentBuffer) -> Result,
     ) -> Result {
         // Receives complete in order. To believe any other would put all later replies out of step.
         let expected = self.received.wrapping_mul(UNIT as u32);

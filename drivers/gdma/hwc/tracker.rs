@@ -6,8 +6,8 @@
 //! has an activity id of its own. If the device echoes that, a late or repeated reply is never taken
 //! for the reply to a later request in the same slot.
 
+use hwobj::LateReply;
 use kernel::prelude::*;
-use kernel_ext::late::LateReply;
 use mana_wire::message::{
     RequestHeader,
     ResponseHeader, //

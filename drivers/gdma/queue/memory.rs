@@ -9,10 +9,7 @@ use core::{
 };
 use kernel::{
     debugfs::BinaryWriter,
-    dma::{
-        Coherent,
-        DmaAddress, //
-    },
+    dma::DmaAddress,
     fs::file::Offset,
     page::PAGE_SIZE,
     prelude::*,
@@ -26,11 +23,12 @@ use kernel::{
     uaccess::UserSliceWriter, //
 };
 use kernel_ext::{
-    debugfs::Folder,
+    debugfs::DebugfsDir,
     dma::{
         gfp_mayfail,
+        CoherentBuffer,
         DmaDevice,
-        Memory, //
+        DmaMemory, //
     }, //
 };
 use mana_wire::wqe::ring_size;
@@ -52,7 +50,7 @@ fn pieces(
 
 pub(crate) struct RingMemory {
     /// One for the whole ring, or else one for each page.
-    chunks: KVVec<Coherent<[u8]>>,
+    chunks: KVVec<CoherentBuffer>,
     chunk_size: NonZeroUsize,
     /// Copies of the driver's positions, for debugfs.
     head: Atomic<u32>,
@@ -100,14 +98,14 @@ impl RingMemory {
     }
 }
 
-impl Memory for RingMemory {
+impl DmaMemory for RingMemory {
     #[inline]
     fn read(&self, offset: usize, bytes: &mut [u8]) -> Result {
         if let [whole] = &self.chunks[..] {
-            return Memory::read(whole, offset, bytes);
+            return DmaMemory::read(whole, offset, bytes);
         }
         pieces(self.chunk_size, offset, bytes.len()).try_for_each(|(index, at, range)| {
-            Memory::read(
+            DmaMemory::read(
                 self.chunks.get(index).ok_or(ERANGE)?,
                 at,
                 bytes.get_mut(range).ok_or(ERANGE)?,
@@ -118,10 +116,10 @@ impl Memory for RingMemory {
     #[inline]
     fn write(&self, offset: usize, bytes: &[u8]) -> Result {
         if let [whole] = &self.chunks[..] {
-            return Memory::write(whole, offset, bytes);
+            return DmaMemory::write(whole, offset, bytes);
         }
         pieces(self.chunk_size, offset, bytes.len()).try_for_each(|(index, at, range)| {
-            Memory::write(
+            DmaMemory::write(
                 self.chunks.get(index).ok_or(ERANGE)?,
                 at,
                 bytes.get(range).ok_or(ERANGE)?,
@@ -160,7 +158,7 @@ pub struct RingView(pub(crate) Arc<RingMemory>);
 
 impl RingView {
     /// Adds files with these names for the driver's two positions and for the contents.
-    pub fn describe(self, folder: &mut Folder, [head, tail, dump]: [&CStr; 3]) {
+    pub fn describe(self, folder: &mut DebugfsDir, [head, tail, dump]: [&CStr; 3]) {
         let (first, second) = (self.0.clone(), self.0.clone());
         folder.number(head, move || first.head.load(Relaxed));
         folder.number(tail, move || second.tail.load(Relaxed));

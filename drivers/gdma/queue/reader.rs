@@ -10,7 +10,7 @@ use kernel::{
         Read, //
     }, //
 };
-use kernel_ext::dma::Memory;
+use kernel_ext::dma::DmaMemory;
 use mana_wire::{
     doorbell::RingDoorbell,
     ring::{
@@ -49,7 +49,7 @@ impl<E: Wire> Reader<E> {
     }
 
     /// Returns whether there is an entry, or `EOVERFLOW` if the device has overwritten it.
-    pub(crate) fn is_ready(&self, memory: &impl Memory) -> Result<bool> {
+    pub(crate) fn is_ready(&self, memory: &impl DmaMemory) -> Result<bool> {
         let last: u8 = memory.load(self.offset() + size_of::<E>() - 1)?;
         match self.cursor.check(last >> 5) {
             Entry::Empty => Ok(false),
@@ -58,7 +58,7 @@ impl<E: Wire> Reader<E> {
         }
     }
 
-    pub(crate) fn pop(&mut self, memory: &impl Memory) -> Result<Option<E>> {
+    pub(crate) fn pop(&mut self, memory: &impl DmaMemory) -> Result<Option<E>> {
         if !self.is_ready(memory)? {
             return Ok(None);
         }
@@ -96,7 +96,7 @@ mod tests {
     const SIZE: usize = ENTRIES as usize * size_of::<Eqe>();
 
     /// Writes the `n`-th event ever, whose detail is `n`.
-    fn produce(memory: &impl Memory, n: u32) -> Result {
+    fn produce(memory: &impl DmaMemory, n: u32) -> Result {
         let mut event = Eqe::new(EventKind::TEST, n);
         event.info = event.info.with_owner((n / ENTRIES + 1) as u8);
         memory.write((n % ENTRIES) as usize * size_of::<Eqe>(), event.as_bytes())

@@ -3,7 +3,7 @@
 //! Filling a ring that the device reads.
 
 use kernel::prelude::*;
-use kernel_ext::dma::Memory;
+use kernel_ext::dma::DmaMemory;
 
 /// The place of a producer, in counts of bytes that run freely.
 pub(super) struct Writer {
@@ -34,7 +34,7 @@ impl Writer {
     }
 
     /// Appends an entry, which continues at the start of the ring if need be, and returns its size.
-    pub(super) fn write(&mut self, memory: &impl Memory, entry: &[u8]) -> Result<u32> {
+    pub(super) fn write(&mut self, memory: &impl DmaMemory, entry: &[u8]) -> Result<u32> {
         let len = u32::try_from(entry.len())?;
         if len > self.space() {
             return Err(ENOSPC);

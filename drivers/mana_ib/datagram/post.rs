@@ -20,7 +20,6 @@ use gdma::{
     WorkQueue, //
 };
 use kernel::{
-    dma::Coherent,
     prelude::*,
     sync::{
         atomic::{
@@ -30,7 +29,10 @@ use kernel::{
         Arc, //
     }, //
 };
-use kernel_ext::dma::Memory as _;
+use kernel_ext::dma::{
+    CoherentBuffer,
+    DmaMemory as _, //
+};
 use mana_wire::{
     rdma::{
         ud_queue,
@@ -96,7 +98,7 @@ fn ring_shapes(limits: &Limits, cap: &QpCap) -> Result<[(u32, usize); 2]> {
 pub(crate) struct Memory {
     rings: [Ring; 2],
     /// One address vector for each outstanding send.
-    vectors: Arc<Coherent<[u8]>>,
+    vectors: Arc<CoherentBuffer>,
 }
 
 impl Memory {
@@ -142,7 +144,7 @@ fn append<const N: usize>(wqe: &mut Wqe<N>, sges: &[kverbs::Sge], limit: u32) ->
 pub(crate) struct Queues {
     shape: Shape,
     port: Atomic<u32>,
-    vectors: Arc<Coherent<[u8]>>,
+    vectors: Arc<CoherentBuffer>,
     sends: Arc<Attachment>,
     receives: Attachment,
     gsi: Option<Arc<Gsi>>,

@@ -47,8 +47,8 @@ impl rdma::dm::Dm<Mana> for Dm {
 
     fn register(&self, mana: &Mana, pd: &Pd, init: &DmMrInit) -> Result<Mr> {
         let request = CreateMr::device(
-            pd.hw.handle()?.pd.get(),
-            self.0.handle()?.dm.get(),
+            pd.hw.live_handle()?.pd.get(),
+            self.0.live_handle()?.dm.get(),
             init.offset,
             init.length,
             wire_access(init.access).ok_or(EOPNOTSUPP)?,

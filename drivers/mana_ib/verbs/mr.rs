@@ -90,7 +90,7 @@ impl Mr {
         if !Access::from(AccessFlag::LocalWrite).contains_all(access) {
             return Err(EINVAL);
         }
-        let request = CreateMr::plain(pd.hw.handle()?.pd.get(), MrKind::PHYSICAL);
+        let request = CreateMr::plain(pd.hw.live_handle()?.pd.get(), MrKind::PHYSICAL);
         let this = Self::create(&mana.common, pd, &request, Backing::Physical)?;
         pd.dma_key.populate(this.created.lkey.get());
         Ok(this)
@@ -106,7 +106,7 @@ impl<D: Device> rdma::mr::Mr<D> for Mr {
             wire_access(init.access).ok_or(if is_virtual { EINVAL } else { EOPNOTSUPP })?;
 
         let memory = UserMemory::new(common, init.pin(user)?, init.length, init.iova)?;
-        let (handle, region) = (pd.hw.handle()?.pd.get(), memory.region.offer()?);
+        let (handle, region) = (pd.hw.live_handle()?.pd.get(), memory.region.offer()?);
         let request = if is_virtual && init.access.contains(AccessFlag::ZeroBased) {
             CreateMr::zero_based(handle, region, access)
         } else {

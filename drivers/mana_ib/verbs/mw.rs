@@ -30,7 +30,7 @@ impl<D: Device> rdma::mw::Mw<D> for Mw {
             MwKind::Type1 => MrKind::WINDOW_1,
             MwKind::Type2 => MrKind::WINDOW_2,
         };
-        let request = CreateMr::plain(pd.hw.handle()?.pd.get(), kind);
+        let request = CreateMr::plain(pd.hw.live_handle()?.pd.get(), kind);
         let undo = |created: &CreatedMr| DestroyMr { mr: created.mr };
         let (hw, created) = Object::create(gd, &request, pd.hw.clone(), undo)?;
         Ok(Self {

@@ -33,7 +33,7 @@ pub(crate) struct Pd {
 
 impl Pd {
     pub(crate) fn number(&self) -> Result<u32> {
-        self.hw.handle().map(|_| *self.hw.resources())
+        self.hw.live_handle().map(|_| *self.hw.resources())
     }
 }
 

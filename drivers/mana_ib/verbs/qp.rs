@@ -67,9 +67,9 @@ impl Parents {
     fn names(&self, mana: &Mana) -> Result<QpParents> {
         Ok(QpParents {
             adapter: mana.adapter.handle(),
-            pd: self.pd.handle()?.pd,
-            send_cq: self.cqs[0].handle()?.cq,
-            recv_cq: self.cqs[1].handle()?.cq,
+            pd: self.pd.live_handle()?.pd,
+            send_cq: self.cqs[0].live_handle()?.cq,
+            recv_cq: self.cqs[1].live_handle()?.cq,
         })
     }
 }
@@ -127,8 +127,8 @@ impl Qp {
 
     fn handle(&self) -> U64 {
         match &self.kind {
-            Kind::Connected(qp) => qp.name().qp,
-            Kind::Datagram(qp) => qp.hw.name().qp,
+            Kind::Connected(qp) => qp.handle().qp,
+            Kind::Datagram(qp) => qp.hw.handle().qp,
         }
     }
 

@@ -6,7 +6,7 @@
 
 use crate::{
     bindings,
-    quarantine::unloading, //
+    module, //
 };
 use core::marker::PhantomData;
 use kernel::{
@@ -62,7 +62,7 @@ unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
     unsafe fn unregister(driver: &Opaque<bindings::auxiliary_driver>) {
         // SAFETY: The caller has registered `driver`.
         unsafe { bindings::auxiliary_driver_unregister(driver.get()) };
-        unloading::finish();
+        module::wait_for_boxes();
     }
 }
 

@@ -7,7 +7,14 @@ use super::{
     DmaDevice, //
 };
 use kernel::{
-    dma::Coherent,
+    device::{
+        Bound,
+        Device, //
+    },
+    dma::{
+        Coherent,
+        DmaAddress, //
+    },
     io::{
         io_project,
         Io, //
@@ -16,7 +23,7 @@ use kernel::{
 };
 
 /// Memory that a device may read or write at any time. An access outside it gives `ERANGE`.
-pub trait Memory {
+pub trait DmaMemory {
     /// Copies from `offset` to `bytes`.
     fn read(&self, offset: usize, bytes: &mut [u8]) -> Result;
 
@@ -31,16 +38,56 @@ pub trait Memory {
     }
 }
 
-impl Memory for Coherent<[u8]> {
+/// Coherent DMA memory, which is freed when this is dropped. Allocating and freeing it may sleep.
+///
+/// The driver must drop it before the device is unbound. This is the only type that wraps the
+/// `kernel` crate's [`Coherent`], whose API is changing, so drivers do not depend on that.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::{device::{Bound, Device}, prelude::*};
+/// use kernel_ext::dma::{CoherentBuffer, DmaMemory};
+///
+/// fn read_back(dev: &Device<Bound>, start_dma: impl FnOnce(u64)) -> Result<u32> {
+///     let buffer = CoherentBuffer::new(dev, 64)?;
+///     buffer.write(0, b"ping")?;
+///     start_dma(buffer.dma_address());
+///     buffer.load(4)
+/// }
+/// ```
+#[doc(alias("dma_alloc_coherent", "dma_free_coherent"))]
+pub struct CoherentBuffer(Coherent<[u8]>);
+
+impl CoherentBuffer {
+    /// Allocates `size` zeroed bytes.
+    pub fn new(dev: &Device<Bound>, size: usize) -> Result<Self> {
+        Coherent::zeroed_slice(dev, size, GFP_KERNEL).map(Self)
+    }
+
+    /// Returns the address at which the device sees the memory.
+    #[inline]
+    pub fn dma_address(&self) -> DmaAddress {
+        self.0.dma_address()
+    }
+
+    /// Returns the size in bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.size()
+    }
+}
+
+impl DmaMemory for CoherentBuffer {
     fn read(&self, offset: usize, bytes: &mut [u8]) -> Result {
         let end = offset.checked_add(bytes.len()).ok_or(ERANGE)?;
-        io_project!(self, [try: offset..end]).copy_to_slice(bytes);
+        io_project!(self.0, [try: offset..end]).copy_to_slice(bytes);
         Ok(())
     }
 
     fn write(&self, offset: usize, bytes: &[u8]) -> Result {
         let end = offset.checked_add(bytes.len()).ok_or(ERANGE)?;
-        io_project!(self, [try: offset..end]).copy_from_slice(bytes);
+        io_project!(self.0, [try: offset..end]).copy_from_slice(bytes);
         Ok(())
     }
 }
@@ -68,7 +115,7 @@ impl TestMemory {
 }
 
 #[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
-impl Memory for &TestMemory {
+impl DmaMemory for &TestMemory {
     fn read(&self, offset: usize, bytes: &mut [u8]) -> Result {
         self.with(offset, bytes.len(), |memory| {
             bytes
@@ -96,11 +143,11 @@ impl DmaDevice {
     ///
     /// Only the allocation is guarded. The result is the `kernel` crate's, with its rule that the
     /// driver drops it before it is unbound.
-    pub fn coherent(&self, size: usize) -> Result<Coherent<[u8]>> {
+    pub fn coherent(&self, size: usize) -> Result<CoherentBuffer> {
         self.with(|| {
             // SAFETY: The reference serves only to allocate, and DMA is set up inside `with`.
             let dev = unsafe { self.device().as_bound() };
-            Coherent::zeroed_slice(dev, size, gfp_mayfail())
+            Coherent::zeroed_slice(dev, size, gfp_mayfail()).map(CoherentBuffer)
         })?
     }
 }

@@ -4,8 +4,7 @@
 
 use crate::{
     bindings,
-    raw_device,
-    this_module, //
+    raw_device, //
 };
 use kernel::{
     device::{
@@ -45,8 +44,6 @@ pub struct DmaDevice(Arc<Shared>);
 struct Shared {
     gate: Arc<Gate>,
     closer: Devres<Closer>,
-    /// The address of the module that made the handle.
-    owner: usize,
 }
 
 /// The terms of [`Gate::state`].
@@ -62,7 +59,7 @@ struct Gate {
     closing: SpinLockIrq<()>,
     #[pin]
     emptied: CondVar,
-    /// The value of each [`Lease`], by its address.
+    /// The value of each [`DmaResource`], by its address.
     #[pin]
     leased: Mutex<RBTree<usize, KBox<dyn Send>>>,
 }
@@ -95,12 +92,12 @@ impl Drop for Closer {
 /// Keeps a value that must be dropped while DMA is set up. Dropping it may sleep.
 ///
 /// The value goes with the lease, or else at unbind, after the last call of [`DmaDevice::with`].
-pub struct Lease {
+pub struct DmaResource {
     gate: Arc<Gate>,
     key: usize,
 }
 
-impl Drop for Lease {
+impl Drop for DmaResource {
     fn drop(&mut self) {
         // Unbinding waits for the lock, so the value is dropped under it.
         let mut leased = self.gate.leased.lock();
@@ -123,15 +120,7 @@ impl DmaDevice {
         });
         let gate = Arc::pin_init(gate, GFP_KERNEL)?;
         let closer = Devres::new(dev, Closer(gate.clone()))?;
-        let owner = this_module().addr();
-        Ok(Self(Arc::new(
-            Shared {
-                gate,
-                closer,
-                owner,
-            },
-            GFP_KERNEL,
-        )?))
+        Ok(Self(Arc::new(Shared { gate, closer }, GFP_KERNEL)?))
     }
 
     /// Returns the device.
@@ -143,17 +132,17 @@ impl DmaDevice {
     ///
     /// DMA is set up in `make`. Any module but the handle's own gets `EINVAL`, as it could be
     /// unloaded before the value is dropped.
-    pub fn lease<T: Send + 'static>(&self, make: impl FnOnce() -> Result<T>) -> Result<Lease> {
-        if this_module().addr() != self.0.owner {
-            return Err(EINVAL);
-        }
+    pub fn manage<T: Send + 'static>(
+        &self,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<DmaResource> {
         self.with(|| {
             // The byte gives even an empty value an address of its own.
             let value = KBox::new((make()?, 0u8), GFP_KERNEL)?;
             let (gate, key) = (self.0.gate.clone(), core::ptr::from_ref(&*value).addr());
             let node = RBTreeNode::new(key, value as KBox<dyn Send>, GFP_KERNEL)?;
             gate.leased.lock().insert(node);
-            Ok(Lease { gate, key })
+            Ok(DmaResource { gate, key })
         })?
     }
 

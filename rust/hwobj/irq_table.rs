@@ -19,19 +19,19 @@ use kernel::{
 };
 
 /// Lockdep wants one address for a class's name, and generic code has a literal in each crate.
-static LOCK_NAME: &CStr = c"routes";
+static LOCK_NAME: &CStr = c"irq_table";
 
-/// A shared table. A lookup must not lead to a lookup in another.
-pub struct Routes<V>(Arc<SpinLockIrq<RBTree<u32, V>>>);
+/// A shared tree. A lookup must not lead to a lookup in another.
+pub struct IrqTable<V>(Arc<SpinLockIrq<RBTree<u32, V>>>);
 
-impl<V> Clone for Routes<V> {
+impl<V> Clone for IrqTable<V> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<V: Unpin> Routes<V> {
-    /// Creates an empty table.
+impl<V: Unpin> IrqTable<V> {
+    /// Creates an empty tree.
     pub fn new() -> Result<Self> {
         Arc::pin_init(
             SpinLockIrq::new(RBTree::new(), LOCK_NAME, kernel::static_lock_class!()),
@@ -40,16 +40,16 @@ impl<V: Unpin> Routes<V> {
         .map(Self)
     }
 
-    /// Lists `value` under `number` until the route is dropped, or gives `EEXIST`. May sleep.
-    pub fn insert(&self, number: u32, value: V) -> Result<Route<V>> {
+    /// Lists `value` under `number` until the entry is dropped, or gives `EEXIST`. May sleep.
+    pub fn insert(&self, number: u32, value: V) -> Result<IrqEntry<V>> {
         let node = RBTreeNode::new(number, value, GFP_KERNEL)?;
-        let mut table = self.0.lock();
-        if table.get(&number).is_some() {
+        let mut tree = self.0.lock();
+        if tree.get(&number).is_some() {
             return Err(EEXIST);
         }
-        table.insert(node);
-        Ok(Route {
-            routes: self.clone(),
+        tree.insert(node);
+        Ok(IrqEntry {
+            table: self.clone(),
             number,
             listed: AtomicFlag::new(true),
         })
@@ -63,54 +63,54 @@ impl<V: Unpin> Routes<V> {
     }
 }
 
-/// An entry of a table. Dropping it waits for a visit in progress.
+/// An entry of a tree. Dropping it waits for a visit in progress.
 ///
 /// It must be dropped or paused before the device can give its number to another object.
-pub struct Route<V: Unpin> {
-    routes: Routes<V>,
+pub struct IrqEntry<V: Unpin> {
+    table: IrqTable<V>,
     number: u32,
     /// Changes under the table's lock.
     listed: AtomicFlag,
 }
 
-impl<V: Unpin> Route<V> {
+impl<V: Unpin> IrqEntry<V> {
     /// Takes the entry off the table, unless it is off already. It stays off if the result is
     /// dropped.
-    pub fn pause(&self) -> Option<Paused<'_, V>> {
-        let mut table = self.routes.0.lock();
+    pub fn remove(&self) -> Option<RemovedEntry<'_, V>> {
+        let mut tree = self.table.0.lock();
         let listed = self.listed.xchg(false, Relaxed);
-        let node = listed.then(|| table.remove_node(&self.number))??;
-        Some(Paused { route: self, node })
+        let node = listed.then(|| tree.remove_node(&self.number))??;
+        Some(RemovedEntry { entry: self, node })
     }
 }
 
-impl<V: Unpin> Drop for Route<V> {
+impl<V: Unpin> Drop for IrqEntry<V> {
     fn drop(&mut self) {
         // The value is dropped after the lock is released.
-        self.pause();
+        self.remove();
     }
 }
 
-/// An entry that is off its table.
-pub struct Paused<'a, V: Unpin> {
-    route: &'a Route<V>,
+/// An entry that is off its tree.
+pub struct RemovedEntry<'a, V: Unpin> {
+    entry: &'a IrqEntry<V>,
     node: RBTreeNode<u32, V>,
 }
 
-impl<V: Unpin> Paused<'_, V> {
+impl<V: Unpin> RemovedEntry<'_, V> {
     /// Lists the entry again and visits it once, unless another has taken its number.
-    pub fn resume(self, visit: impl FnOnce(&V)) {
-        let Route {
-            routes,
+    pub fn restore(self, visit: impl FnOnce(&V)) {
+        let IrqEntry {
+            table,
             number,
             listed,
-        } = self.route;
-        let mut table = routes.0.lock();
-        if table.get(number).is_none() {
-            table.insert(self.node);
+        } = self.entry;
+        let mut tree = table.0.lock();
+        if tree.get(number).is_none() {
+            tree.insert(self.node);
             listed.store(true, Relaxed);
-            drop(table);
-            routes.with(*number, visit);
+            drop(tree);
+            table.with(*number, visit);
         }
     }
 }

@@ -9,23 +9,22 @@ mod suite {
     use super::*;
     use kernel::sync::atomic::Atomic;
 
-    #[pin_data]
     struct Device {
         commands: Atomic<u32>,
+        duplicates: Atomic<u32>,
         /// For the command that times out.
         late: LateReply,
-        #[pin]
         quarantine: Quarantine,
     }
 
     /// A device fails its first command with the error that is the command.
-    impl Channel<Error> for Device {
+    impl CommandQueue<Error> for Device {
         type Response = ();
 
         fn execute(&self, error: &Error) -> Result<(), Failure> {
             match (self.commands.fetch_add(1, Relaxed), *error) {
-                (0, ETIME) => Err(Failure::Overdue(self.late.clone())),
-                (0, error) => Err(Failure::NotDone(error)),
+                (0, ETIME) => Err(Failure::TimedOut(self.late.clone())),
+                (0, error) => Err(Failure::Refused(error)),
                 _ => Ok(()),
             }
         }
@@ -39,22 +38,26 @@ mod suite {
     #[derive(Clone, Copy)]
     struct Destroy(u8);
 
-    impl Channel<Destroy> for Device {
+    impl CommandQueue<Destroy> for Device {
         type Response = ();
 
         fn execute(&self, command: &Destroy) -> Result<(), Failure> {
             self.commands.add(1, Relaxed);
             (command.0 & 1 == 0)
                 .then_some(())
-                .ok_or(Failure::NotDone(EBUSY))
+                .ok_or(Failure::Refused(EBUSY))
         }
 
         fn quarantine(&self) -> &Quarantine {
             &self.quarantine
         }
 
-        fn unique_name(destroy: &Destroy) -> Option<Name> {
-            Name::new(0, &[destroy.0])
+        fn handle_key(destroy: &Destroy) -> Option<HandleKey> {
+            HandleKey::new(0, &[destroy.0])
+        }
+
+        fn report_duplicate_handle(&self, _: &Destroy) {
+            self.duplicates.add(1, Relaxed);
         }
     }
 
@@ -67,31 +70,34 @@ mod suite {
     }
 
     fn device() -> Result<Arc<Device>> {
-        let late = LateReply::new()?;
-        let device =
-            pin_init!(Device { commands: Atomic::new(0), late, quarantine <- Quarantine::new() });
-        Arc::pin_init(device, GFP_KERNEL)
+        let device = Device {
+            commands: Atomic::new(0),
+            duplicates: Atomic::new(0),
+            late: LateReply::new()?,
+            quarantine: Quarantine::new()?,
+        };
+        Ok(Arc::new(device, GFP_KERNEL)?)
     }
 
     /// Returns an object that `destroy` destroys.
-    fn made<D: Copy + Send + 'static, R: Send + 'static>(
+    fn adopt<D: Copy + Send + 'static, R: Send + 'static>(
         device: &Arc<Device>,
         resources: R,
         destroy: D,
     ) -> Result<(HwObject<Device, D, R>, ())>
     where
-        Device: Channel<D>,
+        Device: CommandQueue<D>,
     {
         HwObject::adopt(device, Ok(()), resources, move |(), _| Some(destroy))
     }
 
     /// Returns how many commands two destroys and a drop send, and whether they free the memory.
-    fn destroy_after(error: Error, doubted: bool) -> Result<(u32, bool)> {
+    fn destroy_after(error: Error, distrusted: bool) -> Result<(u32, bool)> {
         let device = device()?;
         let freed = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
-        let (object, ()) = made(&device, Memory(freed.clone()), error)?;
-        if doubted {
-            object.doubt();
+        let (object, ()) = adopt(&device, Memory(freed.clone()), error)?;
+        if distrusted {
+            object.distrust();
         }
         if (object.destroy(), object.destroy()) != (Err(error), Ok(())) {
             return Err(EINVAL);
@@ -108,12 +114,12 @@ mod suite {
     }
 
     #[test]
-    fn one_that_timed_out_is_not() {
+    fn a_destroy_that_timed_out_is_not_sent_again() {
         assert_eq!(destroy_after(ETIME, false), Ok((1, false)));
     }
 
     #[test]
-    fn a_confirmation_does_not_free_what_is_in_doubt() {
+    fn a_confirmation_does_not_free_a_distrusted_object() {
         assert_eq!(destroy_after(EPROTO, true), Ok((2, false)));
     }
 
@@ -131,7 +137,7 @@ mod suite {
         // A late refusal has the command sent again.
         for (response, commands) in [(Some(&[][..]), 1), (None, 2)] {
             let (device, freed) = (device()?, Arc::new(AtomicFlag::new(false), GFP_KERNEL)?);
-            drop(made(&device, Memory(freed.clone()), ETIME)?);
+            drop(adopt(&device, Memory(freed.clone()), ETIME)?);
             assert_eq!(after_reply(&device, response, &freed), (commands, true));
         }
         Ok(())
@@ -146,7 +152,10 @@ mod suite {
             (None, (0, true)),
         ] {
             let (device, freed) = (device()?, Arc::new(AtomicFlag::new(false), GFP_KERNEL)?);
-            let (timeout, memory) = (Failure::Overdue(device.late.clone()), Memory(freed.clone()));
+            let (timeout, memory) = (
+                Failure::TimedOut(device.late.clone()),
+                Memory(freed.clone()),
+            );
             let undo = |number: &u8, _: &_| Some(Destroy(*number));
             let object = HwObject::adopt(&device, Err(timeout), memory, undo);
             assert_eq!(object.err(), Some(ETIME));
@@ -158,7 +167,7 @@ mod suite {
     #[test]
     fn a_parent_is_destroyed_after_its_children() -> Result {
         let device = device()?;
-        let parent = Shared::new(made(&device, (), Destroy(3))?.0)?;
+        let parent = Shared::new(adopt(&device, (), Destroy(3))?.0)?;
         let child = parent.clone();
         assert_eq!(
             (parent.destroy(), device.commands.load(Relaxed)),
@@ -170,9 +179,9 @@ mod suite {
     }
 
     #[test]
-    fn twins_keep_their_memory() -> Result {
+    fn duplicates_keep_their_memory() -> Result {
         let (device, freed) = (device()?, Arc::new(AtomicFlag::new(false), GFP_KERNEL)?);
-        let make = || made(&device, Memory(freed.clone()), Destroy(2));
+        let make = || adopt(&device, Memory(freed.clone()), Destroy(2));
 
         let first = make()?;
         assert_eq!(make().err(), Some(EPROTO));
@@ -184,9 +193,9 @@ mod suite {
     }
 
     #[test]
-    fn a_name_is_taken_until_its_object_is_gone() -> Result {
+    fn a_handle_is_taken_until_its_object_is_gone() -> Result {
         let device = device()?;
-        let make = |number| made(&device, (), Destroy(number));
+        let make = |number| adopt(&device, (), Destroy(number));
 
         let objects = [make(2)?.0, make(3)?.0, make(5)?.0];
         assert_eq!(objects[0].destroy(), Ok(()));
@@ -199,85 +208,74 @@ mod suite {
     }
 
     #[test]
-    fn a_released_name_may_be_given_again_unless_it_had_twins() -> Result {
+    fn an_unchecked_handle_may_be_reused_unless_it_is_a_duplicate() -> Result {
         let device = device()?;
-        let make = |number| made(&device, (), Destroy(number));
+        let make = |number| adopt(&device, (), Destroy(number));
 
-        let (single, twin) = (make(2)?.0, make(4)?.0);
-        assert_eq!(single.release_name(), Ok(()));
-        let heir = make(2)?.0;
+        let (single, duplicate) = (make(2)?.0, make(4)?.0);
+        assert_eq!(single.stop_checking(), Ok(()));
+        let successor = make(2)?.0;
         drop(single);
-        assert_eq!(heir.release_name(), Ok(()));
+        assert_eq!(successor.stop_checking(), Ok(()));
 
         assert_eq!(make(4).err(), Some(EPROTO));
-        assert_eq!(twin.release_name(), Err(EPROTO));
-        assert_eq!(twin.release_name(), Err(EPROTO));
+        assert_eq!(duplicate.stop_checking(), Err(EPROTO));
+        assert_eq!(duplicate.stop_checking(), Err(EPROTO));
         Ok(())
     }
 
     #[test]
-    fn a_reclaimed_name_is_checked_again() -> Result {
+    fn checking_can_be_resumed() -> Result {
         let device = device()?;
-        let make = |number| made(&device, (), Destroy(number));
+        let make = |number| adopt(&device, (), Destroy(number));
 
         let (early, late) = (make(2)?.0, make(4)?.0);
-        early.reclaim_name();
-        assert_eq!(early.release_name().and(late.release_name()), Ok(()));
-        early.reclaim_name();
+        early.resume_checking();
+        assert_eq!(early.stop_checking().and(late.stop_checking()), Ok(()));
+        early.resume_checking();
         assert_eq!(make(2).err(), Some(EPROTO));
 
-        let twin = make(4)?.0;
-        late.reclaim_name();
-        assert_eq!(late.release_name(), Err(EPROTO));
-        assert_eq!(twin.release_name(), Err(EPROTO));
+        let duplicate = make(4)?.0;
+        late.resume_checking();
+        assert_eq!(device.duplicates.load(Relaxed), 2);
+        assert_eq!(late.stop_checking(), Err(EPROTO));
+        assert_eq!(duplicate.stop_checking(), Err(EPROTO));
         Ok(())
     }
 
     #[test]
-    fn a_name_can_be_abandoned_again_and_again() -> Result {
+    fn a_handle_can_be_abandoned_again_and_again() -> Result {
         let device = device()?;
         for _ in 0..3 {
-            let outcome = made(&device, (), Destroy(3));
+            let outcome = adopt(&device, (), Destroy(3));
             assert_eq!(outcome.err(), None);
         }
+        assert_eq!(device.duplicates.load(Relaxed), 0);
         Ok(())
     }
 
     #[test]
-    fn the_entry_of_a_later_object_vouches_for_no_other() -> Result {
-        let (device, name) = (device()?, Name::new(0, &[]).ok_or(EINVAL)?);
-        let names = &device.quarantine.names;
-        let [first, second, third] = [(); 3].map(|()| names.ticket());
-        names.enter(name, first)?;
-        let refuse = || {
-            names
-                .enter(name, second)
-                .and(Err(EBUSY))
-                .map_err(Failure::NotDone)
-        };
-        let (outcome, unique) = names.retire(name, first, refuse);
-        assert_eq!((outcome.map_err(Error::from), unique), (Err(EBUSY), false));
-        assert!(matches!(
-            names.retire(name, first, || Ok(())),
-            (Ok(()), false)
-        ));
-
-        names.enter(name, third)?;
-        assert!(matches!(
-            names.retire(name, second, || Ok(())),
-            (Ok(()), false)
-        ));
-        Ok(())
-    }
-
-    #[test]
-    fn the_heir_of_an_abandoned_name_is_in_doubt() -> Result {
+    fn a_duplicate_handle_keeps_the_memory_of_every_object() -> Result {
         let (device, freed) = (device()?, Arc::new(AtomicFlag::new(false), GFP_KERNEL)?);
-        drop(made(&device, (), Destroy(3))?);
+        let other = adopt(&device, Memory(freed.clone()), Destroy(4))?;
+        let _first = adopt(&device, (), Destroy(2))?;
+        assert_eq!(adopt(&device, (), Destroy(2)).err(), Some(EPROTO));
+        assert_eq!(device.duplicates.load(Relaxed), 1);
+        drop(other);
+        assert!(!freed.load(Relaxed));
+        device.quarantine.release();
+        assert!(freed.load(Relaxed));
+        Ok(())
+    }
 
-        let (heir, ()) = made(&device, Memory(freed.clone()), Destroy(3))?;
-        heir.disown();
-        drop(heir);
+    #[test]
+    fn an_object_with_an_abandoned_handle_is_distrusted() -> Result {
+        let (device, freed) = (device()?, Arc::new(AtomicFlag::new(false), GFP_KERNEL)?);
+        drop(adopt(&device, (), Destroy(3))?);
+
+        let (successor, ()) = adopt(&device, Memory(freed.clone()), Destroy(3))?;
+        successor.disown();
+        drop(successor);
         assert!(!freed.load(Relaxed));
         Ok(())
     }

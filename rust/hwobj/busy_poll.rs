@@ -23,14 +23,14 @@ const MAX_MISSES: u32 = 6;
 /// Spins for a bounded time, and ever less often while that does not pay.
 ///
 /// Threads that race on the counts can only make it spin a little more or less often.
-pub struct Spinner {
+pub struct BusyPoll {
     limit: Delta,
     misses: Atomic<u32>,
     /// How many waits are to go without spinning.
     skips: Atomic<u32>,
 }
 
-impl Spinner {
+impl BusyPoll {
     /// Creates one that spins for at most so long, and never for over a millisecond.
     pub fn new(microseconds: u32) -> Self {
         Self {
@@ -68,7 +68,7 @@ mod tests {
 
     #[test]
     fn a_slow_device_is_seldom_spun_for() {
-        let spinner = Spinner::new(1);
+        let spinner = BusyPoll::new(1);
         let mut spins = 0;
         for _ in 0..1 + 2 + 4 + 8 + 16 + 32 + 64 + 64 {
             spins += u32::from(spinner.skips.load(Relaxed) == 0);
@@ -79,6 +79,6 @@ mod tests {
 
     #[test]
     fn a_limit_of_zero_never_looks() {
-        assert!(!Spinner::new(0).until(|| true));
+        assert!(!BusyPoll::new(0).until(|| true));
     }
 }

@@ -3,7 +3,7 @@
 //! Objects that are the parents of others, such as a PD or a CQ.
 
 use super::{
-    Channel,
+    CommandQueue,
     HwObject, //
 };
 use core::ops::Deref;
@@ -21,14 +21,14 @@ use kernel::{
 };
 
 /// An [`HwObject`] that its children keep alive, each with a clone among its resources.
-pub struct Shared<H: Channel<D>, D: Copy + Send + 'static, R: Send + 'static = ()>(
+pub struct Shared<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static = ()>(
     /// With the number of clones, which `Arc` does not tell.
-    Arc<(HwObject<H, D, R>, Atomic<usize>)>,
+    Arc<(HwObject<Q, D, R>, Atomic<usize>)>,
 );
 
-impl<H: Channel<D>, D: Copy + Send + 'static, R: Send + 'static> Shared<H, D, R> {
+impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> Shared<Q, D, R> {
     /// Makes the first handle of `object`.
-    pub fn new(object: HwObject<H, D, R>) -> Result<Self> {
+    pub fn new(object: HwObject<Q, D, R>) -> Result<Self> {
         Ok(Self(Arc::new((object, Atomic::new(1)), GFP_KERNEL)?))
     }
 
@@ -44,22 +44,22 @@ impl<H: Channel<D>, D: Copy + Send + 'static, R: Send + 'static> Shared<H, D, R>
     }
 }
 
-impl<H: Channel<D>, D: Copy + Send + 'static, R: Send + 'static> Clone for Shared<H, D, R> {
+impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> Clone for Shared<Q, D, R> {
     fn clone(&self) -> Self {
         self.0 .1.add(1, Relaxed);
         Self(self.0.clone())
     }
 }
 
-impl<H: Channel<D>, D: Copy + Send + 'static, R: Send + 'static> Deref for Shared<H, D, R> {
-    type Target = HwObject<H, D, R>;
+impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> Deref for Shared<Q, D, R> {
+    type Target = HwObject<Q, D, R>;
 
     fn deref(&self) -> &Self::Target {
         &self.0 .0
     }
 }
 
-impl<H: Channel<D>, D: Copy + Send + 'static, R: Send + 'static> Drop for Shared<H, D, R> {
+impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> Drop for Shared<Q, D, R> {
     fn drop(&mut self) {
         self.0 .1.fetch_sub(1, Release);
     }

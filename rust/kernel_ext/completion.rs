@@ -14,24 +14,24 @@ use kernel::{
 
 /// A `struct completion` that can be used again and again, and waited for with a timeout.
 ///
-/// Each [`raise`](Self::raise) ends one [`wait`](Self::wait), present or future.
+/// Each [`complete`](Self::complete) ends one [`wait_timeout`](Self::wait_timeout), present or future.
 ///
 /// # Invariants
 ///
 /// `inner` is initialised.
 #[pin_data]
-pub struct Signal {
+pub struct TimedCompletion {
     #[pin]
     inner: Opaque<bindings::completion>,
 }
 
 // SAFETY: A completion is not tied to a thread.
-unsafe impl Send for Signal {}
+unsafe impl Send for TimedCompletion {}
 
 // SAFETY: A completion has its own lock.
-unsafe impl Sync for Signal {}
+unsafe impl Sync for TimedCompletion {}
 
-impl Signal {
+impl TimedCompletion {
     /// Creates a signal that has not been raised.
     pub fn new() -> impl PinInit<Self> {
         // INVARIANT: `init_completion` initialises `inner`.
@@ -42,20 +42,20 @@ impl Signal {
     }
 
     /// Wakes one waiter. May be called in any context.
-    pub fn raise(&self) {
+    pub fn complete(&self) {
         // SAFETY: `inner` is initialised, by the type invariant.
         unsafe { bindings::complete(self.inner.get()) }
     }
 
     /// Forgets the raises that no wait has taken. May be called in any context.
-    pub fn clear(&self) {
+    pub fn reinit(&self) {
         // SAFETY: `inner` is initialised, by the type invariant.
         while unsafe { bindings::try_wait_for_completion(self.inner.get()) } {}
     }
 
     /// Sleeps until the signal is raised, and returns `false` if `timeout` passes first.
     #[must_use]
-    pub fn wait(&self, timeout: Delta) -> bool {
+    pub fn wait_timeout(&self, timeout: Delta) -> bool {
         // `msecs_to_jiffies` takes anything above `i32::MAX` to mean for ever.
         let millis = timeout.as_millis_ceil().clamp(0, i32::MAX.into()) as u32;
         // SAFETY: `inner` is initialised, by the type invariant.

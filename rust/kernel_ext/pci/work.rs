@@ -85,12 +85,12 @@ impl Drop for Owner {
 /// A task that runs with the device locked, and not while the system is suspended.
 ///
 /// Dropping it waits for a run in progress. One that is leaked ends when the device is unbound.
-pub struct Service {
-    trigger: Trigger,
+pub struct DeviceWork {
+    handle: WorkHandle,
     _owner: Devres<Owner>,
 }
 
-impl Service {
+impl DeviceWork {
     /// Creates a service that is idle until it is triggered. `task` returns when to run next.
     pub fn new(
         pdev: &pci::Device<Bound>,
@@ -106,24 +106,24 @@ impl Service {
         // SAFETY: The work is on the heap, and not yet shared.
         unsafe { bindings::init_delayed_work(shared.work.get(), Some(Shared::run)) };
         Ok(Self {
-            trigger: Trigger(shared.clone()),
+            handle: WorkHandle(shared.clone()),
             _owner: Devres::new(pdev.as_ref(), Owner(shared))?,
         })
     }
 
     /// Returns a handle that runs the task.
-    pub fn trigger(&self) -> &Trigger {
-        &self.trigger
+    pub fn handle(&self) -> &WorkHandle {
+        &self.handle
     }
 }
 
-/// A way to run a [`Service`]. It may be kept for any time, and does nothing once that has ended.
+/// A way to run a [`DeviceWork`]. It may be kept for any time, and does nothing once that has ended.
 #[derive(Clone)]
-pub struct Trigger(Arc<Shared>);
+pub struct WorkHandle(Arc<Shared>);
 
-impl Trigger {
+impl WorkHandle {
     /// Has the task run soon. May be called in any context.
-    pub fn pull(&self) {
+    pub fn schedule(&self) {
         // SAFETY: The work is initialised, by the type invariant, and is not queued if disabled.
         unsafe { bindings::queue_long_work(self.0.work.get(), 0, true) }
     }

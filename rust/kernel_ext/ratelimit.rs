@@ -17,19 +17,19 @@ use kernel::{
 ///
 /// `limit` is initialised.
 #[pin_data]
-pub struct Log {
+pub struct RatelimitedLog {
     dev: ARef<Device>,
     #[pin]
     limit: Opaque<bindings::ratelimit_state>,
 }
 
 // SAFETY: Neither field is tied to a thread.
-unsafe impl Send for Log {}
+unsafe impl Send for RatelimitedLog {}
 
 // SAFETY: `Device` is `Sync`, and the rate limit does its own locking.
-unsafe impl Sync for Log {}
+unsafe impl Sync for RatelimitedLog {}
 
-impl Log {
+impl RatelimitedLog {
     /// Creates a log for `dev`, with the kernel's default limit.
     pub fn new(dev: ARef<Device>) -> impl PinInit<Self> {
         // INVARIANT: `ratelimit_default_init` initialises `limit`.

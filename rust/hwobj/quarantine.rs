@@ -1,0 +1,257 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory that the driver is done with, and that the device may still access.
+
+use crate::{
+    handles::Handles,
+    Failure,
+    LateReply,
+    MAX_REPLY, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        new_mutex,
+        Arc,
+        Mutex, //
+    },
+    time::{
+        Delta,
+        Instant,
+        Monotonic, //
+    }, //
+};
+use kernel_ext::module::ModuleBox;
+
+/// How long one sweep may go on. Dropping a value may send commands, which may time out.
+const SWEEP_LIMIT: Delta = Delta::from_secs(1);
+
+struct Held {
+    _value: ModuleBox,
+    /// The reply after which the value may be dropped without a reset.
+    until: Option<LateReply>,
+}
+
+/// Calls `then` when it is dropped, if the reply has arrived.
+struct OnReply<F: FnOnce(Option<&[u8; MAX_REPLY]>)> {
+    reply: LateReply,
+    then: Option<F>,
+}
+
+impl<F: FnOnce(Option<&[u8; MAX_REPLY]>)> Drop for OnReply<F> {
+    fn drop(&mut self) {
+        if let (Some(response), Some(then)) = (self.reply.get(), self.then.take()) {
+            then(response);
+        }
+    }
+}
+
+#[pin_data]
+struct Inner {
+    /// `None` once the device has been reset.
+    #[pin]
+    held: Mutex<Option<KVec<Held>>>,
+    #[pin]
+    handles: Handles,
+}
+
+/// Keeps values alive until the device is reset, or until a late reply arrives.
+///
+/// A quarantine serves one run of one device. The driver calls [`Self::sweep`] from its periodic
+/// work, and [`Self::release`] after the reset. All methods may sleep.
+///
+/// A value can be leaked while its module is unloaded, so nothing, such as an interrupt handler,
+/// may be able to call into a value that is held.
+///
+/// # Examples
+///
+/// ```
+/// use hwobj::{Failure, Quarantine};
+/// use kernel::prelude::*;
+/// use kernel_ext::dma::CoherentBuffer;
+///
+/// /// Sends a command that points to `buffer`, and frees the buffer as soon as that is safe.
+/// fn send_indirect(
+///     quarantine: &Quarantine,
+///     buffer: CoherentBuffer,
+///     send: impl FnOnce(u64) -> Result<(), Failure>,
+/// ) -> Result {
+///     send(buffer.dma_address()).map_err(|failure| quarantine.free_after(&failure, buffer))
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Quarantine {
+    inner: Arc<Inner>,
+    /// The module that has the values' code, unless that is the device's driver.
+    client: Option<&'static ThisModule>,
+}
+
+impl Quarantine {
+    /// Creates an empty quarantine, for values from the module that drives the device.
+    pub fn new() -> Result<Self> {
+        let inner = pin_init!(Inner {
+            held <- new_mutex!(Some(KVec::new())),
+            handles <- Handles::new(),
+        });
+        Ok(Self {
+            inner: Arc::pin_init(inner, GFP_KERNEL)?,
+            client: None,
+        })
+    }
+
+    /// Returns the same quarantine, for values from another `module`, such as an auxiliary driver.
+    ///
+    /// Each value keeps that module loaded, as [`ModuleBox`] describes. Only the device's driver
+    /// may call [`Self::sweep`] and [`Self::release`].
+    pub fn for_module(&self, module: &'static ThisModule) -> Self {
+        Self {
+            inner: self.inner.clone(),
+            client: Some(module),
+        }
+    }
+
+    pub(crate) fn handles(&self) -> &Handles {
+        &self.inner.handles
+    }
+
+    /// Keeps `value` until the device is reset, or drops it now if it has been.
+    pub fn hold<T: Send + 'static>(&self, value: T) {
+        self.insert(value, None);
+    }
+
+    /// Passes the response in `reply` to `then`, in the first [`Self::sweep`] after it arrives.
+    ///
+    /// If the device is reset first, `then` is dropped without being called.
+    pub(crate) fn on_reply(
+        &self,
+        reply: &LateReply,
+        then: impl FnOnce(Option<&[u8; MAX_REPLY]>) + Send + 'static,
+    ) {
+        let value = OnReply {
+            reply: reply.clone(),
+            then: Some(then),
+        };
+        self.insert(value, Some(reply.clone()));
+    }
+
+    fn insert<T: Send + 'static>(&self, value: T, until: Option<LateReply>) {
+        // Dropping a value may call this function, so `value` is dropped after the guard.
+        let mut guard = self.inner.held.lock();
+        let Some(held) = &mut *guard else {
+            return;
+        };
+        match (held.reserve(1, GFP_KERNEL), KBox::new_uninit(GFP_KERNEL)) {
+            (Ok(()), Ok(slot)) => {
+                let value: KBox<T> = slot.write(value);
+                let _value = ModuleBox::new(value, self.client);
+                core::mem::forget(held.push_within_capacity(Held { _value, until }));
+            }
+            // With no memory to track the value, only a leak is safe.
+            _ => core::mem::forget(value),
+        }
+    }
+
+    /// Frees the `memory` that a command pointed to, as soon as its `failure` allows.
+    ///
+    /// Returns the errno of the failure.
+    pub fn free_after<T: Send + 'static>(&self, failure: &Failure, memory: T) -> Error {
+        match failure {
+            Failure::Refused(_) => drop(memory),
+            Failure::MayHaveRun(_) => self.hold(memory),
+            Failure::TimedOut(reply) => self.insert(memory, Some(reply.clone())),
+        }
+        failure.error()
+    }
+
+    /// Drops the values whose late replies have arrived. That may send commands.
+    pub fn sweep(&self) {
+        let take = || {
+            let mut guard = self.inner.held.lock();
+            let held = (*guard).as_mut()?;
+            let is_due = |held: &Held| held.until.as_ref().and_then(LateReply::get).is_some();
+            held.remove(held.iter().position(is_due)?).ok()
+        };
+        let start = Instant::<Monotonic>::now();
+        while start.elapsed() < SWEEP_LIMIT && take().is_some() {}
+    }
+
+    /// Returns whether no value is held.
+    pub fn is_empty(&self) -> bool {
+        (*self.inner.held.lock())
+            .as_ref()
+            .is_none_or(KVec::is_empty)
+    }
+
+    /// Drops all values. The device must have been reset, or be gone.
+    pub fn release(&self) {
+        // The values are dropped after the lock is released.
+        let _held = self.inner.held.lock().take();
+    }
+}
+
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
+#[kunit_tests(rdma_rs_quarantine)]
+mod tests {
+    use super::*;
+    use kernel::sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, //
+    };
+
+    /// Counts its drops, and like a parent object uses the quarantine while it is dropped.
+    struct DropCounter(Arc<Atomic<u32>>, Quarantine);
+
+    impl Drop for DropCounter {
+        fn drop(&mut self) {
+            self.0.add(1, Relaxed);
+            self.1.hold(0);
+        }
+    }
+
+    #[test]
+    fn memory_is_held_until_the_device_stops() -> Result {
+        let drops = Arc::new(Atomic::new(0), GFP_KERNEL)?;
+        let quarantine = Quarantine::new()?;
+        let value = || DropCounter(drops.clone(), quarantine.clone());
+
+        quarantine.hold(value());
+        let (unknown, refused) = (Failure::MayHaveRun(EPROTO), Failure::Refused(ENOMEM));
+        assert_eq!(quarantine.free_after(&unknown, value()), EPROTO);
+        quarantine.sweep();
+        assert_eq!(drops.load(Relaxed), 0);
+        assert_eq!(quarantine.free_after(&refused, value()), ENOMEM);
+        assert_eq!(drops.load(Relaxed), 1);
+
+        quarantine.release();
+        assert_eq!(drops.load(Relaxed), 3);
+        quarantine.hold(value());
+        assert_eq!(drops.load(Relaxed), 4);
+        Ok(())
+    }
+
+    #[test]
+    fn a_late_reply_releases_its_own_memory() -> Result {
+        let drops = Arc::new(Atomic::new(0), GFP_KERNEL)?;
+        let quarantine = Quarantine::new()?;
+        let replies = [LateReply::new()?, LateReply::new()?];
+        for reply in &replies {
+            let value = DropCounter(drops.clone(), quarantine.clone());
+            let failure = Failure::TimedOut(reply.clone());
+            assert_eq!(quarantine.free_after(&failure, value), ETIME);
+        }
+        quarantine.sweep();
+        assert_eq!(drops.load(Relaxed), 0);
+
+        replies[1].deliver(None);
+        quarantine.sweep();
+        assert_eq!(drops.load(Relaxed), 1);
+        assert!(!quarantine.is_empty());
+        quarantine.release();
+        assert_eq!(drops.load(Relaxed), 2);
+        assert!(quarantine.is_empty());
+        Ok(())
+    }
+}
