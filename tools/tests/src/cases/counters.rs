@@ -13,7 +13,7 @@ use super::lifecycle::DRIVER_FOLDER;
 use super::mana::run;
 use crate::harness::{Case, Session};
 
-const DEVICES: [&str; 6] = [
+pub const DEVICES: [&str; 6] = [
     "efa",
     "efa,queue-stats=reject",
     "efa,queue-stats=ignore",
@@ -203,31 +203,8 @@ pub fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
     for vendor in VENDORS {
         let name = vendor.name;
-        for (title, what) in [
-            ("auto_mode_groups", "auto"),
-            ("counters_outlive_auto_mode", "off"),
-            ("refusals_change_nothing", "refusals"),
-            ("events", "events"),
-            ("one_counter_of_256_qps", "crowd"),
-        ] {
-            cases.push(case(&format!("{name}::{title}"), move |guest| {
-                check(guest, &format!("{name}_0"), what).map(drop)
-            }));
-        }
         cases.push(case(&format!("{name}::cost"), move |guest| {
             cost(guest, vendor)
-        }));
-    }
-    for (title, device, what) in [
-        ("efa::traffic_by_process", "efa_0", "processes 1"),
-        ("efa::traffic_from_bind_to_unbind", "efa_0", "by-hand"),
-        ("efa::fatal_event", "efa_3", "device-fatal"),
-        ("mana::no_traffic_is_invented", "mana_0", "processes 0"),
-        ("mana::fatal_event", "mana_0", "qp-fatal"),
-        ("mana::mode_is_per_port", "mana_1", "ports"),
-    ] {
-        cases.push(case(title, move |guest| {
-            check(guest, device, what).map(drop)
         }));
     }
     for (device, flaw) in [("efa_1", "rejects"), ("efa_2", "ignores")] {

@@ -19,10 +19,10 @@ use crate::harness::{Case, Session};
 
 /// A kind of device.
 #[derive(Clone, Copy)]
-struct Vendor {
+pub struct Vendor {
     name: &'static str,
     /// The first is given faults. The second is not, so no object may be left in it.
-    devices: [&'static str; 2],
+    pub devices: [&'static str; 2],
     /// The fewest commands in a probe, and in a run through every verb.
     commands: [usize; 2],
 }
@@ -36,7 +36,7 @@ const QUICK_BINDS: &str = "ib_core.recv_queue_size=64 rcupdate.rcu_expedited=1";
 const FAULTY: usize = 0;
 const SOUND: usize = 1;
 
-const EFA: Vendor = Vendor {
+pub const EFA: Vendor = Vendor {
     name: "efa",
     devices: [
         "efa,admin-timeout-ms=1500,keep-alive-ms=300",
@@ -45,7 +45,7 @@ const EFA: Vendor = Vendor {
     commands: [12, 60],
 };
 
-const MANA: Vendor = Vendor {
+pub const MANA: Vendor = Vendor {
     name: "mana",
     devices: [
         "mana,timeout-ms=1500",
@@ -112,7 +112,7 @@ impl Size {
 }
 
 /// Runs `script` with the functions of `cases.sh`, aimed at a device.
-fn run(guest: &mut Session, device: usize, script: &str) -> Result<String> {
+pub fn run(guest: &mut Session, device: usize, script: &str) -> Result<String> {
     guest.run(&format!(
         ". /src/tools/tests/faults/cases.sh; target {device}\n{script}"
     ))
@@ -267,29 +267,10 @@ impl Vendor {
     }
 
     fn cases(self) -> Vec<Case> {
-        let allocations =
-            "allow_allocations_to_fail; rdma-check faults-allocations --device $device";
-        let mut cases = vec![
-            self.script("allocations", SOUND, allocations),
-            self.script(
-                "limits",
-                SOUND,
-                "ulimit -n 4096; rdma-check faults-limits --device $device",
-            ),
-            self.script(
-                "lost_interrupt",
-                FAULTY,
-                "rdma-check faults-lost-interrupt --device $device",
-            ),
-            self.script(
-                "twins",
-                FAULTY,
-                "start_afresh; rdma-check faults-twins --device $device; start_afresh",
-            ),
-            self.script("recovery::turned_off", FAULTY, "recovery_off")
-                .long()
-                .alone(),
-        ];
+        let mut cases = vec![self
+            .script("recovery::turned_off", FAULTY, "recovery_off")
+            .long()
+            .alone()];
         for size in [Size::Quick, Size::Stress] {
             cases.extend(self.sweeps(size));
             cases.extend(self.repetitions(size));
@@ -322,11 +303,6 @@ pub fn cases() -> Result<Vec<Case>> {
         MANA.script("one_lost_heartbeat", FAULTY, "one_lost_heartbeat")
             .long(),
         MANA.case(Size::Quick, "late_reply", late_reply),
-        MANA.script(
-            "twin_regions",
-            FAULTY,
-            "start_afresh; rdma-check faults-twin-regions --device $device; start_afresh",
-        ),
         MANA.script("missing_handle", FAULTY, "missing_handle"),
         MANA.script("debugfs_outlives_module", FAULTY, "debugfs_outlives_module")
             .alone(),

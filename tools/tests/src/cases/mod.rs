@@ -4,6 +4,7 @@
 
 mod affinity;
 mod checkers;
+mod checks;
 mod counters;
 mod efa;
 mod faults;
@@ -37,6 +38,7 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend(standalone::cases());
     cases.extend(checkers::cases());
     cases.extend(stack::cases());
+    cases.extend(checks::cases()?);
     cases.extend(efa::cases());
     cases.extend(kunit::cases()?);
     cases.extend(pyverbs::cases()?);

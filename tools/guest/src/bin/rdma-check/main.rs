@@ -2,13 +2,15 @@
 
 //! Named checks of an RDMA driver, run inside the guest.
 //!
-//! A check asserts the same results whichever kernel driver is bound. The few
-//! that the C driver cannot pass say so in their description.
+//! A check expects the same results under the C and the Rust driver, unless its description says
+//! "Rust only".
 
-/// Makes a table of checks.
+/// Builds a table of checks. A row is the synopsis, the function and the description, followed by
+/// the tests of `make test` that run the check. "Adding a test" in Documentation/testing.rst gives
+/// the syntax of a test.
 macro_rules! checks {
-    ($($synopsis:literal, $run:path, $about:literal;)*) => {
-        &[$(Check { synopsis: $synopsis, about: $about, run: $run }),*]
+    ($($synopsis:literal, $run:path, $about:literal $(, $test:literal)*;)*) => {
+        &[$(Check { synopsis: $synopsis, about: $about, run: $run, tests: &[$($test),*] }),*]
     };
 }
 
@@ -21,115 +23,104 @@ mod mana;
 
 use std::process::ExitCode;
 
-use anyhow::{bail, ensure, Context, Result};
+use anyhow::Result;
+use clap::{error::ErrorKind, CommandFactory, Parser};
 use rdma_guest::verbs::device_names;
 
-const USAGE: &str = "\
-Usage: rdma-check NAME [--device DEVICE] [--peer DEVICE] [NUMBER...]
-
-Runs one check, and exits with 0 if it holds, 1 if not and 2 on a usage error.
---device defaults to the first RDMA device, and --peer to --device.
-
-Checks:";
-
-/// What a check runs on.
-pub struct Target {
-    /// The device under test, which makes the requests.
-    device: String,
-    /// The device that responds.
-    peer: String,
-    /// As many numbers as the check has parameters.
+/// Runs one check, and exits with 0 if it holds, 1 if not and 2 on a usage error.
+#[derive(Parser)]
+#[command(name = "rdma-check", after_help = help())]
+struct Arguments {
+    /// Prints the tests that each check declares, for the test harness.
+    #[arg(long, exclusive = true)]
+    list: bool,
+    /// The check to run.
+    #[arg(required = true)]
+    name: Option<String>,
+    /// The device under test [default: the first RDMA device]
+    #[arg(long)]
+    device: Option<String>,
+    /// The device that responds [default: --device]
+    #[arg(long, value_name = "DEVICE")]
+    peer: Option<String>,
+    /// The parameters of the check.
+    #[arg(value_name = "NUMBER")]
     numbers: Vec<u32>,
 }
 
-/// A check, or a part of one.
+/// What a check runs on.
+pub struct Target {
+    /// The device under test, which posts the requests.
+    device: String,
+    /// The device that responds.
+    peer: String,
+    /// One number for each parameter of the check.
+    numbers: Vec<u32>,
+}
+
+/// A check, or a part of a check.
 type Run = fn(&Target) -> Result<()>;
 
-/// A row of the table of checks.
+/// A row of [`checks!`].
 pub struct Check {
-    /// The name, and then a word for each number that it takes.
+    /// The name, followed by a word for each parameter.
     synopsis: &'static str,
     about: &'static str,
     run: Run,
+    tests: &'static [&'static str],
+}
+
+impl Check {
+    fn name(&self) -> &str {
+        self.synopsis.split(' ').next().unwrap_or_default()
+    }
 }
 
 fn checks() -> impl Iterator<Item = &'static Check> {
-    [
-        efa::CHECKS,
-        mana::CHECKS,
-        counters::CHECKS,
-        faults::CHECKS,
-        example::CHECKS,
-    ]
-    .into_iter()
-    .flatten()
+    let (efa, mana, example) = (efa::CHECKS, mana::CHECKS, example::CHECKS);
+    let tables = [efa, mana, counters::CHECKS, faults::CHECKS, example];
+    tables.into_iter().flatten()
 }
 
-fn parse(name: &str, mut args: impl Iterator<Item = String>) -> Result<(&'static Check, Target)> {
-    let check = checks()
-        .find(|check| check.synopsis.split(' ').next() == Some(name))
-        .with_context(|| format!("no check is called {name:?}; --help lists them"))?;
-    let (mut device, mut peer, mut numbers) = (None, None, Vec::new());
-    while let Some(arg) = args.next() {
-        let slot = match (arg.as_str(), arg.parse()) {
-            ("--device", _) => &mut device,
-            ("--peer", _) => &mut peer,
-            (_, Ok(number)) => {
-                numbers.push(number);
-                continue;
-            }
-            _ => bail!("{arg:?} is neither a flag nor a number; see --help"),
-        };
-        *slot = Some(
-            args.next()
-                .with_context(|| format!("{arg} needs a device name"))?,
-        );
-    }
-    ensure!(
-        numbers.len() == check.synopsis.matches(' ').count(),
-        "wrong number of arguments; use rdma-check {}",
-        check.synopsis
-    );
-    let device = device
-        .or_else(|| device_names().ok()?.into_iter().next())
-        .context("no RDMA device; start the lab with --device efa or mana")?;
-    let peer = peer.unwrap_or_else(|| device.clone());
-    Ok((
-        check,
-        Target {
-            device,
-            peer,
-            numbers,
-        },
-    ))
+fn help() -> String {
+    let rows = checks().map(|check| format!("\n  {:<32}{}", check.synopsis, check.about));
+    format!("Checks:{}", String::from_iter(rows))
+}
+
+fn usage_error(message: String) -> ! {
+    let mut command = Arguments::command();
+    command.error(ErrorKind::InvalidValue, message).exit()
 }
 
 fn main() -> ExitCode {
     rdma_guest::worker::serve_if_asked();
-    let mut args = std::env::args().skip(1);
-    let Some(name) = args.next() else {
-        eprintln!("rdma-check: no check is named; --help lists them");
-        return ExitCode::from(2);
-    };
-    if name == "--help" || name == "-h" {
-        println!("{USAGE}");
+    let arguments = Arguments::parse();
+    let Some(name) = arguments.name else {
         for check in checks() {
-            println!("  {:<28}{}", check.synopsis, check.about);
+            (check.tests.iter()).for_each(|test| println!("{} {test}", check.name()));
         }
         return ExitCode::SUCCESS;
+    };
+    let Some(check) = checks().find(|check| check.name() == name) else {
+        usage_error(format!("no check is called {name:?}; --help lists them"));
+    };
+    if arguments.numbers.len() != check.synopsis.matches(' ').count() {
+        let usage = check.synopsis;
+        usage_error(format!("wrong number of arguments; use rdma-check {usage}"));
     }
-    match parse(&name, args).map(|(check, target)| (check.run)(&target)) {
-        Ok(Ok(())) => {
-            println!("{name}: ok");
-            ExitCode::SUCCESS
-        }
-        Ok(Err(error)) => {
-            eprintln!("rdma-check: {name}: {error:#}");
-            ExitCode::FAILURE
-        }
-        Err(error) => {
-            eprintln!("rdma-check: {error:#}");
-            ExitCode::from(2)
-        }
+    let first_device = || device_names().ok()?.into_iter().next();
+    let Some(device) = arguments.device.or_else(first_device) else {
+        usage_error("no RDMA device; start the lab with --device efa or mana".into());
+    };
+    let target = Target {
+        peer: arguments.peer.unwrap_or_else(|| device.clone()),
+        numbers: arguments.numbers,
+        device,
+    };
+    if let Err(error) = (check.run)(&target) {
+        eprintln!("rdma-check: {name}: {error:#}");
+        return ExitCode::FAILURE;
     }
+    println!("{name}: ok");
+    ExitCode::SUCCESS
 }

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Completion counters, and the options that a driver only passes on to the device.
+//! The options that a driver only passes on to the device.
 
 use anyhow::{ensure, Result};
 use rdma_lab::pci_address;
 use serde_json::{json, Value};
 
 use super::verbs::check;
-use super::{commands, Special, PEERS};
+use super::{commands, Special};
 use crate::cases::lifecycle::DRIVER_FOLDER;
 use crate::harness::{Case, Session};
 
@@ -61,45 +61,10 @@ fn port_speed(guest: &mut Session) -> Result<()> {
 }
 
 pub fn cases() -> Vec<Case> {
-    let case = |name: &str, arguments: String| {
-        Case::guest(format!("efa::{name}"), move |guest| {
-            check(guest, 0, &arguments)
-        })
-    };
-    let special = |name, device: Special, arguments: &'static str| {
-        Special::case(name, move |guest| check(guest, device as usize, arguments))
-    };
-    let mut cases = vec![
-        case("comp_counters::rules", "comp-rules".into()).debug_slice(),
-        special(
-            "efa::comp_counters::failures",
-            Special::FewEventCounters,
-            "comp-failures",
-        ),
-        special(
-            "efa::comp_counters::absent",
-            Special::NoQueueAttr2,
-            "comp-absent",
-        ),
+    vec![
         Case::guest("efa::service_level", service_level),
         Case::guest("efa::wide_request_ids", wide_request_ids),
         Special::case("efa::port_speed", port_speed),
         Special::case("efa::timeout_hint", timeout_hint),
-    ];
-    for (place, peer) in PEERS {
-        let name = format!("comp_counters::{place}");
-        cases.push(case(&name, format!("comp-counting --peer {peer}")));
-    }
-    for name in [
-        "cq-at-address",
-        "inline-write",
-        "unsolicited-write",
-        "source-gid",
-    ] {
-        cases.push(case(
-            &name.replace('-', "_"),
-            format!("{name} --peer efa_1"),
-        ));
-    }
-    cases
+    ]
 }

@@ -5,7 +5,7 @@
 use anyhow::{ensure, Result};
 use rdma_lab::{pci_address, Driver};
 
-use super::{commands, Special, PEERS};
+use super::{commands, Special};
 use crate::cases::lifecycle::DRIVER_FOLDER;
 use crate::harness::{Case, Session};
 
@@ -106,11 +106,6 @@ pub fn cases() -> Vec<Case> {
             sizes(guest, 0, (32, 80), true)
         })
         .debug_slice(),
-        Case::guest("efa::inline::two_devices", |guest| {
-            guest
-                .run(&format!("rdma-check inline 32 80 --peer {}", PEERS[1].1))
-                .map(drop)
-        }),
         Special::case("efa::inline::failed_query", failed_query),
     ];
     for (name, device, want, has_2) in [

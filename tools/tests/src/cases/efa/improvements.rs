@@ -61,7 +61,6 @@ fn refused_at_exit(guest: &mut Session) -> Result<()> {
 pub fn cases() -> Vec<Case> {
     [
         Case::guest("efa::unbind_in_use", unbind_in_use).debug_slice(),
-        Case::guest("efa::vast_ring", |guest| check(guest, 0, "vast-ring")),
         Case::guest("efa::refused_at_exit", refused_at_exit).devices(&STUBBORN),
     ]
     .map(|case| case.driver(Driver::Rust))

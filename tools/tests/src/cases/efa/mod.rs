@@ -7,7 +7,7 @@ mod features;
 mod improvements;
 mod memory;
 mod stock;
-mod verbs;
+pub mod verbs;
 
 use anyhow::Result;
 use serde_json::Value;
@@ -16,15 +16,15 @@ use crate::harness::{Case, Session};
 
 /// The devices of the one guest that all cases with special needs share.
 #[derive(Clone, Copy)]
-enum Special {
+pub enum Special {
     NoQueueAttr2,
     Junk8,
     Junk8NoQueueAttr2,
     OtherInlineSizes,
     FirstGeneration,
     FewPages,
-    RefusesDestroy,
-    FewEventCounters,
+    /// The device at 6 serves only tests that `rdma-check` declares.
+    FewEventCounters = 7,
     /// These are last, because they get no name and would shift those after them.
     FailsProbe,
     Impatient,
@@ -32,7 +32,7 @@ enum Special {
 
 impl Special {
     /// The options of each, in the order above.
-    const DEVICES: [&str; 10] = [
+    pub const DEVICES: [&str; 10] = [
         "efa,queue-attr-2=off",
         "efa,feature-8=junk",
         "efa,feature-8=junk,queue-attr-2=off",

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The checks of `rdma-check` that judge themselves, and object lifetimes.
+//! Object lifetimes, and the tests that run several checks of `rdma-check`.
 
 use anyhow::{ensure, Result};
 use rdma_lab::{Driver, Kernel};
 
-use super::{Special, PEERS};
+use super::Special;
 use crate::harness::{Case, Lab, Session};
 
 /// The commands that make and destroy each kind of object that a process holds.
@@ -29,8 +29,14 @@ fn census(guest: &Session, device: usize) -> Result<[(usize, usize); 7]> {
 
 /// Runs a check, which must make objects on `device` and leave none there.
 pub fn check(guest: &mut Session, device: usize, arguments: &str) -> Result<()> {
+    let script = format!("rdma-check {arguments} --device efa_{device}");
+    run_without_leaks(guest, device, &script)
+}
+
+/// The same as [`check`], for any script.
+pub fn run_without_leaks(guest: &mut Session, device: usize, script: &str) -> Result<()> {
     let before = census(guest, device)?;
-    guest.run(&format!("rdma-check {arguments} --device efa_{device}"))?;
+    guest.run(script)?;
     let after = census(guest, device)?;
     ensure!(after != before, "the check made no object");
     for ((command, _), (then, now)) in LIFETIMES.iter().zip(before.iter().zip(&after)) {
@@ -68,50 +74,12 @@ fn full_admin_queue(lab: &mut Lab, driver: Driver) -> Result<()> {
     Ok(())
 }
 
-fn case(name: &str, arguments: String) -> Case {
-    Case::guest(format!("efa::{}", name.replace('-', "_")), move |guest| {
-        check(guest, 0, &arguments)
-    })
-}
-
 pub fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
-    for name in ["send", "rdma", "ring-wrap", "rnr", "errors", "events"] {
-        for (place, peer) in PEERS {
-            cases.push(case(
-                &format!("{name}::{place}"),
-                format!("{name} --peer {peer}"),
-            ));
-        }
-    }
-    for name in [
-        "qp-states",
-        "bad-transitions",
-        "external-cq",
-        "device-statistics",
-        "port-statistics",
-        "many-commands",
-    ] {
-        cases.push(case(name, format!("{name} --peer efa_1")));
-    }
-    // Error paths, races and teardown are what the debug kernel is best at.
-    for name in [
-        "each-verb",
-        "bad-requests",
-        "stale-mappings",
-        "ah-sharing",
-        "killed",
-    ] {
-        cases.push(case(name, name.into()).debug_slice());
-    }
-
     for driver in [Driver::C, Driver::Rust] {
         let name = format!("efa::full_admin_queue::{driver}");
         cases.push(Case::lab(name, move |lab| full_admin_queue(lab, driver)));
     }
-    cases.push(Special::case("efa::refused_destroy", |guest| {
-        check(guest, Special::RefusesDestroy as usize, "refused-destroy")
-    }));
     // Two sub-CQs, 16-bit request ids and the oldest admin queue.
     cases.push(Special::case("efa::first_generation", |guest| {
         ["send", "events", "qp-states", "many-commands"]

@@ -81,13 +81,6 @@ pub fn cases() -> Vec<Case> {
         ),
         Case::guest("efa::rmmod_in_use", |guest| run(guest, 0, "rmmod_in_use")),
         Case::guest("efa::mr::relaxed_ordering", relaxed_ordering).driver(Driver::Rust),
-        Case::guest("efa::fragmented_memory", |guest| {
-            run(guest, 0, "rdma-check efa-fragmented --device $device")
-        })
-        .devices(&["efa,max-cq=2048"])
-        .driver(Driver::Rust)
-        .alone()
-        .long(),
         awkward("slow_reset_with_lost_reads", |guest| {
             run(guest, 0, "work; start_afresh; work")
         }),

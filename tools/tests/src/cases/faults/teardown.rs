@@ -114,24 +114,12 @@ pub fn cases() -> Vec<Case> {
             .devices(&slow),
         both("terse_firmware", "for n in 0 1; do target $n; work; done"),
         both("peer_is_told::rdma", "peer_is_told unbind_rdma bind_rdma"),
-        both("peer_is_told::pci", "peer_is_told unbind_device bind_device").driver(Driver::Rust),
+        both(
+            "peer_is_told::pci",
+            "peer_is_told unbind_device bind_device",
+        )
+        .driver(Driver::Rust),
         both("cached_ids", "holding 4 unplug_behind_hyperv; work").driver(Driver::Rust),
-        script(
-            "refused_destroys",
-            "rdma-check faults-refused-destroys --device $device",
-        ),
-        script(
-            "refused_raw_destroys",
-            "ip link set eth0 down; rdma-check faults-refused-raw --device manae_0; raise; await_ready",
-        ),
-        script(
-            "late_memory",
-            "start_afresh; rdma-check faults-late-memory --device $device 2500",
-        ),
-        script(
-            "stale_handles",
-            "ip link set eth0 down; rdma-check faults-stale-handles --device $device; start_afresh",
-        ),
         script("silent_unbind::connected", "unbind_dead_under_connection"),
         script("silent_unbind::pci", "silent_unbind"),
         script("silent_unbind::rdma", "silent_rdma_removal unbind_rdma").long(),

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Device memory, windows, and regions that are not plain ranges of a process.
+//! Short PD numbers. `rdma-check` declares the other `mana::memory::` tests.
 
 use anyhow::{ensure, Context, Result};
 
-use super::{case, FAR};
+use super::case;
 use crate::harness::{Case, Session};
 
 /// The model's numbers are always short, so only its trace shows that one was asked for.
@@ -22,14 +22,5 @@ fn short_pd_number(guest: &mut Session) -> Result<()> {
 }
 
 pub fn cases() -> Vec<Case> {
-    let checked = |name: &str, check: &'static str| {
-        case(&format!("memory::{name}"), |guest| FAR.check(guest, check))
-    };
-    vec![
-        checked("device_memory", "device-memory").debug_slice(),
-        checked("zero_based", "zero-based"),
-        checked("dma_buf", "dma-buf"),
-        checked("windows", "windows"),
-        case("memory::short_pd_number", short_pd_number),
-    ]
+    vec![case("memory::short_pd_number", short_pd_number)]
 }

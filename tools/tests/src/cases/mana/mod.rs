@@ -12,7 +12,7 @@ mod memory;
 mod mixed;
 mod monitoring;
 mod ports;
-mod raw;
+pub mod raw;
 mod rsockets;
 mod stock;
 mod traces;
@@ -25,11 +25,11 @@ use crate::harness::{Case, Session};
 
 /// The devices of the guest that most cases share. The first case that needs
 /// it moves the second interface to a namespace of its own, where it stays.
-const DEVICES: [&str; 2] = ["mana"; 2];
+pub const DEVICES: [&str; 2] = ["mana"; 2];
 
 /// Where the peer of `mana_0` is.
 #[derive(Clone, Copy)]
-struct Peer {
+pub struct Peer {
     /// For the names of cases.
     name: &'static str,
     /// The script that makes the peer ready.
@@ -50,7 +50,7 @@ const NEAR: Peer = Peer {
     ipv6: "fd00::1",
 };
 
-const FAR: Peer = Peer {
+pub const FAR: Peer = Peer {
     name: "two_devices",
     prepare: "isolate; await_port 2",
     enter: "$FAR",
@@ -61,7 +61,7 @@ const FAR: Peer = Peer {
 
 impl Peer {
     /// Runs `script` once the peer is ready.
-    fn run(self, guest: &mut Session, script: &str) -> Result<String> {
+    pub fn run(self, guest: &mut Session, script: &str) -> Result<String> {
         run(guest, &format!("{}\n{script}", self.prepare))
     }
 

@@ -3,7 +3,6 @@
 //! The raw-packet device, with the checks of `rdma-check` and with DPDK.
 
 use anyhow::{ensure, Context, Result};
-use rdma_lab::Driver;
 
 use super::ethernet::{ping, TWO_PORTS};
 use super::{case, expect, run, FAR};
@@ -21,7 +20,7 @@ fn with_free_ports(guest: &mut Session, script: &str) -> Result<()> {
 }
 
 /// Runs `script` with `eth0` down, and shows that the interface works afterwards.
-fn with_free_port(guest: &mut Session, script: &str) -> Result<String> {
+pub fn with_free_port(guest: &mut Session, script: &str) -> Result<String> {
     let script = format!(
         "ip link set eth0 down
         {script}
@@ -60,11 +59,6 @@ fn exit_under_traffic(guest: &mut Session) -> Result<()> {
     Ok(())
 }
 
-/// Unbinding does not wait for the process, and gives the port back.
-fn unbind_in_use(guest: &mut Session) -> Result<()> {
-    with_free_port(guest, "rdma-check mana-raw-unbind --device manae_0").map(drop)
-}
-
 /// testpmd answers ARP and pings for any address, on two queues.
 fn testpmd_forwards(guest: &mut Session) -> Result<()> {
     let output = with_free_port(guest, ". /src/tools/tests/mana/testpmd.sh")?;
@@ -83,12 +77,6 @@ fn testpmd_forwards(guest: &mut Session) -> Result<()> {
 }
 
 pub fn cases() -> Vec<Case> {
-    let check = |name: &str, arguments: &'static str| {
-        case(&format!("raw::{name}"), move |guest| {
-            let script = format!("rdma-check mana-raw-{arguments} --device manae_0 --peer mana_0");
-            with_free_port(guest, &script).map(drop)
-        })
-    };
     vec![
         case("raw::rss", |guest| {
             let script =
@@ -96,9 +84,6 @@ pub fn cases() -> Vec<Case> {
             with_free_ports(guest, script)
         })
         .devices(&TWO_PORTS),
-        check("one_owner_of_a_port", "exclusive"),
-        check("misuse", "misuse").driver(Driver::Rust),
-        case("raw::unbind_in_use", unbind_in_use).debug_slice(),
         case("raw::testpmd_forwards", testpmd_forwards),
         case("scenario::raw_exit_under_traffic", exit_under_traffic),
     ]

@@ -1,21 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The checks of `rdma-check`, and what the RDMA core shows of a device.
+//! The kernel's own requests, and what the RDMA core shows of a device.
 
 use anyhow::{ensure, Result};
 use rdma_lab::Driver;
 
-use super::{case, expect, FAR, NEAR};
+use super::{case, expect, NEAR};
 use crate::cases::checkers::build_module;
 use crate::harness::{Case, Session};
-
-fn inline_size(guest: &mut Session) -> Result<()> {
-    let granted = match guest.driver() {
-        Driver::C => 64,
-        Driver::Rust => 0,
-    };
-    NEAR.check(guest, &format!("inline {granted}"))
-}
 
 fn resources(guest: &mut Session) -> Result<()> {
     let script = "rdma resource show qp link mana_0/1";
@@ -43,8 +35,7 @@ fn kernel_requests_without_sges(guest: &mut Session) -> Result<()> {
 }
 
 pub fn cases() -> Vec<Case> {
-    let mut cases = vec![
-        case("verbs::inline_size", inline_size),
+    vec![
         case("verbs::resource_show_qp", resources),
         case(
             "verbs::kernel_requests_without_sges",
@@ -52,21 +43,5 @@ pub fn cases() -> Vec<Case> {
         )
         .driver(Driver::Rust)
         .debug_slice(),
-        case("verbs::transfer::one_device", |guest| {
-            NEAR.check(guest, "transfer")
-        }),
-    ];
-    for (name, check, on_debug) in [
-        ("verbs::transfer::two_devices", "transfer", false),
-        ("verbs::counters", "counters", false),
-        ("verbs::rnr", "rnr", false),
-        ("verbs::flush", "flush", false),
-        ("verbs::qp_fatal_event", "qp-fatal", true),
-        ("scenario::event_after_arming_twice", "rearm", true),
-        ("scenario::requests_without_sges", "no-sge", false),
-    ] {
-        let case = case(name, move |guest| FAR.check(guest, check));
-        cases.push(if on_debug { case.debug_slice() } else { case });
-    }
-    cases
+    ]
 }

@@ -14,18 +14,34 @@ use crate::expect::equal;
 use crate::{Check, Target};
 
 pub const CHECKS: &[Check] = checks! {
-    "counters-auto", grouping::auto, "Rust only: auto mode groups QPs by type, process or both";
-    "counters-off", grouping::off, "Rust only: counters outlive auto mode, but not their QPs";
-    "counters-ports", grouping::ports, "Rust only: each of two ports has its own mode";
-    "counters-refusals", grouping::refusals, "Rust only: a refused request changes nothing";
-    "counters-events", accounting::events, "Rust only: binds, state changes and failed commands";
-    "counters-qp-fatal", accounting::qp_fatal, "Rust only: a MANA QP's fatal event";
-    "counters-device-fatal", accounting::device_fatal, "Rust only: needs fault=fatal@query_qp";
-    "counters-processes COUNTED", accounting::processes, "Rust only: each one's traffic, or 0";
-    "counters-by-hand", accounting::by_hand, "Rust only: EFA counts from bind to unbind";
+    "counters-auto", grouping::auto, "Rust only: auto mode groups QPs by type, process or both",
+        "counters::efa::auto_mode_groups",
+        "counters::mana::auto_mode_groups";
+    "counters-off", grouping::off, "Rust only: counters outlive auto mode, but not their QPs",
+        "counters::efa::counters_outlive_auto_mode",
+        "counters::mana::counters_outlive_auto_mode";
+    "counters-ports", grouping::ports, "Rust only: each of two ports has its own mode",
+        "counters::mana::mode_is_per_port --on mana,ports=2";
+    "counters-refusals", grouping::refusals, "Rust only: a refused request changes nothing",
+        "counters::efa::refusals_change_nothing",
+        "counters::mana::refusals_change_nothing";
+    "counters-events", accounting::events, "Rust only: binds, state changes and failed commands",
+        "counters::efa::events",
+        "counters::mana::events";
+    "counters-qp-fatal", accounting::qp_fatal, "Rust only: a MANA QP's fatal event",
+        "counters::mana::fatal_event";
+    "counters-device-fatal", accounting::device_fatal, "Rust only: needs fault=fatal@query_qp",
+        "counters::efa::fatal_event --on efa,fault=fatal@query_qp";
+    "counters-processes COUNTED", accounting::processes, "Rust only: each one's traffic, or 0",
+        "counters::efa::traffic_by_process : check 1",
+        "counters::mana::no_traffic_is_invented : check 0";
+    "counters-by-hand", accounting::by_hand, "Rust only: EFA counts from bind to unbind",
+        "counters::efa::traffic_from_bind_to_unbind";
     "counters-totals STAGE", load::totals, "Rust only: prints totals at stage 0, 1 or 2";
     "counters-cost QPS", load::cost, "Rust only: two reads, with a new PD around each";
-    "counters-crowd", load::crowd, "Rust only: one counter of 256 QPs";
+    "counters-crowd", load::crowd, "Rust only: one counter of 256 QPs",
+        "counters::efa::one_counter_of_256_qps",
+        "counters::mana::one_counter_of_256_qps";
     "counters-storm", load::storm, "Rust only: does everything until the device is gone";
 };
 
