@@ -4,12 +4,11 @@
 
 #![forbid(unsafe_code)]
 
-use core::convert::Infallible;
 use kernel::{dma::DmaMask, pci, prelude::*};
 use kernel_ext::pci::Probe;
 use rdma::{
     attr::{DeviceAttr, PortAttr},
-    Caller, Config, Registration, Transport, Udata,
+    Caller, Config, Registration, Transport, Udata, Unsupported,
 };
 
 // QEMU's `pci-testdev`.
@@ -50,16 +49,16 @@ struct Example;
 
 #[vtable]
 impl rdma::Driver for Example {
-    const ID: u32 = 0;
-    const ABI_VERSION: u32 = 1;
+    const DRIVER_ID: u32 = 0;
+    const UVERBS_ABI_VER: u32 = 1;
 
     type Context = Context;
     type Pd = Pd;
     // The verbs that would make these give `EOPNOTSUPP`.
-    type Cq = Infallible;
-    type Qp = Infallible;
-    type Ah = rdma::ah::NoAh;
-    type Mr = Infallible;
+    type Cq = Unsupported;
+    type Qp = Unsupported;
+    type Ah = Unsupported;
+    type Mr = Unsupported;
 
     fn query_device(&self, attr: &mut DeviceAttr, _: Option<&Udata>) -> Result {
         attr.max_pd = 16;

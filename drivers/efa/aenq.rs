@@ -36,10 +36,7 @@ use kernel::{
         SpinLockIrq, //
     }, //
 };
-use rdma::event::{
-    DeviceEvent,
-    DeviceEvents, //
-};
+use rdma::event::DeviceEvents;
 
 const DEPTH: u16 = 16;
 
@@ -98,7 +95,7 @@ impl Aenq {
     /// Tells the device's users that it has failed, unless they have been told.
     pub(crate) fn declare_failed(&self) {
         if !self.failed.xchg(true, Relaxed) {
-            self.events.raise(DeviceEvent::Fatal);
+            self.events.fatal();
         }
     }
 

@@ -37,9 +37,9 @@ use rdma::{
         Speed,
         Width, //
     },
-    comp_counter::CompCounters,
     method::Method,
     stats::Stat,
+    OptionalOps,
     Udata,
     Verb, //
 };
@@ -166,11 +166,11 @@ fn link(gbps: u16) -> (Width, Speed) {
 
 #[vtable]
 impl rdma::Driver for Efa {
-    const ID: u32 = uapi::RDMA_DRIVER_EFA;
-    const ABI_VERSION: u32 = uapi::EFA_UVERBS_ABI_VERSION;
+    const DRIVER_ID: u32 = uapi::RDMA_DRIVER_EFA;
+    const UVERBS_ABI_VER: u32 = uapi::EFA_UVERBS_ABI_VERSION;
     const PINS_MODULE: bool = true;
-    const COMP_COUNTERS: Option<CompCounters<Self>> =
-        Some(CompCounters::of::<verbs::CompCounter>());
+    const OPTIONAL_OPS: &'static [OptionalOps<Self>] =
+        &[OptionalOps::comp_counter::<verbs::CompCounter>()];
     const METHODS: &'static [Method<Self>] = &[Method::on_mr::<verbs::QueryMr>()];
     const DEVICE_STATS: &'static [Stat] = &stats::DEVICE;
     const PORT_STATS: &'static [Stat] = &stats::PORT;
@@ -221,12 +221,12 @@ impl rdma::Driver for Efa {
         attr.active = true;
         attr.max_mtu = mtu;
         attr.active_mtu = mtu;
-        attr.max_msg_size = mtu;
-        attr.gid_table_len = 1;
-        attr.pkey_table_len = 1;
+        attr.max_msg_sz = mtu;
+        attr.gid_tbl_len = 1;
+        attr.pkey_tbl_len = 1;
         attr.lmc = 1;
         attr.max_vl_num = 1;
-        (attr.width, attr.speed) = link(self.features.link_gbps());
+        (attr.active_width, attr.active_speed) = link(self.features.link_gbps());
         Ok(())
     }
 

@@ -104,7 +104,7 @@ impl State {
         let register = || {
             let mut config = rdma::Config::new("efa", rdma::Transport::Vendor);
             config.node_guid = features.device.guid;
-            config.completion_vectors = event_queues.max(1).try_into()?;
+            config.num_comp_vectors = event_queues.max(1).try_into()?;
             config.events = Some(&self.hardware.events);
             let (holders, counters) = (self.holders.clone(), self.hardware.counters.clone());
             let efa = Efa::new(

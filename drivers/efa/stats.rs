@@ -38,8 +38,8 @@ const COUNTED: [Verb; 7] = [
     Verb::AllocPd,
     Verb::CreateQp,
     Verb::CreateCq,
-    Verb::RegisterMr,
-    Verb::AllocContext,
+    Verb::RegMr,
+    Verb::AllocUcontext,
     Verb::CreateAh,
     Verb::Mmap,
 ];
@@ -89,8 +89,8 @@ table!(DEVICE, device_values(counters: &Counters, errors: &VerbErrors) {
     c"alloc_pd_err" => errors.get(Verb::AllocPd),
     c"create_qp_err" => errors.get(Verb::CreateQp),
     c"create_cq_err" => errors.get(Verb::CreateCq),
-    c"reg_mr_err" => errors.get(Verb::RegisterMr),
-    c"alloc_ucontext_err" => errors.get(Verb::AllocContext),
+    c"reg_mr_err" => errors.get(Verb::RegMr),
+    c"alloc_ucontext_err" => errors.get(Verb::AllocUcontext),
     c"create_ah_err" => errors.get(Verb::CreateAh),
     c"mmap_err" => errors.get(Verb::Mmap),
 });

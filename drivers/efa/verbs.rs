@@ -25,7 +25,7 @@ use kernel_ext::{
 };
 use rdma::mmap::{
     Caching,
-    Mapping, //
+    MmapEntry, //
 };
 
 mod ah;
@@ -73,13 +73,13 @@ fn offset_in_page(offset: u32) -> u32 {
 }
 
 /// Returns the key of a mapping for a response, in which zero stands for none.
-fn key(mapping: &Option<Mapping>) -> u64 {
-    mapping.as_ref().map_or(0, Mapping::key)
+fn key(mapping: &Option<MmapEntry>) -> u64 {
+    mapping.as_ref().map_or(0, MmapEntry::key)
 }
 
 impl Efa {
     /// Lets a process map the doorbell that the device has placed at `offset`.
-    fn offer_doorbell(&self, user: &User<'_>, offset: u32) -> Result<Mapping> {
+    fn offer_doorbell(&self, user: &User<'_>, offset: u32) -> Result<MmapEntry> {
         self.offer(
             user,
             &self.bars.doorbells,
@@ -90,7 +90,7 @@ impl Efa {
     }
 
     /// Lets a process map the send ring that the device has placed at `offset`.
-    fn offer_send_ring(&self, user: &User<'_>, offset: u32, size: usize) -> Result<Mapping> {
+    fn offer_send_ring(&self, user: &User<'_>, offset: u32, size: usize) -> Result<MmapEntry> {
         self.offer(
             user,
             &self.bars.send_rings,
@@ -107,12 +107,12 @@ impl Efa {
         offset: u32,
         size: usize,
         caching: Caching,
-    ) -> Result<Mapping> {
+    ) -> Result<MmapEntry> {
         let first_byte = (offset - offset_in_page(offset)) as usize;
         let result = if bar.index() == u32::from(REGISTER_BAR) && first_byte < regs::SIZE {
             Err(ERANGE)
         } else {
-            user.offer_bar(bar, offset.into(), size, caching)
+            user.mmap_entry_for_bar(bar, offset.into(), size, caching)
         };
         result.map_err(|error| {
             if error != ERANGE {

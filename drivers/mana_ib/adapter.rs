@@ -34,7 +34,7 @@ use mana_wire::{
 use rdma::event::QpNotifier;
 
 /// What a QP-fatal event reaches.
-struct Victim {
+struct QpFatalState {
     failed: AtomicFlag,
     notifier: QpNotifier,
 }
@@ -50,17 +50,17 @@ pub(crate) struct Adapter {
     _fatal: EventQueue,
     /// One for each completion vector.
     pub(crate) event_queues: KVec<EventQueue>,
-    qps: IrqTable<Arc<Victim>>,
+    qps: IrqTable<Arc<QpFatalState>>,
 }
 
 impl Adapter {
     pub(crate) fn new(gd: &Arc<GdmaDev>, limits: &Limits) -> Result<Self> {
-        let qps = IrqTable::<Arc<Victim>>::new()?;
-        let victims = qps.clone();
+        let qps = IrqTable::<Arc<QpFatalState>>::new()?;
+        let table = qps.clone();
         let fatal = EventQueue::with_qp_fatal(gd, 0, move |qpn| {
-            victims.with(qpn, |victim| {
-                victim.failed.store(true, Relaxed);
-                victim.notifier.fatal();
+            table.with(qpn, |state| {
+                state.failed.store(true, Relaxed);
+                state.notifier.fatal();
             });
         })?;
         // Vector 0 already serves management and errors, so it comes last.
@@ -99,28 +99,28 @@ impl Adapter {
     }
 
     /// Passes the fatal events of QP `number` to `notifier`.
-    pub(crate) fn watch(&self, number: u32, notifier: QpNotifier) -> Result<Watch> {
-        let victim = Victim {
+    pub(crate) fn on_qp_fatal(&self, number: u32, notifier: QpNotifier) -> Result<QpFatalHandler> {
+        let state = QpFatalState {
             failed: AtomicFlag::new(false),
             notifier,
         };
-        let victim = Arc::new(victim, GFP_KERNEL)?;
-        Ok(Watch {
-            _route: self.qps.insert(number, victim.clone())?,
-            victim,
+        let state = Arc::new(state, GFP_KERNEL)?;
+        Ok(QpFatalHandler {
+            _route: self.qps.insert(number, state.clone())?,
+            state,
         })
     }
 }
 
 /// The delivery of one QP's fatal events.
-pub(crate) struct Watch {
-    _route: IrqEntry<Arc<Victim>>,
-    victim: Arc<Victim>,
+pub(crate) struct QpFatalHandler {
+    _route: IrqEntry<Arc<QpFatalState>>,
+    state: Arc<QpFatalState>,
 }
 
-impl Watch {
+impl QpFatalHandler {
     /// Returns whether the QP has failed since the last call.
-    pub(crate) fn take_failure(&self) -> bool {
-        self.victim.failed.xchg(false, Relaxed)
+    pub(crate) fn take_fatal(&self) -> bool {
+        self.state.failed.xchg(false, Relaxed)
     }
 }

@@ -81,28 +81,28 @@ impl Common {
         Ok(self.ports.get(index as usize).ok_or(EINVAL)?)
     }
 
-    pub(crate) fn describe(&self, kind: DeviceKind, attr: &mut DeviceAttr) {
+    pub(crate) fn query_device(&self, kind: DeviceKind, attr: &mut DeviceAttr) {
         let limits = &self.limits;
         attr.vendor_id = self.vendor_id.into();
         attr.vendor_part_id = kind.get().into();
         attr.max_mr_size = u64::MAX;
-        attr.page_size_cap = limits.page_sizes;
-        attr.max_qp = limits.qps;
-        attr.max_qp_wr = limits.queue_depth;
-        attr.max_send_sge = limits.send_sges;
-        attr.max_recv_sge = limits.recv_sges;
-        attr.max_sge_rd = limits.recv_sges;
-        attr.max_cq = limits.cqs;
-        attr.max_cqe = limits.queue_depth;
-        attr.max_mr = limits.mrs;
-        attr.max_pd = limits.pds;
+        attr.page_size_cap = limits.page_size_cap;
+        attr.max_qp = limits.max_qp_count;
+        attr.max_qp_wr = limits.max_qp_wr;
+        attr.max_send_sge = limits.max_send_sge;
+        attr.max_recv_sge = limits.max_recv_sge;
+        attr.max_sge_rd = limits.max_recv_sge;
+        attr.max_cq = limits.max_cq_count;
+        attr.max_cqe = limits.max_qp_wr;
+        attr.max_mr = limits.max_mr_count;
+        attr.max_pd = limits.max_pd_count;
         attr.max_ah = i32::MAX as u32;
         attr.max_pkeys = 1;
-        attr.max_qp_rd_atom = limits.inbound_reads;
-        attr.max_res_rd_atom = limits.total_inbound_reads();
-        attr.max_qp_init_rd_atom = limits.outbound_reads;
+        attr.max_qp_rd_atom = limits.max_qp_rd_atom;
+        attr.max_res_rd_atom = limits.max_res_rd_atom();
+        attr.max_qp_init_rd_atom = limits.max_qp_init_rd_atom;
         attr.local_ca_ack_delay = ACK_DELAY;
-        attr.rc_rnr_nak = true;
+        attr.rc_rnr_nak_gen = true;
     }
 
     pub(crate) fn set_port_config(&self, port: u32, attr: &mut PortAttr) -> Result {
@@ -110,7 +110,7 @@ impl Common {
         attr.active = net.is_running() && net.has_carrier();
         attr.max_mtu = Mtu::B4096.bytes().into();
         attr.active_mtu = net.mtu();
-        attr.pkey_table_len = 1;
+        attr.pkey_tbl_len = 1;
         Ok(())
     }
 }
@@ -125,8 +125,8 @@ pub(crate) fn register<D: Device>(
     device: D,
 ) -> Result<rdma::Registration<D>> {
     let Common { gd, ports, .. } = device.common();
-    config.ports = ports.len().try_into()?;
-    config.completion_vectors = gd.max_queues();
+    config.phys_port_cnt = ports.len().try_into()?;
+    config.num_comp_vectors = gd.max_queues();
     rdma::Registration::for_auxiliary(adev, gd.dma().clone(), &config, device)
         .inspect_err(|error| dev_err!(adev, "cannot register with the RDMA core: {:?}\n", error))
 }

@@ -2,7 +2,7 @@
 
 //! The data path of the kernel's own UD and GSI queue pairs.
 //!
-//! Posting takes the lock of one [`queue::Queue`]. Polling takes the CQ's, and then each queue's.
+//! Posting takes the lock of one [`shadow_queue::ShadowQueue`]. Polling takes the CQ's, and then each queue's.
 
 use crate::{
     device::Mana,
@@ -14,56 +14,56 @@ use rdma::{
     ah::AhAttr,
     kverbs::{
         Completions,
-        Receives,
-        Sends,
+        RecvWrList,
+        SendWrList,
         Verbs, //
     },
     mr::Access, //
 };
 
+mod cq;
 mod gsi;
-mod poller;
 mod post;
-mod queue;
+mod shadow_queue;
 
-pub(crate) use gsi::Gsi;
-pub(crate) use poller::Poller;
+pub(crate) use cq::KernelCq;
+pub(crate) use gsi::GsiWatchdog;
 pub(crate) use post::{
     Memory,
+    QpConfig, //
     Queues,
-    Shape, //
 };
-pub(crate) use queue::Traffic;
+pub(crate) use shadow_queue::Traffic;
 
 impl Verbs for Mana {
     /// Each send copies it to DMA memory of the QP, so a handle needs no allocation.
     type KernelAh = AddressVector;
 
-    fn kernel_ah(&self, _: &verbs::Pd, attr: &AhAttr) -> Result<AddressVector> {
+    fn create_ah(&self, _: &verbs::Pd, attr: &AhAttr) -> Result<AddressVector> {
         Ok(AddressVector::new(&verbs::route(
             attr,
-            attr.datagram_source_port(),
+            attr.ud_udp_sport(),
         )?))
     }
 
-    fn dma_mr(&self, pd: &verbs::Pd, access: Access) -> Result<verbs::Mr> {
+    fn get_dma_mr(&self, pd: &verbs::Pd, access: Access) -> Result<verbs::Mr> {
         verbs::Mr::for_dma(self, pd, access)
     }
 
-    fn post_send(&self, qp: &verbs::Qp, requests: &mut Sends<'_, Self>) -> Result {
+    fn post_send(&self, qp: &verbs::Qp, requests: &mut SendWrList<'_, Self>) -> Result {
         qp.queues()?.post_send(self, requests)
     }
 
-    fn post_recv(&self, qp: &verbs::Qp, requests: &mut Receives<'_>) -> Result {
+    fn post_recv(&self, qp: &verbs::Qp, requests: &mut RecvWrList<'_>) -> Result {
         qp.queues()?.post_recv(requests)
     }
 
     fn poll_cq(&self, cq: &verbs::Cq, out: &mut Completions<'_>) -> Result {
-        cq.poller()?.poll(out)
+        cq.kernel_cq()?.poll(out)
     }
 
     /// The device cannot tell solicited completions apart, so every one gives an event.
-    fn arm_cq(&self, cq: &verbs::Cq, _solicited_only: bool) -> Result {
-        cq.poller().map(|poller| poller.arm())
+    fn req_notify_cq(&self, cq: &verbs::Cq, _solicited_only: bool) -> Result {
+        cq.kernel_cq().map(|kernel_cq| kernel_cq.arm())
     }
 }

@@ -8,7 +8,7 @@ use crate::{
         self,
         Common, //
     },
-    datagram::Gsi,
+    datagram::GsiWatchdog,
     limits::Limits,
     stats,
     verbs, //
@@ -35,16 +35,13 @@ use mana_wire::{
     Mac, //
 };
 use rdma::{
-    ah::NoAh,
     attr::{
         DeviceAttr,
         Gid,
         PortAttr, //
     },
-    dm::DeviceMemory,
-    kverbs::KernelVerbs,
-    mw::Windows,
     stats::Stat,
+    OptionalOps,
     Udata, //
 };
 use rdma_bindings::uapi;
@@ -52,7 +49,7 @@ use rdma_bindings::uapi;
 pub(crate) struct Mana {
     pub(crate) adapter: Adapter,
     pub(crate) common: Common,
-    pub(crate) gsi: Arc<Gsi>,
+    pub(crate) gsi: Arc<GsiWatchdog>,
 }
 
 /// Returns the modified EUI-64 of an Ethernet address.
@@ -65,7 +62,7 @@ impl Mana {
     pub(crate) fn register(
         adev: &auxiliary::Device<Bound>,
         gd: Arc<gdma::GdmaDev>,
-        gsi: Arc<Gsi>,
+        gsi: Arc<GsiWatchdog>,
     ) -> Result<rdma::Registration<Self>> {
         let caps = gd.run(&QueryAdapter {})?;
         let limits = Limits::new(&caps, gd.caps().huge_pages());
@@ -80,21 +77,21 @@ impl Mana {
         // References of its own, as `common` goes to the registration.
         let mut ports = KVec::new();
         ports.extend_from_slice(&common.ports, GFP_KERNEL)?;
-        let mut net_devices = KVec::<&dyn RawNetDevice>::new();
+        let mut netdevs = KVec::<&dyn RawNetDevice>::new();
         for port in &ports {
             common.gd.run(&ConfigureMac::new(
                 adapter.handle().get(),
                 AddressOp::ADD,
                 port.mac(),
             ))?;
-            net_devices.push(&**port, GFP_KERNEL)?;
+            netdevs.push(&**port, GFP_KERNEL)?;
         }
 
         let mut config = rdma::Config::new("mana", rdma::Transport::RoceV2);
         config.node_guid = guid(ports.first().ok_or(ENODEV)?.mac());
-        config.net_devices = &net_devices;
+        config.netdevs = &netdevs;
         // On Azure the addresses are those of the synthetic interface above the function.
-        config.follow_masters = true;
+        config.use_master_netdev = true;
         config.device_stats = common.limits.features.device_counters();
         let this = Self {
             adapter,
@@ -120,12 +117,14 @@ impl common::Device for Mana {
 
 #[vtable]
 impl rdma::Driver for Mana {
-    const ID: u32 = uapi::RDMA_DRIVER_MANA;
-    const ABI_VERSION: u32 = uapi::MANA_IB_UVERBS_ABI_VERSION;
+    const DRIVER_ID: u32 = uapi::RDMA_DRIVER_MANA;
+    const UVERBS_ABI_VER: u32 = uapi::MANA_IB_UVERBS_ABI_VERSION;
     const ROBUST_UDATA: bool = true;
-    const KERNEL_VERBS: Option<KernelVerbs<Self>> = KernelVerbs::OFFERED;
-    const WINDOWS: Option<Windows<Self>> = Some(Windows::of::<verbs::Mw>());
-    const DEVICE_MEMORY: Option<DeviceMemory<Self>> = Some(DeviceMemory::of::<verbs::Dm>());
+    const OPTIONAL_OPS: &'static [OptionalOps<Self>] = &[
+        OptionalOps::kverbs(),
+        OptionalOps::mw::<verbs::Mw>(),
+        OptionalOps::dm::<verbs::Dm>(),
+    ];
     const DEVICE_STATS: &'static [Stat] = &stats::DEVICE;
     const PORT_STATS: &'static [Stat] = &stats::PORT;
 
@@ -133,20 +132,20 @@ impl rdma::Driver for Mana {
     type Pd = verbs::Pd;
     type Cq = verbs::Cq;
     type Qp = verbs::Qp;
-    type Ah = NoAh;
+    type Ah = rdma::Unsupported;
     type Mr = verbs::Mr;
 
     fn query_device(&self, attr: &mut DeviceAttr, udata: Option<&Udata>) -> Result {
-        self.common.describe(DeviceKind::RDMA, attr);
+        self.common.query_device(DeviceKind::RDMA, attr);
         udata.map_or(Ok(()), Udata::expect_unused)
     }
 
     fn query_port(&self, port: u32, attr: &mut PortAttr) -> Result {
         self.common.set_port_config(port, attr)?;
-        attr.max_msg_size = MAX_MESSAGE_SIZE;
-        attr.gid_table_len = GID_TABLE_SIZE as u16;
+        attr.max_msg_sz = MAX_MESSAGE_SIZE;
+        attr.gid_tbl_len = GID_TABLE_SIZE as u16;
         // The adapter has one GSI QP.
-        attr.managed = port == 1;
+        attr.has_gsi = port == 1;
         Ok(())
     }
 
@@ -154,7 +153,7 @@ impl rdma::Driver for Mana {
         self.configure_gid(AddressOp::ADD, gid)
     }
 
-    fn remove_gid(&self, _port: u32, gid: &Gid) {
+    fn del_gid(&self, _port: u32, gid: &Gid) {
         // A failure is logged, and the address goes with the adapter at the latest.
         let _ = self.configure_gid(AddressOp::REMOVE, gid);
     }

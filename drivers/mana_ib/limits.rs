@@ -20,18 +20,18 @@ use mana_wire::{
 };
 
 pub(crate) struct Limits {
-    pub(crate) qps: u32,
-    pub(crate) cqs: u32,
-    pub(crate) mrs: u32,
-    pub(crate) pds: u32,
+    pub(crate) max_qp_count: u32,
+    pub(crate) max_cq_count: u32,
+    pub(crate) max_mr_count: u32,
+    pub(crate) max_pd_count: u32,
     /// The most work requests in one queue.
-    pub(crate) queue_depth: u32,
-    pub(crate) send_sges: u32,
-    pub(crate) recv_sges: u32,
-    pub(crate) inbound_reads: u32,
-    pub(crate) outbound_reads: u32,
+    pub(crate) max_qp_wr: u32,
+    pub(crate) max_send_sge: u32,
+    pub(crate) max_recv_sge: u32,
+    pub(crate) max_qp_rd_atom: u32,
+    pub(crate) max_qp_init_rd_atom: u32,
     /// One bit for each page size that a region can have.
-    pub(crate) page_sizes: u64,
+    pub(crate) page_size_cap: u64,
     pub(crate) features: Features,
 }
 
@@ -53,20 +53,20 @@ impl Limits {
         // A QP's read limits are set through 8-bit attributes.
         let reads = |limit: U32| limit.get().min(u8::MAX.into());
         Ok(Self {
-            qps: needed("QPs", caps.max_qp.get(), MAX_COUNT)?,
-            cqs: needed("CQs", caps.max_cq.get(), MAX_COUNT)?,
-            mrs: needed("MRs", caps.max_mr.get(), MAX_COUNT)?,
-            pds: needed("PDs", caps.max_pd.get(), MAX_COUNT)?,
-            queue_depth: needed("work requests", caps.max_qp_wr(), MAX_COUNT)?,
-            send_sges: needed("send SGEs", caps.max_send_sge.get(), MAX_SEND_SGES as u32)?,
-            recv_sges: needed(
+            max_qp_count: needed("QPs", caps.max_qp.get(), MAX_COUNT)?,
+            max_cq_count: needed("CQs", caps.max_cq.get(), MAX_COUNT)?,
+            max_mr_count: needed("MRs", caps.max_mr.get(), MAX_COUNT)?,
+            max_pd_count: needed("PDs", caps.max_pd.get(), MAX_COUNT)?,
+            max_qp_wr: needed("work requests", caps.max_qp_wr(), MAX_COUNT)?,
+            max_send_sge: needed("send SGEs", caps.max_send_sge.get(), MAX_SEND_SGES as u32)?,
+            max_recv_sge: needed(
                 "receive SGEs",
                 caps.max_recv_sge.get(),
                 MAX_RECEIVE_SGES as u32,
             )?,
-            inbound_reads: reads(caps.max_inbound_reads),
-            outbound_reads: reads(caps.max_outbound_reads),
-            page_sizes: PAGE_SIZES | if huge_pages { HUGE_PAGE_SIZES } else { 0 },
+            max_qp_rd_atom: reads(caps.max_inbound_reads),
+            max_qp_init_rd_atom: reads(caps.max_outbound_reads),
+            page_size_cap: PAGE_SIZES | if huge_pages { HUGE_PAGE_SIZES } else { 0 },
             features: caps.features,
         })
     }
@@ -75,23 +75,25 @@ impl Limits {
     pub(crate) fn of_ethernet(resources: &MaxResources) -> Result<Self, &'static str> {
         let pairs = resources.max_sq.get().min(resources.max_rq.get());
         Ok(Self {
-            qps: needed("QPs", pairs, MAX_COUNT)?,
-            cqs: needed("CQs", resources.max_cq.get(), MAX_COUNT)?,
-            mrs: needed("MRs", resources.max_mr.get(), MAX_COUNT)?,
-            pds: ETHERNET_PDS,
-            queue_depth: ETHERNET_RING_SIZE / MAX_SEND_SIZE as u32,
-            send_sges: MAX_SEND_SGES as u32,
-            recv_sges: MAX_RECEIVE_SGES as u32,
-            inbound_reads: 0,
-            outbound_reads: 0,
-            page_sizes: PAGE_SIZES,
+            max_qp_count: needed("QPs", pairs, MAX_COUNT)?,
+            max_cq_count: needed("CQs", resources.max_cq.get(), MAX_COUNT)?,
+            max_mr_count: needed("MRs", resources.max_mr.get(), MAX_COUNT)?,
+            max_pd_count: ETHERNET_PDS,
+            max_qp_wr: ETHERNET_RING_SIZE / MAX_SEND_SIZE as u32,
+            max_send_sge: MAX_SEND_SGES as u32,
+            max_recv_sge: MAX_RECEIVE_SGES as u32,
+            max_qp_rd_atom: 0,
+            max_qp_init_rd_atom: 0,
+            page_size_cap: PAGE_SIZES,
             features: Features::default(),
         })
     }
 
     /// Returns how many reads all QPs together can serve at once.
-    pub(crate) fn total_inbound_reads(&self) -> u32 {
-        self.inbound_reads.saturating_mul(self.qps).min(MAX_COUNT)
+    pub(crate) fn max_res_rd_atom(&self) -> u32 {
+        self.max_qp_rd_atom
+            .saturating_mul(self.max_qp_count)
+            .min(MAX_COUNT)
     }
 }
 
@@ -134,13 +136,18 @@ mod tests {
     fn each_limit_comes_from_its_word() -> Result {
         let limits = Limits::new(&caps(USUAL), false).map_err(|_| EINVAL)?;
         assert_eq!(
-            (limits.qps, limits.cqs, limits.mrs, limits.pds),
+            (
+                limits.max_qp_count,
+                limits.max_cq_count,
+                limits.max_mr_count,
+                limits.max_pd_count
+            ),
             (400, 500, 600, 700)
         );
-        assert_eq!((limits.inbound_reads, limits.outbound_reads), (8, 9));
-        assert_eq!((limits.send_sges, limits.recv_sges), (16, 12));
-        assert_eq!(limits.total_inbound_reads(), 3200);
-        assert_eq!(limits.page_sizes, 0x3f_f000);
+        assert_eq!((limits.max_qp_rd_atom, limits.max_qp_init_rd_atom), (8, 9));
+        assert_eq!((limits.max_send_sge, limits.max_recv_sge), (16, 12));
+        assert_eq!(limits.max_res_rd_atom(), 3200);
+        assert_eq!(limits.page_size_cap, 0x3f_f000);
         Ok(())
     }
 
@@ -150,7 +157,7 @@ mod tests {
             let mut words = USUAL;
             (words[11], words[13]) = (sq_bytes, rq_bytes);
             assert_eq!(
-                Limits::new(&caps(words), false).map(|limits| limits.queue_depth),
+                Limits::new(&caps(words), false).map(|limits| limits.max_qp_wr),
                 Ok(depth)
             );
         }
@@ -160,14 +167,18 @@ mod tests {
     fn absurd_limits_are_cut() -> Result {
         let limits = Limits::new(&caps([u32::MAX; 18]), true).map_err(|_| EINVAL)?;
         assert_eq!(
-            (limits.qps, limits.total_inbound_reads()),
+            (limits.max_qp_count, limits.max_res_rd_atom()),
             (0x7fff_ffff, 0x7fff_ffff)
         );
         assert_eq!(
-            (limits.send_sges, limits.recv_sges, limits.outbound_reads),
+            (
+                limits.max_send_sge,
+                limits.max_recv_sge,
+                limits.max_qp_init_rd_atom
+            ),
             (30, 15, 255)
         );
-        assert_eq!(limits.page_sizes, 0xc07f_f000);
+        assert_eq!(limits.page_size_cap, 0xc07f_f000);
         Ok(())
     }
 
@@ -181,7 +192,7 @@ mod tests {
                 max_mr: 1.into(),
                 ..Default::default()
             };
-            Limits::of_ethernet(&resources).map(|limits| limits.qps)
+            Limits::of_ethernet(&resources).map(|limits| limits.max_qp_count)
         };
         assert_eq!(qps(7, 5), Ok(5));
         assert_eq!(qps(u32::MAX, u32::MAX), Ok(0x7fff_ffff));

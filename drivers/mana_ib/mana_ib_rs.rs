@@ -55,7 +55,7 @@ kernel::module_driver!(<T>, kernel_ext::auxiliary::Adapter<T>, {
 /// The RDMA device of a function.
 enum Device {
     Roce {
-        gsi: Arc<datagram::Gsi>,
+        gsi: Arc<datagram::GsiWatchdog>,
         _rdma: rdma::Registration<Mana>,
     },
     Raw {
@@ -75,7 +75,7 @@ impl Driver {
         let gd = gdma::rdma::gdma_dev(adev, kernel::module::this_module::<LocalModule>())?;
         let device = match kind {
             Kind::Rdma => {
-                let gsi = datagram::Gsi::new()?;
+                let gsi = datagram::GsiWatchdog::new()?;
                 let _rdma = Mana::register(adev, gd.clone(), gsi.clone())?;
                 Device::Roce { gsi, _rdma }
             }
@@ -106,12 +106,12 @@ impl auxiliary::Driver for Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         let _removal = self.gd.begin_removal();
-        let _watch = match &self.device {
+        let _timer = match &self.device {
             Some(Device::Roce { gsi, .. }) if self.gd.is_stopped() => {
-                gsi.close();
+                gsi.drain();
                 None
             }
-            Some(Device::Roce { gsi, .. }) => Some(gsi.watch()),
+            Some(Device::Roce { gsi, .. }) => Some(gsi.start_timer()),
             _ => None,
         };
         self.device = None;

@@ -4,7 +4,7 @@
 //!
 //! A CQ or a WQ is at first only a [`ring`]. The device makes queues of two rings when a QP is
 //! created: a send queue for a plain QP, and a receive queue for each entry of an RSS QP's table
-//! ([`qp`]). All queues of a port belong to one protection domain ([`tenancy`]).
+//! ([`qp`]). All queues of a port belong to one protection domain ([`vport`]).
 
 use crate::{
     common::{
@@ -25,13 +25,11 @@ use mana_wire::{
     message::DeviceKind, //
 };
 use rdma::{
-    ah::NoAh,
     attr::{
         DeviceAttr,
         PortAttr, //
     },
-    mw::Windows,
-    wq::WorkQueues,
+    OptionalOps,
     Udata, //
 };
 use rdma_bindings::uapi;
@@ -39,7 +37,7 @@ use rdma_bindings::uapi;
 mod qp;
 mod ring;
 mod steering;
-mod tenancy;
+mod vport;
 
 type User<'a> = rdma::User<'a, Raw>;
 type Caller<'a> = rdma::Caller<'a, Raw>;
@@ -69,27 +67,27 @@ impl common::Device for Raw {
 
 #[vtable]
 impl rdma::Driver for Raw {
-    const ID: u32 = uapi::RDMA_DRIVER_MANA;
-    const ABI_VERSION: u32 = uapi::MANA_IB_UVERBS_ABI_VERSION;
+    const DRIVER_ID: u32 = uapi::RDMA_DRIVER_MANA;
+    const UVERBS_ABI_VER: u32 = uapi::MANA_IB_UVERBS_ABI_VERSION;
     const ROBUST_UDATA: bool = true;
-    const WINDOWS: Option<Windows<Self>> = Some(Windows::of::<verbs::Mw>());
-    const WORK_QUEUES: Option<WorkQueues<Self>> = WorkQueues::OFFERED;
+    const OPTIONAL_OPS: &'static [OptionalOps<Self>] =
+        &[OptionalOps::mw::<verbs::Mw>(), OptionalOps::wq()];
 
     type Context = verbs::Context;
-    type Pd = tenancy::Pd;
+    type Pd = vport::Pd;
     type Cq = ring::Cq;
     type Qp = qp::Qp;
-    type Ah = NoAh;
+    type Ah = rdma::Unsupported;
     type Mr = verbs::Mr;
 
     fn query_device(&self, attr: &mut DeviceAttr, udata: Option<&Udata>) -> Result {
-        self.common.describe(DeviceKind::ETHERNET, attr);
-        attr.raw_checksums = true;
+        self.common.query_device(DeviceKind::ETHERNET, attr);
+        attr.raw_packet_ip_csum = true;
         udata.map_or(Ok(()), Udata::expect_unused)
     }
 
     fn query_port(&self, port: u32, attr: &mut PortAttr) -> Result {
-        attr.set_rate_of(self.common.port(port)?);
+        attr.set_speed_from_netdev(self.common.port(port)?);
         self.common.set_port_config(port, attr)
     }
 }

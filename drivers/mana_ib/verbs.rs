@@ -36,7 +36,7 @@ mod qp;
 
 pub(crate) use context::Context;
 pub(crate) use cq::{
-    ring_of_process,
+    pin_cq_ring,
     Cq, //
 };
 pub(crate) use dm::Dm;
@@ -68,7 +68,7 @@ fn lay_out<'a>(
     iova: u64,
 ) -> Result<(RegionLayout, DevicePages<'a>)> {
     let pages = umem
-        .pages(common.limits.page_sizes, iova)
+        .pages(common.limits.page_size_cap, iova)
         .map_err(|_| EINVAL)?;
     let page_size = 1u64.checked_shl(pages.shift()).ok_or(EINVAL)?;
     let layout = RegionLayout {

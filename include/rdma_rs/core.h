@@ -12,6 +12,18 @@
 #include <rdma/uverbs_types.h>
 
 /**
+ * struct rdma_rs_ops - ops of &struct ib_device_ops, with u32 in place of their enums
+ * @req_notify_cq: see &struct ib_device_ops
+ * @modify_comp_cntr: see &struct ib_device_ops
+ *
+ * Under kCFI, a callback with a C enum in its type cannot be written in Rust.
+ */
+struct rdma_rs_ops {
+	int (*req_notify_cq)(struct ib_cq *cq, u32 flags);
+	int (*modify_comp_cntr)(struct ib_comp_cntr *cc, u32 entry, u32 op, u64 value);
+};
+
+/**
  * struct rdma_rs_device - an RDMA device whose driver is written in Rust
  * @ibdev: the core's part, which must come first
  * @driver: the driver's data, valid while the core can call into the driver
@@ -19,8 +31,7 @@
  * @counters: the Rust data for its counters, valid as long as @driver
  * @link_layer: the link layer of every port
  * @raw_packet: whether the Ethernet ports carry raw frames instead of RoCE
- * @arm_cq: req_notify_cq() without the enum in its type
- * @modify_comp_cntr: the operation of that name without the enums in its type
+ * @ops: the Rust callbacks that the C helpers forward to
  */
 struct rdma_rs_device {
 	struct ib_device ibdev;
@@ -29,8 +40,7 @@ struct rdma_rs_device {
 	const void *counters;
 	enum rdma_link_layer link_layer;
 	bool raw_packet;
-	int (*arm_cq)(struct ib_cq *cq, u32 flags);
-	int (*modify_comp_cntr)(struct ib_comp_cntr *cc, u32 entry, u32 op, u64 value);
+	struct rdma_rs_ops ops;
 };
 
 #endif

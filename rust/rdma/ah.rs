@@ -8,9 +8,7 @@
 use crate::{
     attr::Gid,
     bindings,
-    caller::process_will_retry,
     device::{
-        driver,
         errno,
         run_verb, //
     },
@@ -28,7 +26,7 @@ use kernel::prelude::*;
 #[non_exhaustive]
 pub struct AhAttr {
     /// The local port.
-    pub port: u32,
+    pub port_num: u32,
     /// The remote port's address.
     pub dgid: Gid,
     /// The flow label, of 20 bits.
@@ -63,7 +61,7 @@ impl AhAttr {
             && u32::from(raw.ah_flags) & bindings::IB_AH_GRH != 0
             && !grh.sgid_attr.is_null();
         Self {
-            port: raw.port_num,
+            port_num: raw.port_num,
             // SAFETY: Any bytes make a valid GID.
             dgid: unsafe { grh.dgid.raw },
             flow_label: grh.flow_label,
@@ -83,7 +81,7 @@ impl AhAttr {
 
     pub(crate) fn to_raw(self) -> bindings::rdma_ah_attr {
         let mut raw = bindings::rdma_ah_attr {
-            port_num: self.port,
+            port_num: self.port_num,
             ah_flags: bindings::IB_AH_GRH as u8,
             ..Default::default()
         };
@@ -100,13 +98,13 @@ impl AhAttr {
     }
 
     /// Returns the UDP source port of RoCE v2 datagrams on this path.
-    pub fn datagram_source_port(&self) -> u16 {
+    pub fn ud_udp_sport(&self) -> u16 {
         // SAFETY: The function has no requirements.
         unsafe { bindings::rdma_flow_label_to_udp_sport(self.flow_label) }
     }
 
     /// Returns the UDP source port of a RoCE v2 connection on this path.
-    pub fn connection_source_port(&self, local_qpn: u32, remote_qpn: u32) -> u16 {
+    pub fn udp_sport(&self, local_qpn: u32, remote_qpn: u32) -> u16 {
         // SAFETY: The function has no requirements.
         unsafe { bindings::rdma_get_udp_sport(self.flow_label, local_qpn, remote_qpn) }
     }
@@ -115,7 +113,7 @@ impl AhAttr {
 /// A driver's data for a process's address handle.
 pub trait Ah<D: Driver>: Send + Sync + Sized + 'static {
     /// Whether processes are offered address handles at all.
-    const OFFERED: bool = true;
+    const SUPPORTED: bool = true;
 
     /// Creates an address handle.
     fn new(driver: &D, pd: &D::Pd, attr: &AhAttr, user: &User<'_, D>) -> Result<Self>;
@@ -125,17 +123,6 @@ pub trait Ah<D: Driver>: Send + Sync + Sized + 'static {
     /// After an error it must still work; see [the crate's notes](crate#objects).
     fn destroy(&self, _driver: &D) -> Result {
         Ok(())
-    }
-}
-
-/// The [`Driver::Ah`] of a driver that offers processes no address handles.
-pub enum NoAh {}
-
-impl<D: Driver> Ah<D> for NoAh {
-    const OFFERED: bool = false;
-
-    fn new(_: &D, _: &D::Pd, _: &AhAttr, _: &User<'_, D>) -> Result<Self> {
-        Err(EOPNOTSUPP)
     }
 }
 
@@ -198,33 +185,24 @@ unsafe extern "C" fn destroy<D: Driver, K: Send + Sync>(
     ah: *mut bindings::ib_ah,
     flags: u32,
 ) -> c_int {
-    // SAFETY: The AH is this callback's.
-    if let Data::User(data) = unsafe { AhObject::<D, K>::get(ah) } {
-        if flags & bindings::RDMA_DESTROY_AH_SLEEPABLE == 0 {
-            return EOPNOTSUPP.to_errno();
-        }
-        // SAFETY: The core has filled in the AH's device, and gives a process's AH its user object
-        // as soon as the driver has made it.
-        let (driver, retry) = unsafe {
-            (
-                driver::<D>((*ah).device),
-                process_will_retry::<D>((*ah).uobject),
-            )
-        };
-        if let (Err(error), true) = (data.destroy(driver), retry) {
-            return error.to_errno();
-        }
+    // SAFETY: The AH is this op's.
+    let is_user = matches!(unsafe { AhObject::<D, K>::get(ah) }, Data::User(_));
+    if is_user && flags & bindings::RDMA_DESTROY_AH_SLEEPABLE == 0 {
+        return EOPNOTSUPP.to_errno();
     }
-    // SAFETY: `create` succeeded for this AH, no verb is using it, and the core frees it next.
-    unsafe { AhObject::<D, K>::destroy(ah) };
-    0
+    let step = |data: &Data<D::Ah, K>, driver: &D| match data {
+        Data::User(ah) => ah.destroy(driver),
+        Data::Kernel(_) => Ok(()),
+    };
+    // SAFETY: The arguments are this op's, and the core has ended every verb on the object.
+    unsafe { AhObject::<D, K>::destroy(ah, None, step) }
 }
 
 /// Sets every operation that depends on `K`, so a later call overrides an earlier one.
 pub(crate) fn set_ops<D: Driver, K: Send + Sync>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_ah = AhObject::<D, K>::SIZE;
     ops.destroy_ah = Some(destroy::<D, K>);
-    if D::Ah::OFFERED {
+    if D::Ah::SUPPORTED {
         ops.create_user_ah = Some(create_user::<D, K>);
     }
 }

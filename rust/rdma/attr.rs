@@ -4,6 +4,7 @@
 
 use crate::bindings;
 use kernel::prelude::*;
+use kernel_ext::net::RawNetDevice;
 
 /// A global identifier: the address of a port.
 pub type Gid = [u8; 16];
@@ -53,9 +54,9 @@ pub struct DeviceAttr {
     /// How long the device may take to acknowledge, in InfiniBand's encoding.
     pub local_ca_ack_delay: u8,
     /// Whether RC QPs tell the sender when they have no receive posted.
-    pub rc_rnr_nak: bool,
+    pub rc_rnr_nak_gen: bool,
     /// Whether the device computes and checks the IP, TCP and UDP checksums of raw packets.
-    pub raw_checksums: bool,
+    pub raw_packet_ip_csum: bool,
 }
 
 impl DeviceAttr {
@@ -81,12 +82,12 @@ impl DeviceAttr {
             max_res_rd_atom: self.max_res_rd_atom,
             max_qp_init_rd_atom: self.max_qp_init_rd_atom,
             local_ca_ack_delay: self.local_ca_ack_delay,
-            device_cap_flags: if self.rc_rnr_nak {
+            device_cap_flags: if self.rc_rnr_nak_gen {
                 bindings::IB_DEVICE_RC_RNR_NAK_GEN as u64
             } else {
                 0
             },
-            raw_packet_caps: if self.raw_checksums {
+            raw_packet_caps: if self.raw_packet_ip_csum {
                 bindings::IB_RAW_PACKET_CAP_IP_CSUM
             } else {
                 0
@@ -197,25 +198,44 @@ pub struct PortAttr {
     /// The current MTU in bytes, which is reported likewise.
     pub active_mtu: u32,
     /// The size of the largest message, in bytes.
-    pub max_msg_size: u32,
+    pub max_msg_sz: u32,
     /// The number of GIDs. Only the first answer counts.
-    pub gid_table_len: u16,
+    pub gid_tbl_len: u16,
     /// The number of partition keys. Only the first answer counts.
-    pub pkey_table_len: u16,
+    pub pkey_tbl_len: u16,
     /// The LID mask count.
     pub lmc: u8,
     /// The number of virtual lanes, in InfiniBand's encoding.
     pub max_vl_num: u8,
     /// Whether the port has a GSI QP, and so management datagrams and a connection manager. It
     /// must never change, and counts only on RoCE ports.
-    pub managed: bool,
+    pub has_gsi: bool,
     /// The rate of each lane. If the port has a net device, this and the width come from that.
-    pub speed: Speed,
+    pub active_speed: Speed,
     /// The number of lanes.
-    pub width: Width,
+    pub active_width: Width,
 }
 
 impl PortAttr {
+    /// Sets the speed and the width to what the core shows for a RoCE port on `net`.
+    ///
+    /// This takes the RTNL lock.
+    pub fn set_speed_from_netdev(&mut self, net: &dyn RawNetDevice) {
+        // SAFETY: The net device is valid while it is borrowed.
+        let mbps = unsafe { bindings::netdev_speed(net.as_raw().cast()) };
+        (self.active_width, self.active_speed) = match mbps {
+            0..=1_000 => (Width::X1, Speed::Sdr),
+            1_001..=10_000 => (Width::X1, Speed::Fdr10),
+            10_001..=20_000 => (Width::X4, Speed::Ddr),
+            20_001..=25_000 => (Width::X1, Speed::Edr),
+            25_001..=40_000 => (Width::X4, Speed::Fdr10),
+            40_001..=50_000 => (Width::X2, Speed::Edr),
+            50_001..=100_000 => (Width::X4, Speed::Edr),
+            100_001..=200_000 => (Width::X4, Speed::Hdr),
+            200_001.. => (Width::X4, Speed::Ndr),
+        };
+    }
+
     pub(crate) fn to_raw(&self) -> bindings::ib_port_attr {
         let mtu = |bytes| Mtu::fitting(bytes) as u32;
         let (state, phys_state) = if self.active {
@@ -234,13 +254,13 @@ impl PortAttr {
             phys_state: phys_state as u8,
             max_mtu: mtu(self.max_mtu),
             active_mtu: mtu(self.active_mtu),
-            max_msg_sz: self.max_msg_size,
-            gid_tbl_len: self.gid_table_len.into(),
-            pkey_tbl_len: self.pkey_table_len,
+            max_msg_sz: self.max_msg_sz,
+            gid_tbl_len: self.gid_tbl_len.into(),
+            pkey_tbl_len: self.pkey_tbl_len,
             lmc: self.lmc,
             max_vl_num: self.max_vl_num,
-            active_speed: self.speed as u16,
-            active_width: self.width as u8,
+            active_speed: self.active_speed as u16,
+            active_width: self.active_width as u8,
             ..Default::default()
         }
     }

@@ -57,50 +57,6 @@ impl<'a, D: Driver> Caller<'a, D> {
     }
 }
 
-/// Returns whether anyone will try again if the destroy callback that was given `udata` fails.
-///
-/// # Safety
-///
-/// `udata` must be what the core passed to the running callback of a `D` device. With a udata,
-/// `object` must be the user object that is being destroyed.
-pub(crate) unsafe fn will_retry<D: Driver>(
-    udata: *mut bindings::ib_udata,
-    object: *mut bindings::ib_uobject,
-) -> bool {
-    // SAFETY: With a udata, `object` is the user object that is being destroyed.
-    !udata.is_null() && unsafe { process_will_retry::<D>(object) }
-}
-
-/// Like [`will_retry`], for a kind of object that only processes have.
-///
-/// # Safety
-///
-/// `object` must be the user object that the running callback of a `D` device destroys.
-pub(crate) unsafe fn process_will_retry<D: Driver>(object: *mut bindings::ib_uobject) -> bool {
-    // SAFETY: The object is valid during the callback. The core sets its context before it has the
-    // driver make the object, clears it only after this callback, and frees the context last.
-    unsafe {
-        // A process never learns of an object whose creation the core is undoing.
-        bindings::uobject_is_committed(object)
-            && !ContextObject::<D>::get((*object).context).is_closing()
-    }
-}
-
-/// Refuses a destroy request that has driver data, if `D` has promised to.
-///
-/// The core passes none on the paths on which it frees an object whatever the callback returns.
-///
-/// # Safety
-///
-/// `udata` must be what the core passed, null or not, to the running callback.
-pub(crate) unsafe fn check_destroy<D: Driver>(udata: *mut bindings::ib_udata) -> Result {
-    // SAFETY: The caller vouches for the pointer.
-    match unsafe { Udata::from_raw(udata) } {
-        Some(udata) if D::ROBUST_UDATA => udata.expect_unused(),
-        _ => Ok(()),
-    }
-}
-
 /// A process in the middle of a verb.
 ///
 /// # Invariants

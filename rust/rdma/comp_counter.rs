@@ -6,7 +6,6 @@
 
 use crate::{
     bindings,
-    caller::process_will_retry,
     device::{
         driver,
         errno,
@@ -18,10 +17,10 @@ use crate::{
     umem::Umem,
     Caller,
     Driver,
+    OptionalOps,
     User,
     Verb, //
 };
-use core::marker::PhantomData;
 use kernel::{
     error::from_err_ptr,
     impl_flags,
@@ -141,33 +140,11 @@ impl CompCounterInit<'_> {
     }
 }
 
-/// The type of `rdma_rs_device::modify_comp_cntr`.
-type Modify = Option<unsafe extern "C" fn(*mut bindings::ib_comp_cntr, u32, u32, u64) -> c_int>;
-
-/// The value of [`Driver::COMP_COUNTERS`].
-///
-/// # Invariants
-///
-/// `set_ops` installs callbacks for a `D` device, which expect `buffers` to have been declared.
-pub struct CompCounters<D> {
-    set_ops: fn(&mut bindings::ib_device_ops, &mut Modify),
-    pub(crate) buffers: &'static [u16],
-    _driver: PhantomData<fn(D) -> D>,
-}
-
-impl<D: Driver> CompCounters<D> {
-    /// Offers counters whose data is a `C`.
-    pub const fn of<C: CompCounter<D>>() -> Self {
+impl<D: Driver> OptionalOps<D> {
+    /// The completion counter ops, with a `C` as the driver's data for each counter.
+    pub const fn comp_counter<C: CompCounter<D>>() -> Self {
         // INVARIANT: The function is instantiated for `D`, and `create` uses the same constant.
-        Self {
-            set_ops: set_ops::<D, C>,
-            buffers: C::BUFFERS,
-            _driver: PhantomData,
-        }
-    }
-
-    pub(crate) fn set_ops(&self, ops: &mut bindings::ib_device_ops, modify: &mut Modify) {
-        (self.set_ops)(ops, modify);
+        Self::new(set_ops::<D, C>, C::BUFFERS)
     }
 }
 
@@ -273,31 +250,21 @@ unsafe extern "C" fn modify<D: Driver, C: CompCounter<D>>(
 unsafe extern "C" fn destroy<D: Driver, C: CompCounter<D>>(
     counter: *mut bindings::ib_comp_cntr,
 ) -> c_int {
-    // SAFETY: The counter is this callback's, and the core has filled in its device and its user
-    // object.
-    let (driver, data, retry) = unsafe {
-        (
-            driver::<D>((*counter).device),
-            CounterObject::<C>::get(counter),
-            process_will_retry::<D>((*counter).uobject),
-        )
-    };
-    if let (Err(error), true) = (data.destroy(driver), retry) {
-        return error.to_errno();
-    }
-    // SAFETY: `create` succeeded for this counter, no verb is using it, and the core frees it next.
-    unsafe { CounterObject::<C>::destroy(counter) };
-    0
+    // SAFETY: The arguments are this op's, and the core has ended every verb on the object.
+    unsafe { CounterObject::destroy(counter, None, C::destroy) }
 }
 
-fn set_ops<D: Driver, C: CompCounter<D>>(ops: &mut bindings::ib_device_ops, inner: &mut Modify) {
+fn set_ops<D: Driver, C: CompCounter<D>>(
+    ops: &mut bindings::ib_device_ops,
+    rs_ops: &mut bindings::rdma_rs_ops,
+) {
     ops.size_ib_comp_cntr = CounterObject::<C>::SIZE;
     ops.query_comp_cntr_caps = Some(query_caps::<D, C>);
     ops.create_comp_cntr = Some(create::<D, C>);
     ops.qp_attach_comp_cntr = Some(attach::<D, C>);
     ops.destroy_comp_cntr = Some(destroy::<D, C>);
     ops.modify_comp_cntr = Some(bindings::modify_comp_cntr);
-    *inner = Some(modify::<D, C>);
+    rs_ops.modify_comp_cntr = Some(modify::<D, C>);
 }
 
 #[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]

@@ -109,7 +109,7 @@ unsafe extern "C" fn alloc<D: Driver>(
         opened.inspect_err(|_| unsafe { dealloc::<D>(context) })
     };
     // SAFETY: The arguments are valid, by the callback contract.
-    errno(unsafe { run_verb((*context).device, Verb::AllocContext, body) })
+    errno(unsafe { run_verb((*context).device, Verb::AllocUcontext, body) })
 }
 
 /// # Safety
@@ -132,7 +132,7 @@ unsafe extern "C" fn dealloc<D: Driver>(context: *mut bindings::ib_ucontext) {
     // every verb and mapping on it.
     unsafe { ContextObject::<D>::get(context).mappings.close(context) };
     // SAFETY: This is the context's last callback.
-    unsafe { ContextObject::<D>::destroy(context) }
+    unsafe { ContextObject::<D>::drop_data(context) }
 }
 
 pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {

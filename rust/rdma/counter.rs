@@ -3,7 +3,7 @@
 //! The core's counters, each of which gives the statistics of a group of QPs.
 //!
 //! A driver gets them by implementing [`Driver::qp_stats`]. The core decides which QP belongs to
-//! which counter, and the [`Ledger`] keeps the sums.
+//! which counter, and the [`CounterTable`] keeps the sums.
 //!
 //! # The sum with the port
 //!
@@ -46,27 +46,27 @@ use kernel::{
     },
     time::Delta, //
 };
-use ledger::Ledger;
+use table::CounterTable;
 
-mod ledger;
-mod tally;
+mod events;
+mod table;
 
-pub(crate) use tally::{
+pub(crate) use events::{
     Event,
-    PortTallies,
-    QpTally, //
+    PortEvents,
+    QpEvents, //
 };
 
 /// A QP that is bound to a counter, or that a callback is about to bind.
 ///
 /// # Invariants
 ///
-/// It is a created QP. One in the ledger stays so, as the core unbinds a QP before destroying it.
+/// It is a created QP. One in the table stays so, as the core unbinds a QP before destroying it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Member(NonNull<bindings::ib_qp>);
+struct BoundQp(NonNull<bindings::ib_qp>);
 
 // SAFETY: Only the Rust data of the QP is reached through it, and that is `Sync`.
-unsafe impl Send for Member {}
+unsafe impl Send for BoundQp {}
 
 /// Tells a read of a port from a listing of its counters, which look alike to [`update`].
 ///
@@ -102,12 +102,12 @@ impl PortRead {
 pub(crate) struct Counters {
     /// The driver's port statistics, and then the [`Event`]s if it has counters or no statistics.
     pub(crate) names: KVec<Stat>,
-    pub(crate) tallies: PortTallies,
+    pub(crate) port_events: PortEvents,
     reads: KVec<PortRead>,
     /// Also held to change a QP's `counter` or a counter's values. The core's locks do not keep two
     /// binds or unbinds of one QP apart.
     #[pin]
-    ledger: Mutex<Ledger<Member>>,
+    table: Mutex<CounterTable<BoundQp>>,
 }
 
 impl Counters {
@@ -125,12 +125,12 @@ impl Counters {
             };
             reads.push(read, GFP_KERNEL)?;
         }
-        let (tallies, ledger) = (PortTallies::new(ports)?, Ledger::new(names.len())?);
+        let (port_events, table) = (PortEvents::new(ports)?, CounterTable::new(names.len())?);
         let init = pin_init!(Self {
             names,
-            tallies,
+            port_events,
             reads,
-            ledger <- new_mutex!(ledger),
+            table <- new_mutex!(table),
         });
         KBox::pin_init(init, GFP_KERNEL)
     }
@@ -171,11 +171,11 @@ type CounterObject = Object<bindings::rdma_counter, u64>;
 /// # Safety
 ///
 /// `qp` must belong to a `D` device on which a callback is running.
-unsafe fn read<D: Driver>(qp: Member, values: &mut [u64]) -> Result {
+unsafe fn read<D: Driver>(qp: BoundQp, values: &mut [u64]) -> Result {
     // SAFETY: The QP is alive, by the type invariant, and the caller vouches for the rest.
     let (driver, state) = unsafe { qp::parts::<D>(qp.0.as_ptr()) };
     let (traffic, events) = values.split_last_chunk_mut().ok_or(EINVAL)?;
-    *events = state.tally.counts();
+    *events = state.events.counts();
     if !D::HAS_QP_STATS {
         return Ok(());
     }
@@ -184,24 +184,24 @@ unsafe fn read<D: Driver>(qp: Member, values: &mut [u64]) -> Result {
         .inspect_err(|_| traffic.fill(0))
 }
 
-/// Copies a counter's values from the ledger to where the core reads them.
+/// Copies a counter's values from the table to where the core reads them.
 ///
 /// # Safety
 ///
-/// `counter` must be a live counter with statistics, of the device that `counters` and `ledger`
+/// `counter` must be a live counter with statistics, of the device that `counters` and `table`
 /// belong to.
 unsafe fn publish(
     counters: &Counters,
-    ledger: &Ledger<Member>,
+    table: &CounterTable<BoundQp>,
     counter: *mut bindings::rdma_counter,
 ) {
-    // SAFETY: The counter is alive, `init` has run, and its id changes only under the ledger's lock.
+    // SAFETY: The counter is alive, `init` has run, and its id changes only under the table's lock.
     let (id, stats, &earlier_failures) =
         unsafe { ((*counter).id, (*counter).stats, CounterObject::get(counter)) };
-    let totals = ledger.totals(id);
+    let totals = table.totals(id);
     let count = counters.names.len();
     let fatal = count - Event::STATS.len() + Event::Fatal as usize;
-    let failures = counters.tallies.device_failures();
+    let failures = counters.port_events.device_failures();
     for index in 0..count {
         let value = match totals.and_then(|totals| totals.get(index)) {
             None => 0,
@@ -227,7 +227,9 @@ unsafe fn publish(
 unsafe extern "C" fn init(counter: *mut bindings::rdma_counter) {
     // SAFETY: The core has just allocated the counter with our size, and set its device.
     unsafe {
-        let failures = Counters::of((*counter).device).tallies.device_failures();
+        let failures = Counters::of((*counter).device)
+            .port_events
+            .device_failures();
         CounterObject::init(counter, failures);
     }
 }
@@ -259,27 +261,27 @@ unsafe extern "C" fn bind<D: Driver>(
         )
     };
     let body = || {
-        let mut ledger = counters.ledger.lock();
+        let mut table = counters.table.lock();
         // SAFETY: Both are alive, and both fields change only under the lock.
         let (id, bound) = unsafe { ((*counter).id, !(*qp).counter.is_null()) };
         if bound {
             return Err(EINVAL);
         }
-        // INVARIANT: The QP is this callback's. If it gets into the ledger its `counter` is set
+        // INVARIANT: The QP is this callback's. If it gets into the table its `counter` is set
         // below, which makes the core unbind it.
-        let member = Member(NonNull::new(qp).ok_or(EINVAL)?);
+        let bound_qp = BoundQp(NonNull::new(qp).ok_or(EINVAL)?);
         // SAFETY: The QP is on this callback's device.
-        let new_id = ledger.bind(id, member, |qp, values| unsafe { read::<D>(qp, values) })?;
+        let new_id = table.bind(id, bound_qp, |qp, values| unsafe { read::<D>(qp, values) })?;
         // SAFETY: Both are alive. The core does not publish a counter before it has an id, and it
         // reads a QP's counter and then that id without our lock, hence the release.
         unsafe {
-            if id == ledger::NEW {
+            if id == table::NEW {
                 (*counter).id = new_id;
             }
             atomic_store(&raw mut (*qp).counter, counter, Release);
-            publish(counters, &ledger, counter);
+            publish(counters, &table, counter);
         }
-        counters.tallies.bound(&state.tally, port);
+        counters.port_events.bound(&state.events, port);
         Ok(())
     };
     errno(body())
@@ -291,7 +293,7 @@ unsafe extern "C" fn bind<D: Driver>(
 unsafe extern "C" fn unbind<D: Driver>(qp: *mut bindings::ib_qp, _port: u32) -> c_int {
     // SAFETY: The QP is this callback's.
     let counters = unsafe { Counters::of((*qp).device) };
-    let mut ledger = counters.ledger.lock();
+    let mut table = counters.table.lock();
     // SAFETY: The QP is alive, and the field changes only under the lock.
     let counter = unsafe { atomic_load(&raw mut (*qp).counter, Relaxed) };
     // A success costs a reference to the counter that the core has locked. The loser of a race must
@@ -302,15 +304,15 @@ unsafe extern "C" fn unbind<D: Driver>(qp: *mut bindings::ib_qp, _port: u32) -> 
         return EINVAL.to_errno();
     };
     // INVARIANT: The QP is this callback's.
-    let member = Member(qp_ptr);
+    let bound_qp = BoundQp(qp_ptr);
     // SAFETY: The QP is on this callback's device, and has a reference to the counter until we
     // return. The core reads its `counter` without our lock, hence the atomic store.
     unsafe {
         // Before the slow read: until this, the core lets a second unbind wait on the counter's
         // lock with no reference.
         atomic_store(&raw mut (*qp).counter, ptr::null_mut(), Relaxed);
-        ledger.unbind((*counter).id, member, |qp, values| read::<D>(qp, values));
-        publish(counters, &ledger, counter);
+        table.unbind((*counter).id, bound_qp, |qp, values| read::<D>(qp, values));
+        publish(counters, &table, counter);
     }
     0
 }
@@ -328,11 +330,11 @@ unsafe extern "C" fn update<D: Driver>(counter: *mut bindings::rdma_counter) -> 
         )
     };
     if let Some(lifespan) = counters.read_of(port).and_then(PortRead::lifespan) {
-        let mut ledger = counters.ledger.lock();
-        // SAFETY: The counter and all of the ledger's QPs are on this callback's device.
+        let mut table = counters.table.lock();
+        // SAFETY: The counter and all of the table's QPs are on this callback's device.
         unsafe {
-            ledger.refresh(id, lifespan, |qp, values| read::<D>(qp, values));
-            publish(counters, &ledger, counter);
+            table.refresh(id, lifespan, |qp, values| read::<D>(qp, values));
+            publish(counters, &table, counter);
         }
     }
     // The port's values include these already.
@@ -345,7 +347,7 @@ unsafe extern "C" fn update<D: Driver>(counter: *mut bindings::rdma_counter) -> 
 unsafe extern "C" fn dealloc(counter: *mut bindings::rdma_counter) -> c_int {
     // SAFETY: The counter is this callback's, and nobody else can reach it any more.
     let (counters, id) = unsafe { (Counters::of((*counter).device), (*counter).id) };
-    counters.ledger.lock().close(id);
+    counters.table.lock().close(id);
     0
 }
 

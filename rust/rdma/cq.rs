@@ -4,18 +4,13 @@
 
 use crate::{
     bindings,
-    caller::{
-        check_destroy,
-        will_retry, //
-    },
     device::{
-        driver,
         errno,
         run_verb, //
     },
     event::{
         CqNotifier,
-        Subscription, //
+        EventGuard, //
     },
     mr::AccessFlag,
     object::Object,
@@ -32,11 +27,11 @@ use kernel::{
 
 /// A driver's data for a completion queue.
 pub trait Cq<D: Driver>: Send + Sync + Sized + 'static {
-    /// Creates a completion queue with at least [`CqInit::entries`] entries.
+    /// Creates a completion queue with at least [`CqInit::cqe`] entries.
     fn new(driver: &D, init: &CqInit<'_>, caller: &Caller<'_, D>) -> Result<Self>;
 
     /// Returns the number of entries that the queue really has.
-    fn entries(&self) -> u32;
+    fn cqe(&self) -> u32;
 
     /// Destroys the queue in the device, just before it is dropped.
     ///
@@ -56,17 +51,17 @@ pub struct CqInit<'a> {
     attr: bindings::ib_cq_init_attr,
     cq: *mut bindings::ib_cq,
     bundle: *mut bindings::uverbs_attr_bundle,
-    subscription: &'a Cell<Option<Subscription<bindings::ib_cq>>>,
+    event_guard: &'a Cell<Option<EventGuard<bindings::ib_cq>>>,
 }
 
 impl CqInit<'_> {
     /// Returns the least number of entries that will do.
-    pub fn entries(&self) -> u32 {
+    pub fn cqe(&self) -> u32 {
         self.attr.cqe
     }
 
     /// Returns the completion vector that is to carry the queue's events.
-    pub fn vector(&self) -> u32 {
+    pub fn comp_vector(&self) -> u32 {
         self.attr.comp_vector
     }
 
@@ -77,7 +72,7 @@ impl CqInit<'_> {
 
     /// Returns a handle that raises the queue's completion events.
     pub fn notifier(&self) -> Result<CqNotifier> {
-        Subscription::link(self.subscription).map(CqNotifier)
+        EventGuard::target(self.event_guard).map(CqNotifier)
     }
 
     /// Pins the memory that the process offers for the entries, if it offers any.
@@ -105,7 +100,7 @@ impl CqInit<'_> {
 
 pub(crate) struct State<D: Driver> {
     /// First, so that no event is raised while `data` is dropped.
-    subscription: Option<Subscription<bindings::ib_cq>>,
+    event_guard: Option<EventGuard<bindings::ib_cq>>,
     pub(crate) data: KBox<D::Cq>,
 }
 
@@ -122,9 +117,9 @@ pub(crate) type CqObject<D> = Object<bindings::ib_cq, State<D>>;
 pub(crate) unsafe fn attach<'a, D: Driver>(cq: *mut bindings::ib_cq) -> &'a D::Cq {
     // SAFETY: By the caller's promise.
     let state = unsafe { CqObject::<D>::get(cq) };
-    if let Some(subscription) = &state.subscription {
-        // SAFETY: The CQ is finished, and `silence` or `destroy` comes before it is dismantled.
-        unsafe { subscription.activate(cq) };
+    if let Some(event_guard) = &state.event_guard {
+        // SAFETY: The CQ is finished, and `pre_destroy` or `destroy` comes before it is dismantled.
+        unsafe { event_guard.activate(cq) };
     }
     &state.data
 }
@@ -144,19 +139,19 @@ pub(crate) unsafe extern "C" fn create<D: Driver>(
             // SAFETY: The bundle is this callback's.
             unsafe { Caller::new(bindings::uverbs_driver_udata(bundle)) }?
         };
-        let subscription = Cell::new(None);
+        let event_guard = Cell::new(None);
         // INVARIANT: The arguments are this callback's.
         let init = CqInit {
             // SAFETY: The attributes are this callback's.
             attr: unsafe { *attr },
             cq,
             bundle,
-            subscription: &subscription,
+            event_guard: &event_guard,
         };
         let data = KBox::new(D::Cq::new(driver, &init, &caller)?, GFP_KERNEL)?;
-        let entries = data.entries().try_into()?;
+        let entries = data.cqe().try_into()?;
         let state = State {
-            subscription: subscription.take(),
+            event_guard: event_guard.take(),
             data,
         };
         // SAFETY: The core has just allocated the CQ with our size, and has not published it.
@@ -177,27 +172,8 @@ unsafe extern "C" fn destroy<D: Driver>(
     cq: *mut bindings::ib_cq,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The udata is this callback's.
-    if let Err(error) = unsafe { check_destroy::<D>(udata) } {
-        return error.to_errno();
-    }
-    // SAFETY: The arguments are this callback's, and the core has filled in the CQ's device and,
-    // for a process, its user object, which starts with an `ib_uobject`.
-    let (driver, data, retry) = unsafe {
-        (
-            driver::<D>((*cq).device),
-            &CqObject::<D>::get(cq).data,
-            will_retry::<D>(udata, (*cq).uobject.cast()),
-        )
-    };
-    match data.destroy(driver) {
-        Err(error) if retry => error.to_errno(),
-        _ => {
-            // SAFETY: Creation succeeded for this CQ, no verb is using it, and the core frees it next.
-            unsafe { CqObject::<D>::destroy(cq) };
-            0
-        }
-    }
+    // SAFETY: The arguments are this op's, and the core has ended every verb on the object.
+    unsafe { CqObject::<D>::destroy(cq, Some(udata), |cq, driver| cq.data.destroy(driver)) }
 }
 
 /// Ends a kernel CQ's events, before the core stops the work that they would start again.
@@ -205,10 +181,10 @@ unsafe extern "C" fn destroy<D: Driver>(
 /// # Safety
 ///
 /// See the [callback contract](crate::device).
-pub(crate) unsafe extern "C" fn silence<D: Driver>(cq: *mut bindings::ib_cq) -> c_int {
+pub(crate) unsafe extern "C" fn pre_destroy<D: Driver>(cq: *mut bindings::ib_cq) -> c_int {
     // SAFETY: The CQ is this callback's.
-    if let Some(subscription) = &unsafe { CqObject::<D>::get(cq) }.subscription {
-        subscription.cancel();
+    if let Some(event_guard) = &unsafe { CqObject::<D>::get(cq) }.event_guard {
+        event_guard.revoke();
     }
     0
 }

@@ -14,21 +14,17 @@ use crate::{
         PortAttr, //
     },
     bindings,
-    comp_counter::CompCounters,
     context::Context,
     cq::Cq,
-    dm::DeviceMemory,
-    kverbs::KernelVerbs,
     method::Method,
     mr::Mr,
-    mw::Windows,
     pd::Pd,
     qp::Qp,
     stats::Stat,
-    wq::WorkQueues,
     Transport,
     Udata, //
 };
+use core::marker::PhantomData;
 use kernel::{
     error::{
         from_result,
@@ -45,25 +41,17 @@ use kernel_ext::dma::DmaDevice;
 #[vtable]
 pub trait Driver: Send + Sync + Sized + 'static {
     /// The `enum rdma_driver_id` by which user space picks its provider.
-    const ID: u32;
+    const DRIVER_ID: u32;
     /// The version of the driver's user-space ABI.
-    const ABI_VERSION: u32;
+    const UVERBS_ABI_VER: u32;
     /// Whether every verb refuses driver data that it does not know, and writes all of the response
     /// buffer. User space is told so. This crate then does it for the verbs that destroy.
     const ROBUST_UDATA: bool = false;
     /// Whether an open user context keeps the driver's module loaded, so that `rmmod` is refused.
     /// The device can be unbound all the same.
     const PINS_MODULE: bool = false;
-    /// The verbs that kernel consumers need, if the driver has them.
-    const KERNEL_VERBS: Option<KernelVerbs<Self>> = None;
-    /// Memory windows, if the driver has them.
-    const WINDOWS: Option<Windows<Self>> = None;
-    /// Completion counters, if the driver has them.
-    const COMP_COUNTERS: Option<CompCounters<Self>> = None;
-    /// Device memory, if the driver has it.
-    const DEVICE_MEMORY: Option<DeviceMemory<Self>> = None;
-    /// Work queues and indirection tables, if the driver has them.
-    const WORK_QUEUES: Option<WorkQueues<Self>> = None;
+    /// The groups of optional ops that the driver supports.
+    const OPTIONAL_OPS: &'static [OptionalOps<Self>] = &[];
     /// The driver's own ioctl methods.
     const METHODS: &'static [Method<Self>] = &[];
     /// The statistics of the whole device.
@@ -106,7 +94,7 @@ pub trait Driver: Send + Sync + Sized + 'static {
     }
 
     /// Takes away an address that [`Self::add_gid`] gave.
-    fn remove_gid(&self, _port: u32, _gid: &Gid) {
+    fn del_gid(&self, _port: u32, _gid: &Gid) {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
@@ -140,12 +128,40 @@ pub trait Driver: Send + Sync + Sized + 'static {
     fn verb_failed(&self, _verb: Verb) {}
 }
 
+type SetOps = fn(&mut bindings::ib_device_ops, &mut bindings::rdma_rs_ops);
+
+/// A group of ops that not every driver has, for [`Driver::OPTIONAL_OPS`].
+///
+/// A C driver passes each such group to `ib_set_device_ops()`. If a group is listed twice, the last
+/// entry counts.
+///
+/// # Invariants
+///
+/// `set_ops` installs every callback of its group, for a `D` device. The callbacks expect
+/// `comp_cntr_buffers` to be declared as attributes of `UVERBS_METHOD_COMP_CNTR_CREATE`.
+#[doc(alias = "ib_set_device_ops")]
+pub struct OptionalOps<D> {
+    pub(crate) set_ops: SetOps,
+    pub(crate) comp_cntr_buffers: &'static [u16],
+    _driver: PhantomData<fn(D) -> D>,
+}
+
+impl<D> OptionalOps<D> {
+    pub(crate) const fn new(set_ops: SetOps, comp_cntr_buffers: &'static [u16]) -> Self {
+        Self {
+            set_ops,
+            comp_cntr_buffers,
+            _driver: PhantomData,
+        }
+    }
+}
+
 /// A verb that makes something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verb {
     /// Opening a user context.
-    AllocContext,
+    AllocUcontext,
     /// Allocating a protection domain.
     AllocPd,
     /// Creating a completion queue.
@@ -155,7 +171,7 @@ pub enum Verb {
     /// Creating an address handle.
     CreateAh,
     /// Registering a memory region.
-    RegisterMr,
+    RegMr,
     /// Mapping a queue or a doorbell.
     Mmap,
     /// Allocating a memory window.
@@ -281,7 +297,7 @@ unsafe extern "C" fn query_port<D: Driver>(
         let transport = unsafe { transport(ibdev) };
         if transport == Transport::RoceV2 {
             raw.set_ip_gids(1);
-            raw.port_cap_flags = if attr.managed {
+            raw.port_cap_flags = if attr.has_gsi {
                 bindings::IB_PORT_CM_SUP
             } else {
                 0
@@ -316,7 +332,7 @@ unsafe extern "C" fn get_port_immutable<D: Driver>(
     let query = |driver: &D| {
         let attr = port_attr(driver, port)?;
         // SAFETY: The device is this callback's.
-        let (core_cap_flags, max_mad_size) = match (unsafe { transport(ibdev) }, attr.managed) {
+        let (core_cap_flags, max_mad_size) = match (unsafe { transport(ibdev) }, attr.has_gsi) {
             (Transport::Vendor, _) => (0, 0),
             (Transport::RawPacket, _) => (bindings::RDMA_CORE_PORT_RAW_PACKET, 0),
             (Transport::RoceV2, false) => (
@@ -329,8 +345,8 @@ unsafe extern "C" fn get_port_immutable<D: Driver>(
             ),
         };
         Ok(bindings::ib_port_immutable {
-            gid_tbl_len: attr.gid_table_len.into(),
-            pkey_tbl_len: attr.pkey_table_len.into(),
+            gid_tbl_len: attr.gid_tbl_len.into(),
+            pkey_tbl_len: attr.pkey_tbl_len.into(),
             core_cap_flags,
             max_mad_size,
         })
@@ -385,8 +401,8 @@ pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.owner = kernel::module::this_module::<D::OwnerModule>()
         .as_ptr()
         .cast();
-    ops.driver_id = D::ID;
-    ops.uverbs_abi_ver = D::ABI_VERSION;
+    ops.driver_id = D::DRIVER_ID;
+    ops.uverbs_abi_ver = D::UVERBS_ABI_VER;
     ops.set_uverbs_robust_udata(D::ROBUST_UDATA.into());
     ops.query_device = Some(query_device::<D>);
     ops.query_port = Some(query_port::<D>);

@@ -4,11 +4,7 @@
 
 use crate::{
     bindings,
-    caller::process_will_retry,
-    device::{
-        driver,
-        run_verb, //
-    },
+    device::run_verb,
     mr::{
         self,
         Access, //
@@ -17,10 +13,10 @@ use crate::{
     pd::PdObject,
     Caller,
     Driver,
+    OptionalOps,
     User,
     Verb, //
 };
-use core::marker::PhantomData;
 use kernel::prelude::*;
 
 /// A request for device memory.
@@ -59,28 +55,11 @@ pub trait Dm<D: Driver>: Send + Sync + Sized + 'static {
     }
 }
 
-/// The value of [`Driver::DEVICE_MEMORY`].
-///
-/// # Invariants
-///
-/// `set_ops` installs callbacks for a `D` device.
-pub struct DeviceMemory<D> {
-    set_ops: fn(&mut bindings::ib_device_ops),
-    _driver: PhantomData<fn(D) -> D>,
-}
-
-impl<D: Driver> DeviceMemory<D> {
-    /// Offers device memory whose data is an `M`.
-    pub const fn of<M: Dm<D>>() -> Self {
+impl<D: Driver> OptionalOps<D> {
+    /// The device memory ops, with an `M` as the driver's data for each allocation.
+    pub const fn dm<M: Dm<D>>() -> Self {
         // INVARIANT: The function is instantiated for `D`.
-        Self {
-            set_ops: set_ops::<D, M>,
-            _driver: PhantomData,
-        }
-    }
-
-    pub(crate) fn set_ops(&self, ops: &mut bindings::ib_device_ops) {
-        (self.set_ops)(ops);
+        Self::new(set_ops::<D, M>, &[])
     }
 }
 
@@ -116,23 +95,8 @@ unsafe extern "C" fn dealloc<D: Driver, M: Dm<D>>(
     dm: *mut bindings::ib_dm,
     _: *mut bindings::uverbs_attr_bundle,
 ) -> c_int {
-    // SAFETY: The arguments are this callback's, and the core has filled in the memory's device and
-    // user object.
-    let (driver, data, retry) = unsafe {
-        (
-            driver::<D>((*dm).device),
-            DmObject::<M>::get(dm),
-            process_will_retry::<D>((*dm).uobject),
-        )
-    };
-    match data.destroy(driver) {
-        Err(error) if retry => error.to_errno(),
-        _ => {
-            // SAFETY: `alloc` made the object, no verb is using it, and the core now forgets it.
-            unsafe { DmObject::<M>::free(dm) };
-            0
-        }
-    }
+    // SAFETY: The arguments are this op's, and the core has ended every verb on the object.
+    unsafe { DmObject::destroy(dm, None, M::destroy) }
 }
 
 /// # Safety
@@ -158,10 +122,10 @@ unsafe extern "C" fn register<D: Driver, M: Dm<D>>(
         Ok(mr)
     };
     // SAFETY: The arguments are valid, by the callback contract.
-    unsafe { run_verb((*pd).device, Verb::RegisterMr, body) }.unwrap_or_else(Error::to_ptr)
+    unsafe { run_verb((*pd).device, Verb::RegMr, body) }.unwrap_or_else(Error::to_ptr)
 }
 
-fn set_ops<D: Driver, M: Dm<D>>(ops: &mut bindings::ib_device_ops) {
+fn set_ops<D: Driver, M: Dm<D>>(ops: &mut bindings::ib_device_ops, _: &mut bindings::rdma_rs_ops) {
     ops.alloc_dm = Some(alloc::<D, M>);
     ops.dealloc_dm = Some(dealloc::<D, M>);
     ops.reg_dm_mr = Some(register::<D, M>);

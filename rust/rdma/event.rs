@@ -24,11 +24,11 @@ use kernel::{
 /// Lockdep wants one address for a class's name, and generic code has a literal in each crate.
 static LOCK_NAME: &CStr = c"rdma_link";
 
-/// A pointer to a core object, which is used only under the lock of its [`Link`].
-struct Target<C>(NonNull<C>);
+/// A pointer to a core object, which is used only under the lock of its [`EventTarget`].
+struct ObjectPtr<C>(NonNull<C>);
 
 // SAFETY: The core lets any thread raise events on its objects.
-unsafe impl<C> Send for Target<C> {}
+unsafe impl<C> Send for ObjectPtr<C> {}
 
 /// A revocable reference to a core object. Its lock also keeps handlers from overlapping, as the
 /// core requires.
@@ -36,15 +36,15 @@ unsafe impl<C> Send for Target<C> {}
 /// # Invariants
 ///
 /// A target that is present is a live object on which events may be raised.
-pub(crate) struct Link<C>(Arc<SpinLockIrq<Option<Target<C>>>>);
+pub(crate) struct EventTarget<C>(Arc<SpinLockIrq<Option<ObjectPtr<C>>>>);
 
-impl<C> Clone for Link<C> {
+impl<C> Clone for EventTarget<C> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<C> Link<C> {
+impl<C> EventTarget<C> {
     fn new() -> Result<Self> {
         // INVARIANT: There is no target.
         Arc::pin_init(
@@ -58,15 +58,15 @@ impl<C> Link<C> {
     ///
     /// # Safety
     ///
-    /// `object` must be ready for events until the subscription is dropped.
-    unsafe fn subscribe(&self, object: *mut C) -> Result<Subscription<C>> {
+    /// `object` must be ready for events until the event_guard is dropped.
+    unsafe fn subscribe(&self, object: *mut C) -> Result<EventGuard<C>> {
         let mut target = self.0.lock();
         if target.is_some() {
             return Err(EBUSY);
         }
         // INVARIANT: The caller vouches for the object until the target is cleared.
-        *target = NonNull::new(object).map(Target);
-        Ok(Subscription(self.clone()))
+        *target = NonNull::new(object).map(ObjectPtr);
+        Ok(EventGuard(self.clone()))
     }
 
     fn with(&self, notify: impl FnOnce(*mut C)) {
@@ -76,39 +76,39 @@ impl<C> Link<C> {
     }
 }
 
-/// Cuts a [`Link`] when dropped.
-pub(crate) struct Subscription<C>(Link<C>);
+/// Cuts a [`EventTarget`] when dropped.
+pub(crate) struct EventGuard<C>(EventTarget<C>);
 
-impl<C> Subscription<C> {
-    /// Returns the link of the subscription in `slot`, which is first made, idle, if need be.
-    pub(crate) fn link(slot: &Cell<Option<Self>>) -> Result<Link<C>> {
+impl<C> EventGuard<C> {
+    /// Returns the link of the event_guard in `slot`, which is first made, idle, if need be.
+    pub(crate) fn target(slot: &Cell<Option<Self>>) -> Result<EventTarget<C>> {
         let this = match slot.take() {
             Some(this) => this,
-            None => Self(Link::new()?),
+            None => Self(EventTarget::new()?),
         };
-        let link = this.0.clone();
+        let target = this.0.clone();
         slot.set(Some(this));
-        Ok(link)
+        Ok(target)
     }
 
     /// Points the link at `object`.
     ///
     /// # Safety
     ///
-    /// `object` must be ready for events until the subscription is cancelled or dropped.
+    /// `object` must be ready for events until the event_guard is cancelled or dropped.
     pub(crate) unsafe fn activate(&self, object: *mut C) {
         // INVARIANT: The caller vouches for the object until the target is cleared.
-        *self.0 .0.lock() = NonNull::new(object).map(Target);
+        *self.0 .0.lock() = NonNull::new(object).map(ObjectPtr);
     }
 
-    pub(crate) fn cancel(&self) {
+    pub(crate) fn revoke(&self) {
         *self.0 .0.lock() = None;
     }
 }
 
-impl<C> Drop for Subscription<C> {
+impl<C> Drop for EventGuard<C> {
     fn drop(&mut self) {
-        self.cancel();
+        self.revoke();
     }
 }
 
@@ -119,7 +119,7 @@ impl<C> Drop for Subscription<C> {
 /// `count_fatal` may be called on the target of `link`.
 #[derive(Clone)]
 pub struct QpNotifier {
-    pub(crate) link: Link<bindings::ib_qp>,
+    pub(crate) target: EventTarget<bindings::ib_qp>,
     pub(crate) count_fatal: unsafe fn(*mut bindings::ib_qp),
 }
 
@@ -128,7 +128,7 @@ impl QpNotifier {
     pub fn fatal(&self) {
         // SAFETY: The QP is live, by the link's invariant, and its handler expects this call.
         // The function suits the QP, by the type invariant.
-        self.link.with(|qp| unsafe {
+        self.target.with(|qp| unsafe {
             (self.count_fatal)(qp);
             let mut event = bindings::ib_event {
                 device: (*qp).device,
@@ -145,7 +145,7 @@ impl QpNotifier {
 
 /// Raises completion events on a CQ, once a QP has been created on it.
 #[derive(Clone)]
-pub struct CqNotifier(pub(crate) Link<bindings::ib_cq>);
+pub struct CqNotifier(pub(crate) EventTarget<bindings::ib_cq>);
 
 impl CqNotifier {
     /// Tells the CQ's consumer that a completion has arrived.
@@ -159,66 +159,43 @@ impl CqNotifier {
     }
 }
 
-/// Something that has happened to a device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DeviceEvent {
-    /// The device no longer works.
-    Fatal,
-    /// The port with this number has come up.
-    PortActive(u32),
-    /// The port with this number has gone down.
-    PortError(u32),
-}
-
 /// Raises events on the device whose [`Config`](crate::Config) it was put in.
 ///
 /// It exists apart from the registration because interrupt handlers are set up before that.
 #[derive(Clone)]
-pub struct DeviceEvents(Link<bindings::ib_device>);
+pub struct DeviceEvents(EventTarget<bindings::ib_device>);
 
 impl DeviceEvents {
     /// Creates a handle that has no device yet.
     pub fn new() -> Result<Self> {
-        Link::new().map(Self)
+        EventTarget::new().map(Self)
     }
 
     /// # Safety
     ///
-    /// `ibdev` must be a device of this crate, and stay registered until the subscription is dropped.
+    /// `ibdev` must be a device of this crate, and stay registered until the event_guard is dropped.
     pub(crate) unsafe fn subscribe(
         &self,
         ibdev: *mut bindings::ib_device,
-    ) -> Result<Subscription<bindings::ib_device>> {
+    ) -> Result<EventGuard<bindings::ib_device>> {
         // SAFETY: A registered device is ready for events.
         unsafe { self.0.subscribe(ibdev) }
     }
 
-    /// Queues `event` for every consumer. An event for a port that does not exist is dropped.
-    pub fn raise(&self, event: DeviceEvent) {
-        let (event, port) = match event {
-            DeviceEvent::Fatal => (bindings::IB_EVENT_DEVICE_FATAL, None),
-            DeviceEvent::PortActive(port) => (bindings::IB_EVENT_PORT_ACTIVE, Some(port)),
-            DeviceEvent::PortError(port) => (bindings::IB_EVENT_PORT_ERR, Some(port)),
-        };
+    /// Queues `IB_EVENT_DEVICE_FATAL` for every consumer of the device.
+    #[doc(alias("ib_dispatch_event", "IB_EVENT_DEVICE_FATAL"))]
+    pub fn fatal(&self) {
         self.0.with(|device| {
-            // SAFETY: The device is registered, by the link's invariant, so the count is fixed.
-            let ports = 1..=unsafe { (*device).phys_port_cnt };
-            if port.is_some_and(|port| !ports.contains(&port)) {
-                return;
-            }
-            if event == bindings::IB_EVENT_DEVICE_FATAL {
-                // SAFETY: The device is ours, and stays registered while the link is locked.
-                unsafe { Counters::of(device) }.tallies.device_failed();
-            }
-            let mut raw = bindings::ib_event {
+            // SAFETY: `subscribe` takes only a device of this crate, which stays registered while
+            // the target is locked.
+            unsafe { Counters::of(device) }.port_events.device_failed();
+            let event = bindings::ib_event {
                 device,
-                event,
+                event: bindings::IB_EVENT_DEVICE_FATAL,
                 ..Default::default()
             };
-            raw.element.port_num = port.unwrap_or(0);
-            // SAFETY: The event names a registered device and a port of it, and is copied.
-            unsafe { bindings::ib_dispatch_event(&raw) }
+            // SAFETY: The device is registered, and the core copies the event.
+            unsafe { bindings::ib_dispatch_event(&event) }
         });
     }
 }

@@ -48,7 +48,7 @@ unsafe extern "C" fn remove<D: Driver>(
 ) -> c_int {
     // SAFETY: The entry is this callback's.
     let (driver, port, gid) = unsafe { parts::<D>(attr) };
-    driver.remove_gid(port, &gid);
+    driver.del_gid(port, &gid);
     0
 }
 
@@ -73,7 +73,7 @@ pub(crate) unsafe fn remove_foreign(ibdev: *mut bindings::ib_device, port: u32) 
 }
 
 pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {
-    if D::HAS_ADD_GID || D::HAS_REMOVE_GID {
+    if D::HAS_ADD_GID || D::HAS_DEL_GID {
         ops.add_gid = Some(add::<D>);
         ops.del_gid = Some(remove::<D>);
     }

@@ -2,11 +2,11 @@
 
 //! The verbs of kernel consumers, such as the connection manager.
 //!
-//! A driver implements [`Verbs`] and sets [`Driver::KERNEL_VERBS`]. Its PD, CQ and QP constructors
+//! A driver implements [`Verbs`] and lists [`OptionalOps::kverbs`]. Its PD, CQ and QP constructors
 //! are then called with [`Caller::Kernel`](crate::Caller::Kernel) too.
 //!
 //! A consumer treats a completion's id as a pointer, so an invented or repeated completion would be
-//! a memory error. Accepting a work request therefore gives a [`Pending`], which is the only way to
+//! a memory error. Accepting a work request therefore gives a [`PendingWr`], which is the only way to
 //! make a completion, and makes one.
 
 use crate::{
@@ -29,75 +29,61 @@ use crate::{
     },
     pd::PdObject,
     qp,
-    Driver, //
+    Driver,
+    OptionalOps, //
 };
-use core::marker::PhantomData;
 use kernel::prelude::*;
 
 mod completion;
 mod request;
 
-pub(crate) use completion::Identity;
+pub(crate) use completion::WrTracker;
 pub use completion::{
     Completions,
-    Outcome,
-    Pending,
-    Status, //
+    PendingWr,
+    Wc,
+    WcStatus, //
 };
 pub use request::{
-    Datagram,
-    ReceiveRequest,
-    Receives,
-    SendRequest,
-    Sends,
+    RecvWr,
+    RecvWrList,
+    SendWr,
+    SendWrList,
     Sge, //
+    UdDest,
 };
 
 /// The operations on the kernel's own objects.
 ///
-/// All but [`Self::dma_mr`] may be called in atomic context, and must not sleep.
+/// All but [`Self::get_dma_mr`] may be called in atomic context, and must not sleep.
 pub trait Verbs: Driver {
     /// The data of a kernel address handle. It is copied, as there is no time to tear one down.
     type KernelAh: Copy + Send + Sync + 'static;
 
     /// Creates an address handle.
-    fn kernel_ah(&self, pd: &Self::Pd, attr: &AhAttr) -> Result<Self::KernelAh>;
+    fn create_ah(&self, pd: &Self::Pd, attr: &AhAttr) -> Result<Self::KernelAh>;
 
     /// Creates a region in which work requests name memory by its DMA address.
-    fn dma_mr(&self, pd: &Self::Pd, access: Access) -> Result<Self::Mr>;
+    fn get_dma_mr(&self, pd: &Self::Pd, access: Access) -> Result<Self::Mr>;
 
     /// Accepts sends until none is left, or returns why the next one cannot be.
-    fn post_send(&self, qp: &Self::Qp, requests: &mut Sends<'_, Self>) -> Result;
+    fn post_send(&self, qp: &Self::Qp, requests: &mut SendWrList<'_, Self>) -> Result;
 
     /// Accepts receives until none is left, or returns why the next one cannot be.
-    fn post_recv(&self, qp: &Self::Qp, requests: &mut Receives<'_>) -> Result;
+    fn post_recv(&self, qp: &Self::Qp, requests: &mut RecvWrList<'_>) -> Result;
 
     /// Reports completions until there are no more or `out` is full.
     fn poll_cq(&self, cq: &Self::Cq, out: &mut Completions<'_>) -> Result;
 
     /// Asks for one completion event, which must come at once if completions are waiting.
-    fn arm_cq(&self, cq: &Self::Cq, solicited_only: bool) -> Result;
+    fn req_notify_cq(&self, cq: &Self::Cq, solicited_only: bool) -> Result;
 }
 
-type ArmCq = Option<unsafe extern "C" fn(*mut bindings::ib_cq, u32) -> c_int>;
-
-/// The value of [`Driver::KERNEL_VERBS`].
-pub struct KernelVerbs<D> {
-    set_ops: fn(&mut bindings::ib_device_ops, &mut ArmCq),
-    _driver: PhantomData<fn(D) -> D>,
-}
-
-impl<D: Verbs> KernelVerbs<D> {
-    /// The verbs of `D`.
-    pub const OFFERED: Option<Self> = Some(Self {
-        set_ops: set_ops::<D>,
-        _driver: PhantomData,
-    });
-}
-
-impl<D> KernelVerbs<D> {
-    pub(crate) fn set_ops(&self, ops: &mut bindings::ib_device_ops, arm_cq: &mut ArmCq) {
-        (self.set_ops)(ops, arm_cq);
+impl<D: Verbs> OptionalOps<D> {
+    /// The ops that kernel consumers need.
+    pub const fn kverbs() -> Self {
+        // INVARIANT: The function is instantiated for `D`.
+        Self::new(set_ops::<D>, &[])
     }
 }
 
@@ -110,7 +96,7 @@ unsafe extern "C" fn create_ah<D: Verbs>(
     _: *mut bindings::ib_udata,
 ) -> c_int {
     let make =
-        |driver: &D, pd: &D::Pd, attr: &AhAttr| driver.kernel_ah(pd, attr).map(ah::Data::Kernel);
+        |driver: &D, pd: &D::Pd, attr: &AhAttr| driver.create_ah(pd, attr).map(ah::Data::Kernel);
     // SAFETY: The arguments are this callback's.
     unsafe { ah::create::<D, D::KernelAh>(ah, init, make) }
 }
@@ -124,7 +110,7 @@ unsafe extern "C" fn get_dma_mr<D: Verbs>(
 ) -> *mut bindings::ib_mr {
     // SAFETY: The PD is this callback's.
     let (driver, pd) = unsafe { (driver::<D>((*pd).device), PdObject::<D>::get(pd)) };
-    let data = driver.dma_mr(pd, Access::from_raw(access));
+    let data = driver.get_dma_mr(pd, Access::from_raw(access));
     data.and_then(mr::allocate::<D>)
         .unwrap_or_else(Error::to_ptr)
 }
@@ -153,9 +139,9 @@ unsafe extern "C" fn post_send<D: Verbs>(
 ) -> c_int {
     // SAFETY: The QP is this callback's.
     let (driver, state) = unsafe { qp::parts::<D>(qp) };
-    let result = state.identity.as_ref().ok_or(EINVAL).and_then(|identity| {
-        // SAFETY: The list is this callback's, and is for the QP that `identity` stands for.
-        let mut requests = unsafe { Sends::new(&mut first, identity, (*qp).qp_type) };
+    let result = state.tracker.as_ref().ok_or(EINVAL).and_then(|tracker| {
+        // SAFETY: The list is this callback's, and is for the QP that `tracker` stands for.
+        let mut requests = unsafe { SendWrList::new(&mut first, tracker, (*qp).qp_type) };
         driver.post_send(&state.data, &mut requests)
     });
     // SAFETY: The core always passes a place for the refused request.
@@ -172,10 +158,10 @@ unsafe extern "C" fn post_recv<D: Verbs>(
 ) -> c_int {
     // SAFETY: The QP is this callback's.
     let (driver, state) = unsafe { qp::parts::<D>(qp) };
-    let result = state.identity.as_ref().ok_or(EINVAL).and_then(|identity| {
-        // SAFETY: The list is this callback's, and is for the QP that `identity` stands for.
+    let result = state.tracker.as_ref().ok_or(EINVAL).and_then(|tracker| {
+        // SAFETY: The list is this callback's, and is for the QP that `tracker` stands for.
         driver.post_recv(&state.data, &mut unsafe {
-            Receives::new(&mut first, identity)
+            RecvWrList::new(&mut first, tracker)
         })
     });
     // SAFETY: The core always passes a place for the refused request.
@@ -209,22 +195,22 @@ unsafe extern "C" fn poll_cq<D: Verbs>(
 /// # Safety
 ///
 /// See the [callback contract](crate::device).
-unsafe extern "C" fn arm_cq<D: Verbs>(cq: *mut bindings::ib_cq, flags: u32) -> c_int {
+unsafe extern "C" fn req_notify_cq<D: Verbs>(cq: *mut bindings::ib_cq, flags: u32) -> c_int {
     // SAFETY: The CQ is this callback's.
     let (driver, state) = unsafe { (driver::<D>((*cq).device), CqObject::<D>::get(cq)) };
     let solicited_only = flags & bindings::IB_CQ_SOLICITED_MASK == bindings::IB_CQ_SOLICITED;
-    errno(driver.arm_cq(&state.data, solicited_only))
+    errno(driver.req_notify_cq(&state.data, solicited_only))
 }
 
-fn set_ops<D: Verbs>(ops: &mut bindings::ib_device_ops, arm: &mut ArmCq) {
+fn set_ops<D: Verbs>(ops: &mut bindings::ib_device_ops, rs_ops: &mut bindings::rdma_rs_ops) {
     ah::set_ops::<D, D::KernelAh>(ops);
     ops.create_ah = Some(create_ah::<D>);
     ops.create_cq = Some(cq::create::<D>);
-    ops.pre_destroy_cq = Some(cq::silence::<D>);
+    ops.pre_destroy_cq = Some(cq::pre_destroy::<D>);
     ops.get_dma_mr = Some(get_dma_mr::<D>);
     ops.post_send = Some(post_send::<D>);
     ops.post_recv = Some(post_recv::<D>);
     ops.poll_cq = Some(poll_cq::<D>);
     ops.req_notify_cq = Some(bindings::req_notify_cq);
-    *arm = Some(arm_cq::<D>);
+    rs_ops.req_notify_cq = Some(req_notify_cq::<D>);
 }

@@ -55,16 +55,15 @@ pub mod stats;
 pub mod umem;
 pub mod wq;
 
-mod absent;
 mod caller;
 mod counter;
 mod device;
 mod gid;
-mod link;
-mod master;
+mod netdev_notifier;
 mod object;
 mod registration;
 mod udata;
+mod unsupported;
 
 pub use caller::{
     Caller,
@@ -72,6 +71,7 @@ pub use caller::{
 };
 pub use device::{
     Driver,
+    OptionalOps,
     Verb, //
 };
 pub use registration::{
@@ -80,5 +80,6 @@ pub use registration::{
     Transport, //
 };
 pub use udata::Udata;
+pub use unsupported::Unsupported;
 
 use rdma_bindings as bindings;

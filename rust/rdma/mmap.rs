@@ -2,7 +2,7 @@
 
 //! Offering queues and doorbells to a process.
 //!
-//! The driver registers a [`Mapping`] and sends its key in a response. The process passes the key
+//! The driver registers a [`MmapEntry`] and sends its key in a response. The process passes the key
 //! to `mmap` as the offset, and this module does the rest.
 
 use crate::{
@@ -54,8 +54,8 @@ enum Backing {
 /// The core counts references to an entry, and hands the last one to [`free`].
 type Entry = Object<bindings::rdma_user_mmap_entry, Backing>;
 
-/// Whether a context is still open, which its [`Mapping`]s must know: an entry points to its
-/// context, and a driver may keep a `Mapping` for longer.
+/// Whether a context is still open, which its [`MmapEntry`]s must know: an entry points to its
+/// context, and a driver may keep a `MmapEntry` for longer.
 #[derive(Clone)]
 pub(crate) struct Table(Arc<Mutex<bool>>);
 
@@ -64,7 +64,7 @@ impl Table {
         Arc::pin_init(new_mutex!(true), GFP_KERNEL).map(Self)
     }
 
-    /// Removes the entries that are left, and disarms their `Mapping`s.
+    /// Removes the entries that are left, and disarms their `MmapEntry`s.
     ///
     /// # Safety
     ///
@@ -79,7 +79,7 @@ impl Table {
             if entry.is_null() {
                 break;
             }
-            // SAFETY: With no VMA left, an entry that is still listed has only its `Mapping`'s
+            // SAFETY: With no VMA left, an entry that is still listed has only its `MmapEntry`'s
             // reference, which that has now given up. Removing it frees it and clears its slots.
             unsafe { bindings::rdma_user_mmap_entry_remove(entry) };
         }
@@ -94,26 +94,26 @@ impl Table {
 /// # Invariants
 ///
 /// While `table` is open, `entry` is in its context and this value owns a reference to it.
-pub struct Mapping {
+pub struct MmapEntry {
     entry: *mut bindings::rdma_user_mmap_entry,
     table: Table,
     key: u64,
 }
 
 // SAFETY: Any thread may remove an entry.
-unsafe impl Send for Mapping {}
+unsafe impl Send for MmapEntry {}
 
 // SAFETY: A shared reference gives no access to the entry.
-unsafe impl Sync for Mapping {}
+unsafe impl Sync for MmapEntry {}
 
-impl Mapping {
+impl MmapEntry {
     /// Returns the offset that the process must pass to `mmap`.
     pub fn key(&self) -> u64 {
         self.key
     }
 }
 
-impl Drop for Mapping {
+impl Drop for MmapEntry {
     fn drop(&mut self) {
         let open = self.table.0.lock();
         if *open {
@@ -125,7 +125,7 @@ impl Drop for Mapping {
 
 impl<D: Driver> User<'_, D> {
     /// Lets the process map `pages`.
-    pub fn offer_pages(&self, pages: Arc<DmaPages>) -> Result<Mapping> {
+    pub fn mmap_entry_for_pages(&self, pages: Arc<DmaPages>) -> Result<MmapEntry> {
         let size = pages.size();
         self.offer(Backing::Pages(pages), size)
     }
@@ -134,13 +134,13 @@ impl<D: Driver> User<'_, D> {
     ///
     /// Those bytes start at `offset % PAGE_SIZE` in the mapping. Gives `ERANGE` if the pages are not
     /// wholly inside the BAR, so both numbers may come from the device.
-    pub fn offer_bar(
+    pub fn mmap_entry_for_bar(
         &self,
         bar: &Region,
         offset: u64,
         len: usize,
         caching: Caching,
-    ) -> Result<Mapping> {
+    ) -> Result<MmapEntry> {
         // Only the parent's BARs are sure to stay in place for as long as the context.
         if !core::ptr::eq(bar.device(), self.dma_device().device()) || len == 0 {
             return Err(EINVAL);
@@ -156,7 +156,7 @@ impl<D: Driver> User<'_, D> {
         self.offer(Backing::Io { pfn, caching }, size)
     }
 
-    fn offer(&self, backing: Backing, size: usize) -> Result<Mapping> {
+    fn offer(&self, backing: Backing, size: usize) -> Result<MmapEntry> {
         // The core counts an entry's pages in 32 bits.
         u32::try_from(size >> PAGE_SHIFT)?;
         let entry = Entry::allocate(backing)?;
@@ -166,7 +166,7 @@ impl<D: Driver> User<'_, D> {
         to_result(unsafe { bindings::rdma_user_mmap_entry_insert(self.context, entry, size) })?;
         guard.dismiss();
         // INVARIANT: Inserting made one reference, and the table is this context's.
-        Ok(Mapping {
+        Ok(MmapEntry {
             entry,
             table: self.state.mappings.clone(),
             // SAFETY: We hold a reference to the entry.
@@ -206,7 +206,7 @@ unsafe extern "C" fn mmap<D: Driver>(
                         kernel::bindings::vm_insert_page(vma.cast(), address, page)
                     })
                 }),
-            // SAFETY: `offer_bar` checked that the entry's pages are in a BAR of the parent, and the
+            // SAFETY: `mmap_entry_for_bar` checked that the entry's pages are in a BAR of the parent, and the
             // core takes them out of the VMA before the device goes.
             Backing::Io { pfn, caching } => to_result(unsafe {
                 let protection = match caching {

@@ -4,14 +4,7 @@
 
 use crate::{
     bindings,
-    caller::{
-        check_destroy,
-        will_retry, //
-    },
-    device::{
-        driver,
-        run_verb, //
-    },
+    device::run_verb,
     object::Object,
     pd::PdObject,
     umem::{
@@ -140,7 +133,7 @@ unsafe fn register<D: Driver>(
         Ok(mr)
     };
     // SAFETY: The caller vouches for the PD.
-    unsafe { run_verb((*pd).device, Verb::RegisterMr, body) }.unwrap_or_else(Error::to_ptr)
+    unsafe { run_verb((*pd).device, Verb::RegMr, body) }.unwrap_or_else(Error::to_ptr)
 }
 
 /// # Safety
@@ -195,27 +188,8 @@ unsafe extern "C" fn deregister<D: Driver>(
     mr: *mut bindings::ib_mr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The udata is this callback's.
-    if let Err(error) = unsafe { check_destroy::<D>(udata) } {
-        return error.to_errno();
-    }
-    // SAFETY: The arguments are this callback's, and the core has filled in the MR's device and,
-    // for a process, its user object.
-    let (driver, data, retry) = unsafe {
-        (
-            driver::<D>((*mr).device),
-            MrObject::<D>::get(mr),
-            will_retry::<D>(udata, (*mr).__bindgen_anon_1.uobject),
-        )
-    };
-    match data.destroy(driver) {
-        Err(error) if retry => error.to_errno(),
-        _ => {
-            // SAFETY: `allocate` made the MR, and after our success the core forgets it.
-            unsafe { MrObject::<D>::free(mr) };
-            0
-        }
-    }
+    // SAFETY: The arguments are this op's, and the core has ended every verb on the object.
+    unsafe { MrObject::<D>::destroy(mr, Some(udata), |mr, driver| mr.destroy(driver)) }
 }
 
 pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {

@@ -4,9 +4,7 @@
 
 use crate::{
     bindings,
-    caller::process_will_retry,
     device::{
-        driver,
         errno,
         run_verb, //
     },
@@ -14,10 +12,10 @@ use crate::{
     pd::PdObject,
     Caller,
     Driver,
+    OptionalOps,
     User,
     Verb, //
 };
-use core::marker::PhantomData;
 use kernel::prelude::*;
 
 /// How a window is bound.
@@ -45,28 +43,11 @@ pub trait Mw<D: Driver>: Send + Sync + Sized + 'static {
     }
 }
 
-/// The value of [`Driver::WINDOWS`].
-///
-/// # Invariants
-///
-/// `set_ops` installs callbacks for a `D` device.
-pub struct Windows<D> {
-    set_ops: fn(&mut bindings::ib_device_ops),
-    _driver: PhantomData<fn(D) -> D>,
-}
-
-impl<D: Driver> Windows<D> {
-    /// Offers windows whose data is a `W`.
-    pub const fn of<W: Mw<D>>() -> Self {
+impl<D: Driver> OptionalOps<D> {
+    /// The memory window ops, with a `W` as the driver's data for each MW.
+    pub const fn mw<W: Mw<D>>() -> Self {
         // INVARIANT: The function is instantiated for `D`.
-        Self {
-            set_ops: set_ops::<D, W>,
-            _driver: PhantomData,
-        }
-    }
-
-    pub(crate) fn set_ops(&self, ops: &mut bindings::ib_device_ops) {
-        (self.set_ops)(ops);
+        Self::new(set_ops::<D, W>, &[])
     }
 }
 
@@ -81,9 +62,8 @@ unsafe extern "C" fn alloc<D: Driver, W: Mw<D>>(
 ) -> c_int {
     let body = |driver: &D| {
         // SAFETY: The udata is this callback's.
-        let Caller::User(user) = (unsafe { Caller::new(udata) })? else {
-            return Err(EOPNOTSUPP);
-        };
+        let caller = unsafe { Caller::new(udata) }?;
+        let user = caller.user()?;
         // SAFETY: The core has set the type and the PD, and holds the PD during the call.
         let (kind, pd) = unsafe { ((*mw).type_, PdObject::<D>::get((*mw).pd)) };
         let kind = match kind {
@@ -91,7 +71,7 @@ unsafe extern "C" fn alloc<D: Driver, W: Mw<D>>(
             bindings::IB_MW_TYPE_2 => MwKind::Type2,
             _ => return Err(EINVAL),
         };
-        let data = W::new(driver, pd, kind, &user)?;
+        let data = W::new(driver, pd, kind, user)?;
         // SAFETY: The core has just allocated the window with our size, and has not published it.
         unsafe {
             (*mw).rkey = data.rkey();
@@ -107,26 +87,11 @@ unsafe extern "C" fn alloc<D: Driver, W: Mw<D>>(
 ///
 /// As for [`alloc`].
 unsafe extern "C" fn dealloc<D: Driver, W: Mw<D>>(mw: *mut bindings::ib_mw) -> c_int {
-    // SAFETY: The arguments are this callback's, and the core has filled in the window's device and
-    // user object.
-    let (driver, data, retry) = unsafe {
-        (
-            driver::<D>((*mw).device),
-            MwObject::<W>::get(mw),
-            process_will_retry::<D>((*mw).uobject),
-        )
-    };
-    match data.destroy(driver) {
-        Err(error) if retry => error.to_errno(),
-        _ => {
-            // SAFETY: `alloc` succeeded for this window, no verb is using it, and the core frees it next.
-            unsafe { MwObject::<W>::destroy(mw) };
-            0
-        }
-    }
+    // SAFETY: The arguments are this op's, and the core has ended every verb on the object.
+    unsafe { MwObject::destroy(mw, None, W::destroy) }
 }
 
-fn set_ops<D: Driver, W: Mw<D>>(ops: &mut bindings::ib_device_ops) {
+fn set_ops<D: Driver, W: Mw<D>>(ops: &mut bindings::ib_device_ops, _: &mut bindings::rdma_rs_ops) {
     ops.size_ib_mw = MwObject::<W>::SIZE;
     ops.alloc_mw = Some(alloc::<D, W>);
     ops.dealloc_mw = Some(dealloc::<D, W>);

@@ -4,12 +4,7 @@
 
 use crate::{
     bindings,
-    caller::{
-        check_destroy,
-        will_retry, //
-    },
     device::{
-        driver,
         errno,
         run_verb, //
     },
@@ -60,27 +55,8 @@ unsafe extern "C" fn dealloc<D: Driver>(
     pd: *mut bindings::ib_pd,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The udata is this callback's.
-    if let Err(error) = unsafe { check_destroy::<D>(udata) } {
-        return error.to_errno();
-    }
-    // SAFETY: The arguments are this callback's, and the core has filled in the PD's device and,
-    // for a process, its user object.
-    let (driver, data, retry) = unsafe {
-        (
-            driver::<D>((*pd).device),
-            PdObject::<D>::get(pd),
-            will_retry::<D>(udata, (*pd).uobject),
-        )
-    };
-    match data.destroy(driver) {
-        Err(error) if retry => error.to_errno(),
-        _ => {
-            // SAFETY: `alloc` succeeded for this PD, no verb is using it, and the core frees it next.
-            unsafe { PdObject::<D>::destroy(pd) };
-            0
-        }
-    }
+    // SAFETY: The arguments are this op's, and the core has ended every verb on the object.
+    unsafe { PdObject::<D>::destroy(pd, Some(udata), D::Pd::destroy) }
 }
 
 pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {

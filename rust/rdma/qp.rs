@@ -4,14 +4,10 @@
 
 use crate::{
     bindings,
-    caller::{
-        check_destroy,
-        will_retry, //
-    },
     counter::{
         Counters,
         Event,
-        QpTally, //
+        QpEvents, //
     },
     cq,
     device::{
@@ -20,10 +16,10 @@ use crate::{
         run_verb, //
     },
     event::{
+        EventGuard, //
         QpNotifier,
-        Subscription, //
     },
-    kverbs::Identity,
+    kverbs::WrTracker,
     object::Object,
     pd::PdObject,
     Caller,
@@ -63,7 +59,7 @@ pub struct QpInit<'a, D: Driver> {
     /// The least sizes that will do.
     pub cap: QpCap,
     /// The `IB_QP_CREATE_*` bits that are asked for.
-    pub flags: u32,
+    pub create_flags: u32,
     /// The protection domain.
     pub pd: &'a D::Pd,
     /// Where sends complete, unless there is no send queue.
@@ -71,10 +67,10 @@ pub struct QpInit<'a, D: Driver> {
     /// Where receives complete, unless there is no receive queue.
     pub recv_cq: Option<&'a D::Cq>,
     /// The port, for the types that have one from the start, and otherwise zero.
-    pub port: u32,
+    pub port_num: u32,
 
     pub(crate) table: Option<NonNull<bindings::ib_rwq_ind_table>>,
-    subscription: &'a Cell<Option<Subscription<bindings::ib_qp>>>,
+    event_guard: &'a Cell<Option<EventGuard<bindings::ib_qp>>>,
 }
 
 impl<D: Driver> QpInit<'_, D> {
@@ -83,7 +79,7 @@ impl<D: Driver> QpInit<'_, D> {
         // INVARIANT: The link only ever points to the QP that is being made, and is cut before that
         // QP's state is dropped.
         Ok(QpNotifier {
-            link: Subscription::link(self.subscription)?,
+            target: EventGuard::target(self.event_guard)?,
             count_fatal: count_fatal::<D>,
         })
     }
@@ -95,7 +91,7 @@ pub trait Qp<D: Driver>: Send + Sync + Sized + 'static {
     fn new(driver: &D, init: &QpInit<'_, D>, caller: &Caller<'_, D>) -> Result<Self>;
 
     /// Returns the number by which peers address the queue pair, which has 24 bits.
-    fn number(&self) -> u32;
+    fn qp_num(&self) -> u32;
 
     /// Returns the sizes that the queue pair really has.
     fn cap(&self) -> QpCap;
@@ -113,10 +109,10 @@ pub trait Qp<D: Driver>: Send + Sync + Sized + 'static {
 }
 
 pub(crate) struct State<D: Driver> {
-    subscription: Option<Subscription<bindings::ib_qp>>,
+    event_guard: Option<EventGuard<bindings::ib_qp>>,
     /// Only the kernel's own QPs have one.
-    pub(crate) identity: Option<Identity>,
-    pub(crate) tally: QpTally,
+    pub(crate) tracker: Option<WrTracker>,
+    pub(crate) events: QpEvents,
     pub(crate) data: KBox<D::Qp>,
 }
 
@@ -140,36 +136,36 @@ unsafe extern "C" fn create<D: Driver>(
             // SAFETY: A CQ that the attributes name is this device's, and lives during the call.
             (!cq.is_null()).then(|| unsafe { cq::attach::<D>(cq) })
         };
-        let subscription = Cell::new(None);
+        let event_guard = Cell::new(None);
         let init = QpInit {
             qp_type: QpType::from_raw(attr.qp_type)?,
             cap: QpCap::from_raw(&attr.cap),
-            flags: attr.create_flags,
+            create_flags: attr.create_flags,
             // SAFETY: The PD is this device's, and lives during the call.
             pd: unsafe { PdObject::<D>::get(pd) },
             send_cq: cq(attr.send_cq),
             recv_cq: cq(attr.recv_cq),
-            port: attr.port_num,
+            port_num: attr.port_num,
 
             // INVARIANT: The core holds the table, which is this device's, during the call.
             table: NonNull::new(attr.rwq_ind_tbl),
-            subscription: &subscription,
+            event_guard: &event_guard,
         };
         let data = KBox::new(D::Qp::new(driver, &init, &caller)?, GFP_KERNEL)?;
-        let number = data.number();
+        let number = data.qp_num();
         if number >> NUMBER_BITS != 0 {
             return Err(EIO);
         }
         data.cap().store(&mut attr.cap);
-        let signals_all = attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR;
+        let sq_sig_all = attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR;
         let state = State {
-            identity: match caller {
+            tracker: match caller {
                 // SAFETY: A kernel QP's state is always dropped before the QP is freed.
-                Caller::Kernel => Some(unsafe { Identity::new(qp, signals_all) }?),
+                Caller::Kernel => Some(unsafe { WrTracker::new(qp, sq_sig_all) }?),
                 Caller::User(_) => None,
             },
-            subscription: subscription.take(),
-            tally: QpTally::new(attr.port_num),
+            event_guard: event_guard.take(),
+            events: QpEvents::new(attr.port_num),
             data,
         };
         // SAFETY: The core has just allocated the QP with our size, and has not published it.
@@ -198,7 +194,7 @@ pub(crate) unsafe fn parts<'a, D: Driver>(qp: *mut bindings::ib_qp) -> (&'a D, &
 unsafe fn count_fatal<D: Driver>(qp: *mut bindings::ib_qp) {
     // SAFETY: The QP is alive, and unregistering its device destroys it before returning.
     let (counters, state) = unsafe { (Counters::of((*qp).device), QpObject::<D>::get(qp)) };
-    counters.tallies.qp_failed(&state.tally);
+    counters.port_events.qp_failed(&state.events);
 }
 
 /// Runs `body` as a command on a QP, and counts its failure.
@@ -212,8 +208,11 @@ unsafe fn run_command<D: Driver>(
 ) -> Result {
     // SAFETY: The QP and its device last as long as the callback.
     let ((driver, state), counters) = unsafe { (parts::<D>(qp), Counters::of((*qp).device)) };
-    body(driver, state, counters)
-        .inspect_err(|_| counters.tallies.add(&state.tally, Event::FailedCommand))
+    body(driver, state, counters).inspect_err(|_| {
+        counters
+            .port_events
+            .add(&state.events, Event::FailedCommand)
+    })
 }
 
 /// # Safety
@@ -231,15 +230,15 @@ unsafe extern "C" fn modify<D: Driver>(
             let change = QpModify::from_raw(attr, AttrMask::from_raw(mask))?;
             (change, Caller::new(udata)?)
         };
-        if let Some(subscription) = &state.subscription {
+        if let Some(event_guard) = &state.event_guard {
             // Not at creation, which the core may yet undo without discarding queued events.
-            // SAFETY: The QP is finished, and the subscription is dropped before it is freed.
-            unsafe { subscription.activate(qp) };
+            // SAFETY: The QP is finished, and the event_guard is dropped before it is freed.
+            unsafe { event_guard.activate(qp) };
         }
         state.data.modify(driver, &change, &caller)?;
         counters
-            .tallies
-            .modified(&state.tally, change.port, change.state);
+            .port_events
+            .modified(&state.events, change.port_num, change.qp_state);
         Ok(())
     };
     // SAFETY: The QP is this callback's.
@@ -285,26 +284,19 @@ unsafe extern "C" fn destroy<D: Driver>(
     qp: *mut bindings::ib_qp,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The udata is this callback's.
-    if let Err(error) = unsafe { check_destroy::<D>(udata) } {
-        return error.to_errno();
-    }
-    // SAFETY: The arguments are this callback's. Every kind of user object starts with `ib_uobject`.
-    let ((_, state), retry) =
-        unsafe { (parts::<D>(qp), will_retry::<D>(udata, (*qp).uobject.cast())) };
-    // SAFETY: The QP is this callback's.
-    match unsafe { run_command::<D>(qp, |driver, state, _| state.data.destroy(driver)) } {
-        Err(error) if retry => error.to_errno(),
-        _ => {
-            if let Some(subscription) = &state.subscription {
-                subscription.cancel();
+    // SAFETY: The QP is this op's.
+    let step =
+        |_: &_, _: &D| unsafe { run_command::<D>(qp, |driver, qp, _| qp.data.destroy(driver)) };
+    // SAFETY: The arguments are this op's. The core has ended every verb on the QP and unbound it
+    // from its counter, so nothing uses the data once the events are revoked.
+    errno(unsafe {
+        QpObject::<D>::try_destroy(qp, Some(udata), step).map(|()| {
+            if let Some(guard) = &QpObject::<D>::get(qp).event_guard {
+                guard.revoke();
             }
-            // SAFETY: No verb, event or counter is using the QP, and after our success the core
-            // frees it.
-            unsafe { QpObject::<D>::destroy(qp) };
-            0
-        }
-    }
+            QpObject::<D>::drop_data(qp);
+        })
+    })
 }
 
 pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {

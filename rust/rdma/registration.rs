@@ -14,13 +14,13 @@ use crate::{
     device,
     event::{
         DeviceEvents,
-        Subscription, //
+        EventGuard, //
     },
     gid,
-    master::Follower,
     method,
     mmap,
     mr,
+    netdev_notifier::NetdevNotifier,
     pd,
     qp,
     stats,
@@ -65,16 +65,16 @@ pub struct Config<'a> {
     /// The node's GUID, in network byte order.
     pub node_guid: [u8; 8],
     /// The number of ports, from 1 to 255.
-    pub ports: u8,
+    pub phys_port_cnt: u8,
     /// The number of vectors over which CQs can spread their events, at least 1.
-    pub completion_vectors: u16,
+    pub num_comp_vectors: u16,
     /// A handle that is to raise events on the device while it is registered.
     pub events: Option<&'a DeviceEvents>,
     /// The net device of each port in turn, for [`Transport::RoceV2`].
-    pub net_devices: &'a [&'a dyn RawNetDevice],
+    pub netdevs: &'a [&'a dyn RawNetDevice],
     /// Whether a port takes its GIDs from the master of its net device, such as a bond, while
     /// that has one.
-    pub follow_masters: bool,
+    pub use_master_netdev: bool,
     /// Whether this device has the driver's [`DEVICE_STATS`](Driver::DEVICE_STATS).
     pub device_stats: bool,
 }
@@ -86,11 +86,11 @@ impl<'a> Config<'a> {
             name,
             transport,
             node_guid: [0; 8],
-            ports: 1,
-            completion_vectors: 1,
+            phys_port_cnt: 1,
+            num_comp_vectors: 1,
             events: None,
-            net_devices: &[],
-            follow_masters: false,
+            netdevs: &[],
+            use_master_netdev: false,
             device_stats: true,
         }
     }
@@ -158,9 +158,9 @@ impl Drop for Allocation {
 ///
 /// `device` is registered, and points to `_driver`, `_dma`, `_counters` and `_methods`.
 struct Registered<D: Driver> {
-    events: Option<Subscription<bindings::ib_device>>,
+    events: Option<EventGuard<bindings::ib_device>>,
     /// Before `device`, which it points to.
-    masters: Option<Follower>,
+    notifier: Option<NetdevNotifier>,
     device: Allocation,
     _methods: method::Tables,
     _driver: Pin<KBox<D>>,
@@ -172,7 +172,10 @@ impl<D: Driver> Registered<D> {
     fn new(parent: &Device<Bound>, dma: DmaDevice, config: &Config<'_>, driver: D) -> Result<Self> {
         // The core uses the name as a format string.
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
-        if !config.name.bytes().all(plain) || config.ports == 0 || config.completion_vectors == 0 {
+        if !config.name.bytes().all(plain)
+            || config.phys_port_cnt == 0
+            || config.num_comp_vectors == 0
+        {
             return Err(EINVAL);
         }
         let name = CString::try_from_fmt(fmt!("{}_%d", config.name))?;
@@ -188,9 +191,10 @@ impl<D: Driver> Registered<D> {
 
         let dma = KBox::pin(dma, GFP_KERNEL)?;
         let driver = KBox::pin(driver, GFP_KERNEL)?;
-        let counter_buffers = D::COMP_COUNTERS.map_or(&[][..], |counters| counters.buffers);
+        let mut buffers = D::OPTIONAL_OPS.iter().map(|group| group.comp_cntr_buffers);
+        let counter_buffers = buffers.rfind(|ids| !ids.is_empty()).unwrap_or_default();
         let methods = method::Tables::new(D::METHODS, counter_buffers)?;
-        let counters = Counters::new(D::PORT_STATS, D::HAS_QP_STATS, config.ports)?;
+        let counters = Counters::new(D::PORT_STATS, D::HAS_QP_STATS, config.phys_port_cnt)?;
         // SAFETY: The function has no requirements.
         let device =
             Allocation(NonNull::new(unsafe { bindings::ib_alloc_device() }).ok_or(ENOMEM)?);
@@ -206,37 +210,37 @@ impl<D: Driver> Registered<D> {
             (*raw).raw_packet = config.transport == Transport::RawPacket;
             (*ibdev).node_type = node_type as u8;
             (*ibdev).node_guid = u64::from_ne_bytes(config.node_guid);
-            (*ibdev).phys_port_cnt = config.ports.into();
-            (*ibdev).num_comp_vectors = config.completion_vectors.into();
+            (*ibdev).phys_port_cnt = config.phys_port_cnt.into();
+            (*ibdev).num_comp_vectors = config.num_comp_vectors.into();
             (*ibdev).driver_def = methods.as_raw();
             (*bindings::ib_device_dev(ibdev)).parent = parent;
             set_ops::<D>(raw, config);
         }
-        for (net_device, port) in config.net_devices.iter().zip(1..) {
+        for (net_device, port) in config.netdevs.iter().zip(1..) {
             // SAFETY: Both devices are valid. The core checks the port, and takes a reference.
             to_result(unsafe {
                 bindings::ib_device_set_netdev(ibdev, net_device.as_raw().cast(), port)
             })?;
         }
-        let masters = config.follow_masters.then(|| {
+        let notifier = config.use_master_netdev.then(|| {
             // SAFETY: The ports are set, and the follower is dropped before `device` on every path.
-            unsafe { Follower::new(ibdev, config.net_devices) }
+            unsafe { NetdevNotifier::new(ibdev, config.netdevs) }
         });
-        let masters = masters.transpose()?;
+        let notifier = notifier.transpose()?;
         // SAFETY: The device is filled in, and the name has one `%d` and no other conversion. What
         // the device points to outlives the callbacks: a failure leaves none running, and `drop`
         // unregisters first.
         to_result(unsafe { bindings::ib_register_device(ibdev, name.as_char_ptr(), parent) })?;
 
-        if let Some(masters) = &masters {
+        if let Some(notifier) = &notifier {
             // SAFETY: The device is registered, and `drop` ends the follower before it is not.
-            unsafe { masters.registered() };
+            unsafe { notifier.registered() };
         }
 
         // INVARIANT: The device was just registered, with these pointers.
         let mut this = Self {
             events: None,
-            masters,
+            notifier,
             device,
             _methods: methods,
             _driver: driver,
@@ -244,7 +248,7 @@ impl<D: Driver> Registered<D> {
             _counters: counters,
         };
         if let Some(events) = config.events {
-            // SAFETY: The device is registered, and `drop` ends the subscription before it is not.
+            // SAFETY: The device is registered, and `drop` ends the event_guard before it is not.
             this.events = Some(unsafe { events.subscribe(ibdev) }?);
         }
         Ok(this)
@@ -256,7 +260,7 @@ impl<D: Driver> Drop for Registered<D> {
         // Events are delivered by a work queue that unregistering flushes, so they stop first.
         self.events = None;
         // Unregistering lets go of the net devices, so no other may be set from then on.
-        self.masters = None;
+        self.notifier = None;
         // SAFETY: The device is registered, by the type invariant.
         unsafe { bindings::ib_unregister_device(self.device.ib_device()) }
     }
@@ -278,25 +282,13 @@ unsafe fn set_ops<D: Driver>(raw: *mut bindings::rdma_rs_device, config: &Config
     qp::set_ops::<D>(&mut ops);
     ah::set_ops::<D, core::convert::Infallible>(&mut ops);
     mr::set_ops::<D>(&mut ops);
-    if let Some(windows) = D::WINDOWS {
-        windows.set_ops(&mut ops);
-    }
-    if let Some(counters) = D::COMP_COUNTERS {
-        // SAFETY: The device is not yet shared.
-        counters.set_ops(&mut ops, unsafe { &mut (*raw).modify_comp_cntr });
-    }
-    if let Some(memory) = D::DEVICE_MEMORY {
-        memory.set_ops(&mut ops);
-    }
-    if let Some(queues) = D::WORK_QUEUES {
-        queues.set_ops(&mut ops);
-    }
     gid::set_ops::<D>(&mut ops);
     stats::set_ops::<D>(&mut ops, config.device_stats);
     counter::set_ops::<D>(&mut ops);
-    if let Some(verbs) = D::KERNEL_VERBS {
+    // Last, as the kernel verbs replace the AH ops.
+    for group in D::OPTIONAL_OPS {
         // SAFETY: The device is not yet shared.
-        verbs.set_ops(&mut ops, unsafe { &mut (*raw).arm_cq });
+        (group.set_ops)(&mut ops, unsafe { &mut (*raw).ops });
     }
     // SAFETY: The device is valid, and the core copies the table.
     unsafe { bindings::ib_set_device_ops(raw.cast(), &ops) }

@@ -123,7 +123,7 @@ unsafe extern "C" fn get<D: Driver>(
                     driver.port_stats(port, own)?;
                 }
                 if !events.is_empty() {
-                    fill(events, &counters.tallies.counts(port))?;
+                    fill(events, &counters.port_events.counts(port))?;
                 }
                 // SAFETY: The core reads a port into the port's own statistics, and nothing can
                 // fail after this.

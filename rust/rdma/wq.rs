@@ -7,13 +7,8 @@
 
 use crate::{
     bindings,
-    caller::{
-        check_destroy,
-        will_retry, //
-    },
     cq,
     device::{
-        driver,
         errno,
         run_verb, //
     },
@@ -22,14 +17,14 @@ use crate::{
     qp::QpInit,
     Caller,
     Driver,
+    OptionalOps,
     Udata,
     User,
     Verb, //
 };
-use core::marker::PhantomData;
 use kernel::prelude::*;
 
-/// A driver that has work queues. It also sets [`Driver::WORK_QUEUES`].
+/// A driver that has work queues. It also lists [`OptionalOps::wq`].
 pub trait Verbs: Driver {
     /// The data of a work queue.
     type Wq: Wq<Self>;
@@ -43,7 +38,7 @@ pub struct WqInit<'a, D: Driver> {
     /// The most scatter-gather entries in a receive.
     pub max_sge: u32,
     /// The `IB_WQ_FLAGS_*` bits that are asked for.
-    pub flags: u32,
+    pub create_flags: u32,
     /// The protection domain.
     pub pd: &'a D::Pd,
 }
@@ -61,28 +56,11 @@ pub trait Wq<D: Driver>: Send + Sync + Sized + 'static {
     }
 }
 
-/// The value of [`Driver::WORK_QUEUES`].
-///
-/// # Invariants
-///
-/// `set_ops` installs callbacks for a `D` device, whose work queues hold a [`Verbs::Wq`].
-pub struct WorkQueues<D> {
-    set_ops: fn(&mut bindings::ib_device_ops),
-    _driver: PhantomData<fn(D) -> D>,
-}
-
-impl<D: Verbs> WorkQueues<D> {
-    /// Offers work queues and indirection tables.
-    // INVARIANT: The function is instantiated for `D`.
-    pub const OFFERED: Option<Self> = Some(Self {
-        set_ops: set_ops::<D>,
-        _driver: PhantomData,
-    });
-}
-
-impl<D> WorkQueues<D> {
-    pub(crate) fn set_ops(&self, ops: &mut bindings::ib_device_ops) {
-        (self.set_ops)(ops);
+impl<D: Verbs> OptionalOps<D> {
+    /// The ops for WQs and indirection tables.
+    pub const fn wq() -> Self {
+        // INVARIANT: The function is instantiated for `D`.
+        Self::new(set_ops::<D>, &[])
     }
 }
 
@@ -93,7 +71,7 @@ impl<'a, D: Verbs> QpInit<'a, D> {
     /// it is to have one: each a work queue and its CQ.
     ///
     /// Their number is a power of two. A work queue may be in several entries, and several tables.
-    pub fn table(&self) -> Option<impl ExactSizeIterator<Item = (&'a D::Wq, &'a D::Cq)>> {
+    pub fn rwq_ind_tbl(&self) -> Option<impl ExactSizeIterator<Item = (&'a D::Wq, &'a D::Cq)>> {
         let table = self.table?.as_ptr();
         // SAFETY: By `QpInit`'s invariant the table is finished and lives for `'a`. Its array has
         // this length, and never changes.
@@ -125,7 +103,7 @@ unsafe extern "C" fn create<D: Verbs>(
         let init = WqInit {
             max_wr: attr.max_wr,
             max_sge: attr.max_sge,
-            flags: attr.create_flags,
+            create_flags: attr.create_flags,
             pd,
         };
         WqObject::<D>::allocate(D::Wq::new(driver, &init, caller.user()?)?)
@@ -141,27 +119,8 @@ unsafe extern "C" fn destroy<D: Verbs>(
     wq: *mut bindings::ib_wq,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The udata is this callback's.
-    if let Err(error) = unsafe { check_destroy::<D>(udata) } {
-        return error.to_errno();
-    }
-    // SAFETY: The arguments are this callback's, and the core has filled in the queue's device and,
-    // for a process, its user object, which starts with an `ib_uobject`.
-    let (driver, data, retry) = unsafe {
-        (
-            driver::<D>((*wq).device),
-            WqObject::<D>::get(wq),
-            will_retry::<D>(udata, (*wq).uobject.cast()),
-        )
-    };
-    match data.destroy(driver) {
-        Err(error) if retry => error.to_errno(),
-        _ => {
-            // SAFETY: `create` made the queue, no table has it, and after our success the core forgets it.
-            unsafe { WqObject::<D>::free(wq) };
-            0
-        }
-    }
+    // SAFETY: The arguments are this op's, and the core has ended every verb on the object.
+    unsafe { WqObject::<D>::destroy(wq, Some(udata), D::Wq::destroy) }
 }
 
 /// # Safety
@@ -180,7 +139,7 @@ extern "C" fn destroy_table(_: *mut bindings::ib_rwq_ind_table) -> c_int {
     0
 }
 
-fn set_ops<D: Verbs>(ops: &mut bindings::ib_device_ops) {
+fn set_ops<D: Verbs>(ops: &mut bindings::ib_device_ops, _: &mut bindings::rdma_rs_ops) {
     ops.create_wq = Some(create::<D>);
     ops.destroy_wq = Some(destroy::<D>);
     ops.size_ib_rwq_ind_table = size_of::<bindings::ib_rwq_ind_table>();

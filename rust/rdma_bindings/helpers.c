@@ -37,7 +37,7 @@ enum rdma_link_layer rdma_rs_helper_get_link_layer(struct ib_device *ibdev, u32 
 
 int rdma_rs_helper_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 {
-	return container_of(cq->device, struct rdma_rs_device, ibdev)->arm_cq(cq, flags);
+	return container_of(cq->device, struct rdma_rs_device, ibdev)->ops.req_notify_cq(cq, flags);
 }
 
 struct net_device *rdma_rs_helper_netdev_notifier_info_to_dev(const void *info)
@@ -106,7 +106,7 @@ int rdma_rs_helper_modify_comp_cntr(struct ib_comp_cntr *cc, enum ib_comp_cntr_e
 {
 	struct rdma_rs_device *dev = container_of(cc->device, struct rdma_rs_device, ibdev);
 
-	return dev->modify_comp_cntr(cc, entry, op, value);
+	return dev->ops.modify_comp_cntr(cc, entry, op, value);
 }
 
 /* mutex_get_owner() is not exported. The low bits of the owner are flags. */

@@ -37,7 +37,7 @@ use kernel_ext::dma::DmaPages;
 use rdma::{
     cq::CqInit,
     event::CqNotifier,
-    mmap::Mapping,
+    mmap::MmapEntry,
     umem::Umem, //
 };
 use rdma_bindings::uapi::{
@@ -80,7 +80,7 @@ pub(super) type HwCq = Shared<DestroyCq, (Buffer, Uar, Option<Arc<HwEq>>)>;
 /// The fields are in teardown order.
 pub(crate) struct Cq {
     route: Option<IrqEntry<CqNotifier>>,
-    _mappings: [Option<Mapping>; 2],
+    _mappings: [Option<MmapEntry>; 2],
     pub(super) hw: HwCq,
     entries: u32,
 }
@@ -109,13 +109,17 @@ impl rdma::cq::Cq<Efa> for Cq {
         if init.flags() != 0 {
             return Err(EOPNOTSUPP);
         }
-        if init.entries() > efa.features.queues.max_cq_depth.get() {
+        if init.cqe() > efa.features.queues.max_cq_depth.get() {
             return Err(EINVAL);
         }
-        let depth = u16::try_from(init.entries())?;
+        let depth = u16::try_from(init.cqe())?;
         let request = read_request(efa, user)?;
         let eq = has(&request, uapi::EFA_CREATE_CQ_WITH_COMPLETION_CHANNEL)
-            .then(|| user.context().event_queue(init.vector()).ok_or(EOPNOTSUPP))
+            .then(|| {
+                user.context()
+                    .event_queue(init.comp_vector())
+                    .ok_or(EOPNOTSUPP)
+            })
             .transpose()?;
 
         // The sub-CQs lie end to end, each at full depth. The product has at most 38 bits.
@@ -151,7 +155,9 @@ impl rdma::cq::Cq<Efa> for Cq {
         let hw = HwCq::new(hw)?;
 
         // A process that has brought its own memory maps nothing, not even the doorbell.
-        let ring = ring.map(|ring| user.offer_pages(ring)).transpose()?;
+        let ring = ring
+            .map(|ring| user.mmap_entry_for_pages(ring))
+            .transpose()?;
         let doorbell_offset = created.doorbell_offset.get();
         let doorbell = (ring.is_some() && created.flags.doorbell_valid())
             .then(|| efa.offer_doorbell(user, doorbell_offset))
@@ -177,11 +183,11 @@ impl rdma::cq::Cq<Efa> for Cq {
             route,
             _mappings: [ring, doorbell],
             hw,
-            entries: init.entries(),
+            entries: init.cqe(),
         })
     }
 
-    fn entries(&self) -> u32 {
+    fn cqe(&self) -> u32 {
         self.entries
     }
 

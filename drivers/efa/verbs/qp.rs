@@ -45,7 +45,7 @@ use kernel::{
 };
 use kernel_ext::dma::DmaPages;
 use rdma::{
-    mmap::Mapping,
+    mmap::MmapEntry,
     qp::{
         Attr,
         AttrMask,
@@ -79,7 +79,7 @@ struct Resources {
 type HwQp = HwObject<DestroyQp, Resources>;
 
 pub(crate) struct Qp {
-    _mappings: [Option<Mapping>; 4],
+    _mappings: [Option<MmapEntry>; 4],
     hw: HwQp,
     kind: wire::QpType,
     pub(crate) number: u16,
@@ -154,7 +154,7 @@ impl rdma::qp::Qp<Efa> for Qp {
         let user = caller.user()?;
         let (request, flags) = read_request(efa, user)?;
         check_limits(efa, &init.cap, &request)?;
-        let kind = match (init.qp_type, request.driver_qp_type, init.flags) {
+        let kind = match (init.qp_type, request.driver_qp_type, init.create_flags) {
             (QpType::Ud, _, 0) => wire::QpType::UD,
             (QpType::Driver, uapi::EFA_QP_DRIVER_TYPE_SRD, 0) => wire::QpType::SRD,
             _ => return Err(EOPNOTSUPP),
@@ -212,7 +212,7 @@ impl rdma::qp::Qp<Efa> for Qp {
             .then(|| efa.offer_doorbell(user, created.rq_doorbell_offset.get()))
             .transpose()?;
         let rq = receive_ring
-            .map(|ring| user.offer_pages(ring))
+            .map(|ring| user.mmap_entry_for_pages(ring))
             .transpose()?;
         let state = KBox::pin_init(new_mutex!(Some(QpState::Reset)), GFP_KERNEL)?;
 
@@ -240,7 +240,7 @@ impl rdma::qp::Qp<Efa> for Qp {
         })
     }
 
-    fn number(&self) -> u32 {
+    fn qp_num(&self) -> u32 {
         self.number.into()
     }
 
@@ -280,9 +280,9 @@ impl rdma::qp::Qp<Efa> for Qp {
             return Err(EOPNOTSUPP);
         }
         let (state, found) = self.read()?;
-        attr.state = state;
-        attr.draining = found.sq_draining != 0;
-        attr.port = PORT;
+        attr.qp_state = state;
+        attr.sq_draining = found.sq_draining != 0;
+        attr.port_num = PORT;
         attr.qkey = found.qkey.get();
         attr.rnr_retry = found.rnr_retry;
         attr.sq_psn = found.sq_psn.get();

@@ -6,7 +6,7 @@
 //! for all sends to complete. So the QP stays open during the removal, and its sends are flushed
 //! only if the device stops completing them.
 
-use super::poller::Attachment;
+use super::cq::AttachedQueue;
 use kernel::{
     impl_has_hr_timer,
     prelude::*,
@@ -32,18 +32,18 @@ use kernel::{
 };
 
 /// How long a working device gets to complete a send.
-const GRACE: Delta = Delta::from_secs(2);
+const SEND_TIMEOUT: Delta = Delta::from_secs(2);
 
 #[derive(Default)]
 struct State {
     /// The send queue of the GSI QP, while there is one.
-    sends: Option<Arc<Attachment>>,
+    sends: Option<Arc<AttachedQueue>>,
     /// The sequence number of the oldest send at the timer's last run.
     oldest: Option<u32>,
 }
 
 #[pin_data]
-pub(crate) struct Gsi {
+pub(crate) struct GsiWatchdog {
     #[pin]
     state: SpinLockIrq<State>,
     #[pin]
@@ -51,12 +51,12 @@ pub(crate) struct Gsi {
 }
 
 impl_has_hr_timer! {
-    impl HasHrTimer<Self> for Gsi {
+    impl HasHrTimer<Self> for GsiWatchdog {
         mode: RelativeMode<Monotonic>, field: self.timer
     }
 }
 
-impl Gsi {
+impl GsiWatchdog {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let this = pin_init!(Self {
             state <- new_spinlock_irq!(State::default()),
@@ -65,25 +65,25 @@ impl Gsi {
         Arc::pin_init(this, GFP_KERNEL)
     }
 
-    pub(super) fn set(&self, sends: Option<Arc<Attachment>>) {
+    pub(super) fn set(&self, sends: Option<Arc<AttachedQueue>>) {
         // Dropped after the lock is released.
         let _old = core::mem::replace(&mut self.state.lock().sends, sends);
     }
 
     /// Flushes the outstanding sends, and refuses further ones.
-    pub(crate) fn close(&self) {
+    pub(crate) fn drain(&self) {
         if let Some(sends) = &self.state.lock().sends {
-            sends.abandon();
+            sends.drain();
         }
     }
 
     /// Closes the QP if a send takes too long, until the result is dropped.
-    pub(crate) fn watch(self: &Arc<Self>) -> ArcHrTimerHandle<Self> {
+    pub(crate) fn start_timer(self: &Arc<Self>) -> ArcHrTimerHandle<Self> {
         self.clone().start(Delta::ZERO)
     }
 }
 
-impl HrTimerCallback for Gsi {
+impl HrTimerCallback for GsiWatchdog {
     type Pointer<'a> = Arc<Self>;
 
     fn run(
@@ -95,10 +95,10 @@ impl HrTimerCallback for Gsi {
         let stuck = core::mem::replace(&mut state.oldest, oldest) == oldest && oldest.is_some();
         drop(state);
         if stuck {
-            this.close();
+            this.drain();
             return HrTimerRestart::NoRestart;
         }
-        timer.forward_now(GRACE);
+        timer.forward_now(SEND_TIMEOUT);
         HrTimerRestart::Restart
     }
 }

@@ -3,13 +3,13 @@
 //! Turning work requests into the entries of a datagram QP's rings.
 
 use super::{
-    poller::Attachment,
-    queue::{
-        Queue,
+    cq::AttachedQueue,
+    shadow_queue::{
+        ShadowQueue,
         Traffic, //
     },
-    Gsi,
-    Poller, //
+    GsiWatchdog,
+    KernelCq, //
 };
 use crate::{
     device::Mana,
@@ -60,9 +60,9 @@ use rdma::{
     attr::Mtu,
     kverbs::{
         self,
-        Receives,
-        SendRequest,
-        Sends, //
+        RecvWrList,
+        SendWr,
+        SendWrList, //
     },
     qp::{
         QpCap,
@@ -70,17 +70,17 @@ use rdma::{
     }, //
 };
 
-/// The distance between address vectors, which keeps each within a cache line.
-const VECTOR_STRIDE: usize = size_of::<AddressVector>().next_power_of_two();
+/// The distance between address avs, which keeps each within a cache line.
+const AV_STRIDE: usize = size_of::<AddressVector>().next_power_of_two();
 
 /// Returns the depth and the entry size of the send ring and of the receive ring for `cap`.
 ///
 /// A request with no SGE gets a dummy one, and a send has one more for its address vector.
-fn ring_shapes(limits: &Limits, cap: &QpCap) -> Result<[(u32, usize); 2]> {
+fn ring_geometry(limits: &Limits, cap: &QpCap) -> Result<[(u32, usize); 2]> {
     let send_sges = (cap.max_send_sge.max(1) as usize).saturating_add(1);
-    if cap.max_send_wr.max(cap.max_recv_wr) > limits.queue_depth
-        || cap.max_send_sge > limits.send_sges
-        || cap.max_recv_sge > limits.recv_sges
+    if cap.max_send_wr.max(cap.max_recv_wr) > limits.max_qp_wr
+        || cap.max_send_sge > limits.max_send_sge
+        || cap.max_recv_sge > limits.max_recv_sge
         || send_sges > MAX_SEND_SGES
     {
         return Err(EINVAL);
@@ -98,19 +98,19 @@ fn ring_shapes(limits: &Limits, cap: &QpCap) -> Result<[(u32, usize); 2]> {
 pub(crate) struct Memory {
     rings: [Ring; 2],
     /// One address vector for each outstanding send.
-    vectors: Arc<CoherentBuffer>,
+    avs: Arc<CoherentBuffer>,
 }
 
 impl Memory {
     pub(crate) fn new(mana: &Mana, cap: &QpCap) -> Result<Self> {
-        let [sends, receives] = ring_shapes(&mana.common.limits, cap)?;
+        let [sends, receives] = ring_geometry(&mana.common.limits, cap)?;
         let ring = |(depth, entry_size)| Ring::new(&mana.common.gd, depth, entry_size);
-        let vectors = (cap.max_send_wr.max(1) as usize)
-            .checked_mul(VECTOR_STRIDE)
+        let avs = (cap.max_send_wr.max(1) as usize)
+            .checked_mul(AV_STRIDE)
             .ok_or(EINVAL)?;
         Ok(Self {
             rings: [ring(sends)?, ring(receives)?],
-            vectors: Arc::new(mana.common.gd.coherent(vectors)?, GFP_KERNEL)?,
+            avs: Arc::new(mana.common.gd.coherent(avs)?, GFP_KERNEL)?,
         })
     }
 
@@ -121,7 +121,7 @@ impl Memory {
 }
 
 /// What a QP was created as.
-pub(crate) struct Shape {
+pub(crate) struct QpConfig {
     pub(crate) cap: QpCap,
     pub(crate) port: u32,
     /// The key under which the PD takes DMA addresses.
@@ -136,45 +136,45 @@ fn append<const N: usize>(wqe: &mut Wqe<N>, sges: &[kverbs::Sge], limit: u32) ->
         return Err(EINVAL);
     }
     sges.iter()
-        .try_for_each(|sge| wqe.push(Sge::new(sge.address(), sge.lkey(), sge.length())))
+        .try_for_each(|sge| wqe.push(Sge::new(sge.addr(), sge.lkey(), sge.length())))
         .map_err(|_| EINVAL)
 }
 
 /// The two queues of a QP.
 pub(crate) struct Queues {
-    shape: Shape,
+    config: QpConfig,
     port: Atomic<u32>,
-    vectors: Arc<CoherentBuffer>,
-    sends: Arc<Attachment>,
-    receives: Attachment,
-    gsi: Option<Arc<Gsi>>,
+    avs: Arc<CoherentBuffer>,
+    sends: Arc<AttachedQueue>,
+    receives: AttachedQueue,
+    gsi: Option<Arc<GsiWatchdog>>,
 }
 
 impl Queues {
     /// Sets up the queues that the device has made on `memory`, and given `ids`.
     pub(crate) fn new(
         mana: &Mana,
-        shape: Shape,
+        config: QpConfig,
         memory: &Memory,
         ids: [u32; 2],
-        [send_cq, recv_cq]: [&Arc<Poller>; 2],
+        [send_cq, recv_cq]: [&Arc<KernelCq>; 2],
     ) -> Result<Self> {
         let (sq, rq) = (ids[ud_queue::SQ], ids[ud_queue::RQ]);
-        let sends = Queue::new(
+        let sends = ShadowQueue::new(
             WorkQueue::send(&memory.rings[ud_queue::SQ], sq)?,
-            shape.cap.max_send_wr,
+            config.cap.max_send_wr,
         )?;
-        let receives = Queue::new(
+        let receives = ShadowQueue::new(
             WorkQueue::receive(&memory.rings[ud_queue::RQ], rq)?,
-            shape.cap.max_recv_wr,
+            config.cap.max_recv_wr,
         )?;
         let this = Self {
-            port: Atomic::new(shape.port),
-            vectors: memory.vectors.clone(),
-            sends: Arc::new(Attachment::new(send_cq, true, sq, sends)?, GFP_KERNEL)?,
-            receives: Attachment::new(recv_cq, false, rq, receives)?,
-            gsi: shape.is_gsi.then(|| mana.gsi.clone()),
-            shape,
+            port: Atomic::new(config.port),
+            avs: memory.avs.clone(),
+            sends: Arc::new(AttachedQueue::new(send_cq, true, sq, sends)?, GFP_KERNEL)?,
+            receives: AttachedQueue::new(recv_cq, false, rq, receives)?,
+            gsi: config.is_gsi.then(|| mana.gsi.clone()),
+            config,
         };
         if let Some(gsi) = &this.gsi {
             gsi.set(Some(this.sends.clone()));
@@ -184,7 +184,7 @@ impl Queues {
 
     /// Follows a change that the device has accepted.
     pub(crate) fn configure(&self, change: &QpModify) {
-        if let Some(port) = change.port {
+        if let Some(port) = change.port_num {
             self.port.store(port, Relaxed);
         }
         if let Some(psn) = change.sq_psn {
@@ -198,7 +198,7 @@ impl Queues {
     }
 
     /// Posts the whole list with one ring of the doorbell.
-    pub(super) fn post_send(&self, mana: &Mana, requests: &mut Sends<'_, Mana>) -> Result {
+    pub(super) fn post_send(&self, mana: &Mana, requests: &mut SendWrList<'_, Mana>) -> Result {
         let mtu = Mtu::fitting(mana.common.port(self.port.load(Relaxed))?.mtu());
         post_all(&mut self.sends.queue.lock(), |queue| {
             requests
@@ -208,14 +208,14 @@ impl Queues {
         })
     }
 
-    fn send(&self, queue: &mut Queue, request: SendRequest<'_, '_, Mana>, mtu: Mtu) -> Result {
-        let to = request.datagram().ok_or(EINVAL)?;
-        let offset = queue.next_slot()? * VECTOR_STRIDE;
-        self.vectors.write(offset, to.ah.as_bytes())?;
-        let address = self.vectors.dma_address().wrapping_add(offset as u64);
+    fn send(&self, queue: &mut ShadowQueue, request: SendWr<'_, '_, Mana>, mtu: Mtu) -> Result {
+        let to = request.ud_dest().ok_or(EINVAL)?;
+        let offset = queue.next_slot()? * AV_STRIDE;
+        self.avs.write(offset, to.ah.as_bytes())?;
+        let address = self.avs.dma_address().wrapping_add(offset as u64);
         let vector = Sge::new(
             address,
-            self.shape.dma_key,
+            self.config.dma_key,
             size_of::<AddressVector>() as u32,
         );
 
@@ -225,9 +225,14 @@ impl Queues {
             .with_signaled(request.signaled())
             .with_solicited(request.solicited())
             .with_psn(queue.psn)
-            .with_qpn_or_ssn(to.qpn);
+            .with_qpn_or_ssn(to.remote_qpn);
         let details = DatagramDetails {
-            qkey: if self.shape.is_gsi { GSI_QKEY } else { to.qkey }.into(),
+            qkey: if self.config.is_gsi {
+                GSI_QKEY
+            } else {
+                to.remote_qkey
+            }
+            .into(),
             ..Default::default()
         };
         let header = WqeHeader::default()
@@ -235,7 +240,7 @@ impl Queues {
             .with_segment_size(mtu.bytes());
         let mut wqe = SendWqe::with_oob(header, &SendOob::new(control, &details));
         wqe.push(vector).map_err(|_| EINVAL)?;
-        append(&mut wqe, request.sges(), self.shape.cap.max_send_sge)?;
+        append(&mut wqe, request.sges(), self.config.cap.max_send_sge)?;
         let lengths = request.sges().iter().map(|sge| u64::from(sge.length()));
         queue.post(&mut wqe, lengths.sum(), || request.accept())?;
         queue.psn = queue.psn.wrapping_add(1) & PSN_MASK;
@@ -243,13 +248,13 @@ impl Queues {
     }
 
     /// Posts the whole list with one ring of the doorbell.
-    pub(super) fn post_recv(&self, requests: &mut Receives<'_>) -> Result {
+    pub(super) fn post_recv(&self, requests: &mut RecvWrList<'_>) -> Result {
         post_all(&mut self.receives.queue.lock(), |queue| {
             let Some(request) = requests.first() else {
                 return Ok(None);
             };
             let mut wqe = ReceiveWqe::new();
-            append(&mut wqe, request.sges(), self.shape.cap.max_recv_sge)?;
+            append(&mut wqe, request.sges(), self.config.cap.max_recv_sge)?;
             queue.post(&mut wqe, 0, || request.accept()).map(Some)
         })
     }
@@ -266,7 +271,10 @@ impl Drop for Queues {
 /// Calls `post` until it fails or has nothing left, and announces whatever it has posted.
 ///
 /// The queue's depth bounds the loop.
-fn post_all(queue: &mut Queue, mut post: impl FnMut(&mut Queue) -> Result<Option<()>>) -> Result {
+fn post_all(
+    queue: &mut ShadowQueue,
+    mut post: impl FnMut(&mut ShadowQueue) -> Result<Option<()>>,
+) -> Result {
     let mut posted = false;
     let result = loop {
         match post(queue) {
@@ -287,16 +295,16 @@ mod tests {
 
     fn sizes(depth: u32, send_sges: u32, recv_sges: u32) -> Result<[u32; 2]> {
         let limits = Limits {
-            qps: 1,
-            cqs: 1,
-            mrs: 1,
-            pds: 1,
-            queue_depth: 1024,
-            send_sges: 30,
-            recv_sges: 15,
-            inbound_reads: 0,
-            outbound_reads: 0,
-            page_sizes: 0,
+            max_qp_count: 1,
+            max_cq_count: 1,
+            max_mr_count: 1,
+            max_pd_count: 1,
+            max_qp_wr: 1024,
+            max_send_sge: 30,
+            max_recv_sge: 15,
+            max_qp_rd_atom: 0,
+            max_qp_init_rd_atom: 0,
+            page_size_cap: 0,
             features: Default::default(),
         };
         let cap = QpCap {
@@ -306,7 +314,7 @@ mod tests {
             max_recv_sge: recv_sges,
             max_inline_data: 0,
         };
-        Ok(ring_shapes(&limits, &cap)?
+        Ok(ring_geometry(&limits, &cap)?
             .map(|(depth, size)| mana_wire::wqe::ring_size(depth, size).unwrap_or(0)))
     }
 

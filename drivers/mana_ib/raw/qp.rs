@@ -5,19 +5,19 @@
 use super::{
     ring::{
         Cq,
+        ReservedRing,
         Ring,
-        Taken,
         Wq, //
     },
     steering::{
         self,
         Steering, //
     },
-    tenancy::{
-        Lease,
+    vport::{
         Parents,
-        Port,
         Role, //
+        Vport,
+        VportRef,
     },
     Caller,
     Raw,
@@ -53,10 +53,10 @@ use rdma::qp::{
 use rdma_bindings::uapi;
 
 /// The rings of a work queue and of its CQ.
-type Rings = [Taken; 2];
+type Rings = [ReservedRing; 2];
 
-fn take(work: &Arc<Ring>, cq: &Cq) -> Result<Rings> {
-    Ok([Taken::new(work)?, Taken::new(&cq.ring)?])
+fn reserve(work: &Arc<Ring>, cq: &Cq) -> Result<Rings> {
+    Ok([ReservedRing::new(work)?, ReservedRing::new(&cq.ring)?])
 }
 
 /// A work queue and its CQ in the device. The fields are in teardown order.
@@ -67,7 +67,7 @@ struct Queue {
 }
 
 impl Queue {
-    fn new(raw: &Raw, port: &Port, kind: QueueKind, rings: Rings, cq: &Cq) -> Result<Self> {
+    fn new(raw: &Raw, port: &Vport, kind: QueueKind, rings: Rings, cq: &Cq) -> Result<Self> {
         let (gd, eq) = (&raw.common.gd, port.event_queue(cq.vector)?);
         let [work, completions] = &rings;
         let request = CreateWq {
@@ -98,7 +98,7 @@ impl Queue {
 pub(crate) struct Qp {
     steering: Option<Steering>,
     queues: KVec<Queue>,
-    lease: Lease,
+    vport: VportRef,
     port: u32,
     cap: QpCap,
 }
@@ -114,7 +114,7 @@ impl Qp {
         Ok(Self {
             steering: None,
             queues: KVec::new(),
-            lease: Lease::new(raw, init.pd, port, role, user)?,
+            vport: VportRef::new(raw, init.pd, port, role, user)?,
             port,
             cap: QpCap {
                 max_inline_data: 0,
@@ -124,35 +124,35 @@ impl Qp {
     }
 
     fn add(&mut self, raw: &Raw, kind: QueueKind, rings: Rings, cq: &Cq) -> Result<CreatedWq> {
-        let queue = Queue::new(raw, self.lease.port()?, kind, rings, cq)?;
+        let queue = Queue::new(raw, self.vport.get()?, kind, rings, cq)?;
         let created = queue.created;
         self.queues.push(queue, GFP_KERNEL)?;
         Ok(created)
     }
 
     /// Creates a QP that has one send queue.
-    fn sender(raw: &Raw, init: &QpInit<'_, Raw>, user: &User<'_>) -> Result<Self> {
+    fn create_send(raw: &Raw, init: &QpInit<'_, Raw>, user: &User<'_>) -> Result<Self> {
         type Request = uapi::mana_ib_create_qp;
         let request: Request = user.udata().read(size_of::<Request>())?;
         let (limits, cq) = (&raw.common.limits, init.send_cq.ok_or(EINVAL)?);
-        if init.cap.max_send_wr > limits.queue_depth || init.cap.max_send_sge > limits.send_sges {
+        if init.cap.max_send_wr > limits.max_qp_wr || init.cap.max_send_sge > limits.max_send_sge {
             return Err(EINVAL);
         }
 
-        let mut this = Self::empty(raw, init, request.port, Role::Sender, user)?;
+        let mut this = Self::empty(raw, init, request.port, Role::Send, user)?;
         let ring = Ring::pin(raw, user, request.sq_buf_addr, request.sq_buf_size)?;
-        let created = this.add(raw, QueueKind::SQ, take(&ring, cq)?, cq)?;
+        let created = this.add(raw, QueueKind::SQ, reserve(&ring, cq)?, cq)?;
         user.udata().respond(&uapi::mana_ib_create_qp_resp {
             sqid: created.wq_id.get(),
             cqid: created.cq_id.get(),
-            tx_vp_offset: this.lease.port()?.offset.into(),
+            tx_vp_offset: this.vport.get()?.tx_vp_offset.into(),
             ..Default::default()
         })?;
         Ok(this)
     }
 
     /// Creates a QP that spreads the port's frames over the queues of `table`.
-    fn receiver<'a>(
+    fn create_rss<'a>(
         raw: &Raw,
         init: &QpInit<'_, Raw>,
         table: impl ExactSizeIterator<Item = (&'a Wq, &'a Cq)>,
@@ -162,8 +162,8 @@ impl Qp {
         let request: Request = user.udata().read(size_of::<Request>())?;
         let limits = &raw.common.limits;
         // The device chooses the fields to hash, whatever the request's mask says.
-        if init.cap.max_recv_wr > limits.queue_depth
-            || init.cap.max_recv_sge > limits.recv_sges
+        if init.cap.max_recv_wr > limits.max_qp_wr
+            || init.cap.max_recv_sge > limits.max_recv_sge
             || table.len() > DEFAULT_TABLE_SIZE
             || u32::from(request.rx_hash_function) != uapi::MANA_IB_RX_HASH_FUNC_TOEPLITZ
         {
@@ -171,11 +171,11 @@ impl Qp {
         }
         let key = steering::key(request.rx_hash_key, request.rx_hash_key_len)?;
 
-        let mut this = Self::empty(raw, init, request.port, Role::Receiver, user)?;
+        let mut this = Self::empty(raw, init, request.port, Role::Rss, user)?;
         // All at once, so that a table with a ring that cannot be had spends none.
         let mut entries = KVec::new();
         for (wq, cq) in table {
-            entries.push((take(&wq.0, cq)?, cq), GFP_KERNEL)?;
+            entries.push((reserve(&wq.0, cq)?, cq), GFP_KERNEL)?;
         }
         let mut response = KBox::new(uapi::mana_ib_create_qp_rss_resp::default(), GFP_KERNEL)?;
         response.num_entries = entries.len() as u64;
@@ -185,7 +185,7 @@ impl Qp {
             (ids.wqid, ids.cqid) = (created.wq_id.get(), created.cq_id.get());
             handles.push(created.wq, GFP_KERNEL)?;
         }
-        let port = this.lease.port()?.claim.config();
+        let port = this.vport.get()?.claim.config();
         this.steering = Some(Steering::start(&raw.common.gd, port, &handles, key)?);
         user.udata().respond(&*response)?;
         Ok(this)
@@ -195,18 +195,18 @@ impl Qp {
 impl rdma::qp::Qp<Raw> for Qp {
     fn new(raw: &Raw, init: &QpInit<'_, Raw>, caller: &Caller<'_>) -> Result<Self> {
         match init.qp_type {
-            QpType::RawPacket if init.flags == 0 => {}
+            QpType::RawPacket if init.create_flags == 0 => {}
             QpType::Driver => return Err(EINVAL),
             _ => return Err(EOPNOTSUPP),
         }
-        match init.table() {
-            Some(table) => Self::receiver(raw, init, table, caller.user()?),
-            None => Self::sender(raw, init, caller.user()?),
+        match init.rwq_ind_tbl() {
+            Some(table) => Self::create_rss(raw, init, table, caller.user()?),
+            None => Self::create_send(raw, init, caller.user()?),
         }
     }
 
     /// No peer addresses the QP, but `rdma resource` tells QPs apart by this.
-    fn number(&self) -> u32 {
+    fn qp_num(&self) -> u32 {
         (self.queues.first()).map_or(0, |queue| queue.created.wq_id.get())
     }
 
@@ -219,7 +219,7 @@ impl rdma::qp::Qp<Raw> for Qp {
     }
 
     fn query(&self, _: &Raw, _: AttrMask, attr: &mut QpAttr) -> Result {
-        (attr.state, attr.port) = (QpState::Rts, self.port);
+        (attr.qp_state, attr.port_num) = (QpState::Rts, self.port);
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use super::{
     User, //
 };
 use crate::verbs::{
-    ring_of_process,
+    pin_cq_ring,
     UserMemory, //
 };
 use gdma::DmaRegion;
@@ -38,7 +38,7 @@ const NO_ID: u32 = u32::MAX;
 pub(super) struct Ring {
     memory: UserMemory,
     size: u32,
-    taken: AtomicFlag,
+    reserved: AtomicFlag,
 }
 
 impl Ring {
@@ -46,7 +46,7 @@ impl Ring {
         let this = Self {
             memory,
             size,
-            taken: AtomicFlag::new(false),
+            reserved: AtomicFlag::new(false),
         };
         Ok(Arc::new(this, GFP_KERNEL)?)
     }
@@ -57,7 +57,7 @@ impl Ring {
 
     /// Destroys the region, unless a queue has it or has had it.
     fn destroy(&self, raw: &Raw) -> Result {
-        match self.taken.load(Acquire) {
+        match self.reserved.load(Acquire) {
             true => Ok(()),
             false => raw.common.destroyed(self.memory.region.destroy()),
         }
@@ -65,12 +65,12 @@ impl Ring {
 }
 
 /// A ring that is set aside for a queue. It is free again if that queue never comes to be.
-pub(super) struct Taken(Arc<Ring>);
+pub(super) struct ReservedRing(Arc<Ring>);
 
-impl Taken {
+impl ReservedRing {
     /// Gives `EINVAL` if another queue has, or has had, the ring.
     pub(super) fn new(ring: &Arc<Ring>) -> Result<Self> {
-        if ring.taken.xchg(true, Acquire) {
+        if ring.reserved.xchg(true, Acquire) {
             return Err(EINVAL);
         }
         Ok(Self(ring.clone()))
@@ -85,10 +85,10 @@ impl Taken {
     }
 }
 
-impl Drop for Taken {
+impl Drop for ReservedRing {
     fn drop(&mut self) {
         if self.region().withdraw() {
-            self.0.taken.store(false, Release);
+            self.0.reserved.store(false, Release);
         }
     }
 }
@@ -103,15 +103,15 @@ pub(crate) struct Cq {
 impl rdma::cq::Cq<Raw> for Cq {
     fn new(raw: &Raw, init: &CqInit<'_>, caller: &Caller<'_>) -> Result<Self> {
         let user = caller.user()?;
-        if init.entries() > raw.common.limits.queue_depth {
+        if init.cqe() > raw.common.limits.max_qp_wr {
             return Err(EINVAL);
         }
-        let (memory, size) = ring_of_process(raw, init, user)?;
+        let (memory, size) = pin_cq_ring(raw, init, user)?;
         let this = Self {
             ring: Ring::new(memory, size)?,
-            vector: init.vector(),
+            vector: init.comp_vector(),
             notifier: init.notifier()?,
-            entries: init.entries(),
+            entries: init.cqe(),
         };
         user.udata().respond(&uapi::mana_ib_create_cq_resp {
             cqid: NO_ID,
@@ -120,7 +120,7 @@ impl rdma::cq::Cq<Raw> for Cq {
         Ok(this)
     }
 
-    fn entries(&self) -> u32 {
+    fn cqe(&self) -> u32 {
         self.entries
     }
 
@@ -134,7 +134,7 @@ pub(crate) struct Wq(pub(super) Arc<Ring>);
 impl rdma::wq::Wq<Raw> for Wq {
     fn new(raw: &Raw, init: &WqInit<'_, Raw>, user: &User<'_>) -> Result<Self> {
         type Request = uapi::mana_ib_create_wq;
-        if init.flags != 0 {
+        if init.create_flags != 0 {
             return Err(EOPNOTSUPP);
         }
         let request: Request = user.udata().read(size_of::<Request>())?;

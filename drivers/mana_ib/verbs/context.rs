@@ -15,7 +15,7 @@ use kernel::{
 use rdma::{
     mmap::{
         Caching,
-        Mapping, //
+        MmapEntry, //
     },
     Udata,
     User, //
@@ -23,7 +23,7 @@ use rdma::{
 use rdma_bindings::uapi;
 
 pub(crate) struct Context {
-    mapping: SetOnce<Mapping>,
+    mapping: SetOnce<MmapEntry>,
     pub(crate) doorbell: Arc<DoorbellPage>,
 }
 
@@ -42,7 +42,7 @@ impl<D: Device> rdma::context::Context<D> for Context {
         if offset % PAGE_SIZE as u64 != 0 {
             return Err(EPROTO);
         }
-        self.mapping.populate(user.offer_bar(
+        self.mapping.populate(user.mmap_entry_for_bar(
             &device.common().doorbells,
             offset,
             PAGE_SIZE,

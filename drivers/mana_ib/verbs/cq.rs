@@ -9,7 +9,7 @@ use super::{
 use crate::{
     adapter::HwAdapter,
     common::Device,
-    datagram::Poller,
+    datagram::KernelCq,
     device::Mana, //
 };
 use core::mem::offset_of;
@@ -49,7 +49,7 @@ pub(super) enum Memory {
 }
 
 /// Pins the ring that a process has allocated for a CQ, and returns it with its size.
-pub(crate) fn ring_of_process<D: Device>(
+pub(crate) fn pin_cq_ring<D: Device>(
     device: &D,
     init: &CqInit<'_>,
     user: &User<'_, D>,
@@ -58,7 +58,7 @@ pub(crate) fn ring_of_process<D: Device>(
     if u32::from(request.comp_mask) & !uapi::MANA_IB_CREATE_RNIC_CQ != 0 {
         return Err(EOPNOTSUPP);
     }
-    let size = init.entries().checked_mul(CQE_SIZE as u32).ok_or(EINVAL)?;
+    let size = init.cqe().checked_mul(CQE_SIZE as u32).ok_or(EINVAL)?;
     match init.user_buffer(size as usize)? {
         Some(_) => Err(EOPNOTSUPP),
         None => Ok((
@@ -83,34 +83,34 @@ pub(super) type HwCq = SharedObject<DestroyCq, (Memory, Arc<HwAdapter>)>;
 pub(crate) struct Cq {
     route: Route,
     /// Only the kernel's own CQs have one.
-    poller: Option<Arc<Poller>>,
+    kernel_cq: Option<Arc<KernelCq>>,
     pub(super) hw: HwCq,
     entries: u32,
 }
 
 impl Cq {
-    pub(crate) fn poller(&self) -> Result<&Arc<Poller>> {
-        self.poller.as_ref().ok_or(EINVAL)
+    pub(crate) fn kernel_cq(&self) -> Result<&Arc<KernelCq>> {
+        self.kernel_cq.as_ref().ok_or(EINVAL)
     }
 }
 
 impl rdma::cq::Cq<Mana> for Cq {
     fn new(mana: &Mana, init: &CqInit<'_>, caller: &Caller<'_>) -> Result<Self> {
         let queues = &mana.adapter.event_queues;
-        let eq = (init.vector() as usize)
+        let eq = (init.comp_vector() as usize)
             .checked_rem(queues.len())
             .and_then(|index| queues.get(index))
             .ok_or(EINVAL)?;
         let memory = match caller {
             // The depth is not held to `max_cqe`: rsockets asks for the sum of two full queues.
             Caller::User(user) => Memory::User {
-                ring: ring_of_process(mana, init, user)?.0,
+                ring: pin_cq_ring(mana, init, user)?.0,
                 doorbell: user.context().doorbell.clone(),
             },
-            Caller::Kernel => Memory::Kernel(Ring::new(&mana.common.gd, init.entries(), CQE_SIZE)?),
+            Caller::Kernel => Memory::Kernel(Ring::new(&mana.common.gd, init.cqe(), CQE_SIZE)?),
         };
         let (doorbell, entries) = match &memory {
-            Memory::User { doorbell, .. } => (doorbell.id(), init.entries()),
+            Memory::User { doorbell, .. } => (doorbell.id(), init.cqe()),
             Memory::Kernel(ring) => (mana.common.gd.doorbell_id(), ring.size() / CQE_SIZE as u32),
         };
 
@@ -136,8 +136,8 @@ impl rdma::cq::Cq<Mana> for Cq {
         let id = created.id.get();
 
         let notifier = init.notifier()?;
-        let poller = match &hw.resources().0 {
-            Memory::Kernel(ring) => Some(Poller::new(ring, id, notifier.clone())?),
+        let kernel_cq = match &hw.resources().0 {
+            Memory::Kernel(ring) => Some(KernelCq::new(ring, id, notifier.clone())?),
             Memory::User { .. } => None,
         };
         let route = eq.route(id, move || notifier.notify())?;
@@ -149,13 +149,13 @@ impl rdma::cq::Cq<Mana> for Cq {
         }
         Ok(Self {
             route,
-            poller,
+            kernel_cq,
             hw,
             entries,
         })
     }
 
-    fn entries(&self) -> u32 {
+    fn cqe(&self) -> u32 {
         self.entries
     }
 

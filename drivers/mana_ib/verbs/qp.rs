@@ -9,7 +9,7 @@ use super::{
     Cq, //
 };
 use crate::{
-    adapter::Watch,
+    adapter::QpFatalHandler,
     datagram::Queues,
     device::Mana, //
 };
@@ -64,7 +64,7 @@ impl Parents {
         })
     }
 
-    fn names(&self, mana: &Mana) -> Result<QpParents> {
+    fn handles(&self, mana: &Mana) -> Result<QpParents> {
         Ok(QpParents {
             adapter: mana.adapter.handle(),
             pd: self.pd.live_handle()?.pd,
@@ -108,7 +108,7 @@ enum Kind {
 
 /// The fields are in teardown order.
 pub(crate) struct Qp {
-    watch: Watch,
+    fatal: QpFatalHandler,
     kind: Kind,
     number: u32,
     cap: QpCap,
@@ -135,17 +135,17 @@ impl Qp {
     /// Locks the attributes, and brings them up to date with any fatal event.
     fn attr(&self) -> kernel::sync::MutexGuard<'_, QpAttr> {
         let mut attr = self.attr.lock();
-        if self.watch.take_failure() {
-            attr.state = QpState::Error;
+        if self.fatal.take_fatal() {
+            attr.qp_state = QpState::Error;
         }
         attr
     }
 
     fn path(&self, mana: &Mana, port: u32, change: &QpModify) -> Result<Path> {
-        let Some(attr) = &change.path else {
+        let Some(attr) = &change.ah_attr else {
             return Ok(Path::default());
         };
-        let source_port = attr.connection_source_port(self.number, change.peer_qpn.unwrap_or(0));
+        let source_port = attr.udp_sport(self.number, change.dest_qp_num.unwrap_or(0));
         Ok(Path::new(
             &route(attr, source_port)?,
             mana.common.port(port)?.mac(),
@@ -156,20 +156,20 @@ impl Qp {
 
 impl rdma::qp::Qp<Mana> for Qp {
     fn new(mana: &Mana, init: &QpInit<'_, Mana>, caller: &Caller<'_>) -> Result<Self> {
-        if init.flags != 0 {
+        if init.create_flags != 0 {
             return Err(EOPNOTSUPP);
         }
         let (kind, number) = match (init.qp_type, caller) {
-            (QpType::Rc, Caller::User(user)) => connected::reliable(mana, init, user)?,
-            (QpType::Uc, Caller::User(user)) => connected::unreliable(mana, init, user)?,
+            (QpType::Rc, Caller::User(user)) => connected::create_rc(mana, init, user)?,
+            (QpType::Uc, Caller::User(user)) => connected::create_uc(mana, init, user)?,
             (QpType::Ud | QpType::Gsi, Caller::Kernel) => datagram::create(mana, init)?,
             (QpType::Ud | QpType::Gsi | QpType::RawPacket, _) => return Err(EOPNOTSUPP),
             _ => return Err(EINVAL),
         };
         let mut attr = QpAttr::default();
-        attr.port = init.port;
+        attr.port_num = init.port_num;
         Ok(Self {
-            watch: mana.adapter.watch(number, init.notifier()?)?,
+            fatal: mana.adapter.on_qp_fatal(number, init.notifier()?)?,
             kind,
             number,
             // The library ignores `IBV_SEND_INLINE` and posts the caller's unregistered address.
@@ -182,7 +182,7 @@ impl rdma::qp::Qp<Mana> for Qp {
         })
     }
 
-    fn number(&self) -> u32 {
+    fn qp_num(&self) -> u32 {
         self.number
     }
 
@@ -205,21 +205,21 @@ impl rdma::qp::Qp<Mana> for Qp {
             adapter: mana.adapter.handle(),
             qp: self.handle(),
             mask: QpMask::new(u32::from(change.mask).into()),
-            state: wire::QpState::new(change.state.map_or(0, |state| state as u32)),
+            state: wire::QpState::new(change.qp_state.map_or(0, |state| state as u32)),
             path_mtu: word(change.path_mtu.map(|mtu| mtu as u32)),
             rq_psn: word(change.rq_psn),
             sq_psn: word(change.sq_psn),
-            destination_qpn: word(change.peer_qpn),
-            max_inbound_reads: widened(change.max_peer_reads),
-            retry_count: widened(change.retry_count),
+            destination_qpn: word(change.dest_qp_num),
+            max_inbound_reads: widened(change.max_dest_rd_atomic),
+            retry_count: widened(change.retry_cnt),
             rnr_retry: widened(change.rnr_retry),
             min_rnr_timer: widened(change.min_rnr_timer),
             rate_limit: word(change.rate_limit),
-            path: self.path(mana, change.port.unwrap_or(attr.port), change)?,
+            path: self.path(mana, change.port_num.unwrap_or(attr.port_num), change)?,
             qkey: word(change.qkey),
-            access: QpAccess::new(change.access.map_or(0, u32::from)),
+            access: QpAccess::new(change.qp_access_flags.map_or(0, u32::from)),
             timeout: change.timeout.unwrap_or(0),
-            max_outbound_reads: change.max_reads.unwrap_or(0),
+            max_outbound_reads: change.max_rd_atomic.unwrap_or(0),
             ..Default::default()
         })?;
         attr.apply(change);

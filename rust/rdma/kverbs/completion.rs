@@ -15,52 +15,52 @@ use kernel::{
     }, //
 };
 
-/// A QP and its CQs. The pointers are compared and passed on, but never followed.
-struct Names {
+/// A QP and its CQs. The pointers are compared and completed on, but never followed.
+struct TrackedQp {
     qp: *mut bindings::ib_qp,
     send_cq: *mut bindings::ib_cq,
     recv_cq: *mut bindings::ib_cq,
-    signals_all: bool,
+    sq_sig_all: bool,
     alive: AtomicFlag,
     /// Of the sends and of the receives: how many were accepted, and how many are past completing.
     accepted: [Atomic<u64>; 2],
-    passed: [Atomic<u64>; 2],
+    completed: [Atomic<u64>; 2],
 }
 
 // SAFETY: The pointers are never followed.
-unsafe impl Send for Names {}
+unsafe impl Send for TrackedQp {}
 
 // SAFETY: The pointers are never followed.
-unsafe impl Sync for Names {}
+unsafe impl Sync for TrackedQp {}
 
-/// What a QP's [`Pending`] requests know of it. Dropping this voids them.
-pub(crate) struct Identity(Arc<Names>);
+/// What a QP's [`PendingWr`] requests know of it. Dropping this voids them.
+pub(crate) struct WrTracker(Arc<TrackedQp>);
 
-impl Identity {
+impl WrTracker {
     /// # Safety
     ///
-    /// `qp` must have its CQs set, and must not be freed before the identity is dropped.
-    pub(crate) unsafe fn new(qp: *mut bindings::ib_qp, signals_all: bool) -> Result<Self> {
+    /// `qp` must have its CQs set, and must not be freed before the tracker is dropped.
+    pub(crate) unsafe fn new(qp: *mut bindings::ib_qp, sq_sig_all: bool) -> Result<Self> {
         // SAFETY: The QP is valid, by the caller's promise.
         let (send_cq, recv_cq) = unsafe { ((*qp).send_cq, (*qp).recv_cq) };
-        let names = Names {
+        let tracked = TrackedQp {
             qp,
             send_cq,
             recv_cq,
-            signals_all,
+            sq_sig_all,
             alive: AtomicFlag::new(true),
             accepted: [Atomic::new(0), Atomic::new(0)],
-            passed: [Atomic::new(0), Atomic::new(0)],
+            completed: [Atomic::new(0), Atomic::new(0)],
         };
-        Ok(Self(Arc::new(names, GFP_KERNEL)?))
+        Ok(Self(Arc::new(tracked, GFP_KERNEL)?))
     }
 
-    pub(super) fn signals_all(&self) -> bool {
-        self.0.signals_all
+    pub(super) fn sq_sig_all(&self) -> bool {
+        self.0.sq_sig_all
     }
 
-    pub(super) fn pending(&self, id: u64, kind: Kind) -> Pending {
-        Pending {
+    pub(super) fn pending(&self, id: u64, kind: Kind) -> PendingWr {
+        PendingWr {
             qp: self.0.clone(),
             position: self.0.accepted[kind.queue()].fetch_add(1, Relaxed),
             id,
@@ -69,7 +69,7 @@ impl Identity {
     }
 }
 
-impl Drop for Identity {
+impl Drop for WrTracker {
     fn drop(&mut self) {
         // A consumer that polls while it destroys the QP must order the two itself.
         self.0.alive.store(false, Relaxed);
@@ -89,8 +89,8 @@ impl Kind {
 }
 
 /// A work request that the driver has accepted. Dropping it means that it gets no completion.
-pub struct Pending {
-    qp: Arc<Names>,
+pub struct PendingWr {
+    qp: Arc<TrackedQp>,
     position: u64,
     id: u64,
     kind: Kind,
@@ -100,7 +100,7 @@ pub struct Pending {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[repr(u32)]
-pub enum Status {
+pub enum WcStatus {
     /// It was carried out.
     #[default]
     Success = bindings::IB_WC_SUCCESS,
@@ -117,15 +117,15 @@ pub enum Status {
 /// What the device says of a work request.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
-pub struct Outcome {
+pub struct Wc {
     /// How it ended.
-    pub status: Status,
+    pub status: WcStatus,
     /// The device's own code for an error.
-    pub vendor_error: u32,
+    pub vendor_err: u32,
     /// The bytes received, with any route header.
-    pub length: u32,
+    pub byte_len: u32,
     /// The QP that sent a datagram. The buffer then starts with a 40-byte route header.
-    pub source_qpn: Option<u32>,
+    pub src_qp: Option<u32>,
 }
 
 /// The consumer's room for completions.
@@ -170,7 +170,7 @@ impl<'a> Completions<'a> {
     /// Gives `ENOSPC` if there is no room, and `EINVAL` if the request is for another CQ or a later
     /// one has been completed, as its consumer may then have freed it. A length beyond the request's
     /// buffers is reported as a length error.
-    pub fn push(&mut self, request: Pending, mut outcome: Outcome) -> Result {
+    pub fn push(&mut self, request: PendingWr, mut wc: Wc) -> Result {
         let qp = &request.qp;
         let (cq, opcode, capacity) = match request.kind {
             Kind::Send { .. } => (qp.send_cq, bindings::IB_WC_SEND, 0),
@@ -185,34 +185,31 @@ impl<'a> Completions<'a> {
         if self.is_full() {
             return Err(ENOSPC);
         }
-        let passed = &qp.passed[request.kind.queue()];
-        let before = passed.load(Relaxed);
+        let completed = &qp.completed[request.kind.queue()];
+        let before = completed.load(Relaxed);
         if before > request.position
-            || passed
+            || completed
                 .cmpxchg(before, request.position.wrapping_add(1), Relaxed)
                 .is_err()
         {
             return Err(EINVAL);
         }
-        if matches!(request.kind, Kind::Send { signaled: false })
-            && outcome.status == Status::Success
+        if matches!(request.kind, Kind::Send { signaled: false }) && wc.status == WcStatus::Success
         {
             return Ok(());
         }
-        if outcome.length > capacity {
-            (outcome.status, outcome.length) = (Status::LocalLength, 0);
+        if wc.byte_len > capacity {
+            (wc.status, wc.byte_len) = (WcStatus::LocalLength, 0);
         }
 
         let mut entry = bindings::ib_wc {
             qp: qp.qp,
             opcode,
-            status: outcome.status as u32,
-            vendor_err: outcome.vendor_error,
-            byte_len: outcome.length,
-            src_qp: outcome.source_qpn.unwrap_or(0),
-            wc_flags: outcome
-                .source_qpn
-                .map_or(0, |_| bindings::IB_WC_GRH as c_int),
+            status: wc.status as u32,
+            vendor_err: wc.vendor_err,
+            byte_len: wc.byte_len,
+            src_qp: wc.src_qp.unwrap_or(0),
+            wc_flags: wc.src_qp.map_or(0, |_| bindings::IB_WC_GRH as c_int),
             ..Default::default()
         };
         entry.__bindgen_anon_1.wr_id = request.id;

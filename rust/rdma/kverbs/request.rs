@@ -4,9 +4,9 @@
 
 use super::{
     completion::{
-        Identity,
         Kind,
-        Pending, //
+        PendingWr, //
+        WrTracker,
     },
     Verbs, //
 };
@@ -26,7 +26,7 @@ pub struct Sge(bindings::ib_sge);
 
 impl Sge {
     /// Returns the address within the region.
-    pub fn address(&self) -> u64 {
+    pub fn addr(&self) -> u64 {
         self.0.addr
     }
 
@@ -58,29 +58,29 @@ impl Sge {
 ///
 /// `next` is null or heads a list that was posted to `qp`. Each request stays as it is until it is
 /// accepted.
-pub struct Receives<'a> {
+pub struct RecvWrList<'a> {
     next: &'a mut *const bindings::ib_recv_wr,
-    qp: &'a Identity,
+    qp: &'a WrTracker,
 }
 
-impl<'a> Receives<'a> {
+impl<'a> RecvWrList<'a> {
     /// # Safety
     ///
     /// The arguments must meet the type invariant.
-    pub(super) unsafe fn new(next: &'a mut *const bindings::ib_recv_wr, qp: &'a Identity) -> Self {
+    pub(super) unsafe fn new(next: &'a mut *const bindings::ib_recv_wr, qp: &'a WrTracker) -> Self {
         // INVARIANT: By the caller's promise.
         Self { next, qp }
     }
 
     /// Returns the first request, which stays first until it is accepted.
-    pub fn first(&mut self) -> Option<ReceiveRequest<'_, 'a>> {
+    pub fn first(&mut self) -> Option<RecvWr<'_, 'a>> {
         // SAFETY: The request and its entries are valid, by the type invariant.
         let (raw, sges) = unsafe {
             self.next
                 .as_ref()
                 .map(|raw| (raw, Sge::list(raw.sg_list, raw.num_sge)))
         }?;
-        Some(ReceiveRequest {
+        Some(RecvWr {
             sges,
             raw,
             list: self,
@@ -89,27 +89,27 @@ impl<'a> Receives<'a> {
 }
 
 /// A request to receive one message.
-pub struct ReceiveRequest<'list, 'a> {
+pub struct RecvWr<'list, 'a> {
     sges: &'a [Sge],
     raw: &'a bindings::ib_recv_wr,
-    list: &'list mut Receives<'a>,
+    list: &'list mut RecvWrList<'a>,
 }
 
-impl ReceiveRequest<'_, '_> {
+impl RecvWr<'_, '_> {
     /// Returns the buffer, which may have no pieces.
     pub fn sges(&self) -> &[Sge] {
         self.sges
     }
 
     /// Takes the request off the list. The consumer is told that it was posted.
-    pub fn accept(self) -> Pending {
+    pub fn accept(self) -> PendingWr {
         // INVARIANT: The rest of a list is a list.
         *self.list.next = self.raw.next;
         let capacity = self
             .sges
             .iter()
             .fold(0u32, |sum, sge| sum.saturating_add(sge.length()));
-        // SAFETY: The union's members are an integer and a pointer of the same size.
+        // SAFETY: The union's qps are an integer and a pointer of the same size.
         let id = unsafe { self.raw.__bindgen_anon_1.wr_id };
         self.list.qp.pending(id, Kind::Receive { capacity })
     }
@@ -121,20 +121,20 @@ impl ReceiveRequest<'_, '_> {
 ///
 /// `next` is null or heads a list that was posted to `qp`, a QP of a `D` device, whose requests each
 /// stay as they are until accepted. `datagrams` tells whether that is a UD or GSI QP.
-pub struct Sends<'a, D> {
+pub struct SendWrList<'a, D> {
     next: &'a mut *const bindings::ib_send_wr,
-    qp: &'a Identity,
+    qp: &'a WrTracker,
     datagrams: bool,
     _driver: PhantomData<fn(D) -> D>,
 }
 
-impl<'a, D: Verbs> Sends<'a, D> {
+impl<'a, D: Verbs> SendWrList<'a, D> {
     /// # Safety
     ///
     /// The arguments must meet the type invariant, and `qp_type` must be the QP's.
     pub(super) unsafe fn new(
         next: &'a mut *const bindings::ib_send_wr,
-        qp: &'a Identity,
+        qp: &'a WrTracker,
         qp_type: bindings::ib_qp_type,
     ) -> Self {
         // INVARIANT: By the caller's promise.
@@ -149,7 +149,7 @@ impl<'a, D: Verbs> Sends<'a, D> {
     /// Returns the first request, which stays first until it is accepted.
     ///
     /// Gives `EINVAL` if it is anything but a plain send.
-    pub fn first(&mut self) -> Result<Option<SendRequest<'_, 'a, D>>> {
+    pub fn first(&mut self) -> Result<Option<SendWr<'_, 'a, D>>> {
         // SAFETY: The request is valid, by the type invariant.
         let Some(raw) = (unsafe { self.next.as_ref() }) else {
             return Ok(None);
@@ -157,19 +157,19 @@ impl<'a, D: Verbs> Sends<'a, D> {
         if raw.opcode != bindings::IB_WR_SEND || raw.send_flags & bindings::IB_SEND_INLINE != 0 {
             return Err(EINVAL);
         }
-        Ok(Some(SendRequest { raw, list: self }))
+        Ok(Some(SendWr { raw, list: self }))
     }
 }
 
 /// Where a datagram goes.
 #[non_exhaustive]
-pub struct Datagram<A> {
+pub struct UdDest<A> {
     /// The path to the remote port.
     pub ah: A,
     /// The remote QP.
-    pub qpn: u32,
+    pub remote_qpn: u32,
     /// The key that the remote QP expects.
-    pub qkey: u32,
+    pub remote_qkey: u32,
 }
 
 /// A request to send one message.
@@ -177,12 +177,12 @@ pub struct Datagram<A> {
 /// # Invariants
 ///
 /// `raw` is the head of `list`, and a plain send.
-pub struct SendRequest<'list, 'a, D> {
+pub struct SendWr<'list, 'a, D> {
     raw: &'a bindings::ib_send_wr,
-    list: &'list mut Sends<'a, D>,
+    list: &'list mut SendWrList<'a, D>,
 }
 
-impl<D: Verbs> SendRequest<'_, '_, D> {
+impl<D: Verbs> SendWr<'_, '_, D> {
     /// Returns the message, which may have no pieces.
     pub fn sges(&self) -> &[Sge] {
         // SAFETY: The request's entries stay as they are, by the list's invariant.
@@ -190,7 +190,7 @@ impl<D: Verbs> SendRequest<'_, '_, D> {
     }
 
     /// Returns the destination, if this is a datagram.
-    pub fn datagram(&self) -> Option<Datagram<D::KernelAh>> {
+    pub fn ud_dest(&self) -> Option<UdDest<D::KernelAh>> {
         if !self.list.datagrams {
             return None;
         }
@@ -198,10 +198,10 @@ impl<D: Verbs> SendRequest<'_, '_, D> {
         let raw = unsafe { &*self.list.next.cast::<bindings::ib_ud_wr>() };
         // SAFETY: The consumer holds the AH, which is one of the QP's device.
         match *unsafe { AhObject::<D, D::KernelAh>::get(raw.ah) } {
-            Data::Kernel(ah) => Some(Datagram {
+            Data::Kernel(ah) => Some(UdDest {
                 ah,
-                qpn: raw.remote_qpn,
-                qkey: raw.remote_qkey,
+                remote_qpn: raw.remote_qpn,
+                remote_qkey: raw.remote_qkey,
             }),
             Data::User(_) => None,
         }
@@ -213,7 +213,7 @@ impl<D: Verbs> SendRequest<'_, '_, D> {
 
     /// Returns whether the consumer wants a completion even on success.
     pub fn signaled(&self) -> bool {
-        self.list.qp.signals_all() || self.has(bindings::IB_SEND_SIGNALED)
+        self.list.qp.sq_sig_all() || self.has(bindings::IB_SEND_SIGNALED)
     }
 
     /// Returns whether the receiver is to get a solicited event.
@@ -227,10 +227,10 @@ impl<D: Verbs> SendRequest<'_, '_, D> {
     }
 
     /// Takes the request off the list. The consumer is told that it was posted.
-    pub fn accept(self) -> Pending {
+    pub fn accept(self) -> PendingWr {
         // INVARIANT: The rest of a list is a list.
         *self.list.next = self.raw.next;
-        // SAFETY: The union's members are an integer and a pointer of the same size.
+        // SAFETY: The union's qps are an integer and a pointer of the same size.
         let id = unsafe { self.raw.__bindgen_anon_1.wr_id };
         self.list.qp.pending(
             id,

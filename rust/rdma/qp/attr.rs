@@ -114,9 +114,9 @@ impl_flags!(
         /// The state to move to.
         State = bindings::IB_QP_STATE,
         /// The state that the caller believes it is in.
-        CurrentState = bindings::IB_QP_CUR_STATE,
+        CurState = bindings::IB_QP_CUR_STATE,
         /// Whether an event tells that the send queue has drained.
-        DrainedEvent = bindings::IB_QP_EN_SQD_ASYNC_NOTIFY,
+        EnSqdAsyncNotify = bindings::IB_QP_EN_SQD_ASYNC_NOTIFY,
         /// The index of the partition key.
         PkeyIndex = bindings::IB_QP_PKEY_INDEX,
         /// The port.
@@ -136,21 +136,21 @@ impl_flags!(
         /// How long to wait for an acknowledgement.
         Timeout = bindings::IB_QP_TIMEOUT,
         /// How often to resend a packet that is not acknowledged.
-        RetryCount = bindings::IB_QP_RETRY_CNT,
+        RetryCnt = bindings::IB_QP_RETRY_CNT,
         /// The next sequence number to receive.
         RqPsn = bindings::IB_QP_RQ_PSN,
         /// The most RDMA reads to have outstanding.
-        MaxReads = bindings::IB_QP_MAX_QP_RD_ATOMIC,
+        MaxQpRdAtomic = bindings::IB_QP_MAX_QP_RD_ATOMIC,
         /// How long a sender must wait when no receive is posted.
         MinRnrTimer = bindings::IB_QP_MIN_RNR_TIMER,
         /// The most RDMA reads to serve at once.
-        MaxPeerReads = bindings::IB_QP_MAX_DEST_RD_ATOMIC,
+        MaxDestRdAtomic = bindings::IB_QP_MAX_DEST_RD_ATOMIC,
         /// The number of the peer's queue pair.
-        PeerQpn = bindings::IB_QP_DEST_QPN,
+        DestQpn = bindings::IB_QP_DEST_QPN,
         /// The most kilobits to send in a second.
         RateLimit = bindings::IB_QP_RATE_LIMIT,
         /// The path to the peer.
-        Path = bindings::IB_QP_AV,
+        Av = bindings::IB_QP_AV,
     }
 );
 
@@ -207,15 +207,15 @@ pub struct QpModify {
     /// The attributes to change, including any that have no field here.
     pub mask: AttrMask,
     /// See [`Attr::State`].
-    pub state: Option<QpState>,
-    /// See [`Attr::CurrentState`].
-    pub current_state: Option<QpState>,
-    /// See [`Attr::DrainedEvent`].
-    pub drained_event: Option<bool>,
+    pub qp_state: Option<QpState>,
+    /// See [`Attr::CurState`].
+    pub cur_qp_state: Option<QpState>,
+    /// See [`Attr::EnSqdAsyncNotify`].
+    pub en_sqd_async_notify: Option<bool>,
     /// See [`Attr::PkeyIndex`].
     pub pkey_index: Option<u16>,
     /// See [`Attr::Port`].
-    pub port: Option<u32>,
+    pub port_num: Option<u32>,
     /// See [`Attr::Qkey`].
     pub qkey: Option<u32>,
     /// See [`Attr::RnrRetry`].
@@ -223,28 +223,28 @@ pub struct QpModify {
     /// See [`Attr::SqPsn`].
     pub sq_psn: Option<u32>,
     /// See [`Attr::AccessFlags`].
-    pub access: Option<Access>,
+    pub qp_access_flags: Option<Access>,
     /// See [`Attr::PathMtu`]. This is [`None`] too if the value is no MTU, so that a driver
     /// without path MTUs can refuse the attribute whatever its value.
     pub path_mtu: Option<Mtu>,
     /// See [`Attr::Timeout`].
     pub timeout: Option<u8>,
-    /// See [`Attr::RetryCount`].
-    pub retry_count: Option<u8>,
+    /// See [`Attr::RetryCnt`].
+    pub retry_cnt: Option<u8>,
     /// See [`Attr::RqPsn`].
     pub rq_psn: Option<u32>,
-    /// See [`Attr::MaxReads`].
-    pub max_reads: Option<u8>,
+    /// See [`Attr::MaxQpRdAtomic`].
+    pub max_rd_atomic: Option<u8>,
     /// See [`Attr::MinRnrTimer`].
     pub min_rnr_timer: Option<u8>,
-    /// See [`Attr::MaxPeerReads`].
-    pub max_peer_reads: Option<u8>,
-    /// See [`Attr::PeerQpn`].
-    pub peer_qpn: Option<u32>,
+    /// See [`Attr::MaxDestRdAtomic`].
+    pub max_dest_rd_atomic: Option<u8>,
+    /// See [`Attr::DestQpn`].
+    pub dest_qp_num: Option<u32>,
     /// See [`Attr::RateLimit`].
     pub rate_limit: Option<u32>,
-    /// See [`Attr::Path`].
-    pub path: Option<AhAttr>,
+    /// See [`Attr::Av`].
+    pub ah_attr: Option<AhAttr>,
 }
 
 impl QpModify {
@@ -263,28 +263,28 @@ impl QpModify {
         }
         Ok(Self {
             mask,
-            state: field!(State, qp_state).map(QpState::try_from).transpose()?,
-            current_state: field!(CurrentState, cur_qp_state)
+            qp_state: field!(State, qp_state).map(QpState::try_from).transpose()?,
+            cur_qp_state: field!(CurState, cur_qp_state)
                 .map(QpState::try_from)
                 .transpose()?,
-            drained_event: field!(DrainedEvent, en_sqd_async_notify).map(|on| on != 0),
+            en_sqd_async_notify: field!(EnSqdAsyncNotify, en_sqd_async_notify).map(|on| on != 0),
             pkey_index: field!(PkeyIndex, pkey_index),
-            port: field!(Port, port_num),
+            port_num: field!(Port, port_num),
             qkey: field!(Qkey, qkey),
             rnr_retry: field!(RnrRetry, rnr_retry),
             sq_psn: field!(SqPsn, sq_psn),
-            access: field!(AccessFlags, qp_access_flags).map(Access::from_raw),
+            qp_access_flags: field!(AccessFlags, qp_access_flags).map(Access::from_raw),
             path_mtu: field!(PathMtu, path_mtu).and_then(|mtu| Mtu::from_raw(mtu).ok()),
             timeout: field!(Timeout, timeout),
-            retry_count: field!(RetryCount, retry_cnt),
+            retry_cnt: field!(RetryCnt, retry_cnt),
             rq_psn: field!(RqPsn, rq_psn),
-            max_reads: field!(MaxReads, max_rd_atomic),
+            max_rd_atomic: field!(MaxQpRdAtomic, max_rd_atomic),
             min_rnr_timer: field!(MinRnrTimer, min_rnr_timer),
-            max_peer_reads: field!(MaxPeerReads, max_dest_rd_atomic),
-            peer_qpn: field!(PeerQpn, dest_qp_num),
+            max_dest_rd_atomic: field!(MaxDestRdAtomic, max_dest_rd_atomic),
+            dest_qp_num: field!(DestQpn, dest_qp_num),
             rate_limit: field!(RateLimit, rate_limit),
             // SAFETY: With the path in the mask, the core has resolved it and holds its source GID.
-            path: field!(Path, ah_attr).map(|raw| unsafe { AhAttr::from_raw(&raw) }),
+            ah_attr: field!(Av, ah_attr).map(|raw| unsafe { AhAttr::from_raw(&raw) }),
         })
     }
 }
@@ -294,11 +294,11 @@ impl QpModify {
 #[non_exhaustive]
 pub struct QpAttr {
     /// The state.
-    pub state: QpState,
+    pub qp_state: QpState,
     /// Whether the send queue is still draining.
-    pub draining: bool,
+    pub sq_draining: bool,
     /// See [`Attr::Port`].
-    pub port: u32,
+    pub port_num: u32,
     /// See [`Attr::Qkey`].
     pub qkey: u32,
     /// See [`Attr::RnrRetry`].
@@ -306,27 +306,27 @@ pub struct QpAttr {
     /// See [`Attr::SqPsn`].
     pub sq_psn: u32,
     /// See [`Attr::AccessFlags`].
-    pub access: Access,
+    pub qp_access_flags: Access,
     /// See [`Attr::PathMtu`].
     pub path_mtu: Option<Mtu>,
     /// See [`Attr::Timeout`].
     pub timeout: u8,
-    /// See [`Attr::RetryCount`].
-    pub retry_count: u8,
+    /// See [`Attr::RetryCnt`].
+    pub retry_cnt: u8,
     /// See [`Attr::RqPsn`].
     pub rq_psn: u32,
-    /// See [`Attr::MaxReads`].
-    pub max_reads: u8,
+    /// See [`Attr::MaxQpRdAtomic`].
+    pub max_rd_atomic: u8,
     /// See [`Attr::MinRnrTimer`].
     pub min_rnr_timer: u8,
-    /// See [`Attr::MaxPeerReads`].
-    pub max_peer_reads: u8,
-    /// See [`Attr::PeerQpn`].
-    pub peer_qpn: u32,
+    /// See [`Attr::MaxDestRdAtomic`].
+    pub max_dest_rd_atomic: u8,
+    /// See [`Attr::DestQpn`].
+    pub dest_qp_num: u32,
     /// See [`Attr::RateLimit`].
     pub rate_limit: u32,
-    /// See [`Attr::Path`].
-    pub path: Option<AhAttr>,
+    /// See [`Attr::Av`].
+    pub ah_attr: Option<AhAttr>,
 }
 
 impl QpAttr {
@@ -337,37 +337,37 @@ impl QpAttr {
                 $(self.$field = change.$field.unwrap_or(self.$field);)*
             };
         }
-        if change.state == Some(QpState::Reset) {
+        if change.qp_state == Some(QpState::Reset) {
             *self = Self {
-                port: self.port,
+                port_num: self.port_num,
                 ..Self::default()
             };
         }
-        take!(state port qkey rnr_retry sq_psn access timeout retry_count rq_psn max_reads);
-        take!(min_rnr_timer max_peer_reads peer_qpn rate_limit);
+        take!(qp_state port_num qkey rnr_retry sq_psn qp_access_flags timeout retry_cnt rq_psn);
+        take!(max_rd_atomic min_rnr_timer max_dest_rd_atomic dest_qp_num rate_limit);
         self.path_mtu = change.path_mtu.or(self.path_mtu);
-        self.path = change.path.or(self.path);
+        self.ah_attr = change.ah_attr.or(self.ah_attr);
     }
 
     pub(super) fn to_raw(&self, cap: bindings::ib_qp_cap) -> bindings::ib_qp_attr {
         bindings::ib_qp_attr {
-            qp_state: self.state as u32,
-            sq_draining: self.draining.into(),
-            port_num: self.port,
+            qp_state: self.qp_state as u32,
+            sq_draining: self.sq_draining.into(),
+            port_num: self.port_num,
             qkey: self.qkey,
             rnr_retry: self.rnr_retry,
             sq_psn: self.sq_psn,
-            qp_access_flags: u32::from(self.access) as c_int,
+            qp_access_flags: u32::from(self.qp_access_flags) as c_int,
             path_mtu: self.path_mtu.map_or(0, |mtu| mtu as u32),
             timeout: self.timeout,
-            retry_cnt: self.retry_count,
+            retry_cnt: self.retry_cnt,
             rq_psn: self.rq_psn,
-            max_rd_atomic: self.max_reads,
+            max_rd_atomic: self.max_rd_atomic,
             min_rnr_timer: self.min_rnr_timer,
-            max_dest_rd_atomic: self.max_peer_reads,
-            dest_qp_num: self.peer_qpn,
+            max_dest_rd_atomic: self.max_dest_rd_atomic,
+            dest_qp_num: self.dest_qp_num,
             rate_limit: self.rate_limit,
-            ah_attr: self.path.map(AhAttr::to_raw).unwrap_or_default(),
+            ah_attr: self.ah_attr.map(AhAttr::to_raw).unwrap_or_default(),
             cap,
             ..Default::default()
         }

@@ -33,8 +33,8 @@ pub(super) fn plan(
     change: &QpModify,
 ) -> Result<(ModifyQp, QpState)> {
     let known = Attr::State
-        | Attr::CurrentState
-        | Attr::DrainedEvent
+        | Attr::CurState
+        | Attr::EnSqdAsyncNotify
         | Attr::PkeyIndex
         | Attr::Port
         | Attr::Qkey
@@ -43,18 +43,18 @@ pub(super) fn plan(
     if !known.contains_all(change.mask) {
         return Err(EOPNOTSUPP);
     }
-    let from = change.current_state.unwrap_or(state);
-    let to = change.state.unwrap_or(from);
+    let from = change.cur_qp_state.unwrap_or(state);
+    let to = change.qp_state.unwrap_or(from);
     if !allowed(kind, from, to, change.mask) {
         return Err(EINVAL);
     }
-    if change.port.is_some_and(|port| port != PORT)
+    if change.port_num.is_some_and(|port| port != PORT)
         || change.pkey_index.is_some_and(|index| index != 0)
     {
         return Err(EOPNOTSUPP);
     }
 
-    let moves = change.state.is_some();
+    let moves = change.qp_state.is_some();
     // The device numbers the states as InfiniBand does.
     let encode = |state: QpState| wire::QpState::new(if moves { state as u32 } else { 0 });
     let command = ModifyQp {
@@ -63,13 +63,13 @@ pub(super) fn plan(
             .with_current_state(moves)
             .with_qkey(change.qkey.is_some())
             .with_sq_psn(change.sq_psn.is_some())
-            .with_sq_drained_notify(change.drained_event.is_some())
+            .with_sq_drained_notify(change.en_sqd_async_notify.is_some())
             .with_rnr_retry(change.rnr_retry.is_some()),
         state: encode(to),
         current_state: encode(from),
         qkey: change.qkey.unwrap_or(0).into(),
         sq_psn: change.sq_psn.unwrap_or(0).into(),
-        sq_drained_notify: change.drained_event.unwrap_or(false).into(),
+        sq_drained_notify: change.en_sqd_async_notify.unwrap_or(false).into(),
         rnr_retry: change.rnr_retry.unwrap_or(0),
         ..Default::default()
     };
@@ -84,8 +84,8 @@ mod tests {
     use QpState::*;
 
     const OPTIONAL: [Attr; 7] = [
-        CurrentState,
-        DrainedEvent,
+        CurState,
+        EnSqdAsyncNotify,
         PkeyIndex,
         Port,
         Qkey,
@@ -107,10 +107,10 @@ mod tests {
             (Reset, Init) => (&[PkeyIndex, Port, Qkey], &[]),
             (Init, Init) => (&[], &[PkeyIndex, Port, Qkey]),
             (Init, Rtr) | (Sqd, Sqd) => (&[], &[PkeyIndex, Qkey]),
-            (Rtr, Rts) if srd => (&[SqPsn], &[CurrentState, Qkey, RnrRetry]),
-            (Rtr, Rts) => (&[SqPsn], &[CurrentState, Qkey]),
-            (Rts | Sqd | Sqe, Rts) => (&[], &[CurrentState, Qkey]),
-            (Rts, Sqd) => (&[], &[DrainedEvent]),
+            (Rtr, Rts) if srd => (&[SqPsn], &[CurState, Qkey, RnrRetry]),
+            (Rtr, Rts) => (&[SqPsn], &[CurState, Qkey]),
+            (Rts | Sqd | Sqe, Rts) => (&[], &[CurState, Qkey]),
+            (Rts, Sqd) => (&[], &[EnSqdAsyncNotify]),
             _ => return None,
         };
         Some((mask(needs), mask(takes)))
@@ -119,8 +119,8 @@ mod tests {
     fn to_init() -> QpModify {
         let mut change = QpModify::default();
         change.mask = mask(&[State, PkeyIndex, Port, Qkey]);
-        (change.state, change.qkey) = (Some(Init), Some(0x11));
-        (change.port, change.pkey_index) = (Some(1), Some(0));
+        (change.qp_state, change.qkey) = (Some(Init), Some(0x11));
+        (change.port_num, change.pkey_index) = (Some(1), Some(0));
         change
     }
 
@@ -150,7 +150,7 @@ mod tests {
     fn a_move_names_both_states() -> Result {
         let mut change = QpModify::default();
         change.mask = mask(&[State, SqPsn, RnrRetry]);
-        (change.state, change.sq_psn, change.rnr_retry) = (Some(Rts), Some(0x1234), Some(3));
+        (change.qp_state, change.sq_psn, change.rnr_retry) = (Some(Rts), Some(0x1234), Some(3));
         let (command, next) = plan(wire::QpType::SRD, Rtr, &change)?;
         assert_eq!(next, Rts);
         assert_eq!(command.mask.get(), 0b10_1011);
@@ -182,7 +182,7 @@ mod tests {
         assert_eq!(error(Rts, &to_init()), Some(EINVAL));
 
         let faults: [fn(&mut QpModify); 3] = [
-            |change| change.port = Some(2),
+            |change| change.port_num = Some(2),
             |change| change.pkey_index = Some(1),
             |change| change.mask |= Cap,
         ];

@@ -105,7 +105,7 @@ impl Resources {
 }
 
 /// Creates an RC QP, and returns it with its number.
-pub(super) fn reliable(
+pub(super) fn create_rc(
     mana: &Mana,
     init: &QpInit<'_, Mana>,
     user: &User<'_>,
@@ -114,7 +114,7 @@ pub(super) fn reliable(
     let rings: Rings = user.udata().read(size_of::<Rings>())?;
     let resources = Resources::new(mana, init, user, &rings.queue_buf, &rings.queue_size)?;
     let request = CreateRcQp {
-        parents: resources.parents.names(mana)?,
+        parents: resources.parents.handles(mana)?,
         regions: resources.regions(&RC_SLOTS),
         flags: RcFlags::default().with_no_memory_queue(true),
         doorbell: resources.doorbell.id().into(),
@@ -132,7 +132,7 @@ pub(super) fn reliable(
 }
 
 /// Creates a UC QP, and returns it with its number.
-pub(super) fn unreliable(
+pub(super) fn create_uc(
     mana: &Mana,
     init: &QpInit<'_, Mana>,
     user: &User<'_>,
@@ -144,7 +144,7 @@ pub(super) fn unreliable(
     }
     let resources = Resources::new(mana, init, user, &rings.queue_buf, &rings.queue_size)?;
     let request = CreateUcQp {
-        parents: resources.parents.names(mana)?,
+        parents: resources.parents.handles(mana)?,
         regions: resources.regions(&[uc_queue::SQ, uc_queue::RQ, uc_queue::MEMORY_SQ]),
         doorbell: resources.doorbell.id().into(),
         limits: limits(&init.cap),

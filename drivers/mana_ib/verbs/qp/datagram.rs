@@ -11,8 +11,8 @@ use super::{
 use crate::{
     datagram::{
         Memory,
+        QpConfig, //
         Queues,
-        Shape, //
     },
     device::Mana, //
 };
@@ -38,11 +38,11 @@ pub(super) struct Qp {
 /// Creates a QP, and returns it with its number.
 pub(super) fn create(mana: &Mana, init: &QpInit<'_, Mana>) -> Result<(Kind, u32)> {
     let [send_cq, recv_cq] = cqs(init)?;
-    let pollers = [send_cq.poller()?, recv_cq.poller()?];
+    let kernel_cqs = [send_cq.kernel_cq()?, recv_cq.kernel_cq()?];
     let is_gsi = init.qp_type == QpType::Gsi;
-    let shape = Shape {
+    let config = QpConfig {
         cap: init.cap,
-        port: init.port,
+        port: init.port_num,
         dma_key: init.pd.dma_key.copy().ok_or(EINVAL)?,
 
         is_gsi,
@@ -52,7 +52,7 @@ pub(super) fn create(mana: &Mana, init: &QpInit<'_, Mana>) -> Result<(Kind, u32)
 
     let [first, second] = memory.rings().map(|ring| ring.region().offer());
     let request = CreateUdQp {
-        parents: parents.names(mana)?,
+        parents: parents.handles(mana)?,
         regions: [first?.into(), second?.into()],
         kind: if is_gsi { UdKind::GSI } else { UdKind::UD },
         doorbell: mana.common.gd.doorbell_id().into(),
@@ -73,6 +73,6 @@ pub(super) fn create(mana: &Mana, init: &QpInit<'_, Mana>) -> Result<(Kind, u32)
     let memory = &hw.resources().0;
 
     let ids = created.queues.map(|id| id.get());
-    let queues = Queues::new(mana, shape, memory, ids, pollers)?;
+    let queues = Queues::new(mana, config, memory, ids, kernel_cqs)?;
     Ok((Kind::Datagram(Qp { queues, hw }), ids[ud_queue::RQ]))
 }

@@ -38,7 +38,7 @@ const OUTDATED: u32 = 1;
 const REGISTERED: u32 = 2;
 
 #[repr(C)]
-struct Listener {
+struct Inner {
     block: Opaque<bindings::notifier_block>,
     /// A rescan takes the RTNL lock, under which the notifier runs.
     rescan: Opaque<bindings::work_struct>,
@@ -47,12 +47,12 @@ struct Listener {
     ports: KVec<Port>,
 }
 
-impl Listener {
+impl Inner {
     /// Brings the GIDs of these ports into line with their net devices.
     ///
     /// # Safety
     ///
-    /// The listener must be a [`Follower`]'s, in the stage `REGISTERED`, and have these ports.
+    /// The inner must be a [`NetdevNotifier`]'s, in the stage `REGISTERED`, and have these ports.
     unsafe fn update_gids(&self, ports: impl Iterator<Item = u32>) {
         for port in ports {
             // SAFETY: The device is registered in this stage, and the caller vouches for the port.
@@ -65,12 +65,12 @@ impl Listener {
 
 /// # Safety
 ///
-/// Only the work queue may call this, for the work of a [`Listener`].
+/// Only the work queue may call this, for the work of a [`Inner`].
 unsafe extern "C" fn rescan(work: *mut bindings::work_struct) {
-    // SAFETY: The listener outlives its work, which is queued only while the device is registered.
+    // SAFETY: The inner outlives its work, which is queued only while the device is registered.
     unsafe {
-        let listener = kernel::container_of!(Opaque::cast_from(work), Listener, rescan);
-        bindings::rdma_roce_rescan_device((*listener).ibdev);
+        let inner = kernel::container_of!(Opaque::cast_from(work), Inner, rescan);
+        bindings::rdma_roce_rescan_device((*inner).ibdev);
     }
 }
 
@@ -93,14 +93,14 @@ unsafe fn primary_of(device: *mut bindings::net_device) -> *mut bindings::net_de
 ///
 /// # Invariants
 ///
-/// The listener's block is registered, its work is initialised, and its `ibdev` is valid. In the
+/// The inner's block is registered, its work is initialised, and its `ibdev` is valid. In the
 /// stage `REGISTERED` that device is registered too.
-pub(crate) struct Follower(Pin<KBox<Listener>>);
+pub(crate) struct NetdevNotifier(Pin<KBox<Inner>>);
 
 // SAFETY: Any thread may unregister a notifier.
-unsafe impl Send for Follower {}
+unsafe impl Send for NetdevNotifier {}
 
-impl Follower {
+impl NetdevNotifier {
     /// Gives each port the present master of its entry in `ports`, and any later one.
     ///
     /// # Safety
@@ -121,7 +121,7 @@ impl Follower {
                 GFP_KERNEL,
             )?;
         }
-        let listener = Listener {
+        let inner = Inner {
             block: Opaque::new(bindings::notifier_block {
                 notifier_call: Some(notify),
                 priority: PRIORITY,
@@ -132,17 +132,17 @@ impl Follower {
             stage: Atomic::new(REGISTERING),
             ports: addresses,
         };
-        let listener = KBox::pin(listener, GFP_KERNEL)?;
+        let inner = KBox::pin(inner, GFP_KERNEL)?;
         // SAFETY: The work is pinned, and not yet shared.
-        unsafe { bindings::work_init(listener.rescan.get(), Some(rescan)) };
+        unsafe { bindings::work_init(inner.rescan.get(), Some(rescan)) };
         // CAST: `block` is the first field. The pointer is to the whole, which `notify` needs.
-        let block = core::ptr::from_ref::<Listener>(&listener).cast_mut().cast();
+        let block = core::ptr::from_ref::<Inner>(&inner).cast_mut().cast();
         // SAFETY: The block is pinned, and is unregistered before it is freed.
         to_result(unsafe { bindings::register_netdevice_notifier(block) })?;
         // Registering the device will find the masters that are there by now.
-        listener.stage.store(REGISTERING, Relaxed);
+        inner.stage.store(REGISTERING, Relaxed);
         // INVARIANT: The block was just registered, and the caller vouches for the device.
-        Ok(Self(listener))
+        Ok(Self(inner))
     }
 
     /// Starts to look after the GIDs.
@@ -153,13 +153,13 @@ impl Follower {
     pub(crate) unsafe fn registered(&self) {
         // INVARIANT: By the caller's promise.
         if self.0.stage.xchg(REGISTERED, Full) == OUTDATED {
-            // SAFETY: The stage was just set, and the ports are the listener's.
+            // SAFETY: The stage was just set, and the ports are the inner's.
             unsafe { self.0.update_gids((1..).take(self.0.ports.len())) };
         }
     }
 }
 
-impl Drop for Follower {
+impl Drop for NetdevNotifier {
     fn drop(&mut self) {
         // SAFETY: The block is registered, by the type invariant. This waits for running calls.
         unsafe { bindings::unregister_netdevice_notifier(self.0.block.get()) };
@@ -170,21 +170,21 @@ impl Drop for Follower {
 
 /// # Safety
 ///
-/// Only the network stack may call this, for the block of a [`Listener`].
+/// Only the network stack may call this, for the block of a [`Inner`].
 unsafe extern "C" fn notify(
     block: *mut bindings::notifier_block,
     event: c_ulong,
     info: *mut c_void,
 ) -> c_int {
-    // SAFETY: The block starts a listener that lives while it is registered, and every event's data
+    // SAFETY: The block starts a inner that lives while it is registered, and every event's data
     // starts with the common part.
-    let (listener, device) = unsafe {
+    let (inner, device) = unsafe {
         (
-            &*block.cast::<Listener>(),
+            &*block.cast::<Inner>(),
             bindings::netdev_notifier_info_to_dev(info),
         )
     };
-    for (port, number) in listener.ports.iter().zip(1..) {
+    for (port, number) in inner.ports.iter().zip(1..) {
         let primary = match u32::try_from(event) {
             // A new notifier is told of each device's registration, which covers present masters.
             Ok(bindings::NETDEV_REGISTER | bindings::NETDEV_CHANGEUPPER)
@@ -208,13 +208,12 @@ unsafe extern "C" fn notify(
         // SAFETY: The RTNL lock keeps `primary` alive, if it is a device. The RDMA device is valid,
         // and the core checks the port and takes a reference. It cannot fail for a port that has
         // been given a net device before.
-        unsafe { bindings::ib_device_set_netdev(listener.ibdev, primary, number) };
+        unsafe { bindings::ib_device_set_netdev(inner.ibdev, primary, number) };
         // The core itself removes the GIDs of a net device that is unregistered.
-        if !primary.is_null()
-            && listener.stage.cmpxchg(REGISTERING, OUTDATED, Full) == Err(REGISTERED)
+        if !primary.is_null() && inner.stage.cmpxchg(REGISTERING, OUTDATED, Full) == Err(REGISTERED)
         {
-            // SAFETY: That is the stage, and the port is one of the listener's.
-            unsafe { listener.update_gids(core::iter::once(number)) };
+            // SAFETY: That is the stage, and the port is one of the inner's.
+            unsafe { inner.update_gids(core::iter::once(number)) };
         }
     }
     bindings::NOTIFY_DONE as c_int

@@ -2,7 +2,7 @@
 
 //! Turning the entries of a kernel CQ into completions.
 
-use super::queue::SharedQueue;
+use super::shadow_queue::SharedQueue;
 use gdma::{
     CompletionQueue,
     Ring, //
@@ -44,14 +44,14 @@ struct State {
 }
 
 #[pin_data]
-pub(crate) struct Poller {
+pub(crate) struct KernelCq {
     notifier: CqNotifier,
     depth: usize,
     #[pin]
     state: SpinLockIrq<State>,
 }
 
-impl Poller {
+impl KernelCq {
     pub(crate) fn new(ring: &Ring, id: u32, notifier: CqNotifier) -> Result<Arc<Self>> {
         let state = State {
             ring: CompletionQueue::new(ring, id)?,
@@ -85,17 +85,17 @@ impl Poller {
                 continue;
             };
             let done = queue.lock().complete(&cqe);
-            done.map_or(Ok(()), |(request, outcome)| out.push(request, outcome))?;
+            done.map_or(Ok(()), |(request, wc)| out.push(request, wc))?;
         }
 
         if state.flushing {
             for queue in state.queues.values() {
                 let mut queue = queue.lock();
                 while !out.is_full() {
-                    let Some((request, outcome)) = queue.flush() else {
+                    let Some((request, wc)) = queue.flush() else {
                         break;
                     };
-                    out.push(request, outcome)?;
+                    out.push(request, wc)?;
                 }
             }
             state.flushing = out.is_full();
@@ -105,44 +105,44 @@ impl Poller {
 }
 
 /// A queue that completes on a CQ, until this is dropped.
-pub(super) struct Attachment {
+pub(super) struct AttachedQueue {
     pub(super) queue: SharedQueue,
-    poller: Arc<Poller>,
+    kernel_cq: Arc<KernelCq>,
     key: Key,
 }
 
-impl Attachment {
+impl AttachedQueue {
     /// Gives `EEXIST` if the device has given the id to another of the CQ's queues.
     pub(super) fn new(
-        poller: &Arc<Poller>,
+        kernel_cq: &Arc<KernelCq>,
         is_send: bool,
         id: u32,
         queue: SharedQueue,
     ) -> Result<Self> {
         let key = key(is_send, id);
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        match poller.state.lock().queues.entry(key) {
+        match kernel_cq.state.lock().queues.entry(key) {
             Entry::Vacant(entry) => entry.insert(queue.clone(), node),
             Entry::Occupied(_) => return Err(EEXIST),
         };
         Ok(Self {
             queue,
-            poller: poller.clone(),
+            kernel_cq: kernel_cq.clone(),
             key,
         })
     }
 
     /// Gives up on the device, and has the queue's requests flushed.
-    pub(super) fn abandon(&self) {
+    pub(super) fn drain(&self) {
         self.queue.lock().fail();
-        self.poller.state.lock().flushing = true;
-        self.poller.notifier.notify();
+        self.kernel_cq.state.lock().flushing = true;
+        self.kernel_cq.notifier.notify();
     }
 }
 
-impl Drop for Attachment {
+impl Drop for AttachedQueue {
     fn drop(&mut self) {
         // This is not the queue's last reference, so nothing that may sleep happens under the lock.
-        self.poller.state.lock().queues.remove(&self.key);
+        self.kernel_cq.state.lock().queues.remove(&self.key);
     }
 }

@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! [`Infallible`] stands for a kind of object that a driver does not have.
+//! [`Unsupported`] stands for a kind of object that a driver does not have.
 
 use crate::{
+    ah::{
+        Ah,
+        AhAttr, //
+    },
     cq::{
         Cq,
         CqInit, //
@@ -23,25 +27,35 @@ use crate::{
     Driver,
     User, //
 };
-use core::convert::Infallible;
 use kernel::prelude::*;
 
-impl<D: Driver> Cq<D> for Infallible {
+/// The type of a verbs object that a driver does not support. Creating one fails with `EOPNOTSUPP`.
+pub enum Unsupported {}
+
+impl<D: Driver> Ah<D> for Unsupported {
+    const SUPPORTED: bool = false;
+
+    fn new(_: &D, _: &D::Pd, _: &AhAttr, _: &User<'_, D>) -> Result<Self> {
+        Err(EOPNOTSUPP)
+    }
+}
+
+impl<D: Driver> Cq<D> for Unsupported {
     fn new(_: &D, _: &CqInit<'_>, _: &Caller<'_, D>) -> Result<Self> {
         Err(EOPNOTSUPP)
     }
 
-    fn entries(&self) -> u32 {
+    fn cqe(&self) -> u32 {
         match *self {}
     }
 }
 
-impl<D: Driver> Qp<D> for Infallible {
+impl<D: Driver> Qp<D> for Unsupported {
     fn new(_: &D, _: &QpInit<'_, D>, _: &Caller<'_, D>) -> Result<Self> {
         Err(EOPNOTSUPP)
     }
 
-    fn number(&self) -> u32 {
+    fn qp_num(&self) -> u32 {
         match *self {}
     }
 
@@ -62,7 +76,7 @@ impl<D: Driver> Qp<D> for Infallible {
     }
 }
 
-impl<D: Driver> Mr<D> for Infallible {
+impl<D: Driver> Mr<D> for Unsupported {
     fn new(_: &D, _: &D::Pd, _: &MrInit, _: &User<'_, D>) -> Result<Self> {
         Err(EOPNOTSUPP)
     }

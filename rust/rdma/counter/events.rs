@@ -35,9 +35,9 @@ impl Event {
     ]);
 }
 
-struct Tally([Atomic<u64>; EVENTS]);
+struct EventCounts([Atomic<u64>; EVENTS]);
 
-impl Tally {
+impl EventCounts {
     fn new() -> Self {
         Self([const { Atomic::new(0) }; EVENTS])
     }
@@ -52,18 +52,18 @@ impl Tally {
 }
 
 /// The events of one QP.
-pub(crate) struct QpTally {
-    events: Tally,
+pub(crate) struct QpEvents {
+    events: EventCounts,
     /// Zero until it is known.
     port: Atomic<u32>,
     state: Atomic<u32>,
 }
 
-impl QpTally {
+impl QpEvents {
     /// Starts on a QP in the reset state. `port` is zero unless it has one from the start.
     pub(crate) fn new(port: u32) -> Self {
         Self {
-            events: Tally::new(),
+            events: EventCounts::new(),
             port: Atomic::new(port),
             state: Atomic::new(QpState::Reset as u32),
         }
@@ -75,16 +75,16 @@ impl QpTally {
 }
 
 /// The events of all the QPs of each port, bound to a counter or not.
-pub(crate) struct PortTallies {
-    ports: KVec<Tally>,
+pub(crate) struct PortEvents {
+    ports: KVec<EventCounts>,
     device_failures: Atomic<u64>,
 }
 
-impl PortTallies {
+impl PortEvents {
     pub(super) fn new(count: u8) -> Result<Self> {
         let mut ports = KVec::new();
         for _ in 0..count {
-            ports.push(Tally::new(), GFP_KERNEL)?;
+            ports.push(EventCounts::new(), GFP_KERNEL)?;
         }
         Ok(Self {
             ports,
@@ -92,7 +92,7 @@ impl PortTallies {
         })
     }
 
-    fn port(&self, number: u32) -> Option<&Tally> {
+    fn port(&self, number: u32) -> Option<&EventCounts> {
         match &self.ports[..] {
             [only] => Some(only),
             ports => ports.get(number.checked_sub(1)? as usize),
@@ -100,11 +100,11 @@ impl PortTallies {
     }
 
     pub(crate) fn counts(&self, port: u32) -> [u64; EVENTS] {
-        self.port(port).map_or([0; EVENTS], Tally::counts)
+        self.port(port).map_or([0; EVENTS], EventCounts::counts)
     }
 
     /// Counts an event for a QP, and for its port if that is known.
-    pub(crate) fn add(&self, qp: &QpTally, event: Event) {
+    pub(crate) fn add(&self, qp: &QpEvents, event: Event) {
         qp.events.add(event);
         if let Some(port) = self.port(qp.port.load(Relaxed)) {
             port.add(event);
@@ -112,13 +112,13 @@ impl PortTallies {
     }
 
     /// Notes that a QP has joined a counter of `port`.
-    pub(super) fn bound(&self, qp: &QpTally, port: u32) {
+    pub(super) fn bound(&self, qp: &QpEvents, port: u32) {
         qp.port.store(port, Relaxed);
         self.add(qp, Event::Bind);
     }
 
     /// Notes a change that has been made to a QP.
-    pub(crate) fn modified(&self, qp: &QpTally, port: Option<u32>, state: Option<QpState>) {
+    pub(crate) fn modified(&self, qp: &QpEvents, port: Option<u32>, state: Option<QpState>) {
         if let Some(port) = port {
             qp.port.store(port, Relaxed);
         }
@@ -128,7 +128,7 @@ impl PortTallies {
     }
 
     /// Notes that the device has put a QP in the error state.
-    pub(crate) fn qp_failed(&self, qp: &QpTally) {
+    pub(crate) fn qp_failed(&self, qp: &QpEvents) {
         self.add(qp, Event::Fatal);
         self.modified(qp, None, Some(QpState::Error));
     }
@@ -147,13 +147,13 @@ impl PortTallies {
 }
 
 #[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
-#[kunit_tests(rdma_rs_counter_tally)]
+#[kunit_tests(rdma_rs_counter_events)]
 mod tests {
     use super::*;
 
     #[test]
     fn only_a_new_state_is_a_change() -> Result {
-        let (ports, qp) = (PortTallies::new(1)?, QpTally::new(0));
+        let (ports, qp) = (PortEvents::new(1)?, QpEvents::new(0));
         for state in [QpState::Reset, QpState::Init, QpState::Init] {
             ports.modified(&qp, None, Some(state));
         }
@@ -168,7 +168,7 @@ mod tests {
 
     #[test]
     fn events_go_to_the_port_that_the_qp_has_at_the_time() -> Result {
-        let (ports, qp) = (PortTallies::new(2)?, QpTally::new(0));
+        let (ports, qp) = (PortEvents::new(2)?, QpEvents::new(0));
         ports.add(&qp, Event::FailedCommand);
         ports.bound(&qp, 2);
         ports.modified(&qp, Some(1), Some(QpState::Init));
@@ -181,7 +181,7 @@ mod tests {
 
     #[test]
     fn a_failed_device_counts_on_every_port() -> Result {
-        let ports = PortTallies::new(2)?;
+        let ports = PortEvents::new(2)?;
         ports.device_failed();
         assert_eq!([ports.counts(1), ports.counts(2)], [[0, 0, 0, 1]; 2]);
         assert_eq!(ports.device_failures(), 1);

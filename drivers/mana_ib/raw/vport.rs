@@ -34,17 +34,17 @@ pub(super) struct Parents {
 }
 
 /// A port that is set up for one domain. The fields are in teardown order.
-pub(super) struct Port {
+pub(super) struct Vport {
     /// One for each completion vector.
     event_queues: KVec<EventQueue>,
     pub(super) claim: PortClaim,
     pub(super) parents: Parents,
     /// What names the port in a send.
-    pub(super) offset: u16,
+    pub(super) tx_vp_offset: u16,
     number: u32,
 }
 
-impl Port {
+impl Vport {
     fn new(raw: &Raw, pd: &verbs::Pd, number: u32, user: &User<'_>) -> Result<Self> {
         let (gd, doorbell) = (&raw.common.gd, &user.context().doorbell);
         let index = number.checked_sub(1).ok_or(EINVAL)?;
@@ -66,7 +66,7 @@ impl Port {
                 _pd: pd.hw.clone(),
                 _doorbell: doorbell.clone(),
             },
-            offset: config.port_offset.get(),
+            tx_vp_offset: config.port_offset.get(),
             number,
         })
     }
@@ -82,9 +82,9 @@ impl Port {
 #[derive(Default)]
 struct State {
     /// Present while there are leases.
-    port: Option<Arc<Port>>,
-    senders: usize,
-    has_receiver: bool,
+    port: Option<Arc<Vport>>,
+    send_qps: usize,
+    has_rss_qp: bool,
 }
 
 pub(crate) struct Pd {
@@ -114,20 +114,20 @@ impl rdma::pd::Pd<Raw> for Pd {
 /// What a QP does on its port.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
-    Sender,
+    Send,
     /// It sets the port's steering, so there can be only one.
-    Receiver,
+    Rss,
 }
 
 /// One QP's share in its domain's port.
-pub(super) struct Lease {
+pub(super) struct VportRef {
     /// Present until the drop.
-    port: Option<Arc<Port>>,
+    port: Option<Arc<Vport>>,
     state: Arc<Mutex<State>>,
     role: Role,
 }
 
-impl Lease {
+impl VportRef {
     /// Sets the port up if this is the domain's first QP, which only a sender can be.
     ///
     /// Gives `EBUSY` if the net device or another domain has the port, or a receiver exists, and
@@ -143,13 +143,13 @@ impl Lease {
         let mut state = pd.state.lock();
         let port = match (&state.port, role) {
             (Some(port), _) if port.number == number => port.clone(),
-            (None, Role::Sender) => Arc::new(Port::new(raw, &pd.pd, number, user)?, GFP_KERNEL)?,
+            (None, Role::Send) => Arc::new(Vport::new(raw, &pd.pd, number, user)?, GFP_KERNEL)?,
             _ => return Err(EINVAL),
         };
         match role {
-            Role::Sender => state.senders += 1,
-            Role::Receiver if state.has_receiver => return Err(EBUSY),
-            Role::Receiver => state.has_receiver = true,
+            Role::Send => state.send_qps += 1,
+            Role::Rss if state.has_rss_qp => return Err(EBUSY),
+            Role::Rss => state.has_rss_qp = true,
         }
         state.port = Some(port.clone());
         Ok(Self {
@@ -159,21 +159,21 @@ impl Lease {
         })
     }
 
-    pub(super) fn port(&self) -> Result<&Port> {
+    pub(super) fn get(&self) -> Result<&Vport> {
         self.port.as_deref().ok_or(EINVAL)
     }
 }
 
-impl Drop for Lease {
+impl Drop for VportRef {
     fn drop(&mut self) {
         // The port is given up under the lock, so that the domain's next QP finds it free.
         let mut state = self.state.lock();
         self.port = None;
         match self.role {
-            Role::Sender => state.senders -= 1,
-            Role::Receiver => state.has_receiver = false,
+            Role::Send => state.send_qps -= 1,
+            Role::Rss => state.has_rss_qp = false,
         }
-        if state.senders == 0 && !state.has_receiver {
+        if state.send_qps == 0 && !state.has_rss_qp {
             state.port = None;
         }
     }

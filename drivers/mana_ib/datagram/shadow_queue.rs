@@ -23,16 +23,16 @@ use mana_wire::{
     wqe::Wqe, //
 };
 use rdma::kverbs::{
-    Outcome,
-    Pending,
-    Status, //
+    PendingWr,
+    Wc,
+    WcStatus, //
 };
 
 /// The room that a receive buffer has for the packet's IP header.
 const GRH_SIZE: u32 = 40;
 
-struct Posted {
-    request: Pending,
+struct ShadowWqe {
+    request: PendingWr,
     /// The room that it takes in the ring.
     bytes: u32,
     /// The size of a send's message.
@@ -47,9 +47,9 @@ pub(crate) struct Traffic {
     pub(crate) bytes: u64,
 }
 
-pub(super) struct Queue {
+pub(super) struct ShadowQueue {
     ring: WorkQueue,
-    posted: Fifo<Posted>,
+    posted: Fifo<ShadowWqe>,
     /// The device will complete nothing more, so what is posted is to be flushed.
     failed: bool,
     /// The sequence number of the next send.
@@ -57,26 +57,26 @@ pub(super) struct Queue {
     pub(super) traffic: Traffic,
 }
 
-pub(super) type SharedQueue = Arc<SpinLockIrq<Queue>>;
+pub(super) type SharedQueue = Arc<SpinLockIrq<ShadowQueue>>;
 
-fn status(error: VendorError) -> Status {
+fn status(error: VendorError) -> WcStatus {
     match error {
-        VendorError::OK => Status::Success,
-        VendorError::FLUSHED => Status::Flushed,
+        VendorError::OK => WcStatus::Success,
+        VendorError::FLUSHED => WcStatus::Flushed,
         VendorError::RX_MESSAGE_TOO_LONG | VendorError::TX_LENGTH | VendorError::TX_MTU => {
-            Status::LocalLength
+            WcStatus::LocalLength
         }
         VendorError::RX_SGE_INVALID
         | VendorError::RX_SGE_RIGHTS
         | VendorError::RX_SGE_RANGE
         | VendorError::TX_SGE_INVALID
         | VendorError::TX_SGE_RIGHTS
-        | VendorError::TX_SGE_RANGE => Status::LocalProtection,
-        _ => Status::General,
+        | VendorError::TX_SGE_RANGE => WcStatus::LocalProtection,
+        _ => WcStatus::General,
     }
 }
 
-impl Queue {
+impl ShadowQueue {
     pub(super) fn new(ring: WorkQueue, depth: u32) -> Result<SharedQueue> {
         let this = Self {
             ring,
@@ -101,11 +101,11 @@ impl Queue {
         &mut self,
         wqe: &mut Wqe<N>,
         length: u64,
-        accept: impl FnOnce() -> Pending,
+        accept: impl FnOnce() -> PendingWr,
     ) -> Result {
         self.next_slot()?;
         self.posted.push_with(|| {
-            Ok(Posted {
+            Ok(ShadowWqe {
                 bytes: self.ring.post(wqe)?,
                 request: accept(),
                 length,
@@ -128,41 +128,41 @@ impl Queue {
         self.failed = true;
     }
 
-    fn retire(&mut self) -> Option<Posted> {
+    fn retire(&mut self) -> Option<ShadowWqe> {
         let posted = self.posted.pop()?;
         self.ring.retire(posted.bytes);
         Some(posted)
     }
 
     /// Ends the oldest request as `cqe` says.
-    pub(super) fn complete(&mut self, cqe: &Cqe) -> Option<(Pending, Outcome)> {
+    pub(super) fn complete(&mut self, cqe: &Cqe) -> Option<(PendingWr, Wc)> {
         // A send's completion starts as a receive's does.
         let report: ReceiveCompletion = cqe.decode();
         let error = report.header.datagram_error(cqe.info.is_send());
-        let mut outcome = Outcome::default();
-        outcome.vendor_error = error.get().into();
-        outcome.status = status(error);
+        let mut wc = Wc::default();
+        wc.vendor_err = error.get().into();
+        wc.status = status(error);
         if report.header.kind() == CqeKind::ERROR && error == VendorError::OK {
-            outcome.status = Status::General;
-        } else if !cqe.info.is_send() && outcome.status == Status::Success {
-            outcome.length = report.length.get();
-            outcome.source_qpn = Some(report.source.number());
+            wc.status = WcStatus::General;
+        } else if !cqe.info.is_send() && wc.status == WcStatus::Success {
+            wc.byte_len = report.length.get();
+            wc.src_qp = Some(report.source.number());
         }
         let posted = self.retire()?;
-        if outcome.status == Status::Success {
-            let received = outcome.length.saturating_sub(GRH_SIZE);
+        if wc.status == WcStatus::Success {
+            let received = wc.byte_len.saturating_sub(GRH_SIZE);
             let Traffic { packets, bytes } = &mut self.traffic;
             *packets = packets.wrapping_add(1);
             *bytes = bytes.wrapping_add(posted.length.max(received.into()));
         }
-        Some((posted.request, outcome))
+        Some((posted.request, wc))
     }
 
     /// Ends the oldest request of a queue that has failed.
-    pub(super) fn flush(&mut self) -> Option<(Pending, Outcome)> {
-        let mut outcome = Outcome::default();
-        outcome.status = Status::Flushed;
+    pub(super) fn flush(&mut self) -> Option<(PendingWr, Wc)> {
+        let mut wc = Wc::default();
+        wc.status = WcStatus::Flushed;
         let posted = self.failed.then(|| self.retire())??;
-        Some((posted.request, outcome))
+        Some((posted.request, wc))
     }
 }

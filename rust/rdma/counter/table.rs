@@ -25,24 +25,24 @@ pub(super) const NEW: u32 = 0;
 /// Tools print and parse ids as `int`.
 const MAX_ID: u32 = i32::MAX as u32;
 
-struct Account<Q> {
+struct Counter<Q> {
     totals: KVec<u64>,
     /// Each QP with the values up to which it is in the totals.
-    members: RBTree<Q, KVec<u64>>,
-    /// When the last read of all the members ended, unless one has joined since.
+    qps: RBTree<Q, KVec<u64>>,
+    /// When the last read of all the qps ended, unless one has joined since.
     read_at: Option<Instant<Monotonic>>,
 }
 
 /// The counters of a device, whose QPs are named by a `Q`.
-pub(super) struct Ledger<Q> {
-    accounts: RBTree<u32, Account<Q>>,
+pub(super) struct CounterTable<Q> {
+    counters: RBTree<u32, Counter<Q>>,
     last_id: u32,
     /// Room for one reading, so that an unbind needs no memory.
     reading: KVec<u64>,
 }
 
 /// Reads a QP, and adds to `totals` what it has done since `last`.
-fn settle(
+fn accumulate(
     totals: &mut [u64],
     last: &mut [u64],
     reading: &mut [u64],
@@ -57,11 +57,11 @@ fn settle(
     }
 }
 
-impl<Q: Copy + Ord> Ledger<Q> {
-    /// Creates a ledger for QPs that have `width` statistics.
+impl<Q: Copy + Ord> CounterTable<Q> {
+    /// Creates a table for QPs that have `width` statistics.
     pub(super) fn new(width: usize) -> Result<Self> {
         Ok(Self {
-            accounts: RBTree::new(),
+            counters: RBTree::new(),
             last_id: NEW,
             reading: KVec::from_elem(0, width, GFP_KERNEL)?,
         })
@@ -71,7 +71,7 @@ impl<Q: Copy + Ord> Ledger<Q> {
     fn free_id(&self) -> Result<u32> {
         (0..MAX_ID)
             .map(|step| (self.last_id + step) % MAX_ID + 1)
-            .find(|id| self.accounts.get(id).is_none())
+            .find(|id| self.counters.get(id).is_none())
             .ok_or(ENOSPC)
     }
 
@@ -88,36 +88,36 @@ impl<Q: Copy + Ord> Ledger<Q> {
         let mut baseline = KVec::from_elem(0, width, GFP_KERNEL)?;
         read(qp, &mut baseline)?;
         if id != NEW {
-            let account = self.accounts.get_mut(&id).ok_or(ENOENT)?;
-            account
-                .members
+            let counter = self.counters.get_mut(&id).ok_or(ENOENT)?;
+            counter
+                .qps
                 .try_create_and_insert(qp, baseline, GFP_KERNEL)?;
-            account.read_at = None;
+            counter.read_at = None;
             return Ok(id);
         }
 
-        let mut members = RBTree::new();
-        members.try_create_and_insert(qp, baseline, GFP_KERNEL)?;
-        let account = Account {
+        let mut qps = RBTree::new();
+        qps.try_create_and_insert(qp, baseline, GFP_KERNEL)?;
+        let counter = Counter {
             totals: KVec::from_elem(0, width, GFP_KERNEL)?,
-            members,
+            qps,
             read_at: None,
         };
         let id = self.free_id()?;
-        self.accounts
-            .try_create_and_insert(id, account, GFP_KERNEL)?;
+        self.counters
+            .try_create_and_insert(id, counter, GFP_KERNEL)?;
         self.last_id = id;
         Ok(id)
     }
 
     /// Reads a QP for the last time, and takes it out of its counter.
     pub(super) fn unbind(&mut self, id: u32, qp: Q, read: impl FnOnce(Q, &mut [u64]) -> Result) {
-        let Some(account) = self.accounts.get_mut(&id) else {
+        let Some(counter) = self.counters.get_mut(&id) else {
             return;
         };
-        if let Some(mut last) = account.members.remove(&qp) {
-            settle(
-                &mut account.totals,
+        if let Some(mut last) = counter.qps.remove(&qp) {
+            accumulate(
+                &mut counter.totals,
                 &mut last,
                 &mut self.reading,
                 |values| read(qp, values),
@@ -132,28 +132,28 @@ impl<Q: Copy + Ord> Ledger<Q> {
         lifespan: Delta,
         mut read: impl FnMut(Q, &mut [u64]) -> Result,
     ) {
-        let Some(account) = self.accounts.get_mut(&id) else {
+        let Some(counter) = self.counters.get_mut(&id) else {
             return;
         };
-        if account.read_at.is_some_and(|at| at.elapsed() < lifespan) {
+        if counter.read_at.is_some_and(|at| at.elapsed() < lifespan) {
             return;
         }
-        for (&qp, last) in account.members.iter_mut() {
-            settle(&mut account.totals, last, &mut self.reading, |values| {
+        for (&qp, last) in counter.qps.iter_mut() {
+            accumulate(&mut counter.totals, last, &mut self.reading, |values| {
                 read(qp, values)
             });
         }
-        account.read_at = Some(Instant::now());
+        counter.read_at = Some(Instant::now());
     }
 
     /// Returns a counter's sums, if it has a QP.
     pub(super) fn totals(&self, id: u32) -> Option<&[u64]> {
-        let account = self.accounts.get(&id)?;
-        (!account.members.is_empty()).then_some(&account.totals)
+        let counter = self.counters.get(&id)?;
+        (!counter.qps.is_empty()).then_some(&counter.totals)
     }
 
     /// Forgets a counter.
     pub(super) fn close(&mut self, id: u32) {
-        self.accounts.remove(&id);
+        self.counters.remove(&id);
     }
 }
