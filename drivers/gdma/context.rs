@@ -200,7 +200,9 @@ impl GdmaGuard {
             resources.dma.clone(),
             Ports::new()?,
         );
-        registers.bus_master.enable(pdev)?;
+        let bus_master = &registers.bus_master;
+        registers.layout().inspect_err(|_| bus_master.disable())?;
+        bus_master.enable(pdev)?;
         // They were about the last adapter.
         for event in [
             Event::Reset,

@@ -134,7 +134,7 @@ impl GdmaDev {
 
     /// Returns whether this is a part of a physical function.
     pub fn is_physical(&self) -> bool {
-        self.gc.registers.is_physical
+        self.gc.registers.is_physical()
     }
 
     /// Returns where memory waits that the device has not let go of.

@@ -29,7 +29,7 @@ pub(crate) struct Doorbell {
 impl Doorbell {
     /// Checks a page number that comes from the device.
     pub(crate) fn new(registers: &Arc<Registers>, id: u32) -> Result<Self> {
-        let Some(offset) = registers.layout.doorbell_page(id) else {
+        let Some(offset) = registers.layout()?.doorbell_page(id) else {
             registers
                 .log
                 .error(fmt!("doorbell page {} is outside the BAR\n", id));
@@ -55,7 +55,8 @@ impl Doorbell {
 /// A doorbell page that has been allocated for a process.
 pub struct DoorbellPage {
     object: Object<DestroyRange>,
-    doorbell: Doorbell,
+    offset: u64,
+    size: u64,
 }
 
 impl DoorbellPage {
@@ -72,8 +73,12 @@ impl DoorbellPage {
             count: request.count,
             first: range.first,
         })?;
-        let doorbell = Doorbell::new(&gd.gc.registers, range.first.get())?;
-        Ok(Self { object, doorbell })
+        let registers = &gd.gc.registers;
+        Ok(Self {
+            offset: Doorbell::new(registers, range.first.get())?.offset as u64,
+            size: registers.layout()?.page_size.into(),
+            object,
+        })
     }
 
     /// Returns the number by which requests name the page.
@@ -83,11 +88,11 @@ impl DoorbellPage {
 
     /// Returns where the page starts in [`mana_wire::BAR`].
     pub fn offset(&self) -> u64 {
-        self.doorbell.offset as u64
+        self.offset
     }
 
     /// Returns how many bytes the page has, all of them inside the BAR.
     pub fn size(&self) -> u64 {
-        self.doorbell.registers.layout.doorbell_page_size().into()
+        self.size
     }
 }

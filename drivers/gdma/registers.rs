@@ -5,12 +5,12 @@
 use kernel::{
     device::Device,
     io::Io,
-    pci::{
-        Bar,
-        DevresBar, //
-    },
+    pci::DevresBar,
     prelude::*,
-    sync::Arc, //
+    sync::{
+        Arc,
+        SetOnce, //
+    }, //
 };
 use kernel_ext::{
     pci::{
@@ -32,7 +32,7 @@ use mana_wire::{
 pub(crate) struct Layout {
     size: u64,
     doorbells: u64,
-    page_size: u32,
+    pub(crate) page_size: u32,
     mailbox: u64,
 }
 
@@ -55,17 +55,15 @@ impl Layout {
         let size = u64::from(self.page_size);
         self.inside(self.doorbells.checked_add(u64::from(id) * size)?, size)
     }
-
-    pub(crate) fn doorbell_page_size(&self) -> u32 {
-        self.page_size
-    }
 }
 
+/// The mapped BAR, with the device's bus mastering and its rate-limited log.
 #[pin_data]
 pub(crate) struct Registers {
     pub(crate) bus_master: BusMaster,
-    pub(crate) layout: Layout,
-    pub(crate) is_physical: bool,
+    layout: SetOnce<Layout>,
+    device_id: u16,
+    size: u64,
     bar: DevresBar<{ regs::SIZE }>,
     #[pin]
     pub(crate) log: RatelimitedLog,
@@ -74,62 +72,78 @@ pub(crate) struct Registers {
 impl Registers {
     pub(crate) fn new(probe: &Probe<'_, '_>) -> Result<Arc<Self>> {
         let dev: &Device = probe.device().as_ref();
-        let bar = probe
-            .map_bar::<{ regs::SIZE }>(mana_wire::BAR.into(), crate::MODULE)
-            .inspect_err(|error| dev_err!(dev, "cannot map the register BAR: {:?}\n", error))?;
-        let size = probe.device().resource_len(mana_wire::BAR.into())?;
-        let read = |bar: &Bar<'_, { regs::SIZE }>| -> Result<_> {
-            if probe.device().device_id() == PCI_DEVICE_PF {
-                let block = bar.try_read64(regs::pf::SRIOV_OFFSET)?;
-                let register = usize::try_from(block)?.saturating_add(regs::pf::MAILBOX_OFFSET);
-                return Ok(Layout {
-                    size,
-                    page_size: bar.try_read32(regs::pf::DOORBELL_PAGE_SIZE)?
-                        & regs::DOORBELL_PAGE_SIZE_MASK,
-                    doorbells: bar.try_read64(regs::pf::DOORBELL_OFFSET)?,
-                    mailbox: block.saturating_add(bar.try_read64(register)?),
-                });
-            }
-            Ok(Layout {
-                size,
-                page_size: bar.read32(regs::DOORBELL_PAGE_SIZE) & regs::DOORBELL_PAGE_SIZE_MASK,
-                doorbells: bar.try_read64(regs::DOORBELL_OFFSET)?,
-                mailbox: bar.try_read64(regs::MAILBOX_OFFSET)?,
-            })
-        };
-        let layout = bar.try_access_with(read).ok_or(ENODEV)??;
-        if !layout.is_valid() {
-            dev_err!(
-                dev,
-                "the device describes an impossible BAR: {:?}\n",
-                layout
-            );
-            return Err(EPROTO);
+        let this = try_pin_init!(Self {
+            bar: probe
+                .map_bar(mana_wire::BAR.into(), crate::MODULE)
+                .inspect_err(|error| dev_err!(dev, "cannot map the register BAR: {:?}\n", error))?,
+            size: probe.device().resource_len(mana_wire::BAR.into())?,
+            device_id: probe.device().device_id(),
+            layout: SetOnce::new(),
+            bus_master: probe.enable_bus_master()?,
+            log <- RatelimitedLog::new(dev.into()),
+        });
+        Arc::pin_init(this, GFP_KERNEL)
+    }
+
+    /// Returns whether the device is a physical function.
+    #[doc(alias("is_pf", "is_pf2"))]
+    pub(crate) fn is_physical(&self) -> bool {
+        self.device_id != PCI_DEVICE_VF
+    }
+
+    #[doc(alias("mana_gd_init_pf_regs", "mana_gd_init_vf_regs"))]
+    fn read_layout(&self) -> Result<Layout> {
+        let bar = self.bar.try_access().ok_or(ENODEV)?;
+        if self.device_id == PCI_DEVICE_PF {
+            let block = bar.try_read64(regs::pf::SRIOV_OFFSET)?;
+            let register = usize::try_from(block)?.saturating_add(regs::pf::MAILBOX_OFFSET);
+            return Ok(Layout {
+                size: self.size,
+                page_size: bar.try_read32(regs::pf::DOORBELL_PAGE_SIZE)?
+                    & regs::DOORBELL_PAGE_SIZE_MASK,
+                doorbells: bar.try_read64(regs::pf::DOORBELL_OFFSET)?,
+                mailbox: block.saturating_add(bar.try_read64(register)?),
+            });
         }
-        let is_physical = probe.device().device_id() != PCI_DEVICE_VF;
-        let bus_master = probe.enable_bus_master()?;
-        Arc::pin_init(
-            pin_init!(Self { bus_master, layout, is_physical, bar, log <- RatelimitedLog::new(dev.into()) }),
-            GFP_KERNEL,
-        )
+        Ok(Layout {
+            size: self.size,
+            page_size: bar.read32(regs::DOORBELL_PAGE_SIZE) & regs::DOORBELL_PAGE_SIZE_MASK,
+            doorbells: bar.try_read64(regs::DOORBELL_OFFSET)?,
+            mailbox: bar.try_read64(regs::MAILBOX_OFFSET)?,
+        })
     }
 
-    fn in_mailbox(&self, offset: usize) -> usize {
-        (self.layout.mailbox as usize).saturating_add(offset)
+    /// Returns the layout of the BAR, or `EPROTO` if the registers describe an impossible one.
+    ///
+    /// A device that is being serviced may do that for a while, so the registers are read at each
+    /// call until they are valid, and never afterwards.
+    #[doc(alias = "mana_gd_init_registers")]
+    pub(crate) fn layout(&self) -> Result<&Layout> {
+        if self.layout.as_ref().is_none() {
+            let layout = self.read_layout()?;
+            if layout.is_valid() {
+                self.layout.populate(layout);
+            } else {
+                self.log.error(fmt!(
+                    "the device describes an impossible BAR: {:?}\n",
+                    layout
+                ));
+            }
+        }
+        self.layout.as_ref().ok_or(EPROTO)
     }
 
-    pub(crate) fn read_mailbox(&self, offset: usize) -> Result<u32> {
-        self.bar
-            .try_access()
-            .ok_or(ENODEV)?
-            .try_read32(self.in_mailbox(offset))
+    /// Reads the word at `offset` in the SMC.
+    pub(crate) fn read_smc(&self, offset: usize) -> Result<u32> {
+        let offset = (self.layout()?.mailbox as usize).saturating_add(offset);
+        self.bar.try_access().ok_or(ENODEV)?.try_read32(offset)
     }
 
-    pub(crate) fn write_mailbox(&self, offset: usize, value: u32) -> Result {
-        self.bar
-            .try_access()
-            .ok_or(ENODEV)?
-            .try_write32(value, self.in_mailbox(offset))
+    /// Writes the word at `offset` in the SMC.
+    pub(crate) fn write_smc(&self, offset: usize, value: u32) -> Result {
+        let offset = (self.layout()?.mailbox as usize).saturating_add(offset);
+        let bar = self.bar.try_access().ok_or(ENODEV)?;
+        bar.try_write32(value, offset)
     }
 
     /// Writes a doorbell, after all earlier writes to coherent memory. May be called in any

@@ -107,7 +107,7 @@ impl Smc {
 
     /// Waits until the device hands the mailbox over, and returns its header.
     fn acquire(&self) -> Result<Header> {
-        let header = || match self.registers.read_mailbox(HEADER_OFFSET)? {
+        let header = || match self.registers.read_smc(HEADER_OFFSET)? {
             u32::MAX if self.registers.bus_master.device_is_gone() => Err(ENODEV),
             header => Ok(Header::new(header)),
         };
@@ -123,10 +123,10 @@ impl Smc {
     /// The mailbox must have been acquired.
     fn exchange(&self, kind: Kind, body: &[u32]) -> Result<Header> {
         for (offset, word) in (0..).step_by(size_of::<u32>()).zip(body) {
-            self.registers.write_mailbox(offset, *word)?;
+            self.registers.write_smc(offset, *word)?;
         }
         self.registers
-            .write_mailbox(HEADER_OFFSET, Header::request(kind).get())?;
+            .write_smc(HEADER_OFFSET, Header::request(kind).get())?;
         self.acquire()
     }
 

@@ -44,6 +44,15 @@ const POLL_MS: Msecs = 2000;
 /// How long the device needs after it has asked for a reset.
 const PAUSE_SECONDS: u32 = 10;
 
+/// Returns whether a probe that failed with `error` should stay bound and start the device later.
+fn is_transient(error: Error, resources: &PciResources) -> bool {
+    // A device that is being serviced refuses requests, leaves them unanswered or asks for a reset.
+    [EPROTO, ETIME, ETIMEDOUT].contains(&error)
+        || resources.events().take(Event::Reset)
+        // The device may still do DMA, so failing the probe could leak its memory.
+        || !resources.is_stopped()
+}
+
 struct State {
     context: Option<ManaContext>,
     ports: Ports,
@@ -171,20 +180,12 @@ impl Driver for ManaPci {
 
         let mut ports = Ports::new();
         let context = match ManaContext::start(pdev, &resources, &mut ports) {
-            Err(_)
-                if module_parameters::recover.value() && resources.events().take(Event::Reset) =>
-            {
+            Ok(context) => Some(context),
+            Err(error) if module_parameters::recover.value() && is_transient(error, &resources) => {
                 dev_warn!(
                     pdev,
-                    "the device has asked for a reset, and will be started after it\n"
-                );
-                None
-            }
-            // To fail the probe could leak the memory that the device may still use.
-            Err(_) if module_parameters::recover.value() && !resources.is_stopped() => {
-                dev_warn!(
-                    pdev,
-                    "the device has not stopped, and will be started again\n"
+                    "cannot start the device, and will try again: {:?}\n",
+                    error
                 );
                 None
             }
@@ -192,7 +193,6 @@ impl Driver for ManaPci {
                 resources.finish(pdev);
                 return Err(error);
             }
-            Ok(context) => Some(context),
         };
         let paused = context.is_none().then(Instant::now);
         *state.lock() = Some(State {
@@ -205,12 +205,6 @@ impl Driver for ManaPci {
             _service: service,
             state,
         })
-    }
-
-    fn retry_after(error: Error) -> Option<Msecs> {
-        // A device that is being serviced refuses requests, or leaves them unanswered.
-        let passing = [EPROTO, ETIME, ETIMEDOUT].contains(&error);
-        (passing && module_parameters::recover.value()).then_some(PAUSE_SECONDS * 1000)
     }
 
     fn shutdown(&self) {

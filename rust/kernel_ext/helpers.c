@@ -198,16 +198,7 @@ int rdma_rs_helper_spawn(void (*run)(void *data), void *data)
 	return err;
 }
 
-/* In pci/retry.rs. */
-void rdma_rs_retry_probes(struct work_struct *work);
-
-static DECLARE_DELAYED_WORK(retry_work, rdma_rs_retry_probes);
 static DEFINE_MUTEX(global_lock);
-
-struct delayed_work *rdma_rs_helper_retry_work(void)
-{
-	return &retry_work;
-}
 
 struct mutex *rdma_rs_helper_global_lock(void)
 {

@@ -36,7 +36,6 @@ use kernel::{
     },
     prelude::*,
     sync::aref::ARef,
-    time::Msecs,
     types::Opaque, //
 };
 
@@ -44,7 +43,6 @@ mod affinity;
 mod irq;
 mod region;
 mod rescan;
-mod retry;
 mod work;
 
 pub use irq::{
@@ -86,11 +84,6 @@ pub trait Driver: Send + Sized + 'static {
 
     /// Takes over a device, whose memory BARs are already enabled.
     fn probe(probe: Probe<'_, '_>) -> Result<Self>;
-
-    /// Returns how soon to probe a device again whose probe has given this error, if at all.
-    fn retry_after(_error: Error) -> Option<Msecs> {
-        None
-    }
 
     /// Stops the device's DMA and interrupts before a reboot or kexec. The driver stays bound.
     fn shutdown(&self);
@@ -238,19 +231,12 @@ struct Callbacks<T>(PhantomData<T>);
 
 impl<T: Driver> Callbacks<T> {
     fn start(pdev: &pci::Device<Core<'_>>) -> Result<T> {
-        retry::cancel(pdev);
-        let outcome = pdev.enable_device_mem().and_then(|()| {
-            devres::register(pdev.as_ref(), Enabled(pdev.into()), GFP_KERNEL)?;
-            // An earlier driver may have left a wider mask.
-            // SAFETY: Nothing can allocate or map for the device before the driver has it.
-            unsafe { pdev.dma_set_mask_and_coherent(DmaMask::new::<32>()) }?;
-            T::probe(Probe(pdev))
-        });
-        outcome.inspect_err(|&error| {
-            if T::retry_after(error).is_some_and(|delay| retry::schedule(pdev, delay).is_ok()) {
-                dev_info!(pdev, "the probe will be repeated\n");
-            }
-        })
+        pdev.enable_device_mem()?;
+        devres::register(pdev.as_ref(), Enabled(pdev.into()), GFP_KERNEL)?;
+        // An earlier driver may have left a wider mask.
+        // SAFETY: Nothing can allocate or map for the device before the driver has it.
+        unsafe { pdev.dma_set_mask_and_coherent(DmaMask::new::<32>()) }?;
+        T::probe(Probe(pdev))
     }
 }
 
@@ -357,13 +343,11 @@ unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
         }
         // SAFETY: The caller meets the same requirements.
         unsafe { pci::Adapter::<Callbacks<T>>::register(driver, name, module) }
-            .inspect_err(|_| retry::cancel_all())
     }
 
     unsafe fn unregister(driver: &Opaque<bindings::pci_driver>) {
         // SAFETY: The caller meets the same requirements.
-        unsafe { pci::Adapter::<Callbacks<T>>::unregister(driver) };
-        retry::cancel_all();
+        unsafe { pci::Adapter::<Callbacks<T>>::unregister(driver) }
     }
 }
 

@@ -118,7 +118,7 @@ impl Parameters {
             sq: announced.sq.ok_or(EPROTO)?,
             doorbell: Doorbell::new(&session.registers, ids.doorbell().into())?,
             key: announced.key.ok_or(EPROTO)?,
-            destination: if session.registers.is_physical {
+            destination: if session.registers.is_physical() {
                 announced.destination
             } else {
                 Destination::default()

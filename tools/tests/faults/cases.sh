@@ -143,6 +143,13 @@ recovery_off() {
 	# Longer than a recovery takes.
 	if [ "$kind" = efa ]; then sleep 3; else sleep 13; fi
 	if work; then false; fi
+	if [ "$kind" = mana ]; then
+		# Nor does the driver stay bound to a device that refuses its probe.
+		unbind_device
+		order fail@query_device
+		[[ $({ echo "$address" >"/sys/bus/pci/drivers/$module/bind"; } 2>&1) == *"Protocol error" ]] || false
+		[ ! -e "$pci/driver" ]
+	fi
 	start_afresh
 	work
 }

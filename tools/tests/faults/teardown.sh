@@ -129,15 +129,30 @@ unconfirmed_stop() {
 	work
 }
 
+# await_late_start: the driver must start a device that it has bound but not started.
+await_late_start() {
+	until [ -e "/sys/class/net/eth$index" ]; do sleep 0.1; done
+	raise
+	await_ready
+	work
+}
+
 # unconfirmed_stop_in_probe: the driver stays bound, and starts the device later.
 unconfirmed_stop_in_probe() {
 	unbind_device
 	order fail@query_device fail@teardown
 	echo "$address" >"/sys/bus/pci/drivers/$module/bind"
-	until [ -e "/sys/class/net/eth$index" ]; do sleep 0.1; done
-	raise
-	await_ready
-	work
+	await_late_start
+}
+
+# unreadable_registers_in_probe: the same, when the registers read as all ones at first.
+unreadable_registers_in_probe() {
+	unbind_device
+	order vanish
+	echo "$address" >"/sys/bus/pci/drivers/$module/bind"
+	await_message "impossible BAR"
+	rdma-fault "$(printf '0000:00:%02x.0' $((9 - index)))" "$index return"
+	await_late_start
 }
 
 # suspend_while_waiting: suspends once all orders have struck. The driver then waits for a reply for
@@ -154,8 +169,10 @@ suspend_while_waiting() {
 suspend_in_retried_probe() {
 	unbind_device
 	order fail@query_device silence@query_device:2
-	if echo "$address" >"/sys/bus/pci/drivers/$module/bind"; then false; fi
+	echo "$address" >"/sys/bus/pci/drivers/$module/bind"
+	[ ! -e "$pci/net" ]
 	suspend_while_waiting
+	await_late_start
 }
 
 suspend_in_restart() {

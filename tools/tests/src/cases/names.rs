@@ -115,6 +115,15 @@ fn switch(guest: &mut Session) -> Result<()> {
             ))?;
             ensure!(said.contains("the C driver is in use"), "{said}");
             expect_loaded(guest, &["efa"], driver)?;
+
+            // The Rust mana stays bound to a device that refuses its probe, which is no success.
+            let said = guest.run(&format!(
+                "rdma-fault {mana} fail@query_device fail@query_device:2
+                if /src/scripts/switch rust {mana} 2>&1; then false; fi"
+            ))?;
+            let cause = format!("has refused {mana} (see dmesg); the old driver is back");
+            ensure!(said.contains(&cause), "{said}");
+            expect_loaded(guest, &MODULES, driver)?;
         }
     }
 

@@ -128,6 +128,7 @@ pub fn cases() -> Vec<Case> {
             .alone(),
         script("unconfirmed_stop::reset", "unconfirmed_stop").long(),
         script("unconfirmed_stop::probe", "unconfirmed_stop_in_probe").long(),
+        script("probe::unreadable_registers", "unreadable_registers_in_probe").long(),
         script("suspend::retried_probe", "suspend_in_retried_probe")
             .devices(&patient)
             .alone(),
