@@ -6,7 +6,6 @@
 //! becomes of a command whose completion does not come.
 
 use crate::{
-    counters::Counters,
     module_parameters,
     regs::{
         caps_timeout,
@@ -17,6 +16,12 @@ use crate::{
         Cursor,
         Entry, //
     }, //
+};
+use comp_ctx::{
+    CompCtxPool,
+    PendingCmd,
+    Waiter,
+    DEPTH, //
 };
 use efa_wire::{
     admin::{
@@ -71,15 +76,12 @@ use kernel_ext::{
     },
     pci::WorkHandle, //
 };
-use slots::{
-    Claimant,
-    Slots,
-    Ticket,
-    DEPTH, //
-};
 
-mod slots;
+mod comp_ctx;
+mod stats;
 mod timeout;
+
+pub(crate) use stats::AdminStats;
 
 /// How long a command may take on a device that does not say.
 const DEFAULT_TIMEOUT: Delta = Delta::from_secs(30);
@@ -110,7 +112,7 @@ struct State {
     stalled: Option<Instant<Monotonic>>,
     producer: Cursor,
     completions: Consumer<Completion>,
-    slots: Slots,
+    comp_ctx: CompCtxPool,
 }
 
 impl State {
@@ -124,13 +126,13 @@ impl State {
 }
 
 #[pin_data]
-pub(crate) struct Admin {
+pub(crate) struct AdminQueue {
     pub(crate) regs: Arc<Registers>,
     protocol: Protocol,
     /// Written only under `state`.
     commands: CoherentBuffer,
-    spinner: BusyPoll,
-    counters: Arc<Counters>,
+    busy_poll: BusyPoll,
+    pub(crate) stats: Arc<AdminStats>,
     /// Runs the work that sweeps the quarantine.
     work: WorkHandle,
     #[pin]
@@ -144,13 +146,13 @@ pub(crate) struct Admin {
     pub(crate) quarantine: Quarantine,
 }
 
-impl Admin {
+impl AdminQueue {
     /// Allocates a queue that the device does not know of yet.
     pub(crate) fn new(
         dev: &Device<Bound>,
         regs: Arc<Registers>,
         protocol: Protocol,
-        counters: Arc<Counters>,
+        stats: Arc<AdminStats>,
         work: WorkHandle,
     ) -> Result<Arc<Self>> {
         let size = usize::from(DEPTH) * protocol.command_size();
@@ -162,15 +164,15 @@ impl Admin {
             stalled: None,
             producer: Cursor::new(DEPTH)?,
             completions: Consumer::new(dev, DEPTH)?,
-            slots: Slots::new()?,
+            comp_ctx: CompCtxPool::new()?,
         };
         let quarantine = Quarantine::new()?;
         let init = pin_init!(Self {
             regs,
             protocol,
             commands,
-            spinner: BusyPoll::new(module_parameters::poll_us.value()),
-            counters,
+            busy_poll: BusyPoll::new(module_parameters::poll_us.value()),
+            stats,
             work,
             state <- new_spinlock_irq!(state),
             slot_freed <- new_condvar!(),
@@ -181,7 +183,7 @@ impl Admin {
     }
 
     /// Tells the device where the rings are, and which vector announces completions.
-    pub(crate) fn announce(&self, vector: u8) {
+    pub(crate) fn write_ring_regs(&self, vector: u8) {
         let command_size = self.protocol.command_size() as u16;
         let caps = AqCaps::default()
             .with_depth(DEPTH)
@@ -260,10 +262,10 @@ impl Admin {
         while work.peek().is_some() {
             let mut batch = [const { None }; BATCH];
             let mut state = self.state.lock();
-            let mut outcome = self.await_slot(&mut state);
+            let mut outcome = self.wait_for_slot(&mut state);
             // To wait for a second slot while holding one could deadlock.
             for entry in batch.iter_mut().filter(|_| outcome.is_ok()) {
-                let Some((command, reply)) = work.next_if(|_| state.slots.has_room()) else {
+                let Some((command, reply)) = work.next_if(|_| state.comp_ctx.has_room()) else {
                     break;
                 };
                 let encode = |id, phase| {
@@ -273,18 +275,17 @@ impl Admin {
                 *entry = Some((self.enqueue(&mut state, &encode), reply));
             }
             if outcome.is_ok() {
-                self.ring(&state);
+                self.ring_doorbell(&state);
             }
             drop(state);
             // The batch has one timeout.
             let mut start = None;
-            for (ticket, reply) in batch.into_iter().flatten() {
-                let done =
-                    ticket.and_then(|ticket| Ok(self.wait(C::OPCODE, ticket, &mut start)?));
+            for (cmd, reply) in batch.into_iter().flatten() {
+                let done = cmd.and_then(|cmd| Ok(self.wait(C::OPCODE, cmd, &mut start)?));
                 let payload = done.and_then(|done| self.outcome(C::OPCODE, done));
                 outcome = outcome.and(payload.map(|payload| *reply = payload));
             }
-            outcome.inspect_err(|_| self.counters.failed.add(1, Relaxed))?;
+            outcome.inspect_err(|_| self.stats.cmd_err.add(1, Relaxed))?;
         }
         Ok(())
     }
@@ -297,46 +298,46 @@ impl Admin {
         &self,
         opcode: Opcode,
         encode: &Encode<'_>,
-        judge: impl FnOnce(Completion) -> Result<T>,
+        parse: impl FnOnce(Completion) -> Result<T>,
     ) -> Result<T, Failure> {
         self.submit(encode)
             .map_err(Failure::Refused)
-            .and_then(|ticket| self.wait(opcode, ticket, &mut None))
-            .and_then(|done| judge(done).map_err(Failure::Refused))
-            .inspect_err(|_| self.counters.failed.add(1, Relaxed))
+            .and_then(|cmd| self.wait(opcode, cmd, &mut None))
+            .and_then(|done| parse(done).map_err(Failure::Refused))
+            .inspect_err(|_| self.stats.cmd_err.add(1, Relaxed))
     }
 
-    fn submit(&self, encode: &Encode<'_>) -> Result<Ticket> {
+    fn submit(&self, encode: &Encode<'_>) -> Result<PendingCmd> {
         let mut state = self.state.lock();
-        self.await_slot(&mut state)?;
+        self.wait_for_slot(&mut state)?;
         self.enqueue(&mut state, encode)
-            .inspect(|_| self.ring(&state))
+            .inspect(|_| self.ring_doorbell(&state))
     }
 
-    fn await_slot(&self, state: &mut SpinLockIrqGuard<'_, State>) -> Result {
+    fn wait_for_slot(&self, state: &mut SpinLockIrqGuard<'_, State>) -> Result {
         // Within one timeout a slot is freed, or all are overdue and the queue stalls.
-        while state.takes_commands() && !state.slots.has_room() {
+        while state.takes_commands() && !state.comp_ctx.has_room() {
             self.slot_freed.wait(state);
         }
         state.takes_commands().then_some(()).ok_or(ENODEV)
     }
 
-    fn enqueue(&self, state: &mut State, encode: &Encode<'_>) -> Result<Ticket> {
-        let ticket = state.slots.claim(state.producer.count()).ok_or(EBUSY)?;
+    fn enqueue(&self, state: &mut State, encode: &Encode<'_>) -> Result<PendingCmd> {
+        let cmd = state.comp_ctx.alloc(state.producer.count()).ok_or(EBUSY)?;
         // There are no more slots than entries and the device fetches in order, so it is done with
         // this entry.
-        let entry = encode(ticket.id(), state.producer.phase());
+        let entry = encode(cmd.id(), state.producer.phase());
         let offset = state.producer.index() * self.protocol.command_size();
         if let Err(error) = self.commands.write(offset, entry.as_bytes()) {
-            state.slots.release(ticket);
+            state.comp_ctx.free(cmd);
             return Err(error);
         }
         state.producer.advance();
-        self.counters.submitted.add(1, Relaxed);
-        Ok(ticket)
+        self.stats.submitted_cmd.add(1, Relaxed);
+        Ok(cmd)
     }
 
-    fn ring(&self, state: &State) {
+    fn ring_doorbell(&self, state: &State) {
         self.regs
             .write::<{ regs::AQ_DOORBELL }>((state.producer.count() as u16).into());
     }
@@ -345,51 +346,51 @@ impl Admin {
     fn wait(
         &self,
         opcode: Opcode,
-        ticket: Ticket,
+        cmd: PendingCmd,
         start: &mut Option<Instant<Monotonic>>,
     ) -> Result<Completion, Failure> {
-        self.wait_for(opcode, ticket, start, None)
-            .or_else(|ticket| self.time_out(opcode, ticket))
+        self.wait_for(opcode, cmd, start, None)
+            .or_else(|cmd| self.time_out(opcode, cmd))
     }
 
     /// Returns the completion, or the ticket after `timeout`, which by default is the queue's.
     fn wait_for(
         &self,
         opcode: Opcode,
-        ticket: Ticket,
+        cmd: PendingCmd,
         start: &mut Option<Instant<Monotonic>>,
         timeout: Option<Delta>,
-    ) -> Result<Completion, Ticket> {
+    ) -> Result<Completion, PendingCmd> {
         let mut state = self.state.lock();
         self.reap(&mut state);
         // While threads sleep on the queue, the processor is better spent on their next commands.
-        if !state.slots.is_done(&ticket) && !state.slots.has_sleeper() {
+        if !state.comp_ctx.is_done(&cmd) && !state.comp_ctx.has_sleeper() {
             drop(state);
-            self.spinner.until(|| {
+            self.busy_poll.until(|| {
                 let mut state = self.state.lock();
                 self.reap(&mut state);
-                state.slots.is_done(&ticket)
+                state.comp_ctx.is_done(&cmd)
             });
             state = self.state.lock();
         }
 
         let mut polled = false;
         // A signal may be left over from a command in this slot whose waiter had just timed out.
-        while state.slots.sleep(&ticket) {
+        while state.comp_ctx.sleep(&cmd) {
             let elapsed = start.get_or_insert_with(Instant::now).elapsed();
             let remaining = timeout.unwrap_or(state.timeout) - elapsed;
             if remaining.is_negative() || !state.is_open() {
-                return Err(ticket);
+                return Err(cmd);
             }
             drop(state);
-            let woken = self.done[ticket.slot()].wait_timeout(remaining.min(POLL_INTERVAL));
+            let woken = self.done[cmd.slot()].wait_timeout(remaining.min(POLL_INTERVAL));
             let gone = !woken && self.regs.device_is_gone();
             state = self.state.lock();
-            polled = !woken && !state.slots.is_done(&ticket);
+            polled = !woken && !state.comp_ctx.is_done(&cmd);
             state.open &= !gone;
             self.reap(&mut state);
         }
-        let completion = state.slots.take(ticket)?;
+        let completion = state.comp_ctx.take(cmd)?;
         drop(state);
         if polled {
             self.regs
@@ -429,18 +430,18 @@ impl Admin {
                     .error(fmt!("the completion with id {:#x} is corrupt\n", id));
                 continue;
             }
-            let Some(claimant) = state.slots.complete(completion) else {
+            let Some(waiter) = state.comp_ctx.complete(completion) else {
                 self.regs
                     .log
                     .error(fmt!("no command waits for completion {:#x}\n", id));
                 continue;
             };
-            self.counters.completed.add(1, Relaxed);
+            self.stats.completed_cmd.add(1, Relaxed);
             state.stalled = None;
-            match claimant {
-                Claimant::Polling => (),
-                Claimant::Sleeping(slot) => self.done[slot].complete(),
-                Claimant::TimedOut(late) => self.deliver_late(late, &completion),
+            match waiter {
+                Waiter::Polling => (),
+                Waiter::Sleeping(slot) => self.done[slot].complete(),
+                Waiter::TimedOut(late) => self.deliver_late(late, &completion),
             }
         }
     }

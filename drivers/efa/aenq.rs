@@ -3,8 +3,7 @@
 //! The asynchronous event queue (AENQ), on which the device reports on itself.
 
 use crate::{
-    counters::Counters,
-    regs::Registers,
+    admin::AdminQueue,
     ring::{
         Consumer,
         Entry, //
@@ -13,7 +12,12 @@ use crate::{
 use efa_wire::{
     event::{
         AenqEntry,
-        AenqGroup, //
+        AenqGroup,
+        AenqGroups, //
+    },
+    feature::{
+        AenqConfig,
+        SetFeature, //
     },
     regs::{
         self,
@@ -24,6 +28,10 @@ use kernel::{
     device::{
         Bound,
         Device, //
+    },
+    irq::{
+        Handler,
+        IrqReturn, //
     },
     prelude::*,
     sync::{
@@ -48,10 +56,10 @@ impl Entry for AenqEntry {
 
 #[pin_data]
 pub(crate) struct Aenq {
-    regs: Arc<Registers>,
+    /// The other queue on the management IRQ.
+    pub(crate) admin: Arc<AdminQueue>,
     /// Where the device's events go once it is registered.
     events: DeviceEvents,
-    counters: Arc<Counters>,
     failed: AtomicFlag,
     #[pin]
     ring: SpinLockIrq<Consumer<AenqEntry>>,
@@ -61,14 +69,12 @@ impl Aenq {
     /// Allocates a queue that the device does not know of yet.
     pub(crate) fn new(
         dev: &Device<Bound>,
-        regs: Arc<Registers>,
+        admin: Arc<AdminQueue>,
         events: DeviceEvents,
-        counters: Arc<Counters>,
     ) -> Result<Arc<Self>> {
         let init = try_pin_init!(Self {
-            regs,
+            admin,
             events,
-            counters,
             failed: AtomicFlag::new(false),
             ring <- new_spinlock_irq!(Consumer::new(dev, DEPTH)?),
         });
@@ -76,16 +82,24 @@ impl Aenq {
     }
 
     /// Tells the device where the ring is, and which vector announces events.
-    pub(crate) fn announce(&self, vector: u8) {
+    pub(crate) fn write_ring_regs(&self, vector: u8) {
         let caps = RingCaps::default()
             .with_depth(DEPTH)
             .with_entry_size(size_of::<AenqEntry>() as u8)
             .with_vector(vector);
-        let ring = self.ring.lock();
-        self.regs
-            .write_address::<{ regs::AENQ_BASE_LO }, { regs::AENQ_BASE_HI }>(ring.address());
-        self.regs.write::<{ regs::AENQ_CAPS }>(caps.get());
-        self.regs.write::<{ regs::AENQ_DOORBELL }>(ring.count());
+        let (regs, ring) = (&self.admin.regs, self.ring.lock());
+        regs.write_address::<{ regs::AENQ_BASE_LO }, { regs::AENQ_BASE_HI }>(ring.address());
+        regs.write::<{ regs::AENQ_CAPS }>(caps.get());
+        regs.write::<{ regs::AENQ_DOORBELL }>(ring.count());
+    }
+
+    /// Enables every group of asynchronous events.
+    pub(crate) fn enable_groups(&self) -> Result {
+        let config = AenqConfig {
+            enabled: AenqGroups::ALL,
+            ..Default::default()
+        };
+        self.admin.run(&SetFeature::inline(&config)).map(drop)
     }
 
     pub(crate) fn has_failed(&self) -> bool {
@@ -93,34 +107,39 @@ impl Aenq {
     }
 
     /// Tells the device's users that it has failed, unless they have been told.
-    pub(crate) fn declare_failed(&self) {
+    pub(crate) fn report_fatal(&self) {
         if !self.failed.xchg(true, Relaxed) {
             self.events.fatal();
         }
     }
 
-    pub(crate) fn handle_interrupt(&self) {
-        let mut ring = self.ring.lock();
-        let before = ring.count();
-        ring.drain().for_each(|event| self.handle(&event));
-        if ring.count() != before {
-            self.regs.write::<{ regs::AENQ_DOORBELL }>(ring.count());
-        }
-    }
-
-    fn handle(&self, event: &AenqEntry) {
+    fn handle_event(&self, event: &AenqEntry) {
         if event.group == AenqGroup::KEEP_ALIVE {
-            self.counters.keep_alives.add(1, Relaxed);
+            self.admin.stats.keep_alive_rcvd.add(1, Relaxed);
             return;
         }
         let (group, syndrome) = (event.group, event.syndrome.get());
-        self.regs.log.error(fmt!(
+        self.admin.regs.log.error(fmt!(
             "the device reports {:?}, syndrome {:#x}\n",
             group,
             syndrome
         ));
         if group == AenqGroup::FATAL_ERROR {
-            self.declare_failed();
+            self.report_fatal();
         }
+    }
+}
+
+impl Handler for Aenq {
+    /// Handles the management IRQ, as `efa_intr_msix_mgmnt` and `efa_com_aenq_intr_handler` do.
+    fn handle(&self) -> IrqReturn {
+        self.admin.handle_interrupt();
+        let (regs, mut ring) = (&self.admin.regs, self.ring.lock());
+        let before = ring.count();
+        ring.drain().for_each(|event| self.handle_event(&event));
+        if ring.count() != before {
+            regs.write::<{ regs::AENQ_DOORBELL }>(ring.count());
+        }
+        IrqReturn::Handled
     }
 }

@@ -3,9 +3,10 @@
 //! The device as the RDMA core sees it.
 
 use crate::{
-    counters::Counters,
+    admin::AdminStats,
+    com::ActiveDev,
+    context_list::ContextList,
     features::Features,
-    holders::Holders,
     stats::{
         self,
         QueueScope,
@@ -50,8 +51,8 @@ pub(crate) const PORT: u32 = 1;
 
 /// The BARs that processes map parts of.
 pub(crate) struct Bars {
-    pub(crate) send_rings: Region,
-    pub(crate) doorbells: Region,
+    pub(crate) mem_bar: Region,
+    pub(crate) db_bar: Region,
 }
 
 impl Bars {
@@ -67,15 +68,15 @@ impl Bars {
                 )
             }
         };
-        let send_rings = Region::claim(pdev, MEMORY_BAR.into(), crate::NAME)
+        let mem_bar = Region::claim(pdev, MEMORY_BAR.into(), crate::NAME)
             .inspect_err(unusable(MEMORY_BAR.into(), "send rings"))?;
         let doorbells = match u8::try_from(doorbell_bar) {
             Ok(claimed @ (REGISTER_BAR | MEMORY_BAR)) => Region::new(pdev, claimed.into()),
             _ => Region::claim(pdev, doorbell_bar.into(), crate::NAME),
         };
         Ok(Self {
-            send_rings,
-            doorbells: doorbells.inspect_err(unusable(doorbell_bar, "doorbells"))?,
+            mem_bar,
+            db_bar: doorbells.inspect_err(unusable(doorbell_bar, "doorbells"))?,
         })
     }
 }
@@ -83,31 +84,28 @@ impl Bars {
 pub(crate) struct Efa {
     pub(crate) pdev: ARef<pci::Device>,
     /// The way to the device's queues, which each reset replaces.
-    pub(crate) holders: Arc<Holders>,
-    pub(crate) counters: Arc<Counters>,
+    pub(crate) contexts: Arc<ContextList>,
+    stats: Arc<AdminStats>,
     pub(crate) features: Features,
     pub(crate) bars: Arc<Bars>,
     has_event_queues: bool,
-    pub(crate) errors: VerbErrors,
+    errors: VerbErrors,
     queue_scope: QueueScope,
 }
 
 impl Efa {
     pub(crate) fn new(
         pdev: &pci::Device,
-        holders: Arc<Holders>,
-        counters: Arc<Counters>,
-        features: Features,
-        bars: Arc<Bars>,
-        has_event_queues: bool,
+        contexts: Arc<ContextList>,
+        active: &ActiveDev,
     ) -> Result<Self> {
         Ok(Self {
             pdev: pdev.into(),
-            holders,
-            counters,
-            features,
-            bars,
-            has_event_queues,
+            contexts,
+            stats: active.admin.stats.clone(),
+            features: active.features.clone(),
+            bars: active.bars.clone(),
+            has_event_queues: !active.eqs.is_empty(),
             errors: VerbErrors::new(),
             queue_scope: QueueScope::new()?,
         })
@@ -241,16 +239,16 @@ impl rdma::Driver for Efa {
     }
 
     fn device_stats(&self, values: &mut [u64]) -> Result {
-        rdma::stats::fill(values, &stats::device(self))
+        rdma::stats::fill(values, &stats::device_values(&self.stats, &self.errors))
     }
 
     fn port_stats(&self, _port: u32, values: &mut [u64]) -> Result {
-        let admin = self.holders.admin()?;
+        let admin = self.contexts.admin()?;
         rdma::stats::fill(values, &stats::traffic(self, &admin, None)?)
     }
 
     fn qp_stats(&self, qp: &verbs::Qp, values: &mut [u64]) -> Result {
-        if !self.queue_scope.is_honoured(self, qp.admin(), qp.number)? {
+        if !self.queue_scope.is_supported(self, qp.admin(), qp.number)? {
             return Ok(());
         }
         rdma::stats::fill(values, &stats::traffic(self, qp.admin(), Some(qp.number))?)

@@ -21,16 +21,14 @@ use kernel::{
 
 mod admin;
 mod aenq;
-mod counters;
+mod com;
+mod context_list;
 mod device;
+mod driver;
 mod eq;
 mod features;
-mod function;
-mod hardware;
 mod health;
-mod holders;
 mod host_info;
-mod management;
 mod object;
 mod regs;
 mod ring;
@@ -59,7 +57,7 @@ kernel::pci_device_table!(
 );
 
 kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {
-    type: function::Function,
+    type: driver::EfaPci,
     name: "efa",
     description: "Elastic Fabric Adapter (EFA) driver in Rust",
     license: "GPL",

@@ -3,7 +3,7 @@
 //! Event queues (EQs), on which the device names the armed CQs that have new completions.
 
 use crate::{
-    admin::Admin,
+    admin::AdminQueue,
     object::HwObject,
     regs::Registers,
     ring::{
@@ -61,14 +61,15 @@ type Ring = Arc<SpinLockIrq<Consumer<EqEntry>>>;
 
 pub(crate) type HwEq = HwObject<DestroyEq, Ring>;
 
-pub(crate) struct Listener {
+pub(crate) struct EqHandler {
     regs: Arc<Registers>,
     number: u16,
     ring: Ring,
-    routes: IrqTable<CqNotifier>,
+    /// The CQs that use this EQ, by CQ number.
+    pub(crate) cqs: IrqTable<CqNotifier>,
 }
 
-impl Listener {
+impl EqHandler {
     /// Allows the queue's next interrupt.
     fn arm(&self) {
         let doorbell = EqDoorbell::default().with_eqn(self.number).with_arm(true);
@@ -94,14 +95,14 @@ impl Listener {
                     .error(fmt!("unknown event {:?} on EQ {}\n", kind, self.number));
             } else {
                 // A CQ that is being destroyed has no route, and nobody wants its events.
-                self.routes.with(event.cq.get().into(), CqNotifier::notify);
+                self.cqs.with(event.cq.get().into(), CqNotifier::notify);
             }
         }
         any
     }
 }
 
-impl Handler for Listener {
+impl Handler for EqHandler {
     fn handle(&self) -> IrqReturn {
         self.deliver();
         self.arm();
@@ -111,11 +112,9 @@ impl Handler for Listener {
 
 /// An event queue and its interrupt. The fields are in teardown order.
 pub(crate) struct EventQueue {
-    _irq: Irq<Listener>,
-    pub(crate) listener: Arc<Listener>,
-    /// The CQs that use this queue, by their number in the device.
-    pub(crate) routes: IrqTable<CqNotifier>,
-    hw: Arc<HwEq>,
+    _irq: Irq<EqHandler>,
+    pub(crate) handler: Arc<EqHandler>,
+    pub(crate) hw: Arc<HwEq>,
 }
 
 impl EventQueue {
@@ -124,7 +123,7 @@ impl EventQueue {
         pdev: &pci::Device<Bound>,
         vectors: &MsixVectors,
         vector: usize,
-        admin: &Arc<Admin>,
+        admin: &Arc<AdminQueue>,
         depth: u16,
     ) -> Result<Self> {
         let dev: &Device<Bound> = pdev.as_ref();
@@ -137,7 +136,7 @@ impl EventQueue {
             events: EventMask::default().with_completion(true),
             ..Default::default()
         };
-        let routes = IrqTable::new()?;
+        let cqs = IrqTable::new()?;
         let ring = Arc::pin_init(new_spinlock_irq!(ring), GFP_KERNEL)?;
         let (hw, created) = HwEq::create(admin, &command, ring.clone(), |created| DestroyEq {
             eqn: created.eqn,
@@ -145,31 +144,26 @@ impl EventQueue {
         })?;
         let hw = Arc::new(hw, GFP_KERNEL)?;
 
-        let listener = Listener {
+        let handler = EqHandler {
             regs: admin.regs.clone(),
             number: created.eqn.get(),
             ring,
-            routes: routes.clone(),
+            cqs,
         };
-        let listener = Arc::new(listener, GFP_KERNEL)?;
+        let handler = Arc::new(handler, GFP_KERNEL)?;
         let cpu = u32::from(command.vector.saturating_sub(1));
         let irq = vectors.request(
             pdev,
             vector,
             cpu,
             fmt!("efa-comp{}@pci:{}", cpu, dev.name()),
-            listener.clone(),
+            handler.clone(),
         )?;
-        listener.arm();
+        handler.arm();
         Ok(Self {
             _irq: irq,
-            listener,
-            routes,
+            handler,
             hw,
         })
-    }
-
-    pub(crate) fn hw(&self) -> &Arc<HwEq> {
-        &self.hw
     }
 }

@@ -2,7 +2,7 @@
 
 //! Asking the device what it can do.
 
-use crate::admin::Admin;
+use crate::admin::AdminQueue;
 use efa_wire::{
     admin::Payload,
     event::AenqGroups,
@@ -30,11 +30,11 @@ const DEFAULT_LINK_GBPS: u16 = 100;
 const MAX_EVENT_QUEUE_DEPTH: u32 = 1 << 15;
 
 /// Something that answers feature queries.
-pub(crate) trait Source {
+pub(crate) trait FeatureSource {
     fn get(&self, query: &GetFeature) -> Result<Payload>;
 }
 
-impl Source for Admin {
+impl FeatureSource for AdminQueue {
     fn get(&self, query: &GetFeature) -> Result<Payload> {
         self.run(query)
     }
@@ -42,44 +42,47 @@ impl Source for Admin {
 
 /// Why the device cannot be used.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Failure {
+pub(crate) struct QueryError {
     /// The feature at fault, in words for the log.
     pub(crate) feature: &'static str,
     pub(crate) error: Error,
 }
 
 /// A feature that the driver reads.
-trait Named: Feature {
+trait ReadFeature: Feature {
     const NAME: &'static str;
 
-    fn failure(error: Error) -> Failure {
-        Failure {
+    fn failure(error: Error) -> QueryError {
+        QueryError {
             feature: Self::NAME,
             error,
         }
     }
 
-    fn read(source: &impl Source) -> Result<Self, Failure> {
+    fn read(source: &impl FeatureSource) -> Result<Self, QueryError> {
         let payload = source.get(&GetFeature::of::<Self>());
         Ok(payload.map_err(Self::failure)?.parse())
     }
 
     /// Reads the feature if the device has it. One that is advertised must be readable.
-    fn optional(source: &impl Source, device: &DeviceAttr) -> Result<Option<Self>, Failure> {
+    fn optional(
+        source: &impl FeatureSource,
+        device: &DeviceAttr,
+    ) -> Result<Option<Self>, QueryError> {
         device
             .supports(Self::ID)
             .then(|| Self::read(source))
             .transpose()
     }
 
-    fn required(source: &impl Source, device: &DeviceAttr) -> Result<Self, Failure> {
+    fn required(source: &impl FeatureSource, device: &DeviceAttr) -> Result<Self, QueryError> {
         Self::optional(source, device)?.ok_or(Self::failure(EOPNOTSUPP))
     }
 }
 
 macro_rules! names {
     ($($feature:ty: $name:literal,)*) => {$(
-        impl Named for $feature {
+        impl ReadFeature for $feature {
             const NAME: &'static str = $name;
         }
     )*};
@@ -107,7 +110,7 @@ pub(crate) struct Features {
 }
 
 impl Features {
-    pub(crate) fn query(source: &impl Source) -> Result<Self, Failure> {
+    pub(crate) fn query(source: &impl FeatureSource) -> Result<Self, QueryError> {
         let device = DeviceAttr::read(source)?;
         if device.admin_api_version == 0 {
             return Err(DeviceAttr::failure(EINVAL));

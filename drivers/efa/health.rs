@@ -3,15 +3,13 @@
 //! Noticing that the device has failed, or needs a reset for another reason.
 
 use crate::{
-    counters::Counters,
-    hardware::Queues,
-    holders::Holders,
-    management::Management,
+    com::ActiveDev,
+    context_list::ContextList,
     module_parameters, //
 };
-use efa_wire::feature::HwHints;
 use kernel::{
     device::Device,
+    irq::Handler,
     prelude::*,
     sync::{
         atomic::Relaxed,
@@ -52,7 +50,7 @@ impl Watchdog {
 
     /// Lets a second pass, and returns whether the keep-alives have stopped. That needs a limit
     /// from the device and a first keep-alive.
-    fn bites(&mut self, keep_alives: u64) -> bool {
+    fn expired(&mut self, keep_alives: u64) -> bool {
         let silent = keep_alives != 0 && keep_alives == self.keep_alives;
         self.silent = if silent {
             self.silent.saturating_add(1)
@@ -65,8 +63,8 @@ impl Watchdog {
 }
 
 /// Watches the device from one reset to the next.
-pub(crate) struct Monitor {
-    counters: Arc<Counters>,
+pub(crate) struct HealthCheck {
+    pub(crate) active: Arc<ActiveDev>,
     /// The keep-alives from before the reset.
     earlier_keep_alives: u64,
     watchdog: Watchdog,
@@ -77,12 +75,12 @@ pub(crate) struct Monitor {
     failure: Option<&'static str>,
 }
 
-impl Monitor {
-    pub(crate) fn new(counters: &Arc<Counters>, hints: &HwHints) -> Self {
+impl HealthCheck {
+    pub(crate) fn new(active: &Arc<ActiveDev>) -> Self {
         Self {
-            counters: counters.clone(),
-            earlier_keep_alives: counters.keep_alives.load(Relaxed),
-            watchdog: Watchdog::new(hints.watchdog_timeout_ms.get()),
+            active: active.clone(),
+            earlier_keep_alives: active.admin.stats.keep_alive_rcvd.load(Relaxed),
+            watchdog: Watchdog::new(active.features.hints.watchdog_timeout_ms.get()),
             started: Instant::now(),
             last_tick: Instant::now(),
             keep_alives_stopped: false,
@@ -91,33 +89,31 @@ impl Monitor {
     }
 
     /// Does what is due once a second.
-    fn tick(&mut self, dev: &Device, management: &Management) {
-        let count = self.counters.keep_alives.load(Relaxed);
+    fn tick(&mut self, dev: &Device) {
+        let admin = &self.active.admin;
+        let count = admin.stats.keep_alive_rcvd.load(Relaxed);
         let count = count.wrapping_sub(self.earlier_keep_alives);
-        let admin = management.admin();
         if count == self.watchdog.keep_alives && admin.regs.device_is_gone() {
             admin.close();
         }
-        let stopped = self.watchdog.bites(count);
-        match (
-            core::mem::replace(&mut self.keep_alives_stopped, stopped),
-            stopped,
-        ) {
+        let stopped = self.watchdog.expired(count);
+        match (self.keep_alives_stopped, stopped) {
             (false, true) => dev_warn!(dev, "the device's keep-alives have stopped\n"),
             (true, false) => dev_info!(dev, "the device's keep-alives have resumed\n"),
             _ => (),
         }
+        self.keep_alives_stopped = stopped;
     }
 
-    fn find_failure(&self, management: &Management) -> Option<&'static str> {
-        let admin = management.admin();
-        if management.aenq().has_failed() {
+    fn find_failure(&self) -> Option<&'static str> {
+        let ActiveDev { admin, aenq, .. } = &*self.active;
+        if aenq.has_failed() {
             return Some("it has reported a fatal error");
         }
         if !admin.is_open() {
             return Some("it has dropped off the bus");
         }
-        if admin.has_long_been_stalled() || self.keep_alives_stopped && admin.is_stalled() {
+        if admin.stall_timed_out() || self.keep_alives_stopped && admin.is_stalled() {
             // The replies so far may only have been lost.
             admin.ping();
             return admin.is_stalled().then_some("it does not answer");
@@ -126,37 +122,28 @@ impl Monitor {
     }
 
     /// Looks after the device, and returns why it should be reset once it is idle, if it should.
-    pub(crate) fn check(
-        &mut self,
-        dev: &Device,
-        management: &Management,
-        queues: &Queues,
-        holders: &Holders,
-    ) -> Option<&'static str> {
+    pub(crate) fn check(&mut self, dev: &Device, contexts: &ContextList) -> Option<&'static str> {
         // In case an interrupt was lost.
-        management.poll();
-        queues
-            .event_queues
-            .iter()
-            .for_each(|queue| queue.listener.poll());
-        let admin = management.admin();
-        admin.quarantine.sweep();
+        self.active.aenq.handle();
+        self.active.eqs.iter().for_each(|eq| eq.handler.poll());
+        self.active.admin.quarantine.sweep();
         if self.last_tick.elapsed() >= TICK {
             self.last_tick = Instant::now();
-            self.tick(dev, management);
+            self.tick(dev);
         }
 
         if self.failure.is_none() {
-            self.failure = self.find_failure(management).inspect(|cause| {
-                management.aenq().declare_failed();
+            self.failure = self.find_failure().inspect(|cause| {
+                self.active.aenq.report_fatal();
                 let outlook = match module_parameters::recover.value() {
                     true => "will be reset once no process holds it",
                     false => "recovery is off",
                 };
                 dev_err!(dev, "the device has failed, and {}: {}\n", outlook, cause);
-                holders.log(dev);
+                contexts.log(dev);
             });
         }
+        let admin = &self.active.admin;
         let cause = if self.failure.is_some() {
             self.failure
         } else if self.keep_alives_stopped {
@@ -179,28 +166,28 @@ mod tests {
     use super::*;
 
     /// Returns the second at which the watchdog bites, if the count stays at `keep_alives`.
-    fn bite(timeout_ms: u16, keep_alives: u64) -> Option<u32> {
+    fn expiry(timeout_ms: u16, keep_alives: u64) -> Option<u32> {
         let mut watchdog = Watchdog::new(timeout_ms);
-        (0..100_000).find(|_| watchdog.bites(keep_alives))
+        (0..100_000).find(|_| watchdog.expired(keep_alives))
     }
 
     #[test]
-    fn it_bites_after_the_hinted_time() {
-        assert_eq!(bite(6000, 1), Some(6));
-        assert_eq!(bite(6001, 1), Some(7));
-        assert_eq!(bite(1, 1), Some(3));
+    fn it_expires_after_the_hinted_time() {
+        assert_eq!(expiry(6000, 1), Some(6));
+        assert_eq!(expiry(6001, 1), Some(7));
+        assert_eq!(expiry(1, 1), Some(3));
     }
 
     #[test]
     fn it_needs_a_limit_and_a_first_keep_alive() {
-        assert_eq!(bite(0, 1), None);
-        assert_eq!(bite(u16::MAX, 1), None);
-        assert_eq!(bite(6000, 0), None);
+        assert_eq!(expiry(0, 1), None);
+        assert_eq!(expiry(u16::MAX, 1), None);
+        assert_eq!(expiry(6000, 0), None);
     }
 
     #[test]
     fn a_keep_alive_starts_the_count_again() {
         let mut watchdog = Watchdog::new(3000);
-        assert!((0..100).all(|second| !watchdog.bites(1 + second / 3)));
+        assert!((0..100).all(|second| !watchdog.expired(1 + second / 3)));
     }
 }

@@ -3,7 +3,7 @@
 //! Telling the device which kernel drives it, for its maker's diagnostics.
 
 use crate::{
-    admin::Admin,
+    admin::AdminQueue,
     features::Features, //
 };
 use efa_wire::{
@@ -31,7 +31,7 @@ use kernel_ext::{
 };
 
 /// Sends the information if the device takes it. The device works without, so nothing fails.
-pub(crate) fn send(pdev: &pci::Device<Bound>, admin: &Admin, features: &Features) {
+pub(crate) fn send(pdev: &pci::Device<Bound>, admin: &AdminQueue, features: &Features) {
     if features.device.supports(HostInfo::ID) {
         if let Err(error) = try_send(pdev, admin) {
             dev_warn!(pdev, "cannot send host information: {:?}\n", error);
@@ -39,7 +39,7 @@ pub(crate) fn send(pdev: &pci::Device<Bound>, admin: &Admin, features: &Features
     }
 }
 
-fn try_send(pdev: &pci::Device<Bound>, admin: &Admin) -> Result {
+fn try_send(pdev: &pci::Device<Bound>, admin: &AdminQueue) -> Result {
     let info = HostInfo {
         os_release: c_string(system::release().to_bytes()),
         os_type: OsType::LINUX,

@@ -2,7 +2,7 @@
 
 //! Ownership of the objects that live in the device.
 
-use crate::admin::Admin;
+use crate::admin::AdminQueue;
 use efa_wire::admin::{
     Command,
     ControlData,
@@ -17,10 +17,10 @@ use hwobj::{
 use kernel::prelude::*;
 
 /// An object in the device, which the command `D` destroys, and the resources `R` that it uses.
-pub(crate) type HwObject<D, R = ()> = hwobj::HwObject<Admin, D, R>;
+pub(crate) type HwObject<D, R = ()> = hwobj::HwObject<AdminQueue, D, R>;
 
 /// An [`HwObject`] that is the parent of others.
-pub(crate) type Shared<D, R = ()> = hwobj::Shared<Admin, D, R>;
+pub(crate) type Shared<D, R = ()> = hwobj::Shared<AdminQueue, D, R>;
 
 /// Takes a destroy command that could not be sent for a success, as the C driver does for a PD, a
 /// CQ, an AH and a completion counter. The object's memory is then held until the reset.
@@ -28,7 +28,7 @@ pub(crate) fn ignore_unsent(outcome: Result) -> Result {
     outcome.or_else(|error| if error == EIO { Ok(()) } else { Err(error) })
 }
 
-impl<C: Command> CommandQueue<C> for Admin {
+impl<C: Command> CommandQueue<C> for AdminQueue {
     type Response = C::Response;
 
     fn execute(&self, command: &C) -> Result<C::Response, Failure> {

@@ -110,7 +110,7 @@ impl Registers {
             log <- log,
         })
         .pin_chain(|this| {
-            this.announce_response_buffer();
+            this.set_response_address();
             Ok(())
         }))
     }
@@ -134,7 +134,7 @@ impl Registers {
     }
 
     /// Tells the device where to answer reads. It forgets that at a reset, or when it loses power.
-    pub(crate) fn announce_response_buffer(&self) {
+    pub(crate) fn set_response_address(&self) {
         // Unlike a ring's, this address is in use once its low half is written.
         let address = self.response.dma_address();
         self.write::<{ regs::READ_RESPONSE_HI }>((address >> 32) as u32);
@@ -244,7 +244,7 @@ impl Registers {
     /// Waits for the status to show a reset `in_progress`, or none.
     ///
     /// Returns what the device has last shown, or `None` if it has answered no read.
-    fn await_reset(&self, in_progress: bool, timeout: Delta) -> Result<Option<bool>> {
+    fn wait_for_reset_state(&self, in_progress: bool, timeout: Delta) -> Result<Option<bool>> {
         let (start, mut shown) = (Instant::<Monotonic>::now(), None);
         loop {
             let Some(status) = self.try_read(regs::STATUS, timeout - start.elapsed())? else {
@@ -277,14 +277,14 @@ impl Registers {
             self.check_ready(status)?;
             let start = Control::default().with_reset(true).with_reason(reason);
             self.write::<{ regs::CONTROL }>(start.get());
-            self.announce_response_buffer();
+            self.set_response_address();
             // Like the C driver, take a device that answers no read to be in its reset.
-            if self.await_reset(true, timeout)? == Some(false) {
+            if self.wait_for_reset_state(true, timeout)? == Some(false) {
                 return failed("start");
             }
         }
         self.write::<{ regs::CONTROL }>(0);
-        match self.await_reset(false, timeout)? {
+        match self.wait_for_reset_state(false, timeout)? {
             Some(false) => Ok(()),
             Some(true) | None => failed("finish"),
         }
@@ -293,7 +293,7 @@ impl Registers {
     /// Undoes [`Self::stop_dma`], on a device that may have lost its registers since.
     pub(crate) fn start_dma(&self, pdev: &pci::Device<Bound>) -> Result {
         self.bus_master.enable(pdev)?;
-        self.announce_response_buffer();
+        self.set_response_address();
         Ok(())
     }
 

@@ -3,19 +3,23 @@
 //! Statistics. Their names and order are ABI.
 
 use crate::{
-    admin::Admin,
-    counters::Counters,
+    admin::{
+        AdminQueue,
+        AdminStats, //
+    },
     device::Efa, //
 };
-use efa_wire::admin::Payload;
-use efa_wire::stats::{
-    BasicStats,
-    GetStats,
-    MessageStats,
-    NetworkStats,
-    RdmaReadStats,
-    RdmaWriteStats,
-    Stats, //
+use efa_wire::{
+    admin::Payload,
+    stats::{
+        BasicStats,
+        GetStats,
+        MessageStats,
+        NetworkStats,
+        RdmaReadStats,
+        RdmaWriteStats,
+        Stats, //
+    }, //
 };
 use kernel::{
     prelude::*,
@@ -74,18 +78,18 @@ macro_rules! table {
     ($names:ident, $values:ident($($source:ident: $type:ty),*) { $($name:literal => $value:expr,)* }) => {
         pub(crate) const $names: [Stat; [$($name),*].len()] = [$(Stat::new($name)),*];
 
-        fn $values($($source: $type),*) -> [u64; $names.len()] {
+        pub(crate) fn $values($($source: $type),*) -> [u64; $names.len()] {
             [$($value.into()),*]
         }
     };
 }
 
-table!(DEVICE, device_values(counters: &Counters, errors: &VerbErrors) {
-    c"submitted_cmds" => counters.submitted.load(Relaxed),
-    c"completed_cmds" => counters.completed.load(Relaxed),
-    c"cmds_err" => counters.failed.load(Relaxed),
-    c"no_completion_cmds" => counters.timed_out.load(Relaxed),
-    c"keep_alive_rcvd" => counters.keep_alives.load(Relaxed),
+table!(DEVICE, device_values(stats: &AdminStats, errors: &VerbErrors) {
+    c"submitted_cmds" => stats.submitted_cmd.load(Relaxed),
+    c"completed_cmds" => stats.completed_cmd.load(Relaxed),
+    c"cmds_err" => stats.cmd_err.load(Relaxed),
+    c"no_completion_cmds" => stats.no_completion.load(Relaxed),
+    c"keep_alive_rcvd" => stats.keep_alive_rcvd.load(Relaxed),
     c"alloc_pd_err" => errors.get(Verb::AllocPd),
     c"create_qp_err" => errors.get(Verb::CreateQp),
     c"create_cq_err" => errors.get(Verb::CreateCq),
@@ -126,13 +130,8 @@ table!(PORT, port_values(
     c"impaired_remote_conn_events" => network.impaired_remote_conn_events,
 });
 
-/// Returns what the driver itself has counted.
-pub(crate) fn device(efa: &Efa) -> [u64; DEVICE.len()] {
-    device_values(&efa.counters, &efa.errors)
-}
-
 /// Asks the device for the traffic of the QP with a number, or else of the port.
-pub(crate) fn traffic(efa: &Efa, admin: &Admin, qp: Option<u16>) -> Result<[u64; PORT.len()]> {
+pub(crate) fn traffic(efa: &Efa, admin: &AdminQueue, qp: Option<u16>) -> Result<[u64; PORT.len()]> {
     fn query<S: Stats>(qp: Option<u16>) -> GetStats {
         qp.map_or_else(GetStats::of::<S>, GetStats::of_queue::<S>)
     }

@@ -73,16 +73,16 @@ fn offset_in_page(offset: u32) -> u32 {
 }
 
 /// Returns the key of a mapping for a response, in which zero stands for none.
-fn key(mapping: &Option<MmapEntry>) -> u64 {
-    mapping.as_ref().map_or(0, MmapEntry::key)
+fn key(entry: &Option<MmapEntry>) -> u64 {
+    entry.as_ref().map_or(0, MmapEntry::key)
 }
 
 impl Efa {
     /// Lets a process map the doorbell that the device has placed at `offset`.
-    fn offer_doorbell(&self, user: &User<'_>, offset: u32) -> Result<MmapEntry> {
-        self.offer(
+    fn mmap_doorbell(&self, user: &User<'_>, offset: u32) -> Result<MmapEntry> {
+        self.mmap_bar(
             user,
-            &self.bars.doorbells,
+            &self.bars.db_bar,
             offset,
             size_of::<u32>(),
             Caching::Uncached,
@@ -90,17 +90,17 @@ impl Efa {
     }
 
     /// Lets a process map the send ring that the device has placed at `offset`.
-    fn offer_send_ring(&self, user: &User<'_>, offset: u32, size: usize) -> Result<MmapEntry> {
-        self.offer(
+    fn mmap_llq(&self, user: &User<'_>, offset: u32, size: usize) -> Result<MmapEntry> {
+        self.mmap_bar(
             user,
-            &self.bars.send_rings,
+            &self.bars.mem_bar,
             offset,
             size,
             Caching::WriteCombined,
         )
     }
 
-    fn offer(
+    fn mmap_bar(
         &self,
         user: &User<'_>,
         bar: &Region,
@@ -118,7 +118,7 @@ impl Efa {
             if error != ERANGE {
                 return error;
             }
-            user.context().admin().regs.log.error(fmt!(
+            user.context().active.admin.regs.log.error(fmt!(
                 "the device placed {} bytes at {:#x} in BAR {}, which a process must not map\n",
                 size,
                 offset,

@@ -11,8 +11,8 @@
 //! `ENODEV`, until any completion comes.
 
 use super::{
-    slots::Ticket,
-    Admin, //
+    comp_ctx::PendingCmd,
+    AdminQueue, //
 };
 use efa_wire::{
     admin::{
@@ -43,12 +43,12 @@ use kernel::{
 /// A feature query takes an adapter less than a millisecond.
 const PING_TIMEOUT: Delta = Delta::from_secs(1);
 
-impl Admin {
+impl AdminQueue {
     /// Fails a command that has had its time, unless its completion has just come.
     #[cold]
-    pub(super) fn time_out(&self, opcode: Opcode, ticket: Ticket) -> Result<Completion, Failure> {
+    pub(super) fn time_out(&self, opcode: Opcode, cmd: PendingCmd) -> Result<Completion, Failure> {
         let late = LateReply::new().ok();
-        let silent = match self.abandon(ticket, late.clone(), false) {
+        let silent = match self.abandon(cmd, late.clone(), false) {
             Ok(completion) => return Ok(completion),
             Err(silent) => silent,
         };
@@ -69,17 +69,17 @@ impl Admin {
     /// The error says whether the device has completed nothing since the command was sent.
     fn abandon(
         &self,
-        ticket: Ticket,
+        cmd: PendingCmd,
         late: Option<LateReply>,
         is_ping: bool,
     ) -> Result<Completion, bool> {
         let mut state = self.state.lock();
         self.reap(&mut state);
-        let outcome = state.slots.take(ticket).map_err(|ticket| {
-            let silent = state.slots.is_silent_since(&ticket);
-            state.slots.abandon(ticket, late);
-            self.counters.timed_out.add(1, Relaxed);
-            if is_ping && silent || state.slots.all_are_overdue() {
+        let outcome = state.comp_ctx.take(cmd).map_err(|cmd| {
+            let silent = state.comp_ctx.is_silent_since(&cmd);
+            state.comp_ctx.abandon(cmd, late);
+            self.stats.no_completion.add(1, Relaxed);
+            if is_ping && silent || state.comp_ctx.all_are_overdue() {
                 state.stalled.get_or_insert_with(Instant::now);
             }
             silent
@@ -98,14 +98,14 @@ impl Admin {
         if !state.is_open() {
             return;
         }
-        let Ok(ticket) = self.enqueue(&mut state, &encode) else {
+        let Ok(cmd) = self.enqueue(&mut state, &encode) else {
             return;
         };
-        self.ring(&state);
+        self.ring_doorbell(&state);
         drop(state);
         let answered = self
-            .wait_for(GetFeature::OPCODE, ticket, &mut None, Some(PING_TIMEOUT))
-            .or_else(|ticket| self.abandon(ticket, None, true));
+            .wait_for(GetFeature::OPCODE, cmd, &mut None, Some(PING_TIMEOUT))
+            .or_else(|cmd| self.abandon(cmd, None, true));
         if answered.is_err() && self.is_stalled() {
             self.regs
                 .log
@@ -141,7 +141,7 @@ impl Admin {
     }
 
     /// Returns whether the queue has been stalled for as long as a command may take.
-    pub(crate) fn has_long_been_stalled(&self) -> bool {
+    pub(crate) fn stall_timed_out(&self) -> bool {
         let state = self.state.lock();
         state
             .stalled
@@ -149,6 +149,6 @@ impl Admin {
     }
 
     pub(crate) fn has_overdue_commands(&self) -> bool {
-        self.state.lock().slots.any_is_overdue()
+        self.state.lock().comp_ctx.any_is_overdue()
     }
 }

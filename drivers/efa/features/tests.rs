@@ -42,7 +42,7 @@ impl Firmware {
     }
 }
 
-impl Source for Firmware {
+impl FeatureSource for Firmware {
     fn get(&self, query: &GetFeature) -> Result<Payload> {
         let id = query.as_bytes()[13];
         self.asked.set(self.asked.get() | query.id.mask());

@@ -6,7 +6,7 @@
 //! user. Firmware may refuse it or, which is worse, overlook it and answer for the whole port.
 
 use crate::{
-    admin::Admin,
+    admin::AdminQueue,
     device::Efa, //
 };
 use efa_wire::stats::{
@@ -37,25 +37,25 @@ impl QueueScope {
     }
 
     /// Says whether the scope can be trusted. The first call tries it on the QP numbered `qp`.
-    pub(crate) fn is_honoured(&self, efa: &Efa, admin: &Admin, qp: u16) -> Result<bool> {
-        let mut verdict = self.0.lock();
-        if let Some(honoured) = *verdict {
-            return Ok(honoured);
+    pub(crate) fn is_supported(&self, efa: &Efa, admin: &AdminQueue, qp: u16) -> Result<bool> {
+        let mut cached = self.0.lock();
+        if let Some(supported) = *cached {
+            return Ok(supported);
         }
-        let flaw = find_flaw(efa, admin, qp)?;
-        if let Some(flaw) = flaw {
+        let problem = test_scope(efa, admin, qp)?;
+        if let Some(problem) = problem {
             dev_warn!(
                 efa.pdev,
                 "traffic is not counted per QP: the firmware {} the queue scope of its statistics\n",
-                flaw
+                problem
             );
         }
-        Ok(*verdict.insert(flaw.is_none()))
+        Ok(*cached.insert(problem.is_none()))
     }
 }
 
 /// Tries each group that the driver reads, as nothing says that they behave alike.
-fn find_flaw(efa: &Efa, admin: &Admin, qp: u16) -> Result<Option<&'static str>> {
+fn test_scope(efa: &Efa, admin: &AdminQueue, qp: u16) -> Result<Option<&'static str>> {
     let always: [Query; 4] = [
         GetStats::of_queue::<BasicStats>,
         GetStats::of_queue::<MessageStats>,

@@ -42,28 +42,28 @@ use kernel::{
 use rdma::ah::AhAttr;
 use rdma_bindings::uapi;
 
-type HwAh = HwObject<DestroyAh, (Claim, HwPd)>;
+type HwAh = HwObject<DestroyAh, (GidInUse, HwPd)>;
 
 /// Keeps a flag set while the device may have a handle for an address. After a timeout, that is
 /// until the late reply has been dealt with.
-struct Claim(Arc<AtomicFlag>);
+struct GidInUse(Arc<AtomicFlag>);
 
-impl Drop for Claim {
+impl Drop for GidInUse {
     fn drop(&mut self) {
         self.0.store(false, Release);
     }
 }
 
 /// The device's handle for an address, if there is one. It is locked while that changes.
-type Handle = Mutex<Option<HwAh>>;
+type SharedAh = Mutex<Option<HwAh>>;
 
 struct Entry {
-    users: usize,
-    handle: Arc<Handle>,
-    claimed: Arc<AtomicFlag>,
+    refcount: usize,
+    shared: Arc<SharedAh>,
+    in_use: Arc<AtomicFlag>,
 }
 
-/// The addresses that a PD has handles for. Its lock nests inside a [`Handle`]'s.
+/// The addresses that a PD has handles for. Its lock nests inside a [`SharedAh`]'s.
 #[pin_data]
 pub(super) struct AhCache {
     #[pin]
@@ -78,49 +78,49 @@ impl AhCache {
         )
     }
 
-    fn join(&self, gid: Gid) -> Result<Arc<Handle>> {
+    fn get(&self, gid: Gid) -> Result<Arc<SharedAh>> {
         let mut entries = self.entries.lock();
         if let Some(entry) = entries.get_mut(&gid) {
             // Each user is an allocation, so the count cannot overflow.
-            entry.users += 1;
-            return Ok(entry.handle.clone());
+            entry.refcount += 1;
+            return Ok(entry.shared.clone());
         }
-        let handle = Arc::pin_init(new_mutex!(None), GFP_KERNEL)?;
+        let shared = Arc::pin_init(new_mutex!(None), GFP_KERNEL)?;
         let entry = Entry {
-            users: 1,
-            handle: handle.clone(),
-            claimed: Arc::new(AtomicFlag::new(false), GFP_KERNEL)?,
+            refcount: 1,
+            shared: shared.clone(),
+            in_use: Arc::new(AtomicFlag::new(false), GFP_KERNEL)?,
         };
         entries.try_create_and_insert(gid, entry, GFP_KERNEL)?;
-        Ok(handle)
+        Ok(shared)
     }
 
     /// Claims an address that has no handle, or gives `EBUSY` if a command for it is overdue.
-    fn claim(&self, gid: &Gid) -> Result<Claim> {
+    fn mark_in_use(&self, gid: &Gid) -> Result<GidInUse> {
         let entries = self.entries.lock();
-        let claimed = &entries.get(gid).ok_or(EINVAL)?.claimed;
-        let was_free = !claimed.xchg(true, Acquire);
-        was_free.then(|| Claim(claimed.clone())).ok_or(EBUSY)
+        let in_use = &entries.get(gid).ok_or(EINVAL)?.in_use;
+        let was_free = !in_use.xchg(true, Acquire);
+        was_free.then(|| GidInUse(in_use.clone())).ok_or(EBUSY)
     }
 
     fn has_one_user(&self, gid: &Gid) -> bool {
         self.entries
             .lock()
             .get(gid)
-            .is_some_and(|entry| entry.users == 1)
+            .is_some_and(|entry| entry.refcount == 1)
     }
 
-    /// Undoes [`Self::join`], and returns whether no user is left.
-    fn leave(&self, gid: &Gid) -> bool {
+    /// Undoes [`Self::get`], and returns whether no user is left.
+    fn put(&self, gid: &Gid) -> bool {
         self.entries.lock().get_mut(gid).is_some_and(|entry| {
-            entry.users -= 1;
-            entry.users == 0
+            entry.refcount -= 1;
+            entry.refcount == 0
         })
     }
 
     fn remove_if_unused(&self, gid: &Gid) {
         let mut entries = self.entries.lock();
-        let unused = |entry: &Entry| entry.users == 0 && !entry.claimed.load(Relaxed);
+        let unused = |entry: &Entry| entry.refcount == 0 && !entry.in_use.load(Relaxed);
         if entries.get(gid).is_some_and(unused) {
             entries.remove(gid);
         }
@@ -129,14 +129,14 @@ impl AhCache {
 
 pub(crate) struct Ah {
     gid: Gid,
-    handle: Arc<Handle>,
+    shared: Arc<SharedAh>,
     cache: Arc<AhCache>,
 }
 
 impl Ah {
     /// Returns the device's number for the address, and creates its handle if need be.
     fn number(&self, pd: &HwPd) -> Result<u16> {
-        let mut slot = self.handle.lock();
+        let mut slot = self.shared.lock();
         if let Some(hw) = &*slot {
             return Ok(hw.handle().ah.get());
         }
@@ -145,7 +145,7 @@ impl Ah {
             pd: pd.live_handle()?.pd,
             ..Default::default()
         };
-        let resources = (self.cache.claim(&self.gid)?, pd.clone());
+        let resources = (self.cache.mark_in_use(&self.gid)?, pd.clone());
         let (hw, created) =
             HwAh::create(pd.queue(), &command, resources, move |created| DestroyAh {
                 ah: created.ah,
@@ -169,8 +169,8 @@ impl rdma::ah::Ah<Efa> for Ah {
         user.udata().expect_empty()?;
         let this = Self {
             gid: attr.dgid,
-            handle: pd.address_handles.join(attr.dgid)?,
-            cache: pd.address_handles.clone(),
+            shared: pd.ah_cache.get(attr.dgid)?,
+            cache: pd.ah_cache.clone(),
         };
         user.udata().respond(&uapi::efa_ibv_create_ah_resp {
             efa_address_handle: this.number(&pd.hw)?,
@@ -180,7 +180,7 @@ impl rdma::ah::Ah<Efa> for Ah {
     }
 
     fn destroy(&self, _: &Efa) -> Result {
-        let mut slot = self.handle.lock();
+        let mut slot = self.shared.lock();
         match self.cache.has_one_user(&self.gid) {
             true => ignore_unsent(destroy(&mut slot)),
             false => Ok(()),
@@ -192,8 +192,8 @@ impl Drop for Ah {
     fn drop(&mut self) {
         // The entry stays until the device has answered, so a newcomer waits on this lock and does
         // not ask for a duplicate.
-        let mut slot = self.handle.lock();
-        if self.cache.leave(&self.gid) {
+        let mut slot = self.shared.lock();
+        if self.cache.put(&self.gid) {
             // The failure is logged, and nobody is left to tell.
             let _ = destroy(&mut slot);
             self.cache.remove_if_unused(&self.gid);

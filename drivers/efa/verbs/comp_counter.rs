@@ -98,12 +98,12 @@ fn supported(efa: &Efa) -> Operations {
 }
 
 /// The place in a process's memory where the device shows a count.
-struct Word {
+struct CounterBuffer {
     memory: Umem,
     address: u64,
 }
 
-impl Word {
+impl CounterBuffer {
     fn pin(init: &CompCounterInit<'_>, attribute: u16) -> Result<Self> {
         let mut memory = init.user_buffer(attribute, size_of::<u64>())?;
         let address = memory.start_address();
@@ -154,8 +154,8 @@ impl rdma::comp_counter::CompCounter<Efa> for CompCounter {
         if !efa.features.device.caps.event_counters() {
             return Err(EOPNOTSUPP);
         }
-        let successes = Word::pin(init, SUCCESS_BUFFER)?;
-        let errors = Word::pin(init, ERROR_BUFFER)?;
+        let successes = CounterBuffer::pin(init, SUCCESS_BUFFER)?;
+        let errors = CounterBuffer::pin(init, ERROR_BUFFER)?;
         let uar = &user.context().uar;
         Ok(Self {
             successes: successes.into_counter(uar)?,
@@ -244,12 +244,12 @@ mod tests {
 
     #[test]
     fn an_operation_needs_all_of_its_events() {
-        let offered = |known| u32::from(countable(QpEvents::new(known)));
-        assert_eq!(offered(0), 0);
-        assert_eq!(offered(u32::MAX), 0x3f);
+        let operations = |known| u32::from(countable(QpEvents::new(known)));
+        assert_eq!(operations(0), 0);
+        assert_eq!(operations(u32::MAX), 0x3f);
         // Only successes, and only errors.
-        assert_eq!(offered(0x055), 0);
-        assert_eq!(offered(0x0aa), 0);
+        assert_eq!(operations(0x055), 0);
+        assert_eq!(operations(0x0aa), 0);
         assert_eq!(
             countable(QpEvents::new(0x20d)),
             Operation::Recv | Operation::RemoteWrite

@@ -3,13 +3,12 @@
 //! User contexts.
 
 use crate::{
-    admin::Admin,
-    device::Efa,
-    eq::EventQueue,
-    holders::{
-        Holder,
-        Holders, //
+    com::ActiveDev,
+    context_list::{
+        ContextEntry,
+        ContextList, //
     },
+    device::Efa,
     object::{
         HwObject,
         Shared, //
@@ -32,17 +31,8 @@ pub(super) type Uar = Shared<DeallocUar>;
 /// The fields are in teardown order.
 pub(crate) struct Context {
     pub(super) uar: Uar,
-    holder: Holder,
-}
-
-impl Context {
-    pub(super) fn admin(&self) -> &Arc<Admin> {
-        &self.holder.queues.admin
-    }
-
-    pub(super) fn event_queue(&self, vector: u32) -> Option<&EventQueue> {
-        self.holder.queues.event_queues.get(vector as usize)
-    }
+    pub(super) active: Arc<ActiveDev>,
+    _entry: ContextEntry,
 }
 
 impl Drop for Context {
@@ -69,16 +59,16 @@ impl rdma::context::Context<Efa> for Context {
             return Err(EOPNOTSUPP);
         }
 
-        let holder = Holders::open(&efa.holders)?;
-        let (uar, _) = HwObject::create(&holder.queues.admin, &AllocUar {}, (), |allocated| {
-            DeallocUar {
-                uar: allocated.uar,
-                ..Default::default()
-            }
+        // On an error `active` is dropped first, as it is in `Self`.
+        let (entry, active) = ContextList::add(&efa.contexts)?;
+        let (uar, _) = HwObject::create(&active.admin, &AllocUar {}, (), |allocated| DeallocUar {
+            uar: allocated.uar,
+            ..Default::default()
         })?;
         let this = Self {
             uar: Uar::new(uar)?,
-            holder,
+            active,
+            _entry: entry,
         };
 
         udata.respond(&uapi::efa_ibv_alloc_ucontext_resp {

@@ -21,10 +21,16 @@ use crate::{
     }, //
 };
 use core::mem::offset_of;
-use efa_wire::admin::{
-    CqFlags,
-    CreateCq,
-    DestroyCq, //
+use efa_wire::{
+    admin::{
+        CqFlags,
+        CreateCq,
+        DestroyCq, //
+    },
+    io::{
+        CQE_SIZE,
+        WIDE_CQE_SIZE, //
+    }, //
 };
 use hwobj::IrqEntry;
 use kernel::{
@@ -44,10 +50,6 @@ use rdma_bindings::uapi::{
     self,
     efa_ibv_create_cq as Request, //
 };
-
-/// The size of a completion, and of one that has room for the sender's GID.
-const ENTRY_SIZE: u32 = 16;
-const LONG_ENTRY_SIZE: u32 = 32;
 
 /// Where the completions are. A CQ has one of the two.
 #[derive(Default)]
@@ -79,8 +81,8 @@ pub(super) type HwCq = Shared<DestroyCq, (Buffer, Uar, Option<Arc<HwEq>>)>;
 
 /// The fields are in teardown order.
 pub(crate) struct Cq {
-    route: Option<IrqEntry<CqNotifier>>,
-    _mappings: [Option<MmapEntry>; 2],
+    eq_entry: Option<IrqEntry<CqNotifier>>,
+    _mmap_entries: [Option<MmapEntry>; 2],
     pub(super) hw: HwCq,
     entries: u32,
 }
@@ -93,9 +95,9 @@ fn has(request: &Request, flag: u32) -> bool {
 fn read_request(efa: &Efa, user: &User<'_>) -> Result<Request> {
     let request: Request = user.udata().read(offset_of!(Request, flags))?;
     check_request(request.comp_mask, &request.reserved_58)?;
-    let size_fits = match request.cq_entry_size {
-        ENTRY_SIZE => !has(&request, uapi::EFA_CREATE_CQ_WITH_SGID),
-        size => size == LONG_ENTRY_SIZE,
+    let size_fits = match request.cq_entry_size as usize {
+        CQE_SIZE => !has(&request, uapi::EFA_CREATE_CQ_WITH_SGID),
+        size => size == WIDE_CQE_SIZE,
     };
     if !size_fits || efa.features.queues.sub_cqs_per_cq != request.num_sub_cqs {
         return Err(EINVAL);
@@ -114,12 +116,9 @@ impl rdma::cq::Cq<Efa> for Cq {
         }
         let depth = u16::try_from(init.cqe())?;
         let request = read_request(efa, user)?;
+        let eqs = &user.context().active.eqs;
         let eq = has(&request, uapi::EFA_CREATE_CQ_WITH_COMPLETION_CHANNEL)
-            .then(|| {
-                user.context()
-                    .event_queue(init.comp_vector())
-                    .ok_or(EOPNOTSUPP)
-            })
+            .then(|| eqs.get(init.comp_vector() as usize).ok_or(EOPNOTSUPP))
             .transpose()?;
 
         // The sub-CQs lie end to end, each at full depth. The product has at most 38 bits.
@@ -141,12 +140,12 @@ impl rdma::cq::Cq<Efa> for Cq {
                 )),
             sub_cq_depth: depth.into(),
             sub_cq_count: request.num_sub_cqs.into(),
-            eqn: eq.map(|eq| eq.hw().handle().eqn).unwrap_or_default(),
+            eqn: eq.map(|eq| eq.hw.handle().eqn).unwrap_or_default(),
             address: address.into(),
             uar: uar.handle().uar,
             ..Default::default()
         };
-        let resources = (buffer, uar.clone(), eq.map(|eq| eq.hw().clone()));
+        let resources = (buffer, uar.clone(), eq.map(|eq| eq.hw.clone()));
         let (hw, created) =
             HwObject::create(uar.queue(), &command, resources, |created| DestroyCq {
                 cq: created.cq,
@@ -160,10 +159,14 @@ impl rdma::cq::Cq<Efa> for Cq {
             .transpose()?;
         let doorbell_offset = created.doorbell_offset.get();
         let doorbell = (ring.is_some() && created.flags.doorbell_valid())
-            .then(|| efa.offer_doorbell(user, doorbell_offset))
+            .then(|| efa.mmap_doorbell(user, doorbell_offset))
             .transpose()?;
-        let route = eq
-            .map(|eq| eq.routes.insert(created.cq.get().into(), init.notifier()?))
+        let eq_entry = eq
+            .map(|eq| {
+                eq.handler
+                    .cqs
+                    .insert(created.cq.get().into(), init.notifier()?)
+            })
             .transpose()?;
 
         let mut response = uapi::efa_ibv_create_cq_resp {
@@ -180,8 +183,8 @@ impl rdma::cq::Cq<Efa> for Cq {
         user.udata().respond(&response)?;
 
         Ok(Self {
-            route,
-            _mappings: [ring, doorbell],
+            eq_entry,
+            _mmap_entries: [ring, doorbell],
             hw,
             entries: init.cqe(),
         })
@@ -193,11 +196,11 @@ impl rdma::cq::Cq<Efa> for Cq {
 
     fn destroy(&self, _: &Efa) -> Result {
         // The device may give the CQ's number to another before it answers.
-        let paused = self.route.as_ref().and_then(IrqEntry::remove);
+        let removed = self.eq_entry.as_ref().and_then(IrqEntry::remove);
         let outcome = ignore_unsent(self.hw.destroy());
-        if let (Some(paused), Err(_), false) = (paused, outcome, !self.hw.is_live()) {
+        if let (Some(removed), Err(_), true) = (removed, outcome, self.hw.is_live()) {
             // An event may have come meanwhile.
-            paused.restore(CqNotifier::notify);
+            removed.restore(CqNotifier::notify);
         }
         outcome
     }

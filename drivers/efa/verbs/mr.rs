@@ -9,9 +9,7 @@ use super::{
 };
 use crate::{
     device::Efa,
-    object::{
-        HwObject, //
-    }, //
+    object::HwObject, //
 };
 use efa_wire::admin::{
     DeregMr,
@@ -21,7 +19,7 @@ use efa_wire::admin::{
     RegMrResponse, //
 };
 use kernel::prelude::*;
-use page_list::DmaStore;
+use page_list::MappedPbl;
 use rdma::{
     method::{
         MrMethod,
@@ -75,9 +73,9 @@ impl rdma::mr::Mr<Efa> for Mr {
             .with_relaxed_ordering(init.access.contains(AccessFlag::RelaxedOrdering));
 
         // The device copies the list before it answers.
-        let mut store = DmaStore::new(user.dma_device());
-        let (data, pages) = page_list::build(pages, &mut store)?;
-        let list = store.into_buffers();
+        let mut memory = MappedPbl::new(user.dma_device());
+        let (data, pages) = page_list::build(pages, &mut memory)?;
+        let list = memory.into_buffers();
         let command = RegMr {
             pd: pd.hw.live_handle()?.pd,
             pages,

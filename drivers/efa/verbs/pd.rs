@@ -27,7 +27,7 @@ use rdma_bindings::uapi;
 pub(super) type HwPd = Shared<DeallocPd>;
 
 pub(crate) struct Pd {
-    pub(super) address_handles: Arc<AhCache>,
+    pub(super) ah_cache: Arc<AhCache>,
     pub(super) hw: HwPd,
 }
 
@@ -37,14 +37,14 @@ impl rdma::pd::Pd<Efa> for Pd {
         let udata = user.udata();
         udata.expect_empty()?;
         let (hw, allocated) =
-            HwObject::create(user.context().admin(), &AllocPd {}, (), |allocated| {
+            HwObject::create(&user.context().active.admin, &AllocPd {}, (), |allocated| {
                 DeallocPd {
                     pd: allocated.pd,
                     ..Default::default()
                 }
             })?;
         let this = Self {
-            address_handles: AhCache::new()?,
+            ah_cache: AhCache::new()?,
             hw: HwPd::new(hw)?,
         };
         udata.respond(&uapi::efa_ibv_alloc_pd_resp {

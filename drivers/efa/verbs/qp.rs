@@ -15,14 +15,12 @@ use super::{
     User, //
 };
 use crate::{
-    admin::Admin,
+    admin::AdminQueue,
     device::{
         Efa,
         PORT, //
     },
-    object::{
-        HwObject, //
-    }, //
+    object::HwObject, //
 };
 use core::mem::offset_of;
 use efa_wire::admin::{
@@ -69,7 +67,7 @@ type Counters = Mutex<KVec<HwCounter>>;
 
 /// What the device uses for as long as it has a QP.
 struct Resources {
-    _receive_ring: Option<Arc<DmaPages>>,
+    _rq_ring: Option<Arc<DmaPages>>,
     counters: Pin<KBox<Counters>>,
     _cqs: [HwCq; 2],
     _pd: HwPd,
@@ -79,9 +77,9 @@ struct Resources {
 type HwQp = HwObject<DestroyQp, Resources>;
 
 pub(crate) struct Qp {
-    _mappings: [Option<MmapEntry>; 4],
+    _mmap_entries: [Option<MmapEntry>; 4],
     hw: HwQp,
-    kind: wire::QpType,
+    qp_type: wire::QpType,
     pub(crate) number: u16,
     cap: QpCap,
     /// Held while the device is asked to change it. It is unknown after that has timed out.
@@ -89,7 +87,7 @@ pub(crate) struct Qp {
 }
 
 impl Qp {
-    pub(crate) fn admin(&self) -> &Admin {
+    pub(crate) fn admin(&self) -> &AdminQueue {
         self.hw.queue()
     }
 
@@ -117,22 +115,22 @@ fn read_request(efa: &Efa, user: &User<'_>) -> Result<(Request, QpFlags)> {
     check_request(request.comp_mask, &request.reserved_98)?;
 
     let caps = efa.features.device.caps;
-    let mut unclaimed = u32::from(request.flags);
-    let mut claim = |flag: u32, supported: bool| {
-        let granted = supported && unclaimed & flag != 0;
-        unclaimed &= if granted { !flag } else { !0 };
+    let mut unsupported = u32::from(request.flags);
+    let mut take = |flag: u32, supported: bool| {
+        let granted = supported && unsupported & flag != 0;
+        unsupported &= if granted { !flag } else { !0 };
         granted
     };
     let flags = QpFlags::default()
-        .with_unsolicited_write_recv(claim(
+        .with_unsolicited_write_recv(take(
             uapi::EFA_CREATE_QP_WITH_UNSOLICITED_WRITE_RECV,
             caps.unsolicited_write_recv(),
         ))
-        .with_wide_request_ids(claim(
+        .with_wide_request_ids(take(
             uapi::EFA_CREATE_QP_WITH_SQ_64_BIT_REQ_ID,
             caps.wide_request_ids(),
         ));
-    if unclaimed != 0 {
+    if unsupported != 0 {
         return Err(EOPNOTSUPP);
     }
     Ok((request, flags))
@@ -154,7 +152,7 @@ impl rdma::qp::Qp<Efa> for Qp {
         let user = caller.user()?;
         let (request, flags) = read_request(efa, user)?;
         check_limits(efa, &init.cap, &request)?;
-        let kind = match (init.qp_type, request.driver_qp_type, init.create_flags) {
+        let qp_type = match (init.qp_type, request.driver_qp_type, init.create_flags) {
             (QpType::Ud, _, 0) => wire::QpType::UD,
             (QpType::Driver, uapi::EFA_QP_DRIVER_TYPE_SRD, 0) => wire::QpType::SRD,
             _ => return Err(EOPNOTSUPP),
@@ -163,14 +161,14 @@ impl rdma::qp::Qp<Efa> for Qp {
 
         // The receive ring is in host memory. The send ring is in the device's, which saves it a
         // read for each work request.
-        let receive_ring = (request.rq_ring_size != 0)
+        let rq_ring = (request.rq_ring_size != 0)
             .then(|| allocate_ring(user, request.rq_ring_size as usize, DataDirection::ToDevice))
             .transpose()?;
         let uar = &user.context().uar;
         let command = CreateQp {
             pd: init.pd.hw.live_handle()?.pd,
             uar: uar.handle().uar,
-            qp_type: kind,
+            qp_type,
             flags,
             service_level: request.sl,
             send_cq: u32::from(send_cq.hw.live_handle()?.cq.get()).into(),
@@ -179,14 +177,11 @@ impl rdma::qp::Qp<Efa> for Qp {
             recv_cq: u32::from(recv_cq.hw.live_handle()?.cq.get()).into(),
             rq_depth: init.cap.max_recv_wr.into(),
             rq_ring_size: request.rq_ring_size.into(),
-            rq_address: receive_ring
-                .as_ref()
-                .map_or(0, |ring| ring.address())
-                .into(),
+            rq_address: rq_ring.as_ref().map_or(0, |ring| ring.address()).into(),
             ..Default::default()
         };
         let resources = Resources {
-            _receive_ring: receive_ring.clone(),
+            _rq_ring: rq_ring.clone(),
             counters: KBox::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
             _cqs: [send_cq.hw.clone(), recv_cq.hw.clone()],
             _pd: init.pd.hw.clone(),
@@ -196,22 +191,22 @@ impl rdma::qp::Qp<Efa> for Qp {
             qp_handle: created.qp_handle,
         })?;
 
-        let sq_doorbell = efa.offer_doorbell(user, created.sq_doorbell_offset.get())?;
+        let sq_doorbell = efa.mmap_doorbell(user, created.sq_doorbell_offset.get())?;
         let sq = (request.sq_ring_size != 0)
             .then(|| {
-                efa.offer_send_ring(
+                efa.mmap_llq(
                     user,
                     created.llq_offset.get(),
                     request.sq_ring_size as usize,
                 )
             })
             .transpose()?;
-        let rq_size = receive_ring.as_ref().map_or(0, |ring| ring.size());
-        let rq_doorbell = receive_ring
+        let rq_size = rq_ring.as_ref().map_or(0, |ring| ring.size());
+        let rq_doorbell = rq_ring
             .is_some()
-            .then(|| efa.offer_doorbell(user, created.rq_doorbell_offset.get()))
+            .then(|| efa.mmap_doorbell(user, created.rq_doorbell_offset.get()))
             .transpose()?;
-        let rq = receive_ring
+        let rq = rq_ring
             .map(|ring| user.mmap_entry_for_pages(ring))
             .transpose()?;
         let state = KBox::pin_init(new_mutex!(Some(QpState::Reset)), GFP_KERNEL)?;
@@ -231,9 +226,9 @@ impl rdma::qp::Qp<Efa> for Qp {
         })?;
 
         Ok(Self {
-            _mappings: [Some(sq_doorbell), sq, rq_doorbell, rq],
+            _mmap_entries: [Some(sq_doorbell), sq, rq_doorbell, rq],
             hw,
-            kind,
+            qp_type,
             number: created.qp_num.get(),
             cap: init.cap,
             state,
@@ -257,7 +252,7 @@ impl rdma::qp::Qp<Efa> for Qp {
             Some(known) => known,
             None => self.read()?.0,
         };
-        let (mut command, next) = modify::plan(self.kind, current, change)?;
+        let (mut command, next) = modify::build_command(self.qp_type, current, change)?;
         command.qp_handle = self.handle()?;
         self.admin().execute(&command).inspect_err(|failure| {
             if !failure.is_refused() {

@@ -36,7 +36,7 @@ mod tests;
 const MAX_DIRECT_SIZE: usize = SZ_4M;
 
 /// Where the pieces of a list are put for the device to read.
-pub(super) trait Store {
+pub(super) trait PblMemory {
     type Buffer;
 
     /// Allocates at least `size` zero bytes. With `optional`, it gives up if that is not easy.
@@ -45,15 +45,15 @@ pub(super) trait Store {
     fn bytes(buffer: &mut Self::Buffer) -> &mut [u8];
 
     /// Keeps a buffer that has been filled, and returns its DMA address.
-    fn publish(&mut self, buffer: Self::Buffer) -> Result<u64>;
+    fn map(&mut self, buffer: Self::Buffer) -> Result<u64>;
 }
 
-pub(super) struct DmaStore<'a> {
+pub(super) struct MappedPbl<'a> {
     dev: &'a DmaDevice,
     buffers: KVVec<DmaPages>,
 }
 
-impl<'a> DmaStore<'a> {
+impl<'a> MappedPbl<'a> {
     pub(super) fn new(dev: &'a DmaDevice) -> Self {
         Self {
             dev,
@@ -66,7 +66,7 @@ impl<'a> DmaStore<'a> {
     }
 }
 
-impl Store for DmaStore<'_> {
+impl PblMemory for MappedPbl<'_> {
     type Buffer = Pages;
 
     fn allocate(&mut self, size: usize, optional: bool) -> Result<Pages> {
@@ -81,7 +81,7 @@ impl Store for DmaStore<'_> {
         buffer.as_mut_slice()
     }
 
-    fn publish(&mut self, buffer: Pages) -> Result<u64> {
+    fn map(&mut self, buffer: Pages) -> Result<u64> {
         let mapped = buffer.map(self.dev, DataDirection::ToDevice)?;
         let address = mapped.address();
         self.buffers.push(mapped, gfp_mayfail())?;
@@ -105,9 +105,9 @@ fn fill<'a>(
 }
 
 /// Lists `pages` in the simplest form that holds them and for which there is memory.
-pub(super) fn build<S: Store>(
+pub(super) fn build<S: PblMemory>(
     mut pages: impl ExactSizeIterator<Item = u64>,
-    store: &mut S,
+    memory: &mut S,
 ) -> Result<(ControlData, PageList)> {
     let count = pages.len();
     if count <= INLINE_PAGES {
@@ -118,41 +118,44 @@ pub(super) fn build<S: Store>(
 
     let size = count.checked_mul(ADDRESS_SIZE).ok_or(EINVAL)?;
     let contiguous = (size <= MAX_DIRECT_SIZE)
-        .then(|| store.allocate(size, true).ok())
+        .then(|| memory.allocate(size, true).ok())
         .flatten();
     let Some(mut buffer) = contiguous else {
         return Ok((
             ControlData::Indirect,
-            PageList::external(chain(pages, store)?),
+            PageList::external(chain(pages, memory)?),
         ));
     };
     fill(S::bytes(&mut buffer), count, &mut pages)?;
     let list = ControlBuffer {
         length: u32::try_from(size)?.into(),
-        address: store.publish(buffer)?.into(),
+        address: memory.map(buffer)?.into(),
     };
     Ok((ControlData::Direct, PageList::external(list)))
 }
 
 /// Builds a chained list, which needs no two pages together, and returns the link to its start.
-fn chain<S: Store>(mut pages: impl ExactSizeIterator<Item = u64>, store: &mut S) -> Result<Link> {
+fn chain<S: PblMemory>(
+    mut pages: impl ExactSizeIterator<Item = u64>,
+    memory: &mut S,
+) -> Result<Link> {
     let count = pages.len();
     let mut list_pages = KVVec::new();
     for done in (0..count).step_by(LIST_PAGE_ENTRIES) {
-        let mut buffer = store.allocate(LIST_PAGE_ENTRIES * ADDRESS_SIZE, false)?;
+        let mut buffer = memory.allocate(LIST_PAGE_ENTRIES * ADDRESS_SIZE, false)?;
         fill(
             S::bytes(&mut buffer),
             LIST_PAGE_ENTRIES.min(count - done),
             &mut pages,
         )?;
-        list_pages.push(store.publish(buffer)?, gfp_mayfail())?;
+        list_pages.push(memory.map(buffer)?, gfp_mayfail())?;
     }
 
     // A chunk holds the address of the next, so the last is made first.
     let mut next = Link::default();
     for (index, entries) in list_pages.chunks(CHUNK_ENTRIES).enumerate().rev() {
         let length = chunk_size(count, index);
-        let mut buffer = store.allocate(length as usize, false)?;
+        let mut buffer = memory.allocate(length as usize, false)?;
         let rest = fill(
             S::bytes(&mut buffer),
             entries.len(),
@@ -161,7 +164,7 @@ fn chain<S: Store>(mut pages: impl ExactSizeIterator<Item = u64>, store: &mut S)
         next.write_to_prefix(rest).map_err(|_| ERANGE)?;
         next = Link {
             length: length.into(),
-            address: store.publish(buffer)?.into(),
+            address: memory.map(buffer)?.into(),
         };
     }
     Ok(next)

@@ -18,8 +18,8 @@ use rdma::qp::{
 };
 
 /// SRD follows InfiniBand's rules for UD, except that it may set its RNR retries on the way to RTS.
-fn allowed(kind: wire::QpType, from: QpState, to: QpState, mask: AttrMask) -> bool {
-    let mask = match (kind, from, to) {
+fn allowed(qp_type: wire::QpType, from: QpState, to: QpState, mask: AttrMask) -> bool {
+    let mask = match (qp_type, from, to) {
         (wire::QpType::SRD, QpState::Rtr, QpState::Rts) => mask.without(Attr::RnrRetry),
         _ => mask,
     };
@@ -27,8 +27,8 @@ fn allowed(kind: wire::QpType, from: QpState, to: QpState, mask: AttrMask) -> bo
 }
 
 /// Checks `change` for a QP in `state`. Returns the command, less its QP, and the resulting state.
-pub(super) fn plan(
-    kind: wire::QpType,
+pub(super) fn build_command(
+    qp_type: wire::QpType,
     state: QpState,
     change: &QpModify,
 ) -> Result<(ModifyQp, QpState)> {
@@ -45,7 +45,7 @@ pub(super) fn plan(
     }
     let from = change.cur_qp_state.unwrap_or(state);
     let to = change.qp_state.unwrap_or(from);
-    if !allowed(kind, from, to, change.mask) {
+    if !allowed(qp_type, from, to, change.mask) {
         return Err(EINVAL);
     }
     if change.port_num.is_some_and(|port| port != PORT)
@@ -126,7 +126,7 @@ mod tests {
 
     #[test]
     fn every_transition_with_every_mask() {
-        for (kind, srd) in [(wire::QpType::UD, false), (wire::QpType::SRD, true)] {
+        for (qp_type, srd) in [(wire::QpType::UD, false), (wire::QpType::SRD, true)] {
             for (from, to) in QpState::ALL
                 .into_iter()
                 .flat_map(|from| QpState::ALL.map(|to| (from, to)))
@@ -140,7 +140,7 @@ mod tests {
                     let expected = rule(srd, from, to).is_some_and(|(needs, takes)| {
                         asked.contains_all(needs) && (needs | takes).contains_all(asked)
                     });
-                    assert_eq!(allowed(kind, from, to, asked | State), expected);
+                    assert_eq!(allowed(qp_type, from, to, asked | State), expected);
                 }
             }
         }
@@ -151,7 +151,7 @@ mod tests {
         let mut change = QpModify::default();
         change.mask = mask(&[State, SqPsn, RnrRetry]);
         (change.qp_state, change.sq_psn, change.rnr_retry) = (Some(Rts), Some(0x1234), Some(3));
-        let (command, next) = plan(wire::QpType::SRD, Rtr, &change)?;
+        let (command, next) = build_command(wire::QpType::SRD, Rtr, &change)?;
         assert_eq!(next, Rts);
         assert_eq!(command.mask.get(), 0b10_1011);
         assert_eq!(
@@ -166,7 +166,7 @@ mod tests {
     fn a_change_in_place_names_no_state() -> Result {
         let mut change = QpModify::default();
         (change.mask, change.qkey) = (Qkey.into(), Some(0x22));
-        let (command, next) = plan(wire::QpType::UD, Rts, &change)?;
+        let (command, next) = build_command(wire::QpType::UD, Rts, &change)?;
         assert_eq!(next, Rts);
         assert_eq!(
             (command.mask.get(), command.state.get(), command.qkey.get()),
@@ -177,7 +177,8 @@ mod tests {
 
     #[test]
     fn each_fault_has_its_errno() {
-        let error = |state, change: &QpModify| plan(wire::QpType::SRD, state, change).err();
+        let error =
+            |state, change: &QpModify| build_command(wire::QpType::SRD, state, change).err();
         assert_eq!(error(Reset, &to_init()), None);
         assert_eq!(error(Rts, &to_init()), Some(EINVAL));
 

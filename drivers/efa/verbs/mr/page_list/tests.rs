@@ -11,7 +11,7 @@ struct Fake {
     allocations_left: usize,
 }
 
-impl Store for Fake {
+impl PblMemory for Fake {
     type Buffer = KVVec<u8>;
 
     fn allocate(&mut self, size: usize, optional: bool) -> Result<KVVec<u8>> {
@@ -26,7 +26,7 @@ impl Store for Fake {
         buffer
     }
 
-    fn publish(&mut self, buffer: KVVec<u8>) -> Result<u64> {
+    fn map(&mut self, buffer: KVVec<u8>) -> Result<u64> {
         self.buffers.push(buffer, GFP_KERNEL)?;
         Ok((self.buffers.len() as u64) << 32)
     }
@@ -84,13 +84,13 @@ mod suite {
     #[test]
     fn up_to_four_pages_are_inline() -> Result {
         for count in 1..=4 {
-            let mut store = Fake::new(false);
-            let (form, list) = build(pages(count), &mut store)?;
+            let mut memory = Fake::new(false);
+            let (form, list) = build(pages(count), &mut memory)?;
             assert_eq!(form, ControlData::None);
             assert!(Iterator::chain(pages(count), [0; 3])
                 .take(4)
                 .eq(list.as_inline()));
-            assert!(store.buffers.is_empty());
+            assert!(memory.buffers.is_empty());
         }
         Ok(())
     }
@@ -98,12 +98,12 @@ mod suite {
     #[test]
     fn more_are_direct() -> Result {
         for count in [5, 512, 513, 2000] {
-            let mut store = Fake::new(false);
-            let (form, list) = build(pages(count), &mut store)?;
+            let mut memory = Fake::new(false);
+            let (form, list) = build(pages(count), &mut memory)?;
             assert_eq!(form, ControlData::Direct);
             let buffer = list.as_external();
             assert_eq!(buffer.length.get() as usize, count * 8);
-            assert!(addresses(store.read(buffer.address.get(), count * 8)?).eq(pages(count)));
+            assert!(addresses(memory.read(buffer.address.get(), count * 8)?).eq(pages(count)));
         }
         Ok(())
     }
@@ -118,10 +118,10 @@ mod suite {
             (510 * 512 + 1, &[4092, 20]),
         ];
         for (count, lengths) in cases {
-            let mut store = Fake::new(true);
-            let (form, list) = build(pages(count), &mut store)?;
+            let mut memory = Fake::new(true);
+            let (form, list) = build(pages(count), &mut memory)?;
             assert_eq!(form, ControlData::Indirect);
-            assert_eq!(store.walk(list.as_external(), count)?.as_slice(), lengths);
+            assert_eq!(memory.walk(list.as_external(), count)?.as_slice(), lengths);
         }
         Ok(())
     }
@@ -129,11 +129,11 @@ mod suite {
     #[test]
     fn a_list_above_4_mib_is_always_a_chain() -> Result {
         let count = 1024 * 512 + 1;
-        let mut store = Fake::new(false);
-        let (form, list) = build(pages(count), &mut store)?;
+        let mut memory = Fake::new(false);
+        let (form, list) = build(pages(count), &mut memory)?;
         assert_eq!(form, ControlData::Indirect);
         assert_eq!(
-            store.walk(list.as_external(), count)?.as_slice(),
+            memory.walk(list.as_external(), count)?.as_slice(),
             [4092, 4092, 52]
         );
         Ok(())
@@ -148,9 +148,9 @@ mod suite {
             (2, Some(ENOMEM)),
             (3, None),
         ] {
-            let mut store = Fake::new(true);
-            store.allocations_left = allocations;
-            assert_eq!(build(pages(513), &mut store).err(), error);
+            let mut memory = Fake::new(true);
+            memory.allocations_left = allocations;
+            assert_eq!(build(pages(513), &mut memory).err(), error);
         }
     }
 }

@@ -6,8 +6,8 @@
 //! that the list is empty until the new queues are in place, so no context opens in between.
 
 use crate::{
-    admin::Admin,
-    hardware::Queues, //
+    admin::AdminQueue,
+    com::ActiveDev, //
 };
 use kernel::{
     device::Device,
@@ -26,7 +26,7 @@ use kernel_ext::{
     system::ProcessName, //
 };
 
-/// The most processes that [`Holders::log`] names.
+/// The most processes that [`ContextList::log`] names.
 const MAX_LOGGED: usize = 16;
 
 struct Process {
@@ -34,24 +34,24 @@ struct Process {
     contexts: usize,
 }
 
-struct State {
+pub(crate) struct State {
     /// `None` while the device is stopped.
-    queues: Option<Arc<Queues>>,
+    pub(crate) active: Option<Arc<ActiveDev>>,
     processes: RBTree<Pid, Process>,
 }
 
 #[pin_data]
-pub(crate) struct Holders {
+pub(crate) struct ContextList {
     #[pin]
     state: Mutex<State>,
     /// Runs the work that resets the device if it needs that.
     work: WorkHandle,
 }
 
-impl Holders {
+impl ContextList {
     pub(crate) fn new(work: WorkHandle) -> Result<Arc<Self>> {
         let state = State {
-            queues: None,
+            active: None,
             processes: RBTree::new(),
         };
         Arc::pin_init(
@@ -61,10 +61,10 @@ impl Holders {
     }
 
     /// Lists a new context of the current process. Waits for a reset that is under way.
-    pub(crate) fn open(this: &Arc<Self>) -> Result<Holder> {
+    pub(crate) fn add(this: &Arc<Self>) -> Result<(ContextEntry, Arc<ActiveDev>)> {
         let pid = current!().tgid();
         let mut state = this.state.lock();
-        let queues = state.queues.clone().ok_or(ENODEV)?;
+        let active = state.active.clone().ok_or(ENODEV)?;
         if let Some(process) = state.processes.get_mut(&pid) {
             // Each context is an allocation, so the count cannot overflow.
             process.contexts += 1;
@@ -77,30 +77,25 @@ impl Holders {
                 .processes
                 .try_create_and_insert(pid, process, GFP_KERNEL)?;
         }
-        Ok(Holder {
-            queues,
-            _entry: Entry {
-                holders: this.clone(),
-                pid,
-            },
-        })
+        let list = this.clone();
+        Ok((ContextEntry { list, pid }, active))
     }
 
     /// Returns the admin queue, for a command that needs no context. A reset may close it.
-    pub(crate) fn admin(&self) -> Result<Arc<Admin>> {
+    pub(crate) fn admin(&self) -> Result<Arc<AdminQueue>> {
         let state = self.state.lock();
-        Ok(state.queues.as_ref().ok_or(ENODEV)?.admin.clone())
+        Ok(state.active.as_ref().ok_or(ENODEV)?.admin.clone())
     }
 
     /// Sets the queues that new contexts get.
-    pub(crate) fn set_queues(&self, queues: Option<Arc<Queues>>) {
-        self.state.lock().queues = queues;
+    pub(crate) fn set_active(&self, active: Option<Arc<ActiveDev>>) {
+        self.state.lock().active = active;
     }
 
     /// Keeps contexts from being opened, if none is open.
-    pub(crate) fn lock_if_idle(&self) -> Option<Idle<'_>> {
+    pub(crate) fn lock_if_idle(&self) -> Option<MutexGuard<'_, State>> {
         let state = self.state.lock();
-        state.processes.is_empty().then(|| Idle(state))
+        state.processes.is_empty().then_some(state)
     }
 
     /// Logs the processes that opened the contexts.
@@ -122,30 +117,15 @@ impl Holders {
     }
 }
 
-/// The device, while no context is open and none can be opened.
-pub(crate) struct Idle<'a>(MutexGuard<'a, State>);
-
-impl Idle<'_> {
-    /// Sets the queues that new contexts get.
-    pub(crate) fn set_queues(&mut self, queues: Option<Arc<Queues>>) {
-        self.0.queues = queues;
-    }
-}
-
-/// One context's hold on the device. The fields are in teardown order.
-pub(crate) struct Holder {
-    pub(crate) queues: Arc<Queues>,
-    _entry: Entry,
-}
-
-struct Entry {
-    holders: Arc<Holders>,
+/// One user context's place in the list. Drop it after the context's [`ActiveDev`] reference.
+pub(crate) struct ContextEntry {
+    list: Arc<ContextList>,
     pid: Pid,
 }
 
-impl Drop for Entry {
+impl Drop for ContextEntry {
     fn drop(&mut self) {
-        let mut state = self.holders.state.lock();
+        let mut state = self.list.state.lock();
         let last = state.processes.get_mut(&self.pid).is_some_and(|process| {
             process.contexts -= 1;
             process.contexts == 0
@@ -154,7 +134,7 @@ impl Drop for Entry {
             state.processes.remove(&self.pid);
         }
         if state.processes.is_empty() {
-            self.holders.work.schedule();
+            self.list.work.schedule();
         }
     }
 }
