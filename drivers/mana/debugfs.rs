@@ -23,7 +23,13 @@ use kernel::{
     sync::Arc,
     uaccess::UserSliceReader, //
 };
-use kernel_ext::debugfs::DebugfsDir;
+use kernel_ext::debugfs::{
+    DebugfsDir,
+    DebugfsRoot, //
+};
+
+#[doc(alias = "mana_debugfs_root")]
+static ROOT: DebugfsRoot = DebugfsRoot::new(c"mana");
 
 /// What a port shows, and the one thing that it is told.
 #[derive(Default)]
@@ -70,7 +76,7 @@ pub(crate) fn adapter(
     properties: Properties,
 ) -> DebugfsDir {
     let dev: &Device = pdev.as_ref();
-    let mut folder = DebugfsDir::in_root(c"mana", dev.name());
+    let mut folder = ROOT.subdir(dev.name());
     adapter.describe(&mut folder);
     folder.number(c"adapter-MTU", move || {
         properties.max_mtu + netdev::ETH_HLEN

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Waiting on the processor for what is about to happen, which saves a sleep and a wake-up.
+//! Busy-waiting for a reply that is about to arrive, which saves a sleep, an IRQ and a wake-up.
 
 use kernel::{
     processor::cpu_relax,
@@ -15,23 +15,23 @@ use kernel::{
     }, //
 };
 
-/// The longest that any caller can make a spin.
+/// The upper bound of any spin.
 const MAX_MICROSECONDS: u32 = 1000;
-/// After so many misses in a row, only one wait in two to the power of this spins.
+/// After `n` spins in a row have timed out, one wait in `2^n` spins. This is the largest `n`.
 const MAX_MISSES: u32 = 6;
 
-/// Spins for a bounded time, and ever less often while that does not pay.
+/// Spins for a bounded time, and backs off exponentially while the device is slower than that.
 ///
-/// Threads that race on the counts can only make it spin a little more or less often.
+/// It needs no lock: a race on the counters only changes how often it spins.
 pub struct BusyPoll {
     limit: Delta,
     misses: Atomic<u32>,
-    /// How many waits are to go without spinning.
+    /// How many of the next waits skip the spin.
     skips: Atomic<u32>,
 }
 
 impl BusyPoll {
-    /// Creates one that spins for at most so long, and never for over a millisecond.
+    /// Sets the length of a spin, which is capped at a millisecond.
     pub fn new(microseconds: u32) -> Self {
         Self {
             limit: Delta::from_micros(microseconds.min(MAX_MICROSECONDS).into()),
@@ -40,7 +40,7 @@ impl BusyPoll {
         }
     }
 
-    /// Returns whether `done` has come true. If not, the caller has to sleep.
+    /// Spins until `done` returns `true`. If this returns `false`, the caller has to sleep.
     pub fn until(&self, mut done: impl FnMut() -> bool) -> bool {
         if let Some(skips) = self.skips.load(Relaxed).checked_sub(1) {
             self.skips.store(skips, Relaxed);
@@ -68,13 +68,13 @@ mod tests {
 
     #[test]
     fn a_slow_device_is_seldom_spun_for() {
-        let spinner = BusyPoll::new(1);
+        let poll = BusyPoll::new(1);
         let mut spins = 0;
         for _ in 0..1 + 2 + 4 + 8 + 16 + 32 + 64 + 64 {
-            spins += u32::from(spinner.skips.load(Relaxed) == 0);
-            assert!(!spinner.until(|| false));
+            spins += u32::from(poll.skips.load(Relaxed) == 0);
+            assert!(!poll.until(|| false));
         }
-        assert_eq!((spins, spinner.skips.load(Relaxed)), (8, 0));
+        assert_eq!((spins, poll.skips.load(Relaxed)), (8, 0));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A table in which an interrupt handler finds objects by the number that the device gave them.
+//! A table in which an IRQ handler finds a CQ or a QP by the number in an event.
 
 use kernel::{
     prelude::*,
@@ -40,7 +40,7 @@ impl<V: Unpin> IrqTable<V> {
         .map(Self)
     }
 
-    /// Lists `value` under `number` until the entry is dropped, or gives `EEXIST`. May sleep.
+    /// Adds `value` under `number` until the entry is dropped, or gives `EEXIST`. May sleep.
     pub fn insert(&self, number: u32, value: V) -> Result<IrqEntry<V>> {
         let node = RBTreeNode::new(number, value, GFP_KERNEL)?;
         let mut tree = self.0.lock();
@@ -51,7 +51,7 @@ impl<V: Unpin> IrqTable<V> {
         Ok(IrqEntry {
             table: self.clone(),
             number,
-            listed: AtomicFlag::new(true),
+            in_table: AtomicFlag::new(true),
         })
     }
 
@@ -65,21 +65,23 @@ impl<V: Unpin> IrqTable<V> {
 
 /// An entry of a tree. Dropping it waits for a visit in progress.
 ///
-/// It must be dropped or paused before the device can give its number to another object.
+/// It must be dropped or removed before the destroy command, after which the device may reuse the
+/// number.
 pub struct IrqEntry<V: Unpin> {
     table: IrqTable<V>,
     number: u32,
     /// Changes under the table's lock.
-    listed: AtomicFlag,
+    in_table: AtomicFlag,
 }
 
 impl<V: Unpin> IrqEntry<V> {
-    /// Takes the entry off the table, unless it is off already. It stays off if the result is
-    /// dropped.
+    /// Takes the entry out of the table, unless it is out already.
+    ///
+    /// If the device refuses the destroy command, [`RemovedEntry::restore`] puts it back.
     pub fn remove(&self) -> Option<RemovedEntry<'_, V>> {
         let mut tree = self.table.0.lock();
-        let listed = self.listed.xchg(false, Relaxed);
-        let node = listed.then(|| tree.remove_node(&self.number))??;
+        let in_table = self.in_table.xchg(false, Relaxed);
+        let node = in_table.then(|| tree.remove_node(&self.number))??;
         Some(RemovedEntry { entry: self, node })
     }
 }
@@ -98,17 +100,18 @@ pub struct RemovedEntry<'a, V: Unpin> {
 }
 
 impl<V: Unpin> RemovedEntry<'_, V> {
-    /// Lists the entry again and visits it once, unless another has taken its number.
+    /// Puts the entry back, unless its number is in use. `visit` is then called once, in place of any
+    /// event that was missed.
     pub fn restore(self, visit: impl FnOnce(&V)) {
         let IrqEntry {
             table,
             number,
-            listed,
+            in_table,
         } = self.entry;
         let mut tree = table.0.lock();
         if tree.get(number).is_none() {
             tree.insert(self.node);
-            listed.store(true, Relaxed);
+            in_table.store(true, Relaxed);
             drop(tree);
             table.with(*number, visit);
         }

@@ -1,15 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Handing a part of a device to another driver, over the auxiliary bus.
+//! Auxiliary devices that carry a Rust value from their parent's driver to their own driver.
+//!
+//! All functions may sleep.
+//!
+//! C header: [`include/linux/auxiliary_bus.h`](srctree/include/linux/auxiliary_bus.h)
 
 use crate::bindings;
+use core::marker::PhantomData;
 use kernel::{
     auxiliary,
     device::{
         Bound,
         Device, //
     },
-    devres::Devres,
+    devres::DevresLt,
     error::to_result,
     prelude::*,
     sync::Arc,
@@ -20,14 +25,21 @@ mod driver;
 
 pub use driver::Adapter;
 
-/// How a shared `T` is known to the bus, which checks that both sides name the same type.
-struct Shared<T>(core::marker::PhantomData<T>);
+/// The registration data, whose type the `kernel` crate checks when a driver asks for it.
+struct Shared<T>(PhantomData<T>);
 
 impl<T: 'static> ForLt for Shared<T> {
     type Of<'a> = Arc<T>;
 }
 
-/// A number that no other auxiliary device of this module has.
+/// What devres owns for a [`Registration`]. The device is deleted before its id is freed.
+struct Managed<T>(PhantomData<T>);
+
+impl<T: 'static> ForLt for Managed<T> {
+    type Of<'a> = (auxiliary::Registration<'a, Shared<T>>, Id);
+}
+
+/// The `id` of an auxiliary device, from the module's IDA.
 struct Id(u32);
 
 impl Id {
@@ -40,16 +52,36 @@ impl Id {
 
 impl Drop for Id {
     fn drop(&mut self) {
-        // SAFETY: The number is allocated, and ours.
+        // SAFETY: `new` allocated the id, and only this drop frees it.
         unsafe { bindings::auxiliary_id_free(self.0) }
     }
 }
 
-/// An auxiliary device that carries a `T`. Dropping it unbinds its driver.
+/// An auxiliary device that carries a `T`. Dropping this unbinds and deletes the device.
 ///
-/// A registration that is leaked ends when its parent is unbound.
+/// If this is leaked, the device is deleted when its parent is unbound.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::{auxiliary, device::{Bound, Device}, prelude::*, sync::Arc};
+/// use kernel_ext::auxiliary::{data, Registration};
+///
+/// struct Adapter;
+///
+/// /// The parent's driver adds the device `nic.rdma.N`.
+/// fn add(parent: &Device<Bound>, adapter: Arc<Adapter>) -> Result<Registration<Adapter>> {
+///     Registration::new(parent, c"nic", c"rdma", adapter)
+/// }
+///
+/// /// The auxiliary driver gets the same `Adapter`.
+/// fn probe(adev: &auxiliary::Device<Bound>) -> Result<Arc<Adapter>> {
+///     data(adev)
+/// }
+/// ```
+#[doc(alias("auxiliary_device_add", "auxiliary_device_delete"))]
 pub struct Registration<T: Send + Sync + 'static> {
-    _registered: Devres<(auxiliary::Registration<'static, Shared<T>>, Id)>,
+    _managed: DevresLt<Managed<T>>,
 }
 
 impl<T: Send + Sync + 'static> Registration<T> {
@@ -62,24 +94,16 @@ impl<T: Send + Sync + 'static> Registration<T> {
     ) -> Result<Self> {
         let id = Id::new()?;
         let registration = auxiliary::Registration::new(parent, name, id.0, module, data)?;
-        // SAFETY: The lifetime stands for the parent being bound, and `Devres` drops the value
-        // before unbinding ends.
-        let registration = unsafe {
-            core::mem::transmute::<
-                auxiliary::Registration<'_, Shared<T>>,
-                auxiliary::Registration<'static, Shared<T>>,
-            >(registration)
-        };
-        Ok(Self {
-            _registered: Devres::new(parent, (registration, id))?,
-        })
+        // SAFETY: The registration borrows only `parent`, and is valid for as long as that is bound.
+        let _managed = unsafe { DevresLt::new(parent, (registration, id)) }?;
+        Ok(Self { _managed })
     }
 }
 
-/// Returns what `adev` carries, or an error if it does not come from a [`Registration<T>`].
+/// Returns the value that `adev` carries, or an error unless a [`Registration<T>`] added `adev`.
 ///
-/// The bus knows `T` by its `TypeId`, which does not follow its layout. Two modules that share a
-/// type must be tied to one build, as `Kbuild` does for MANA.
+/// The check compares `TypeId`s, which stay the same when a layout changes. Two modules that share a
+/// type must therefore come from one build, which `Kbuild` enforces for MANA.
 pub fn data<T: 'static>(adev: &auxiliary::Device<Bound>) -> Result<Arc<T>> {
     adev.registration_data_with::<Shared<T>, _>(|data| Arc::clone(&data))
 }

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Timed waits that signals to the process do not interrupt.
+//! Completions that can be reused, and waited for with a timeout.
+//!
+//! The `kernel` crate's [`Completion`](kernel::sync::Completion) completes only once, and has no
+//! timeout.
+//!
+//! C header: [`include/linux/completion.h`](srctree/include/linux/completion.h)
 
 use crate::bindings;
 use kernel::{
@@ -12,13 +17,25 @@ use kernel::{
     types::Opaque, //
 };
 
-/// A `struct completion` that can be used again and again, and waited for with a timeout.
-///
-/// Each [`complete`](Self::complete) ends one [`wait_timeout`](Self::wait_timeout), present or future.
+/// A `struct completion`. Each [`Self::complete`] ends one [`Self::wait_timeout`], now or later.
 ///
 /// # Invariants
 ///
 /// `inner` is initialised.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::{prelude::*, time::Delta};
+/// use kernel_ext::completion::TimedCompletion;
+///
+/// /// The interrupt handler calls `done.complete()`.
+/// fn run_command(done: &TimedCompletion, ring_doorbell: impl FnOnce()) -> Result {
+///     done.reinit();
+///     ring_doorbell();
+///     done.wait_timeout(Delta::from_secs(1)).then_some(()).ok_or(ETIMEDOUT)
+/// }
+/// ```
 #[pin_data]
 pub struct TimedCompletion {
     #[pin]
@@ -32,7 +49,8 @@ unsafe impl Send for TimedCompletion {}
 unsafe impl Sync for TimedCompletion {}
 
 impl TimedCompletion {
-    /// Creates a signal that has not been raised.
+    /// Creates a completion that is not done.
+    #[doc(alias = "init_completion")]
     pub fn new() -> impl PinInit<Self> {
         // INVARIANT: `init_completion` initialises `inner`.
         pin_init!(Self {
@@ -47,13 +65,15 @@ impl TimedCompletion {
         unsafe { bindings::complete(self.inner.get()) }
     }
 
-    /// Forgets the raises that no wait has taken. May be called in any context.
+    /// Discards the completions that no wait has consumed. May be called in any context.
+    #[doc(alias = "reinit_completion")]
     pub fn reinit(&self) {
         // SAFETY: `inner` is initialised, by the type invariant.
         while unsafe { bindings::try_wait_for_completion(self.inner.get()) } {}
     }
 
-    /// Sleeps until the signal is raised, and returns `false` if `timeout` passes first.
+    /// Sleeps uninterruptibly until [`Self::complete`], or returns `false` after `timeout`.
+    #[doc(alias = "wait_for_completion_timeout")]
     #[must_use]
     pub fn wait_timeout(&self, timeout: Delta) -> bool {
         // `msecs_to_jiffies` takes anything above `i32::MAX` to mean for ever.

@@ -1,8 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Folders in debugfs whose files come from closures, below one root for the whole module.
+//! debugfs directories whose files are backed by closures.
+//!
+//! Unlike the `kernel` crate's files, these may stay open while their module is unloaded. Creating and
+//! dropping a directory or a file may sleep.
+//!
+//! C header: [`include/linux/debugfs.h`](srctree/include/linux/debugfs.h)
 
 use crate::bindings;
+use core::cell::UnsafeCell;
 use kernel::{
     debugfs::{
         BinaryWriter,
@@ -16,7 +22,10 @@ use kernel::{
         CString,
         Formatter, //
     },
-    sync::Arc,
+    sync::{
+        Arc,
+        Mutex, //
+    },
     uaccess::{
         UserSliceReader,
         UserSliceWriter, //
@@ -34,35 +43,58 @@ use entry::{
 /// The most bytes in a file that holds text.
 const MAX_TEXT: usize = 128;
 
-/// The module's root and the number of its users, under the lock of `debugfs_root_lock`.
-static mut ROOT: (Option<Arc<Entry>>, usize) = (None, 0);
+/// A directory at the top of debugfs, which exists while it has a [`DebugfsDir`] in it.
+pub struct DebugfsRoot {
+    name: &'static CStr,
+    /// The directory and its number of users, under `debugfs_root_lock`.
+    state: UnsafeCell<(Option<Arc<Entry>>, usize)>,
+}
 
-fn with_root<T>(body: impl FnOnce(&mut (Option<Arc<Entry>>, usize)) -> T) -> T {
-    let root = &raw mut ROOT;
-    // SAFETY: The lock makes this the only reference.
-    unsafe {
-        bindings::debugfs_root_lock();
-        let result = body(&mut *root);
-        bindings::debugfs_root_unlock();
-        result
+// SAFETY: `state` is `Send`, and is accessed only under a lock.
+unsafe impl Sync for DebugfsRoot {}
+
+impl DebugfsRoot {
+    /// Returns a root for a `static`. It creates no directory yet.
+    pub const fn new(name: &'static CStr) -> Self {
+        let state = UnsafeCell::new((None, 0));
+        Self { name, state }
+    }
+
+    fn with<T>(&self, body: impl FnOnce(&mut (Option<Arc<Entry>>, usize)) -> T) -> T {
+        // SAFETY: The helper returns a static mutex that is initialised.
+        let _guard = unsafe { Mutex::<()>::from_raw(bindings::debugfs_root_lock()) }.lock();
+        // SAFETY: The lock is held, so this is the only reference.
+        body(unsafe { &mut *self.state.get() })
+    }
+
+    /// Creates the directory `name` in the root.
+    pub fn subdir(&'static self, name: &CStr) -> DebugfsDir {
+        let dir = self.with(|(root, users)| {
+            *users += 1;
+            *root = root.take().or_else(|| Entry::dir(None, self.name).ok());
+            Entry::dir(Some(root.as_ref()?), name).ok()
+        });
+        DebugfsDir {
+            files: KVec::new(),
+            dir,
+            _root: Some(RootUser(self)),
+        }
     }
 }
 
-/// A share in the module's root, which goes with the last.
-struct RootUser;
+/// Counts as one user of a root.
+struct RootUser(&'static DebugfsRoot);
 
 impl Drop for RootUser {
     fn drop(&mut self) {
-        with_root(|(root, users)| {
+        self.0.with(|(root, users)| {
             *users -= 1;
-            if *users == 0 {
-                *root = None;
-            }
+            root.take_if(|_| *users == 0);
         });
     }
 }
 
-/// Copies a part of what `write` makes.
+/// Copies the text that `write` formats to user space, from `offset` on.
 fn show(
     write: impl Fn(&mut fmt::Formatter<'_>) -> fmt::Result,
     to: &mut UserSliceWriter,
@@ -81,7 +113,7 @@ fn show(
     fmt::Write::write_fmt(&mut text, fmt!("{:?}", Shown(write)))?;
     let len = text.bytes_written();
     let copied = to.write_slice_file(buffer.get(..len).ok_or(EINVAL)?, offset)?;
-    // A reader that has all of it must not get more if the value grows.
+    // A reader that has reached the end must not get more digits if the value grows.
     if *offset == len as Offset {
         *offset = MAX_TEXT as Offset;
     }
@@ -118,10 +150,27 @@ impl<T: Reader + Writer + Send + Sync + 'static> Contents for Setting<T> {
     }
 }
 
-/// A folder and its files. Dropping it waits for their readers, and removes them.
+/// A directory and its files. Dropping this removes the files, and waits for their readers.
 ///
-/// Like debugfs itself it reports no errors: without memory, a file is missing. The folder stays
-/// until its subfolders are dropped too.
+/// The directory stays until its subdirectories are dropped too. As in C, errors are ignored: a file
+/// that cannot be created is missing.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use kernel_ext::debugfs::{DebugfsDir, DebugfsRoot};
+///
+/// static ROOT: DebugfsRoot = DebugfsRoot::new(c"nic");
+///
+/// /// Creates `nic/DEVICE/max_queues`.
+/// fn create(device: &CStr, max_queues: u32) -> DebugfsDir {
+///     let mut dir = ROOT.subdir(device);
+///     dir.number(c"max_queues", move || max_queues);
+///     dir
+/// }
+/// ```
+#[doc(alias = "debugfs_create_dir")]
 pub struct DebugfsDir {
     files: KVec<File>,
     dir: Option<Arc<Entry>>,
@@ -129,21 +178,7 @@ pub struct DebugfsDir {
 }
 
 impl DebugfsDir {
-    /// Creates a folder in the module's root, which the first caller names.
-    pub fn in_root(root: &CStr, name: &CStr) -> Self {
-        let dir = with_root(|(dir, users)| {
-            *users += 1;
-            *dir = dir.take().or_else(|| Entry::folder(None, root).ok());
-            Entry::folder(Some(dir.as_ref()?), name).ok()
-        });
-        Self {
-            files: KVec::new(),
-            dir,
-            _root: Some(RootUser),
-        }
-    }
-
-    /// Creates a subfolder.
+    /// Creates a subdirectory.
     pub fn subdir(&self, name: fmt::Arguments<'_>) -> Self {
         let name = CString::try_from_fmt(name).ok();
         Self {
@@ -152,7 +187,7 @@ impl DebugfsDir {
                 .dir
                 .as_ref()
                 .zip(name)
-                .and_then(|(dir, name)| Entry::folder(Some(dir), &name).ok()),
+                .and_then(|(dir, name)| Entry::dir(Some(dir), &name).ok()),
             _root: None,
         }
     }
@@ -163,7 +198,8 @@ impl DebugfsDir {
         }
     }
 
-    /// Adds a file with one line, which `write` makes.
+    /// Adds a file with one line, which `write` formats.
+    #[doc(alias = "debugfs_create_file")]
     pub fn text(
         &mut self,
         name: &CStr,
@@ -173,6 +209,7 @@ impl DebugfsDir {
     }
 
     /// Adds a file with the decimal number that `read` returns.
+    #[doc(alias = "debugfs_create_u64")]
     pub fn number<N: Into<u64>>(
         &mut self,
         name: &CStr,
@@ -181,12 +218,12 @@ impl DebugfsDir {
         self.text(name, move |f| f.write_fmt(fmt!("{}", read().into())));
     }
 
-    /// Adds a file of bytes.
+    /// Adds a binary file.
     pub fn bytes(&mut self, name: &CStr, data: impl BinaryWriter + Send + Sync + 'static) {
         self.add(name, Bytes(data));
     }
 
-    /// Adds a file that can be written too.
+    /// Adds a file that root can read and write.
     pub fn setting(&mut self, name: &CStr, data: impl Reader + Writer + Send + Sync + 'static) {
         self.add(name, Setting(data));
     }

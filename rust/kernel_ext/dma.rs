@@ -1,9 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory that a device can reach.
+//! DMA memory: coherent buffers, streaming mappings, and pages that a process can map.
 //!
-//! Unlike coherent memory, [`Pages`] have reference counts of their own. A process that has them
-//! mapped keeps them alive after the driver has let go.
+//! A [`DmaDevice`] tracks whether the device is still bound, so a [`Mapping`] or [`DmaPages`] that
+//! outlives the binding is leaked instead of being unmapped from a device without DMA ops.
+//!
+//! Unlike a [`CoherentBuffer`], [`Pages`] are reference-counted one by one. A process that has mapped
+//! them keeps them allocated after the driver has freed them.
+//!
+//! C headers: [`include/linux/dma-mapping.h`](srctree/include/linux/dma-mapping.h),
+//! [`include/linux/gfp.h`](srctree/include/linux/gfp.h)
 
 use crate::bindings;
 use core::ptr::NonNull;
@@ -40,6 +46,7 @@ pub use mapping::Mapping;
 ///
 /// They are `GFP_KERNEL | __GFP_NOWARN | __GFP_RETRY_MAYFAIL`. The allocator reclaims and compacts
 /// memory, and then fails where it would otherwise call the OOM killer.
+#[doc(alias = "__GFP_RETRY_MAYFAIL")]
 pub fn gfp_mayfail() -> Flags {
     // SAFETY: The helper has no requirements. `Flags` has one field, a `gfp_t`, and `transmute`
     // checks that it has no other bytes. The `kernel` crate has no constant for this bit.
@@ -47,12 +54,24 @@ pub fn gfp_mayfail() -> Flags {
     GFP_KERNEL | __GFP_NOWARN | mayfail
 }
 
-/// Physically contiguous pages that only the CPU can reach.
+/// Physically contiguous pages that are not mapped for DMA. Allocating them may sleep.
 ///
 /// # Invariants
 ///
 /// `ptr` is an initialised allocation of `size` bytes from `alloc_pages_exact`, which this value
 /// owns. `size` is a nonzero multiple of the page size.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::{dma::DataDirection, prelude::*};
+/// use kernel_ext::dma::{DmaDevice, DmaPages, Pages};
+///
+/// fn alloc_cq_buffer(dev: &DmaDevice, size: usize) -> Result<DmaPages> {
+///     Pages::zeroed(size)?.map(dev, DataDirection::FromDevice)
+/// }
+/// ```
+#[doc(alias("alloc_pages_exact", "free_pages_exact"))]
 pub struct Pages {
     ptr: NonNull<u8>,
     size: usize,
@@ -74,7 +93,7 @@ impl Pages {
         Self::allocate(size, unsafe { bindings::gfp_retry_mayfail() })
     }
 
-    /// Like [`zeroed`](Self::zeroed), but gives up early, for a caller that has another way.
+    /// Like [`zeroed`](Self::zeroed), but with `__GFP_NORETRY`, for a caller that has a fallback.
     pub fn zeroed_if_cheap(size: usize) -> Result<Self> {
         // SAFETY: The function has no requirements.
         Self::allocate(size, unsafe { bindings::gfp_noretry() })
@@ -97,17 +116,17 @@ impl Pages {
 
     /// Returns the contents.
     pub fn as_mut_slice(&mut self) -> &mut [u8] {
-        // SAFETY: By the type invariant the bytes are initialised and ours. `DmaPages`, which
-        // shares them, never lends its `Pages` out.
+        // SAFETY: By the type invariant the bytes are initialised and owned by `self`. No device
+        // can access them, because `DmaPages` never gives out a reference to its `Pages`.
         unsafe { core::slice::from_raw_parts_mut(self.ptr.as_ptr(), self.size) }
     }
 
-    /// Hands the pages to `dev`.
+    /// Maps the pages for DMA by `dev`.
     pub fn map(self, dev: &DmaDevice, direction: DataDirection) -> Result<DmaPages> {
         let (start, size) = (self.ptr, self.size);
-        // SAFETY: The range is ours and in the linear mapping, and `DmaPages` does not access it.
+        // SAFETY: `self` owns the range, which is in the linear map. `DmaPages` never accesses it.
         let mapping = unsafe { Mapping::new(dev, self, start.as_ptr().cast(), size, direction) }?;
-        // INVARIANT: That is the start of the pages.
+        // INVARIANT: The mapping covers all the pages, from `start`.
         Ok(DmaPages { mapping, start })
     }
 }
@@ -132,7 +151,7 @@ pub struct DmaPages {
     start: NonNull<u8>,
 }
 
-// SAFETY: `start` serves only to name the pages, which are `Send`.
+// SAFETY: `start` is used only to find the `struct page`s, and `Pages` is `Send`.
 unsafe impl Send for DmaPages {}
 
 // SAFETY: A shared reference gives no access to the contents.
@@ -150,6 +169,7 @@ impl DmaPages {
     }
 
     /// Returns each page in order. The pointers are valid while `self` lives.
+    #[doc(alias = "virt_to_page")]
     pub fn raw_pages(&self) -> impl Iterator<Item = *mut kernel::bindings::page> + '_ {
         (0..self.size()).step_by(PAGE_SIZE).map(|offset| {
             // SAFETY: `offset` is inside the allocation, which is in the linear mapping.

@@ -1,11 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A queue of fixed capacity, which allocates only when it is made.
+//! A first-in, first-out queue of fixed capacity, like `kfifo` for values that own resources.
+//!
+//! `alloc` has `VecDeque` for this, and the `kernel` crate has no counterpart.
 
 use crate::dma::gfp_mayfail;
 use kernel::prelude::*;
 
-/// A first-in, first-out list. No method but [`Self::new`] sleeps.
+/// A first-in, first-out queue. Only [`Self::new`] allocates or sleeps.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use kernel_ext::fifo::Fifo;
+///
+/// fn oldest_of_two() -> Result<Option<u32>> {
+///     let mut fifo = Fifo::new(2)?;
+///     fifo.push_with(|| Ok(1))?;
+///     fifo.push_with(|| Ok(2))?;
+///     Ok(fifo.pop())
+/// }
+/// ```
 pub struct Fifo<T> {
     slots: KVVec<Option<T>>,
     oldest: usize,
@@ -13,7 +29,7 @@ pub struct Fifo<T> {
 }
 
 impl<T> Fifo<T> {
-    /// Makes room for `capacity` values.
+    /// Allocates room for `capacity` values.
     pub fn new(capacity: usize) -> Result<Self> {
         let mut slots = KVVec::with_capacity(capacity, gfp_mayfail())?;
         for _ in 0..capacity {
@@ -31,14 +47,14 @@ impl<T> Fifo<T> {
         self.len
     }
 
-    /// Returns whether there are none.
+    /// Returns whether the queue is empty.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    /// Returns the slot that the next value takes, or `None` if the list is full.
+    /// Returns the slot that the next value takes, or `None` if the queue is full.
     ///
-    /// No two values that are in the list at once have the same slot.
+    /// No two values that are in the queue at once have the same slot.
     pub fn next_slot(&self) -> Option<usize> {
         (self.len < self.slots.len()).then(|| self.wrap(self.oldest + self.len))
     }

@@ -42,17 +42,12 @@ void rdma_rs_helper_auxiliary_id_free(unsigned int id)
 	ida_free(&auxiliary_ids, id);
 }
 
-void rdma_rs_helper_debugfs_root_lock(void)
+struct mutex *rdma_rs_helper_debugfs_root_lock(void)
 {
-	mutex_lock(&debugfs_root_lock);
+	return &debugfs_root_lock;
 }
 
-void rdma_rs_helper_debugfs_root_unlock(void)
-{
-	mutex_unlock(&debugfs_root_lock);
-}
-
-/* The start of a file's data. */
+/* The first field of a file's private data; see debugfs/entry.rs. */
 typedef ssize_t debugfs_transfer_t(const void *data, void __user *buf, size_t count, loff_t *pos,
 				   bool write);
 
@@ -74,7 +69,7 @@ static ssize_t debugfs_write(struct file *file, const char __user *buf, size_t c
 	return debugfs_transfer(file, (void __user *)buf, count, pos, true);
 }
 
-/* Unlike full operations, these are not touched when a file that has been removed is closed. */
+/* Unlike a struct file_operations, this is not read when a removed file is closed. */
 static const struct debugfs_short_fops debugfs_fops = {
 	.read = debugfs_read,
 	.write = debugfs_write,

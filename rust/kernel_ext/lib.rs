@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the `kernel` crate lacks for a PCI driver that is written without `unsafe`.
+//! Abstractions that the `kernel` crate lacks for a PCI driver without `unsafe`.
+//!
+//! Each module fills one gap, and could move into the `kernel` crate by itself.
 //!
 //! # Ownership
 //!
-//! An interrupt handler or a set of vectors must be gone when the device is unbound. The `kernel`
-//! crate leaves that duty to the driver, with `unsafe` constructors. Here each such resource is an
-//! owning `'static` handle around a [`Devres`](kernel::devres::Devres). Dropping the handle
-//! releases the resource, so drop order is teardown order. A handle that a driver leaks is revoked
-//! at unbind, in reverse order of creation.
+//! An IRQ handler or a set of MSI-X vectors must be gone when the device is unbound. The `kernel`
+//! crate leaves that to the driver, through `unsafe` constructors. Here each such resource is an
+//! owning `'static` value around a [`Devres`](kernel::devres::Devres). Dropping the value releases
+//! the resource, so a struct's field order is its teardown order. If a driver leaks the value, devres
+//! releases the resource at unbind, in reverse order of creation.
 
 use kernel::{
     device,
@@ -26,7 +28,6 @@ pub mod net;
 pub mod pci;
 pub mod ratelimit;
 pub mod system;
-mod thread;
 
 #[allow(improper_ctypes, unreachable_pub)]
 mod bindings {
@@ -41,7 +42,7 @@ mod bindings {
 /// What `pr_err!` starts a line with.
 const __LOG_PREFIX: &[u8] = b"rdma_rs\0";
 
-/// Logs that the driver `name`, which has the name of a C driver, is the Rust one.
+/// Logs the version of the driver `name`, which tells it from the C driver of the same name.
 fn announce_driver(name: &CStr) {
     // SAFETY: The name is a C string, which is only read during the call.
     unsafe { bindings::announce_driver(name.as_char_ptr()) }

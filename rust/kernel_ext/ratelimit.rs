@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Rate-limited device messages.
+//!
+//! C header: [`include/linux/ratelimit.h`](srctree/include/linux/ratelimit.h)
 
 use crate::bindings;
 use kernel::{
@@ -11,11 +13,23 @@ use kernel::{
     types::Opaque, //
 };
 
-/// A log for errors that a device or a user can cause at will.
+/// Prints the errors that a device or a user can cause at will, under one rate limit.
 ///
 /// # Invariants
 ///
 /// `limit` is initialised.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use kernel_ext::ratelimit::RatelimitedLog;
+///
+/// fn bad_cqe(log: &RatelimitedLog, cqn: u32) {
+///     log.error(fmt!("invalid CQE on CQ {}\n", cqn));
+/// }
+/// ```
+#[doc(alias = "ratelimit_state")]
 #[pin_data]
 pub struct RatelimitedLog {
     dev: ARef<Device>,
@@ -40,7 +54,8 @@ impl RatelimitedLog {
         })
     }
 
-    /// Prints an error, unless there were too many of late. May be called in any context.
+    /// Prints an error, unless the rate limit is exceeded. May be called in any context.
+    #[doc(alias = "dev_err_ratelimited")]
     pub fn error(&self, message: fmt::Arguments<'_>) {
         // SAFETY: `limit` is initialised, by the type invariant, and the name is a C string.
         if unsafe { bindings::___ratelimit(self.limit.get(), self.dev.name().as_char_ptr()) } != 0 {

@@ -20,22 +20,22 @@ use kernel::{
     }, //
 };
 
-/// An [`HwObject`] that its children keep alive, each with a clone among its resources.
+/// A reference-counted [`HwObject`]. Each child keeps it alive with a clone in its own resources.
 pub struct Shared<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static = ()>(
-    /// With the number of clones, which `Arc` does not tell.
+    /// The object and the number of clones, which `Arc` does not expose.
     Arc<(HwObject<Q, D, R>, Atomic<usize>)>,
 );
 
 impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> Shared<Q, D, R> {
-    /// Makes the first handle of `object`.
+    /// Creates the first reference to `object`.
     pub fn new(object: HwObject<Q, D, R>) -> Result<Self> {
         Ok(Self(Arc::new((object, Atomic::new(1)), GFP_KERNEL)?))
     }
 
-    /// Like [`HwObject::destroy`], if this is the only handle.
+    /// Like [`HwObject::destroy`], if this is the only reference.
     ///
-    /// Any other belongs to a child in the quarantine, which the caller cannot destroy. The call
-    /// then succeeds, and the object is destroyed after that child.
+    /// Any other reference belongs to a child in the quarantine, which user space cannot destroy. The
+    /// call then succeeds, and the object is destroyed after that child.
     pub fn destroy(&self) -> Result {
         match self.0 .1.load(Acquire) {
             1 => self.0 .0.destroy(),

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Auxiliary drivers that are named after their module alone, as C drivers are by default.
+//! Registration of an auxiliary driver under its module's name, as C drivers have by default.
 //!
-//! The `kernel` crate's adapter names the driver of the module `abc` `abc.abc`.
+//! The `kernel` crate's adapter would call the driver of the module `abc` `abc.abc`, and user space
+//! matches on that name. This adapter also waits at module exit for the module's
+//! [`ModuleBox`](crate::module::ModuleBox)es.
 
 use crate::{
     bindings,
@@ -31,6 +33,7 @@ use kernel::{
 };
 
 /// Registers a `T`, with `kernel::module_driver!(<T>, kernel_ext::auxiliary::Adapter<T>, { .. })`.
+#[doc(alias = "auxiliary_driver_register")]
 pub struct Adapter<T>(PhantomData<T>);
 
 // SAFETY: The driver's struct and the devices' data are those of the `kernel` crate's adapter.

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Entries of debugfs that a process may keep open while their module is unloaded.
+//! debugfs dentries, and the file operations behind them.
 //!
-//! The `kernel` crate's files have operations with no owner, which closing them would read.
+//! The `kernel` crate's files have `file_operations` with no `owner`, so closing one after `rmmod`
+//! would read freed memory. These use `debugfs_short_fops`, which a close does not touch.
 
 use crate::bindings;
 use kernel::{
@@ -19,7 +20,8 @@ use kernel::{
 
 /// # Invariants
 ///
-/// `dentry` is an entry of debugfs, in `_parent` or else at the top, that only the drop removes.
+/// `dentry` is a debugfs dentry in `_parent`, or at the top if that is `None`. Only the drop removes
+/// it.
 pub(super) struct Entry {
     dentry: *mut bindings::dentry,
     _parent: Option<Arc<Entry>>,
@@ -28,11 +30,11 @@ pub(super) struct Entry {
 // SAFETY: Any thread may remove an entry.
 unsafe impl Send for Entry {}
 
-// SAFETY: Any thread may add entries to a folder.
+// SAFETY: Any thread may add entries to a directory.
 unsafe impl Sync for Entry {}
 
 impl Entry {
-    pub(super) fn folder(parent: Option<&Arc<Self>>, name: &CStr) -> Result<Arc<Self>> {
+    pub(super) fn dir(parent: Option<&Arc<Self>>, name: &CStr) -> Result<Arc<Self>> {
         let place = parent.map_or(core::ptr::null_mut(), |parent| parent.dentry);
         // SAFETY: `place` is null or valid, by the type invariant.
         let dentry = unsafe { bindings::debugfs_add_dir(name.as_char_ptr(), place) };
@@ -52,7 +54,7 @@ impl Drop for Entry {
     }
 }
 
-/// What is behind a file.
+/// A file's read and write operations.
 pub(super) trait Contents: Send + Sync + 'static {
     const MODE: u16 = 0o400;
 
@@ -65,7 +67,7 @@ pub(super) trait Contents: Send + Sync + 'static {
 
 type Transfer = unsafe extern "C" fn(*const c_void, *mut c_void, usize, *mut Offset, bool) -> isize;
 
-/// The helpers find the function at the start.
+/// A file's `i_private`. `helpers.c` calls the function at its start.
 #[repr(C)]
 struct Data<T> {
     transfer: Transfer,
@@ -74,7 +76,7 @@ struct Data<T> {
 
 /// # Safety
 ///
-/// `data` must point to a `Data<T>`, and `offset` be lent for the call.
+/// `data` must point to a `Data<T>`, and nothing else may access `offset` during the call.
 unsafe extern "C" fn transfer<T: Contents>(
     data: *const c_void,
     buffer: *mut c_void,
@@ -82,7 +84,7 @@ unsafe extern "C" fn transfer<T: Contents>(
     offset: *mut Offset,
     write: bool,
 ) -> isize {
-    // SAFETY: The caller vouches for both.
+    // SAFETY: By the safety requirements, `data` is valid and `offset` is not aliased.
     let (data, offset) = unsafe { (&*data.cast::<Data<T>>(), &mut *offset) };
     let slice = UserSlice::new(UserPtr::from_ptr(buffer), count);
     let done = if write {
@@ -100,20 +102,20 @@ pub(super) struct File {
 }
 
 impl File {
-    pub(super) fn new<T: Contents>(folder: &Arc<Entry>, name: &CStr, contents: T) -> Result<Self> {
+    pub(super) fn new<T: Contents>(dir: &Arc<Entry>, name: &CStr, contents: T) -> Result<Self> {
         let data = Data {
             transfer: transfer::<T>,
             contents,
         };
         let data = Arc::new(data, GFP_KERNEL)?;
         let (name, raw) = (name.as_char_ptr(), Arc::as_ptr(&data).cast_mut().cast());
-        // SAFETY: The folder is valid. `raw` starts with the function for it, and outlives the entry.
-        let dentry = unsafe { bindings::debugfs_add_file(name, T::MODE, folder.dentry, raw) };
+        // SAFETY: `dir` is valid. `raw` starts with its own `transfer`, and outlives the dentry.
+        let dentry = unsafe { bindings::debugfs_add_file(name, T::MODE, dir.dentry, raw) };
         Ok(Self {
             // INVARIANT: The entry was just made there.
             _entry: Entry {
                 dentry: from_err_ptr(dentry)?,
-                _parent: Some(folder.clone()),
+                _parent: Some(dir.clone()),
             },
             _data: data,
         })

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Allocating and accessing coherent memory.
+//! Coherent DMA memory, and bounds-checked copies to and from it.
 
 use super::{
     gfp_mayfail,
@@ -92,7 +92,7 @@ impl DmaMemory for CoherentBuffer {
     }
 }
 
-/// Stands in for coherent memory in a test that plays the device.
+/// Ordinary memory, in place of a [`CoherentBuffer`] in KUnit tests that have no device.
 #[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 pub struct TestMemory(core::cell::RefCell<KVec<u8>>);
 
@@ -141,11 +141,10 @@ impl DmaDevice {
     /// A size that cannot be served gives `ENOMEM`, with no warning and no OOM kill, so it may
     /// come from a user.
     ///
-    /// Only the allocation is guarded. The result is the `kernel` crate's, with its rule that the
-    /// driver drops it before it is unbound.
+    /// The driver must still drop the buffer before the device is unbound.
     pub fn coherent(&self, size: usize) -> Result<CoherentBuffer> {
         self.with(|| {
-            // SAFETY: The reference serves only to allocate, and DMA is set up inside `with`.
+            // SAFETY: The reference is used only to allocate, and unbinding waits for `with`.
             let dev = unsafe { self.device().as_bound() };
             Coherent::zeroed_slice(dev, size, gfp_mayfail()).map(CoherentBuffer)
         })?

@@ -19,13 +19,14 @@ use kernel::{
 
 /// Memory that is mapped for DMA, and the `T` that owns it.
 ///
-/// Making and undoing it do not sleep, unless it has the last clone of its [`DmaDevice`].
+/// Mapping and unmapping do not sleep, unless this holds the last clone of its [`DmaDevice`].
 ///
-/// A mapping that outlives the binding can no longer be undone, and so its owner is never dropped.
+/// After the device is unbound the memory cannot be unmapped, so its owner is leaked.
 ///
 /// # Invariants
 ///
 /// While `owner` is present, `size` bytes of it are mapped for `dev` at `address`, in `direction`.
+#[doc(alias = "dma_map_single")]
 pub struct Mapping<T> {
     owner: Option<T>,
     dev: DmaDevice,
@@ -52,7 +53,8 @@ impl<T> Mapping<T> {
             return Err(EINVAL);
         }
         let raw = raw_device(dev.device()).cast();
-        // SAFETY: DMA is set up inside `with`, and the caller vouches for the range.
+        // SAFETY: The device's DMA ops stay in place during `with`. By the safety requirements, the
+        // range is in the linear map and outlives the mapping.
         let address = dev.with(|| unsafe {
             let address = bindings::dma_map_single(raw, start, size, direction.into());
             to_result(bindings::dma_mapping_error(raw, address)).map(|()| address)
@@ -77,16 +79,17 @@ impl<T> Mapping<T> {
         self.size
     }
 
-    /// Takes the memory back from the device, or gives `ENODEV` after unbind.
+    /// Unmaps the memory and returns its owner, or gives `ENODEV` after unbind.
+    #[doc(alias = "dma_unmap_single")]
     pub fn unmap(mut self) -> Result<T> {
-        self.undo().ok_or(ENODEV)
+        self.take().ok_or(ENODEV)
     }
 
-    fn undo(&mut self) -> Option<T> {
+    fn take(&mut self) -> Option<T> {
         let owner = ManuallyDrop::new(self.owner.take()?);
         let raw = raw_device(self.dev.device()).cast();
-        // SAFETY: DMA is set up inside `with`, and by the type invariant these are the values of a
-        // live mapping.
+        // SAFETY: The device's DMA ops stay in place during `with`. By the type invariant, these
+        // are the arguments of a live mapping.
         let unmap = || unsafe {
             bindings::dma_unmap_single(raw, self.address, self.size, self.direction.into())
         };
@@ -97,6 +100,6 @@ impl<T> Mapping<T> {
 
 impl<T> Drop for Mapping<T> {
     fn drop(&mut self) {
-        self.undo();
+        self.take();
     }
 }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The order in which a device's interrupts take the CPUs.
+//! The order in which a device's IRQs are spread over the CPUs.
 //!
-//! The nearest NUMA nodes come first. Within those, each core gets one interrupt before any sibling
-//! thread does.
+//! As with `cpumask_local_spread`, the nearest NUMA nodes come first. Within those, each core gets one
+//! IRQ before any of its sibling threads gets one.
 
 use crate::{
     bindings,
@@ -18,28 +18,28 @@ use kernel::{
     prelude::*, //
 };
 
-/// Where a CPU is. The order of the fields is the order of preference.
+/// A CPU's position in the topology. The lowest is preferred, field by field.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct CpuRank {
     distance: c_int,
     thread: u32,
     cpu: u32,
 }
 
-/// Goes through `places` in order, and starts again after the last.
-fn in_turn(places: impl Iterator<Item = Place> + Clone) -> impl Iterator<Item = u32> {
-    let first = places.clone().min();
-    let next = move |last: &Place| places.clone().filter(|place| place > last).min().or(first);
-    core::iter::successors(first, next).map(|place| place.cpu)
+/// Goes through `ranks` in order, and starts again after the last.
+fn round_robin(ranks: impl Iterator<Item = CpuRank> + Clone) -> impl Iterator<Item = u32> {
+    let first = ranks.clone().min();
+    let next = move |last: &CpuRank| ranks.clone().filter(|rank| rank > last).min().or(first);
+    core::iter::successors(first, next).map(|rank| rank.cpu)
 }
 
 /// Returns a CPU for each of `count` interrupts. Any may have gone offline since.
 pub(super) fn spread(dev: &Device, count: usize) -> Result<KVec<CpuId>> {
-    let places = (0..cpu::nr_cpu_ids()).filter_map(|cpu| {
+    let ranks = (0..cpu::nr_cpu_ids()).filter_map(|cpu| {
         // SAFETY: The number is below `nr_cpu_ids`, a CPU that has been online keeps its topology
         // masks, and the device is valid.
         unsafe {
-            bindings::cpu_is_online(cpu).then(|| Place {
+            bindings::cpu_is_online(cpu).then(|| CpuRank {
                 distance: bindings::cpu_distance(cpu, raw_device(dev).cast()),
                 thread: bindings::cpu_thread_index(cpu),
                 cpu,
@@ -47,7 +47,7 @@ pub(super) fn spread(dev: &Device, count: usize) -> Result<KVec<CpuId>> {
         }
     });
     let mut cpus = KVec::with_capacity(count, GFP_KERNEL)?;
-    for cpu in in_turn(places).filter_map(CpuId::from_u32).take(count) {
+    for cpu in round_robin(ranks).filter_map(CpuId::from_u32).take(count) {
         cpus.push(cpu, GFP_KERNEL)?;
     }
     Ok(cpus)
@@ -61,11 +61,13 @@ mod tests {
     #[test]
     fn near_cores_come_first_and_then_their_siblings() {
         // Two nodes of two cores of two threads, with the device on the second node.
-        let places = (0..8).map(|cpu| Place {
+        let ranks = (0..8).map(|cpu| CpuRank {
             distance: if cpu < 4 { 20 } else { 10 },
             thread: cpu % 2,
             cpu,
         });
-        assert!(in_turn(places).take(10).eq([4, 6, 5, 7, 0, 2, 1, 3, 4, 6]));
+        assert!(round_robin(ranks)
+            .take(10)
+            .eq([4, 6, 5, 7, 0, 2, 1, 3, 4, 6]));
     }
 }

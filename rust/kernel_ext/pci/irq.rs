@@ -1,12 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! MSI-X interrupts.
+//! MSI-X vectors and their IRQ handlers.
+//!
+//! Allocating vectors, requesting an IRQ and dropping either may sleep.
+//!
+//! C headers: [`include/linux/pci.h`](srctree/include/linux/pci.h),
+//! [`include/linux/interrupt.h`](srctree/include/linux/interrupt.h)
 
 use crate::bindings;
+use core::marker::PhantomData;
 use kernel::{
     cpu::CpuId,
     device::Bound,
-    devres::Devres,
+    devres::DevresLt,
     fmt,
     irq::{
         self,
@@ -22,18 +28,44 @@ use kernel::{
     },
     prelude::*,
     str::CString,
-    sync::Arc, //
+    sync::Arc,
+    types::{
+        CovariantForLt,
+        ForLt, //
+    }, //
 };
 
+type Vectors = DevresLt<CovariantForLt!(IrqVectorRegistration<'_>)>;
+
 /// A device's MSI-X vectors. They stay allocated while this value or any of its [`Irq`]s lives.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::{device::Bound, irq::{Handler, IrqReturn}, pci, prelude::*, sync::Arc};
+/// use kernel_ext::pci::{Irq, MsixVectors};
+///
+/// struct EventQueue;
+///
+/// impl Handler for EventQueue {
+///     fn handle(&self) -> IrqReturn {
+///         IrqReturn::Handled
+///     }
+/// }
+///
+/// fn request(pdev: &pci::Device<Bound>, eq: Arc<EventQueue>) -> Result<Irq<EventQueue>> {
+///     MsixVectors::new(pdev, 1)?.request(pdev, 0, 0, fmt!("nic-eq{}", 0), eq)
+/// }
+/// ```
+#[doc(alias = "pci_alloc_irq_vectors")]
 pub struct MsixVectors {
-    vectors: Arc<Devres<IrqVectorRegistration<'static>>>,
+    vectors: Arc<Vectors>,
     count: usize,
     cpus: KVec<CpuId>,
 }
 
 impl MsixVectors {
-    /// Allocates at least one vector and at most `max`, or gives `EBUSY` if the device has some.
+    /// Allocates at least one vector and at most `max`, or gives `EBUSY` if MSI or MSI-X is enabled already.
     pub fn new(pdev: &pci::Device<Bound>, max: u32) -> Result<Self> {
         // SAFETY: The device is valid.
         if unsafe { bindings::pci_dev_msi_enabled(super::raw(pdev)) } {
@@ -41,15 +73,10 @@ impl MsixVectors {
         }
         let vectors = pdev.alloc_irq_vectors(1, max, IrqTypes::default().with(IrqType::MsiX))?;
         let count = vectors.len();
-        // SAFETY: The lifetime stands for the device being bound. `Devres` drops the value before
-        // unbinding ends, and nothing that carries `'static` leaves this module.
-        let vectors = unsafe {
-            core::mem::transmute::<IrqVectorRegistration<'_>, IrqVectorRegistration<'static>>(
-                vectors,
-            )
-        };
+        // SAFETY: The vectors borrow only `pdev`, and are valid for as long as that is bound.
+        let vectors = unsafe { DevresLt::new(pdev.as_ref(), vectors) }?;
         Ok(Self {
-            vectors: Arc::new(Devres::new(pdev.as_ref(), vectors)?, GFP_KERNEL)?,
+            vectors: Arc::new(vectors, GFP_KERNEL)?,
             count,
             cpus: super::affinity::spread(pdev.as_ref(), count)?,
         })
@@ -62,8 +89,9 @@ impl MsixVectors {
 
     /// Runs `handler` in hard interrupt context for vector `index`.
     ///
-    /// The interrupt is steered to the `cpu`-th CPU, if that is less than [`Self::count`]. The CPUs
-    /// nearest to the device come first, and among those one thread of each core.
+    /// If `cpu` is less than [`Self::count`], the IRQ's affinity is set to the `cpu`-th CPU. CPUs are
+    /// ordered by NUMA distance, and then with one thread of each core before any sibling.
+    #[doc(alias = "request_irq")]
     pub fn request<H: Handler + Send + 'static>(
         &self,
         pdev: &pci::Device<Bound>,
@@ -75,12 +103,6 @@ impl MsixVectors {
         let dev = pdev.as_ref();
         let request = IrqRequest::from(self.vectors.access(dev)?.index(index)?);
         let number = request.irq();
-        // SAFETY: The lifetime stands for the vector being allocated. `Irq` holds the vectors and
-        // drops its line first; at unbind, the line's managed resource is the younger one and so is
-        // released first.
-        let request =
-            unsafe { core::mem::transmute::<IrqRequest<'_>, IrqRequest<'static>>(request) };
-
         let name = CString::try_from_fmt(name)?;
         // SAFETY: The string is on the heap, and `Line` frees it after the registration, which is
         // the only user of this reference.
@@ -89,14 +111,16 @@ impl MsixVectors {
         let line = try_pin_init!(Line {
             name,
             number,
-            // SAFETY: `Devres` drops the registration at unbind even if the `Irq` is leaked.
+            // SAFETY: devres drops the registration at unbind even if the `Irq` is leaked.
             registration <- unsafe {
                 irq::Registration::new(request, irq::Flags::TRIGGER_NONE, borrowed, Ok(Shared(handler)))
             },
         });
-        let line = Devres::new(dev, line)?;
+        // SAFETY: The line borrows the vectors, which outlive it. `Irq` holds them and drops the line
+        // first. At unbind, devres releases the line first, as it is the younger resource.
+        let line = unsafe { DevresLt::new(dev, line) }?;
         if let Some(cpu) = self.cpus.get(cpu as usize) {
-            // Affinity is advice, so failing to set it is no error.
+            // The IRQ works without its affinity, so a failure is ignored.
             // SAFETY: The interrupt is requested, the CPU's number is valid, and `Line` clears the
             // hint before the interrupt is freed.
             unsafe { bindings::irq_set_cpu(number, cpu.as_u32()) };
@@ -109,30 +133,38 @@ impl MsixVectors {
     }
 }
 
-/// A requested interrupt. Dropping it waits for a handler that is running.
+/// A requested IRQ. Dropping this frees the IRQ, and waits for a running handler.
+#[doc(alias = "free_irq")]
 pub struct Irq<H: Handler + Send + 'static> {
     number: u32,
-    _line: Devres<Line<H>>,
-    _vectors: Arc<Devres<IrqVectorRegistration<'static>>>,
+    _line: DevresLt<LineOf<H>>,
+    _vectors: Arc<Vectors>,
 }
 
 impl<H: Handler + Send + 'static> Irq<H> {
     /// Returns the number that `/proc/interrupts` shows.
+    #[doc(alias = "pci_irq_vector")]
     pub fn number(&self) -> u32 {
         self.number
     }
 }
 
 #[pin_data(PinnedDrop)]
-struct Line<H: Handler + Send + 'static> {
+struct Line<'a, H: Handler + Send + 'static> {
     #[pin]
-    registration: irq::Registration<'static, Shared<H>>,
+    registration: irq::Registration<'a, Shared<H>>,
     name: CString,
     number: u32,
 }
 
+struct LineOf<H>(PhantomData<H>);
+
+impl<H: Handler + Send + 'static> ForLt for LineOf<H> {
+    type Of<'a> = Line<'a, H>;
+}
+
 #[pinned_drop]
-impl<H: Handler + Send + 'static> PinnedDrop for Line<H> {
+impl<H: Handler + Send + 'static> PinnedDrop for Line<'_, H> {
     fn drop(self: Pin<&mut Self>) {
         // SAFETY: The interrupt is still requested, as fields are dropped after this.
         unsafe { bindings::irq_clear_affinity_hint(self.number) }

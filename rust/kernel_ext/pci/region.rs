@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! BARs that are handed to user space and never mapped in the kernel.
+//! Memory BARs that a driver maps into processes, and not into the kernel.
+//!
+//! C header: [`include/linux/pci.h`](srctree/include/linux/pci.h)
 
 use super::raw;
 use crate::bindings;
@@ -26,7 +28,7 @@ pub struct Region {
 }
 
 impl Region {
-    /// Names BAR `index`, or gives `ENODEV` if that is no memory BAR.
+    /// Refers to BAR `index`, or gives `ENODEV` if that is not a memory BAR.
     pub fn new(pdev: &pci::Device, index: u32) -> Result<Self> {
         // SAFETY: `pdev` is a valid device.
         let memory =
@@ -42,6 +44,7 @@ impl Region {
     }
 
     /// Like [`new`](Self::new), and reserves the BAR under `name` until the device is unbound.
+    #[doc(alias = "pcim_request_region")]
     pub fn claim(pdev: &pci::Device<Bound>, index: u32, name: &'static CStr) -> Result<Self> {
         let this = Self::new(pdev, index)?;
         // SAFETY: The device is bound, `index` is that of a BAR, and the name outlives the binding.
@@ -61,7 +64,8 @@ impl Region {
         self.index
     }
 
-    /// Returns the physical address of `len` bytes at `offset`, or `ERANGE` if they leave the BAR.
+    /// Returns the physical address of `len` bytes at `offset`, or `ERANGE` if they exceed the BAR.
+    #[doc(alias = "pci_resource_start")]
     pub fn address(&self, offset: u64, len: u64) -> Result<u64> {
         if offset.checked_add(len).ok_or(ERANGE)? > self.pdev.resource_len(self.index)? {
             return Err(ERANGE);

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Work on a bound device, outside the bus's callbacks but never at the same time as one.
+//! A work item that runs under the device lock, such as a health check that may reset the device.
+//!
+//! It never runs at the same time as a probe, an unbind or a power management callback, and does not
+//! run while the system is suspended.
+//!
+//! C header: [`include/linux/workqueue.h`](srctree/include/linux/workqueue.h)
 
 use super::raw;
 use crate::bindings;
@@ -21,15 +26,15 @@ use kernel::{
     types::Opaque, //
 };
 
-/// How soon to try again while the bus has the device locked.
+/// The delay before another attempt, if the device lock is taken.
 const RETRY: Msecs = 20;
 
 type Task = KBox<dyn FnMut(&pci::Device<Bound>) -> Option<Msecs> + Send>;
 
 /// # Invariants
 ///
-/// `work` is initialised. While it is enabled the device has not finished unbinding, and `task`
-/// belongs to whoever runs it.
+/// `work` is initialised. While it is enabled the device has not finished unbinding, and only
+/// the running work accesses `task`.
 #[repr(C)]
 struct Shared {
     work: Opaque<bindings::delayed_work>,
@@ -37,10 +42,10 @@ struct Shared {
     task: UnsafeCell<Option<Task>>,
 }
 
-// SAFETY: Nothing in it is tied to a thread.
+// SAFETY: No field is tied to a thread.
 unsafe impl Send for Shared {}
 
-// SAFETY: Any thread may queue `work`, and by the type invariant one at a time uses `task`.
+// SAFETY: Any thread may queue `work`, and by the type invariant one thread at a time uses `task`.
 unsafe impl Sync for Shared {}
 
 impl Shared {
@@ -48,13 +53,13 @@ impl Shared {
     ///
     /// Must be called by a work queue, as the work of a `Shared`.
     unsafe extern "C" fn run(work: *mut bindings::work_struct) {
-        // SAFETY: The work starts the first field of a `Shared`, which `Owner` keeps until the work
-        // is disabled.
+        // SAFETY: `work` is at the start of a `Shared`, which `Owner` keeps alive until the work is
+        // disabled.
         let this = unsafe { &*work.cast::<Self>() };
         let pdev = raw(&this.pdev);
         // Waiting for the lock would deadlock with an unbind, which waits for this work.
         // SAFETY: We hold a reference to the device. Probe and unbind hold its lock throughout, so
-        // with the lock it is bound, by the type invariant. `task` is ours while the work runs.
+        // with the lock it is bound, by the type invariant. Only this work accesses `task`.
         unsafe {
             let mut next = Some(RETRY);
             if bindings::pci_dev_trylock_driver(pdev) {
@@ -74,7 +79,7 @@ struct Owner(Arc<Shared>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        // SAFETY: The work is initialised. Once it is disabled for good, `task` is ours.
+        // SAFETY: The work is initialised. Once it is disabled, nothing else accesses `task`.
         unsafe {
             bindings::disable_delayed_work_sync(self.0.work.get());
             *self.0.task.get() = None;
@@ -82,16 +87,34 @@ impl Drop for Owner {
     }
 }
 
-/// A task that runs with the device locked, and not while the system is suspended.
+/// A delayed work item for a bound PCI device. Its task runs in process context, and may sleep.
 ///
-/// Dropping it waits for a run in progress. One that is leaked ends when the device is unbound.
+/// Dropping this waits for a run in progress. If this is leaked, the work ends at unbind.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::{device::Bound, pci, prelude::*};
+/// use kernel_ext::pci::DeviceWork;
+///
+/// fn start_health_check(pdev: &pci::Device<Bound>) -> Result<DeviceWork> {
+///     let work = DeviceWork::new(pdev, |pdev| {
+///         dev_dbg!(pdev, "checking the device\n");
+///         // Run again in a second.
+///         Some(1000)
+///     })?;
+///     work.handle().schedule();
+///     Ok(work)
+/// }
+/// ```
+#[doc(alias = "delayed_work")]
 pub struct DeviceWork {
     handle: WorkHandle,
     _owner: Devres<Owner>,
 }
 
 impl DeviceWork {
-    /// Creates a service that is idle until it is triggered. `task` returns when to run next.
+    /// Creates work that is idle until it is scheduled. `task` returns the delay to its next run.
     pub fn new(
         pdev: &pci::Device<Bound>,
         task: impl FnMut(&pci::Device<Bound>) -> Option<Msecs> + Send + 'static,
@@ -111,18 +134,19 @@ impl DeviceWork {
         })
     }
 
-    /// Returns a handle that runs the task.
+    /// Returns a handle that schedules the work.
     pub fn handle(&self) -> &WorkHandle {
         &self.handle
     }
 }
 
-/// A way to run a [`DeviceWork`]. It may be kept for any time, and does nothing once that has ended.
+/// Schedules a [`DeviceWork`]. The handle may outlive the work, and then does nothing.
 #[derive(Clone)]
 pub struct WorkHandle(Arc<Shared>);
 
 impl WorkHandle {
-    /// Has the task run soon. May be called in any context.
+    /// Queues the work with no delay. May be called in any context.
+    #[doc(alias = "mod_delayed_work")]
     pub fn schedule(&self) {
         // SAFETY: The work is initialised, by the type invariant, and is not queued if disabled.
         unsafe { bindings::queue_long_work(self.0.work.get(), 0, true) }
