@@ -18,10 +18,31 @@ use kernel::{
     }, //
 };
 
-/// Lockdep wants one address for a class's name, and generic code has a literal in each crate.
+/// Lockdep needs one address for a class's name. A literal in generic code would have one per crate.
 static LOCK_NAME: &CStr = c"irq_table";
 
-/// A shared tree. A lookup must not lead to a lookup in another.
+/// A table under an IRQ-safe spinlock. Clones share the table.
+///
+/// All tables have one lock class, so a lookup must not nest inside another.
+///
+/// # Examples
+///
+/// ```
+/// use hwobj::{IrqEntry, IrqTable};
+/// use kernel::{prelude::*, sync::Arc};
+/// use kernel_ext::completion::TimedCompletion;
+///
+/// type Cqs = IrqTable<Arc<TimedCompletion>>;
+///
+/// /// The CQ gets events until the result is dropped.
+/// fn add(cqs: &Cqs, cqn: u32, done: Arc<TimedCompletion>) -> Result<IrqEntry<Arc<TimedCompletion>>> {
+///     cqs.insert(cqn, done)
+/// }
+///
+/// fn handle_event(cqs: &Cqs, cqn: u32) {
+///     cqs.with(cqn, |done| done.complete());
+/// }
+/// ```
 pub struct IrqTable<V>(Arc<SpinLockIrq<RBTree<u32, V>>>);
 
 impl<V> Clone for IrqTable<V> {
@@ -31,7 +52,7 @@ impl<V> Clone for IrqTable<V> {
 }
 
 impl<V: Unpin> IrqTable<V> {
-    /// Creates an empty tree.
+    /// Creates an empty table.
     pub fn new() -> Result<Self> {
         Arc::pin_init(
             SpinLockIrq::new(RBTree::new(), LOCK_NAME, kernel::static_lock_class!()),
@@ -63,7 +84,7 @@ impl<V: Unpin> IrqTable<V> {
     }
 }
 
-/// An entry of a tree. Dropping it waits for a visit in progress.
+/// Owns an entry of an [`IrqTable`]. Dropping this removes the entry, after any lookup in progress.
 ///
 /// It must be dropped or removed before the destroy command, after which the device may reuse the
 /// number.
@@ -93,7 +114,7 @@ impl<V: Unpin> Drop for IrqEntry<V> {
     }
 }
 
-/// An entry that is off its tree.
+/// An entry that has been taken out of its table.
 pub struct RemovedEntry<'a, V: Unpin> {
     entry: &'a IrqEntry<V>,
     node: RBTreeNode<u32, V>,

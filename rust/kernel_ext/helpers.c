@@ -193,13 +193,6 @@ int rdma_rs_helper_spawn(void (*run)(void *data), void *data)
 	return err;
 }
 
-static DEFINE_MUTEX(global_lock);
-
-struct mutex *rdma_rs_helper_global_lock(void)
-{
-	return &global_lock;
-}
-
 unsigned int rdma_rs_helper_lock_system_sleep(void)
 {
 	return lock_system_sleep();

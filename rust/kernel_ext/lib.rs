@@ -22,7 +22,6 @@ pub mod completion;
 pub mod debugfs;
 pub mod dma;
 pub mod fifo;
-mod global;
 pub mod module;
 pub mod net;
 pub mod pci;

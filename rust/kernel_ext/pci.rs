@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! PCI drivers with shutdown and power management callbacks, and safe set-up.
+//! PCI drivers with shutdown, power management and SR-IOV callbacks.
+//!
+//! This extends [`kernel::pci`]. Every callback runs in process context with the device lock held, so
+//! no two run at once on one device.
+//!
+//! C header: [`include/linux/pci.h`](srctree/include/linux/pci.h)
 
 use crate::{
     bindings,
@@ -61,35 +66,66 @@ fn raw<Ctx: DeviceContext>(pdev: &pci::Device<Ctx>) -> *mut bindings::pci_dev {
     core::ptr::from_ref(pdev).cast_mut().cast()
 }
 
-/// Resets the function through the PCI core, after which it has forgotten all memory.
+/// Resets the PCI function, with an FLR or a bus reset. It does no DMA afterwards. May sleep.
 ///
-/// Gives `ENOTTY` if neither the function nor its bridge has a way to do that.
+/// Gives `ENOTTY` if neither the function nor its bridge supports a reset.
+#[doc(alias = "pci_reset_function_locked")]
 pub fn reset_function(pdev: &pci::Device<Core<'_>>) -> Result {
     // SAFETY: The device is valid, and the `Core` context holds its lock.
     to_result(unsafe { bindings::pci_reset_function_locked(raw(pdev)) })
 }
 
-/// A PCI driver. A value is the data of one bound device, and is dropped when that is unbound.
+/// A PCI driver. `Self` is the driver data of one bound device, and is dropped at unbind.
 ///
 /// Register it with `kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, { .. })`.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::{dma::DmaMask, pci, prelude::*};
+/// use kernel_ext::pci::{BusMaster, Driver, Probe};
+///
+/// kernel::pci_device_table!(PCI_TABLE, (), [(pci::DeviceId::from_id(pci::Vendor::REDHAT, 0x5), ())]);
+///
+/// struct Nic {
+///     bus_master: BusMaster,
+/// }
+///
+/// impl Driver for Nic {
+///     const ID_TABLE: pci::IdTable<()> = &PCI_TABLE;
+///
+///     fn probe(probe: Probe<'_, '_>) -> Result<Self> {
+///         let bus_master = probe.enable_bus_master()?;
+///         probe.configure_dma(DmaMask::new::<64>(), u32::MAX)?;
+///         Ok(Self { bus_master })
+///     }
+///
+///     fn shutdown(&self) {
+///         self.bus_master.disable();
+///     }
+/// }
+/// ```
+#[doc(alias = "pci_driver")]
 pub trait Driver: Send + Sized + 'static {
     /// The devices that the driver binds to.
     const ID_TABLE: pci::IdTable<()>;
 
     /// Whether the driver has [`Self::suspend`] and [`Self::resume`].
+    #[doc(alias = "dev_pm_ops")]
     const SUSPENDS: bool = false;
 
-    /// Whether the user may enable a device's virtual functions, which end before it is unbound.
+    /// Whether `sriov_numvfs` can enable VFs. They are disabled before the device is unbound.
+    #[doc(alias = "sriov_configure")]
     const HAS_VIRTUAL_FUNCTIONS: bool = false;
 
-    /// Takes over a device, whose memory BARs are already enabled.
+    /// Binds a device. `pci_enable_device_mem` has been called.
     fn probe(probe: Probe<'_, '_>) -> Result<Self>;
 
     /// Stops the device's DMA and interrupts before a reboot or kexec. The driver stays bound.
     fn shutdown(&self);
 
-    /// Stops the device just before the value is dropped, for a driver that may need
-    /// [`reset_function`] for that.
+    /// Called just before the driver data is dropped, when [`reset_function`] can still be used.
+    #[doc(alias = "remove")]
     fn unbind(&self, _pdev: &pci::Device<Core<'_>>) {}
 
     /// Stops the device before the system sleeps or hibernates.
@@ -105,8 +141,9 @@ pub trait Driver: Send + Sized + 'static {
 
 /// The first stage of a probe, which ends when the DMA mask is set.
 ///
-/// Setting the mask must not race with DMA allocations. Those need a bound device, so this stage
-/// offers what it takes to ask the device for its address width, and holds the device back.
+/// Setting the mask must not race with DMA allocations. An allocation needs a
+/// `&Device<Bound>`, which only [`Self::configure_dma`] returns. The other methods are enough to ask
+/// the device for its address width.
 pub struct Probe<'a, 'core>(&'a pci::Device<Core<'core>>);
 
 impl<'a, 'core> Probe<'a, 'core> {
@@ -115,13 +152,15 @@ impl<'a, 'core> Probe<'a, 'core> {
         self.0
     }
 
-    /// Lets the device start DMA.
+    /// Enables bus mastering, until the result is dropped.
+    #[doc(alias = "pci_set_master")]
     pub fn enable_bus_master(&self) -> Result<BusMaster> {
         self.0.set_master();
         Devres::new(self.0.as_ref(), Mastering(self.device().into())).map(BusMaster)
     }
 
     /// Claims and maps BAR `index`, which must have at least `SIZE` bytes.
+    #[doc(alias = "pci_iomap")]
     pub fn map_bar<const SIZE: usize>(
         &self,
         index: u32,
@@ -135,7 +174,8 @@ impl<'a, 'core> Probe<'a, 'core> {
         CoherentBuffer::new(self.0.as_ref(), len)
     }
 
-    /// Sets the DMA mask and the largest DMA segment, and releases the device to the driver.
+    /// Sets the DMA mask and the largest DMA segment, and returns the bound device.
+    #[doc(alias("dma_set_mask_and_coherent", "dma_set_max_seg_size"))]
     pub fn configure_dma(
         self,
         mask: DmaMask,
@@ -151,7 +191,7 @@ impl<'a, 'core> Probe<'a, 'core> {
     }
 }
 
-/// The device's permission to start DMA, which ends when this is dropped.
+/// Owns the device's bus master bit, which is cleared when this is dropped or at unbind.
 pub struct BusMaster(Devres<Mastering>);
 
 impl BusMaster {
@@ -163,7 +203,8 @@ impl BusMaster {
         Ok(())
     }
 
-    /// Cuts the device off from memory, whatever state it is in.
+    /// Clears the bit, which stops all DMA whatever state the firmware is in.
+    #[doc(alias = "pci_clear_master")]
     pub fn disable(&self) {
         self.0.try_access_with(Mastering::clear);
     }
@@ -206,7 +247,7 @@ impl Drop for Enabled {
     }
 }
 
-/// What a write to `sriov_numvfs` leads to.
+/// The action for a write to `sriov_numvfs`.
 #[derive(Debug, PartialEq)]
 enum VfChange {
     Enable,
@@ -224,9 +265,10 @@ impl VfChange {
 }
 
 /// Registers a [`Driver`] with the PCI bus.
+#[doc(alias = "pci_register_driver")]
 pub struct Adapter<T>(PhantomData<T>);
 
-/// What the `kernel` crate calls. It is private, so that only [`Adapter`] can register it.
+/// The [`pci::Driver`] that wraps a `T`. It is private, so that only [`Adapter`] can register it.
 struct Callbacks<T>(PhantomData<T>);
 
 impl<T: Driver> Callbacks<T> {
@@ -249,8 +291,8 @@ impl<T: Driver> pci::Driver for Callbacks<T> {
         pdev: &'bound pci::Device<Core<'_>>,
         _: Option<&'bound ()>,
     ) -> impl PinInit<T, Error> + 'bound {
-        // The driver's probe runs only once the memory for its data is there. Otherwise a lack of
-        // that memory would drop a running driver without `unbind`.
+        // `T::probe` runs only after the driver data is allocated. Otherwise a failure of that
+        // allocation would drop a running driver without `unbind`.
         pin_init::pin_init_scope(move || Ok(Self::start(pdev)))
     }
 
@@ -266,7 +308,7 @@ impl<T: Driver> pci::Driver for Callbacks<T> {
 impl<T: Driver> Adapter<T> {
     /// # Safety
     ///
-    /// `pdev` must be a locked device that this driver has probed with success.
+    /// `pdev` must be a locked device that this driver has bound.
     unsafe extern "C" fn shutdown(pdev: *mut bindings::pci_dev) {
         // SAFETY: `pci::Device` is a transparent wrapper, and this is a bus callback under the
         // device lock.
@@ -288,7 +330,7 @@ impl<T: Driver> Adapter<T> {
 
     /// # Safety
     ///
-    /// `dev` must be that of a locked PCI device that this driver has probed with success.
+    /// `dev` must be that of a locked PCI device that this driver has bound.
     unsafe extern "C" fn power<const ON: bool>(dev: *mut bindings::device) -> c_int {
         // SAFETY: `dev` is embedded in a `pci_dev`, of which `pci::Device` is a transparent wrapper,
         // and this is a bus callback under the device lock.
@@ -306,7 +348,7 @@ impl<T: Driver> Adapter<T> {
     ///
     /// `pdev` must be a locked physical function.
     unsafe extern "C" fn configure_vfs(pdev: *mut bindings::pci_dev, count: c_int) -> c_int {
-        // SAFETY: The caller vouches for the device, and the bus has checked the count.
+        // SAFETY: By the safety requirements `pdev` is a locked PF. The bus has checked `count`.
         from_result(|| unsafe {
             match VfChange::plan(count, bindings::pci_has_assigned_vfs(pdev))? {
                 VfChange::Enable => to_result(bindings::pci_enable_vfs(pdev, count))?,
