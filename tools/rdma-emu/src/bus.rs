@@ -4,6 +4,7 @@
 
 use crate::fault::Faults;
 use crate::memory::{Access, GuestMemory, Unmapped};
+use crate::report::{Counts, DeviceReport};
 use crate::trace::Trace;
 use serde_json::{json, Value};
 use std::cell::Cell;
@@ -30,6 +31,7 @@ pub(crate) struct Activity {
 }
 
 /// Connects one device to its host. DMA that fails is recorded as a violation.
+#[derive(Default)]
 pub struct Bus {
     /// The device's DMA address space.
     pub memory: GuestMemory,
@@ -54,25 +56,19 @@ pub struct Bus {
     device: usize,
     trace: Trace,
     violations: Vec<String>,
+    /// Commands with a valid header and a known opcode.
+    decoded_commands: u64,
+    resets: Vec<String>,
+    /// Objects that were live when a reset destroyed them, by kind.
+    pub(crate) abandoned: Counts,
 }
 
 impl Bus {
     pub(crate) fn new(device: usize, trace: Trace) -> Self {
         Self {
-            memory: GuestMemory::default(),
-            interrupts: HashMap::new(),
-            alarm: None,
-            mastering: false,
-            now: Duration::ZERO,
-            faults: Faults::default(),
-            activity: Activity::default(),
-            vanished: false,
-            cached_ids: false,
-            lied: false,
-            muted: false,
             device,
             trace,
-            violations: Vec::new(),
+            ..Default::default()
         }
     }
 
@@ -107,13 +103,42 @@ impl Bus {
         }
     }
 
-    pub(crate) fn violations(&self) -> &[String] {
-        &self.violations
+    /// Counts a command with a valid header and a known opcode, and fires its preset faults.
+    pub(crate) fn command_decoded(&mut self, name: impl FnOnce() -> String) {
+        self.decoded_commands += 1;
+        self.faults.fire_presets(name);
+    }
+
+    pub(crate) fn record_reset(&mut self, reason: &str) {
+        self.trace("reset", || json!({ "reason": reason }));
+        self.resets.push(reason.into());
+    }
+
+    /// Records the objects that a reset has destroyed.
+    pub(crate) fn abandon(&mut self, objects: Counts) {
+        for (kind, count) in objects {
+            *self.abandoned.entry(kind).or_default() += count;
+        }
+    }
+
+    /// Makes the device's report from its live objects and the model's own counters.
+    pub(crate) fn report(&self, kind: &str, objects: Counts, mut counters: Counts) -> DeviceReport {
+        counters.insert("commands".into(), self.decoded_commands);
+        counters.insert("faults".into(), self.faults.count);
+        let zeros = objects.keys().map(|kind| (kind.clone(), 0));
+        DeviceReport {
+            kind: kind.into(),
+            violations: self.violations.clone(),
+            abandoned: zeros.chain(self.abandoned.clone()).collect(),
+            objects,
+            resets: self.resets.clone(),
+            counters,
+        }
     }
 
     pub(crate) fn interrupt(&self, vector: u8) {
         let raise = self.interrupts.get(&vector.into());
-        let lost = self.vanished || self.muted || self.faults.swallows(vector);
+        let lost = self.vanished || self.muted || self.faults.drops_interrupt(vector);
         if let Some(raise) = raise.filter(|_| !lost) {
             self.activity
                 .interrupts

@@ -24,9 +24,8 @@ use crate::fabric::{Frame, Model};
 use crate::fault::Order;
 use crate::memory::SharedMemory;
 use crate::pci::{Bar, Function, Msix, ETHERNET_CLASS};
-use crate::report::{Counts, DeviceReport};
+use crate::report::DeviceReport;
 use efa_wire::{Gid, MEMORY_BAR, PCI_VENDOR, REGISTER_BAR};
-use serde_json::json;
 use std::{io, mem, net::Ipv6Addr, sync::Arc, time::Duration};
 
 const REGISTER_BAR_SIZE: u64 = 0x4000;
@@ -51,17 +50,11 @@ pub(crate) struct Efa {
 
     // These last for the whole run.
     counters: counters::Counters,
-    abandoned: Counts,
-    resets: Vec<String>,
 }
 
 impl Efa {
-    pub(crate) fn new(config: Config, index: usize, mut bus: Bus) -> io::Result<Self> {
-        for order in config.faults.iter().cloned() {
-            bus.faults.order(order).map_err(io::Error::other)?;
-        }
+    pub(crate) fn new(config: Config, index: usize, bus: Bus) -> io::Result<Self> {
         let link_local = Ipv6Addr::new(0xfe80, 0, 0, 0, 0x02ef, 0xa0ff, 0xfe00, 0);
-        let objects = objects::Objects::new(&config);
         let ring_bytes = u64::from(config.qp_slots()) * u64::from(config::MAX_LLQ_SIZE);
         Ok(Self {
             gid: (link_local.to_bits() + index as u128 + 1).to_be_bytes(),
@@ -70,24 +63,19 @@ impl Efa {
             registers: Default::default(),
             scheduler: Default::default(),
             counters: Default::default(),
-            abandoned: objects.census(),
-            resets: Vec::new(),
-            objects,
+            objects: objects::Objects::new(&config),
             config,
         })
     }
 
     /// Returns the device to its state at power-on.
-    fn wipe(&mut self, reason: String) {
-        self.bus.trace("reset", || json!({ "reason": reason }));
-        self.resets.push(reason);
+    fn wipe(&mut self, reason: &str) {
+        self.bus.record_reset(reason);
         self.bus.lied = false;
         self.registers = Default::default();
         self.scheduler = Default::default();
         let mut old = mem::replace(&mut self.objects, objects::Objects::new(&self.config));
-        for (kind, count) in old.census() {
-            *self.abandoned.entry(kind).or_default() += count;
-        }
+        self.bus.abandon(old.census());
         for qp in old.qps.values_mut() {
             self.scheduler.wake_senders(self.gid, qp);
         }
@@ -152,7 +140,7 @@ impl Model for Efa {
     fn reset(&mut self) {
         // QEMU resets every function at power-on, which is not worth a record.
         if self.registers.touched {
-            self.wipe("pci".into());
+            self.wipe("pci");
         }
     }
 
@@ -190,19 +178,11 @@ impl Model for Efa {
     }
 
     fn parse_fault(&self, text: &str) -> Result<Order, String> {
-        config::fault(text)
+        config::FAULT_SUPPORT.parse(text)
     }
 
     fn report(&self) -> DeviceReport {
-        let mut counters = self.counters.by_name();
-        counters.insert("faults".into(), self.bus.faults.count);
-        DeviceReport {
-            kind: "efa".into(),
-            violations: self.bus.violations().to_vec(),
-            objects: self.objects.census(),
-            abandoned: self.abandoned.clone(),
-            resets: self.resets.clone(),
-            counters,
-        }
+        self.bus
+            .report("efa", self.objects.census(), self.counters.by_name())
     }
 }

@@ -7,7 +7,7 @@
 //! in flight, but for what a fault holds back.
 
 use crate::bus::Bus;
-use crate::fault::{Fate, Mailbox, Order};
+use crate::fault::{Delivery, Mailbox, Order};
 use crate::options::DeviceOptions;
 use crate::pcap::Pcap;
 use crate::pci::{ConfigSpace, Function};
@@ -277,14 +277,14 @@ impl Fabric {
                     pcap.record(bus.now, &ethernet.0);
                 }
             }
-            let fate = match frame.is_real() {
-                true => bus.faults.fate(),
-                false => Fate::Arrives,
+            let delivery = match frame.is_real() {
+                true => bus.faults.network.delivery(&mut bus.faults.random),
+                false => Delivery::Delivered,
             };
-            let answer = match fate {
-                Fate::Arrives | Fate::AnswerLost => self.deliver(frame),
-                Fate::Lost => None,
-                Fate::Overtaken => {
+            let answer = match delivery {
+                Delivery::Delivered | Delivery::AnswerLost => self.deliver(frame),
+                Delivery::Lost => None,
+                Delivery::Reordered => {
                     device.held.push(frame);
                     device.held_until.get_or_insert(bus.now + HOLD);
                     None
@@ -293,8 +293,8 @@ impl Fabric {
             let device = &mut self.devices[sender];
             device
                 .model
-                .transmitted(answer.filter(|_| fate == Fate::Arrives));
-            if fate != Fate::Overtaken || device.held.len() == MAX_HELD {
+                .transmitted(answer.filter(|_| delivery == Delivery::Delivered));
+            if delivery != Delivery::Reordered || device.held.len() == MAX_HELD {
                 self.release(sender);
             }
         }

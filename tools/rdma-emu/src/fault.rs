@@ -1,24 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Faults that a user orders for a device: `ACTION[@COMMAND[:N]]`.
+//! Fault injection: the orders that wait in a device, and when each one fires.
 //!
-//! This module decides when a fault is due. A model carries it out.
+//! An order is `ACTION[@COMMAND[:N]]`; `Documentation/faults.rst` lists the actions. It comes from
+//! a device option, the control socket or the guest's [`Mailbox`]. This module only decides what
+//! is due. Each model applies the faults in its own hardware's terms.
 
+mod field;
 mod mailbox;
 mod network;
+mod order;
 mod random;
 
+pub(crate) use field::ReplyFormat;
 pub(crate) use mailbox::Mailbox;
-pub(crate) use network::Fate;
+pub(crate) use network::Delivery;
+pub(crate) use order::{FaultSupport, Order};
 pub(crate) use random::Random;
 
-use network::{Impairment, Network};
+use network::Network;
 use std::{cell::Cell, mem, time::Duration};
 
-/// Faults that wait in one device, so that a guest cannot fill the host's memory.
+/// The most orders that can wait in one device, so that a guest cannot fill the host's memory.
 const MAX_PENDING: usize = 1000;
 
-/// What goes wrong. `Documentation/faults.rst` describes each.
+/// What an order does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
     Fail,
@@ -28,147 +34,88 @@ pub(crate) enum Action {
     Corrupt,
     Garble,
     NoInterrupt,
+    Set(field::FieldValue),
     Event(Event),
 }
 
-/// An action that needs no command.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// An action on the whole device, which needs no command.
+///
+/// If several options name the same command, their events happen in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Event {
+    LinkDown,
+    LinkUp,
+    RdmaSuspend,
+    RdmaResume,
+    Stall,
+    DisableSq,
     Fatal,
     Reprogram,
     Silence,
     Junk,
     Vanish,
     Return,
-    /// The link goes up or down.
-    Link(bool),
-}
-
-const ACTIONS: [(&str, Action); 14] = [
-    ("fail", Action::Fail),
-    ("drop", Action::Drop),
-    ("repeat", Action::Repeat),
-    ("corrupt", Action::Corrupt),
-    ("garble", Action::Garble),
-    ("no-interrupt", Action::NoInterrupt),
-    ("fatal", Action::Event(Event::Fatal)),
-    ("reprogram", Action::Event(Event::Reprogram)),
-    ("silence", Action::Event(Event::Silence)),
-    ("junk", Action::Event(Event::Junk)),
-    ("vanish", Action::Event(Event::Vanish)),
-    ("return", Action::Event(Event::Return)),
-    ("link-down", Action::Event(Event::Link(false))),
-    ("link-up", Action::Event(Event::Link(true))),
-];
-
-impl Action {
-    fn parse(text: &str) -> Result<Self, String> {
-        let milliseconds = text.strip_prefix("delay-").and_then(|ms| ms.parse().ok());
-        let delay = milliseconds.map(|ms: u16| Self::Delay(Duration::from_millis(ms.into())));
-        let named = ACTIONS.iter().find(|(name, _)| *name == text);
-        delay.or(named.map(|&(_, action)| action)).ok_or_else(|| {
-            let names = ACTIONS.map(|(name, _)| name).join(", ");
-            format!(
-                "'{text}' is no fault; use delay-MS, loss-PERCENT, reorder-PERCENT, lag-MS, \
-                lose-interrupt, seed-N, clear or one of {names}"
-            )
-        })
-    }
 }
 
 /// An action that waits for a command.
 #[derive(Clone, Debug)]
-pub(crate) struct Trap {
+pub(crate) struct Trigger {
     action: Action,
-    /// The command that counts, or `None` for all.
+    /// The command to wait for, or `None` for `any`.
     command: Option<String>,
-    /// How many such commands pass unharmed first.
-    spare: u64,
+    /// How many more such commands pass before the action fires.
+    skip: u64,
 }
 
-/// One line of a user's.
-#[derive(Clone, Debug)]
-pub(crate) enum Order {
-    Trap(Trap),
-    Now(Event),
-    Seed(u64),
-    Impair(Impairment),
-    LoseInterrupt,
-    /// Forgets the traps that have not sprung, and mends the network.
-    Clear,
-}
-
-impl Order {
-    /// Parses an order for a device that knows `commands`.
-    pub(crate) fn parse(text: &str, commands: &[String]) -> Result<Self, String> {
-        if text == "clear" {
-            return Ok(Self::Clear);
-        }
-        if text == "lose-interrupt" {
-            return Ok(Self::LoseInterrupt);
-        }
-        if let Some(seed) = text.strip_prefix("seed-").and_then(|n| n.parse().ok()) {
-            return Ok(Self::Seed(seed));
-        }
-        if let Some(impairment) = Impairment::parse(text) {
-            return impairment.map(Self::Impair);
-        }
-        let (action, occasion) = text.split_once('@').unzip();
-        let action = Action::parse(action.unwrap_or(text))?;
-        if let (Action::Event(event), None) = (action, occasion) {
-            return Ok(Self::Now(event));
-        }
-
-        let occasion = occasion.unwrap_or("any");
-        let (command, ordinal) = occasion.split_once(':').unwrap_or((occasion, "1"));
-        let spare = ordinal.parse().ok().and_then(|n: u64| n.checked_sub(1));
-        let spare = spare.ok_or_else(|| format!("'{ordinal}' is no ordinal; count from 1"))?;
-        let command = (command != "any").then(|| command.to_owned());
-        if let Some(unknown) = command.as_ref().filter(|name| !commands.contains(name)) {
-            let names = commands.join(", ");
-            return Err(format!(
-                "'{unknown}' is no command; use any or one of {names}"
-            ));
-        }
-        Ok(Self::Trap(Trap {
-            action,
-            command,
-            spare,
-        }))
+/// Counts the command `name` against `triggers`, and removes and returns the actions that fire.
+///
+/// A name of the form `COMMAND:SUBTYPE` also matches the triggers that wait for `COMMAND`.
+fn fire(triggers: &mut Vec<Trigger>, name: impl FnOnce() -> String, any: bool) -> Vec<Action> {
+    if triggers.is_empty() {
+        return Vec::new();
     }
-
-    /// What is to happen, and at which command.
-    pub(crate) fn action(&self) -> Option<(Action, Option<&str>)> {
-        match self {
-            Self::Trap(trap) => Some((trap.action, trap.command.as_deref())),
-            Self::Now(event) => Some((Action::Event(*event), None)),
-            _ => None,
-        }
-    }
+    let name = name();
+    let matches = |wanted: &str| wanted == name || name.split(':').next() == Some(wanted);
+    let fired = triggers.extract_if(.., |trigger| {
+        let counts = trigger.command.as_deref().map_or(any, matches);
+        let fires = counts && trigger.skip == 0;
+        trigger.skip = trigger.skip.saturating_sub(counts.into());
+        fires
+    });
+    fired.map(|trigger| trigger.action).collect()
 }
 
-/// The faults of one device. They outlast its resets.
+/// The fault state of one device. It survives resets.
 #[derive(Default)]
 pub(crate) struct Faults {
-    traps: Vec<Trap>,
-    /// What is to befall the command that is being carried out.
+    triggers: Vec<Trigger>,
+    /// The triggers from [`Order::Preset`].
+    presets: Vec<Trigger>,
+    /// The actions that apply to the command in progress.
     current: Vec<Action>,
+    /// Events that are due, for [`Self::take_events`].
     events: Vec<Event>,
-    /// Whether the next interrupt that is not for management is lost.
+    /// Whether to drop the next interrupt on a vector other than the management one.
     loses_interrupt: Cell<bool>,
     pub(crate) network: Network,
     pub(crate) random: Random,
-    /// How many faults have come to pass.
+    /// How many orders have fired, presets apart: the report's `faults` counter.
     pub(crate) count: u64,
 }
 
 impl Faults {
     pub(crate) fn order(&mut self, order: Order) -> Result<(), String> {
         match order {
-            Order::Trap(_) if self.traps.len() == MAX_PENDING => {
+            Order::Trigger(_) if self.triggers.len() == MAX_PENDING => {
                 return Err(format!("{MAX_PENDING} faults are waiting already"));
             }
-            Order::Trap(trap) => self.traps.push(trap),
+            Order::Trigger(trigger) => self.triggers.push(trigger),
+            Order::Preset(new) => {
+                // Only `refuse` is repeatable. Of any other option, the last value holds.
+                let keep = |old: &Trigger| old.action == Action::Fail || old.action != new.action;
+                self.presets.retain(keep);
+                self.presets.push(new);
+            }
             Order::Now(event) => {
                 self.count += 1;
                 self.events.push(event);
@@ -176,60 +123,75 @@ impl Faults {
             Order::Seed(seed) => self.random = Random::new(seed),
             Order::Impair(impairment) => self.network.impair(impairment),
             Order::LoseInterrupt => self.loses_interrupt.set(true),
-            Order::Clear => (self.traps, self.network, self.loses_interrupt) = Default::default(),
+            Order::Clear => {
+                (self.triggers, self.network, self.loses_interrupt) = Default::default()
+            }
         }
         Ok(())
     }
 
-    /// How many faults wait for their occasion.
+    /// How many orders have yet to fire, presets apart.
     pub(crate) fn pending(&self) -> usize {
-        self.traps.len() + usize::from(self.loses_interrupt.get())
+        self.triggers.len() + usize::from(self.loses_interrupt.get())
     }
 
-    /// Whether an interrupt that is being raised on `vector` is lost.
-    pub(crate) fn swallows(&self, vector: u8) -> bool {
+    /// Whether `lose-interrupt` drops the interrupt that is being raised on `vector`.
+    pub(crate) fn drops_interrupt(&self, vector: u8) -> bool {
         vector != 0 && self.loses_interrupt.take()
     }
 
-    /// Notes that a command has come. Its name is asked for only if a fault waits.
-    pub(crate) fn begin_command(&mut self, name: impl FnOnce() -> String) {
-        self.begin(name, true);
-    }
-
-    /// Like [`Self::begin_command`], for a step that only the orders that name it count.
-    pub(crate) fn begin_step(&mut self, name: impl FnOnce() -> String) {
-        self.begin(name, false);
-    }
-
-    fn begin(&mut self, name: impl FnOnce() -> String, counts_as_any: bool) {
+    /// Starts a command, and fires the triggers that wait for it.
+    ///
+    /// `any` says whether it counts for `@any`. `name` is called only if a trigger is waiting.
+    pub(crate) fn begin_command(&mut self, name: impl FnOnce() -> String, any: bool) {
         self.current.clear();
-        if self.traps.is_empty() {
-            return;
-        }
-        let name = name();
-        self.traps.retain_mut(|trap| {
-            if !(trap.command.as_ref()).map_or(counts_as_any, |wanted| *wanted == name) {
-                return true;
-            }
-            if let Some(spare) = trap.spare.checked_sub(1) {
-                trap.spare = spare;
-                return true;
-            }
+        for action in fire(&mut self.triggers, name, any) {
             self.count += 1;
-            match trap.action {
+            match action {
                 Action::Event(event) => self.events.push(event),
                 action => self.current.push(action),
             }
-            false
-        });
+        }
     }
 
-    /// Whether `action` befalls the current command.
-    pub(crate) fn befalls(&self, action: Action) -> bool {
+    /// Fires the presets that wait for the command in progress, once its header has been decoded.
+    pub(crate) fn fire_presets(&mut self, name: impl FnOnce() -> String) {
+        self.current.extend(fire(&mut self.presets, name, false));
+    }
+
+    /// The events of the presets that the command in progress has fired. They precede its reply.
+    pub(crate) fn preset_events(&self) -> Vec<Event> {
+        let event = |action: &Action| match *action {
+            Action::Event(event) => Some(event),
+            _ => None,
+        };
+        let mut events: Vec<_> = self.current.iter().filter_map(event).collect();
+        events.sort();
+        events
+    }
+
+    /// Whether `action` applies to the command in progress.
+    pub(crate) fn injects(&self, action: Action) -> bool {
         self.current.contains(&action)
     }
 
-    /// How long the reply to the current command is held back, if it is.
+    /// Applies the `set` orders of the command in progress to the body of its reply.
+    pub(crate) fn set_fields(&self, body: &mut [u8]) {
+        for action in &self.current {
+            if let Action::Set(field) = action {
+                field.store(body);
+            }
+        }
+    }
+
+    /// Whether the reply to the command in progress is changed, so that the driver gets wrong data.
+    pub(crate) fn alters_reply(&self) -> bool {
+        let alters =
+            |action| matches!(action, &(Action::Corrupt | Action::Garble | Action::Set(_)));
+        self.current.iter().any(alters)
+    }
+
+    /// How long the reply to the command in progress is delayed, if it is.
     pub(crate) fn delay(&self) -> Option<Duration> {
         self.current.iter().find_map(|action| match action {
             Action::Delay(delay) => Some(*delay),
@@ -237,20 +199,15 @@ impl Faults {
         })
     }
 
-    /// How often the reply to the current command is sent.
+    /// How many times the reply to the command in progress is sent.
     pub(crate) fn copies(&self) -> usize {
-        match self.befalls(Action::Drop) {
+        match self.injects(Action::Drop) {
             true => 0,
-            false => 1 + usize::from(self.befalls(Action::Repeat)),
+            false => 1 + usize::from(self.injects(Action::Repeat)),
         }
     }
 
-    /// Decides what becomes of the next frame that the device sends.
-    pub(crate) fn fate(&mut self) -> Fate {
-        self.network.fate(&mut self.random)
-    }
-
-    /// The events that are due.
+    /// Removes and returns the events that are due.
     pub(crate) fn take_events(&mut self) -> Vec<Event> {
         mem::take(&mut self.events)
     }

@@ -15,6 +15,8 @@
 #![warn(missing_docs, unreachable_pub)]
 
 #[macro_use]
+mod command;
+#[macro_use]
 pub mod options;
 
 pub mod bus;

@@ -26,11 +26,10 @@ use crate::bus::Bus;
 use crate::fabric::{Frame, Model};
 use crate::fault::Order;
 use crate::pci::{Bar, Function, Msix, ETHERNET_CLASS};
-use crate::report::{Counts, DeviceReport};
+use crate::report::DeviceReport;
 use mana_wire::{mailbox, BAR, PCI_VENDOR};
-use serde_json::json;
 use state::State;
-use std::{io, mem, time::Duration};
+use std::{mem, time::Duration};
 
 pub(crate) struct Mana {
     config: Config,
@@ -44,44 +43,35 @@ pub(crate) struct Mana {
     // These last for the whole run.
     link_up: bool,
     counters: counters::Counters,
-    abandoned: Counts,
-    resets: Vec<String>,
 }
 
 impl Mana {
-    pub(crate) fn new(config: Config, index: usize, mut bus: Bus) -> io::Result<Self> {
-        for order in config.faults.iter().cloned() {
-            bus.faults.order(order).map_err(io::Error::other)?;
-        }
+    pub(crate) fn new(config: Config, index: usize, mut bus: Bus) -> Self {
         bus.cached_ids = config.cached_ids;
-        let state = State::new(&config, index);
-        Ok(Self {
+        Self {
             index,
             bus,
             mailbox: Default::default(),
             link_up: true,
             counters: Default::default(),
-            abandoned: state.census(),
-            resets: Vec::new(),
-            state,
+            state: State::new(&config, index),
             config,
-        })
+        }
     }
 
     /// Forgets the channel and every object.
     fn wipe(&mut self) {
         let old = mem::replace(&mut self.state, State::new(&self.config, self.index));
         // A function that has asked for a reset would have refused to destroy them.
-        for (kind, count) in old.census().into_iter().filter(|_| !old.awaits_reset) {
-            *self.abandoned.entry(kind).or_default() += count;
+        if !old.awaits_reset {
+            self.bus.abandon(old.census());
         }
     }
 
     /// Wipes a function that is in use.
     fn reset_for(&mut self, reason: &str) {
         if self.state.channel.is_some() {
-            self.bus.trace("reset", || json!({ "reason": reason }));
-            self.resets.push(reason.into());
+            self.bus.record_reset(reason);
             self.wipe();
         }
     }
@@ -177,19 +167,11 @@ impl Model for Mana {
     }
 
     fn parse_fault(&self, text: &str) -> Result<Order, String> {
-        config::fault(text)
+        config::FAULT_SUPPORT.parse(text)
     }
 
     fn report(&self) -> DeviceReport {
-        let mut counters = self.counters.by_name();
-        counters.insert("faults".into(), self.bus.faults.count);
-        DeviceReport {
-            kind: "mana".into(),
-            violations: self.bus.violations().to_vec(),
-            objects: self.state.census(),
-            abandoned: self.abandoned.clone(),
-            resets: self.resets.clone(),
-            counters,
-        }
+        self.bus
+            .report("mana", self.state.census(), self.counters.by_name())
     }
 }

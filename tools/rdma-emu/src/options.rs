@@ -2,6 +2,7 @@
 
 //! The argument of `--device`: `KIND[,key=value...]`.
 
+use crate::fault::{FaultSupport, Order};
 use crate::{bus::Bus, efa, fabric::Model, mana};
 use std::{fmt::Display, io, ops::RangeInclusive, str::FromStr};
 
@@ -20,17 +21,22 @@ impl DeviceOptions {
         format!(
             "Device options, with their defaults. One with a value in capitals is off unless given.\n\n\
             efa:\n{}\nmana:\n{}",
-            efa::Config::help(),
-            mana::Config::help()
+            efa::Config::OPTIONS.help(),
+            mana::Config::OPTIONS.help()
         )
     }
 
-    /// Makes the `index`-th device of a fabric.
-    pub(crate) fn build(&self, index: usize, bus: Bus) -> io::Result<Box<dyn Model>> {
-        match self {
-            Self::Efa(config) => Ok(Box::new(efa::Efa::new(config.clone(), index, bus)?)),
-            Self::Mana(config) => Ok(Box::new(mana::Mana::new(config.clone(), index, bus)?)),
+    /// Creates the device with number `index` on a fabric.
+    pub(crate) fn build(&self, index: usize, mut bus: Bus) -> io::Result<Box<dyn Model>> {
+        let (Self::Efa(efa::Config { faults, .. }) | Self::Mana(mana::Config { faults, .. })) =
+            self;
+        for order in faults.iter().cloned() {
+            bus.faults.order(order).map_err(io::Error::other)?;
         }
+        Ok(match self {
+            Self::Efa(config) => Box::new(efa::Efa::new(config.clone(), index, bus)?),
+            Self::Mana(config) => Box::new(mana::Mana::new(config.clone(), index, bus)),
+        })
     }
 }
 
@@ -49,52 +55,91 @@ impl FromStr for DeviceOptions {
     }
 }
 
-/// An option's key; its default, or in capitals the form of a value that is absent by default; and
-/// what applies a value to a model's settings.
-pub(crate) type Setter<C> = (
-    &'static str,
-    &'static str,
-    fn(&mut C, Setting<'_>) -> Result<(), String>,
-);
-
-/// Makes a model's `OPTIONS` from `"key" ["default"] => field = value` rows, in which `$s` is the [`Setting`].
+/// Defines a model's `Config`, and `Config::OPTIONS` that parses it, from one row for each option.
 ///
-/// The model has a `Config` with `refusals`, and a function `refusal` that parses one.
+/// A row is `"key" ["default"] => field: Type = parser,` where the parser reads the [`Setting`]
+/// called `$s`. The default goes through the same parser. Rows after `optional` have no default,
+/// and their fields are `Option`s.
 macro_rules! options {
-    ($s:ident $(, $extra:expr)*; $($key:literal [$default:literal] => $field:ident = $value:expr,)*) => {
-        const OPTIONS: &[crate::options::Setter<Config>] = &[
-            $(($key, $default, |config, $s| $value.map(|value| config.$field = value)),)*
-            $($extra,)*
-            ("refuse", "COMMAND:N", |config, s| refusal(s).map(|refusal| config.refusals.push(refusal))),
-        ];
+    ($(#[$doc:meta])* $kind:literal, $faults:expr, |$s:ident|
+    $($(#[$field_doc:meta])* $key:literal [$default:literal] => $field:ident: $type:ty = $parse:expr,)*
+    $(optional
+        $($(#[$opt_doc:meta])* $opt_key:literal => $opt:ident: $opt_type:ty = $opt_parse:expr,)*
+    )?) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug)]
+        pub struct Config {
+            $($(#[$field_doc])* pub(super) $field: $type,)*
+            $($($(#[$opt_doc])* pub(super) $opt: Option<$opt_type>,)*)?
+            pub(crate) faults: Vec<crate::fault::Order>,
+        }
+
+        impl Config {
+            pub(crate) const OPTIONS: crate::options::OptionTable<Self> = crate::options::OptionTable {
+                kind: $kind,
+                defaults: || Ok(Self {
+                    $($field: { let $s = Setting { key: $key, value: $default }; $parse? },)*
+                    $($($opt: None,)*)?
+                    faults: Vec::new(),
+                }),
+                rows: &[
+                    $(($key, $default, |config, $s| $parse.map(|value| config.$field = value)),)*
+                    $($(($opt_key, "N", |config, $s| $opt_parse.map(|n| config.$opt = Some(n))),)*)?
+                ],
+                fault_support: &$faults,
+                faults: |config| &mut config.faults,
+            };
+        }
     };
 }
 
-pub(crate) fn list<C>(options: &[Setter<C>]) -> String {
-    let line = |(key, default, _): &Setter<C>| format!("  {key}={default}\n");
-    options.iter().map(line).collect()
+/// Parses an option's value into a model's `Config`.
+type Setter<C> = fn(&mut C, Setting<'_>) -> Result<(), String>;
+
+/// The options of one kind of device. `options!` makes it.
+pub(crate) struct OptionTable<C: 'static> {
+    pub(crate) kind: &'static str,
+    pub(crate) defaults: fn() -> Result<C, String>,
+    /// Each option's key, its default (`N` if it has none), and its parser.
+    pub(crate) rows: &'static [(&'static str, &'static str, Setter<C>)],
+    pub(crate) fault_support: &'static FaultSupport,
+    pub(crate) faults: fn(&mut C) -> &mut Vec<Order>,
 }
 
-/// Applies `settings` to the defaults of a device of `kind`.
-pub(crate) fn configure<C: Default>(
-    kind: &str,
-    options: &[Setter<C>],
-    settings: &[Setting<'_>],
-) -> Result<C, String> {
-    let mut config = C::default();
-    for &setting in settings {
-        let Some((.., set)) = options.iter().find(|(key, ..)| *key == setting.key) else {
-            let keys = options.iter().map(|&(key, ..)| key);
-            let nearest = keys.min_by_key(|key| strsim::damerau_levenshtein(key, setting.key));
-            return Err(format!(
-                "{kind} has no option '{}'; the nearest is '{}'",
-                setting.key,
-                nearest.unwrap_or_default()
-            ));
-        };
-        set(&mut config, setting)?;
+impl<C> OptionTable<C> {
+    /// Every key, with its default or, in capitals, the form of its value.
+    fn keys(&self) -> impl Iterator<Item = (&str, &str)> {
+        let rows = self.rows.iter().map(|&(key, default, _)| (key, default));
+        let spellings = self.fault_support.spellings.iter();
+        rows.chain([("fault", "ORDER")])
+            .chain(spellings.map(|&(key, _)| (key, "COMMAND:N")))
     }
-    Ok(config)
+
+    fn help(&self) -> String {
+        let line = |(key, default)| format!("  {key}={default}\n");
+        self.keys().map(line).collect()
+    }
+
+    /// Applies `settings`, in order, to the defaults.
+    pub(crate) fn parse(&self, settings: &[Setting<'_>]) -> Result<C, String> {
+        let mut config = (self.defaults)()?;
+        for &setting in settings {
+            let key = setting.key;
+            if let Some((.., set)) = self.rows.iter().find(|row| row.0 == key) {
+                set(&mut config, setting)?;
+            } else if let Some(order) = self.fault_support.parse_option(setting) {
+                (self.faults)(&mut config).push(order?);
+            } else {
+                let keys = self.keys().map(|(known, _)| known);
+                let nearest = keys.min_by_key(|known| strsim::damerau_levenshtein(known, key));
+                let (kind, nearest) = (self.kind, nearest.unwrap_or_default());
+                return Err(format!(
+                    "{kind} has no option '{key}'; the nearest is '{nearest}'"
+                ));
+            }
+        }
+        Ok(config)
+    }
 }
 
 /// One `key=value`.
@@ -130,26 +175,6 @@ impl<'a> Setting<'a> {
         chosen.map(|&(_, value)| value).ok_or_else(|| {
             let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
             self.bad(format!("one of {}", names.join(", ")))
-        })
-    }
-
-    /// Parses `COMMAND:N`, which stands for the N-th use of one of `commands`.
-    pub(crate) fn occasion<T: Copy>(
-        self,
-        commands: &[T],
-        name: impl Fn(&T) -> String,
-    ) -> Result<(T, u64), String> {
-        let parse = || {
-            let (wanted, ordinal) = self.value.split_once(':')?;
-            let command = commands.iter().find(|command| name(command) == wanted)?;
-            Some((*command, ordinal.parse().ok().filter(|&n| n > 0)?))
-        };
-        parse().ok_or_else(|| {
-            let names: Vec<_> = commands.iter().map(&name).collect();
-            self.bad(format!(
-                "COMMAND:N, with N from 1 and COMMAND one of {}",
-                names.join(", ")
-            ))
         })
     }
 

@@ -2,26 +2,6 @@
 
 //! The admin queue: takes commands from the ring, checks their form, and completes them.
 
-/// Fails with a violation unless the condition holds: a driver must ensure it.
-macro_rules! require {
-    ($condition:expr, $($cause:tt)+) => {
-        let holds: bool = $condition;
-        if !holds {
-            return Err(Failure::from(format!($($cause)+)));
-        }
-    };
-}
-
-/// Refuses the command unless the condition holds: a driver may pass such a value on from its user.
-macro_rules! expect {
-    ($condition:expr, $($cause:tt)+) => {
-        let holds: bool = $condition;
-        if !holds {
-            return Err(Failure::refusal(Status::ILLEGAL_PARAMETER, format!($($cause)+)));
-        }
-    };
-}
-
 mod event_counter;
 mod features;
 mod lifetime;
@@ -30,63 +10,91 @@ mod reg_mr;
 mod reply;
 
 use super::{objects::Object, Efa};
+use crate::bus::Bus;
+use crate::command::{self, StatusCode};
 use crate::describe::{code_name, describe};
-use crate::fault::Action;
-use crate::memory::Unmapped;
+use crate::fault::ReplyFormat;
 use efa_wire::admin::*;
-use efa_wire::feature::{GetFeature, SetFeature};
-use efa_wire::{inspect::Inspect, stats::GetStats};
+use efa_wire::feature::{FeatureId, GetFeature, SetFeature};
+use efa_wire::{inspect::Inspect, stats::GetStats, stats::StatsType};
 use serde_json::{json, Value};
 use std::mem;
 use std::time::Duration;
 use zerocopy::FromBytes;
 
-/// Why a command was not carried out.
-struct Failure {
-    status: Status,
-    cause: String,
-    /// The driver should not have sent it.
-    violation: bool,
+impl StatusCode for Status {
+    const INVALID: Self = Self::ILLEGAL_PARAMETER;
+    const EXHAUSTED: Self = Self::RESOURCE_ALLOCATION_FAILURE;
+    const INJECTED: Self = Self::UNKNOWN_ERROR;
 }
 
-impl Failure {
-    fn refusal(status: Status, cause: impl Into<String>) -> Self {
-        Self {
-            status,
-            cause: cause.into(),
-            violation: false,
-        }
-    }
-
-    fn violation(status: Status, cause: impl Into<String>) -> Self {
-        Self {
-            violation: true,
-            ..Self::refusal(status, cause)
-        }
-    }
-
-    fn exhausted(what: &str) -> Self {
-        Self::refusal(
-            Status::RESOURCE_ALLOCATION_FAILURE,
-            format!("out of {what}"),
-        )
-    }
-}
-
-impl From<String> for Failure {
-    fn from(cause: String) -> Self {
-        Self::violation(Status::ILLEGAL_PARAMETER, cause)
-    }
-}
-
-impl From<Unmapped> for Failure {
-    /// The bus has already recorded the violation.
-    fn from(_: Unmapped) -> Self {
-        Self::refusal(Status::ILLEGAL_PARAMETER, "its buffer cannot be read")
-    }
-}
-
+type Failure = command::Failure<Status>;
 type Outcome<T> = Result<T, Failure>;
+
+/// [`Efa::handle`] for one command.
+type Dispatch = fn(&mut Efa, &Request<'_>) -> Result<Payload, Status>;
+
+macro_rules! commands {
+    ($($command:ident)*) => {
+        const COMMANDS: &[(Opcode, Dispatch, ReplyFormat)] = &[$((
+            $command::OPCODE,
+            Efa::handle::<$command>,
+            ReplyFormat::of::<<$command as Command>::Response>(),
+        )),*];
+    };
+}
+
+commands! {
+    CreateQp ModifyQp QueryQp DestroyQp CreateAh DestroyAh RegMr DeregMr CreateCq DestroyCq
+    GetFeature SetFeature GetStats AllocPd DeallocPd AllocUar DeallocUar CreateEq DestroyEq
+    CreateEventCounter DestroyEventCounter AttachEventCounter ModifyEventCounter DetachEventCounter
+}
+
+fn opcode_name(opcode: Opcode) -> String {
+    code_name(opcode.name(), opcode.get())
+}
+
+/// Each command's name in fault orders, and the format of its reply.
+pub(super) fn reply_formats() -> Vec<(String, ReplyFormat)> {
+    let formats = |&(opcode, _, format): &(Opcode, Dispatch, ReplyFormat)| match opcode {
+        Opcode::GET_FEATURE => (features::FEATURES
+            .iter()
+            .map(|&(id, format)| (feature_name(id), format)))
+        .collect(),
+        Opcode::GET_STATS => (features::STATS
+            .iter()
+            .map(|&(id, format)| (stats_name(id), format)))
+        .collect(),
+        _ => vec![(opcode_name(opcode), format)],
+    };
+    COMMANDS.iter().flat_map(formats).collect()
+}
+
+fn feature_name(id: FeatureId) -> String {
+    format!("get_feature:{}", code_name(id.name(), id))
+}
+
+fn stats_name(id: StatsType) -> String {
+    format!("get_stats:{}", code_name(id.name(), id))
+}
+
+/// The name in [`reply_formats`] of the command in an admin queue entry.
+fn command_name(protocol: Protocol, entry: &[u8]) -> String {
+    let payload = protocol
+        .decode_command(entry)
+        .map_or(&[][..], |request| request.payload);
+    let opcode = header(entry).opcode;
+    let name = match opcode {
+        Opcode::GET_FEATURE => GetFeature::read_from_prefix(payload)
+            .ok()
+            .map(|(get, _)| feature_name(get.id)),
+        Opcode::GET_STATS => GetStats::read_from_prefix(payload)
+            .ok()
+            .map(|(get, _)| stats_name(get.stats_type)),
+        _ => None,
+    };
+    name.unwrap_or_else(|| opcode_name(opcode))
+}
 
 /// What the device does for one command.
 trait Handler: Command<Response: Inspect> + Inspect {
@@ -100,7 +108,7 @@ trait Handler: Command<Response: Inspect> + Inspect {
         None
     }
 
-    fn describe_request(&self, _: &Efa, _: ControlData) -> Value {
+    fn describe_request(&self, _: &Bus, _: ControlData) -> Value {
         describe(self)
     }
 
@@ -185,13 +193,11 @@ impl Efa {
         if due.is_some() {
             let mut replies = Vec::new();
             for (entry, phase) in mem::take(&mut self.registers.backlog.entries) {
-                let CommandHeader { opcode, tag, .. } = header(&entry);
-                self.bus
-                    .faults
-                    .begin_command(|| code_name(opcode.name(), opcode));
+                let name = || command_name(self.config.protocol, &entry);
+                self.bus.faults.begin_command(name, true);
                 self.bus.count_command();
                 let outcome = self.execute(&entry, phase);
-                replies.extend(self.make_replies(tag.id(), outcome));
+                replies.extend(self.make_replies(header(&entry).tag.id(), outcome));
             }
             // A slow device is also one that completes out of order.
             if !self.config.admin_delay.is_zero() {
@@ -208,18 +214,8 @@ impl Efa {
         let malformed = |cause| Failure::violation(Status::MALFORMED_REQUEST, cause);
         let failure = match self.config.protocol.decode_command(entry) {
             Ok(request) if request.phase == phase => {
-                macro_rules! dispatch {
-                    ($($command:ident)*) => {$(
-                        if opcode == $command::OPCODE {
-                            return self.handle::<$command>(&request);
-                        }
-                    )*};
-                }
-                dispatch! {
-                    CreateQp ModifyQp QueryQp DestroyQp CreateAh DestroyAh RegMr DeregMr CreateCq
-                    DestroyCq GetFeature SetFeature GetStats AllocPd DeallocPd AllocUar DeallocUar
-                    CreateEq DestroyEq CreateEventCounter DestroyEventCounter AttachEventCounter
-                    ModifyEventCounter DetachEventCounter
+                if let Some((_, handle, _)) = COMMANDS.iter().find(|row| row.0 == opcode) {
+                    return handle(self, &request);
                 }
                 Failure::violation(Status::BAD_OPCODE, "the device has no such command")
             }
@@ -230,70 +226,37 @@ impl Efa {
                 malformed("the header sets reserved bits")
             }
         };
-        Err(self.fail(opcode, failure, |_| json!({})))
+        let name = code_name(opcode.name(), format_args!("command {opcode}"));
+        command::finish(&mut self.bus, name, Err(failure), |_, result| {
+            event(opcode, json!({}), result.map(|_| json!({})))
+        })
     }
 
     fn handle<C: Handler>(&mut self, request: &Request<'_>) -> Result<Payload, Status> {
         let (command, rest) =
             C::read_from_prefix(request.payload).map_err(|_| Status::MALFORMED_REQUEST)?;
-        let ordinal = self.counters.command(C::OPCODE);
+        self.bus.command_decoded(|| opcode_name(C::OPCODE));
+        let malformed = |cause| Err(Failure::violation(Status::MALFORMED_REQUEST, cause));
         let outcome = if command.has_reserved_bits() || !is_zero(rest) {
-            Err(Failure::violation(
-                Status::MALFORMED_REQUEST,
-                "reserved bits are set",
-            ))
+            malformed("reserved bits are set")
         } else if request.control != ControlData::None && !C::TAKES_DATA {
-            Err(Failure::violation(
-                Status::MALFORMED_REQUEST,
-                "it takes no control data",
-            ))
-        } else if self.config.refusals.contains(&(C::OPCODE, ordinal))
-            || self.bus.faults.befalls(Action::Fail)
-        {
+            malformed("it takes no control data")
+        } else if let Some(refusal) = Failure::injected(&self.bus) {
             self.objects.spared.extend(command.victim());
-            Err(Failure::refusal(
-                Status::UNKNOWN_ERROR,
-                "the refuse option names it",
-            ))
+            Err(refusal)
         } else {
             command.run(self, request.control)
         };
-
-        let describe_request = |efa: &Efa| command.describe_request(efa, request.control);
-        match outcome {
-            Ok(response) => {
-                self.bus.trace("command", || {
-                    event(
-                        C::OPCODE,
-                        Status::SUCCESS,
-                        describe_request(self),
-                        command.describe_response(&response),
-                    )
-                });
-                Ok(Payload::new(&response))
-            }
-            Err(failure) => Err(self.fail(C::OPCODE, failure, describe_request)),
-        }
-    }
-
-    /// Records a failed command, and returns its status.
-    fn fail(
-        &mut self,
-        opcode: Opcode,
-        failure: Failure,
-        request: impl FnOnce(&Efa) -> Value,
-    ) -> Status {
-        self.bus.trace("command", || {
-            let mut event = event(opcode, failure.status, request(self), json!({}));
-            event["cause"] = failure.cause.as_str().into();
-            event
+        let name = opcode_name(C::OPCODE);
+        let response = command::finish(&mut self.bus, name, outcome, |bus, result| {
+            let response = result.map(|response| command.describe_response(response));
+            event(
+                C::OPCODE,
+                command.describe_request(bus, request.control),
+                response,
+            )
         });
-        if failure.violation {
-            let name = code_name(opcode.name(), format_args!("command {opcode}"));
-            self.bus
-                .violation(format_args!("{name}: {}", failure.cause));
-        }
-        failure.status
+        response.map(|response| Payload::new(&response))
     }
 
     /// Passes on the id of an object that a command names, if it exists.
@@ -304,11 +267,13 @@ impl Efa {
     }
 }
 
-fn event(opcode: Opcode, status: Status, request: Value, response: Value) -> Value {
+/// The fields of a command's trace event.
+fn event(opcode: Opcode, request: Value, response: Result<Value, Status>) -> Value {
+    let status = *response.as_ref().err().unwrap_or(&Status::SUCCESS);
     json!({
-        "name": code_name(opcode.name(), opcode.get()),
+        "name": opcode_name(opcode),
         "request": request,
-        "response": response,
+        "response": response.unwrap_or(json!({})),
         "status": code_name(status.name(), status.get()),
     })
 }

@@ -2,10 +2,9 @@
 
 //! The options of an EFA device, and the limits that have none.
 
-use crate::describe::code_name;
-use crate::fault::{Action, Event, Order};
+use crate::fault::{Event, FaultSupport};
 use crate::options::Setting;
-use efa_wire::admin::{Opcode, Protocol};
+use efa_wire::admin::Protocol;
 use efa_wire::{io, regs::TIMEOUT_UNIT_MS, PCI_DEVICES};
 use std::time::Duration;
 
@@ -47,136 +46,59 @@ pub(super) enum QueueStats {
     Ignore,
 }
 
-/// The settings of one EFA device. `Documentation/emulator.rst` describes them.
-#[derive(Clone, Debug)]
-pub struct Config {
-    pub(super) device_id: u16,
-    pub(super) protocol: Protocol,
-    pub(super) queue_attr_2: QueueAttr2Mode,
-    pub(super) junk_feature: bool,
-    pub(super) queue_stats: QueueStats,
-    pub(super) inline_size: u16,
-    pub(super) inline_size_ex: u16,
-    pub(super) rdma_read: bool,
-    pub(super) rdma_write: bool,
-    pub(super) wide_request_ids: bool,
-    pub(super) link_speed_gbps: u16,
-    pub(super) min_sq_depth: u16,
-    pub(super) max_tx_batch: u16,
-    pub(super) max_qp: u32,
-    pub(super) max_cq: u32,
-    pub(super) max_mr: u32,
-    pub(super) max_pd: u32,
-    pub(super) max_ah: u32,
-    pub(super) max_pages: u32,
-    pub(super) max_event_counters: u32,
-    pub(super) duplicate_ah: bool,
-    pub(super) admin_delay: Duration,
-    /// How long each command takes, however many there are.
-    pub(super) latency: Duration,
-    pub(super) admin_timeout_hint_ms: u16,
-    /// Zero sends none.
-    pub(super) keep_alive: Duration,
-    /// In units of [`TIMEOUT_UNIT_MS`]. Zero leaves it to the driver.
-    pub(super) admin_timeout: u8,
-    /// How long a reset goes on after the driver has ended it.
-    pub(super) reset_time: Duration,
-    /// How many register reads get no answer after each store to the control register.
-    pub(super) lost_reads: u16,
-    /// No register read is answered until the driver ends the reset that it has started.
-    pub(super) mute_in_reset: bool,
-    /// A management interrupt that is raised while masked is not delivered at the unmask.
-    pub(super) loses_masked_interrupts: bool,
-    pub(super) relaxed_ordering: bool,
-    pub(super) faults: Vec<Order>,
-    /// Commands to refuse, each with its ordinal among those of its opcode.
-    pub(super) refusals: Vec<(Opcode, u64)>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            device_id: 0xefa3,
-            protocol: Protocol::V0_3,
-            queue_attr_2: QueueAttr2Mode::On,
-            junk_feature: false,
-            queue_stats: QueueStats::Honour,
-            inline_size: io::INLINE_SIZE as u16,
-            inline_size_ex: io::WIDE_INLINE_SIZE as u16,
-            rdma_read: true,
-            rdma_write: true,
-            wide_request_ids: true,
-            link_speed_gbps: 200,
-            min_sq_depth: 16,
-            max_tx_batch: 16,
-            max_qp: 256,
-            max_cq: 512,
-            max_mr: 65536,
-            max_pd: 256,
-            max_ah: 8192,
-            max_pages: 1 << 22,
-            max_event_counters: 512,
-            duplicate_ah: false,
-            latency: Duration::ZERO,
-            admin_delay: Duration::ZERO,
-            // Linux takes its milliseconds for microseconds.
-            admin_timeout_hint_ms: 0,
-            keep_alive: Duration::from_secs(1),
-            admin_timeout: 0,
-            reset_time: Duration::ZERO,
-            lost_reads: 0,
-            mute_in_reset: false,
-            loses_masked_interrupts: false,
-            relaxed_ordering: true,
-            faults: Vec::new(),
-            refusals: Vec::new(),
-        }
-    }
-}
-
-options! { s, ("fault", "ORDER", |config, s| fault(s.value).map(|order| config.faults.push(order)));
-    "id" ["efa3"] => device_id = device_id(s),
-    "admin-version" ["0.3"] => protocol =
+options! {
+    /// The settings of one EFA device. `Documentation/emulator.rst` describes them.
+    "efa", FAULT_SUPPORT, |s|
+    "id" ["efa3"] => device_id: u16 = device_id(s),
+    "admin-version" ["0.3"] => protocol: Protocol =
         s.choice(&[("0.1", Protocol::V0_1), ("0.2", Protocol::V0_2), ("0.3", Protocol::V0_3)]),
-    "queue-attr-2" ["on"] => queue_attr_2 = s.choice(&[
+    "queue-attr-2" ["on"] => queue_attr_2: QueueAttr2Mode = s.choice(&[
         ("on", QueueAttr2Mode::On),
         ("off", QueueAttr2Mode::Off),
         ("fail", QueueAttr2Mode::Fail),
     ]),
-    "feature-8" ["off"] => junk_feature = s.choice(&[("off", false), ("junk", true)]),
-    "queue-stats" ["honour"] => queue_stats = s.choice(&[
+    "feature-8" ["off"] => junk_feature: bool = s.choice(&[("off", false), ("junk", true)]),
+    "queue-stats" ["honour"] => queue_stats: QueueStats = s.choice(&[
         ("honour", QueueStats::Honour),
         ("reject", QueueStats::Reject),
         ("ignore", QueueStats::Ignore),
     ]),
-    "inline-size" ["32"] => inline_size = s.number(0..=io::INLINE_SIZE as u16),
-    "inline-size-ex" ["80"] => inline_size_ex = s.number(0..=io::WIDE_INLINE_SIZE as u16),
-    "rdma-read" ["on"] => rdma_read = s.switch(),
-    "rdma-write" ["on"] => rdma_write = s.switch(),
-    "wide-request-ids" ["on"] => wide_request_ids = s.switch(),
-    "link-speed" ["200"] => link_speed_gbps = s.number(0..=u16::MAX),
-    "min-sq-depth" ["16"] => min_sq_depth = s.number(0..=1024),
-    "max-tx-batch" ["16"] => max_tx_batch = s.number(0..=4096),
-    "max-qp" ["256"] => max_qp = s.number(1..=QP_LIMIT),
-    "max-cq" ["512"] => max_cq = s.number(1..=CQ_LIMIT),
-    "max-mr" ["65536"] => max_mr = s.number(1..=1 << 20),
-    "max-pd" ["256"] => max_pd = s.number(1..=0xffff),
-    "max-ah" ["8192"] => max_ah = s.number(1..=io::UNKNOWN_AH.into()),
-    "max-pages" ["4194304"] => max_pages = s.number(1..=1 << 26),
-    "max-event-counters" ["512"] => max_event_counters = s.number(0..=1 << 16),
-    "duplicate-ah" ["refuse"] => duplicate_ah = s.choice(&[("allow", true), ("refuse", false)]),
-    "latency-us" ["0"] => latency = s.number(0..=1_000_000).map(Duration::from_micros),
-    "admin-delay-ms" ["0"] => admin_delay = s.number(0..=60_000).map(Duration::from_millis),
-    "admin-timeout-hint-ms" ["0"] => admin_timeout_hint_ms = s.number(0..=u16::MAX),
-    "keep-alive-ms" ["1000"] => keep_alive = s.number(0..=60_000).map(Duration::from_millis),
-    "admin-timeout-ms" ["0"] => admin_timeout =
+    "inline-size" ["32"] => inline_size: u16 = s.number(0..=io::INLINE_SIZE as u16),
+    "inline-size-ex" ["80"] => inline_size_ex: u16 = s.number(0..=io::WIDE_INLINE_SIZE as u16),
+    "rdma-read" ["on"] => rdma_read: bool = s.switch(),
+    "rdma-write" ["on"] => rdma_write: bool = s.switch(),
+    "wide-request-ids" ["on"] => wide_request_ids: bool = s.switch(),
+    "link-speed" ["200"] => link_speed_gbps: u16 = s.number(0..=u16::MAX),
+    "min-sq-depth" ["16"] => min_sq_depth: u16 = s.number(0..=1024),
+    "max-tx-batch" ["16"] => max_tx_batch: u16 = s.number(0..=4096),
+    "max-qp" ["256"] => max_qp: u32 = s.number(1..=QP_LIMIT),
+    "max-cq" ["512"] => max_cq: u32 = s.number(1..=CQ_LIMIT),
+    "max-mr" ["65536"] => max_mr: u32 = s.number(1..=1 << 20),
+    "max-pd" ["256"] => max_pd: u32 = s.number(1..=0xffff),
+    "max-ah" ["8192"] => max_ah: u32 = s.number(1..=io::UNKNOWN_AH.into()),
+    "max-pages" ["4194304"] => max_pages: u32 = s.number(1..=1 << 26),
+    "max-event-counters" ["512"] => max_event_counters: u32 = s.number(0..=1 << 16),
+    "duplicate-ah" ["refuse"] => duplicate_ah: bool = s.choice(&[("allow", true), ("refuse", false)]),
+    /// How long each command takes, however many there are.
+    "latency-us" ["0"] => latency: Duration = s.number(0..=1_000_000).map(Duration::from_micros),
+    "admin-delay-ms" ["0"] => admin_delay: Duration = s.number(0..=60_000).map(Duration::from_millis),
+    /// No hint by default, as the C driver takes these milliseconds for microseconds.
+    "admin-timeout-hint-ms" ["0"] => admin_timeout_hint_ms: u16 = s.number(0..=u16::MAX),
+    /// Zero sends none.
+    "keep-alive-ms" ["1000"] => keep_alive: Duration = s.number(0..=60_000).map(Duration::from_millis),
+    /// In units of [`TIMEOUT_UNIT_MS`]. Zero leaves it to the driver.
+    "admin-timeout-ms" ["0"] => admin_timeout: u8 =
         s.number(0..=15 * TIMEOUT_UNIT_MS).map(|ms| ms.div_ceil(TIMEOUT_UNIT_MS) as u8),
-    "reset-ms" ["0"] => reset_time = s.number(0..=60_000).map(Duration::from_millis),
-    "lost-reads" ["0"] => lost_reads = s.number(0..=u16::MAX),
-    "mute-in-reset" ["off"] => mute_in_reset = s.switch(),
-    "masked-interrupts" ["keep"] => loses_masked_interrupts =
+    /// How long a reset goes on after the driver has ended it.
+    "reset-ms" ["0"] => reset_time: Duration = s.number(0..=60_000).map(Duration::from_millis),
+    /// How many register reads get no answer after each store to the control register.
+    "lost-reads" ["0"] => lost_reads: u16 = s.number(0..=u16::MAX),
+    /// No register read is answered until the driver ends the reset that it has started.
+    "mute-in-reset" ["off"] => mute_in_reset: bool = s.switch(),
+    /// A management interrupt that is raised while masked is not delivered at the unmask.
+    "masked-interrupts" ["keep"] => loses_masked_interrupts: bool =
         s.choice(&[("keep", false), ("lose", true)]),
-    "relaxed-ordering" ["on"] => relaxed_ordering = s.switch(),
+    "relaxed-ordering" ["on"] => relaxed_ordering: bool = s.switch(),
 }
 
 fn device_id(setting: Setting<'_>) -> Result<u16, String> {
@@ -186,39 +108,28 @@ fn device_id(setting: Setting<'_>) -> Result<u16, String> {
     id.ok_or_else(|| setting.bad("efa0 to efa4"))
 }
 
-fn refusal(setting: Setting<'_>) -> Result<(Opcode, u64), String> {
-    setting.occasion(Opcode::KNOWN, |opcode| code_name(opcode.name(), opcode))
-}
-
-/// What a fault's order calls the start of a reset.
+/// The name that a fault order uses for the start of a device reset.
 pub(super) const RESET: &str = "reset";
 
-pub(super) fn fault(text: &str) -> Result<Order, String> {
-    let name = |opcode: &Opcode| code_name(opcode.name(), opcode);
-    let names = Opcode::KNOWN.iter().map(name).chain([RESET.into()]);
-    let order = Order::parse(text, &names.collect::<Vec<_>>())?;
-    match order.action() {
-        Some((action, Some(RESET))) if action != Action::Fail => {
-            Err(format!("{RESET} has no reply; use fail"))
+pub(super) const FAULT_SUPPORT: FaultSupport = FaultSupport {
+    commands: super::admin::reply_formats,
+    steps: &[(RESET, &["fail"])],
+    lacks: |event| match event {
+        Event::LinkDown | Event::LinkUp => {
+            Some("EFA has no link events; use loss-100 to cut it off")
         }
-        Some((Action::Event(Event::Link(_)), _)) => {
-            Err("EFA has no link events; use loss-100 to cut it off".into())
+        Event::Reprogram => Some("EFA is never reprogrammed; use fatal to have it reset"),
+        Event::RdmaSuspend | Event::RdmaResume | Event::Stall | Event::DisableSq => {
+            Some("only MANA has servicing events and Ethernet queues")
         }
-        Some((Action::Event(Event::Reprogram), _)) => {
-            Err("EFA is never reprogrammed; use fatal to have it reset".into())
-        }
-        _ => Ok(order),
-    }
-}
+        _ => None,
+    },
+    spellings: &[("refuse", "fail")],
+};
 
 impl Config {
-    /// The options and their defaults, as `--help` lists them.
-    pub(crate) fn help() -> String {
-        crate::options::list(OPTIONS)
-    }
-
     pub(crate) fn parse(settings: &[Setting<'_>]) -> Result<Self, String> {
-        let config: Self = crate::options::configure("efa", OPTIONS, settings)?;
+        let config = Self::OPTIONS.parse(settings)?;
         if config.max_tx_batch == 1 {
             return Err(
                 "max-tx-batch=1 leaves no room for a 128-byte WQE; use 0, or 2 and up".into(),

@@ -3,8 +3,7 @@
 //! What the device counts.
 
 use crate::report::{counts, Counts};
-use efa_wire::{admin::Opcode, stats::*};
-use std::collections::HashMap;
+use efa_wire::stats::*;
 
 /// The statistics of the port, or of one QP.
 #[derive(Clone, Copy, Default)]
@@ -37,17 +36,9 @@ pub(super) struct Counters {
     pub(super) lost_reads: u64,
     pub(super) completion_events: u64,
     pub(super) max_commands_in_flight: u64,
-    commands: HashMap<u8, u64>,
 }
 
 impl Counters {
-    /// Counts a command, and returns its ordinal among those of its opcode.
-    pub(super) fn command(&mut self, opcode: Opcode) -> u64 {
-        let count = self.commands.entry(opcode.get()).or_default();
-        *count += 1;
-        *count
-    }
-
     /// Starts to count for a new QP.
     pub(super) fn start_qp(&mut self, slot: u32) {
         let slot = slot as usize;
@@ -109,7 +100,6 @@ impl Counters {
             ),
         ];
         let own = [
-            ("commands", self.commands.values().sum()),
             ("completion_events", self.completion_events),
             ("keep_alives", self.keep_alives),
             ("lost_reads", self.lost_reads),

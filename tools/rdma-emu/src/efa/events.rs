@@ -136,14 +136,15 @@ impl Efa {
                 Event::Fatal if self.registers.aenq.enabled.fatal_error() => {
                     self.post_event(AenqGroup::FATAL_ERROR);
                 }
-                Event::Fatal | Event::Link(_) | Event::Reprogram => {}
                 Event::Silence => self.registers.aenq.next_keep_alive = None,
                 Event::Junk => self.post_junk(),
                 Event::Vanish => self.bus.vanished = true,
                 Event::Return => {
                     self.bus.vanished = false;
-                    self.wipe("pci".into());
+                    self.wipe("pci");
                 }
+                // `fatal` while its AENQ group is disabled. The parser refuses the other events.
+                _ => {}
             }
         }
     }

@@ -228,11 +228,11 @@ impl Efa {
             return Err("the admin queue cannot be restarted alone".into());
         }
         if control.reset() {
-            self.bus.faults.begin_step(|| RESET.into());
-            if self.bus.faults.befalls(Action::Fail) {
+            self.bus.faults.begin_command(|| RESET.into(), false);
+            if self.bus.faults.injects(Action::Fail) {
                 return Ok(());
             }
-            self.wipe(code_name(reason.name(), reason.get()));
+            self.wipe(&code_name(reason.name(), reason.get()));
         }
         if self.registers.reset_held && !control.reset() {
             self.registers.reset_end = Some(self.bus.now + self.config.reset_time);

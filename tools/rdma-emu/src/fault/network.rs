@@ -34,13 +34,13 @@ impl Impairment {
 
 /// What becomes of a frame.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fate {
-    Arrives,
+pub(crate) enum Delivery {
+    Delivered,
     Lost,
     /// It arrives, and its answer does not.
     AnswerLost,
     /// It arrives after a later one, and too late for its answer to count.
-    Overtaken,
+    Reordered,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -66,16 +66,16 @@ impl Network {
         self.loss != 0 || self.reorder != 0
     }
 
-    pub(super) fn fate(&self, random: &mut Random) -> Fate {
+    pub(crate) fn delivery(&self, random: &mut Random) -> Delivery {
         let mut happens = |percent| percent != 0 && random.below(100) < percent;
         if happens(self.loss) {
-            Fate::Lost
+            Delivery::Lost
         } else if happens(self.reorder) {
-            Fate::Overtaken
+            Delivery::Reordered
         } else if happens(self.loss) {
-            Fate::AnswerLost
+            Delivery::AnswerLost
         } else {
-            Fate::Arrives
+            Delivery::Delivered
         }
     }
 }

@@ -99,7 +99,7 @@ impl Mana {
             let data = InitData::default().with_key(key).with_value(value);
             events.push((EventKind::HWC_INIT_DATA, data.get()));
         }
-        if self.bus.faults.befalls(Action::Corrupt) {
+        if self.bus.faults.injects(Action::Corrupt) {
             let random = &mut self.bus.faults.random;
             let victim = random.below(events.len());
             random.corrupt(events[victim].1.as_mut_bytes());
@@ -128,14 +128,14 @@ impl Mana {
     pub(super) fn admits_channel(&mut self) -> bool {
         self.reset_for("establish");
         self.bus.lied = false;
-        self.bus.faults.begin_step(|| ESTABLISH.into());
-        !self.bus.faults.befalls(Action::Fail)
+        self.bus.faults.begin_command(|| ESTABLISH.into(), false);
+        !self.bus.faults.injects(Action::Fail)
     }
 
     /// Closes the channel and forgets every object, unless a fault refuses that.
     pub(super) fn close_channel(&mut self) -> bool {
-        self.bus.faults.begin_step(|| TEARDOWN.into());
-        let closes = !self.bus.faults.befalls(Action::Fail);
+        self.bus.faults.begin_command(|| TEARDOWN.into(), false);
+        let closes = !self.bus.faults.injects(Action::Fail);
         if closes {
             self.wipe();
         }
@@ -193,11 +193,11 @@ impl Mana {
         let (header, body) = RequestHeader::read_from_prefix(&request)
             .map_err(|_| "a request is shorter than its header")?;
         // Drivers read these by the clock, which would make the count differ from run to run.
-        match header.request.message_type {
-            MessageType::QUERY_STATS => self.bus.faults.begin_step(|| command::name(&header)),
-            _ => self.bus.faults.begin_command(|| command::name(&header)),
-        }
-        self.bus.muted = self.bus.faults.befalls(Action::NoInterrupt);
+        let any = header.request.message_type != MessageType::QUERY_STATS;
+        self.bus
+            .faults
+            .begin_command(|| command::name(&header), any);
+        self.bus.muted = self.bus.faults.injects(Action::NoInterrupt);
         let completion = Completion {
             wqe_offset: entry.offset.into(),
             ..Default::default()

@@ -2,20 +2,6 @@
 
 //! Checks the form of each request, and hands it to its [`Handler`].
 
-/// Fails with a violation unless the condition holds: a driver must ensure it.
-macro_rules! require {
-    ($condition:expr, $($cause:tt)+) => {
-        Failure::unless($condition, || Failure::Violation(format!($($cause)+)))?
-    };
-}
-
-/// Refuses the request unless the condition holds: a driver may pass such a value on from its user.
-macro_rules! expect {
-    ($condition:expr, $($cause:tt)+) => {
-        Failure::unless($condition, || Failure::Refusal(format!($($cause)+)))?
-    };
-}
-
 mod adapter;
 mod ethernet;
 mod function;
@@ -27,8 +13,9 @@ use super::config::MAX_RING_SIZE;
 use super::memory::Region;
 use super::state::{Handle, State};
 use super::Mana;
+use crate::command::{self, StatusCode};
 use crate::describe::{code_name, describe};
-use crate::fault::Action;
+use crate::fault::ReplyFormat;
 use crate::memory::Access;
 use crate::table::Table;
 use mana_wire::inspect::Inspect;
@@ -40,32 +27,49 @@ use zerocopy::{FromBytes, IntoBytes};
 /// The status of every failure but an unknown request. The real ones are not public.
 const FAILED: Status = Status::new(1);
 
-/// Why a request was not carried out.
-enum Failure {
-    /// The driver should not have sent it.
-    Violation(String),
-    Refusal(String),
-    /// The device does not have it, which a driver may find out by trying.
-    Unsupported,
+impl StatusCode for Status {
+    const INVALID: Self = FAILED;
+    const EXHAUSTED: Self = FAILED;
+    const INJECTED: Self = FAILED;
 }
 
-impl Failure {
-    fn unless(holds: bool, failure: impl FnOnce() -> Self) -> Outcome<()> {
-        holds.then_some(()).ok_or_else(failure)
-    }
-
-    fn exhausted(what: &str) -> Self {
-        Self::Refusal(format!("out of {what}"))
-    }
-}
-
-impl From<String> for Failure {
-    fn from(cause: String) -> Self {
-        Self::Violation(cause)
-    }
-}
-
+type Failure = command::Failure<Status>;
 type Outcome<T> = Result<T, Failure>;
+
+/// The status, version and body of a response to a request that has succeeded.
+type Success = (Status, u16, Vec<u8>);
+
+/// [`Mana::handle`] for one request.
+type Dispatch = fn(&mut Mana, &RequestHeader, &[u8]) -> Result<Success, Status>;
+
+macro_rules! requests {
+    ($($module:ident: $($body:ident)*;)*) => {
+        const REQUESTS: &[(MessageType, Dispatch, ReplyFormat)] = &[$($((
+            $module::$body::TYPE,
+            Mana::handle::<$module::$body>,
+            ReplyFormat::of::<<$module::$body as Request>::Response>(),
+        ),)*)*];
+    };
+}
+
+requests! {
+    gdma: VerifyVersion QueryMaxResources ListDevices RegisterDevice DeregisterDevice
+        GenerateTestEvent CreateQueue DisableQueue AllocateRange DestroyRange QueryTimeout
+        CreateRegion AddPages DestroyRegion CreatePd DestroyPd CreateMr DestroyMr AllocDm
+        DestroyDm;
+    eth: QueryDevice QueryPort ConfigureTx CreateWq DestroyWq FenceRq ConfigureRx QueryLink
+        SetBandwidth QueryStats QueryPhyStats RegisterPort DeregisterPort RegisterFilter
+        DeregisterFilter;
+    rdma: QueryAdapter CreateAdapter DestroyAdapter ConfigureIp ConfigureMac CreateCq
+        DestroyCq CreateRcQp CreateUcQp CreateUdQp DestroyQp DestroyUdQp ModifyQp
+        QueryPortCounters QueryDeviceCounters;
+}
+
+/// Each request's name in fault orders, and the format of its response.
+pub(super) fn reply_formats() -> Vec<(String, ReplyFormat)> {
+    let named = |&(kind, _, format): &(MessageType, _, _)| (code_name(kind.name(), kind), format);
+    REQUESTS.iter().map(named).collect()
+}
 
 /// What comes with a request's body.
 struct Call {
@@ -103,8 +107,8 @@ impl State {
     fn unused(&self, used: bool, users: &str) -> Outcome<()> {
         let cause = || format!("it is still in use by {users}");
         Failure::unless(!used, || match self.obstructed {
-            true => Failure::Refusal(cause()),
-            false => Failure::Violation(cause()),
+            true => Failure::invalid(cause()),
+            false => Failure::from(cause()),
         })
     }
 
@@ -158,29 +162,16 @@ impl Mana {
             return Err("a request leaves no room for the response's header".into());
         }
         let kind = header.request.message_type;
-        macro_rules! dispatch {
-            ($($module:ident: $($body:ident)*;)*) => {
-                match kind {
-                    $($($module::$body::TYPE => self.handle::<$module::$body>(header, body),)*)*
-                    _ => {
-                        let failure = Failure::Unsupported;
-                        (self.fail(header, failure, json!({})), 1, Vec::new())
-                    }
-                }
-            };
-        }
-        let (status, version, mut body) = dispatch! {
-            gdma: VerifyVersion QueryMaxResources ListDevices RegisterDevice DeregisterDevice
-                GenerateTestEvent CreateQueue DisableQueue AllocateRange DestroyRange QueryTimeout
-                CreateRegion AddPages DestroyRegion CreatePd DestroyPd CreateMr DestroyMr AllocDm
-                DestroyDm;
-            eth: QueryDevice QueryPort ConfigureTx CreateWq DestroyWq FenceRq ConfigureRx QueryLink
-                SetBandwidth QueryStats QueryPhyStats RegisterPort DeregisterPort RegisterFilter
-                DeregisterFilter;
-            rdma: QueryAdapter CreateAdapter DestroyAdapter ConfigureIp ConfigureMac CreateCq
-                DestroyCq CreateRcQp CreateUcQp CreateUdQp DestroyQp DestroyUdQp ModifyQp
-                QueryPortCounters QueryDeviceCounters;
+        let result = match REQUESTS.iter().find(|row| row.0 == kind) {
+            Some((_, handle, _)) => handle(self, header, body),
+            // Not a violation: a driver may probe for a request by trying it.
+            None => self.reject(
+                header,
+                Failure::refusal(Status::UNSUPPORTED, "the device has no such request"),
+            ),
         };
+        let (status, version, mut body) = result.unwrap_or_else(|status| (status, 1, Vec::new()));
+        self.bus.faults.set_fields(&mut body);
         body.truncate(room - RESPONSE_HEADER_SIZE);
         let mut response = ResponseHeader {
             response: MessageHeader {
@@ -205,48 +196,37 @@ impl Mana {
         Ok([response.as_bytes(), &body].concat())
     }
 
-    /// Returns the response's status, version and body.
     fn handle<R: Handler>(
         &mut self,
         header: &RequestHeader,
         body: &[u8],
-    ) -> (Status, u16, Vec<u8>) {
-        let occasion = (R::TYPE, self.counters.command(R::TYPE));
+    ) -> Result<Success, Status> {
+        self.bus.command_decoded(|| name(header));
         let (request, mut call) = match self.admit::<R>(header, body) {
             Ok(admitted) => admitted,
-            Err(failure) => return (self.fail(header, failure, json!({})), 1, Vec::new()),
+            Err(failure) => return self.reject(header, failure),
         };
-        let outcome =
-            if self.config.refusals.contains(&occasion) || self.bus.faults.befalls(Action::Fail) {
-                self.state.obstructed = true;
-                Err(Failure::Refusal("the refuse option names it".into()))
-            } else {
-                request.run(self, &mut call)
-            };
-        self.inject_faults(occasion);
-        match outcome {
-            Ok(response) => {
-                let fields = || {
-                    event(
-                        header,
-                        call.status,
-                        request.describe(&call),
-                        describe(&response),
-                    )
-                };
-                self.bus.trace("command", fields);
-                (
-                    call.status,
-                    R::RESPONSE_VERSION,
-                    response.as_bytes().to_vec(),
-                )
-            }
-            Err(failure) => (
-                self.fail(header, failure, request.describe(&call)),
-                1,
-                Vec::new(),
-            ),
+        let outcome = if let Some(refusal) = Failure::injected(&self.bus) {
+            self.state.obstructed = true;
+            Err(refusal)
+        } else {
+            request.run(self, &mut call)
+        };
+        for event in self.bus.faults.preset_events() {
+            self.raise_fault(event);
         }
+        let response = command::finish(&mut self.bus, name(header), outcome, |_, result| {
+            let (status, response) = match result {
+                Ok(response) => (call.status, describe(response)),
+                Err(status) => (status, json!({})),
+            };
+            event(header, status, request.describe(&call), response)
+        })?;
+        Ok((
+            call.status,
+            R::RESPONSE_VERSION,
+            response.as_bytes().to_vec(),
+        ))
     }
 
     /// Checks what all requests have in common.
@@ -319,20 +299,11 @@ impl Mana {
         Ok((request, call))
     }
 
-    /// Records a failed request, and returns its status.
-    fn fail(&mut self, header: &RequestHeader, failure: Failure, request: Value) -> Status {
-        let (status, cause) = match &failure {
-            Failure::Violation(cause) | Failure::Refusal(cause) => (FAILED, cause.as_str()),
-            Failure::Unsupported => (Status::UNSUPPORTED, "the device has no such request"),
-        };
-        let mut event = event(header, status, request, json!({}));
-        event["cause"] = cause.into();
-        self.bus.trace("command", || event);
-        if let Failure::Violation(cause) = failure {
-            self.bus
-                .violation(format_args!("{}: {cause}", name(header)));
-        }
-        status
+    /// Fails a request whose body was not decoded.
+    fn reject(&mut self, header: &RequestHeader, failure: Failure) -> Result<Success, Status> {
+        command::finish(&mut self.bus, name(header), Err(failure), |_, result| {
+            event(header, result.err().unwrap_or(FAILED), json!({}), json!({}))
+        })
     }
 
     /// The function's devices.

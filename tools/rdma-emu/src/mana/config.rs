@@ -2,11 +2,9 @@
 
 //! The options of a MANA device, and the limits that have none.
 
-use crate::describe::code_name;
-use crate::fault::{Action, Order};
+use crate::fault::FaultSupport;
 use crate::options::Setting;
-use mana_wire::eth::{DEFAULT_TABLE_SIZE, MAX_TABLE_SIZE};
-use mana_wire::message::MessageType;
+use mana_wire::eth::MAX_TABLE_SIZE;
 use mana_wire::{PCI_DEVICE_PF, PCI_DEVICE_PF2, PCI_DEVICE_VF};
 use std::time::Duration;
 
@@ -29,188 +27,74 @@ pub(super) const MAX_READS: u32 = 16;
 pub(super) const ESTABLISH: &str = "establish";
 pub(super) const TEARDOWN: &str = "teardown";
 
-/// The `n`-th request of a type in the whole run, from 1.
-pub(super) type Occasion = (MessageType, u64);
-
-/// The settings of one MANA device. `Documentation/emulator.rst` describes them.
-#[derive(Clone, Debug)]
-pub struct Config {
-    pub(super) id: u16,
-    pub(super) bare_metal: bool,
-    pub(super) ports: u8,
-    pub(super) queues: u32,
-    pub(super) vectors: u8,
-    pub(super) max_mtu: u16,
-    pub(super) table_size: usize,
-    pub(super) link_speed_gbps: u32,
-    pub(super) moderation: bool,
-    /// Whether a CQ that is moderated with a delay or a count of 0 raises no event.
-    pub(super) starve_cqs: bool,
-    pub(super) coalesce_8: bool,
-    pub(super) huge_pages: bool,
-    pub(super) rdma: bool,
-    pub(super) multi_port: bool,
-    pub(super) error_cqes: bool,
-    pub(super) device_counters: bool,
-    pub(super) max_qp: u32,
-    pub(super) max_qp_wr: u32,
-    pub(super) max_cq: u32,
-    pub(super) max_mr: u32,
-    pub(super) max_pd: u32,
-    pub(super) max_doorbells: u32,
-    /// The ordinal of the RC or UC work request that kills its queue pair.
-    pub(super) qp_fatal: Option<u64>,
-    pub(super) link_down: Option<Occasion>,
-    pub(super) link_up: Option<Occasion>,
-    pub(super) reset: Option<Occasion>,
-    pub(super) rdma_suspend: Option<Occasion>,
-    pub(super) rdma_resume: Option<Occasion>,
-    pub(super) stall: Option<Occasion>,
-    pub(super) disable_sq: Option<Occasion>,
-    /// One in so many Ethernet sends fails.
-    pub(super) tx_error: Option<u64>,
-    /// One in so many completion events of the Ethernet device is a throttling event instead.
-    pub(super) throttle: Option<u64>,
-    /// How long the device tells a driver to wait for a reply, in place of the default.
-    pub(super) timeout_ms: Option<u32>,
-    /// How long each request takes, however many there are.
-    pub(super) latency: Duration,
-    pub(super) channel_depth: u32,
-    /// A reply ends with its last byte that is not zero.
-    pub(super) short_replies: bool,
-    /// Every reply repeats its request's type, device and activity id, and not only its slot.
-    pub(super) echo: bool,
-    /// The reserved bits of a datagram's completion are set.
-    pub(super) reserved_bits: bool,
-    /// The vendor and device ids can be read after the device has vanished.
-    pub(super) cached_ids: bool,
-    pub(super) refusals: Vec<Occasion>,
-    pub(super) faults: Vec<Order>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            id: PCI_DEVICE_VF,
-            bare_metal: false,
-            ports: 1,
-            queues: 16,
-            vectors: 17,
-            max_mtu: 9000,
-            table_size: DEFAULT_TABLE_SIZE,
-            link_speed_gbps: 200,
-            moderation: true,
-            starve_cqs: false,
-            coalesce_8: true,
-            huge_pages: true,
-            rdma: true,
-            multi_port: true,
-            error_cqes: true,
-            device_counters: true,
-            max_qp: 1024,
-            max_qp_wr: 4096,
-            max_cq: 2048,
-            max_mr: 65536,
-            max_pd: 1024,
-            max_doorbells: 1000,
-            qp_fatal: None,
-            link_down: None,
-            link_up: None,
-            reset: None,
-            rdma_suspend: None,
-            rdma_resume: None,
-            stall: None,
-            disable_sq: None,
-            tx_error: None,
-            throttle: None,
-            timeout_ms: None,
-            latency: Duration::ZERO,
-            channel_depth: CHANNEL_DEPTH,
-            short_replies: false,
-            echo: true,
-            reserved_bits: false,
-            cached_ids: false,
-            refusals: Vec::new(),
-            faults: Vec::new(),
-        }
-    }
-}
-
-options! { s, ("fault", "ORDER", |config, s| fault(s.value).map(|order| config.faults.push(order)));
-    "id" ["vf"] => id = s.choice(&[("vf", PCI_DEVICE_VF), ("pf", PCI_DEVICE_PF), ("pf2", PCI_DEVICE_PF2)]),
-    "bare-metal" ["off"] => bare_metal = s.switch(),
-    "ports" ["1"] => ports = s.number(1..=8),
-    "queues" ["16"] => queues = s.number(1..=64),
-    "vectors" ["17"] => vectors = s.number(2..=65),
-    "max-mtu" ["9000"] => max_mtu = s.number(1500..=16000),
-    "table-size" ["64"] => table_size =
+options! {
+    /// The settings of one MANA device. `Documentation/emulator.rst` describes them.
+    "mana", FAULT_SUPPORT, |s|
+    "id" ["vf"] => id: u16 = s.choice(&[("vf", PCI_DEVICE_VF), ("pf", PCI_DEVICE_PF), ("pf2", PCI_DEVICE_PF2)]),
+    "bare-metal" ["off"] => bare_metal: bool = s.switch(),
+    "ports" ["1"] => ports: u8 = s.number(1..=8),
+    "queues" ["16"] => queues: u32 = s.number(1..=64),
+    "vectors" ["17"] => vectors: u8 = s.number(2..=65),
+    "max-mtu" ["9000"] => max_mtu: u16 = s.number(1500..=16000),
+    "table-size" ["64"] => table_size: usize =
         s.choice(&[("64", 64), ("128", 128), ("256", 256), ("512", MAX_TABLE_SIZE)]),
-    "link-speed" ["200"] => link_speed_gbps = s.number(1..=1600),
-    "moderation" ["on"] => moderation = s.switch(),
-    "starve-cqs" ["off"] => starve_cqs = s.switch(),
-    "coalesce-8" ["on"] => coalesce_8 = s.switch(),
-    "huge-pages" ["on"] => huge_pages = s.switch(),
-    "rdma" ["on"] => rdma = s.switch(),
-    "multi-port" ["on"] => multi_port = s.switch(),
-    "error-cqes" ["on"] => error_cqes = s.switch(),
-    "device-counters" ["on"] => device_counters = s.switch(),
-    "max-qp" ["1024"] => max_qp = s.number(1..=16384),
-    "max-qp-wr" ["4096"] => max_qp_wr = s.number(1..=65536),
-    "max-cq" ["2048"] => max_cq = s.number(1..=4096),
-    "max-mr" ["65536"] => max_mr = s.number(1..=1 << 20),
-    "max-pd" ["1024"] => max_pd = s.number(1..=0x8000),
-    "max-doorbells" ["1000"] => max_doorbells = s.number(1..=1000),
-    "qp-fatal" ["N"] => qp_fatal = s.number(1..=u64::MAX).map(Some),
-    "link-down" ["COMMAND:N"] => link_down = refusal(s).map(Some),
-    "link-up" ["COMMAND:N"] => link_up = refusal(s).map(Some),
-    "reset" ["COMMAND:N"] => reset = refusal(s).map(Some),
-    "rdma-suspend" ["COMMAND:N"] => rdma_suspend = refusal(s).map(Some),
-    "rdma-resume" ["COMMAND:N"] => rdma_resume = refusal(s).map(Some),
-    "stall" ["COMMAND:N"] => stall = refusal(s).map(Some),
-    "disable-sq" ["COMMAND:N"] => disable_sq = refusal(s).map(Some),
-    "tx-error" ["N"] => tx_error = s.number(1..=u64::MAX).map(Some),
-    "throttle" ["N"] => throttle = s.number(1..=u64::MAX).map(Some),
-    "latency-us" ["0"] => latency = s.number(0..=1_000_000).map(Duration::from_micros),
-    "channel-depth" ["32"] => channel_depth = s.number(1..=CHANNEL_DEPTH),
-    "short-replies" ["off"] => short_replies = s.switch(),
-    "echo" ["on"] => echo = s.switch(),
-    "reserved-bits" ["off"] => reserved_bits = s.switch(),
-    "cached-ids" ["off"] => cached_ids = s.switch(),
-    "timeout-ms" ["N"] => timeout_ms = s.number(1..=600_000).map(Some),
+    "link-speed" ["200"] => link_speed_gbps: u32 = s.number(1..=1600),
+    "moderation" ["on"] => moderation: bool = s.switch(),
+    /// Whether a CQ that is moderated with a delay or a count of 0 raises no event.
+    "starve-cqs" ["off"] => starve_cqs: bool = s.switch(),
+    "coalesce-8" ["on"] => coalesce_8: bool = s.switch(),
+    "huge-pages" ["on"] => huge_pages: bool = s.switch(),
+    "rdma" ["on"] => rdma: bool = s.switch(),
+    "multi-port" ["on"] => multi_port: bool = s.switch(),
+    "error-cqes" ["on"] => error_cqes: bool = s.switch(),
+    "device-counters" ["on"] => device_counters: bool = s.switch(),
+    "max-qp" ["1024"] => max_qp: u32 = s.number(1..=16384),
+    "max-qp-wr" ["4096"] => max_qp_wr: u32 = s.number(1..=65536),
+    "max-cq" ["2048"] => max_cq: u32 = s.number(1..=4096),
+    "max-mr" ["65536"] => max_mr: u32 = s.number(1..=1 << 20),
+    "max-pd" ["1024"] => max_pd: u32 = s.number(1..=0x8000),
+    "max-doorbells" ["1000"] => max_doorbells: u32 = s.number(1..=1000),
+    /// How long each request takes, however many there are.
+    "latency-us" ["0"] => latency: Duration = s.number(0..=1_000_000).map(Duration::from_micros),
+    "channel-depth" ["32"] => channel_depth: u32 = s.number(1..=CHANNEL_DEPTH),
+    /// A reply ends with its last byte that is not zero.
+    "short-replies" ["off"] => short_replies: bool = s.switch(),
+    /// Every reply repeats its request's type, device and activity id, and not only its slot.
+    "echo" ["on"] => echo: bool = s.switch(),
+    /// The reserved bits of a datagram's completion are set.
+    "reserved-bits" ["off"] => reserved_bits: bool = s.switch(),
+    /// The vendor and device ids can be read after the device has vanished.
+    "cached-ids" ["off"] => cached_ids: bool = s.switch(),
+    optional
+    /// The ordinal of the RC or UC work request that kills its queue pair.
+    "qp-fatal" => qp_fatal: u64 = s.number(1..=u64::MAX),
+    /// One in so many Ethernet sends fails.
+    "tx-error" => tx_error: u64 = s.number(1..=u64::MAX),
+    /// One in so many completion events of the Ethernet device is a throttling event instead.
+    "throttle" => throttle: u64 = s.number(1..=u64::MAX),
+    /// How long the device tells a driver to wait for a reply, in place of the default.
+    "timeout-ms" => timeout_ms: u32 = s.number(1..=600_000),
 }
 
-fn refusal(setting: Setting<'_>) -> Result<Occasion, String> {
-    setting.occasion(MessageType::KNOWN, |kind| code_name(kind.name(), kind))
-}
-
-pub(super) fn fault(text: &str) -> Result<Order, String> {
-    let names = MessageType::KNOWN.iter();
-    let names = names.map(|kind| code_name(kind.name(), kind));
-    let order = Order::parse(
-        text,
-        &names
-            .chain([ESTABLISH, TEARDOWN].map(String::from))
-            .collect::<Vec<_>>(),
-    )?;
-    match order.action() {
-        Some((action, Some(ESTABLISH))) if !matches!(action, Action::Fail | Action::Corrupt) => {
-            Err(format!("{ESTABLISH} has no reply; use fail or corrupt"))
-        }
-        Some((action, Some(TEARDOWN))) if action != Action::Fail => {
-            Err(format!("{TEARDOWN} has no reply; use fail"))
-        }
-        _ => Ok(order),
-    }
-}
+pub(super) const FAULT_SUPPORT: FaultSupport = FaultSupport {
+    commands: super::command::reply_formats,
+    steps: &[(ESTABLISH, &["fail", "corrupt"]), (TEARDOWN, &["fail"])],
+    lacks: |_| None,
+    spellings: &[
+        ("refuse", "fail"),
+        ("reset", "fatal"),
+        ("link-down", "link-down"),
+        ("link-up", "link-up"),
+        ("rdma-suspend", "rdma-suspend"),
+        ("rdma-resume", "rdma-resume"),
+        ("stall", "stall"),
+        ("disable-sq", "disable-sq"),
+    ],
+};
 
 impl Config {
-    /// The options and their defaults, as `--help` lists them.
-    pub(crate) fn help() -> String {
-        crate::options::list(OPTIONS)
-    }
-
     pub(crate) fn parse(settings: &[Setting<'_>]) -> Result<Self, String> {
-        let config: Self = crate::options::configure("mana", OPTIONS, settings)?;
+        let config = Self::OPTIONS.parse(settings)?;
         if config.registers_port() && config.ports > 1 {
             return Err(
                 "a physical function has one port; leave ports out or add bare-metal=on".into(),

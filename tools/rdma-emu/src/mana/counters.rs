@@ -6,9 +6,7 @@ use crate::describe::describe;
 use crate::report::{counts, Counts};
 use mana_wire::eth::Stats;
 use mana_wire::inspect::Inspect;
-use mana_wire::message::MessageType;
 use mana_wire::rdma::PortCounters;
-use std::collections::HashMap;
 
 #[derive(Default)]
 pub(super) struct Counters {
@@ -24,17 +22,9 @@ pub(super) struct Counters {
     pub(super) dropped_replies: u64,
     pub(super) discarded_doorbells: u64,
     pub(super) max_requests_in_flight: u64,
-    commands: HashMap<u32, u64>,
 }
 
 impl Counters {
-    /// Counts a request, and returns its ordinal among those of its type.
-    pub(super) fn command(&mut self, kind: MessageType) -> u64 {
-        let count = self.commands.entry(kind.get()).or_default();
-        *count += 1;
-        *count
-    }
-
     /// Ethernet frames received and sent.
     pub(super) fn frames(&self) -> (u64, u64) {
         let stats = &self.ethernet;
@@ -49,7 +39,6 @@ impl Counters {
     pub(super) fn by_name(&self) -> Counts {
         let (received, sent) = self.frames();
         let mut all = counts([
-            ("commands", self.commands.values().sum()),
             ("discarded_doorbells", self.discarded_doorbells),
             ("dropped_replies", self.dropped_replies),
             ("ethernet_rx_packets", received),

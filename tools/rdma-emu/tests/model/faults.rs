@@ -4,7 +4,7 @@
 
 use crate::guest::{boot, Device};
 use efa_wire::admin::*;
-use efa_wire::feature::{DeviceAttr, GetFeature};
+use efa_wire::feature::{DeviceAttr, GetFeature, NetworkAttr};
 use rdma_emu::{fabric::Region, options::DeviceOptions};
 use std::time::Duration;
 
@@ -160,8 +160,61 @@ fn a_bad_order_says_what_would_do() {
         ("delay-x", "delay-MS"),
         ("fail@alloc", "alloc_pd"),
         ("fail@any:0", "count from 1"),
+        ("stall", "only MANA"),
+        ("drop@reset", "use fail"),
+        ("set@alloc_pd", "FIELD=VALUE"),
+        ("set@alloc:pd=1", "'alloc' is no command"),
+        ("set@alloc_pd:0:pd=1", "count from 1"),
+        ("set@alloc_pd:id=1", "no field 'id'; use one of pd"),
+        (
+            "set@alloc_pd:pd=65536",
+            "pd cannot be '65536'; use 0 to 0xffff",
+        ),
+        ("set@alloc_pd:pd=", "pd cannot be ''"),
+        ("set@create_cq:flags.doorbell_valid=2", "use 0 to 0x1"),
+        ("set@get_feature:gid=::1", "network_attr.gid"),
+        ("set@get_feature:network_attr.gid=1", "IPv6"),
+        ("set@get_feature:device_attr.guid=12", "16 hex digits"),
+        (
+            "set@destroy_qp:pd=1",
+            "'destroy_qp' has no reply with fields",
+        ),
+        ("set@any:pd=1", "'any' has no reply with fields"),
+        ("set@reset:pd=1", "use fail"),
     ] {
         let error = format!("efa,fault={fault}").parse::<DeviceOptions>();
         assert!(error.unwrap_err().contains(hint), "{fault}");
     }
+}
+
+#[test]
+fn set_changes_one_field_of_the_nth_reply() {
+    let mut device = boot("efa,fault=set@alloc_pd:2:pd=0x1234");
+    let pds = [(); 3].map(|()| device.run(AllocPd::default()).pd.get());
+    assert_eq!(pds, [0, 0x1234, 2]);
+    assert_eq!(device.report().counters["faults"], 1);
+
+    // Only the queries of the feature that has the field count.
+    let (mut attr, mut network) = (
+        device.feature::<DeviceAttr>(),
+        device.feature::<NetworkAttr>(),
+    );
+    order(&device, "set@get_feature:network_attr.gid=2080::1");
+    order(&device, "set@get_feature:device_attr.caps.rnr_retry=0");
+    order(&device, "set@get_feature:device_attr.guid=0102030405060708");
+    (attr.caps, attr.guid) = (attr.caps.with_rnr_retry(false), [1, 2, 3, 4, 5, 6, 7, 8]);
+    network.gid = (0x2080_u128 << 112 | 1).to_be_bytes();
+    assert_eq!(device.feature::<DeviceAttr>(), attr);
+    assert_eq!(device.feature::<NetworkAttr>(), network);
+}
+
+#[test]
+fn refuse_survives_clear_and_is_not_counted_as_a_fault() {
+    let mut device = boot("efa,refuse=alloc_pd:1,refuse=alloc_pd:3");
+    let mut pending = [0xff; 2];
+    device.fabric().read(0, Region::Config, 0xfe, &mut pending);
+    order(&device, "clear");
+    let outcomes = [(); 4].map(|()| device.try_run(AllocPd::default()).is_ok());
+    assert_eq!(outcomes, [false, true, false, true]);
+    assert_eq!((pending, device.report().counters["faults"]), ([0; 2], 0));
 }

@@ -8,6 +8,7 @@ use crate::efa::{
     registers::{clean, DMA_WIDTH},
     DOORBELL_BAR,
 };
+use crate::{bus::Bus, fault::ReplyFormat};
 use efa_wire::admin::{ControlBuffer, ControlData, Empty, Payload, QpEvents, Status};
 use efa_wire::event::{AenqGroups, EventMask};
 use efa_wire::{feature::*, io, stats::*};
@@ -23,6 +24,34 @@ const ALL_QP_EVENTS: QpEvents = QpEvents::new(0x3ff);
 
 /// Keep-alive periods that a driver is told to wait before it gives up.
 const WATCHDOG_PERIODS: u128 = 10;
+
+/// The features that `get_feature` can read.
+pub(super) const FEATURES: [(FeatureId, ReplyFormat); 7] = [
+    (DeviceAttr::ID, ReplyFormat::of::<DeviceAttr>()),
+    (AenqConfig::ID, ReplyFormat::of::<AenqConfig>()),
+    (NetworkAttr::ID, ReplyFormat::of::<NetworkAttr>()),
+    (QueueAttr1::ID, ReplyFormat::of::<QueueAttr1>()),
+    (HwHints::ID, ReplyFormat::of::<HwHints>()),
+    (EventQueueAttr::ID, ReplyFormat::of::<EventQueueAttr>()),
+    (QueueAttr2::ID, ReplyFormat::of::<QueueAttr2>()),
+];
+
+/// The statistics that `get_stats` can read.
+pub(super) const STATS: [(StatsType, ReplyFormat); 5] = [
+    (BasicStats::TYPE, ReplyFormat::of::<BasicStats>()),
+    (MessageStats::TYPE, ReplyFormat::of::<MessageStats>()),
+    (RdmaReadStats::TYPE, ReplyFormat::of::<RdmaReadStats>()),
+    (RdmaWriteStats::TYPE, ReplyFormat::of::<RdmaWriteStats>()),
+    (NetworkStats::TYPE, ReplyFormat::of::<NetworkStats>()),
+];
+
+/// Decodes `payload` for the trace, with the format that `id` has in `formats`.
+fn describe_as<T: PartialEq>(formats: &[(T, ReplyFormat)], id: T, payload: &Payload) -> Value {
+    match formats.iter().find(|row| row.0 == id) {
+        Some((_, format)) => (format.describe)(&payload.bytes),
+        None => describe(payload),
+    }
+}
 
 impl Efa {
     fn device_attr(&self) -> DeviceAttr {
@@ -158,16 +187,7 @@ impl Handler for GetFeature {
     }
 
     fn describe_response(&self, payload: &Payload) -> Value {
-        match self.id {
-            DeviceAttr::ID => describe(&payload.parse::<DeviceAttr>()),
-            AenqConfig::ID => describe(&payload.parse::<AenqConfig>()),
-            NetworkAttr::ID => describe(&payload.parse::<NetworkAttr>()),
-            QueueAttr1::ID => describe(&payload.parse::<QueueAttr1>()),
-            HwHints::ID => describe(&payload.parse::<HwHints>()),
-            EventQueueAttr::ID => describe(&payload.parse::<EventQueueAttr>()),
-            QueueAttr2::ID => describe(&payload.parse::<QueueAttr2>()),
-            _ => describe(payload),
-        }
+        describe_as(&FEATURES, self.id, payload)
     }
 }
 
@@ -205,14 +225,13 @@ impl Handler for SetFeature {
         Ok(Empty {})
     }
 
-    fn describe_request(&self, efa: &Efa, _: ControlData) -> Value {
+    fn describe_request(&self, bus: &Bus, _: ControlData) -> Value {
         let mut request = describe(self);
         let mut info = HostInfo::default();
         if self.id == AenqConfig::ID {
             request["data"] = describe(&self.parse::<AenqConfig>());
         } else if self.id == HostInfo::ID
-            && efa
-                .bus
+            && bus
                 .memory
                 .read(self.buffer.address.get(), info.as_mut_bytes())
                 .is_ok()
@@ -257,12 +276,6 @@ impl Handler for GetStats {
     }
 
     fn describe_response(&self, payload: &Payload) -> Value {
-        match self.stats_type {
-            BasicStats::TYPE => describe(&payload.parse::<BasicStats>()),
-            MessageStats::TYPE => describe(&payload.parse::<MessageStats>()),
-            RdmaReadStats::TYPE => describe(&payload.parse::<RdmaReadStats>()),
-            RdmaWriteStats::TYPE => describe(&payload.parse::<RdmaWriteStats>()),
-            _ => describe(&payload.parse::<NetworkStats>()),
-        }
+        describe_as(&STATS, self.stats_type, payload)
     }
 }

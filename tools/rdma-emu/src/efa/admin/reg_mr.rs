@@ -171,7 +171,7 @@ impl Handler for RegMr {
         })
     }
 
-    fn describe_request(&self, _: &Efa, control: ControlData) -> Value {
+    fn describe_request(&self, _: &Bus, control: ControlData) -> Value {
         let count =
             page_list::page_count(self.iova.get(), self.length.get(), self.flags.page_shift());
         let buffer = describe(&self.pages.as_external());

@@ -29,13 +29,14 @@ impl Efa {
             id,
             status: outcome.err().unwrap_or(Status::SUCCESS),
             payload: outcome.unwrap_or_default(),
-            garbled: faults.befalls(Action::Garble),
-            interrupts: !faults.befalls(Action::NoInterrupt),
+            garbled: faults.injects(Action::Garble),
+            interrupts: !faults.injects(Action::NoInterrupt),
         };
-        if faults.befalls(Action::Corrupt) {
+        faults.set_fields(reply.payload.as_mut_bytes());
+        if faults.injects(Action::Corrupt) {
             faults.random.corrupt(reply.payload.as_mut_bytes());
         }
-        self.bus.lied |= reply.garbled || faults.befalls(Action::Corrupt);
+        self.bus.lied |= faults.alters_reply();
         vec![reply; faults.copies()]
     }
 

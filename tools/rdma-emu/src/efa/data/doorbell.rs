@@ -51,7 +51,7 @@ impl Efa {
     pub(in crate::efa) fn ring_doorbell(&mut self, offset: u64, value: u32) -> Result<(), String> {
         let (doorbell, uar) = Doorbell::at(offset.try_into().unwrap_or(u32::MAX));
         // A process cannot know that a reset has wiped its queues.
-        if !self.objects.uars.contains_key(&uar) && self.abandoned["uar"] > 0 {
+        if !self.objects.uars.contains_key(&uar) && self.bus.abandoned.get("uar") > Some(&0) {
             return Ok(());
         }
         let owner = match doorbell {

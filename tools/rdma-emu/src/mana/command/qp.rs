@@ -333,7 +333,7 @@ impl Handler for ModifyQp {
         );
         let rules = transition(qp.service, from, to);
         let (needed, allowed) =
-            rules.ok_or_else(|| Failure::Refusal(format!("a QP cannot go from {from} to {to}")))?;
+            rules.ok_or_else(|| Failure::invalid(format!("a QP cannot go from {from} to {to}")))?;
         let given = self.mask.with_state(false).get();
         expect!(
             needed.get() & !given == 0 && given & !(needed.get() | allowed.get()) == 0,

@@ -5,7 +5,7 @@
 use super::driver::{boot, encode, Function};
 use super::verbs::{pair, Service};
 use mana_wire::eth::{QueryStats, ALL_STATS};
-use mana_wire::gdma::CreatePd;
+use mana_wire::gdma::{CreatePd, ListDevices};
 use mana_wire::message::DeviceKind;
 use mana_wire::ring::EventKind;
 use std::time::Duration;
@@ -83,5 +83,49 @@ fn a_lost_datagram_stays_lost() {
         order(&a.rnic.function, fault);
         a.send(&[source]);
         assert_eq!((a.outcomes().len(), b.outcomes().len()), (1, arrivals));
+    }
+}
+
+#[test]
+fn set_reaches_an_element_of_an_array() {
+    let mut function = boot("mana");
+    let mut want = function.run(ListDevices {});
+    order(&function, "set@list_devices:devices.2.instance=7");
+    want.devices[2].instance = 7.into();
+    assert_eq!(function.run(ListDevices {}), want);
+    let whole = function.fabric().inject(0, "set@list_devices:devices=0");
+    assert!(whole.unwrap_err().contains("one of its elements"));
+}
+
+#[test]
+fn an_option_raises_the_event_of_its_order_but_is_not_counted_as_a_fault() {
+    for (option, action, kind) in [
+        ("reset", "fatal", EventKind::RESET_REQUEST),
+        ("link-down", "link-down", EventKind::RECONFIG),
+        ("rdma-suspend", "rdma-suspend", EventKind::SERVICE),
+        ("rdma-resume", "rdma-resume", EventKind::SERVICE),
+    ] {
+        let run = |options: String| {
+            let mut function = boot(&options);
+            let details = [(); 2].map(|()| {
+                function.expect_response();
+                function.send(&encode(DeviceKind::NONE, CreatePd::default(), &[]));
+                let mut events = function.eq.events().into_iter();
+                events
+                    .find(|event| event.info.kind() == kind)
+                    .map(|event| event.detail)
+            });
+            (details, function.counter("faults"))
+        };
+        // An option that is given twice keeps its last value.
+        let (details, faults) = run(format!("mana,{option}=create_pd:1,{option}=create_pd:2"));
+        assert!(
+            matches!((details, faults), ([None, Some(_)], 0)),
+            "{option}"
+        );
+        assert_eq!(
+            run(format!("mana,fault={action}@create_pd:2")),
+            (details, 1)
+        );
     }
 }
