@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The host memory of one send or receive queue, which outlasts the queue in the device.
+//! The host memory of one SQ or RQ and its CQ.
+//!
+//! The memory is allocated before the device's WQ object is created, and may be reused for another
+//! WQ object once the device has destroyed the first. C allocates and frees it with the queue, in
+//! `mana_create_txq()` and `mana_create_rxq()`.
 
 use gdma::{
     GdmaDev,
@@ -19,11 +23,12 @@ use mana_wire::{
     wqe::UNIT, //
 };
 
-/// Where a queue's packets or buffers are while the driver is not running the queue.
+/// A queue's posted skbs or RX buffers, while no ring is using them.
 ///
-/// The queue's object in the device shares it, so that they stay allocated until that is destroyed.
+/// The WQ object holds a reference too, so they stay mapped until the device has destroyed it.
 pub(crate) type Packets<B> = Arc<Mutex<Option<B>>>;
 
+/// The pages of a WQ and its CQ, and the container `B` for what is posted to the WQ.
 pub(crate) struct QueueMemory<B> {
     pub(crate) work: RingPages,
     pub(crate) completions: RingPages,
@@ -31,7 +36,7 @@ pub(crate) struct QueueMemory<B> {
 }
 
 impl<B: Unpin> QueueMemory<B> {
-    /// Allocates a work queue of `units` units, and a completion queue of `completions` entries.
+    /// Allocates a WQ of `units` 32-byte units, and a CQ of `completions` entries.
     pub(crate) fn new(gd: &GdmaDev, units: u32, completions: u32, packets: B) -> Result<Self> {
         Ok(Self {
             work: RingPages::new(gd, units, UNIT)?,
@@ -40,12 +45,12 @@ impl<B: Unpin> QueueMemory<B> {
         })
     }
 
-    /// Takes the packets, for a queue that is to run.
+    /// Takes the container out, for a new ring to use.
     pub(crate) fn take_packets(&self) -> Result<B> {
         self.packets.lock().take().ok_or(EINVAL)
     }
 
-    /// Makes the memory ready for another queue, if the device has destroyed the last.
+    /// Returns the memory for reuse, or `None` if the device has not destroyed the WQ object.
     pub(crate) fn reclaim(self) -> Option<Self> {
         let has_packets = self.packets.lock().is_some();
         has_packets.then_some(Self {

@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The interrupt moderation of one queue, fixed or adaptive.
+//! Interrupt moderation of one CQ.
+//!
+//! The device delays a CQ's event until a time or a number of completions is reached. The first
+//! values go in `MANA_CREATE_WQ_OBJ`, and later ones through a doorbell. They come from
+//! `ethtool -C`, or from DIM if moderation is adaptive.
+//!
+//! C counterpart: the DIM functions of `mana_en.c`.
 
 use gdma::{
     CompletionQueue,
@@ -27,7 +33,9 @@ use netdev::{
     ethtool::Moderation, //
 };
 
-/// Returns what a queue starts with, on a device that has moderation or on one that has none.
+/// Returns a port's initial setting: adaptive if the device supports moderation, and otherwise off.
+#[doc(alias("MANA_ADAPTIVE_RX_DEF", "MANA_ADAPTIVE_TX_DEF"))]
+#[doc(alias("MANA_INTR_MODR_USEC_DEF", "MANA_INTR_MODR_COMP_DEF"))]
 pub(crate) fn default(supported: bool) -> Moderation {
     let least = if supported { Moderator::MIN } else { 0 };
     Moderation {
@@ -39,17 +47,20 @@ pub(crate) fn default(supported: bool) -> Moderation {
     }
 }
 
-/// The user's side.
+/// A CQ's moderation, which ethtool and the DIM work item both change.
 #[pin_data]
 pub(crate) struct CoalesceConfig {
-    /// Changed under the lock, so that no late adaptation overrides a fixed delay.
+    /// Written under the `moderator` lock, so that a late DIM work item cannot override a fixed
+    /// delay.
+    #[doc(alias("rx_dim_enabled", "tx_dim_enabled"))]
     adaptive: AtomicFlag,
     #[pin]
     moderator: Mutex<Moderator>,
 }
 
 impl CoalesceConfig {
-    /// Applies a setting, on a device that has moderation.
+    /// Applies a setting from ethtool. The device must support moderation.
+    #[doc(alias = "mana_dim_change")]
     pub(crate) fn set(&self, setting: Moderation) {
         let moderator = self.moderator.lock();
         self.adaptive.store(setting.adaptive, Relaxed);
@@ -58,6 +69,8 @@ impl CoalesceConfig {
         }
     }
 
+    /// Applies a delay from DIM, unless adaptive moderation has been turned off.
+    #[doc(alias("mana_rx_dim_work", "mana_tx_dim_work"))]
     fn adapt(&self, delay: Delay) {
         let moderator = self.moderator.lock();
         if self.adaptive.load(Relaxed) {
@@ -66,7 +79,7 @@ impl CoalesceConfig {
     }
 }
 
-/// The poller's side. It must be dropped before the queue is destroyed.
+/// The DIM state that a NAPI poll owns. It must be dropped before the CQ is destroyed.
 pub(crate) struct DimState {
     dim: Dim,
     pub(crate) coalesce: Arc<CoalesceConfig>,
@@ -86,7 +99,8 @@ impl DimState {
         self.dim.count(1, bytes);
     }
 
-    /// Notes that the queue has been emptied.
+    /// Gives DIM a sample. Called when a poll has emptied the CQ.
+    #[doc(alias("mana_update_rx_dim", "mana_update_tx_dim"))]
     pub(crate) fn sample(&mut self) {
         if self.coalesce.adaptive.load(Relaxed) {
             self.dim.sample();

@@ -1,6 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A port as the network stack sees it.
+//! The netdev of a vPort, and its `net_device_ops`.
+//!
+//! A port has queues in the device only while it is up. Across a suspend or a device reset it is
+//! detached: the netdev and its settings stay, and the queues are created again on attach.
+//!
+//! The lock order is RTNL, the netdev's instance lock, and then `Port::state`. The data path and
+//! `ndo_get_stats64` take none of them.
+//!
+//! C counterpart: `struct mana_port_context` and `mana_devops` in `mana_en.c`.
+//! `mana_select_queue()` and `mana_get_tx_queue()` have no counterpart, as the stack picks the TX
+//! queue.
 
 use crate::{
     debugfs::{
@@ -68,26 +78,35 @@ mod restart;
 
 use link::Link;
 
+#[doc(alias("DEF_RX_BUFFERS_PER_QUEUE", "DEF_TX_BUFFERS_PER_QUEUE"))]
 const DEFAULT_RINGS: Rings = Rings { rx: 1024, tx: 256 };
-/// Longer than the pause in which the host reprograms the device.
+/// The TX timeout. It is longer than the pause while the host reprograms the device.
 const WATCHDOG_MS: u32 = 15_000;
 
+/// The control path's state.
 struct State {
-    /// While the port is detached, that of an adapter that has stopped.
+    /// While the port is detached, this belongs to the stopped device.
     vport: Vport,
     settings: Settings,
     steering: Steering,
-    /// For how many nanoseconds a completion waits for more frames, as the device last said.
+    /// How long the device waits to fill a coalesced RX CQE, as it last reported.
+    #[doc(alias = "cqe_coalescing_timeout_ns")]
     rx_cqe_nsecs: u32,
-    /// Missing while the port is down or detached, or could not be restarted.
+    /// `None` while the port is down or detached, or after a failed restart.
+    #[doc(alias = "port_is_up")]
     queues: Option<KBox<Queues>>,
-    /// Held from open to stop, so that no process takes the port during a restart.
+    /// Held from open to stop, so that no raw QP takes the vPort while the queues are recreated.
+    #[doc(alias("vport_use_count", "channel_changing"))]
     claim: Option<PortClaim>,
-    /// Missing while the port is detached.
+    /// `None` while the port is detached.
+    #[doc(alias = "mana_port_debugfs")]
     folder: Option<DebugfsDir>,
     link: Link,
-    /// The device's counters when they were last asked for.
+    /// The last reply to `MANA_QUERY_GF_STAT`.
+    #[doc(alias = "mana_ethtool_hc_stats")]
     hc_stats: eth::Stats,
+    /// The last reply to `MANA_QUERY_PHY_STAT`.
+    #[doc(alias = "mana_ethtool_phy_stats")]
     phy_stats: eth::PhyStats,
 }
 
@@ -96,7 +115,8 @@ impl State {
         self.folder.is_none()
     }
 
-    /// Returns the highest MTU, which a program lowers.
+    /// Returns the highest MTU, which is lower while an XDP program is attached.
+    #[doc(alias = "MANA_XDP_MTU_MAX")]
     fn max_mtu(&self) -> u32 {
         let limit = self
             .settings
@@ -107,12 +127,15 @@ impl State {
     }
 }
 
+/// The private data of a netdev.
+#[doc(alias = "mana_port_context")]
 #[pin_data]
 pub(crate) struct Port {
-    /// As many as can be in use.
+    /// One for each channel that the port can have. The first `Settings::channels` are in use.
     channels: KVec<Channel>,
     status: Arc<Status>,
-    /// Frames that the device had no buffer for, on any port.
+    /// Frames that the device dropped for lack of an RX WQE, on all ports together.
+    #[doc(alias = "rx_missed_errors")]
     missed: Gauge,
     #[pin]
     log: RatelimitedLog,
@@ -121,6 +144,9 @@ pub(crate) struct Port {
 }
 
 impl Port {
+    /// Creates and registers the netdev. The `netdev` crate enforces `TSO_LIMITS` in
+    /// `ndo_features_check`.
+    #[doc(alias("mana_probe_port", "mana_features_check"))]
     pub(crate) fn register(
         dev: &Device<Bound>,
         vport: Vport,
@@ -145,7 +171,8 @@ impl Port {
         Registration::new(dev, &config, Self::new(dev, vport, folder)?)
     }
 
-    /// Not inlined, as the state is a large part of a stack frame.
+    /// Not inlined, to keep `State` out of the caller's stack frame.
+    #[doc(alias("mana_init_port", "mana_init_port_context"))]
     #[inline(never)]
     fn new(dev: &Device<Bound>, vport: Vport, mut folder: DebugfsDir) -> Result<Pin<KBox<Self>>> {
         let mut channels = KVec::new();
@@ -160,7 +187,7 @@ impl Port {
         let settings = Settings {
             channels: vport.max_queues().min(DEFAULT_CHANNELS),
             rings: DEFAULT_RINGS,
-            // Taken from the stack when the port is started.
+            // Read from the netdev when the port is started.
             mtu: 0,
             full_page: false,
             program: None,
@@ -192,7 +219,8 @@ impl Port {
         KBox::pin_init(port, GFP_KERNEL)
     }
 
-    /// Lets go of the adapter, which is about to stop. The net device and its settings stay.
+    /// Destroys the queues before the device stops. The netdev and its settings stay.
+    #[doc(alias("mana_detach", "mana_cleanup_port_context"))]
     pub(crate) fn detach(&self, ndev: &Locked<'_>) {
         let state = &mut *self.state.lock();
         ndev.set_present(false);
@@ -200,7 +228,8 @@ impl Port {
         (state.claim, state.folder) = (None, None);
     }
 
-    /// Takes a detached port up on a new adapter, which may offer less than the last.
+    /// Attaches a detached port to the restarted device, whose limits may be lower than before.
+    #[doc(alias = "mana_attach")]
     pub(crate) fn attach(&self, ndev: &Locked<'_>, vport: Vport, mut folder: DebugfsDir) -> Result {
         let state = &mut *self.state.lock();
         state.settings.channels = state.settings.channels.min(vport.max_queues());
@@ -220,7 +249,7 @@ impl Port {
         Ok(())
     }
 
-    /// Takes what the device has said about all its ports together.
+    /// Stores the device's counters, which cover all ports together.
     pub(crate) fn set_hc_stats(&self, counters: &eth::Stats) {
         self.state.lock().hc_stats = *counters;
         self.missed.set(counters.rx_no_wqe.get());
@@ -234,7 +263,9 @@ impl Port {
     }
 }
 
+/// `mana_devops` in C.
 impl Driver for Port {
+    /// `mana_open()` in C.
     fn open(&self, ndev: &Locked<'_>) -> Result {
         let state = &mut *self.state.lock();
         if state.is_detached() {
@@ -243,6 +274,7 @@ impl Driver for Port {
         self.claim_and_start(ndev, state)
     }
 
+    /// `mana_close()` in C.
     fn stop(&self, ndev: &Locked<'_>) {
         let state = &mut *self.state.lock();
         state.stop(ndev);
@@ -255,10 +287,12 @@ impl Driver for Port {
         }
     }
 
+    /// `mana_change_mtu()` in C.
     fn change_mtu(&self, ndev: &Locked<'_>, mtu: u32) -> Result {
         self.reconfigure(ndev, |settings| settings.mtu = mtu)
     }
 
+    /// `mana_per_port_queue_reset_work_handler()` in C.
     fn reset_queues(&self, ndev: &Locked<'_>) -> Result {
         let state = &mut *self.state.lock();
         if state.is_detached() {
@@ -267,6 +301,7 @@ impl Driver for Port {
         self.rebuild(ndev, state)
     }
 
+    /// `mana_tx_timeout()` in C.
     fn tx_timeout(&self, queue: u32) -> bool {
         let keep = self.status.keeps_stalls.get() != 0;
         if keep {
@@ -278,13 +313,14 @@ impl Driver for Port {
         !keep
     }
 
+    /// `mana_bpf()` and `mana_xdp_set()` in C.
     fn set_xdp_prog(&self, ndev: &Locked<'_>, program: Option<Program>) -> Result {
         let removes = program.is_none();
         let outcome = self.reconfigure(ndev, |settings| settings.program = program);
         if outcome.is_ok() || !removes {
             return outcome;
         }
-        // Removal must not fail. The program's buffers also serve without it.
+        // Detaching must not fail. Reuse the old RX buffers, which also work without a program.
         let state = &mut *self.state.lock();
         state.settings.program = None;
         if self.rebuild(ndev, state).is_err() {
@@ -293,6 +329,8 @@ impl Driver for Port {
         Ok(())
     }
 
+    /// `mana_shaper_set()` and `mana_shaper_del()` of `mana_shaper_ops` in C. The `netdev` crate
+    /// reports the capabilities, as `mana_shaper_cap()` does.
     fn set_rate_limit(&self, limit: Option<u64>, extack: &ExtAck<'_>) -> Result {
         let mbps = limit.map(link::megabits).map(|mbps| {
             mbps.ok_or_else(|| extack.set_msg(EINVAL, c"the limit must be a multiple of 100 Mb/s"))
@@ -300,6 +338,7 @@ impl Driver for Port {
         self.state.lock().set_limit(mbps.transpose()?, &self.status)
     }
 
+    /// `mana_get_stats64()` in C.
     fn get_stats64(&self) -> Stats {
         Stats {
             rx_packets: self.total(|channel| &channel.rxq.counters.packets),

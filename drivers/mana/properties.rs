@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the Ethernet function says about itself, and what follows for its ports.
+//! The limits of the Ethernet device, and the division of MSI-X vectors among its ports.
+//!
+//! The device reports its limits in the reply to `MANA_QUERY_DEV_CONFIG`.
+//!
+//! C counterpart: `mana_gd_query_device_cfg()` in `mana_en.c`.
 
 use kernel::prelude::*;
 use mana_wire::eth::{
@@ -8,22 +12,34 @@ use mana_wire::eth::{
     MAX_PORTS, //
 };
 
+/// The MTU to assume if old firmware reports none.
+#[doc(alias = "ETH_DATA_LEN")]
 const STANDARD_MTU: u32 = 1500;
-/// The least that IPv4 allows.
+/// The smallest MTU that IPv4 allows.
+#[doc(alias = "ETH_MIN_MTU")]
 const MIN_MTU: u32 = 68;
+#[doc(alias = "MANA_DEF_NUM_QUEUES")]
 pub(crate) const DEFAULT_CHANNELS: u16 = 16;
 
+/// The validated reply to `MANA_QUERY_DEV_CONFIG`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Properties {
-    /// At least one.
+    /// The number of vPorts, at least 1.
+    #[doc(alias = "num_ports")]
     pub(crate) ports: u16,
+    /// The highest MTU. Unlike the device's value, it excludes the Ethernet header.
+    #[doc(alias = "adapter_mtu")]
     pub(crate) max_mtu: u32,
+    /// Whether this is a bare-metal host, where the PF registers no vPort or filter.
+    #[doc(alias = "bm_hostmode")]
     pub(crate) bare_metal: bool,
+    /// Whether an RX CQE can report 8 frames.
+    #[doc(alias = "cqe8_coalescing_sup")]
     pub(crate) coalesce_8: bool,
 }
 
 impl Properties {
-    /// Gives `EPROTO` if the device leaves nothing to drive.
+    /// Fails with `EPROTO` if the device has no port, or its MTU is too small.
     pub(crate) fn parse(config: &DeviceConfig) -> Result<Self> {
         let this = Self {
             ports: config.ports.get().min(MAX_PORTS as u16),
@@ -39,11 +55,12 @@ impl Properties {
             .ok_or(EPROTO)
     }
 
-    /// Returns the first vector of port `index`, and the most channels that it can have, of the
-    /// `queues` that the adapter allows.
+    /// Returns the first MSI-X vector of port `index`, and the most channels that the port can
+    /// have. The device has `vectors` vectors, and allows `queues` queues.
     ///
-    /// The first of the `vectors` is for management. Ports share the others, unless each can have
-    /// the default number of channels to itself.
+    /// Vector 0 is the HWC's. Each port gets vectors of its own if there are enough for the default
+    /// number of channels. Otherwise all ports share them.
+    #[doc(alias("msi_sharing", "max_num_queues_vport"))]
     pub(crate) fn vectors(&self, index: u16, vectors: u32, queues: u16) -> (u32, u16) {
         let (spare, ports) = (vectors.saturating_sub(1), u32::from(self.ports));
         let share = 1

@@ -1,11 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! All that a port has in the device while it is up.
+//! The queues of a port that is up: an EQ, a TX queue and an RX queue for each channel.
 //!
-//! A [`QueueSet`] is prepared in host memory alone, so it can be made while another is in use.
-//! [`Queues::activate`] creates its queues in the device, and [`Queues::retire`] destroys them and
-//! gives the set back. The device never has two sets of one port: no merged driver asks that of it,
-//! and the port's limit on queues may leave no room for the second.
+//! They are brought up in this order, and taken down in reverse:
+//!
+//! 1. Register the vPort, on a PF, and bind it to the kernel's PD and doorbell page.
+//! 2. Create the EQs, then the TX queues, then the RX queues with their buffers posted.
+//! 3. Enable RX and set the indirection table, and fence each RQ.
+//! 4. Register the MAC filter, on a PF, and wake the stack's TX queues.
+//!
+//! RX must be disabled before an RQ is destroyed, as the device keeps an RQ that it steers to.
+//!
+//! A [`QueueSet`] is only host memory, so it can be allocated while other queues run.
+//! [`Queues::activate`] creates queues on it, and [`Queues::retire`] destroys them and returns it.
+//! A port never has two sets of queues in the device: the C driver never asks for that, and the
+//! vPort's limit on queues may not allow it.
+//!
+//! C counterpart: `mana_alloc_queues()` and `mana_dealloc_queues()` in `mana_en.c`.
 
 use crate::{
     debugfs::Status,
@@ -51,47 +62,60 @@ mod set;
 
 pub(crate) use set::QueueSet;
 
-/// How long packets in flight may hold up the destruction of their queues.
+/// How long to wait for TX completions before the queues are destroyed anyway.
 const DRAIN_TIMEOUT: Delta = Delta::from_secs(10);
 const DRAIN_POLL: Delta = Delta::from_millis(1);
 
-/// A transmit and a receive queue of the stack, which share an interrupt.
+/// An ethtool channel: a TX queue and an RX queue that share an EQ.
 pub(crate) struct Channel {
     pub(crate) txq: Arc<NetTxq>,
     pub(crate) rxq: Arc<NetRxq>,
 }
 
-/// What the user has chosen.
+/// The user's settings that the queues are created from.
 #[derive(Clone)]
 pub(crate) struct Settings {
+    #[doc(alias = "num_queues")]
     pub(crate) channels: u16,
-    /// Powers of two.
+    /// Both sizes are powers of two.
+    #[doc(alias("rx_queue_size", "tx_queue_size"))]
     pub(crate) rings: Rings,
     pub(crate) mtu: u32,
+    #[doc(alias("priv_flags", "mana_single_rxbuf_per_page_forced"))]
     pub(crate) full_page: bool,
+    #[doc(alias("bpf_prog", "mana_xdp_get"))]
     pub(crate) program: Option<Program>,
+    #[doc(alias("intr_modr_rx_usec", "intr_modr_rx_comp"))]
     pub(crate) rx_moderation: Moderation,
+    #[doc(alias("intr_modr_tx_usec", "intr_modr_tx_comp"))]
     pub(crate) tx_moderation: Moderation,
 }
 
-/// The fields are in teardown order.
+/// A port's objects in the device. The fields are in teardown order.
 pub(crate) struct Queues {
-    /// With the handle that the port has while it is up.
+    /// A copy of the port's, with the handle that is valid while the port is up.
     pub(crate) vport: Vport,
     status: Arc<Status>,
     folders: KVec<DebugfsDir>,
+    #[doc(alias("pf_filter_handle", "mana_pf_deregister_filter"))]
     filter: Option<Object<DeregisterFilter>>,
+    #[doc(alias("rxqs", "mana_destroy_rxqs"))]
     rx: KVec<RxQueue>,
+    #[doc(alias = "tx_qp")]
     tx: KVec<TxQueue>,
+    #[doc(alias("mana_eq", "mana_destroy_eq"))]
     eqs: KVec<Arc<EventQueue>>,
+    #[doc(alias("mana_pf_deregister_hw_vport", "mana_destroy_vport"))]
     registration: Option<Object<DeregisterPort>>,
     set: QueueSet,
 }
 
 impl Queues {
-    /// Binds the port and creates the queues of `set`, through which nothing flows yet.
+    /// Configures the vPort and creates the queues on `set`. No traffic flows until
+    /// [`Self::start`].
     ///
     /// Not inlined, to keep its caller's stack frame small.
+    #[doc(alias("mana_create_vport", "mana_create_eq", "mana_add_rx_queues"))]
     #[inline(never)]
     pub(crate) fn activate(
         ndev: &Locked<'_>,
@@ -157,7 +181,8 @@ impl Queues {
         Ok(this)
     }
 
-    /// Adds a folder for each queue to that of the port.
+    /// Adds a debugfs directory for each queue below the port's.
+    #[doc(alias = "mana_create_eq_debugfs")]
     pub(crate) fn describe(&mut self, port: &DebugfsDir) -> Result {
         let eqs = port.subdir(fmt!("EQs"));
         for (index, (eq, (tx, rx))) in self
@@ -181,29 +206,31 @@ impl Queues {
         Ok(())
     }
 
-    /// Lets packets flow, and returns as [`Self::steer`] does. Even a failure calls for
-    /// [`Self::stop`].
+    /// Enables RX and TX, and returns what [`Self::steer`] does. The caller must call
+    /// [`Self::stop`] later, even if this fails.
     pub(crate) fn start(&mut self, ndev: &Locked<'_>, steering: &Steering) -> Result<u32> {
         let wait = self.steer(Some((steering, Changes::ALL)))?;
         self.resume(ndev)?;
         Ok(wait)
     }
 
-    /// Does the part of [`Self::start`] that a [`Self::pause`] that failed has undone.
+    /// Registers the MAC filter and wakes the TX queues. Also undoes a [`Self::pause`] that failed.
     pub(crate) fn resume(&mut self, ndev: &Locked<'_>) -> Result {
         if self.registration.is_some() {
             self.filter = Some(self.vport.add_filter()?);
         }
-        // Last, as the stack forgets the settings of the queues that it loses.
+        // This is the last step that can fail, because lowering the count discards the stack's
+        // settings for the removed queues.
         ndev.set_real_num_queues(self.tx.len().try_into()?)?;
         self.tx.iter().for_each(TxQueue::resume);
         ndev.wake_all_queues();
         Ok(())
     }
 
-    /// Changes or stops reception, and waits until the queues have seen all that came before.
+    /// Sets the RX steering, or disables RX if `steering` is `None`. Then fences every RQ.
     ///
-    /// Returns for how many nanoseconds a completion may wait for more frames.
+    /// Returns the device's CQE coalescing timeout, in nanoseconds.
+    #[doc(alias("mana_config_rss", "mana_disable_vport_rx", "mana_fence_rqs"))]
     pub(crate) fn steer(&self, steering: Option<(&Steering, Changes)>) -> Result<u32> {
         let mut handles = KVec::new();
         for queue in &self.rx {
@@ -220,12 +247,13 @@ impl Queues {
         self.status
             .coalesces
             .set(steering.is_some_and(|(steering, _)| steering.rx_cqe_frames > 1));
-        // A failure is logged. It costs at most some frames, so one wait for it is enough.
+        // A failed fence is logged, and loses at most some frames. Stop at the first, so as to wait
+        // for only one timeout.
         let _ = self.rx.iter().try_for_each(RxQueue::fence);
         Ok(config.coalescing_timeout_ns.get())
     }
 
-    /// Applies the moderation of `settings`, on a device that has any.
+    /// Applies the interrupt moderation of `settings`. The device must support moderation.
     pub(crate) fn moderate(&self, settings: &Settings) {
         self.rx
             .iter()
@@ -235,16 +263,16 @@ impl Queues {
             .for_each(|queue| queue.coalesce.set(settings.tx_moderation));
     }
 
-    /// Returns how many throttling events a channel has had.
+    /// Returns the number of throttle events on a channel's EQ.
     pub(crate) fn throttled(&self, channel: usize) -> u64 {
         self.eqs.get(channel).map_or(0, |eq| eq.throttled())
     }
 
-    /// Stops packets in both directions. After an error the device is still receiving.
+    /// Drains TX and disables RX. After an error, RX is still enabled.
     pub(crate) fn pause(&mut self, ndev: &Locked<'_>) -> Result {
         self.filter = None;
         let busy = || self.tx.iter().filter(|queue| !queue.drain()).count();
-        // First, so that no completion wakes the stack again.
+        // Mark the queues as draining first, so that no completion wakes a stopped queue.
         busy();
         ndev.tx_disable();
         let over = |busy: &usize| *busy == 0 || self.vport.gd.is_stopped();
@@ -255,13 +283,13 @@ impl Queues {
                 .error(fmt!("discarding packets that the device has not sent\n"));
         }
         match self.steer(None) {
-            // Without a reply, the request has most likely been carried out.
+            // After a timeout, the device has most likely disabled RX.
             Ok(_) | Err(ETIME) => Ok(()),
             Err(error) => Err(error),
         }
     }
 
-    /// Destroys queues that have been paused.
+    /// Destroys paused queues, and returns their memory.
     pub(crate) fn retire(mut self) -> QueueSet {
         let mut set = QueueSet(core::mem::take(&mut self.set.0));
         self.folders.clear();
@@ -271,10 +299,12 @@ impl Queues {
         set
     }
 
-    /// Pauses and retires the queues, whatever the device answers.
+    /// Pauses and destroys the queues, even if the device reports errors.
+    #[doc(alias = "mana_dealloc_queues")]
     pub(crate) fn stop(mut self, ndev: &Locked<'_>) -> QueueSet {
-        // The device keeps a queue that it steers to, and then the port cannot start again. A second
-        // failure is logged, and the buffers are kept until the device has let go of them.
+        // Try again to disable RX: the device does not destroy an RQ that it steers to, and the
+        // port could then not restart. A second failure is logged, and the buffers stay mapped
+        // until the device has released them.
         if matches!(self.pause(ndev), Err(EPROTO | ENOMEM)) {
             let _ = self.steer(None);
         }

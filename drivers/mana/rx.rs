@@ -1,6 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Receiving packets.
+//! The RX data path.
+//!
+//! Each RX queue is a WQ object: an RQ and its CQ. An RQ WQE points to one buffer, and the device
+//! fills the buffers in the order in which they were posted. A CQE reports one frame, up to 4 or 8
+//! coalesced frames, a truncated frame, or a fence. The NAPI poll posts a buffer for each one that
+//! was used, and re-arms the CQ once it is empty.
+//!
+//! The buffers are posted before RX is steered to the queue, and stay mapped until the device has
+//! destroyed it.
+//!
+//! C counterpart: the RX half of `mana_en.c`.
 
 use crate::{
     memory::QueueMemory,
@@ -82,13 +92,14 @@ use netdev::{
 };
 
 const FENCE_TIMEOUT: Delta = Delta::from_secs(10);
-/// How many buffers a doorbell announces: an eighth of the smallest ring.
+/// The number of buffers to post before ringing the doorbell: an eighth of the smallest ring.
 const DOORBELL_BATCH: u32 = 16;
 
-/// One of the stack's receive queues. It lasts as long as the port.
+/// The part of an RX queue that lasts as long as the netdev.
 pub(crate) struct NetRxq {
+    #[doc(alias = "rxq_idx")]
     index: u16,
-    /// Of its own, so that queues share no lock.
+    /// Each queue has its own handle, so that queues do not contend on it.
     dma: DmaDevice,
     pub(crate) counters: RxCounters,
 }
@@ -104,6 +115,7 @@ impl NetRxq {
     }
 }
 
+/// Converts the flags of a CQE and the length and hash of one of its frames.
 fn frame(flags: RxFlags, (len, hash): (u16, u32), queue: u16) -> Frame {
     let hash = match HashTypes::new(flags.hash_type()) {
         types if types.covers_ports() => Some(Hash::L4(hash)),
@@ -118,23 +130,27 @@ fn frame(flags: RxFlags, (len, hash): (u16, u32), queue: u16) -> Frame {
     }
 }
 
-/// A receive queue that stays nearly full: each buffer that the device uses is replaced or posted
-/// again.
+/// An RQ and its buffers. It stays full: a used buffer is replaced, or else posted again.
 struct RxRing {
     rq: WorkQueue,
+    #[doc(alias("rx_oobs", "mana_recv_buf_oob"))]
     buffers: KVVec<Buffer>,
-    /// The buffer that the device fills next.
+    /// The index of the buffer that the device fills next.
+    #[doc(alias = "buf_index")]
     next: usize,
-    /// How many buffers the device has not been told of.
+    /// The number of buffers posted since the last doorbell.
     since_doorbell: u32,
+    #[doc(alias = "gpa_mkey")]
     key: u32,
     rxq: Arc<NetRxq>,
+    #[doc(alias = "fence_event")]
     fenced: Arc<TimedCompletion>,
     dim: DimState,
 }
 
 impl RxRing {
-    /// Posts the next buffer, which then is the last that the device will fill.
+    /// Posts buffer `next` at the tail of the RQ, and advances `next`.
+    #[doc(alias("mana_post_pkt_rxq", "mana_push_wqe"))]
     fn post(&mut self) -> Result {
         let buffer = self.buffers.get(self.next).ok_or(EINVAL)?;
         let mut wqe = Wqe::<SHORT_SIZE>::with_oob(WqeHeader::default(), &[0u8; SMALL_OOB]);
@@ -144,7 +160,8 @@ impl RxRing {
         self.rq.post(&mut wqe).map(drop)
     }
 
-    /// Counts what has become of the next buffer's `len` bytes, and posts what is now in its place.
+    /// Counts the `outcome` of a frame of `len` bytes, retires its WQE, and posts the buffer that
+    /// is now in its slot.
     fn recycle(&mut self, outcome: Result<XdpAction>, len: u32) {
         let counters = &self.rxq.counters;
         match outcome {
@@ -166,11 +183,16 @@ impl RxRing {
         }
         self.dim.count(len);
         self.rq.retire(UNIT as u32);
-        // Room for it has just been made.
+        // This cannot fail, as a WQE was just retired.
         let _ = self.post();
     }
 
-    /// Handles a completion, and returns how many buffers it has used.
+    /// Handles a CQE, and returns the number of buffers that it used.
+    ///
+    /// [`Batch::receive`] replaces each buffer, runs XDP and builds the skb.
+    #[doc(alias("mana_process_rx_cqe", "mana_process_one_rx_pkt"))]
+    #[doc(alias("mana_refill_rx_oob", "mana_rx_skb", "mana_build_skb"))]
+    #[doc(alias("mana_run_xdp", "mana_xdp_tx"))]
     fn complete(&mut self, batch: &mut Batch<'_>, entry: &Cqe) -> u32 {
         let completion: RxCompletion = entry.decode();
         let ours = !entry.info.is_send() && entry.info.queue() == self.rq.id();
@@ -206,6 +228,8 @@ impl RxRing {
     }
 }
 
+/// The state that the NAPI poll owns.
+#[doc(alias = "mana_cq")]
 struct RxPoller {
     cq: CompletionQueue,
     ring: RxRing,
@@ -215,13 +239,14 @@ struct RxPoller {
 impl Poll for RxPoller {
     const IS_RX: bool = true;
 
+    /// `mana_poll()`, `mana_cq_handler()` and `mana_poll_rx_cq()` in C.
     fn poll(&mut self, context: &Context<'_>, budget: u32) -> u32 {
         let Self { cq, ring, pool } = self;
         ring.rxq.counters.budget.set(budget);
         let mut done = 0;
-        // It fails only after unbind, when nothing is received any more.
+        // This fails only after unbind, when nothing is received any more.
         let _ = pool.receive(context, |batch| {
-            // The budget is in frames, and the last completion may overdraw it.
+            // The budget is in frames, and the last CQE may exceed it if it is coalesced.
             while done < budget {
                 let Some(entry) = cq.pop() else { break };
                 let used = ring.complete(batch, &entry);
@@ -244,12 +269,14 @@ impl Poll for RxPoller {
 /// The host memory of an [`RxQueue`].
 pub(crate) struct RxMemory {
     queue: QueueMemory<KVVec<Buffer>>,
-    /// Missing while a queue runs.
+    /// `None` while a queue is using the pool.
     pool: Option<PagePool>,
 }
 
 impl RxMemory {
-    /// Allocates a ring, and the buffers that `config` describes.
+    /// Allocates the ring pages, the page pool and a full ring of buffers.
+    #[doc(alias("mana_create_page_pool", "mana_alloc_rx_wqe"))]
+    #[doc(alias("mana_fill_rx_oob", "mana_get_rxfrag"))]
     pub(crate) fn new(
         ndev: &Locked<'_>,
         gd: &GdmaDev,
@@ -263,13 +290,13 @@ impl RxMemory {
             buffers.push_within_capacity(pool.allocate()?)?;
         }
         Ok(Self {
-            // A fence must find room behind a completion for every buffer.
+            // The CQ needs one entry for each buffer, and one for a fence.
             queue: QueueMemory::new(gd, count, count.saturating_add(1), buffers)?,
             pool: Some(pool),
         })
     }
 
-    /// Makes the memory ready for another queue, if the device has destroyed the last.
+    /// Returns the memory for reuse, or `None` if the device has not destroyed the WQ object.
     pub(crate) fn reclaim(self) -> Option<Self> {
         Some(Self {
             queue: self.queue.reclaim()?,
@@ -278,21 +305,26 @@ impl RxMemory {
     }
 }
 
-/// The ring of a [`NetRxq`], and its queues in the device. The fields are in teardown order.
+/// An RX queue of a port that is up. The fields are in teardown order.
+#[doc(alias = "mana_rxq")]
 pub(crate) struct RxQueue {
     pub(crate) coalesce: Arc<CoalesceConfig>,
     rxq: Arc<NetRxq>,
+    #[doc(alias = "num_rx_buf")]
     count: u32,
     fenced: Arc<TimedCompletion>,
+    /// Schedules NAPI for each completion event of the CQ.
+    #[doc(alias = "mana_schedule_napi")]
     _route: Route,
     napi: Napi<RxPoller>,
     hw: WqObject<KVVec<Buffer>>,
 }
 
 impl RxQueue {
-    /// Creates a queue on `memory`, and posts its buffers.
+    /// Creates the WQ object on `memory`, posts the buffers and enables NAPI.
     ///
     /// Not inlined, to keep its caller's stack frame small.
+    #[doc(alias("mana_create_rxq", "mana_chn_setxdp"))]
     #[inline(never)]
     pub(crate) fn new(
         ndev: &Locked<'_>,
@@ -338,7 +370,8 @@ impl RxQueue {
         })
     }
 
-    /// Fills the queue's folder in debugfs.
+    /// Creates the queue's debugfs files.
+    #[doc(alias = "mana_create_rxq_debugfs")]
     pub(crate) fn describe(&self, folder: &mut DebugfsDir) {
         let (rings, rxq, count) = (self.hw.resources(), self.rxq.clone(), self.count);
         rings
@@ -353,12 +386,14 @@ impl RxQueue {
         folder.number(c"cq_budget", move || rxq.counters.budget.get());
     }
 
-    /// Returns the handle by which steering names the queue.
+    /// Returns the handle of the WQ object, for the indirection table.
+    #[doc(alias = "rxobj")]
     pub(crate) fn handle(&self) -> U64 {
         self.hw.handle().wq
     }
 
-    /// Waits until every frame that was steered here so far has been handled.
+    /// Waits until NAPI has handled every frame that was steered to this queue so far.
+    #[doc(alias = "mana_fence_rq")]
     pub(crate) fn fence(&self) -> Result {
         let gd = self.hw.queue();
         gd.run(&FenceRq { wq: self.handle() })?;
@@ -370,14 +405,17 @@ impl RxQueue {
         Ok(())
     }
 
-    /// Ends polling, and returns the pool the first time.
+    /// Disables NAPI, and leaves the buffers with the WQ object. Returns the pool on the first
+    /// call.
+    #[doc(alias = "mana_deinit_cq")]
     fn disable(&mut self) -> Option<PagePool> {
         let RxPoller { ring, pool, .. } = self.napi.disable()?;
         self.hw.keep(ring.buffers);
         Some(pool)
     }
 
-    /// Destroys the queue, and gives back to `memory` what [`Self::new`] took.
+    /// Destroys the queue, and returns the pool and the buffers to `memory`.
+    #[doc(alias = "mana_destroy_rxq")]
     pub(crate) fn retire(mut self, memory: &mut RxMemory) {
         memory.pool = self.disable();
     }

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Counters: the driver's for each queue, and the device's for all its ports together.
+//! Counters.
+//!
+//! The driver counts for each queue. The device counts for the whole function
+//! (`MANA_QUERY_GF_STAT`) and for the physical port (`MANA_QUERY_PHY_STAT`).
+//!
+//! C counterpart: the statistics structs of `mana.h`, and their names in `mana_ethtool.c`.
 
 use kernel::{
     fmt,
@@ -16,6 +21,7 @@ use mana_wire::eth::{
     MAX_COALESCED, //
 };
 
+/// A counter that can be updated and read in any context.
 pub(crate) struct Counter(Atomic<u64>);
 
 impl Default for Counter {
@@ -38,7 +44,7 @@ impl Counter {
     }
 }
 
-/// The latest of a value.
+/// A value that is overwritten, where a [`Counter`] is added to.
 #[derive(Default)]
 pub(crate) struct Gauge(Counter);
 
@@ -52,51 +58,59 @@ impl Gauge {
     }
 }
 
+#[doc(alias = "mana_stats_tx")]
 #[derive(Default)]
 pub(crate) struct TxCounters {
     pub(crate) packets: Counter,
     pub(crate) bytes: Counter,
     pub(crate) dropped: Counter,
     pub(crate) csum_partial: Counter,
+    #[doc(alias = "tx_linear_pkt_cnt")]
     pub(crate) linearized: Counter,
     pub(crate) xdp_xmit: Counter,
-    /// Packets that the device has cut, and their payload.
+    /// TSO packets, before segmentation.
     pub(crate) tso_packets: Counter,
+    /// The payload of `tso_packets`.
     pub(crate) tso_bytes: Counter,
     pub(crate) long_pkt_fmt: Counter,
     pub(crate) short_pkt_fmt: Counter,
     pub(crate) mana_map_err: Counter,
-    /// That of the last poll.
+    /// The budget of the last NAPI poll.
     pub(crate) budget: Gauge,
     pub(crate) stop_queue: Counter,
     pub(crate) wake_queue: Counter,
-    /// Completions with one of the known error codes.
+    /// CQEs with a known error type.
+    #[doc(alias = "tx_cqe_err")]
     pub(crate) errors: Counter,
-    /// Completions with any other code, or for no packet of the queue.
+    /// CQEs with an unknown type, or that match no posted packet.
+    #[doc(alias = "tx_cqe_unknown_type")]
     pub(crate) unknown_cqes: Counter,
 }
 
+#[doc(alias = "mana_stats_rx")]
 #[derive(Default)]
 pub(crate) struct RxCounters {
     pub(crate) packets: Counter,
     pub(crate) bytes: Counter,
-    /// Frames that a program has dropped, or for which there was no memory.
+    /// Frames that XDP dropped, or for which there was no memory.
     pub(crate) dropped: Counter,
-    /// Frames that were cut short, or have an impossible length.
+    /// Frames that were truncated, or have an invalid length.
     pub(crate) errors: Counter,
-    /// Completions that report no frame.
+    /// CQEs that report no frame.
     pub(crate) pkt_len0_err: Counter,
     pub(crate) xdp_drop: Counter,
     pub(crate) xdp_tx: Counter,
     pub(crate) xdp_redirect: Counter,
-    /// Completions that report two frames, three, and so on.
+    /// Entry `n` counts the CQEs that report `n + 2` frames.
     pub(crate) coalesced_cqe: [Counter; MAX_COALESCED - 1],
-    /// That of the last poll.
+    /// The budget of the last NAPI poll.
     pub(crate) budget: Gauge,
+    #[doc(alias = "rx_cqe_unknown_type")]
     pub(crate) unknown_cqes: Counter,
 }
 
-/// Passes the device's counters to `visit`, under the names that `ethtool` users know them by.
+/// Passes the function's counters to `visit`, with their ethtool names less the `hc_` prefix.
+#[doc(alias = "mana_hc_stats")]
 pub(crate) fn hc_stats(stats: &Stats, mut visit: impl FnMut(&str, u64)) {
     for (name, value) in [
         ("rx_discards_no_wqe", &stats.rx_no_wqe),
@@ -134,7 +148,8 @@ pub(crate) fn hc_stats(stats: &Stats, mut visit: impl FnMut(&str, u64)) {
     }
 }
 
-/// Likewise for the counters of the physical port.
+/// Passes the physical port's counters to `visit`, with their ethtool names.
+#[doc(alias = "mana_phy_stats")]
 pub(crate) fn phy_stats(stats: &PhyStats, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64)) {
     visit(fmt!("hc_rx_pkt_drop_phy"), stats.drops.rx.get());
     visit(fmt!("hc_tx_pkt_drop_phy"), stats.drops.tx.get());

@@ -1,22 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How a port's received frames are spread over its queues.
+//! A port's RX steering: the RSS key, the indirection table and CQE coalescing.
+//!
+//! `MANA_CONFIG_VPORT_RX` sets all three. The device's table holds WQ object handles, which change
+//! whenever the queues are recreated, so the table here holds queue indices.
+//!
+//! C counterpart: the RSS fields of `struct mana_port_context`.
 
 use kernel::prelude::*;
 use mana_wire::eth::HASH_KEY_SIZE;
 
 pub(crate) struct Steering {
+    #[doc(alias = "hashkey")]
     pub(crate) key: [u8; HASH_KEY_SIZE],
-    /// Indices of channels.
+    /// The RX queue index for each hash bucket.
+    #[doc(alias = "indir_table")]
     pub(crate) table: KVec<u32>,
-    /// The most frames that one completion reports: 1, 4 or 8.
+    /// The most frames that one CQE reports: 1, 4 or 8.
+    #[doc(alias("cqe_coalescing_enable", "cqe8_coalescing_enable"))]
     pub(crate) rx_cqe_frames: u32,
 }
 
-/// The parts of a [`Steering`] that the device does not have yet.
+/// The parts of a [`Steering`] that a request updates in the device.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Changes {
+    #[doc(alias = "update_hash")]
     pub(crate) key: bool,
+    #[doc(alias = "update_tab")]
     pub(crate) table: bool,
 }
 
@@ -28,7 +38,8 @@ impl Changes {
 }
 
 impl Steering {
-    /// Spreads evenly over `channels`, by the host's key.
+    /// Creates the default: the host's RSS key, an even spread over `channels`, and no coalescing.
+    #[doc(alias = "mana_rss_table_alloc")]
     pub(crate) fn new(table_size: usize, channels: u16) -> Result<Self> {
         let mut this = Self {
             key: netdev::rss_key(),
@@ -39,7 +50,9 @@ impl Steering {
         Ok(this)
     }
 
-    /// Spreads evenly over `channels`, unless the table is to be kept and names no others.
+    /// Resets the table to an even spread over `channels`, unless `keep` is set and every entry is
+    /// below `channels`.
+    #[doc(alias("mana_rss_table_init", "ethtool_rxfh_indir_default"))]
     pub(crate) fn fit(&mut self, channels: u16, keep: bool) {
         let channels = 0..u32::from(channels);
         if !keep || !self.table.iter().all(|entry| channels.contains(entry)) {

@@ -1,6 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sending packets.
+//! The TX data path.
+//!
+//! Each TX queue is a WQ object: an SQ and its CQ. A packet is one WQE, with out-of-band (OOB) data
+//! for its offloads and an SGE for each DMA range. The device completes WQEs in order, with one CQE
+//! each, and the packet stays mapped until then. After a GDMA error CQE the device has disabled the
+//! SQ, and the port's queues must be recreated.
+//!
+//! `ndo_start_xmit` and the NAPI poll share the ring under a spinlock. It disables interrupts,
+//! because netpoll may call either in any context.
+//!
+//! C counterpart: the TX half of `mana_en.c`.
 
 use crate::{
     memory::QueueMemory,
@@ -82,40 +92,44 @@ use oob::{
     Offloads, //
 };
 
-/// The stack is stopped while a packet might not fit, and woken once two would.
+/// The queue is stopped when the largest WQE would not fit, and woken when two would.
+#[doc(alias = "mana_can_tx")]
 const STOP_BELOW: u32 = MAX_SEND_SIZE as u32;
 const WAKE_AT: u32 = 2 * STOP_BELOW;
 
 pub(crate) const TSO_LIMITS: TsoLimits = TsoLimits {
     max_sges: MAX_SEND_SGES as u16,
-    // The entry has eight bits for their length.
+    // The WQE header has 8 bits for the length.
     max_header_len: MAX_SEGMENT_HEADERS as u16 - 1,
 };
 
+/// Whether the stack's TX queue is stopped, and why.
 #[derive(Clone, Copy, PartialEq)]
 enum TxState {
     Running,
-    /// The stack is stopped until there is room.
+    /// Stopped until completions make room.
     Full,
-    /// The stack is stopped until the queue is resumed.
+    /// Stopped until [`TxQueue::resume`].
     Draining,
-    /// The device has disabled the queue, and completes nothing more. The stack is stopped for good.
+    /// Stopped for good: the device has disabled the SQ, and completes nothing more.
     Disabled,
 }
 
-/// The packets that the device has not completed, with the sizes of their entries.
+/// The posted packets, oldest first, each with the size of its WQE.
+#[doc(alias("pending_skbs", "pending_sends", "mana_skb_head"))]
 type Pending = Fifo<(MappedPacket, u32)>;
 
 /// The host memory of a [`TxQueue`].
 pub(crate) struct TxMemory(QueueMemory<Pending>);
 
 impl TxMemory {
-    /// Allocates a ring that holds `size` of the smallest packets.
+    /// Allocates an SQ for `size` of the smallest WQEs, and its CQ.
     pub(crate) fn new(gd: &GdmaDev, size: u32) -> Result<Self> {
         QueueMemory::new(gd, size, size, Fifo::new(size as usize)?).map(Self)
     }
 
-    /// Frees the unsent packets for another queue to start, if the device has destroyed the last.
+    /// Frees the unsent packets and returns the memory for reuse, or returns `None` if the device
+    /// has not destroyed the WQ object.
     pub(crate) fn reclaim(self) -> Option<Self> {
         let memory = self.0.reclaim()?;
         if let Some(pending) = &mut *memory.packets.lock() {
@@ -125,21 +139,24 @@ impl TxMemory {
     }
 }
 
-/// What sending and completing share.
+/// The state that `ndo_start_xmit` and the NAPI poll share.
 struct TxRing {
+    #[doc(alias = "gdma_sq")]
     sq: WorkQueue,
     pending: Pending,
+    /// The OOB fields that are the same for every packet.
     oob: TxOob,
+    #[doc(alias = "gpa_mkey")]
     key: u32,
     state: TxState,
-    /// Whether there are entries that the device has not been told of.
+    /// Whether WQEs have been posted since the last doorbell.
     needs_doorbell: bool,
 }
 
 impl TxRing {
-    /// Posts a packet, and returns whether its entry has the long format.
+    /// Posts a packet, and returns whether its OOB data has the long format.
     fn post(&mut self, packet: MappedPacket, offloads: Offloads) -> Result<bool> {
-        // Clearing room for the largest entry would cost more than filling in a small one.
+        // Zeroing a buffer for the largest WQE would cost more than building a small WQE.
         if packet.dma_ranges().count() < SHORT_SGES {
             self.post_within::<SHORT_SIZE>(packet, offloads)
         } else {
@@ -147,13 +164,15 @@ impl TxRing {
         }
     }
 
+    /// Builds the WQE in a buffer of `N` bytes, and posts it.
+    #[doc(alias("mana_add_sge", "mana_fix_skb_head"))]
     fn post_within<const N: usize>(
         &mut self,
         packet: MappedPacket,
         offloads: Offloads,
     ) -> Result<bool> {
         let mut wqe = start_wqe::<N>(self.oob, offloads)?;
-        // The headers of a packet that is to be cut have an SGE to themselves.
+        // For TSO, the first SGE must hold exactly the headers.
         let mut headers = offloads.tso.map_or(0, |tso| u32::from(tso.header_len));
         for range in packet.dma_ranges() {
             let split = core::mem::take(&mut headers).min(range.len);
@@ -170,6 +189,7 @@ impl TxRing {
         Ok(offloads.vlan_tag.is_some() || self.oob.short.format() == TxFormat::LONG)
     }
 
+    /// Rings the SQ's doorbell if a WQE is waiting for it.
     fn ring_doorbell(&mut self) {
         if core::mem::take(&mut self.needs_doorbell) {
             self.sq.ring_doorbell();
@@ -177,12 +197,12 @@ impl TxRing {
     }
 }
 
-/// One of the stack's transmit queues. It lasts as long as the port, and has a ring while that is
-/// up.
+/// The part of a TX queue that lasts as long as the netdev. It has a ring while the port is up.
+#[doc(alias = "mana_txq")]
 #[pin_data]
 pub(crate) struct NetTxq {
     index: u16,
-    /// Of its own, so that queues share no lock.
+    /// Each queue has its own handle, so that queues do not contend on it.
     dma: DmaDevice,
     #[pin]
     ring: SpinLockIrq<Option<TxRing>>,
@@ -201,6 +221,8 @@ impl NetTxq {
         (*self.ring.lock()).as_mut().map(body)
     }
 
+    /// Prepares a packet's offloads, maps it, posts it and counts it.
+    #[doc(alias("mana_map_skb", "mana_checksum_info", "mana_get_gso_hs"))]
     fn post(&self, mut packet: Packet<'_>) -> Result {
         let counters = &self.counters;
         if packet.linearize_if_over(MAX_SEND_SGES)? {
@@ -222,7 +244,7 @@ impl NetTxq {
             .with_ring(|ring| ring.post(packet, offloads))
             .ok_or(ENETDOWN)??;
 
-        // As they are on the wire.
+        // Count frames and bytes as they appear on the wire, after segmentation.
         let (mut frames, mut bytes) = (1, size);
         if let Some(tso) = offloads.tso {
             let payload = size - u32::from(tso.header_len);
@@ -247,11 +269,14 @@ impl NetTxq {
         Ok(())
     }
 
+    /// Posts or drops a packet, stops the queue if it is full, and rings the doorbell unless `more`
+    /// packets follow.
+    #[doc(alias("mana_start_xmit", "mana_xdp_xmit", "mana_xdp_xmit_fm"))]
     pub(crate) fn start_xmit(&self, interface: &Interface, packet: Packet<'_>, more: bool) {
         if self.post(packet).is_err() {
             self.counters.dropped.increment();
         }
-        // Even after a drop, as earlier packets may have left the doorbell to this one.
+        // This runs even after a drop, as earlier packets may still be waiting for the doorbell.
         self.with_ring(|ring| {
             if ring.sq.space() < STOP_BELOW
                 && matches!(ring.state, TxState::Running | TxState::Full)
@@ -266,7 +291,9 @@ impl NetTxq {
         });
     }
 
-    /// Takes the oldest packet off the ring, if `sq` is the ring's id.
+    /// Takes the oldest packet off the ring, and wakes the queue if there is room again. Returns
+    /// `None` if `sq` is not this SQ's id.
+    #[doc(alias = "mana_move_wq_tail")]
     fn pop_completed(&self, interface: &Interface, sq: u32) -> Option<MappedPacket> {
         self.with_ring(|ring| {
             if ring.sq.id() != sq {
@@ -283,7 +310,7 @@ impl NetTxq {
         })?
     }
 
-    /// Stops the stack if `sq` is the ring's id, and returns whether it is.
+    /// Stops the queue for good if `sq` is this SQ's id, and returns whether it is.
     #[cold]
     fn disable(&self, interface: &Interface, sq: u32) -> bool {
         let mut guard = self.ring.lock();
@@ -295,8 +322,9 @@ impl NetTxq {
         true
     }
 
-    /// Frees the packet of a completion, whatever its code says. Returns whether the device has
-    /// disabled the queue.
+    /// Frees the packet of a CQE, whatever its type. Returns whether the device has disabled the
+    /// SQ.
+    #[doc(alias = "mana_unmap_skb")]
     fn complete(&self, interface: &Interface, entry: &Cqe, dim: &mut DimState) -> bool {
         const ERRORS: core::ops::RangeInclusive<u8> =
             CqeKind::TX_SOURCE_DROP.get()..=CqeKind::TX_GDMA_ERROR.get();
@@ -319,18 +347,21 @@ impl NetTxq {
     }
 }
 
+/// The state that the NAPI poll owns.
+#[doc(alias = "mana_cq")]
 struct TxPoller {
     cq: CompletionQueue,
     txq: Arc<NetTxq>,
     dim: DimState,
     gd: Arc<GdmaDev>,
-    /// The device has disabled the queue, and no restart has been asked for yet.
+    /// The device has disabled the SQ, and no reset is scheduled yet. Netpoll cannot schedule one.
     disabled: bool,
 }
 
 impl Poll for TxPoller {
     const IS_RX: bool = false;
 
+    /// `mana_poll()`, `mana_cq_handler()` and `mana_poll_tx_cq()` in C.
     fn poll(&mut self, context: &Context<'_>, budget: u32) -> u32 {
         self.txq.counters.budget.set(budget);
         let done = self.cq.poll(budget, |entry| {
@@ -350,7 +381,7 @@ impl Poll for TxPoller {
         done
     }
 
-    /// The event for these completions still leads to a poll, which arms the queue again.
+    /// The event for these CQEs still schedules a normal poll, which re-arms the CQ.
     fn netpoll(&mut self, interface: &Interface) {
         for _ in 0..self.cq.entries() {
             let Some(entry) = self.cq.pop() else { break };
@@ -359,19 +390,25 @@ impl Poll for TxPoller {
     }
 }
 
-/// The ring of a [`NetTxq`], and its queues in the device. The fields are in teardown order.
+/// A TX queue of a port that is up. The fields are in teardown order.
+#[doc(alias("mana_tx_qp", "mana_destroy_txq", "mana_deinit_txq"))]
 pub(crate) struct TxQueue {
     pub(crate) coalesce: Arc<CoalesceConfig>,
     txq: Arc<NetTxq>,
+    /// Schedules NAPI for each completion event of the CQ.
+    #[doc(alias = "mana_schedule_napi")]
     _route: Route,
     _napi: Napi<TxPoller>,
+    #[doc(alias = "tx_object")]
     hw: WqObject<Pending>,
 }
 
 impl TxQueue {
-    /// Creates a queue on `memory`, and makes it the ring of `txq`, which must have none.
+    /// Creates the WQ object on `memory`, enables NAPI, and installs the ring in `txq`, which must
+    /// have none.
     ///
     /// Not inlined, to keep its caller's stack frame small.
+    #[doc(alias = "mana_create_txq")]
     #[inline(never)]
     pub(crate) fn new(
         ndev: &Locked<'_>,
@@ -416,7 +453,8 @@ impl TxQueue {
         })
     }
 
-    /// Fills the queue's folder in debugfs.
+    /// Creates the queue's debugfs files.
+    #[doc(alias = "mana_create_txq_debugfs")]
     pub(crate) fn describe(&self, folder: &mut DebugfsDir) {
         let (rings, first, second) = (self.hw.resources(), self.txq.clone(), self.txq.clone());
         rings
@@ -435,7 +473,8 @@ impl TxQueue {
         folder.number(c"cq_budget", move || second.counters.budget.get());
     }
 
-    /// Keeps the queue from waking the stack, and returns whether no more completions are due.
+    /// Keeps completions from waking the queue, and rings any postponed doorbell. Returns whether
+    /// no more completions are due.
     pub(crate) fn drain(&self) -> bool {
         let done = self.txq.with_ring(|ring| {
             if ring.state == TxState::Disabled {

@@ -1,6 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The requests about one virtual port.
+//! The HWC commands for one virtual port (vPort).
+//!
+//! `MANA_QUERY_VPORT_CONFIG` gives the handle that the other commands take. A PF registers the
+//! vPort when the port goes up, and uses the handle from that reply instead. `MANA_CONFIG_VPORT_TX`
+//! must come before the WQ objects are created, and `MANA_CONFIG_VPORT_RX` after, as it takes their
+//! handles. All of these sleep.
+//!
+//! C counterpart: the command functions of `mana_en.c`.
 
 use crate::{
     memory::{
@@ -54,7 +61,7 @@ use mana_wire::{
 };
 use netdev::dim::Delay;
 
-/// What a work queue and its completion queue use.
+/// What must stay allocated until the device has destroyed a WQ object.
 pub(crate) struct WqResources<B> {
     pub(crate) work: Ring,
     pub(crate) completions: Ring,
@@ -62,11 +69,12 @@ pub(crate) struct WqResources<B> {
     packets: Packets<B>,
 }
 
-/// A work queue and its completion queue in the device.
+/// An SQ or RQ and its CQ in the device. Dropping it sends `MANA_DESTROY_WQ_OBJ`.
+#[doc(alias = "mana_destroy_wq_obj")]
 pub(crate) struct WqObject<B: Send + 'static>(Object<DestroyWq, WqResources<B>>);
 
 impl<B: Send + Unpin + 'static> WqObject<B> {
-    /// Takes the packets that are still posted, and keeps them until the queue is destroyed.
+    /// Takes the packets that are still posted, and keeps them until the object is destroyed.
     pub(crate) fn keep(&self, packets: B) {
         *self.resources().packets.lock() = Some(packets);
     }
@@ -82,21 +90,26 @@ impl<B: Send + 'static> core::ops::Deref for WqObject<B> {
 
 impl<B: Send + 'static> Drop for WqObject<B> {
     fn drop(&mut self) {
-        // A port cannot start while it has a queue left. So the object gets a second try, in its own
-        // drop, if this one is refused.
+        // A leftover WQ object keeps the port from restarting, so try twice: if the device refuses
+        // this attempt, dropping the field makes another.
         let _ = self.0.destroy();
     }
 }
 
+/// A vPort of the Ethernet device, and its last queried configuration.
 #[derive(Clone)]
 pub(crate) struct Vport {
     pub(crate) gd: Arc<GdmaDev>,
     pub(crate) properties: Properties,
+    #[doc(alias = "port_idx")]
     pub(crate) index: u16,
+    #[doc(alias("port_handle", "vport_max_sq", "vport_max_rq", "mac_addr"))]
     config: PortConfig,
 }
 
 impl Vport {
+    /// Queries vPort `index`. Fails with `EPROTO` if it can have no queues.
+    #[doc(alias = "mana_query_vport_cfg")]
     pub(crate) fn query(gd: &Arc<GdmaDev>, properties: Properties, index: u16) -> Result<Self> {
         let config = gd.run(&QueryPort {
             index: u32::from(index).into(),
@@ -115,17 +128,20 @@ impl Vport {
         Ok(this)
     }
 
-    /// Keeps raw QPs off the port, or gives `EBUSY` if a process has it.
+    /// Keeps raw QPs off the vPort until the result is dropped. Fails with `EBUSY` if a raw QP has
+    /// it.
+    #[doc(alias = "mana_uncfg_vport")]
     pub(crate) fn claim(&self) -> Result<PortClaim> {
         self.gd.claim_port(self.index)
     }
 
-    /// Takes the carrier from a port that is up and has no queues, or gives it back.
+    /// Forces the carrier off, for a port that is up without queues, or lets it follow the link
+    /// again.
     pub(crate) fn set_failed(&self, failed: bool) {
         self.gd.set_port_failed(self.index, failed);
     }
 
-    /// Asks for the port's properties again.
+    /// Queries the vPort's configuration again.
     pub(crate) fn refresh(&mut self) -> Result {
         *self = Self::query(&self.gd, self.properties, self.index)?;
         Ok(())
@@ -135,7 +151,7 @@ impl Vport {
         &self.config
     }
 
-    /// Returns the vector of the first channel, and how many follow from it.
+    /// Returns the MSI-X vector of the first channel, and the number of vectors for this port.
     pub(crate) fn vectors(&self) -> (u32, u16) {
         self.properties
             .vectors(self.index, self.gd.vectors(), self.gd.max_queues())
@@ -146,7 +162,8 @@ impl Vport {
         self.vectors().1.min(own.try_into().unwrap_or(u16::MAX))
     }
 
-    /// Asks for the port's speeds, or gives `EINVAL` if it has none.
+    /// Queries the link speeds. Fails with `EINVAL` if none is configured.
+    #[doc(alias = "mana_query_link_cfg")]
     pub(crate) fn query_link(&self) -> Result<LinkConfig> {
         let link = self.gd.run(&QueryLink {
             port: self.config.port,
@@ -154,7 +171,8 @@ impl Vport {
         (link.unconfigured == 0).then_some(link).ok_or(EINVAL)
     }
 
-    /// Limits what the port sends to so many Mb/s, or lifts the limit.
+    /// Limits the TX rate to `mbps` Mb/s, or removes the limit.
+    #[doc(alias = "mana_set_bw_clamp")]
     pub(crate) fn set_bw_clamp(&self, mbps: Option<u32>) -> Result {
         let request = SetBandwidth {
             port: self.config.port,
@@ -164,8 +182,9 @@ impl Vport {
         self.gd.run(&request).map(drop)
     }
 
-    /// Makes the port in the adapter's switch if that is the driver's job, and names it so from now
-    /// on.
+    /// On a PF that is not a bare-metal host, registers the vPort and switches `self` to the new
+    /// handle. Otherwise returns `None`.
+    #[doc(alias = "mana_pf_register_hw_vport")]
     pub(crate) fn register(&mut self) -> Result<Option<Object<DeregisterPort>>> {
         if !self.gd.is_physical() || self.properties.bare_metal {
             return Ok(None);
@@ -183,7 +202,8 @@ impl Vport {
         Ok(Some(object))
     }
 
-    /// Has the frames for its address switched to a port that has been registered.
+    /// Directs frames for the port's MAC address to a vPort that [`Self::register`] has registered.
+    #[doc(alias = "mana_pf_register_filter")]
     pub(crate) fn add_filter(&self) -> Result<Object<DeregisterFilter>> {
         let request = RegisterFilter {
             port: self.config.port,
@@ -196,7 +216,8 @@ impl Vport {
         .map(|(object, _)| object)
     }
 
-    /// Gives the port to the kernel's queues.
+    /// Binds the vPort to the kernel's PD and doorbell page.
+    #[doc(alias = "mana_cfg_vport")]
     pub(crate) fn configure_tx(&self) -> Result<TxConfig> {
         self.gd.run(&ConfigureTx {
             port: self.config.port,
@@ -205,7 +226,8 @@ impl Vport {
         })
     }
 
-    /// Creates a work queue and its completion queue on `memory`.
+    /// Creates an SQ or RQ and its CQ on `memory`. The WQ object takes over both DMA regions.
+    #[doc(alias = "mana_create_wq_obj")]
     pub(crate) fn create_wq_obj<B: Send + 'static>(
         &self,
         kind: QueueKind,
@@ -251,6 +273,8 @@ impl Vport {
         Ok((WqObject(object), work, completions))
     }
 
+    /// Returns the size of the indirection table, or the default if the device's value is invalid.
+    #[doc(alias = "indir_table_sz")]
     pub(crate) fn table_size(&self) -> usize {
         match self.config.table_size.get() as usize {
             size @ ..=MAX_TABLE_SIZE if size.is_power_of_two() => size,
@@ -258,7 +282,9 @@ impl Vport {
         }
     }
 
-    /// Spreads received frames over the receive queues with these `handles`, or else stops them.
+    /// Steers RX to the WQ objects in `handles`, or disables RX if `steering` is `None`.
+    #[doc(alias("mana_cfg_vport_steering", "rxobj_table", "default_rxobj"))]
+    #[doc(alias = "rss_state")]
     pub(crate) fn steer(
         &self,
         handles: &[U64],

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The network stack's driver interface. */
+/* The network stack's headers for bindgen, and the types that the C helpers use. */
 
 #ifndef RDMA_RS_NETDEV_H
 #define RDMA_RS_NETDEV_H
@@ -21,15 +21,16 @@
 /**
  * struct rdma_rs_netdev - the private area of a net device whose driver is written in Rust
  * @driver: the driver's data, valid while the stack can call into the driver
- * @transmit: takes over a packet, and hears whether another follows at once
- * @controller: the task that is reconfiguring the device under its lock, if any
- * @counters: the number of ethtool counters that the stack was last told, under the device's lock
- * @rss_key_size: bytes in the hash key
- * @rss_table_size: entries in the indirection table
- * @tso_max_sges: the most pieces, its headers being one, of a packet that the hardware segments
- * @tso_max_header_len: the most bytes in the headers of such a packet
- * @failed_over: whether traffic has been moved off the device, written under the device's lock
- * @admin_down: whether it was down then although its master was up, under the device's lock
+ * @transmit: the Rust half of ndo_start_xmit, which takes ownership of the skb
+ * @controller: the task that holds the instance lock through a netdev::Locked, or NULL
+ * @counters: the last result of get_sset_count(ETH_SS_STATS), under the instance lock
+ * @rss_key_size: bytes in the RSS key
+ * @rss_table_size: entries in the RSS indirection table
+ * @tso_max_sges: the most SGEs in a TSO packet, including one for the headers
+ * @tso_max_header_len: the greatest length of the headers of a TSO packet
+ * @failed_over: whether a failover is in effect, written under the instance lock
+ * @admin_down: whether the device was down and its hv_netvsc master up when the failover began,
+ *	under the instance lock
  */
 struct rdma_rs_netdev {
 	const void *driver;
@@ -44,7 +45,7 @@ struct rdma_rs_netdev {
 	bool admin_down;
 };
 
-/* What rdma_rs_helper_netdev_setup() copies to the members of the same names. */
+/* Values for the net_device members of the same names: see rdma_rs_helper_netdev_setup(). */
 struct rdma_rs_netdev_setup {
 	struct device *parent;
 	const struct net_device_ops *netdev_ops;
@@ -59,7 +60,7 @@ struct rdma_rs_netdev_setup {
 	u8 dev_addr[ETH_ALEN];
 };
 
-/* The members of a packet that say which checksum the stack has left to the device. */
+/* The checksum request of a CHECKSUM_PARTIAL skb. */
 struct rdma_rs_skb_checksum {
 	u16 protocol;
 	int network_offset;
@@ -67,7 +68,7 @@ struct rdma_rs_skb_checksum {
 	u16 csum_offset;
 };
 
-/* The members of a packet that say how it is to be segmented. */
+/* The segmentation request of a TCP GSO skb. */
 struct rdma_rs_skb_gso {
 	bool ipv6;
 	int network_offset;

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The three views of a `struct net_device`.
+//! Net devices and their feature flags.
+//!
+//! [`Device`], [`Interface`] and [`Locked`] all wrap `struct net_device`. They differ in what the
+//! holder may do; see the [crate documentation](crate#calling-context).
+//!
+//! C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 
 use crate::bindings;
 use core::{
@@ -20,25 +25,32 @@ use kernel::{
     }, //
 };
 
-/// An Ethernet address, in the order of the wire.
+/// An Ethernet address, in network byte order.
 pub type MacAddress = [u8; 6];
 
-/// A set of offloads.
+/// A set of `NETIF_F_*` offload flags.
+#[doc(alias = "netdev_features_t")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Features(pub(crate) bindings::netdev_features_t);
 
 impl Features {
-    /// Sending a packet that is in several pieces.
+    /// Scatter-gather: the hardware sends skbs that have page fragments.
+    #[doc(alias = "NETIF_F_SG")]
     pub const SG: Self = Self(bindings::RDMA_RS_NETIF_F_SG);
-    /// Filling in TCP and UDP checksums, over IPv4 and IPv6.
+    /// The hardware computes TCP and UDP checksums, over IPv4 and IPv6.
+    #[doc(alias("NETIF_F_IP_CSUM", "NETIF_F_IPV6_CSUM"))]
     pub const TXCSUM: Self = Self(bindings::RDMA_RS_NETIF_F_TXCSUM);
-    /// Cutting TCP packets into segments, over IPv4 and IPv6.
+    /// TCP segmentation offload, over IPv4 and IPv6.
+    #[doc(alias("NETIF_F_TSO", "NETIF_F_TSO6"))]
     pub const TSO: Self = Self(bindings::RDMA_RS_NETIF_F_TSO);
-    /// Verifying TCP and UDP checksums.
+    /// The hardware verifies TCP and UDP checksums.
+    #[doc(alias = "NETIF_F_RXCSUM")]
     pub const RXCSUM: Self = Self(bindings::RDMA_RS_NETIF_F_RXCSUM);
-    /// Reporting the flow hash of a received packet.
+    /// The hardware reports the flow hash of a received packet.
+    #[doc(alias = "NETIF_F_RXHASH")]
     pub const RXHASH: Self = Self(bindings::RDMA_RS_NETIF_F_RXHASH);
-    /// Inserting and stripping 802.1Q tags.
+    /// The hardware inserts and strips 802.1Q tags.
+    #[doc(alias("NETIF_F_HW_VLAN_CTAG_TX", "NETIF_F_HW_VLAN_CTAG_RX"))]
     pub const HW_VLAN_CTAG: Self = Self(bindings::RDMA_RS_NETIF_F_HW_VLAN_CTAG);
 
     /// Returns whether all of `other` is in the set.
@@ -55,13 +67,26 @@ impl BitOr for Features {
     }
 }
 
-/// An Ethernet device. Unless they say otherwise, its methods may be called in any context.
+/// A reference-counted Ethernet netdev. Its methods work in any context unless they say otherwise.
 ///
-/// Unregistering a device waits until the last reference to it is dropped.
+/// `unregister_netdev()` waits until the last reference is dropped.
 ///
 /// # Invariants
 ///
-/// The device has been registered, and unregistering it has not finished.
+/// The netdev has been registered, and `unregister_netdev()` has not returned.
+///
+/// # Examples
+///
+/// An RDMA driver derives the state of its port from the netdev:
+///
+/// ```
+/// use netdev::Device;
+///
+/// fn port_is_active(ndev: &Device) -> bool {
+///     ndev.is_running() && ndev.has_carrier()
+/// }
+/// ```
+#[doc(alias = "net_device")]
 #[repr(transparent)]
 pub struct Device(Opaque<bindings::net_device>);
 
@@ -96,7 +121,8 @@ impl Device {
         self.0.get()
     }
 
-    /// Returns the device's address.
+    /// Returns the MAC address.
+    #[doc(alias = "dev_addr")]
     pub fn mac(&self) -> MacAddress {
         let mut mac = MacAddress::default();
         // SAFETY: The device is valid, and `mac` has room for an Ethernet address.
@@ -104,37 +130,41 @@ impl Device {
         mac
     }
 
-    /// Returns the most bytes that a frame may carry after its header.
+    /// Returns the MTU.
     pub fn mtu(&self) -> u32 {
         // SAFETY: The device is valid, by the type invariant.
         unsafe { bindings::netdev_mtu(self.raw()) }
     }
 
-    /// Returns the offloads that are switched on.
+    /// Returns the offloads that are enabled.
     pub fn features(&self) -> Features {
         // SAFETY: The device is valid, by the type invariant.
         Features(unsafe { bindings::netdev_features(self.raw()) })
     }
 
     /// Returns whether the device is administratively up.
+    #[doc(alias = "netif_running")]
     pub fn is_running(&self) -> bool {
         // SAFETY: The device is valid, by the type invariant.
         unsafe { bindings::netif_running(self.raw()) }
     }
 
     /// Returns whether the link is up.
+    #[doc(alias = "netif_carrier_ok")]
     pub fn has_carrier(&self) -> bool {
         // SAFETY: The device is valid, by the type invariant.
         unsafe { bindings::netif_carrier_ok(self.raw()) }
     }
 
-    /// Announces the device's addresses to its neighbours. Sleeps, and takes the RTNL lock.
+    /// Sends gratuitous ARP and neighbour advertisements. Sleeps, and takes the RTNL lock.
+    #[doc(alias = "netdev_notify_peers")]
     pub fn notify_peers(&self) {
         // SAFETY: The device is valid, by the type invariant.
         unsafe { bindings::netdev_notify_peers(self.raw()) }
     }
 
     /// Tells the stack whether the link is up.
+    #[doc(alias("netif_carrier_on", "netif_carrier_off"))]
     pub fn set_carrier(&self, up: bool) {
         let set = if up {
             bindings::netif_carrier_on
@@ -146,7 +176,9 @@ impl Device {
     }
 }
 
-/// The device of a [`Registration`](crate::Registration). Its methods may be called in any context.
+/// The driver's own netdev, from a [`Registration`](crate::Registration). Its methods work in any
+/// context.
+#[doc(alias = "net_device")]
 #[repr(transparent)]
 pub struct Interface(Device);
 
@@ -156,10 +188,12 @@ impl Interface {
     /// `raw` must be the registered device of a registration, and must not finish unregistering
     /// during `'a`.
     pub(crate) unsafe fn from_raw<'a>(raw: *mut bindings::net_device) -> &'a Self {
-        // SAFETY: `Self` is a transparent wrapper, and the caller vouches for the invariants.
+        // SAFETY: `Self` is a transparent wrapper, and the safety requirements imply the invariants
+        // of `Device`.
         unsafe { &*raw.cast() }
     }
 
+    #[doc(alias = "netdev_get_tx_queue")]
     pub(crate) fn tx_queue(&self, index: u16) -> Option<*mut bindings::netdev_queue> {
         // SAFETY: The device is valid, and the number of its queues never changes.
         let count = unsafe { bindings::netdev_num_tx_queues(self.raw()) };
@@ -168,7 +202,8 @@ impl Interface {
             .then(|| unsafe { bindings::netdev_get_tx_queue(self.raw(), index.into()) })
     }
 
-    /// Asks the stack to send no more packets to a queue, if that exists.
+    /// Stops TX queue `index`. Does nothing if there is no such queue.
+    #[doc(alias = "netif_tx_stop_queue")]
     pub fn stop_queue(&self, index: u16) {
         if let Some(queue) = self.tx_queue(index) {
             // SAFETY: The queue lives as long as the device.
@@ -176,7 +211,8 @@ impl Interface {
         }
     }
 
-    /// Undoes [`Self::stop_queue`].
+    /// Wakes TX queue `index`. Does nothing if there is no such queue.
+    #[doc(alias = "netif_tx_wake_queue")]
     pub fn wake_queue(&self, index: u16) {
         if let Some(queue) = self.tx_queue(index) {
             // SAFETY: The queue lives as long as the device.
@@ -188,10 +224,11 @@ impl Interface {
     ///
     /// # Safety
     ///
-    /// Interrupts must be on.
+    /// Interrupts must be enabled.
+    #[doc(alias = "netdev_work_sched")]
     pub(crate) unsafe fn queue_reset_work(&self) {
-        // It is the only deferred work, so any event bit will do.
-        // SAFETY: The device is valid, and the stack cancels the work when it unregisters the device.
+        // `ndo_work` has only this one job, so it ignores the event bits.
+        // SAFETY: The device is valid, and the stack cancels the work at unregistration.
         unsafe { bindings::netdev_work_sched(self.raw(), 1) }
     }
 }
@@ -204,11 +241,13 @@ impl Deref for Interface {
     }
 }
 
-/// An [`Interface`] in a callback that may sleep and reconfigure it.
+/// An [`Interface`] whose RTNL lock and instance lock are held. The holder may sleep.
 ///
 /// # Invariants
 ///
-/// The current task holds the RTNL lock and the device's own, and is noted as its controller.
+/// The current task holds the RTNL lock and the instance lock, and is recorded as `controller` in
+/// the private area.
+#[doc(alias = "net_device")]
 pub struct Locked<'a>(&'a Interface, NotThreadSafe);
 
 impl Locked<'_> {
@@ -219,12 +258,15 @@ impl Locked<'_> {
     pub(crate) unsafe fn from_raw(raw: *mut bindings::net_device) -> Self {
         // SAFETY: The device is valid, and has a private area.
         unsafe { bindings::netdev_set_controlled(raw, true) };
-        // INVARIANT: The caller vouches for the locks, and the task was just noted.
+        // INVARIANT: The caller holds the locks, and the task was just recorded.
         // SAFETY: The caller meets the same requirements.
         Self(unsafe { Interface::from_raw(raw) }, NotThreadSafe)
     }
 
-    /// Sets how many transmit and receive queues are in use, from 1 to the most configured.
+    /// Sets the number of TX and RX queues in use, from 1 to
+    /// [`Config::max_queues`](crate::Config::max_queues).
+    #[doc(alias("netif_set_real_num_queues", "netif_set_real_num_tx_queues"))]
+    #[doc(alias = "netif_set_real_num_rx_queues")]
     pub fn set_real_num_queues(&self, count: u16) -> Result {
         // SAFETY: The locks are held, by the type invariant, and the function checks the range.
         to_result(unsafe {
@@ -232,37 +274,44 @@ impl Locked<'_> {
         })
     }
 
-    /// Stops every transmit queue, and waits for calls to transmit that are in progress.
+    /// Stops every TX queue, and waits for any `ndo_start_xmit` that is in progress.
+    #[doc(alias = "netif_tx_disable")]
     pub fn tx_disable(&self) {
         // SAFETY: The device is valid, and this is process context.
         unsafe { bindings::netif_tx_disable(self.raw()) }
     }
 
-    /// Lets the stack use every transmit queue.
+    /// Wakes every TX queue.
+    #[doc(alias = "netif_tx_wake_all_queues")]
     pub fn wake_all_queues(&self) {
         // SAFETY: The device is valid, by the type invariant.
         unsafe { bindings::netif_tx_wake_all_queues(self.raw()) }
     }
 
-    /// Has [`Driver::reset_queues`](crate::Driver::reset_queues) called soon after this callback.
+    /// Schedules [`Driver::reset_queues`](crate::Driver::reset_queues), which runs after the locks
+    /// are released.
     pub fn schedule_reset(&self) {
         // SAFETY: This is process context.
         unsafe { self.queue_reset_work() }
     }
 
-    /// Sets the highest MTU that can be chosen from now on.
+    /// Sets the highest MTU that the stack accepts from now on.
+    #[doc(alias = "max_mtu")]
     pub fn set_max_mtu(&self, mtu: u32) {
         // SAFETY: The locks are held, by the type invariant.
         unsafe { bindings::netdev_set_max_mtu(self.raw(), mtu) }
     }
 
-    /// Returns whether the user has chosen the indirection table, which is then to be kept.
+    /// Returns whether the user has set the RSS indirection table. If so, the driver must keep it.
+    #[doc(alias = "netif_is_rxfh_configured")]
     pub fn is_rxfh_configured(&self) -> bool {
         // SAFETY: The locks are held, by the type invariant.
         unsafe { bindings::netif_is_rxfh_configured(self.raw()) }
     }
 
-    /// Tells the stack whether the hardware is there. It sends and configures nothing without.
+    /// Marks the hardware as present or absent. The stack does not transmit on an absent device, or
+    /// configure it.
+    #[doc(alias("netif_device_attach", "netif_device_detach"))]
     pub fn set_present(&self, present: bool) {
         let set = if present {
             bindings::netif_device_attach

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Interrupt moderation that adapts to a queue's traffic, by the kernel's DIM library.
+//! Dynamic interrupt moderation (DIM).
+//!
+//! A NAPI poll feeds packet and byte counts to a [`Dim`], in softirq context. When the DIM library
+//! picks another profile, a work item calls the driver back in process context.
+//!
+//! C header: [`include/linux/dim.h`](srctree/include/linux/dim.h)
 
 use crate::bindings;
 use core::ptr::NonNull;
@@ -11,24 +16,30 @@ use kernel::{
 
 const MODE: u8 = bindings::DIM_CQ_PERIOD_MODE_START_FROM_EQE as u8;
 
-/// How long an interrupt waits for more completions.
+/// How long the hardware delays an interrupt to collect more completions.
+#[doc(alias = "dim_cq_moder")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Delay {
-    /// The longest wait.
+    /// The interrupt fires after this many microseconds at the latest.
+    #[doc(alias = "usec")]
     pub usecs: u32,
-    /// So many end the wait.
+    /// The interrupt fires after this many completions at the latest.
+    #[doc(alias = "pkts")]
     pub frames: u32,
 }
 
-/// The kind of a queue, which decides the delays to choose from.
+/// The direction of a queue, which selects DIM's table of profiles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
-    /// It receives.
+    /// An RX queue.
+    #[doc(alias = "net_dim_get_rx_moderation")]
     Rx,
-    /// It transmits.
+    /// A TX queue.
+    #[doc(alias = "net_dim_get_tx_moderation")]
     Tx,
 }
 
+/// What the work item needs. `dim` comes first, so that a pointer to it is a pointer to this.
 #[repr(C)]
 struct Shared {
     dim: Opaque<bindings::dim>,
@@ -36,11 +47,29 @@ struct Shared {
     apply: KBox<dyn Fn(Delay) + Send + Sync>,
 }
 
-/// The search for one queue's best delay. Dropping it sleeps until no delay is being applied.
+/// The DIM state of one queue. Dropping it cancels the work item, and may sleep.
 ///
 /// # Invariants
 ///
-/// The work of `shared.dim` is initialised, and runs `work`.
+/// The work item of `shared.dim` is initialised, and runs `Self::work`.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use netdev::dim::{Dim, Direction};
+/// # fn write_moderation_register(usecs: u32, frames: u32) {}
+///
+/// fn create() -> Result<Dim> {
+///     Dim::new(Direction::Rx, |delay| write_moderation_register(delay.usecs, delay.frames))
+/// }
+///
+/// fn end_of_poll(dim: &mut Dim, packets: u32, bytes: u32) {
+///     dim.count(packets, bytes);
+///     dim.sample();
+/// }
+/// ```
+#[doc(alias = "dim")]
 pub struct Dim {
     shared: NonNull<Shared>,
     events: u16,
@@ -48,11 +77,11 @@ pub struct Dim {
     bytes: u64,
 }
 
-// SAFETY: Nothing in it is tied to a thread.
+// SAFETY: Nothing in a `Dim` is tied to a thread.
 unsafe impl Send for Dim {}
 
 impl Dim {
-    /// Starts a search, which calls `apply` from a work queue with each delay to try.
+    /// Creates the state. `apply` is called from a workqueue with each new delay, and may sleep.
     pub fn new(
         direction: Direction,
         apply: impl Fn(Delay) + Send + Sync + 'static,
@@ -82,13 +111,14 @@ impl Dim {
         self.shared.as_ptr().cast()
     }
 
-    /// Counts completed packets.
+    /// Adds completed packets to the totals that the next sample reports.
     pub fn count(&mut self, packets: u32, bytes: u32) {
         self.packets = self.packets.wrapping_add(packets.into());
         self.bytes = self.bytes.wrapping_add(bytes.into());
     }
 
-    /// Notes that the work of one interrupt is done, which may lead to a new delay.
+    /// Passes the totals to DIM, which may schedule the work item. Call it once per interrupt.
+    #[doc(alias("net_dim", "dim_update_sample"))]
     pub fn sample(&mut self) {
         self.events = self.events.wrapping_add(1);
         // SAFETY: The work is initialised, and `&mut self` excludes other samples.
@@ -97,7 +127,7 @@ impl Dim {
 
     /// # Safety
     ///
-    /// Must be called by a work queue, as the work of a `Shared`.
+    /// Must be called by a workqueue, as the work item of a `Shared`.
     unsafe extern "C" fn work(work: *mut bindings::work_struct) {
         // SAFETY: The work is inside the first field of a `Shared`, which `drop` frees only after
         // this. The library leaves the profile and the state alone until the state is set here.

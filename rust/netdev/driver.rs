@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The callbacks of `struct net_device_ops`.
+//! Net device operations.
+//!
+//! [`Driver`] is `struct net_device_ops`. This module also holds the C callbacks that call it.
+//!
+//! C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 //!
 //! # Safety
 //!
-//! Each callback must be called by the stack, for a device that was registered for `D`. All but
-//! `start_xmit`, `features_check`, `get_stats64` and `tx_timeout` are called under the RTNL lock and
-//! the device's own, which every registration asks for.
+//! Only the stack may call the callbacks, and only for a netdev that was registered for `D`. It
+//! holds the RTNL lock and the instance lock (every registration sets `request_ops_lock`), except
+//! in `start_xmit`, `features_check`, `get_stats64` and `tx_timeout`.
 
 use crate::{
     bindings,
@@ -26,14 +30,15 @@ use kernel::{
     prelude::*, //
 };
 
-/// The counters of an interface, which must not go back while it is registered.
+/// The standard counters of a netdev. They must not decrease while it is registered.
+#[doc(alias = "rtnl_link_stats64")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
     /// Packets that were passed to the stack.
     pub rx_packets: u64,
-    /// The bytes in those.
+    /// Bytes in `rx_packets`.
     pub rx_bytes: u64,
-    /// Packets that were received damaged or cut short.
+    /// Packets that arrived damaged or truncated.
     pub rx_errors: u64,
     /// Good packets that the driver dropped.
     pub rx_dropped: u64,
@@ -41,7 +46,7 @@ pub struct Stats {
     pub rx_missed_errors: u64,
     /// Packets that were passed to the hardware.
     pub tx_packets: u64,
-    /// The bytes in those.
+    /// Bytes in `tx_packets`.
     pub tx_bytes: u64,
     /// Packets that the hardware failed to send.
     pub tx_errors: u64,
@@ -49,45 +54,109 @@ pub struct Stats {
     pub tx_dropped: u64,
 }
 
-/// An Ethernet driver. A value is the data of one interface.
+/// The operations of an Ethernet driver. `Self` is the private data of one netdev.
+///
+/// A method that takes a [`Locked`] may sleep. This crate supplies `ndo_validate_addr` and
+/// `ndo_features_check`, and turns `ndo_xdp_xmit` into [`Self::start_xmit`]. There is no
+/// `ndo_select_queue`: the stack picks the TX queue.
+///
+/// # Examples
+///
+/// A netdev that drops and counts every packet:
+///
+/// ```
+/// use kernel::prelude::*;
+/// use kernel::sync::atomic::{Atomic, Relaxed};
+/// use netdev::{tx::Packet, Driver, Interface, Locked, Stats};
+///
+/// struct Sink {
+///     dropped: Atomic<u64>,
+/// }
+///
+/// impl Driver for Sink {
+///     fn open(&self, ndev: &Locked<'_>) -> Result {
+///         ndev.set_carrier(true);
+///         ndev.wake_all_queues();
+///         Ok(())
+///     }
+///
+///     fn stop(&self, ndev: &Locked<'_>) {
+///         ndev.tx_disable();
+///     }
+///
+///     fn start_xmit(&self, _: &Interface, packet: Packet<'_>, _more: bool) {
+///         drop(packet);
+///         self.dropped.add(1, Relaxed);
+///     }
+///
+///     fn change_mtu(&self, _: &Locked<'_>, _mtu: u32) -> Result {
+///         Ok(())
+///     }
+///
+///     fn reset_queues(&self, ndev: &Locked<'_>) -> Result {
+///         self.stop(ndev);
+///         self.open(ndev)
+///     }
+///
+///     fn get_stats64(&self) -> Stats {
+///         Stats { tx_dropped: self.dropped.load(Relaxed), ..Stats::default() }
+///     }
+/// }
+/// ```
+#[doc(alias = "net_device_ops")]
 pub trait Driver: Send + Sync + Sized + 'static {
     /// Brings the interface up.
+    #[doc(alias = "ndo_open")]
     fn open(&self, ndev: &Locked<'_>) -> Result;
 
-    /// Takes the interface down, which must drop each of its [`Napi`](crate::napi::Napi)s.
+    /// Takes the interface down. It must drop every [`Napi`](crate::napi::Napi) of the interface.
+    #[doc(alias = "ndo_stop")]
     fn stop(&self, ndev: &Locked<'_>);
 
-    /// Queues or drops a packet. Must not sleep, and may be called with interrupts off.
+    /// Posts or drops a packet. Must not sleep. Netpoll calls it with interrupts disabled.
     ///
-    /// `more` says that another packet follows at once unless the queue is stopped, so that the
-    /// hardware need not be told yet.
+    /// If `more` is set, another packet follows unless the queue is stopped, so the driver may
+    /// postpone the doorbell. There is no `NETDEV_TX_BUSY`: stop the queue before it is full.
+    #[doc(alias("ndo_start_xmit", "netdev_xmit_more"))]
     fn start_xmit(&self, interface: &Interface, packet: Packet<'_>, more: bool);
 
-    /// Prepares for a new MTU within the configured range, which is set if this succeeds.
+    /// Reconfigures the hardware for `mtu`, which the stack has checked against the range. On
+    /// success the caller stores it in the netdev.
+    #[doc(alias = "ndo_change_mtu")]
     fn change_mtu(&self, ndev: &Locked<'_>, mtu: u32) -> Result;
 
-    /// Restarts an interface that is up, after a transmit timeout or when the driver has asked.
+    /// Recreates the queues of a running interface, after a TX timeout or a `schedule_reset`.
     ///
-    /// After an error its traffic fails over, as by [`Registration::fail_over`](crate::Registration::fail_over).
+    /// An error starts a failover, like
+    /// [`Registration::fail_over`](crate::Registration::fail_over).
+    #[doc(alias = "ndo_work")]
     fn reset_queues(&self, ndev: &Locked<'_>) -> Result;
 
     /// Returns the counters. Must not sleep.
+    #[doc(alias = "ndo_get_stats64")]
     fn get_stats64(&self) -> Stats;
 
-    /// Hears of a transmit timeout, and returns whether to [`Self::reset_queues`]. Must not sleep.
+    /// Reports a TX timeout. Returning `true` schedules [`Self::reset_queues`]. Must not sleep.
+    #[doc(alias = "ndo_tx_timeout")]
     fn tx_timeout(&self, _queue: u32) -> bool {
         true
     }
 
-    /// Gives the interface's pools a program or takes it away, if the registration offers XDP.
+    /// Attaches or detaches an XDP program. Called only if [`Config::xdp`](crate::Config::xdp) is
+    /// set.
     ///
-    /// The MTU is at most [`xdp::MAX_MTU`], and the driver is to keep it so. Taking a program
-    /// away must not fail: the stack warns, and forgets the program.
+    /// When a program is attached the MTU is at most [`xdp::MAX_MTU`], and the driver must keep it
+    /// so. Detaching must not fail: the stack would warn, and forget the program anyway.
+    #[doc(alias("ndo_bpf", "XDP_SETUP_PROG"))]
     fn set_xdp_prog(&self, _ndev: &Locked<'_>, _program: Option<xdp::Program>) -> Result {
         Err(EOPNOTSUPP)
     }
 
-    /// Limits what is sent to so many bits a second, if the registration offers a shaper. May sleep.
+    /// Limits the TX rate to `limit` bits per second, or removes the limit. May sleep.
+    ///
+    /// This is `set` and `delete` of `struct net_shaper_ops`. Called only if
+    /// [`Config::shaper`](crate::Config::shaper) is set.
+    #[doc(alias("net_shaper_ops", "bw_max"))]
     fn set_rate_limit(&self, _limit: Option<u64>, _extack: &ExtAck<'_>) -> Result {
         Err(EOPNOTSUPP)
     }
@@ -103,11 +172,11 @@ pub(crate) unsafe fn data<'a, D>(dev: *mut bindings::net_device) -> &'a D {
     unsafe { &*(*bindings::netdev_priv(dev)).driver.cast() }
 }
 
-/// Returns the driver's data and its view of the device.
+/// Returns the driver's data and the locked netdev.
 ///
 /// # Safety
 ///
-/// As for [`data`], and the callback must hold the RTNL lock and the device's own.
+/// As for [`data`], and the callback must hold the RTNL lock and the instance lock.
 pub(crate) unsafe fn locked<'a, D>(dev: *mut bindings::net_device) -> (&'a D, Locked<'a>) {
     // SAFETY: The caller meets the requirements of both, as a device in a callback is registered.
     unsafe { (data(dev), Locked::from_raw(dev)) }
@@ -178,9 +247,12 @@ unsafe extern "C" fn change_mtu<D: Driver>(dev: *mut bindings::net_device, mtu: 
     })
 }
 
+/// Makes the stack segment in software a TSO packet that exceeds the hardware's limits.
+///
 /// # Safety
 ///
 /// See the module's documentation.
+#[doc(alias = "ndo_features_check")]
 unsafe extern "C" fn features_check(
     skb: *mut bindings::sk_buff,
     dev: *mut bindings::net_device,
@@ -207,7 +279,8 @@ unsafe extern "C" fn tx_timeout<D: Driver>(dev: *mut bindings::net_device, queue
     if !unsafe { data::<D>(dev) }.tx_timeout(queue) {
         return;
     }
-    // SAFETY: This is a callback of a registered device, from a timer, in which interrupts are on.
+    // SAFETY: This is a callback of a registered device, from a timer, where interrupts are
+    // enabled.
     unsafe { Interface::from_raw(dev).queue_reset_work() }
 }
 
@@ -231,8 +304,8 @@ unsafe extern "C" fn get_stats64<D: Driver>(
     dev: *mut bindings::net_device,
     place: *mut bindings::rtnl_link_stats64,
 ) {
-    // SAFETY: This is a callback, which is lent an initialised struct to fill in. That may lie
-    // in a netlink message, and so be aligned to only four bytes.
+    // SAFETY: This is a callback, which is lent an initialised struct to fill in. The struct may be
+    // inside a netlink message, and so have only 4-byte alignment.
     let (stats, mut out) = unsafe { (data::<D>(dev).get_stats64(), place.read_unaligned()) };
     out.rx_packets = stats.rx_packets;
     out.rx_bytes = stats.rx_bytes;

@@ -1,14 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The callbacks of `struct ethtool_ops`.
+//! Ethtool operations.
 //!
-//! The stack itself answers for the driver's name, its bus address and the state of the link.
+//! [`Ethtool`] is `struct ethtool_ops`. The core itself reports the driver's name and bus address,
+//! and `get_link` is `ethtool_op_get_link()`.
+//!
+//! C header: [`include/linux/ethtool.h`](srctree/include/linux/ethtool.h)
 //!
 //! # Safety
 //!
-//! Each callback must be called by the stack, for a device that was registered for `D`, under the
-//! device's lock. Those that set channels, rings or flags must have the RTNL lock too, as `ops`
-//! asks. A struct that is passed must be initialised, and lent for the call.
+//! Only the stack may call the C callbacks in this module, and only for a netdev that was
+//! registered for `D`. It holds the instance lock. For `set_channels`, `set_ringparam` and
+//! `set_priv_flags` it also holds the RTNL lock, as `op_needs_rtnl` requests. Each struct that it
+//! passes is initialised, and valid for the call.
 
 use crate::{
     bindings,
@@ -36,7 +40,7 @@ pub use coalesce::{
 pub(crate) use rss::sizes as rss_sizes;
 pub use rss::Rss;
 
-/// A setting, and the most that it can be.
+/// The current value of a setting, and its maximum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Setting<T> {
     /// The value in use.
@@ -45,24 +49,77 @@ pub struct Setting<T> {
     pub max: T,
 }
 
-/// A number of entries for each kind of ring.
+/// Ring sizes, in entries.
+#[doc(alias = "ethtool_ringparam")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rings {
-    /// Of a receive ring.
+    /// The size of each RX ring.
+    #[doc(alias("rx_pending", "rx_max_pending"))]
     pub rx: u32,
-    /// Of a transmit ring.
+    /// The size of each TX ring.
+    #[doc(alias("tx_pending", "tx_max_pending"))]
     pub tx: u32,
 }
 
-/// What `ethtool` can ask of a [`Driver`](crate::Driver). Every method may sleep.
+/// The ethtool operations of a [`Driver`](crate::Driver).
+///
+/// Every method runs under the instance lock, and may sleep. The exception is one call of
+/// [`Self::get_rxfh`] before registration.
+///
+/// # Examples
+///
+/// A device with one channel, fixed rings and one counter:
+///
+/// ```
+/// use kernel::{fmt, prelude::*};
+/// use netdev::ethtool::{Ethtool, Rings, Setting};
+/// use netdev::Locked;
+///
+/// struct Port {
+///     doorbells: u64,
+/// }
+///
+/// impl Ethtool for Port {
+///     fn link_speed(&self) -> Option<u32> {
+///         Some(10_000)
+///     }
+///
+///     fn get_channels(&self) -> Setting<u16> {
+///         Setting { current: 1, max: 1 }
+///     }
+///
+///     fn set_channels(&self, _: &Locked<'_>, _count: u16) -> Result {
+///         Err(EOPNOTSUPP)
+///     }
+///
+///     fn get_ringparam(&self) -> Setting<Rings> {
+///         let rings = Rings { rx: 256, tx: 256 };
+///         Setting { current: rings, max: rings }
+///     }
+///
+///     fn set_ringparam(&self, _: &Locked<'_>, _rings: Rings) -> Result {
+///         Err(EOPNOTSUPP)
+///     }
+///
+///     fn update_stats(&self) {}
+///
+///     fn get_ethtool_stats(&self, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64)) {
+///         visit(fmt!("doorbells"), self.doorbells);
+///     }
+/// }
+/// ```
+#[doc(alias = "ethtool_ops")]
 pub trait Ethtool {
-    /// The names of the private flags, of which there are at most 32.
+    /// The names of the private flags, at most 32.
+    #[doc(alias = "ETH_SS_PRIV_FLAGS")]
     const PRIV_FLAGS: &'static [&'static str] = &[];
 
-    /// Returns the speed of the link, which is full duplex, in Mb/s.
+    /// Returns the link speed in Mb/s, or `None` if it is unknown. The link is full duplex.
+    #[doc(alias = "get_link_ksettings")]
     fn link_speed(&self) -> Option<u32>;
 
-    /// Returns the number of channels, each a transmit and a receive queue.
+    /// Returns the number of combined channels. Each is a TX queue and an RX queue.
+    #[doc(alias("ethtool_channels", "combined_count"))]
     fn get_channels(&self) -> Setting<u16>;
 
     /// Changes the number of channels. The stack has checked it against the maximum.
@@ -74,38 +131,45 @@ pub trait Ethtool {
     /// Changes the sizes of the rings. The stack has checked them against the maxima.
     fn set_ringparam(&self, ndev: &Locked<'_>, rings: Rings) -> Result;
 
-    /// Brings the counters that the hardware keeps up to date, before they are read.
+    /// Fetches the hardware's counters. Called before [`Self::get_ethtool_stats`] when the values
+    /// are needed, and not only the names.
     fn update_stats(&self);
 
-    /// Passes the name and the value of each counter to `visit`, always in the same order.
+    /// Passes the name and value of each counter to `visit`, always in the same order.
     ///
-    /// Only a change of the channels may change their number.
+    /// This serves `get_sset_count` and `get_strings` too. The number of counters may change only
+    /// with the number of channels.
+    #[doc(alias("get_sset_count", "get_strings", "ETH_SS_STATS"))]
     fn get_ethtool_stats(&self, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64));
 
-    /// Returns a bit for each of [`Self::PRIV_FLAGS`].
+    /// Returns the private flags. Bit `n` is entry `n` of [`Self::PRIV_FLAGS`].
     fn get_priv_flags(&self) -> u32 {
         0
     }
 
-    /// Changes the private flags. No other bit is set.
+    /// Sets the private flags. Unknown bits have been rejected.
     fn set_priv_flags(&self, _ndev: &Locked<'_>, _flags: u32) -> Result {
         Err(EOPNOTSUPP)
     }
 
-    /// Returns how interrupts and completions are merged.
+    /// Returns the interrupt and CQE coalescing parameters.
     fn get_coalesce(&self) -> Result<Coalesce> {
         Err(EOPNOTSUPP)
     }
 
-    /// Changes that. Nothing has been checked.
+    /// Sets the coalescing parameters. The driver must validate them.
     fn set_coalesce(&self, _wanted: &Coalesce, _extack: &ExtAck<'_>) -> Result {
         Err(EOPNOTSUPP)
     }
 
-    /// Passes the state of receive-side scaling to `visit`, if there is any. Its sizes are fixed.
+    /// Passes the RSS key and indirection table to `visit`, if the device has RSS.
+    ///
+    /// Their sizes are read once, at registration, and must not change.
+    #[doc(alias("get_rxfh_key_size", "get_rxfh_indir_size"))]
     fn get_rxfh(&self, _visit: &mut dyn FnMut(Rss<'_>)) {}
 
-    /// Changes the Toeplitz key, the table or both. They have the sizes of the present ones.
+    /// Sets the Toeplitz key, the indirection table or both. Each has the size that
+    /// [`Self::get_rxfh`] reports.
     fn set_rxfh(&self, _key: Option<&[u8]>, _table: Option<&[u32]>) -> Result {
         Err(EOPNOTSUPP)
     }
@@ -248,8 +312,8 @@ unsafe extern "C" fn get_sset_count<D: Ethtool>(
         bindings::ETH_SS_PRIV_FLAGS => D::PRIV_FLAGS.len() as c_int,
         bindings::ETH_SS_STATS => {
             let mut count = 0u16;
-            // SAFETY: This is a callback. The stack holds the device's lock from here until it has
-            // had an array of this size filled in.
+            // SAFETY: This is a callback. The stack holds the instance lock from here until the
+            // callback that fills an array of this size has returned.
             unsafe {
                 data::<D>(dev).get_ethtool_stats(&mut |_, _| count = count.saturating_add(1));
                 (*bindings::netdev_priv(dev)).counters = count;
@@ -270,12 +334,12 @@ unsafe fn fill<D: Ethtool, T>(
     out: *mut T,
     mut store: impl FnMut(&mut T, fmt::Arguments<'_>, u64),
 ) {
-    // SAFETY: The device has a private area, and its lock protects this member.
+    // SAFETY: The device has a private area, and the instance lock protects this member.
     let count = unsafe { (*bindings::netdev_priv(dev)).counters }.into();
     if count == 0 {
         return;
     }
-    // SAFETY: This is a callback, and the caller vouches for the array.
+    // SAFETY: This is a callback, and by the safety requirements `out` has `count` elements.
     let (driver, out) = unsafe { (data::<D>(dev), core::slice::from_raw_parts_mut(out, count)) };
     let mut out = out.iter_mut();
     driver.get_ethtool_stats(&mut |name, value| {

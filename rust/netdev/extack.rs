@@ -1,16 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Telling user space why a request is refused.
+//! Netlink extended acknowledgements, which tell user space why a request failed.
+//!
+//! C header: [`include/linux/netlink.h`](srctree/include/linux/netlink.h)
 
 use crate::bindings;
 use core::marker::PhantomData;
 use kernel::prelude::*;
 
-/// Where the explanation of an error goes, if the request came over netlink.
+/// The extended ACK of the current request. It is valid only during the callback that receives it.
 ///
 /// # Invariants
 ///
-/// The pointer is null, or to the extended acknowledgement of a request that lasts for `'a`.
+/// The pointer is null, as for an ioctl, or points to a `struct netlink_ext_ack` that is valid for
+/// `'a`.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use netdev::ExtAck;
+///
+/// fn check_usecs(usecs: u32, extack: &ExtAck<'_>) -> Result {
+///     if usecs > 1023 {
+///         return Err(extack.set_msg(EINVAL, c"the delay must be at most 1023 us"));
+///     }
+///     Ok(())
+/// }
+/// ```
+#[doc(alias = "netlink_ext_ack")]
 pub struct ExtAck<'a>(*mut bindings::netlink_ext_ack, PhantomData<&'a ()>);
 
 impl ExtAck<'_> {
@@ -18,11 +36,12 @@ impl ExtAck<'_> {
     ///
     /// `raw` must be null, or lent to the current callback, which the result must not outlive.
     pub(crate) unsafe fn from_raw(raw: *mut bindings::netlink_ext_ack) -> Self {
-        // INVARIANT: The caller vouches for the pointer.
+        // INVARIANT: By the safety requirements, `raw` is null or outlives the result.
         Self(raw, PhantomData)
     }
 
-    /// Explains `error`, and passes it on.
+    /// Sets the error message, and returns `error` for the caller to propagate.
+    #[doc(alias = "NL_SET_ERR_MSG")]
     pub fn set_msg(&self, error: Error, text: &'static CStr) -> Error {
         // SAFETY: The pointer is null or valid, by the type invariant, and the text is static.
         unsafe { bindings::set_extack(self.0, text.as_char_ptr()) };

@@ -1,15 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Moving traffic off an interface whose hardware has failed, and back.
+//! Failover: moving traffic off a netdev whose hardware has failed, and back.
 //!
-//! Bonds, teams, bridges and routes follow the carrier, and an interface that only loses that keeps
-//! its addresses and routes. hv_netvsc has the host switch the data path only when its VF is closed
-//! or opened. So the interface is closed only under such a master, which has the addresses.
+//! Bonding, team, bridges and routes react to the carrier, and a netdev that only loses its carrier
+//! keeps its addresses and routes. hv_netvsc ignores the carrier: it asks the host to switch the
+//! data path only when its VF is closed or opened. So the netdev is also closed if its master is
+//! hv_netvsc. No address is lost then, because the master holds them.
+//!
+//! C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 //!
 //! # Safety
 //!
-//! Each function needs the registered device of a registration. `begin` and `end` need the RTNL lock
-//! and the device's own, and the device must have no `Locked`, as they call back into the driver.
+//! `dev` must be the registered netdev of a [`Registration`](crate::Registration). The caller must
+//! hold the RTNL lock and the instance lock. No [`Locked`](crate::Locked) may exist for `dev`,
+//! because opening and closing call back into the driver, which creates one.
 
 use crate::bindings;
 use kernel::{
@@ -17,7 +21,7 @@ use kernel::{
     prelude::*, //
 };
 
-/// Returns whether the device's master is up, if it has one that ignores its carrier.
+/// Returns whether the hv_netvsc master of `dev` is up, or `None` if it has no such master.
 ///
 /// # Safety
 ///
@@ -30,7 +34,7 @@ unsafe fn master_is_up(dev: *mut bindings::net_device) -> Option<bool> {
     }
 }
 
-/// Takes the carrier away, and closes the device if its master needs that. May be repeated.
+/// Turns the carrier off, and closes `dev` if its master is hv_netvsc. May be called repeatedly.
 ///
 /// # Safety
 ///
@@ -53,7 +57,8 @@ pub(crate) unsafe fn begin(dev: *mut bindings::net_device) {
     }
 }
 
-/// Opens the device if its master is up by now, unless the administrator had it down under that.
+/// Ends the failover. Opens `dev` if its hv_netvsc master is up, unless the administrator had set
+/// `dev` down before the failover.
 ///
 /// # Safety
 ///

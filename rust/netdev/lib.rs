@@ -1,24 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Safe abstractions over the network stack, for the Ethernet drivers of any vendor.
+//! Network device abstractions for Ethernet drivers.
 //!
-//! A driver implements [`Driver`] and [`ethtool::Ethtool`] for each of its ports, and keeps a
-//! [`Registration`] for as long as the port is to be visible.
+//! A driver implements [`Driver`] (`struct net_device_ops`) and [`ethtool::Ethtool`]
+//! (`struct ethtool_ops`) for its port type, and keeps a [`Registration`] for as long as the netdev
+//! is to exist.
 //!
-//! # Views of a device
+//! C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 //!
-//! - [`Device`] is any Ethernet device. It is reference-counted, and other drivers may hold it.
-//! - [`Interface`] is the driver's own device, as its data path sees it.
-//! - [`Locked`] is an interface under the RTNL lock and its own, in a callback that may sleep.
+//! # Calling context
 //!
-//! # Packets
+//! Three types wrap `struct net_device`. Each dereferences to the one before it, and proves more
+//! about the caller.
 //!
-//! A [`tx::Packet`] comes from the stack, and becomes a [`tx::MappedPacket`] while the hardware reads
-//! it. That is unmapped and freed by being dropped, which does not sleep as long as the driver keeps
-//! the `DmaDevice` that it was mapped for.
+//! | Type          | Who has it                   | Context                                |
+//! |---------------|------------------------------|----------------------------------------|
+//! | [`Device`]    | Anyone, with a reference     | Any                                    |
+//! | [`Interface`] | The driver's data path       | Any                                    |
+//! | [`Locked`]    | The driver's control path    | RTNL and instance lock held, may sleep |
 //!
-//! A [`pool::PagePool`] makes the [`pool::Buffer`]s that the hardware receives into. From a
-//! [`napi::Poll`] it runs an [`xdp::Program`] on their frames, and passes them to the stack.
+//! The instance lock is the mutex that `netdev_lock()` takes.
+//!
+//! # Data path
+//!
+//! [`Driver::start_xmit`] gets a [`tx::Packet`], and maps it for DMA as a [`tx::MappedPacket`]. The
+//! driver keeps that until the TX completion.
+//!
+//! A [`pool::PagePool`] allocates the [`pool::Buffer`]s that the hardware receives into. During a
+//! [`napi::Poll`], a [`pool::Batch`] runs the [`xdp::Program`] on each frame, builds the skb and
+//! passes it to GRO.
 
 pub mod dim;
 pub mod ethtool;
@@ -56,10 +66,11 @@ pub use registration::{
 
 use netdev_bindings as bindings;
 
-/// The length of an Ethernet header without a VLAN tag, which an MTU does not count.
+/// The length of an Ethernet header without a VLAN tag. An MTU does not include it.
 pub const ETH_HLEN: u32 = bindings::ETH_HLEN;
 
-/// Returns the host's key for receive-side scaling, of which there are 52 bytes at least.
+/// Returns the first `N` bytes of the host's RSS key. `N` is at most 52.
+#[doc(alias = "netdev_rss_key_fill")]
 pub fn rss_key<const N: usize>() -> [u8; N] {
     const { assert!(N <= 52) };
     let mut key = [0; N];

@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Handling a queue's completions by polling, outside its interrupt.
+//! NAPI: polling a queue's completions outside its interrupt handler.
+//!
+//! The driver implements [`Poll`] for the state that the poll needs, and gives that state to a
+//! [`Napi`]. The poll function has `&mut` access to it without a lock. It runs with bottom halves
+//! disabled, and must not sleep.
+//!
+//! C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 
 use crate::{
     bindings,
@@ -27,24 +33,64 @@ use kernel::{
     types::Opaque, //
 };
 
-/// The consumer of a queue's completions.
+/// The poll function of a NAPI instance, and the state that it owns.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use netdev::napi::{Context, Napi, Poll};
+/// use netdev::{tx::MappedPacket, Locked};
+/// # struct Cq;
+/// # impl Cq {
+/// #     fn pop(&mut self) -> Option<MappedPacket> { None }
+/// #     fn arm(&mut self) {}
+/// # }
+/// # fn set_irq_handler(handler: impl Fn() + Send + Sync + 'static) {}
+///
+/// struct TxPoller(Cq);
+///
+/// impl Poll for TxPoller {
+///     const IS_RX: bool = false;
+///
+///     fn poll(&mut self, _: &Context<'_>, budget: u32) -> u32 {
+///         for done in 0..budget {
+///             let Some(packet) = self.0.pop() else {
+///                 self.0.arm();
+///                 return done;
+///             };
+///             packet.complete();
+///         }
+///         budget
+///     }
+/// }
+///
+/// fn start(ndev: &Locked<'_>, cq: Cq) -> Result<Napi<TxPoller>> {
+///     let napi = Napi::new(ndev, TxPoller(cq))?;
+///     set_irq_handler(napi.scheduler());
+///     Ok(napi)
+/// }
+/// ```
 pub trait Poll: Send + 'static {
-    /// Whether it receives packets, so that sockets may busy-poll it. If not, it completes sends.
+    /// Whether this polls an RX queue, which sockets may busy-poll. Otherwise it handles TX
+    /// completions.
+    #[doc(alias = "netif_napi_add_tx")]
     const IS_RX: bool;
 
-    /// Handles at most `budget` completions, which is not zero, and returns how many it did.
+    /// Handles at most `budget` completions, and returns how many it handled. `budget` is not 0.
     ///
-    /// After fewer than `budget` it is not called again until it is scheduled, so it must have
-    /// enabled its interrupt. It must not sleep.
+    /// If it returns less than `budget`, the caller completes NAPI, so the driver must have
+    /// re-armed its interrupt. Must not sleep.
+    #[doc(alias = "napi_complete_done")]
     fn poll(&mut self, context: &Context<'_>, budget: u32) -> u32;
 
-    /// Frees completed sends for netpoll, which polls with a budget of 0 and with interrupts off.
+    /// Frees sent packets for netpoll, which polls with a budget of 0 and interrupts disabled.
     ///
-    /// It is not called if [`Self::IS_RX`]. It must leave the queue's interrupt as it is.
+    /// It must not re-arm the interrupt. It is not called if [`Self::IS_RX`] is set.
     fn netpoll(&mut self, _interface: &Interface) {}
 }
 
-/// What a [`Poll`] can do while it runs.
+/// Proof that the caller is in a NAPI poll with a nonzero budget.
 ///
 /// # Invariants
 ///
@@ -60,12 +106,13 @@ impl Context<'_> {
         self.interface
     }
 
-    /// Has [`Driver::reset_queues`](crate::Driver::reset_queues) called soon.
+    /// Schedules [`Driver::reset_queues`](crate::Driver::reset_queues).
     pub fn schedule_reset(&self) {
-        // SAFETY: Interrupts are on in a poll with a budget.
+        // SAFETY: Interrupts are enabled in a poll with a budget.
         unsafe { self.interface.queue_reset_work() }
     }
 
+    #[doc(alias = "napi_gro_receive")]
     pub(crate) fn gro_receive(&self, skb: Skb) {
         // SAFETY: We are polling `napi`, by the type invariant, and give up a complete packet.
         unsafe { bindings::napi_gro_receive(self.napi, skb.into_raw()) };
@@ -77,13 +124,14 @@ impl Context<'_> {
 /// # Invariants
 ///
 /// Once a [`Napi`] has been made of it, `napi` is either enabled, or disabled for good. While it is
-/// enabled, `device` is held and `poller` belongs to whoever is polling it with a budget, if it
-/// receives, or else to whoever has set `busy`.
+/// enabled, `device` is held and one task at a time owns `poller`. If `P::IS_RX`, that is the task
+/// that polls with a nonzero budget. Otherwise it is the task that set `busy`.
 #[repr(C)]
 struct Instance<P> {
     napi: Opaque<bindings::napi_struct>,
     device: NonNull<bindings::net_device>,
-    /// Netpoll's own lock misses a poll that began before netpoll was set up.
+    /// Excludes netpoll. Its own `poll_owner` lock misses a poll that began before netpoll was set
+    /// up.
     busy: AtomicFlag,
     poller: UnsafeCell<Option<P>>,
 }
@@ -94,10 +142,13 @@ unsafe impl<P: Send> Send for Instance<P> {}
 // SAFETY: Any thread may schedule `napi`, and by the type invariant one at a time uses `poller`.
 unsafe impl<P: Send> Sync for Instance<P> {}
 
-/// A [`Poll`] that the stack calls when it is scheduled.
+/// An enabled NAPI instance that calls a [`Poll`].
 ///
-/// Dropping it sleeps until a call in progress is over. The interface cannot finish unregistering
-/// before that. It needs the device's lock, so a callback may drop it only if it has a [`Locked`].
+/// It holds a reference to the netdev, so `unregister_netdev()` waits until it is dropped.
+///
+/// Dropping it sleeps until a poll in progress has returned. It takes the instance lock unless the
+/// task has a [`Locked`], so dropping it in a callback that has no `Locked` would deadlock.
+#[doc(alias = "napi_struct")]
 pub struct Napi<P: Poll> {
     instance: Arc<Instance<P>>,
     /// `None` once the instance is disabled.
@@ -105,7 +156,9 @@ pub struct Napi<P: Poll> {
 }
 
 impl<P: Poll> Napi<P> {
-    /// Starts polling.
+    /// Adds a NAPI instance to `ndev`, and enables it.
+    #[doc(alias("netif_napi_add", "netif_napi_add_locked", "napi_enable"))]
+    #[doc(alias = "napi_enable_locked")]
     pub fn new(ndev: &Locked<'_>, poller: P) -> Result<Self> {
         let device: &Device = ndev;
         let instance = init!(Instance {
@@ -116,7 +169,7 @@ impl<P: Poll> Napi<P> {
         });
         let instance = Arc::init(instance, GFP_KERNEL)?;
         // SAFETY: `napi` is zeroed and on the heap, where it stays until `disable` has deleted it.
-        // Both functions need the device's lock, which is held by the invariant of `Locked`.
+        // Both functions need the instance lock, which is held by the invariant of `Locked`.
         unsafe {
             bindings::netif_napi_add(
                 device.raw(),
@@ -133,23 +186,27 @@ impl<P: Poll> Napi<P> {
         })
     }
 
-    /// Returns a function that schedules a poll, from an interrupt handler.
+    /// Returns a function that schedules a poll, for an interrupt handler to call.
     ///
-    /// It may be kept for any time, and does nothing once polling has ended.
+    /// The function may outlive `self`. It does nothing once the instance is disabled.
+    #[doc(alias = "napi_schedule")]
     pub fn scheduler(&self) -> impl Fn() + Send + Sync + 'static {
         let instance = self.instance.clone();
-        // SAFETY: The instance is enabled or disabled, by its invariant. A disabled one looks as if
-        // it were already scheduled, so only its state is touched.
+        // SAFETY: The instance is enabled or disabled, by its invariant. On a disabled instance
+        // `NAPI_STATE_SCHED` is set, so `napi_schedule()` touches only `state`.
         move || unsafe { bindings::napi_schedule(instance.napi.get()) }
     }
 
-    /// Ends polling ahead of the drop, and returns the poller the first time. May sleep.
+    /// Disables and deletes the instance, and returns the poller. Later calls return `None`. May
+    /// sleep.
+    #[doc(alias("napi_disable", "napi_disable_locked", "netif_napi_del"))]
+    #[doc(alias = "netif_napi_del_locked")]
     pub fn disable(&mut self) -> Option<P> {
         let device = self.device.take()?;
         // INVARIANT: The instance is disabled before the device is released, and never enabled
         // again.
-        // SAFETY: It was enabled, and the device's lock is held by a `Locked` of this task or else
-        // here. Nobody polls it after these calls, so the poller is ours.
+        // SAFETY: The instance was enabled. This task holds the netdev's instance lock, through a
+        // `Locked` or by taking it here. No poll runs after these calls, so the poller is ours.
         unsafe {
             let unlocked = !bindings::netdev_is_controlled(device.raw());
             if unlocked {

@@ -1,10 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Receive buffers from a page pool.
+//! RX buffers from a page pool.
 //!
-//! Their pages stay mapped while they go to the stack and back, unless DMA goes through bounce
-//! buffers. Those are scarce, so there only the part of a buffer that the hardware writes is mapped,
-//! and only while the hardware has it.
+//! A [`PagePool`] wraps the `struct page_pool` and `struct xdp_rxq_info` of one RX queue. The
+//! driver fills its ring with [`PagePool::allocate`] in process context, and receives with
+//! [`PagePool::receive`] in its NAPI poll.
+//!
+//! Normally the pool maps each page once, and the page stays mapped while the stack uses it. With
+//! swiotlb, as in a confidential VM, that would use up the bounce buffers. There each [`Buffer`]
+//! maps only the bytes that the hardware writes, and only until the frame is received.
+//!
+//! C header: [`include/net/page_pool/helpers.h`](srctree/include/net/page_pool/helpers.h)
 
 use crate::{
     bindings,
@@ -43,18 +49,20 @@ pub use batch::{
 
 const PAGE: u32 = PAGE_SIZE as u32;
 
-/// What a [`PagePool`] is to make.
+/// The parameters of a [`PagePool`].
+#[doc(alias = "page_pool_params")]
 #[derive(Clone, Copy)]
 pub struct Config {
-    /// The receive queue that it is for.
+    /// The index of the RX queue.
+    #[doc(alias = "queue_idx")]
     pub queue: u16,
-    /// How many buffers that holds.
+    /// The number of buffers in the RX ring.
     pub buffers: u32,
-    /// How many bytes the hardware may write to each.
+    /// The number of bytes that the hardware may write to a buffer.
     pub size: u16,
-    /// Whether to give each a page of its own, even if several would fit.
+    /// Whether each buffer gets its own page, even if several would fit in one.
     pub full_page: bool,
-    /// Whether to leave room for an XDP program. A buffer must then fit in a page.
+    /// Whether to leave `XDP_PACKET_HEADROOM`. A buffer must then fit in one page.
     pub xdp: bool,
 }
 
@@ -63,19 +71,20 @@ impl Config {
         Layout::new(self.size, self.full_page, self.xdp)
     }
 
-    /// Returns how many bytes the buffers take in all.
+    /// Returns the memory that a full ring of buffers takes, in bytes.
     pub fn bytes(&self) -> Result<usize> {
         let (count, order) = self.layout()?.pages(self.buffers);
         Ok((count as usize).saturating_mul(PAGE_SIZE << order))
     }
 }
 
-/// Where in its memory a buffer has its frame.
+/// The layout of a buffer: headroom, `size` bytes for the frame, and `struct skb_shared_info`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Layout {
     headroom: u32,
     size: u16,
-    /// With the room at both ends: at most half a page, or else a power of two of pages.
+    /// The whole buffer. It is at most half a page, or else a power-of-two number of pages.
+    #[doc(alias = "truesize")]
     total: u32,
 }
 
@@ -103,7 +112,7 @@ impl Layout {
             .ok_or(EINVAL)
     }
 
-    /// Returns the number and the order of the pages that so many buffers take.
+    /// Returns the number and the order of the pages that `buffers` buffers take.
     fn pages(&self, buffers: u32) -> (u32, u32) {
         (
             buffers.div_ceil((PAGE / self.total).max(1)),
@@ -112,7 +121,8 @@ impl Layout {
     }
 }
 
-/// A reference to a page pool. With the last, the pool unmaps even the pages that the stack holds.
+/// A reference to a `struct page_pool`. Dropping the last one unmaps every page, including those
+/// that the stack still holds.
 ///
 /// # Invariants
 ///
@@ -129,14 +139,15 @@ impl Drop for PoolRef {
     }
 }
 
-/// What XDP knows of a queue, which has a reference to its pool.
+/// A registered `struct xdp_rxq_info`, which holds a reference to its page pool.
 ///
 /// # Invariants
 ///
-/// It is registered. The value is dropped while DMA is set up.
+/// The struct is registered. The value is dropped while DMA is set up.
+#[doc(alias = "xdp_rxq_info")]
 struct XdpRxq(KBox<Opaque<bindings::xdp_rxq_info>>);
 
-// SAFETY: It is not tied to a thread.
+// SAFETY: An `xdp_rxq_info` is not tied to a thread.
 unsafe impl Send for XdpRxq {}
 
 impl Drop for XdpRxq {
@@ -146,6 +157,8 @@ impl Drop for XdpRxq {
     }
 }
 
+/// The part of a [`PagePool`] that its buffers share.
+///
 /// # Invariants
 ///
 /// `raw` is a page pool for `dma`, which `_pool_ref` keeps valid while DMA is set up. Its pages
@@ -155,20 +168,23 @@ struct Pages {
     _pool_ref: DmaResource,
     dma: DmaDevice,
     layout: Layout,
+    /// Whether the device's DMA goes through swiotlb.
     bounces: bool,
 }
 
 // SAFETY: Any thread may give pages back and destroy the pool.
 unsafe impl Send for Pages {}
 
-// SAFETY: Only allocation needs exclusive access, and it takes `&mut PagePool`.
+// SAFETY: Only allocation needs exclusive access, which `PagePool::alloc` requires of its caller.
 unsafe impl Sync for Pages {}
 
-/// Room for one frame, which the hardware may write. Dropping it gives it back to its pool, which
-/// must not be done with interrupts off, and may sleep if the [`PagePool`] is gone.
+/// An RX buffer for one frame, mapped for the hardware to write.
 ///
-/// It is not zeroed. As in C drivers, the hardware is trusted to have written as many bytes as it
-/// reports.
+/// Dropping it returns it to its pool. That must not happen with interrupts disabled, and may sleep
+/// if the [`PagePool`] has been dropped.
+///
+/// The memory is not zeroed. As in C drivers, the hardware is trusted to have written as many bytes
+/// as it reports.
 ///
 /// # Invariants
 ///
@@ -185,7 +201,7 @@ pub struct Buffer {
 unsafe impl Send for Buffer {}
 
 impl Buffer {
-    /// Returns where the hardware is to write.
+    /// Returns the DMA address of the frame, after the headroom.
     pub fn address(&self) -> DmaAddress {
         self.address
     }
@@ -195,12 +211,12 @@ impl Buffer {
         self.pages.layout.size
     }
 
-    /// Lets the CPU read the first `len` bytes that the hardware has written, and ends a mapping
-    /// that the buffer has to itself.
+    /// Syncs the first `len` bytes of the frame for the CPU. With swiotlb, also unmaps the buffer.
     ///
     /// # Safety
     ///
-    /// DMA must be set up, and `len` at most the size. It must be the buffer's first such call.
+    /// DMA must be set up, and `len` at most the size. This may be called only once per buffer.
+    #[doc(alias = "page_pool_dma_sync_for_cpu")]
     unsafe fn sync_for_cpu(&mut self, len: u32) {
         // SAFETY: By the requirements and the type invariants, the bytes are mapped by the buffer or
         // else by its pool.
@@ -216,7 +232,7 @@ impl Buffer {
         }
     }
 
-    /// Notes that the stack has taken the memory over.
+    /// Drops the buffer without freeing its memory, which an skb or an XDP frame now owns.
     fn forget_memory(mut self) {
         self.start = ptr::null_mut();
     }
@@ -228,8 +244,8 @@ impl Drop for Buffer {
             return;
         }
         let pages = &*self.pages;
-        // SAFETY: We own the memory and any mapping, by the type invariant, and DMA is set up inside
-        // `with`.
+        // SAFETY: We own the memory and any mapping, by the type invariant, and DMA is set up
+        // inside `with`, and `self` is borrowed exclusively.
         let _ = pages.dma.with(|| unsafe {
             if self.own_mapping {
                 let device = raw_device(pages.dma.device()).cast();
@@ -240,12 +256,42 @@ impl Drop for Buffer {
     }
 }
 
-/// The source of one receive queue's buffers. Dropping it may sleep.
+/// The page pool of one RX queue, with its XDP program. Dropping it may sleep.
 ///
 /// # Invariants
 ///
-/// While DMA is set up, `_xdp_rxq` keeps `info` registered for `pages`, and for the device at
-/// the address `device`. There is a `program` only if `xdp`, and then the buffers have its layout.
+/// While DMA is set up, `_xdp_rxq` keeps `info` registered for `pages` and for the netdev whose
+/// address is `device`. `program` is `Some` only if `xdp` is set, in which case the buffers have
+/// the XDP layout.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use netdev::pool::{Buffer, PagePool, XdpAction};
+/// use netdev::{napi::Context, rx::Frame};
+/// # fn post_to_hardware(address: u64, size: u16) {}
+///
+/// fn fill(pool: &mut PagePool) -> Result<Buffer> {
+///     let buffer = pool.allocate()?;
+///     post_to_hardware(buffer.address(), buffer.size());
+///     Ok(buffer)
+/// }
+///
+/// fn complete(
+///     pool: &mut PagePool,
+///     context: &Context<'_>,
+///     slot: &mut Buffer,
+///     len: u32,
+/// ) -> Result<XdpAction> {
+///     let frame = Frame { len, ..Frame::default() };
+///     let action = pool.receive(context, |batch| batch.receive(slot, &frame))?;
+///     // Even after an error, `slot` holds a buffer to post.
+///     post_to_hardware(slot.address(), slot.size());
+///     action
+/// }
+/// ```
+#[doc(alias = "page_pool")]
 pub struct PagePool {
     info: *mut bindings::xdp_rxq_info,
     _xdp_rxq: DmaResource,
@@ -260,23 +306,26 @@ pub struct PagePool {
 unsafe impl Send for PagePool {}
 
 impl PagePool {
-    /// Creates a pool whose pages are mapped for `dma`.
+    /// Creates a pool whose pages are mapped for `dma`. May sleep.
+    #[doc(alias("page_pool_create", "xdp_rxq_info_reg"))]
+    #[doc(alias = "xdp_rxq_info_reg_mem_model")]
     pub fn new(ndev: &Locked<'_>, dma: &DmaDevice, config: Config) -> Result<Self> {
         let layout = config.layout()?;
         let (pages, order) = layout.pages(config.buffers);
         let device = raw_device(dma.device()).cast();
-        // SAFETY: The device is valid, and DMA is set up inside `with`.
+        // SAFETY: The device is valid, and DMA is set up inside `with`, and `self` is borrowed
+        // exclusively.
         let bounces = dma.with(|| unsafe { bindings::dma_bounces(device) })?;
         let (queue, mut raw, mut info) = (config.queue.into(), ptr::null_mut(), ptr::null_mut());
         let pool_ref = dma.manage(|| {
-            // SAFETY: Both devices are valid, the interface's lock is held, and DMA is set up.
+            // SAFETY: Both devices are valid, the instance lock is held, and DMA is set up.
             raw = from_err_ptr(unsafe {
                 bindings::page_pool_create(ndev.raw(), device, queue, pages, order, !bounces)
             })?;
             // INVARIANT: The pool is new, and goes to a lease.
             Ok(PoolRef(raw))
         })?;
-        // INVARIANT: The pool was just made so.
+        // INVARIANT: The pool was just created for `dma`, with this order and mapping mode.
         let pages = Pages {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
             _pool_ref: pool_ref,
@@ -291,10 +340,10 @@ impl PagePool {
             // SAFETY: `info` is zeroed, and stays where it is until it is unregistered. The pool is
             // valid, as DMA is set up.
             to_result(unsafe { bindings::xdp_rxq_info_reg(info, ndev.raw(), queue, raw) })?;
-            // INVARIANT: It was just registered, and goes to a lease.
+            // INVARIANT: `info` was just registered, and goes to a lease.
             Ok(XdpRxq(memory))
         })?;
-        // INVARIANT: It was just registered.
+        // INVARIANT: `info` was just registered, and there is no program.
         Ok(Self {
             info,
             _xdp_rxq: xdp_rxq,
@@ -306,7 +355,7 @@ impl PagePool {
         })
     }
 
-    /// Sets what judges each frame, or gives `EINVAL` if the buffers have no room for a program.
+    /// Sets the XDP program. Fails with `EINVAL` if the pool was created without [`Config::xdp`].
     pub fn set_xdp_prog(&mut self, program: Option<Program>) -> Result {
         if program.is_some() && !self.xdp {
             return Err(EINVAL);
@@ -316,21 +365,23 @@ impl PagePool {
         Ok(())
     }
 
-    /// Allocates a buffer. May sleep, and gives `ENOMEM` rather than wake the OOM killer.
+    /// Allocates a buffer. May sleep. Fails with `ENOMEM` rather than invoke the OOM killer.
+    #[doc(alias("page_pool_alloc_frag", "page_pool_alloc_pages"))]
     pub fn allocate(&mut self) -> Result<Buffer> {
-        // SAFETY: DMA is set up inside `with`.
+        // SAFETY: DMA is set up inside `with`, and `self` is borrowed exclusively.
         self.pages.dma.with(|| unsafe { self.alloc(true) })?
     }
 
     /// # Safety
     ///
-    /// DMA must be set up.
+    /// DMA must be set up, and `self` must be reborrowed from a `&mut PagePool` that no other
+    /// thread can reach.
     unsafe fn alloc(&self, may_sleep: bool) -> Result<Buffer> {
         let Layout {
             headroom, total, ..
         } = self.pages.layout;
-        // SAFETY: `&mut self` excludes other allocations and direct recycling, which happens only
-        // during a `Batch`.
+        // SAFETY: By the safety requirements, the caller excludes other allocations and direct
+        // recycling, which happens only during a `Batch`.
         let start =
             unsafe { bindings::page_pool_alloc_va(self.pages.raw.as_ptr(), total, may_sleep) };
         if start.is_null() {

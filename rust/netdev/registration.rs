@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Making an interface known to the network stack.
+//! Registration of a netdev.
+//!
+//! Everything here needs process context, and takes the RTNL lock, except [`Registration::driver`]
+//! and [`Registration::device`].
+//!
+//! C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 
 use crate::{
     bindings,
@@ -36,49 +41,81 @@ use kernel::{
 };
 use kernel_ext::raw_device;
 
-/// The TCP packets that hardware can cut into segments. The stack cuts the others itself.
+/// The limits of the hardware's TSO. The stack segments a packet that exceeds them in software.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TsoLimits {
-    /// The most pieces, of which the headers are one.
+    /// The most scatter-gather entries in a packet. The headers take one of their own.
     pub max_sges: u16,
-    /// The most bytes in the headers.
+    /// The greatest length of the Ethernet, IP and TCP headers together.
     pub max_header_len: u16,
 }
 
-/// What the stack must know about an interface.
+/// The initial values of the fields of `struct net_device`.
 pub struct Config {
-    /// The permanent address.
+    /// The MAC address.
+    #[doc(alias = "dev_addr")]
     pub mac: MacAddress,
-    /// The number of the port on its parent device, from 0.
+    /// The index of the port on its parent device, from 0.
+    #[doc(alias = "dev_port")]
     pub port: u16,
-    /// The most queues in each direction, at least 1.
+    /// The number of TX queues to allocate, and of RX queues. At least 1.
+    #[doc(alias("num_tx_queues", "num_rx_queues"))]
     pub max_queues: u16,
     /// The highest MTU.
     pub max_mtu: u32,
-    /// The offloads that start on and can be switched off.
+    /// The offloads that the user can toggle. They start enabled.
+    #[doc(alias("hw_features", "vlan_features"))]
     pub features: Features,
-    /// The offloads that are always on.
+    /// The offloads that are always enabled.
     pub fixed_features: Features,
-    /// How long a transmit queue may stay stopped before [`Driver::reset_queues`] is called.
+    /// How long a TX queue may stay stopped before [`Driver::tx_timeout`] is called.
+    #[doc(alias = "watchdog_timeo")]
     pub watchdog: Msecs,
-    /// What goes with [`Features::TSO`].
+    /// The limits that apply with [`Features::TSO`].
     pub tso: TsoLimits,
-    /// Whether it has [`Driver::set_xdp_prog`], and takes redirected frames.
+    /// Whether the driver implements [`Driver::set_xdp_prog`], and accepts `ndo_xdp_xmit`.
+    #[doc(alias = "xdp_features")]
     pub xdp: bool,
-    /// Whether it has [`Driver::set_rate_limit`].
+    /// Whether the driver implements [`Driver::set_rate_limit`].
+    #[doc(alias = "net_shaper_ops")]
     pub shaper: bool,
 }
 
-/// A registered interface, which starts without a carrier.
+/// A registered netdev. Its carrier starts off.
 ///
-/// Dropping it stops the interface, waits for every reference to its [`Device`], and then drops the
-/// driver's data. A registration that is leaked ends when its parent is unbound.
+/// Dropping it closes and unregisters the netdev, waits for every reference to its [`Device`], and
+/// then drops the driver's data. If it is leaked, the same happens when the parent is unbound.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::{device::{Bound, Device}, prelude::*};
+/// use netdev::{ethtool::Ethtool, Config, Driver, Features, Registration, TsoLimits};
+///
+/// fn probe<D: Driver + Ethtool>(parent: &Device<Bound>, port: D) -> Result<Registration<D>> {
+///     let config = Config {
+///         mac: [0x02, 0, 0, 0, 0, 1],
+///         port: 0,
+///         max_queues: 4,
+///         max_mtu: 1500,
+///         features: Features::SG | Features::TXCSUM,
+///         fixed_features: Features::default(),
+///         watchdog: 5000,
+///         tso: TsoLimits::default(),
+///         xdp: false,
+///         shaper: false,
+///     };
+///     Registration::new(parent, &config, KBox::pin(port, GFP_KERNEL)?)
+/// }
+/// ```
+#[doc(alias("unregister_netdev", "free_netdev"))]
 pub struct Registration<D: Driver> {
     registered: Devres<Registered<D>>,
 }
 
 impl<D: Driver + Ethtool> Registration<D> {
-    /// Registers an interface below `parent`.
+    /// Allocates a netdev whose parent is `parent`, and registers it.
+    #[doc(alias("alloc_etherdev_mq", "register_netdev"))]
     pub fn new(
         parent: &device::Device<Bound>,
         config: &Config,
@@ -91,11 +128,13 @@ impl<D: Driver + Ethtool> Registration<D> {
     }
 
     /// Returns the driver's data, or `EINVAL` if `parent` is another device.
+    #[doc(alias = "netdev_priv")]
     pub fn driver<'a>(&'a self, parent: &'a device::Device<Bound>) -> Result<&'a D> {
         Ok(&self.registered.access(parent)?.driver)
     }
 
-    /// Runs `body` under the locks of a callback that reconfigures the interface.
+    /// Runs `body` under the RTNL lock and the instance lock.
+    #[doc(alias("rtnl_lock", "netdev_lock"))]
     pub fn with_locked<T>(
         &self,
         parent: &device::Device<Bound>,
@@ -107,11 +146,11 @@ impl<D: Driver + Ethtool> Registration<D> {
         Ok(registered.locked(|raw| body(&registered.driver, &unsafe { Locked::from_raw(raw) })))
     }
 
-    /// Moves traffic off an interface whose hardware has failed, until [`Self::fail_back`].
+    /// Moves traffic off a netdev whose hardware has failed, until [`Self::fail_back`].
     ///
-    /// It loses its carrier, and under hv_netvsc it is closed. Repeating the call catches a master
-    /// that has come since. It counts as present, so the driver gets every callback, and must
-    /// refuse to open.
+    /// The carrier goes off, and under hv_netvsc the netdev is closed. Call this again to handle a
+    /// master that was added later. The netdev is marked present, so the driver gets every
+    /// callback, and must fail [`Driver::open`].
     pub fn fail_over(&self, parent: &device::Device<Bound>) -> Result {
         let registered = self.registered.access(parent)?;
         // SAFETY: The device is registered, and the locks exclude any `Locked`.
@@ -119,9 +158,9 @@ impl<D: Driver + Ethtool> Registration<D> {
         Ok(())
     }
 
-    /// Ends a failover, if there is one and `restart` succeeds. The driver restores the carrier.
+    /// If the netdev has failed over, calls `restart`, and ends the failover if that succeeds.
     ///
-    /// An interface that hv_netvsc would have up is opened.
+    /// The netdev is reopened if its hv_netvsc master is up. The driver must restore the carrier.
     pub fn fail_back(
         &self,
         parent: &device::Device<Bound>,
@@ -175,11 +214,11 @@ struct Ops {
     shaper: bindings::net_shaper_ops,
 }
 
-// SAFETY: The tables hold only numbers, and pointers to functions and to each other.
+// SAFETY: The tables hold only integers, function pointers and pointers to each other.
 unsafe impl Send for Ops {}
 
 impl Ops {
-    /// Not inlined, as the tables are a large part of a stack frame.
+    /// Not inlined, to keep the tables out of the caller's stack frame.
     #[inline(never)]
     fn new<D: Driver + Ethtool>() -> Result<KBox<Self>> {
         KBox::init(
@@ -268,7 +307,7 @@ impl<D: Driver + Ethtool> Registered<D> {
 }
 
 impl<D> Registered<D> {
-    /// Runs `body` on the device, under the RTNL lock and the device's own.
+    /// Runs `body` on the device, under the RTNL lock and the instance lock.
     fn locked<T>(&self, body: impl FnOnce(*mut bindings::net_device) -> T) -> T {
         let raw = self.device.0.as_ptr();
         // SAFETY: The device is registered, by the type invariant.

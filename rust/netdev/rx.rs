@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Packets on their way in.
+//! RX offload results: what a completion says about a frame.
+//!
+//! The driver passes a [`Frame`] to [`Batch::receive`](crate::pool::Batch::receive), which copies
+//! the results into the skb.
+//!
+//! C header: [`include/linux/skbuff.h`](srctree/include/linux/skbuff.h)
 
 use crate::{
     bindings,
@@ -9,35 +14,42 @@ use crate::{
     Interface, //
 };
 
-/// The flow hash that the hardware has steered a frame by.
+/// The RSS hash of a frame.
+#[doc(alias("pkt_hash_types", "skb_set_hash"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hash {
-    /// Over the IP addresses.
+    /// A hash of the IP addresses.
+    #[doc(alias = "PKT_HASH_TYPE_L3")]
     L3(u32),
-    /// Over the ports as well.
+    /// A hash of the IP addresses and the ports.
+    #[doc(alias = "PKT_HASH_TYPE_L4")]
     L4(u32),
 }
 
-/// What the hardware says about a frame. What belongs to an offload that is off is ignored.
+/// The metadata of a received frame. The checksum and the hash are ignored if their feature is
+/// disabled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Frame {
-    /// Its length, with the Ethernet header.
+    /// The length of the frame, including the Ethernet header.
     pub len: u32,
-    /// The receive queue that it came through, which is ignored unless it is in use.
+    /// The index of the RX queue. Ignored unless it is below `real_num_rx_queues`.
+    #[doc(alias = "skb_record_rx_queue")]
     pub queue: u16,
-    /// Whether its TCP or UDP checksum was found to be right.
+    /// Whether the hardware verified the TCP or UDP checksum.
+    #[doc(alias = "CHECKSUM_UNNECESSARY")]
     pub checksum_verified: bool,
-    /// Its flow hash.
+    /// The RSS hash.
     pub hash: Option<Hash>,
-    /// The 802.1Q tag control information that was stripped from it.
+    /// The TCI of the 802.1Q tag that the hardware stripped.
+    #[doc(alias = "__vlan_hwaccel_put_tag")]
     pub vlan_tag: Option<u16>,
 }
 
 impl Frame {
-    /// Notes in the frame's packet what the hardware has found out.
+    /// Copies the metadata into `skb`.
     pub(crate) fn annotate(&self, skb: &mut Skb, interface: &Interface) {
         let (raw, features) = (skb.raw(), interface.features());
-        // SAFETY: The buffer is ours alone, and the calls only use members.
+        // SAFETY: We own the skb, and the calls only access its fields and the netdev's.
         unsafe {
             if u32::from(self.queue) < bindings::netdev_real_num_rx_queues(interface.raw()) {
                 bindings::skb_record_rx_queue(raw, self.queue);

@@ -1,11 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The callbacks of `struct net_shaper_ops`, for one limit on all that an interface sends.
+//! Shaper operations, for one rate limit on the whole netdev (`NET_SHAPER_SCOPE_NETDEV`).
+//!
+//! The callbacks of `struct net_shaper_ops` call [`Driver::set_rate_limit`], and may sleep.
+//! `capabilities` is a C helper.
+//!
+//! C header: [`include/net/net_shaper.h`](srctree/include/net/net_shaper.h)
 //!
 //! # Safety
 //!
-//! Each callback must be called by the stack, with the binding of a device that was registered for
-//! `D`. What is passed must be lent for the call.
+//! Only the stack may call the callbacks, and only with the binding of a netdev that was registered
+//! for `D`. Each argument must be valid for the call.
 
 use crate::{
     bindings,
@@ -36,7 +41,7 @@ unsafe fn apply<D: Driver>(
     limit: Option<u64>,
     extack: *mut bindings::netlink_ext_ack,
 ) -> c_int {
-    // SAFETY: This is a callback, whose binding is a net device's.
+    // SAFETY: This is a callback, whose binding is of type `NET_SHAPER_BINDING_TYPE_NETDEV`.
     let (driver, extack) = unsafe {
         (
             data::<D>((*binding).__bindgen_anon_1.netdev),

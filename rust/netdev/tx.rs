@@ -1,6 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Packets on their way out.
+//! The TX path: an skb's offload requests, and its DMA mapping.
+//!
+//! [`Driver::start_xmit`](crate::Driver::start_xmit) gets a [`Packet`]. The driver asks which
+//! offloads it needs, and then maps it, because those steps may rewrite the skb. It keeps the
+//! [`MappedPacket`] until the TX completion.
+//!
+//! Nothing here sleeps, provided that the driver keeps its own [`DmaDevice`] until every packet is
+//! freed.
+//!
+//! C header: [`include/linux/skbuff.h`](srctree/include/linux/skbuff.h)
 
 use crate::{
     bindings,
@@ -29,16 +38,16 @@ mod tso;
 pub(crate) use tso::fits_tso_limits;
 pub use tso::Tso;
 
-/// The version of the Internet Protocol.
+/// The IP version of a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IpVersion {
     /// IPv4.
     V4,
-    /// IPv6, with no extension header.
+    /// IPv6.
     V6,
 }
 
-/// A protocol whose checksum hardware can fill in.
+/// A transport protocol whose checksum the hardware can compute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
     /// TCP.
@@ -47,20 +56,22 @@ pub enum Transport {
     Udp,
 }
 
-/// A checksum that is left to the hardware. Its field holds the sum of the pseudo-header.
+/// A checksum for the hardware to compute. The checksum field holds the pseudo-header sum.
+#[doc(alias = "CHECKSUM_PARTIAL")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Checksum {
-    /// The header that follows the Ethernet header.
+    /// The IP header, which directly follows the Ethernet header.
     pub network: IpVersion,
-    /// The header that follows that one.
+    /// The transport header, which directly follows the IP header, with no IPv6 extensions.
     pub transport: Transport,
-    /// Where the transport header starts in the frame.
+    /// The offset of the transport header in the frame.
+    #[doc(alias = "skb_checksum_start_offset")]
     pub offset: u16,
 }
 
 impl Checksum {
-    /// Describes `request`, if it is for the transport header that directly follows `ip`, which is
-    /// the start of the network header.
+    /// Returns `None` unless `request` is for a TCP or UDP header directly after the IP header.
+    /// `ip` is the first bytes of the IP header.
     fn parse(request: &bindings::rdma_rs_skb_checksum, ip: [u8; 10]) -> Option<Self> {
         let (network, ip_len, next) = match request.protocol {
             0x0800 => (IpVersion::V4, (ip[0] & 0xf) * 4, ip[9]),
@@ -83,9 +94,30 @@ impl Checksum {
     }
 }
 
-/// A frame that the stack wants sent. Dropping it drops the frame.
+/// An skb to transmit. Dropping it drops the packet.
 ///
-/// It points to its interface, and so cannot outlast the call to transmit.
+/// The skb points to its netdev, so a `Packet` cannot outlive the call to `start_xmit`.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use kernel_ext::dma::DmaDevice;
+/// use netdev::tx::{Checksum, MappedPacket, Packet};
+/// # fn write_header(checksum: Option<Checksum>) {}
+/// # fn write_sge(address: u64, len: u32) {}
+///
+/// fn post(dma: &DmaDevice, mut packet: Packet<'_>) -> Result<MappedPacket> {
+///     packet.linearize_if_over(8)?;
+///     write_header(packet.offload_checksum()?);
+///     let mapped = packet.map(dma)?;
+///     for range in mapped.dma_ranges() {
+///         write_sge(range.address, range.len);
+///     }
+///     Ok(mapped)
+/// }
+/// ```
+#[doc(alias = "sk_buff")]
 pub struct Packet<'a> {
     skb: Skb,
     is_redirected: bool,
@@ -101,40 +133,46 @@ impl Packet<'_> {
         }
     }
 
-    /// Returns whether an XDP program has redirected the frame here.
+    /// Returns whether the packet came from `ndo_xdp_xmit`.
+    #[doc(alias = "ndo_xdp_xmit")]
     pub fn is_redirected(&self) -> bool {
         self.is_redirected
     }
 
-    /// Returns the index of the queue that the stack has chosen.
+    /// Returns the index of the TX queue that the stack chose.
+    #[doc(alias = "skb_get_queue_mapping")]
     pub fn queue(&self) -> u16 {
-        // SAFETY: The buffer is valid.
+        // SAFETY: The skb is valid.
         unsafe { bindings::skb_get_queue_mapping(self.skb.raw()) }
     }
 
     /// Returns the length of the frame.
     pub fn size(&self) -> u32 {
-        // SAFETY: The buffer is valid.
+        // SAFETY: The skb is valid.
         unsafe { bindings::skb_len(self.skb.raw()) }
     }
 
-    /// Returns the 802.1Q tag control information that the hardware is to insert.
+    /// Returns the TCI of the 802.1Q tag that the hardware must insert.
+    #[doc(alias("skb_vlan_tag_present", "skb_vlan_tag_get"))]
     pub fn vlan_tag(&self) -> Option<u16> {
         let skb = self.skb.raw();
-        // SAFETY: The buffer is valid.
+        // SAFETY: The skb is valid.
         unsafe { bindings::skb_vlan_tag_present(skb).then(|| bindings::skb_vlan_tag_get(skb)) }
     }
 
-    /// Returns the checksum that the hardware is to fill in. Any other kind is computed here.
+    /// Returns the checksum that the hardware must compute, if any.
+    ///
+    /// A request that [`Checksum`] cannot describe, such as a tunnel's, is computed in software.
+    #[doc(alias = "skb_checksum_help")]
     pub fn offload_checksum(&mut self) -> Result<Option<Checksum>> {
         let skb = self.skb.raw();
-        // SAFETY: The buffer is valid.
+        // SAFETY: The skb is valid.
         if !unsafe { bindings::skb_checksum_is_partial(skb) } {
             return Ok(None);
         }
         let mut request = bindings::rdma_rs_skb_checksum::default();
         let mut ip = [0u8; 10];
-        // SAFETY: The buffer is valid, and both outputs have room. The offset is not negative, and
+        // SAFETY: The skb is valid, and both outputs have room. The offset is not negative, and
         // `skb_copy_bits` checks it against the frame's length.
         let copied = unsafe {
             bindings::skb_checksum_request(skb, &mut request);
@@ -147,31 +185,33 @@ impl Packet<'_> {
         };
         let checksum = Checksum::parse(&request, ip).filter(|_| copied == 0);
         if checksum.is_none() {
-            // SAFETY: The buffer is ours alone, and has a partial checksum.
+            // SAFETY: We are the skb's only owner, and has a partial checksum.
             to_result(unsafe { bindings::skb_checksum_help(skb) })?;
         }
         Ok(checksum)
     }
 
     fn fragments(&self) -> usize {
-        // SAFETY: The buffer is valid.
+        // SAFETY: The skb is valid.
         unsafe { bindings::skb_nr_frags(self.skb.raw()) as usize }
     }
 
-    /// Copies the frame into one piece if it has more than `max_sges`, and says if it did.
+    /// Linearizes the skb if it needs more than `max_sges` DMA ranges, and returns whether it did.
+    #[doc(alias = "skb_linearize")]
     pub fn linearize_if_over(&mut self, max_sges: usize) -> Result<bool> {
         let needed = self.fragments() >= max_sges;
         if needed {
-            // SAFETY: The buffer is ours alone.
+            // SAFETY: We are the skb's only owner.
             to_result(unsafe { bindings::skb_linearize(self.skb.raw()) })?;
         }
         Ok(needed)
     }
 
-    /// Lets `dev` read the frame, and takes its software timestamp.
+    /// Maps the linear part and each fragment for `dev`, and takes the software TX timestamp.
+    #[doc(alias("dma_map_single", "skb_frag_dma_map", "skb_tx_timestamp"))]
     pub fn map(self, dev: &DmaDevice) -> Result<MappedPacket> {
         let (skb, count) = (self.skb.raw(), self.fragments());
-        // SAFETY: The buffer is valid, and its head is in the linear mapping.
+        // SAFETY: The skb is valid, and its head is in the linear mapping.
         let head = unsafe {
             let (data, len) = (bindings::skb_data(skb), bindings::skb_headlen(skb));
             Mapping::new(dev, self.skb, data, len as usize, DataDirection::ToDevice)
@@ -184,8 +224,7 @@ impl Packet<'_> {
         };
         let raw = raw_device(dev.device()).cast();
         for index in (0..).take(count) {
-            // SAFETY: `head` keeps the buffer, which has this fragment. DMA is set up inside
-            // `with`.
+            // SAFETY: `head` owns the skb, which has this fragment. DMA is set up inside `with`.
             let range = dev.with(|| unsafe {
                 let address = bindings::skb_frag_dma_map(raw, skb, index);
                 to_result(bindings::skb_frag_dma_error(raw, address)).map(|()| DmaRange {
@@ -193,33 +232,33 @@ impl Packet<'_> {
                     len: bindings::skb_frag_size(skb, index),
                 })
             })??;
-            // INVARIANT: It was just mapped. There is room for it.
+            // INVARIANT: The fragment was just mapped, and the vector has capacity for it.
             fragments.ranges.push_within_capacity(range)?;
         }
-        // SAFETY: `head` keeps the buffer, whose interface is still transmitting it.
+        // SAFETY: `head` owns the skb, whose interface is still transmitting it.
         unsafe { bindings::skb_tx_timestamp(skb) };
         Ok(MappedPacket { fragments, head })
     }
 }
 
-/// A piece of a frame, as the hardware sees it.
+/// A contiguous part of a packet in DMA address space.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DmaRange {
-    /// Where it starts.
+    /// The DMA address.
     pub address: DmaAddress,
-    /// How many bytes it has.
+    /// The length in bytes.
     pub len: u32,
 }
 
-/// A frame that the hardware may read.
+/// An skb that is mapped for DMA. Dropping it unmaps the skb, and frees it as a dropped packet.
 pub struct MappedPacket {
-    /// Before `head`, to be unmapped before that frees the buffer.
+    /// Declared first, so that the fragments are unmapped before `head` frees the skb.
     fragments: Fragments,
     head: Mapping<Skb>,
 }
 
 impl MappedPacket {
-    /// Returns the pieces in order. There is at least one, and at most [`MAX_SEGMENTS`].
+    /// Returns the linear part, and then each fragment. There are at most `MAX_SKB_FRAGS + 1`.
     pub fn dma_ranges(&self) -> impl Iterator<Item = DmaRange> + '_ {
         let head = DmaRange {
             address: self.head.address(),
@@ -231,7 +270,8 @@ impl MappedPacket {
         )
     }
 
-    /// Frees a frame that has been sent, where dropping it would count it as lost.
+    /// Unmaps and frees a packet that was sent.
+    #[doc(alias = "dev_consume_skb_any")]
     pub fn complete(self) {
         drop(self.fragments);
         if let Ok(skb) = self.head.unmap() {
@@ -242,10 +282,10 @@ impl MappedPacket {
 
 /// # Invariants
 ///
-/// `ranges` are mappings of a buffer's fragments for `dev`.
+/// `ranges` are mappings of an skb's fragments for `dev`.
 struct Fragments {
     dev: DmaDevice,
-    /// On the heap, so that a frame in one piece is cheap to move.
+    /// On the heap, so that a linear packet is cheap to move.
     ranges: KVec<DmaRange>,
 }
 
@@ -253,7 +293,7 @@ impl Drop for Fragments {
     fn drop(&mut self) {
         let raw = raw_device(self.dev.device()).cast();
         for range in &self.ranges {
-            // After unbind this fails, and so does freeing the buffer.
+            // After unbind this fails. So does unmapping the head, which then leaks the skb.
             // SAFETY: DMA is set up inside `with`, and by the type invariant this is a live
             // mapping.
             let _ = self.dev.with(|| unsafe {

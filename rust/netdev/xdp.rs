@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! XDP: a program's verdict on each received frame, and frames that are redirected here.
+//! XDP programs, `ndo_bpf` and `ndo_xdp_xmit`.
 //!
-//! A frame that is to be sent becomes a [`Packet`] on one of the stack's own transmit queues, so a
-//! driver needs no second path for it.
+//! For `XDP_TX` and `ndo_xdp_xmit`, the frame becomes an skb and goes to [`Driver::start_xmit`] on
+//! one of the stack's TX queues, under that queue's lock. So a driver needs no XDP TX queues.
+//! [`Batch::receive`](crate::pool::Batch::receive) runs the program.
+//!
+//! C header: [`include/net/xdp.h`](srctree/include/net/xdp.h)
 
 use crate::{
     bindings,
@@ -25,17 +28,19 @@ use kernel::{
     types::ScopeGuard, //
 };
 
-/// The highest MTU whose frames fit in a page with the room that a program may use.
+/// The highest MTU whose frames fit in one page, with XDP's headroom and tailroom.
 pub const MAX_MTU: u32 = PAGE_SIZE as u32
     - bindings::RDMA_RS_XDP_HEADROOM
     - bindings::RDMA_RS_RX_TAILROOM
     - crate::ETH_HLEN;
 
-/// A reference to an XDP program.
+/// A counted reference to an XDP program. Give a clone to each RX queue with
+/// [`PagePool::set_xdp_prog`](crate::pool::PagePool::set_xdp_prog).
 ///
 /// # Invariants
 ///
-/// The pointer is to a program of that type, and owns a reference.
+/// The pointer is to a program of type `BPF_PROG_TYPE_XDP`, and owns a reference.
+#[doc(alias = "bpf_prog")]
 pub struct Program(NonNull<bindings::bpf_prog>);
 
 // SAFETY: Any thread may run a program, and take and drop references.
@@ -66,11 +71,12 @@ impl Drop for Program {
     }
 }
 
-/// Sends what `make` returns, unless the queue is stopped, and returns whether there was a packet.
+/// Locks TX queue `index` and, unless it is stopped, passes the skb from `make` to `transmit`.
+/// Returns whether `transmit` was called.
 ///
 /// # Safety
 ///
-/// Bottom halves must be off. What `make` returns must have been through `eth_type_trans`.
+/// Bottom halves must be disabled. What `make` returns must have been through `eth_type_trans`.
 pub(crate) unsafe fn send(
     interface: &Interface,
     index: u16,
@@ -80,7 +86,7 @@ pub(crate) unsafe fn send(
     let Some(queue) = interface.tx_queue(index) else {
         return false;
     };
-    // SAFETY: The queue lives as long as the device, and bottom halves are off.
+    // SAFETY: The queue lives as long as the device, and bottom halves are disabled.
     let open = unsafe { bindings::netif_tx_lock_queue(queue) };
     let sent = open.then(make).flatten().map(|skb| {
         // SAFETY: The packet is ours, and its Ethernet header has been pulled.
@@ -95,13 +101,14 @@ pub(crate) unsafe fn send(
 /// # Safety
 ///
 /// Must be called by the stack, as the `ndo_xdp_xmit` of a device that was registered for `D`.
+#[doc(alias = "ndo_xdp_xmit")]
 pub(crate) unsafe extern "C" fn xmit<D: Driver>(
     dev: *mut bindings::net_device,
     count: c_int,
     frames: *mut *mut bindings::xdp_frame,
     flags: u32,
 ) -> c_int {
-    // SAFETY: This is a callback of a registered device, in which bottom halves are off.
+    // SAFETY: This is a callback of a registered device, in which bottom halves are disabled.
     let (driver, interface, queue) = unsafe {
         (
             data::<D>(dev),
@@ -115,8 +122,8 @@ pub(crate) unsafe extern "C" fn xmit<D: Driver>(
         return ENETDOWN.to_errno();
     }
     let take = |&index: &c_int| {
-        // SAFETY: There are `count` frames. One that becomes a packet is counted as taken, and the
-        // stack frees the others.
+        // SAFETY: There are `count` frames. A frame that becomes an skb is included in the return
+        // value, and the stack frees the others.
         let make = || unsafe {
             Skb::from_raw(bindings::xdp_build_skb_from_frame(
                 *frames.add(index as usize),
@@ -124,7 +131,7 @@ pub(crate) unsafe extern "C" fn xmit<D: Driver>(
             ))
         };
         let transmit = |skb| driver.start_xmit(interface, Packet::new(skb, true), false);
-        // SAFETY: Bottom halves are off, and building the packet calls `eth_type_trans`.
+        // SAFETY: Bottom halves are disabled, and building the packet calls `eth_type_trans`.
         unsafe { send(interface, queue, make, transmit) }
     };
     (0..count).take_while(take).count() as c_int
@@ -133,6 +140,7 @@ pub(crate) unsafe extern "C" fn xmit<D: Driver>(
 /// # Safety
 ///
 /// Must be called by the stack, as the `ndo_bpf` of a device that was registered for `D`.
+#[doc(alias = "ndo_bpf")]
 pub(crate) unsafe extern "C" fn bpf<D: Driver>(
     dev: *mut bindings::net_device,
     request: *mut bindings::netdev_bpf,
@@ -142,7 +150,7 @@ pub(crate) unsafe extern "C" fn bpf<D: Driver>(
     if !unsafe { bindings::netdev_bpf_setup(request, &mut program, &mut extack) } {
         return EOPNOTSUPP.to_errno();
     }
-    // hv_netvsc passes its programs down with only the RTNL lock.
+    // hv_netvsc calls its VF's `ndo_bpf` with the RTNL lock, but without the instance lock.
     // SAFETY: The device is valid, and the guard undoes what the call does.
     let _lock = unsafe {
         let unlock = move || bindings::netdev_unlock(dev);

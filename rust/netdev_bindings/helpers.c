@@ -39,7 +39,7 @@ void rdma_rs_helper_netdev_setup(struct net_device *dev, const struct rdma_rs_ne
 /* Under kCFI, a callback that returns a C enum cannot be written in Rust. */
 netdev_tx_t rdma_rs_helper_start_xmit(struct sk_buff *skb, struct net_device *dev)
 {
-	/* A packet that is handed to Rust has one owner, which pktgen does not ensure. */
+	/* Rust needs an skb with one owner, but pktgen can pass a shared one. */
 	skb = skb_share_check(skb, GFP_ATOMIC);
 	if (skb)
 		rdma_rs_helper_netdev_priv(dev)->transmit(skb, dev, netdev_xmit_more());
@@ -48,7 +48,7 @@ netdev_tx_t rdma_rs_helper_start_xmit(struct sk_buff *skb, struct net_device *de
 	return NETDEV_TX_OK;
 }
 
-/* Nor can one that takes a C enum. */
+/* Under kCFI, a callback that takes a C enum cannot be written in Rust either. */
 void rdma_rs_helper_shaper_capabilities(struct net_shaper_binding *binding,
 					enum net_shaper_scope scope, unsigned long *flags)
 {
@@ -60,7 +60,7 @@ void rdma_rs_helper_netdev_lock(struct net_device *dev)
 	netdev_lock(dev);
 }
 
-/* Takes the lock unless this task has it, and returns whether it did. */
+/* Takes the instance lock unless this task holds it. Returns whether it took the lock. */
 bool rdma_rs_helper_netdev_lock_unless_held(struct net_device *dev)
 {
 #ifdef CONFIG_PREEMPT_RT
@@ -101,7 +101,7 @@ bool rdma_rs_helper_netdev_failed_over(struct net_device *dev)
 	return READ_ONCE(rdma_rs_helper_netdev_priv(dev)->failed_over);
 }
 
-/* Of the masters of an Ethernet device, only hv_netvsc and bonding mark it with IFF_SLAVE. */
+/* Returns the hv_netvsc master, or NULL. Only hv_netvsc and bonding set IFF_SLAVE on Ethernet. */
 struct net_device *rdma_rs_helper_netdev_netvsc_master(struct net_device *dev)
 {
 	if (!(dev->flags & IFF_SLAVE) || netif_is_bond_slave(dev))
@@ -110,8 +110,8 @@ struct net_device *rdma_rs_helper_netdev_netvsc_master(struct net_device *dev)
 }
 
 /*
- * The link watch work skips a detached device, so its event is delivered here.
- * ethtool_op_get_link() is the exported way to __linkwatch_sync_dev().
+ * The linkwatch work skips a detached device, so deliver the carrier event now.
+ * ethtool_op_get_link() is the exported way to call __linkwatch_sync_dev().
  */
 void rdma_rs_helper_netif_carrier_off_sync(struct net_device *dev)
 {
@@ -245,7 +245,7 @@ void rdma_rs_helper_napi_gro_receive(struct napi_struct *napi, struct sk_buff *s
 	napi_gro_receive(napi, skb);
 }
 
-/* Adaptive moderation */
+/* Dynamic interrupt moderation */
 
 void rdma_rs_helper_dim_init_work(struct dim *dim, work_func_t apply)
 {
@@ -306,8 +306,8 @@ void *rdma_rs_helper_page_pool_alloc_va(struct page_pool *pool, unsigned int siz
 	if (va || !may_sleep)
 		return va;
 	/*
-	 * The pool must not be allowed to sleep: it would do so with bottom halves off, to grow
-	 * its table of mappings. So memory is reclaimed here, and left for the pool to find.
+	 * Never pass the pool a gfp that can sleep: it grows its xarray of DMA mappings with
+	 * bottom halves disabled. Instead reclaim a page here, free it, and try the pool again.
 	 */
 	page = alloc_pages(GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN, pool->p.order);
 	if (!page)
@@ -347,7 +347,7 @@ int rdma_rs_helper_rx_map(struct device *dev, void *va, u32 size, dma_addr_t *ad
 	return dma_mapping_error(dev, *address);
 }
 
-/* Copies only the first @length bytes out of a bounce buffer. */
+/* Unmaps an RX buffer, and copies only its first @length bytes out of the bounce buffer. */
 void rdma_rs_helper_rx_unmap(struct device *dev, dma_addr_t address, u32 size, u32 length)
 {
 	if (length)
@@ -389,7 +389,7 @@ void rdma_rs_helper_xdp_exception(struct net_device *dev, struct bpf_prog *prog,
 	trace_xdp_exception(dev, prog, action);
 }
 
-/* Makes an empty packet that was built around the buffer of @xdp hold its frame and its page. */
+/* Sets the data and metadata of an skb that was built on the buffer of @xdp. */
 void rdma_rs_helper_skb_take_xdp_buff(struct sk_buff *skb, struct xdp_buff *xdp)
 {
 	skb_reserve(skb, xdp->data - xdp->data_hard_start);
@@ -399,7 +399,7 @@ void rdma_rs_helper_skb_take_xdp_buff(struct sk_buff *skb, struct xdp_buff *xdp)
 	skb_mark_for_recycle(skb);
 }
 
-/* Turns a packet that eth_type_trans() has seen into one to send on @queue. */
+/* Restores the Ethernet header that eth_type_trans() pulled, and selects TX queue @queue. */
 void rdma_rs_helper_skb_prepare_xdp_tx(struct sk_buff *skb, u16 queue)
 {
 	__skb_push(skb, ETH_HLEN);
@@ -416,7 +416,7 @@ bool rdma_rs_helper_netdev_bpf_setup(struct netdev_bpf *bpf, struct bpf_prog **p
 	return true;
 }
 
-/* Packets */
+/* Socket buffers */
 
 void rdma_rs_helper_dev_kfree_skb_any(struct sk_buff *skb)
 {

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Generated bindings to the network stack, for the `netdev` crate, which makes them safe.
+//! Generated bindings to the network stack. Drivers use the `netdev` crate instead.
 //!
-//! A type that `kernel::bindings` also has is a second, distinct type here, with the same layout.
+//! bindgen reads `include/rdma_rs/netdev.h` and `helpers.c`, with the options in `core.bindgen`. A
+//! helper appears here without its `rdma_rs_helper_` prefix.
+//!
+//! A type that `kernel::bindings` also has is a distinct Rust type here, with the same layout.
 
 #![allow(
     clippy::all,

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What `ethtool -S` shows, under the C driver's names and in its order.
+//! The counters of `ethtool -S`, with the C driver's names and in its order.
+//!
+//! The driver counts per queue. The device's counters are fetched over the HWC before each read.
+//!
+//! C counterpart: the statistics half of `mana_ethtool.c`.
 
 use super::Port;
 use crate::{
@@ -22,7 +26,8 @@ use mana_wire::eth::{
 };
 
 impl Port {
-    /// Asks the device for its counters. A failure is logged, and leaves the old values.
+    /// Fetches the device's counters. A failure is logged, and leaves the old values.
+    #[doc(alias("mana_query_gf_stats", "mana_query_phy_stats"))]
     pub(super) fn query_stats(&self) {
         let gd = self.state.lock().vport.gd.clone();
         if let Ok(counters) = gd.run(&QueryStats {
@@ -35,6 +40,10 @@ impl Port {
         }
     }
 
+    /// Passes the name and value of each counter to `visit`.
+    #[doc(alias("mana_get_ethtool_stats", "mana_get_sset_count"))]
+    #[doc(alias("mana_get_strings", "mana_get_strings_stats"))]
+    #[doc(alias = "mana_ethtool_stats")]
     pub(super) fn visit_stats(&self, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64)) {
         let state = self.state.lock();
         let mut total = |name: &str, select: fn(&Channel) -> &Counter| {
@@ -73,7 +82,7 @@ impl Port {
                 visit(fmt!("rx_{}_coalesced_cqe_{}", index, frames), counter.get());
             }
         }
-        // Neither driver offers to segment a tunnel's packets.
+        // The `tso_inner_*` counters stay 0: like the C driver, we advertise no tunnel TSO.
         let never = Counter::default();
         for (index, channel) in channels() {
             let tx = &channel.txq.counters;

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A port's settings.
+//! A port's `ethtool_ops`.
+//!
+//! The device cannot resize a queue, so changing the channels, the rings or the private flag
+//! recreates all queues. RSS and coalescing are changed while the queues run.
+//!
+//! C counterpart: `mana_ethtool.c`.
 
 use super::Port;
 use crate::steering::Changes;
@@ -22,17 +27,19 @@ use netdev::{
     Locked,
 };
 
-/// A work queue of this many entries is the one page that the device needs.
+/// A WQ must be at least one 4 KiB page, which holds this many of the smallest WQEs.
+#[doc(alias("MIN_RX_BUFFERS_PER_QUEUE", "MIN_TX_BUFFERS_PER_QUEUE"))]
 const MIN_RING: u32 = 128;
+#[doc(alias("MAX_RX_BUFFERS_PER_QUEUE", "MAX_TX_BUFFERS_PER_QUEUE"))]
 const MAX_RINGS: Rings = Rings {
     rx: 8192,
     tx: 16384,
 };
 
-/// What to report for a device too old to say how long a completion waits.
+/// The `rx-cqe-nsecs` to report if the device is too old to report its own.
 const DEFAULT_RX_CQE_NSECS: u32 = 2048;
 
-/// Rounds a ring's size up to one that the device takes.
+/// Rounds a ring size up to a power of two, as the device requires.
 fn ring_size(wanted: u32) -> Result<u32> {
     wanted
         .checked_next_power_of_two()
@@ -58,13 +65,17 @@ fn check_moderation(wanted: Moderation, supported: bool, extack: &ExtAck<'_>) ->
     }
 }
 
+/// `mana_ethtool_ops` in C.
 impl Ethtool for Port {
+    /// Bit 0 is `MANA_PRIV_FLAG_USE_FULL_PAGE_RXBUF`. `mana_get_strings_priv_flags()` in C.
     const PRIV_FLAGS: &'static [&'static str] = &["full-page-rx"];
 
+    /// `mana_get_link_ksettings()` in C.
     fn link_speed(&self) -> Option<u32> {
         self.state.lock().max_speed(&self.status).ok()
     }
 
+    /// `mana_get_channels()` and `mana_get_rx_ring_count()` in C.
     fn get_channels(&self) -> Setting<u16> {
         let state = self.state.lock();
         Setting {
@@ -73,6 +84,7 @@ impl Ethtool for Port {
         }
     }
 
+    /// `mana_set_channels()` in C.
     fn set_channels(&self, ndev: &Locked<'_>, count: u16) -> Result {
         if count == 0 {
             return Err(EINVAL);
@@ -80,6 +92,7 @@ impl Ethtool for Port {
         self.reconfigure(ndev, |settings| settings.channels = count)
     }
 
+    /// `mana_get_ringparam()` in C.
     fn get_ringparam(&self) -> Setting<Rings> {
         Setting {
             current: self.state.lock().settings.rings,
@@ -87,6 +100,7 @@ impl Ethtool for Port {
         }
     }
 
+    /// `mana_set_ringparam()` in C.
     fn set_ringparam(&self, ndev: &Locked<'_>, rings: Rings) -> Result {
         let rings = Rings {
             rx: ring_size(rings.rx)?,
@@ -103,10 +117,12 @@ impl Ethtool for Port {
         self.visit_stats(visit);
     }
 
+    /// `mana_get_priv_flags()` in C.
     fn get_priv_flags(&self) -> u32 {
         self.state.lock().settings.full_page.into()
     }
 
+    /// `mana_set_priv_flags()` in C.
     fn set_priv_flags(&self, ndev: &Locked<'_>, flags: u32) -> Result {
         if flags == self.get_priv_flags() {
             return Ok(());
@@ -114,6 +130,7 @@ impl Ethtool for Port {
         self.reconfigure(ndev, |settings| settings.full_page = flags != 0)
     }
 
+    /// `mana_get_coalesce()` in C.
     fn get_coalesce(&self) -> Result<Coalesce> {
         let state = self.state.lock();
         let rx_cqe_frames = state.steering.rx_cqe_frames;
@@ -128,6 +145,7 @@ impl Ethtool for Port {
         })
     }
 
+    /// `mana_set_coalesce()` in C.
     fn set_coalesce(&self, wanted: &Coalesce, extack: &ExtAck<'_>) -> Result {
         let state = &mut *self.state.lock();
         for moderation in [wanted.rx, wanted.tx] {
@@ -162,6 +180,7 @@ impl Ethtool for Port {
         Ok(())
     }
 
+    /// `mana_get_rxfh()`, `mana_get_rxfh_key_size()` and `mana_rss_indir_size()` in C.
     fn get_rxfh(&self, visit: &mut dyn FnMut(Rss<'_>)) {
         let steering = &self.state.lock().steering;
         visit(Rss {
@@ -170,6 +189,7 @@ impl Ethtool for Port {
         });
     }
 
+    /// `mana_set_rxfh()` in C.
     fn set_rxfh(&self, key: Option<&[u8]>, table: Option<&[u32]>) -> Result {
         let state = &mut *self.state.lock();
         if table
@@ -186,7 +206,8 @@ impl Ethtool for Port {
                 table: table.is_some(),
             };
             queues.steer(Some((&steering, changes))).inspect_err(|_| {
-                // The request may have been carried out all the same. A second failure is logged.
+                // The device may have applied the request anyway, so restore the old values. A
+                // second failure is logged.
                 let _ = queues.steer(Some((&state.steering, changes)));
             })?;
         }

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A port's speed, and the shaper's limit on it.
+//! A port's link speed and bandwidth clamp.
+//!
+//! `MANA_QUERY_LINK_CONFIG` reports the speed. `MANA_SET_BW_CLAMP` limits the TX rate in steps of
+//! 100 Mb/s, and only on a port that has a speed. The clamp is sent again after a device reset.
+//!
+//! C counterpart: the shaper operations of `mana_en.c`.
 
 use super::State;
 use crate::{
@@ -14,12 +19,15 @@ const MEGA: u64 = 1_000_000;
 
 #[derive(Default)]
 pub(super) struct Link {
-    /// The answer about the highest speed, once there is one that will not change.
+    /// The cached maximum speed, or `EOPNOTSUPP`. Other errors are not cached.
+    #[doc(alias("max_speed", "link_cfg_error"))]
     max_mbps: Option<Result<u32>>,
+    /// The shaper's limit.
     limit_mbps: Option<u32>,
 }
 
-/// Converts a limit in bits a second, if the device can have it.
+/// Converts bits per second to Mb/s. Returns `None` unless the result is a nonzero multiple of 100
+/// that fits in 32 bits.
 pub(super) fn megabits(limit: u64) -> Option<u32> {
     let steps = limit / (STEP_MBPS * MEGA);
     let exact = steps != 0 && steps * STEP_MBPS * MEGA == limit;
@@ -27,13 +35,14 @@ pub(super) fn megabits(limit: u64) -> Option<u32> {
 }
 
 impl State {
+    /// Returns the vPort with its current handle, which on a PF differs while the port is up.
     fn current_vport(&self) -> &Vport {
         self.queues
             .as_ref()
             .map_or(&self.vport, |queues| &queues.vport)
     }
 
-    /// Returns the speed in Mb/s that the port may reach.
+    /// Returns the port's maximum speed in Mb/s.
     pub(super) fn max_speed(&mut self, status: &Status) -> Result<u32> {
         if let Some(known) = self.link.max_mbps {
             return known;
@@ -48,6 +57,7 @@ impl State {
         answer
     }
 
+    /// Sets or removes the bandwidth clamp.
     pub(super) fn set_limit(&mut self, mbps: Option<u32>, status: &Status) -> Result {
         let speed = match mbps {
             // A port without a speed cannot be limited.
@@ -60,7 +70,7 @@ impl State {
         Ok(())
     }
 
-    /// Tells a new adapter the limit, which the stack still has, and forgets the old one's speed.
+    /// After a device restart, forgets the cached speed and sets the clamp again.
     pub(super) fn restore_link(&mut self) {
         self.link.max_mbps = None;
         if self.link.limit_mbps.is_some() {

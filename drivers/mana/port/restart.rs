@@ -1,6 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Starting a port's queues, and replacing them.
+//! Starting, stopping and reconfiguring a port's queues.
+//!
+//! A reconfiguration that fails must leave the port working. So it goes in this order:
+//!
+//! 1. Allocate the memory for the new queues, while the old queues run.
+//! 2. Stop and destroy the old queues, but keep their memory.
+//! 3. Create the new queues. If that fails, create the old ones again on the kept memory.
+//!
+//! C counterpart: `mana_pre_alloc_rxbufs()`, `mana_detach()` and `mana_attach()`, as
+//! `mana_change_mtu()` and `mana_set_channels()` call them.
 
 use super::{
     Port,
@@ -21,7 +30,7 @@ impl State {
         Some(KBox::into_inner(self.queues.take()?).stop(ndev))
     }
 
-    /// Like [`Self::stop`], but leaves the queues at work if the device refuses to stop them.
+    /// Like [`Self::stop`], but leaves the queues running if the device refuses to disable RX.
     fn try_stop(&mut self, ndev: &Locked<'_>) -> Result<Option<QueueSet>> {
         if let Some(queues) = &mut self.queues {
             queues.pause(ndev).inspect_err(|_| {
@@ -48,7 +57,9 @@ impl Port {
             .transpose()
     }
 
-    /// Applies the settings to a port that has no queues, and creates those on `set` if it is up.
+    /// Applies the settings to a port that has no queues. If there is a `set`, also creates the
+    /// queues on it and starts them.
+    #[doc(alias = "mana_alloc_queues")]
     fn activate(&self, ndev: &Locked<'_>, state: &mut State, set: Option<QueueSet>) -> Result {
         state
             .steering
@@ -75,7 +86,7 @@ impl Port {
         Ok(())
     }
 
-    /// Starts a port that has no queues, on the memory of its `retired` ones if that is free.
+    /// Starts a port that has no queues. Reuses the `retired` memory if the device has released it.
     fn start(&self, ndev: &Locked<'_>, state: &mut State, retired: Option<QueueSet>) -> Result {
         let set = match retired.and_then(QueueSet::reclaim) {
             None => self.prepare(ndev, state, &state.settings)?,
@@ -84,7 +95,8 @@ impl Port {
         self.activate(ndev, state, set)
     }
 
-    /// Starts a port that may be up, and has no claim yet.
+    /// Claims the vPort and starts the queues if the netdev is up. Otherwise only applies the
+    /// settings.
     pub(super) fn claim_and_start(&self, ndev: &Locked<'_>, state: &mut State) -> Result {
         let claim = ndev.is_running().then(|| state.vport.claim()).transpose()?;
         state.settings.mtu = ndev.mtu();
@@ -93,7 +105,7 @@ impl Port {
         Ok(())
     }
 
-    /// Like [`Self::start`], for a port that stays up if this fails. It then loses its carrier.
+    /// Like [`Self::start`], for a netdev that stays up on failure. Its carrier is then turned off.
     fn restart(&self, ndev: &Locked<'_>, state: &mut State, retired: Option<QueueSet>) -> Result {
         self.start(ndev, state, retired).inspect_err(|error| {
             self.log.error(fmt!("cannot restart a port: {:?}\n", error));
@@ -104,12 +116,12 @@ impl Port {
     /// Destroys the queues of an attached port, and creates them again on the same memory.
     pub(super) fn rebuild(&self, ndev: &Locked<'_>, state: &mut State) -> Result {
         let retired = state.stop(ndev);
-        // A failure is logged, and the last answer will do.
+        // A failure is logged, and the previous vPort configuration stays in use.
         let _ = state.vport.refresh();
         self.restart(ndev, state, retired)
     }
 
-    /// Starts an attached port that is up and has lost its queues.
+    /// Restarts an attached port that is up but has no queues.
     pub(crate) fn restart_if_failed(&self, ndev: &Locked<'_>) -> Result {
         let state = &mut *self.state.lock();
         match state.queues {
@@ -118,10 +130,8 @@ impl Port {
         }
     }
 
-    /// Makes a `change` to the settings, or else leaves the port working with the old ones.
-    ///
-    /// The old queues run until the new ones have their memory, and keep their own until the device
-    /// has accepted the new ones.
+    /// Applies `change` to the settings and recreates the queues. On failure the port keeps working
+    /// with the old settings.
     pub(super) fn reconfigure(
         &self,
         ndev: &Locked<'_>,
@@ -134,12 +144,13 @@ impl Port {
     }
 
     fn replace_settings(&self, ndev: &Locked<'_>, state: &mut State, settings: Settings) -> Result {
-        // A detached port takes the change up when it is attached.
+        // A detached port only stores the settings, for the next attach.
         if state.is_detached() {
             state.settings = settings;
             return self.activate(ndev, state, None);
         }
-        // Allocating until that fails would leave nothing for others, who could wake the OOM killer.
+        // Fail early. Allocating until memory runs out could make another task invoke the OOM
+        // killer.
         if ndev.is_running() && settings.buffer_bytes()? > system::available_memory() {
             return Err(ENOMEM);
         }
@@ -153,7 +164,7 @@ impl Port {
         if outcome.is_err() {
             state.settings = old;
             if self.restart(ndev, state, retired).is_err() {
-                // It tries once more, and then has the traffic fail over.
+                // The reset tries once more, and starts a failover if that fails too.
                 ndev.schedule_reset();
             }
         }

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The host memory of all of a port's queues. Every large allocation of a port is made here.
+//! The host memory of all of a port's queues.
+//!
+//! Every large allocation of a port is made here, before any command is sent, so that a lack of
+//! memory cannot leave a port without queues.
+//!
+//! C counterpart: `mana_pre_alloc_rxbufs()` in `mana_en.c`, which covers only the RX buffers.
 
 use super::{
     Channel,
@@ -27,10 +32,14 @@ pub(super) struct ChannelMemory {
     pub(super) rx: RxMemory,
 }
 
-/// The rings and the receive buffers of each channel.
+/// The ring pages and RX buffers of each channel.
+#[doc(alias("rxbufs_pre", "mana_pre_dealloc_rxbufs"))]
 pub(crate) struct QueueSet(pub(super) KVec<ChannelMemory>);
 
 impl Settings {
+    /// Returns the page pool parameters of RX queue `queue`.
+    #[doc(alias("mana_get_rxbuf_cfg", "mana_get_rxbuf_size"))]
+    #[doc(alias("mana_get_rxbuf_headroom", "mana_use_single_rxbuf_per_page"))]
     fn buffers(&self, queue: u16) -> Result<pool::Config> {
         Ok(pool::Config {
             queue,
@@ -41,7 +50,7 @@ impl Settings {
         })
     }
 
-    /// Returns how many bytes the receive buffers take, which is most of a set.
+    /// Returns the size of all RX buffers, which are most of a set's memory.
     pub(crate) fn buffer_bytes(&self) -> Result<usize> {
         let each = self.buffers(0)?.bytes()?;
         Ok(each.saturating_mul(self.channels.into()))
@@ -49,10 +58,11 @@ impl Settings {
 }
 
 impl QueueSet {
-    /// Allocates what `settings` need. It sends the device nothing, and never wakes the OOM killer
+    /// Allocates the memory for `settings`. Sends no command, and does not invoke the OOM killer
     /// for a ring or a buffer.
     ///
     /// Not inlined, to keep its caller's stack frame small.
+    #[doc(alias = "mana_pre_alloc_rxbufs")]
     #[inline(never)]
     pub(crate) fn prepare(
         ndev: &Locked<'_>,
@@ -73,7 +83,7 @@ impl QueueSet {
         Ok(Self(set))
     }
 
-    /// Makes a retired set ready to be activated again, if the device has let go of all of it.
+    /// Returns a retired set for reuse, or `None` if the device has not destroyed all its queues.
     pub(crate) fn reclaim(self) -> Option<Self> {
         let mut set = KVec::with_capacity(self.0.len(), GFP_KERNEL).ok()?;
         for ChannelMemory { events, tx, rx } in self.0 {

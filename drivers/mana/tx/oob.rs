@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The header and the out-of-band data of a send's work queue entry.
+//! The header and the out-of-band (OOB) data of a TX WQE.
+//!
+//! The OOB data identifies the SQ, the CQ and the vPort, and requests offloads. The short format
+//! has 8 bytes. The long format is needed for a VLAN tag, for a vPort offset above 255, and if the
+//! vPort does not allow the short format.
+//!
+//! C counterpart: the part of `mana_start_xmit()` that fills in `struct mana_tx_package`.
 
 use kernel::prelude::*;
 use mana_wire::{
@@ -24,16 +30,17 @@ use netdev::tx::{
     Tso,
 };
 
-/// What the device is to do to a packet.
+/// The offloads that a packet needs.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Offloads {
     pub(super) tso: Option<Tso>,
-    /// Of a packet that is not segmented.
+    /// Unused with `tso`, which implies the checksums.
     pub(super) checksum: Option<Checksum>,
     pub(super) vlan_tag: Option<u16>,
 }
 
-/// Returns the out-of-band data that all packets of a queue start from.
+/// Returns the OOB fields that are the same for every packet of a queue.
+#[doc(alias("tx_vp_offset", "tx_shortform_allowed"))]
 pub(super) fn base_oob(sq: u32, cq: u32, port: &TxConfig) -> Result<TxOob> {
     let (mut short, mut long) = (TxShortOob::for_queue(sq, cq), TxLongOob::default());
     let offset = port.port_offset.get();
@@ -55,7 +62,7 @@ pub(super) fn base_oob(sq: u32, cq: u32, port: &TxConfig) -> Result<TxOob> {
     })
 }
 
-/// Starts the entry of a packet that needs these offloads.
+/// Builds a WQE with its header and OOB data. The caller adds the SGEs.
 #[inline]
 pub(super) fn start_wqe<const N: usize>(mut oob: TxOob, offloads: Offloads) -> Result<Wqe<N>> {
     let Offloads {
@@ -133,8 +140,7 @@ mod tests {
         }
     }
 
-    /// Returns the number of out-of-band words in an entry, and the first two 64-bit values of
-    /// them.
+    /// Returns the length of a WQE's OOB data in 32-bit words, and its first two 64-bit values.
     fn words(mut wqe: Wqe<SHORT_SIZE>) -> Result<(u8, u64, u64)> {
         let ([header, short, long], _) =
             <[u64; 3]>::read_from_prefix(wqe.finish()).map_err(|_| EINVAL)?;

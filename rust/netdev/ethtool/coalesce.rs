@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `ethtool -c` and `-C`. The callbacks have the requirements of the parent module's.
+//! Coalescing parameters: `ethtool -c` and `ethtool -C`.
+//!
+//! The safety requirements of the C callbacks are those of the [parent module](super).
+//!
+//! C header: [`include/linux/ethtool.h`](srctree/include/linux/ethtool.h)
 
 use super::Ethtool;
 use crate::{
@@ -17,22 +21,26 @@ use kernel::{
 /// The interrupt moderation of one direction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Moderation {
-    /// The delay, unless it adapts.
+    /// The fixed delay, which applies unless `adaptive` is set.
+    #[doc(alias("rx_coalesce_usecs", "rx_max_coalesced_frames"))]
+    #[doc(alias("tx_coalesce_usecs", "tx_max_coalesced_frames"))]
     pub delay: Delay,
-    /// Whether the delay follows the traffic.
+    /// Whether DIM chooses the delay.
+    #[doc(alias("use_adaptive_rx_coalesce", "use_adaptive_tx_coalesce"))]
     pub adaptive: bool,
 }
 
-/// How interrupts and completions are merged.
+/// Interrupt moderation and RX CQE coalescing.
+#[doc(alias("ethtool_coalesce", "kernel_ethtool_coalesce"))]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Coalesce {
-    /// Of the receive queues.
+    /// The moderation of the RX queues.
     pub rx: Moderation,
-    /// Of the transmit queues.
+    /// The moderation of the TX queues.
     pub tx: Moderation,
-    /// The most frames that one receive completion reports.
+    /// The most frames that one RX CQE reports.
     pub rx_cqe_frames: u32,
-    /// How long it waits for them, which cannot be set.
+    /// How long the hardware waits to fill an RX CQE. Read-only.
     pub rx_cqe_nsecs: u32,
 }
 

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `ethtool -x` and `-X`. The callbacks have the requirements of the parent module's.
+//! Receive-side scaling (RSS): `ethtool -x` and `ethtool -X`.
+//!
+//! The safety requirements of the C callbacks are those of the [parent module](super).
+//!
+//! C header: [`include/linux/ethtool.h`](srctree/include/linux/ethtool.h)
 
 use super::Ethtool;
 use crate::{
@@ -13,12 +17,14 @@ use kernel::{
     prelude::*, //
 };
 
-/// How received frames are spread over the queues.
+/// The RSS configuration.
+#[doc(alias = "ethtool_rxfh_param")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rss<'a> {
     /// The Toeplitz key.
     pub key: &'a [u8],
-    /// The queue for each remainder of the hash.
+    /// The indirection table: the RX queue for each value of the hash modulo its length.
+    #[doc(alias = "indir")]
     pub table: &'a [u32],
 }
 
@@ -33,6 +39,7 @@ pub(crate) fn sizes(driver: &impl Ethtool) -> (u16, u16) {
 /// # Safety
 ///
 /// See the module's documentation.
+#[doc(alias = "get_rx_ring_count")]
 pub(super) unsafe extern "C" fn queues<D: Ethtool>(dev: *mut bindings::net_device) -> u32 {
     // SAFETY: This is a callback.
     unsafe { data::<D>(dev) }.get_channels().current.into()
@@ -42,7 +49,7 @@ pub(super) unsafe extern "C" fn queues<D: Ethtool>(dev: *mut bindings::net_devic
 ///
 /// See the module's documentation.
 pub(super) unsafe extern "C" fn key_size(dev: *mut bindings::net_device) -> u32 {
-    // SAFETY: This is a callback, and the private area does not change in this member.
+    // SAFETY: This is a callback, and this member of the private area never changes.
     unsafe { (*bindings::netdev_priv(dev)).rss_key_size.into() }
 }
 
@@ -50,7 +57,7 @@ pub(super) unsafe extern "C" fn key_size(dev: *mut bindings::net_device) -> u32 
 ///
 /// See the module's documentation.
 pub(super) unsafe extern "C" fn table_size(dev: *mut bindings::net_device) -> u32 {
-    // SAFETY: This is a callback, and the private area does not change in this member.
+    // SAFETY: This is a callback, and this member of the private area never changes.
     unsafe { (*bindings::netdev_priv(dev)).rss_table_size.into() }
 }
 
@@ -111,7 +118,7 @@ pub(super) unsafe extern "C" fn set<D: Ethtool>(
                 .then(|| slice::from_raw_parts(wanted.indir, table_size(dev) as usize)),
         )
     };
-    // Zero leaves the function as it is.
+    // Zero is `ETH_RSS_HASH_NO_CHANGE`.
     if function & !bindings::RDMA_RS_RSS_TOEPLITZ != 0 {
         return EOPNOTSUPP.to_errno();
     }

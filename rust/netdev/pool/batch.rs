@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Handing a pool's frames to XDP and to the stack.
+//! The RX path of a NAPI poll: run XDP, build the skb, and pass it to GRO.
+//!
+//! Everything here runs with bottom halves disabled, and does not sleep.
+//!
+//! C header: [`include/net/xdp.h`](srctree/include/net/xdp.h)
 
 use super::{
     Buffer,
@@ -24,9 +28,10 @@ use kernel::{
 };
 
 impl PagePool {
-    /// Lets `body` receive frames, and then sends on those that were redirected.
+    /// Runs `body` with a [`Batch`] to receive frames through, and then flushes XDP redirects.
     ///
-    /// Gives `EINVAL` for another interface's poll, and `ENODEV` after unbind.
+    /// Fails with `EINVAL` if `context` belongs to another netdev, and with `ENODEV` after unbind.
+    #[doc(alias = "xdp_do_flush")]
     pub fn receive<T>(
         &mut self,
         context: &Context<'_>,
@@ -36,7 +41,8 @@ impl PagePool {
             return Err(EINVAL);
         }
         self.pages.dma.with(|| {
-            // INVARIANT: The interface was checked, and DMA is set up inside `with`.
+            // INVARIANT: The interface was checked, `self` is borrowed exclusively, and DMA is set
+            // up inside `with`.
             let mut batch = Batch {
                 pool: self,
                 context,
@@ -52,24 +58,30 @@ impl PagePool {
     }
 }
 
-/// What has become of a frame.
+/// What was done with a received frame.
+#[doc(alias = "xdp_action")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum XdpAction {
-    /// The stack has it.
+    /// The frame went to the stack. This is also the result without a program.
+    #[doc(alias = "XDP_PASS")]
     Pass,
-    /// The program has dropped it, or asked for what could not be done.
+    /// The program dropped the frame, or its action failed or was invalid.
+    #[doc(alias("XDP_DROP", "XDP_ABORTED"))]
     Drop,
-    /// The program has sent it back out.
+    /// The frame was sent back out of the same netdev.
+    #[doc(alias = "XDP_TX")]
     Tx,
-    /// The program has sent it elsewhere.
+    /// The frame was redirected.
+    #[doc(alias = "XDP_REDIRECT")]
     Redirect,
 }
 
-/// A [`PagePool`] during a poll.
+/// A [`PagePool`] during one NAPI poll.
 ///
 /// # Invariants
 ///
-/// `context` is of the pool's interface, and DMA is set up.
+/// `context` belongs to the pool's netdev, `pool` is reborrowed from a `&mut PagePool`, and DMA is
+/// set up.
 pub struct Batch<'a> {
     pool: &'a PagePool,
     context: &'a Context<'a>,
@@ -77,17 +89,22 @@ pub struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    /// Hands on the frame in `slot`, and leaves a buffer there for the next.
+    /// Receives the frame in `slot`. Afterwards `slot` always holds a buffer for the driver to
+    /// post: a new one, or the old one if the frame was dropped before XDP.
     ///
-    /// Gives `EMSGSIZE` for an impossible length, `ENOMEM` if the frame is lost for want of memory,
-    /// and `EINVAL` for another pool's buffer.
+    /// # Errors
+    ///
+    /// - `EMSGSIZE`: the length is less than an Ethernet header, or more than the buffer holds.
+    /// - `ENOMEM`: the frame was dropped for lack of memory.
+    /// - `EINVAL`: the buffer is from another pool.
+    #[doc(alias("bpf_prog_run_xdp", "xdp_do_redirect", "napi_build_skb"))]
     pub fn receive(&mut self, slot: &mut Buffer, frame: &Frame) -> Result<XdpAction> {
         if !Arc::ptr_eq(&slot.pages, &self.pool.pages) {
             return Err(EINVAL);
         } else if !(crate::ETH_HLEN..=slot.size().into()).contains(&frame.len) {
             return Err(EMSGSIZE);
         }
-        // SAFETY: DMA is set up, by the type invariant.
+        // SAFETY: DMA is set up and the pool is borrowed exclusively, by the type invariant.
         let mut buffer = core::mem::replace(slot, unsafe { self.pool.alloc(false) }?);
         let (pool, interface) = (self.pool, self.context.interface());
         let Layout {
@@ -149,13 +166,15 @@ impl Batch<'_> {
             self.context.gro_receive(skb);
             return Ok(XdpAction::Pass);
         }
-        // SAFETY: The interface is a registration's, whose callback takes over a packet.
+        // SAFETY: The netdev belongs to a `Registration`, whose `transmit` takes ownership of the
+        // skb.
         let transmit = |skb: Skb| unsafe {
             if let Some(transmit) = (*bindings::netdev_priv(interface.raw())).transmit {
                 transmit(skb.into_raw(), interface.raw(), false);
             }
         };
-        // SAFETY: Bottom halves are off in a poll, and the packet has been through `eth_type_trans`.
+        // SAFETY: Bottom halves are disabled in a poll, and the packet has been through
+        // `eth_type_trans`.
         let sent = unsafe { xdp::send(interface, pool.queue, || Some(skb), transmit) };
         Ok(if sent { XdpAction::Tx } else { XdpAction::Drop })
     }

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! TCP packets that the hardware cuts into segments.
+//! TCP segmentation offload (TSO).
+//!
+//! Everything here runs on the TX path, and does not sleep.
+//!
+//! C header: [`include/linux/skbuff.h`](srctree/include/linux/skbuff.h)
 
 use super::{
     IpVersion,
@@ -16,47 +20,51 @@ const TCP: u32 = 6;
 const TCP_HEADER: usize = 20;
 const TCP_CHECKSUM: usize = 16;
 
-/// How a packet is to be cut. Its first piece holds all its headers, and may hold more.
+/// How the hardware must segment a packet. All headers are in the first DMA range, which may hold
+/// payload too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tso {
-    /// The version of the IP header, which IPv6's extensions may follow.
+    /// The IP version. An IPv6 header may have extension headers.
     pub network: IpVersion,
-    /// Where the TCP header starts in the frame.
+    /// The offset of the TCP header in the frame.
+    #[doc(alias = "skb_transport_offset")]
     pub offset: u16,
-    /// Bytes in the headers that each segment repeats, which some payload follows.
+    /// The length of the headers that each segment repeats. It is less than the packet's length.
+    #[doc(alias = "skb_tcp_all_headers")]
     pub header_len: u16,
-    /// Bytes of payload in each segment but the last, at least 1.
+    /// The payload length of each segment but the last. At least 1.
+    #[doc(alias = "gso_size")]
     pub mss: u16,
 }
 
 /// # Safety
 ///
-/// `skb` must be a valid packet on its way out.
+/// `skb` must be a valid TX skb.
 unsafe fn request(skb: *mut bindings::sk_buff) -> Option<bindings::rdma_rs_skb_gso> {
     let mut request = bindings::rdma_rs_skb_gso::default();
-    // SAFETY: The caller vouches for the packet, and `request` has room.
+    // SAFETY: By the safety requirements `skb` is valid, and `request` has room.
     unsafe { bindings::skb_gso_request(skb, &mut request) }.then_some(request)
 }
 
-/// Returns `false` for a TCP packet that is to be cut but is beyond the hardware's limits.
+/// Returns `false` if `skb` needs TSO and exceeds the hardware's limits.
 ///
 /// # Safety
 ///
-/// `skb` must be a valid packet on its way out.
+/// `skb` must be a valid TX skb.
 pub(crate) unsafe fn fits_tso_limits(
     skb: *mut bindings::sk_buff,
     tso_max_sges: u16,
     tso_max_header_len: u16,
 ) -> bool {
-    // SAFETY: The caller vouches for the packet.
+    // SAFETY: By the safety requirements `skb` is valid.
     let (request, fragments) = unsafe { (request(skb), bindings::skb_nr_frags(skb)) };
-    // The linear part may be two pieces: the headers, and the rest.
+    // The linear part may take two SGEs: one for the headers, and one for payload.
     request.is_none_or(|request| {
         request.headers <= tso_max_header_len.into() && fragments + 2 <= tso_max_sges.into()
     })
 }
 
-/// Zeroes what differs between segments, and leaves the sum of a pseudo-header of no length.
+/// Zeroes the IP length and checksum, and stores the TCP pseudo-header sum for a length of 0.
 fn make_template(ip: &mut [u8], tcp: &mut [u8], network: IpVersion) -> Option<()> {
     let addresses = match network {
         IpVersion::V4 => {
@@ -79,13 +87,12 @@ fn make_template(ip: &mut [u8], tcp: &mut [u8], network: IpVersion) -> Option<()
 }
 
 impl Packet<'_> {
-    /// Returns how the hardware is to cut the packet, if it is to, or `EINVAL` if it is malformed.
-    ///
-    /// The headers become a template: the IP length and checksum are zero, and the TCP checksum is
-    /// the sum of a pseudo-header with length zero.
+    /// Prepares a GSO packet for TSO. Returns `None` for any other packet, and `EINVAL` for a
+    /// malformed one.
+    #[doc(alias("skb_is_gso", "skb_cow_head"))]
     pub fn prepare_tso(&mut self) -> Result<Option<Tso>> {
         let skb = self.skb.raw();
-        // SAFETY: The packet is valid, and on its way out.
+        // SAFETY: This is a valid TX skb.
         let Some(request) = (unsafe { request(skb) }) else {
             return Ok(None);
         };
@@ -104,7 +111,7 @@ impl Packet<'_> {
         if tso.mss == 0 || length >= self.size() || length > unsafe { bindings::skb_headlen(skb) } {
             return Err(EINVAL);
         }
-        // SAFETY: The packet is ours alone.
+        // SAFETY: We are the skb's only owner.
         to_result(unsafe { bindings::skb_cow_head(skb) })?;
         // SAFETY: The bytes are in the linear part, and no clone shares the headers any more.
         let headers = unsafe {
