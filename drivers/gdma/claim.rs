@@ -2,36 +2,28 @@
 
 //! Who has a port: its net device, or a process with raw queues. The device serves one at a time.
 
-use crate::GdmaDev;
+use crate::{
+    context::GdmaContext,
+    GdmaDev, //
+};
 use kernel::{
     prelude::*,
-    sync::{
-        new_mutex,
-        Arc,
-        Mutex, //
-    }, //
+    sync::Arc, //
 };
 use mana_wire::eth::PortConfig;
 
 #[derive(Clone)]
-struct Port {
+pub(crate) struct Port {
     config: PortConfig,
     claimed: bool,
 }
 
-/// The ports by index, as far as they have been described.
-#[derive(Clone)]
-pub(crate) struct Claims(Arc<Mutex<KVec<Option<Port>>>>);
-
-impl Claims {
-    pub(crate) fn new() -> Result<Self> {
-        Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL).map(Self)
-    }
-}
+/// The state of each vPort by index, or `None` before [`GdmaDev::set_port_config`].
+pub(crate) type Claims = KVec<Option<Port>>;
 
 /// The sole right to set up a port's queues and steering, until this is dropped.
 pub struct PortClaim {
-    claims: Claims,
+    gc: Arc<GdmaContext>,
     index: usize,
     config: PortConfig,
 }
@@ -45,7 +37,7 @@ impl PortClaim {
 
 impl Drop for PortClaim {
     fn drop(&mut self) {
-        if let Some(Some(port)) = self.claims.0.lock().get_mut(self.index) {
+        if let Some(Some(port)) = self.gc.claims.lock().get_mut(self.index) {
             port.claimed = false;
         }
     }
@@ -54,7 +46,7 @@ impl Drop for PortClaim {
 impl GdmaDev {
     /// Records what the device has said about a port, for whoever claims it next.
     pub fn set_port_config(&self, index: u16, config: PortConfig) -> Result {
-        let (index, mut ports) = (usize::from(index), self.gc.claims.0.lock());
+        let (index, mut ports) = (usize::from(index), self.gc.claims.lock());
         if ports.len() <= index {
             ports.resize(index + 1, None, GFP_KERNEL)?;
         }
@@ -66,7 +58,7 @@ impl GdmaDev {
 
     /// Claims a port, counting from 0. Gives `EBUSY` if it is claimed already.
     pub fn claim_port(&self, index: u16) -> Result<PortClaim> {
-        let (index, mut ports) = (usize::from(index), self.gc.claims.0.lock());
+        let (index, mut ports) = (usize::from(index), self.gc.claims.lock());
         let port = ports
             .get_mut(index)
             .and_then(Option::as_mut)
@@ -75,7 +67,7 @@ impl GdmaDev {
             return Err(EBUSY);
         }
         Ok(PortClaim {
-            claims: self.gc.claims.clone(),
+            gc: self.gc.clone(),
             index,
             config: port.config,
         })

@@ -4,28 +4,22 @@
 
 use crate::{
     claim::Claims,
-    eq::{
-        Attached,
-        Vector, //
-    },
+    eq::Vector,
     hwc::{
         Hwc,
-        Parameters, //
+        HwcGuard,
+        HWC_VECTOR, //
     },
     limits::{
         Limits,
         MAX_QUEUES, //
     },
-    ports::Ports,
-    queue::Reader,
-    registers::Registers,
-    smc::HwcGuard,
+    netdevs::Netdevs,
     Event,
     NetdevsGuard,
     PciResources,
     PendingEvents,
-    RegisteredDev,
-    Route, //
+    RegisteredDev, //
 };
 use hwobj::Quarantine;
 use kernel::{
@@ -37,7 +31,9 @@ use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
-        Arc, //
+        new_mutex,
+        Arc,
+        Mutex, //
     }, //
 };
 use kernel_ext::{
@@ -58,26 +54,27 @@ use mana_wire::{
         Reconfig,
         ReconfigKind,
         Service,
-        ServiceKind,
-        RING_SIZE, //
+        ServiceKind, //
     },
-    message::DeviceId,
     ring::{
         Eqe,
         EventKind, //
     }, //
 };
 
-const MANAGEMENT_VECTOR: u16 = 0;
-
-/// What the functions of an adapter share. It may outlive the adapter, and then refuses requests.
+/// What the [`GdmaDev`](crate::GdmaDev)s of one PCI function share between two resets.
+///
+/// It may outlive its [`GdmaGuard`]. All requests then give `ENODEV`.
+#[doc(alias = "gdma_context")]
+#[pin_data]
 pub(crate) struct GdmaContext {
-    pub(crate) registers: Arc<Registers>,
     pub(crate) hwc: Arc<Hwc>,
     pub(crate) limits: Limits,
+    #[doc(alias = "irq_contexts")]
     pub(crate) vectors: KVec<Arc<Vector>>,
-    pub(crate) ports: Ports,
-    pub(crate) claims: Claims,
+    pub(crate) netdevs: Netdevs,
+    #[pin]
+    pub(crate) claims: Mutex<Claims>,
     pub(crate) dma: DmaDevice,
     pub(crate) quarantine: Quarantine,
     events: Arc<PendingEvents>,
@@ -87,126 +84,63 @@ impl GdmaContext {
     /// Treats the device as failed: all requests fail, and the driver's work item resets it.
     pub(crate) fn request_reset(&self) {
         self.hwc.abandon();
-        self.ports.fail_all();
+        self.netdevs.fail_all();
         self.events.post(Event::Reset);
     }
 }
 
-/// A working management channel. The fields are in teardown order: the interrupt handler lets go of
-/// the rings before the device does.
-struct Management {
-    hwc: Arc<Hwc>,
-    _route: Route,
-    _events: Attached,
-    _session: HwcGuard,
-}
-
-impl Management {
-    fn start(resources: &PciResources, vector: &Arc<Vector>, ports: &Ports) -> Result<Self> {
-        let PciResources {
-            smc,
-            events,
-            poll_us,
-            hwc_depth,
-            ..
-        } = resources;
-        let session = HwcGuard::establish(smc, MANAGEMENT_VECTOR)?;
-        let mut reader = Reader::new(RING_SIZE)?;
-        let parameters = Parameters::read(&session, &mut reader, *hwc_depth)?;
-        let hwc = Hwc::new(&session, &parameters, vector, *poll_us)?;
-
-        let shared = (
-            smc.registers.clone(),
-            hwc.clone(),
-            ports.clone(),
-            events.clone(),
-        );
-        let other = move |event: &Eqe| {
-            let (registers, hwc, ports, events) = &shared;
-            let detail = event.detail.get();
-            let change = Reconfig::new(detail);
-            match (
-                event.info.kind(),
-                change.kind(),
-                Service::new(detail).kind(),
-            ) {
-                (EventKind::RECONFIG, ReconfigKind::TIMEOUT, _) => hwc.set_timeout(change.value()),
-                (EventKind::RECONFIG, ReconfigKind::LINK_DOWN, _) => ports.set_link(false),
-                (EventKind::RECONFIG, ReconfigKind::LINK_UP, _) => {
-                    ports.set_link(true);
-                    events.post(Event::LinkUp);
-                }
-                (EventKind::SERVICE, _, ServiceKind::RDMA_SUSPEND) => {
-                    events.post(Event::RdmaSuspend)
-                }
-                (EventKind::SERVICE, _, ServiceKind::RDMA_RESUME) => events.post(Event::RdmaResume),
-                (kind @ (EventKind::RESET_REQUEST | EventKind::FPGA_RECONFIG), ..) => {
-                    hwc.abandon();
-                    ports.fail_all();
-                    if kind == EventKind::FPGA_RECONFIG {
-                        events.post(Event::Reprogramming);
-                    }
-                    events.post(Event::Reset);
-                }
-                (kind, ..) => {
-                    registers
-                        .log
-                        .error(fmt!("ignoring event {:?} ({:#x})\n", kind, detail))
-                }
+/// Handles an asynchronous event on the HWC's EQ, in hard IRQ context.
+#[doc(alias("mana_hwc_init_event_handler", "mana_rdma_service_event"))]
+fn handle_hwc_event(hwc: &Hwc, netdevs: &Netdevs, events: &PendingEvents, eqe: &Eqe) {
+    let detail = eqe.detail.get();
+    let (reconfig, service) = (Reconfig::new(detail), Service::new(detail));
+    match (eqe.info.kind(), reconfig.kind(), service.kind()) {
+        (EventKind::RECONFIG, ReconfigKind::TIMEOUT, _) => hwc.set_timeout(reconfig.value()),
+        (EventKind::RECONFIG, ReconfigKind::LINK_DOWN, _) => netdevs.set_link(false),
+        (EventKind::RECONFIG, ReconfigKind::LINK_UP, _) => {
+            netdevs.set_link(true);
+            events.post(Event::LinkUp);
+        }
+        (EventKind::SERVICE, _, ServiceKind::RDMA_SUSPEND) => events.post(Event::RdmaSuspend),
+        (EventKind::SERVICE, _, ServiceKind::RDMA_RESUME) => events.post(Event::RdmaResume),
+        (kind @ (EventKind::RESET_REQUEST | EventKind::FPGA_RECONFIG), ..) => {
+            hwc.abandon();
+            netdevs.fail_all();
+            if kind == EventKind::FPGA_RECONFIG {
+                events.post(Event::FpgaReconfig);
             }
-        };
-        let events = Attached::new(
-            vector,
-            parameters.eq,
-            &session.eq,
-            reader,
-            &parameters.doorbell,
-            other,
-        )?;
-        let completions = hwc.clone();
-        let route = events.route(parameters.cq, move || completions.handle_completions())?;
-        events.arm();
-        events.test(&hwc, |request| {
-            Ok(hwc.exchange(DeviceId::HWC, request, &[]).map(drop)?)
-        })?;
-        Ok(Self {
-            hwc,
-            _route: route,
-            _events: events,
-            _session: session,
-        })
+            events.post(Event::Reset);
+        }
+        (kind, ..) => {
+            let log = &hwc.registers.log;
+            log.error(fmt!("ignoring event {:?} ({:#x})\n", kind, detail));
+        }
     }
 }
 
-impl Drop for Management {
-    fn drop(&mut self) {
-        self.hwc.close();
-    }
-}
-
-/// A running adapter. Dropping it stops the device, and frees what that had not let go of.
+/// A started PCI function. Dropping it tears down the HWC, and then frees the IRQs.
+///
+/// The quarantine is released as soon as the device confirms the teardown.
+#[doc(alias("mana_gd_cleanup", "mana_gd_remove_irqs"))]
 pub struct GdmaGuard {
-    _management: Management,
+    _hwc: HwcGuard,
     gc: Arc<GdmaContext>,
     _irqs: KVec<Irq<Vector>>,
 }
 
 impl GdmaGuard {
-    /// Opens the management channel of `hardware`, on which no other adapter may be running.
+    /// Starts the PCI function. Any earlier guard of `resources` must have been dropped.
+    #[doc(alias("mana_gd_setup", "mana_gd_setup_irqs", "mana_gd_setup_hwc_irqs"))]
     pub fn setup(resources: &PciResources, pdev: &pci::Device<Bound>) -> Result<Self> {
         let dev: &Device<Bound> = pdev.as_ref();
-        let (registers, dma, ports) = (
-            resources.smc.registers.clone(),
-            resources.dma.clone(),
-            Ports::new()?,
-        );
+        let (registers, netdevs) = (&resources.smc.registers, Netdevs::new()?);
         let bus_master = &registers.bus_master;
         registers.layout().inspect_err(|_| bus_master.disable())?;
         bus_master.enable(pdev)?;
         // They were about the last adapter.
         for event in [
             Event::Reset,
-            Event::Reprogramming,
+            Event::FpgaReconfig,
             Event::RdmaSuspend,
             Event::RdmaResume,
         ] {
@@ -234,37 +168,38 @@ impl GdmaGuard {
             Ok(vector)
         };
 
-        let first = request(MANAGEMENT_VECTOR.into(), fmt!("hwc"))?;
-        let management = Management::start(resources, &first, &ports).inspect_err(|error| {
+        let first = request(HWC_VECTOR.into(), fmt!("hwc"))?;
+        let (for_irq, events) = (netdevs.clone(), resources.events.clone());
+        let callback = move |hwc: &Hwc, eqe: &Eqe| handle_hwc_event(hwc, &for_irq, &events, eqe);
+        let guard = HwcGuard::new(resources, &first, callback).inspect_err(|error| {
             dev_err!(dev, "cannot open the management channel: {:?}\n", error)
         })?;
-        let limits =
-            Limits::query(&management.hwc, msix.count().try_into()?).inspect_err(|error| {
-                dev_err!(
-                    dev,
-                    "cannot use the device's protocol or limits: {:?}\n",
-                    error
-                )
-            })?;
+        let hwc = guard.hwc.clone();
+        let limits = Limits::query(&hwc, msix.count().try_into()?).inspect_err(|error| {
+            dev_err!(
+                dev,
+                "cannot use the device's protocol or limits: {:?}\n",
+                error
+            )
+        })?;
         for index in 1..limits.vectors {
             request(index, fmt!("msi{}", index))?;
         }
 
-        let gc = GdmaContext {
-            registers,
-            hwc: management.hwc.clone(),
+        let gc = try_pin_init!(GdmaContext {
+            hwc,
             limits,
             vectors,
-            ports,
-            claims: Claims::new()?,
-            dma,
+            netdevs,
+            claims <- new_mutex!(Claims::new()),
+            dma: resources.dma.clone(),
             quarantine: Quarantine::new()?,
             events: resources.events.clone(),
-        };
-        let gc = Arc::new(gc, GFP_KERNEL)?;
-        resources.smc.release_at_reset(gc.clone());
+        });
+        let gc = Arc::pin_init(gc, GFP_KERNEL)?;
+        resources.smc.release_at_reset(gc.quarantine.clone());
         Ok(Self {
-            _management: management,
+            _hwc: guard,
             gc,
             _irqs: irqs,
         })
@@ -279,11 +214,11 @@ impl GdmaGuard {
     /// Gives up on a device that does not answer: every request fails from now on.
     pub fn abandon(&self) {
         self.gc.hwc.abandon();
-        self.gc.ports.fail_all();
+        self.gc.netdevs.fail_all();
     }
 
     /// Adds the adapter's limits to its folder in debugfs.
-    pub fn describe(&self, folder: &mut DebugfsDir) {
+    pub fn add_debugfs(&self, dir: &mut DebugfsDir) {
         let Limits {
             protocol,
             caps,
@@ -291,22 +226,20 @@ impl GdmaGuard {
             queues,
             ..
         } = self.gc.limits;
-        folder.text(c"gdma_protocol_ver", move |f| {
+        dir.text(c"gdma_protocol_ver", move |f| {
             f.write_fmt(fmt!("{:#018x}", protocol))
         });
-        folder.text(c"pf_cap_flags1", move |f| {
+        dir.text(c"pf_cap_flags1", move |f| {
             f.write_fmt(fmt!("{:#018x}", caps.get()))
         });
-        folder.number(c"num_msix_usable", move || vectors);
-        folder.number(c"max_num_queues", move || queues);
+        dir.number(c"num_msix_usable", move || vectors);
+        dir.number(c"max_num_queues", move || queues);
     }
 
     /// Asks for the properties of the Ethernet function, whether that is registered or not.
     pub fn ethernet_config(&self) -> Result<DeviceConfig> {
-        let reply = self
-            .gc
-            .hwc
-            .exchange(self.gc.limits.ethernet, &QueryDevice::current(), &[])?;
+        let (hwc, id) = (&self.gc.hwc, self.gc.limits.ethernet);
+        let reply = hwc.exchange(id, &QueryDevice::current(), &[])?;
         let mut config = reply.body;
         if reply.header.response.version.get() < 2 {
             config.max_frame = 0.into();
@@ -324,15 +257,12 @@ impl GdmaGuard {
 
     /// Registers the RDMA function, if there is one.
     pub fn register_rdma(&self) -> Result<Option<RegisteredDev>> {
-        self.gc
-            .limits
-            .rdma
-            .map(|id| RegisteredDev::new(&self.gc, id))
-            .transpose()
+        let register = |id| RegisteredDev::new(&self.gc, id);
+        self.gc.limits.rdma.map(register).transpose()
     }
 
     /// Makes the ports' net devices follow the link, and shows them to the RDMA function.
-    pub fn publish(&self, ports: KVec<ARef<netdev::Device>>) -> NetdevsGuard {
-        self.gc.ports.publish(ports)
+    pub fn set_netdevs(&self, netdevs: KVec<ARef<netdev::Device>>) -> NetdevsGuard {
+        self.gc.netdevs.set(netdevs)
     }
 }

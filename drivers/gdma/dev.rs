@@ -27,10 +27,7 @@ use kernel::{
 };
 use kernel_ext::{
     completion::TimedCompletion,
-    dma::{
-        CoherentBuffer,
-        DmaDevice, //
-    },
+    dma::DmaDevice,
     ratelimit::RatelimitedLog, //
 };
 use mana_wire::{
@@ -58,7 +55,7 @@ pub type SharedObject<D, R = ()> = Shared<GdmaDev, D, R>;
 pub struct GdmaDev {
     pub(crate) gc: Arc<GdmaContext>,
     pub(crate) doorbell: Doorbell,
-    id: DeviceId,
+    pub(crate) id: DeviceId,
     registration: Registration,
     quarantine: Quarantine,
 }
@@ -113,18 +110,18 @@ impl GdmaDev {
         self.gc.hwc.exchange_all(self.target::<R>()?, requests)
     }
 
-    /// Waits for a `signal` that an event raises, even if its interrupt is lost.
+    /// Waits for a `completion` that an event raises, even if its interrupt is lost.
     ///
     /// Gives `ETIME` after `timeout` or that of a request, or as soon as the adapter is stopped.
-    pub fn wait(&self, signal: &TimedCompletion, timeout: Delta) -> Result {
+    pub fn wait(&self, completion: &TimedCompletion, timeout: Delta) -> Result {
         let (hwc, vectors) = (&self.gc.hwc, &self.gc.vectors);
-        hwc.wait(signal, vectors, || hwc.timeout().min(timeout))
+        hwc.wait(completion, vectors, || hwc.timeout().min(timeout))
             .map(drop)
     }
 
     /// Returns whether the adapter has been stopped or given up, or is gone, and so does no more work.
     pub fn is_stopped(&self) -> bool {
-        self.gc.hwc.is_closed() || self.gc.registers.bus_master.device_is_gone()
+        self.gc.hwc.is_closed() || self.gc.hwc.registers.bus_master.device_is_gone()
     }
 
     /// Bounds all waits for the device as a whole, until the result is dropped.
@@ -134,7 +131,7 @@ impl GdmaDev {
 
     /// Returns whether this is a part of a physical function.
     pub fn is_physical(&self) -> bool {
-        self.gc.registers.is_physical()
+        self.gc.hwc.registers.is_physical()
     }
 
     /// Returns where memory waits that the device has not let go of.
@@ -144,12 +141,7 @@ impl GdmaDev {
 
     /// Returns the PCI function's log.
     pub fn log(&self) -> &RatelimitedLog {
-        &self.gc.registers.log
-    }
-
-    /// Allocates `size` zero bytes of coherent memory. May sleep.
-    pub fn coherent(&self, size: usize) -> Result<CoherentBuffer> {
-        self.gc.dma.coherent(size)
+        &self.gc.hwc.registers.log
     }
 
     /// Returns the device to map memory for.
@@ -190,19 +182,19 @@ impl GdmaDev {
 
     /// Returns how many Ethernet ports there are.
     pub fn port_count(&self) -> usize {
-        self.gc.ports.count()
+        self.gc.netdevs.count()
     }
 
     /// Says whether a port has failed, and so has no carrier whatever the link does.
     pub fn set_port_failed(&self, index: u16, failed: bool) {
-        self.gc.ports.set_failed(index.into(), failed);
+        self.gc.netdevs.set_failed(index.into(), failed);
     }
 
     /// Returns the net device of a port, counting from 0.
     ///
     /// Unbinding the adapter waits for the reference, so it must never go to the quarantine.
     pub fn port(&self, index: usize) -> Option<ARef<netdev::Device>> {
-        self.gc.ports.get(index)
+        self.gc.netdevs.get(index)
     }
 }
 
@@ -250,7 +242,7 @@ fn deregister(gc: &GdmaContext, id: DeviceId) {
 impl RegisteredDev {
     pub(crate) fn new(gc: &Arc<GdmaContext>, id: DeviceId) -> Result<Self> {
         let registration = gc.hwc.exchange(id, &RegisterDevice {}, &[])?.body;
-        Doorbell::new(&gc.registers, registration.doorbell.get())
+        Doorbell::new(&gc.hwc.registers, registration.doorbell.get())
             .and_then(|doorbell| {
                 let gd = GdmaDev {
                     gc: gc.clone(),

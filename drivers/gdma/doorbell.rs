@@ -73,7 +73,7 @@ impl DoorbellPage {
             count: request.count,
             first: range.first,
         })?;
-        let registers = &gd.gc.registers;
+        let registers = &gd.gc.hwc.registers;
         Ok(Self {
             offset: Doorbell::new(registers, range.first.get())?.offset as u64,
             size: registers.layout()?.page_size.into(),

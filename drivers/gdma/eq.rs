@@ -19,6 +19,10 @@ use crate::{
     RingPages,
     RingView, //
 };
+use hwobj::{
+    IrqEntry,
+    IrqTable, //
+};
 use kernel::{
     irq::{
         Handler,
@@ -32,7 +36,6 @@ use kernel::{
     sync::{
         atomic::{
             Atomic,
-            AtomicFlag,
             Relaxed, //
         },
         new_spinlock_irq,
@@ -53,6 +56,7 @@ use mana_wire::{
         GenerateTestEvent,
         QueueKind, //
     },
+    message::Request,
     ring::{
         Eqe,
         EventKind,
@@ -65,21 +69,24 @@ const LOG2_THROTTLE_LIMIT: u32 = 3;
 /// One lost interrupt does not condemn a vector.
 const TEST_ATTEMPTS: usize = 3;
 
-/// Lockdep wants one address for a class's name, and generic code has a literal in each crate.
-static LOCK_NAME: &CStr = c"gdma_events";
+/// What is called when a CQ may have a CQE.
+type CqCallback = KBox<dyn Fn() + Send>;
 
-/// An MSI-X vector, and the queues that it serves, each under its address.
+/// An MSI-X vector, and the EQs that share it.
+#[doc(alias = "gdma_irq_context")]
 #[pin_data]
 pub(crate) struct Vector {
     irq: Atomic<u32>,
+    /// Keyed by [`EqRegistration::key`], because an EQ's id comes from the device.
+    #[doc(alias = "eq_list")]
     #[pin]
-    queues: SpinLockIrq<RBTree<usize, Arc<Events>>>,
+    eqs: SpinLockIrq<RBTree<usize, EqConsumer>>,
 }
 
 impl Vector {
     pub(crate) fn new() -> Result<Arc<Self>> {
         Arc::pin_init(
-            pin_init!(Self { irq: Atomic::new(0), queues <- new_spinlock_irq!(RBTree::new()) }),
+            pin_init!(Self { irq: Atomic::new(0), eqs <- new_spinlock_irq!(RBTree::new()) }),
             GFP_KERNEL,
         )
     }
@@ -90,7 +97,7 @@ impl Vector {
 
     /// Handles the events that wait. A queue whose interrupt was lost stays unarmed until then.
     pub(crate) fn poll(&self) {
-        self.queues.lock().values().for_each(|queue| queue.handle());
+        self.eqs.lock().values_mut().for_each(EqConsumer::process);
     }
 }
 
@@ -101,221 +108,198 @@ impl Handler for Vector {
     }
 }
 
-struct State {
-    reader: Reader<Eqe>,
-    /// The callback of each completion queue, by its id.
-    routes: RBTree<u32, KBox<dyn Fn() + Send>>,
-    /// The callback for the events that are not about completions.
-    other: KBox<dyn Fn(&Eqe) + Send>,
-}
-
-impl State {
-    /// An event can outlive its completion queue, so an unknown id is no error.
-    #[inline]
-    fn notify(&self, cq: u32) {
-        if let Some(notify) = self.routes.get(&cq) {
-            notify();
-        }
-    }
-}
-
-/// The driver's end of an event queue.
+/// The state of an EQ that both the IRQ handler and the EQ's owner use.
 #[pin_data]
-struct Events {
+struct EqShared {
     id: u16,
-    memory: Arc<RingMemory>,
     doorbell: Doorbell,
+    /// The callback of each CQ, by CQ id.
+    #[doc(alias = "cq_table")]
+    cqs: IrqTable<CqCallback>,
+    #[doc(alias = "throttle_count")]
     throttled: Atomic<u64>,
+    #[doc(alias = "eq_test_event")]
     #[pin]
-    state: SpinLockIrq<State>,
-    #[pin]
-    tested: TimedCompletion,
+    test_event: TimedCompletion,
 }
 
-impl Events {
-    /// Handles at most a lap of events. If there are more, arming raises the interrupt again.
-    fn handle(&self) {
-        let mut state = self.state.lock();
+/// The state of an EQ that is used only under its vector's lock.
+struct EqConsumer {
+    shared: Arc<EqShared>,
+    memory: Arc<RingMemory>,
+    reader: Reader<Eqe>,
+    /// Called for each EQE that is not a completion, throttle or test event.
+    #[doc(alias = "gdma_eq_callback")]
+    callback: KBox<dyn Fn(&Eqe) + Send>,
+}
+
+impl EqConsumer {
+    /// Handles at most one ring's worth of EQEs. If there are more, arming raises another interrupt.
+    #[doc(alias = "mana_gd_process_eq_events")]
+    fn process(&mut self) {
         let mut handled = 0;
-        while handled < state.reader.entries() {
-            match state.reader.pop(&*self.memory) {
-                Ok(Some(event)) => self.dispatch(&state, &event),
+        while handled < self.reader.entries() {
+            match self.reader.pop(&*self.memory) {
+                Ok(Some(eqe)) => self.dispatch(&eqe),
                 Ok(None) => break,
                 Err(_) => {
-                    self.doorbell
-                        .log()
-                        .error(fmt!("event queue {} has overflowed\n", self.id));
+                    let log = self.shared.doorbell.log();
+                    log.error(fmt!("event queue {} has overflowed\n", self.shared.id));
                     break;
                 }
             }
             handled += 1;
         }
         if handled != 0 {
-            self.arm(&mut state);
+            self.arm();
         }
     }
 
-    fn arm(&self, state: &mut State) {
-        let value = state.reader.report(self.id.into(), true);
-        self.doorbell.ring(doorbell::EQ, value.get());
-        self.memory.publish(value.position(), 0);
+    fn arm(&mut self) {
+        let value = self.reader.doorbell(self.shared.id.into(), true);
+        self.shared.doorbell.ring(doorbell::EQ, value.get());
+        self.memory.set_head_tail(value.position(), 0);
     }
 
-    fn dispatch(&self, state: &State, event: &Eqe) {
-        match event.info.kind() {
-            EventKind::COMPLETION => state.notify(event.queue()),
+    #[doc(alias("mana_gd_process_eqe", "mana_gd_schedule_eq_cqs"))]
+    fn dispatch(&self, eqe: &Eqe) {
+        let shared = &self.shared;
+        match eqe.info.kind() {
+            // An EQE can outlive its CQ, so an unknown id is no error.
+            EventKind::COMPLETION => shared.cqs.with(eqe.queue(), |callback| callback()),
             EventKind::THROTTLED => {
-                self.throttled.add(1, Relaxed);
-                state.routes.values().for_each(|notify| notify());
+                shared.throttled.add(1, Relaxed);
+                shared.cqs.for_each(|callback| callback());
             }
-            EventKind::TEST => self.tested.complete(),
-            _ => (state.other)(event),
+            EventKind::TEST => shared.test_event.complete(),
+            _ => (self.callback)(eqe),
         }
     }
 }
 
-/// An event queue that its vector serves, until this is dropped.
-pub(crate) struct Attached {
+/// An EQ's place on a [`Vector`]. Dropping it waits for a running IRQ handler.
+pub(crate) struct EqRegistration {
     vector: Arc<Vector>,
-    events: Arc<Events>,
+    shared: Arc<EqShared>,
 }
 
-impl Attached {
-    /// Serves queue `id` from where `reader` is, and passes `other` the events that it does not
-    /// know.
+impl EqRegistration {
+    /// Makes the IRQ handler of `vector` read EQ `id`, starting at the position of `reader`.
+    ///
+    /// `callback` gets each EQE that is not a completion, throttle or test event.
+    #[doc(alias = "mana_gd_register_irq")]
     pub(crate) fn new(
         vector: &Arc<Vector>,
         id: u16,
         memory: &Arc<RingMemory>,
         reader: Reader<Eqe>,
         doorbell: &Doorbell,
-        other: impl Fn(&Eqe) + Send + 'static,
+        callback: impl Fn(&Eqe) + Send + 'static,
     ) -> Result<Self> {
-        let state = State {
-            reader,
-            routes: RBTree::new(),
-            other: KBox::new(other, GFP_KERNEL)?,
-        };
-        let events = pin_init!(Events {
+        let shared = try_pin_init!(EqShared {
             id,
-            memory: memory.clone(),
             doorbell: doorbell.clone(),
+            cqs: IrqTable::new()?,
             throttled: Atomic::new(0),
-            state <- SpinLockIrq::new(state, LOCK_NAME, kernel::static_lock_class!()),
-            tested <- TimedCompletion::new(),
+            test_event <- TimedCompletion::new(),
         });
         let this = Self {
             vector: vector.clone(),
-            events: Arc::pin_init(events, GFP_KERNEL)?,
+            shared: Arc::pin_init(shared, GFP_KERNEL)?,
         };
-        let node = RBTreeNode::new(this.key(), this.events.clone(), GFP_KERNEL)?;
-        vector.queues.lock().insert(node);
+        let consumer = EqConsumer {
+            shared: this.shared.clone(),
+            memory: memory.clone(),
+            reader,
+            callback: KBox::new(callback, GFP_KERNEL)?,
+        };
+        let node = RBTreeNode::new(this.key(), consumer, GFP_KERNEL)?;
+        vector.eqs.lock().insert(node);
         Ok(this)
     }
 
     fn key(&self) -> usize {
-        Arc::as_ptr(&self.events).addr()
+        Arc::as_ptr(&self.shared).addr()
     }
 
-    /// Arms a queue whose first events were read before it was attached.
+    /// Arms an EQ whose first EQEs were polled before it was registered.
     pub(crate) fn arm(&self) {
-        self.events.arm(&mut self.events.state.lock());
+        if let Some(consumer) = self.vector.eqs.lock().get_mut(&self.key()) {
+            consumer.arm();
+        }
     }
 
-    /// Has `send` ask for a test event, and waits for that and so for all earlier events.
+    /// Requests a test EQE through `send`, and waits until its interrupt arrives.
+    ///
+    /// All earlier EQEs have then been handled. Gives `ETIME` if the EQ raises no interrupt.
+    #[doc(alias = "mana_gd_test_eq")]
     pub(crate) fn test(&self, hwc: &Hwc, send: impl Fn(&GenerateTestEvent) -> Result) -> Result {
-        let (events, vectors) = (&self.events, core::slice::from_ref(&self.vector));
+        let (shared, vectors) = (&self.shared, core::slice::from_ref(&self.vector));
         for _ in 0..TEST_ATTEMPTS {
             send(&GenerateTestEvent {
-                eq: u32::from(events.id).into(),
+                eq: u32::from(shared.id).into(),
             })?;
-            match hwc.wait(&events.tested, vectors, || hwc.timeout()) {
+            match hwc.wait(&shared.test_event, vectors, || hwc.timeout()) {
                 Ok(true) => return Ok(()),
                 Ok(false) => (),
                 Err(_) => break,
             }
         }
-        events
-            .doorbell
-            .log()
-            .error(fmt!("event queue {} raises no interrupt\n", events.id));
+        let log = shared.doorbell.log();
+        log.error(fmt!("event queue {} raises no interrupt\n", shared.id));
         Err(ETIME)
     }
 
-    pub(crate) fn route(&self, cq: u32, notify: impl Fn() + Send + 'static) -> Result<Route> {
-        let notify: KBox<dyn Fn() + Send> = KBox::new(notify, GFP_KERNEL)?;
-        let node = RBTreeNode::new(cq, notify, GFP_KERNEL)?;
-        let mut state = self.events.state.lock();
-        if state.routes.get(&cq).is_some() {
-            drop(state);
-            self.events
-                .doorbell
-                .log()
-                .error(fmt!("the device has made two completion queues {}\n", cq));
-            return Err(EPROTO);
-        }
-        state.routes.insert(node);
-        Ok(Route {
-            events: self.events.clone(),
-            cq,
-            listed: AtomicFlag::new(true),
-        })
-    }
-}
-
-impl Drop for Attached {
-    fn drop(&mut self) {
-        // Freed after the lock is released.
-        let _node = self.vector.queues.lock().remove_node(&self.key());
-    }
-}
-
-/// The delivery of a completion queue's events. Dropping it waits for a call in progress.
-///
-/// The device may reuse the queue's id, so the queue is destroyed through [`Self::destroy_with`] or
-/// after the drop.
-pub struct Route {
-    events: Arc<Events>,
-    cq: u32,
-    listed: AtomicFlag,
-}
-
-impl Route {
-    /// Ends the delivery, and then runs `destroy`. If the device refuses, the delivery resumes with
-    /// one call, for any event that was missed. Calls must not overlap.
-    pub fn destroy_with(&self, destroy: impl FnOnce() -> Result) -> Result {
-        let node = self.unlist();
-        let outcome = destroy();
-        // After a timeout the device may give the id to another queue.
-        if let (Some(node), false) = (node, matches!(outcome, Ok(()) | Err(ETIME))) {
-            let mut state = self.events.state.lock();
-            if state.routes.get(&self.cq).is_none() {
-                state.routes.insert(node);
-                self.listed.store(true, Relaxed);
-                state.notify(self.cq);
+    /// See [`EventQueue::add_cq`].
+    pub(crate) fn add_cq(
+        &self,
+        cq: u32,
+        callback: impl Fn() + Send + 'static,
+    ) -> Result<CqHandler> {
+        match self.shared.cqs.insert(cq, KBox::new(callback, GFP_KERNEL)?) {
+            Err(EEXIST) => {
+                let log = self.shared.doorbell.log();
+                log.error(fmt!("the device has made two completion queues {}\n", cq));
+                Err(EPROTO)
             }
+            entry => entry.map(CqHandler),
+        }
+    }
+}
+
+impl Drop for EqRegistration {
+    /// The counterpart of `mana_gd_deregister_irq`.
+    fn drop(&mut self) {
+        // The node is freed after the lock is released.
+        let _node = self.vector.eqs.lock().remove_node(&self.key());
+    }
+}
+
+/// A CQ's callback on an [`EventQueue`]. Dropping it waits for a running callback.
+///
+/// The device may reuse the id of a destroyed CQ at once. So destroy the CQ after dropping this, or
+/// through [`Self::destroy`].
+#[doc(alias("gdma_cq_callback", "mana_gd_detach_cq"))]
+pub struct CqHandler(IrqEntry<CqCallback>);
+
+impl CqHandler {
+    /// Removes the callback, and destroys `object`, which owns the CQ. Calls must not overlap.
+    ///
+    /// If the device refuses, the callback is put back and called once, for any event it missed.
+    pub fn destroy<D: Request + Send + 'static, R: Send>(&self, object: &Object<D, R>) -> Result {
+        let removed = self.0.remove();
+        let outcome = object.destroy();
+        if let Some(removed) = removed.filter(|_| object.is_live()) {
+            removed.restore(|callback| callback());
         }
         outcome
-    }
-
-    fn unlist(&self) -> Option<RBTreeNode<u32, KBox<dyn Fn() + Send>>> {
-        let mut state = self.events.state.lock();
-        let listed = self.listed.load(Relaxed);
-        self.listed.store(false, Relaxed);
-        listed.then(|| state.routes.remove_node(&self.cq))?
-    }
-}
-
-impl Drop for Route {
-    fn drop(&mut self) {
-        self.unlist();
     }
 }
 
 /// An event queue. An object that is created on it must keep it, or at least [`Self::memory`].
 pub struct EventQueue {
     /// Before `object`, so that no doorbell follows the queue's destruction.
-    attached: Attached,
+    irq: EqRegistration,
     object: Object<DisableQueue, Ring>,
 }
 
@@ -351,13 +335,13 @@ impl EventQueue {
         pages: &RingPages,
         fatal: impl Fn(u32) + Send + 'static,
     ) -> Result<Self> {
-        let line = gd.gc.vectors.get(vector as usize).ok_or(EINVAL)?;
+        let irq_vector = gd.gc.vectors.get(vector as usize).ok_or(EINVAL)?;
         let ring = Ring::on(gd, pages)?;
         let request = CreateQueue {
             kind: QueueKind::EQ,
             pd: gd.pd().into(),
             doorbell: gd.doorbell_id().into(),
-            region: ring.region().offer()?.into(),
+            region: ring.region().begin_transfer()?.into(),
             size: ring.size().into(),
             log2_throttle_limit: LOG2_THROTTLE_LIMIT.into(),
             vector: vector.into(),
@@ -375,25 +359,26 @@ impl EventQueue {
         let ring = object.resources();
 
         // Only the test event shows that the id is that of this ring.
-        let untrue = |_: &Error| object.distrust();
+        let distrust = |_: &Error| object.distrust();
         let id = u16::try_from(created.id.get())
             .map_err(|_| EPROTO)
-            .inspect_err(untrue)?;
-        let other = move |event: &Eqe| {
+            .inspect_err(distrust)?;
+        let callback = move |event: &Eqe| {
             if event.info.kind() == EventKind::QP_FATAL {
                 fatal(event.queue());
             }
         };
         let reader = Reader::new(ring.memory.len())?;
-        let attached = Attached::new(line, id, &ring.memory, reader, &gd.doorbell, other)?;
+        let irq =
+            EqRegistration::new(irq_vector, id, &ring.memory, reader, &gd.doorbell, callback)?;
         let send = |request: &_| gd.run(request).map(drop);
-        attached.test(&gd.gc.hwc, send).inspect_err(untrue)?;
-        Ok(Self { attached, object })
+        irq.test(&gd.gc.hwc, send).inspect_err(distrust)?;
+        Ok(Self { irq, object })
     }
 
     /// Returns the number by which requests name the queue.
     pub fn id(&self) -> u32 {
-        self.attached.events.id.into()
+        self.irq.shared.id.into()
     }
 
     /// Returns a reference to the ring, for an object that may outlast the queue in the quarantine.
@@ -404,20 +389,20 @@ impl EventQueue {
 
     /// Returns how often the device has sent one event for all the completion queues.
     pub fn throttled(&self) -> u64 {
-        self.attached.events.throttled.load(Relaxed)
+        self.irq.shared.throttled.load(Relaxed)
     }
 
     /// Fills the queue's folder in debugfs.
-    pub fn describe(&self, folder: &mut DebugfsDir) {
-        let irq = self.attached.vector.irq.load(Relaxed);
-        folder.number(c"irq", move || irq);
+    pub fn add_debugfs(&self, dir: &mut DebugfsDir) {
+        let irq = self.irq.vector.irq.load(Relaxed);
+        dir.number(c"irq", move || irq);
         self.memory()
-            .describe(folder, [c"head", c"tail", c"eq_dump"]);
+            .add_debugfs(dir, [c"head", c"tail", c"eq_dump"]);
     }
 
-    /// Calls `notify`, in hard interrupt context, when completion queue `cq` may have an entry.
-    pub fn route(&self, cq: u32, notify: impl Fn() + Send + 'static) -> Result<Route> {
-        self.attached.route(cq, notify)
+    /// Calls `callback`, in hard interrupt context, when completion queue `cq` may have an entry.
+    pub fn add_cq(&self, cq: u32, callback: impl Fn() + Send + 'static) -> Result<CqHandler> {
+        self.irq.add_cq(cq, callback)
     }
 }
 
@@ -426,6 +411,6 @@ impl Drop for EventQueue {
         // Lets the events in flight land. A failure is logged, and does not stop the destruction.
         let gd = self.object.queue();
         let send = |request: &_| gd.run(request).map(drop);
-        let _ = self.attached.test(&gd.gc.hwc, send);
+        let _ = self.irq.test(&gd.gc.hwc, send);
     }
 }

@@ -7,8 +7,8 @@
 
 use crate::{
     eq::Vector,
-    registers::Registers, //
-    smc::HwcGuard,
+    registers::Registers,
+    smc::Smc, //
 };
 use hwobj::{
     BusyPoll,
@@ -55,13 +55,17 @@ use mana_wire::{
     }, //
 };
 
-mod parameters;
+mod init;
 mod removal;
 mod requests;
 mod rings;
 mod tracker;
 
-pub(crate) use parameters::Parameters;
+use init::Parameters;
+pub(crate) use init::{
+    HwcGuard,
+    HWC_VECTOR, //
+};
 use removal::Budget;
 pub use removal::Removal;
 pub(crate) use requests::Outcome;
@@ -110,15 +114,15 @@ impl State {
 
 #[pin_data]
 pub(crate) struct Hwc {
-    registers: Arc<Registers>,
+    pub(crate) registers: Arc<Registers>,
     vector: Arc<Vector>,
     max_request: usize,
     depth: usize,
     timeout_ms: Atomic<u32>,
-    spinner: BusyPoll,
+    busy_poll: BusyPoll,
     /// Held while getting a slot, so that no caller is passed over for ever.
     #[pin]
-    turn: Mutex<()>,
+    send_lock: Mutex<()>,
     #[pin]
     state: SpinLockIrq<State>,
     #[pin]
@@ -129,8 +133,8 @@ pub(crate) struct Hwc {
 }
 
 impl Hwc {
-    pub(crate) fn new(
-        session: &HwcGuard,
+    fn new(
+        smc: &Smc,
         parameters: &Parameters,
         vector: &Arc<Vector>,
         poll_us: u32,
@@ -143,7 +147,7 @@ impl Hwc {
             )?;
         }
         let state = State {
-            rings: Rings::new(session, parameters)?,
+            rings: Rings::new(smc, parameters)?,
             tracker: Tracker::new(parameters.depth)?,
             replies,
             armed: false,
@@ -151,13 +155,13 @@ impl Hwc {
             removal: Budget::default(),
         };
         let this = pin_init!(Self {
-            registers: session.registers.clone(),
+            registers: smc.registers.clone(),
             vector: vector.clone(),
             max_request: parameters.max_request,
             depth: parameters.depth,
             timeout_ms: Atomic::new(DEFAULT_TIMEOUT_MS),
-            spinner: BusyPoll::new(poll_us),
-            turn <- new_mutex!(()),
+            busy_poll: BusyPoll::new(poll_us),
+            send_lock <- new_mutex!(()),
             state <- new_spinlock_irq!(state),
             slot_freed <- new_condvar!(),
             answered <- pin_init::pin_init_array_from_fn(|_| TimedCompletion::new()),
@@ -188,7 +192,7 @@ impl Hwc {
     }
 
     /// Makes all later requests give `ENODEV`, and waits until those in progress have failed.
-    pub(crate) fn close(&self) {
+    fn close(&self) {
         self.abandon();
         let mut state = self.state.lock();
         while state.tracker.in_flight() != 0 {
@@ -209,19 +213,19 @@ impl Hwc {
         self.state.lock().closed
     }
 
-    /// Waits for `signal`, which an event on one of `vectors` raises, and returns whether it came
+    /// Waits for `completion`, which an event on one of `vectors` raises, and returns whether it came
     /// by an interrupt. Gives `ETIME` after `timeout`, or as soon as the device is lost.
     pub(crate) fn wait(
         &self,
-        signal: &TimedCompletion,
+        completion: &TimedCompletion,
         vectors: &[Arc<Vector>],
         timeout: impl Fn() -> Delta,
     ) -> Result<bool> {
         let start = Instant::<Monotonic>::now();
-        while !signal.wait_timeout(POLL_INTERVAL.min(timeout() - start.elapsed())) {
+        while !completion.wait_timeout(POLL_INTERVAL.min(timeout() - start.elapsed())) {
             self.state.lock().removal.charge(POLL_INTERVAL);
             vectors.iter().for_each(|vector| vector.poll());
-            if signal.wait_timeout(Delta::ZERO) {
+            if completion.wait_timeout(Delta::ZERO) {
                 return Ok(false);
             }
             if self.registers.bus_master.device_is_gone() || self.removal_is_overdue() {
@@ -235,7 +239,7 @@ impl Hwc {
     }
 
     /// Handles the completion queue's event, in hard interrupt context.
-    pub(crate) fn handle_completions(&self) {
+    fn handle_completions(&self) {
         let state = &mut *self.state.lock();
         self.reap(state);
         state.armed = false;
@@ -258,17 +262,17 @@ impl Hwc {
         }
     }
 
-    fn receive(&self, state: &mut State, completion: &Completion) -> Result {
-        let len = completion.length.get() as usize;
+    fn receive(&self, state: &mut State, oob: &Completion) -> Result {
+        let len = oob.length.get() as usize;
         let mut awaited = false;
-        let outcome = state.rings.receive(completion, |buffer| {
+        let outcome = state.rings.receive(oob, |buffer| {
             let header: ResponseHeader = buffer.load(0)?;
             let fits = (RESPONSE_HEADER_SIZE..=MAX_MESSAGE_SIZE).contains(&len);
             match fits.then(|| state.tracker.accept(&header, len)) {
                 Some(Match::Waiting(slot, asleep)) => {
                     awaited = true;
-                    if let Some(signal) = self.answered.get(slot).filter(|_| asleep) {
-                        signal.complete();
+                    if let Some(completion) = self.answered.get(slot).filter(|_| asleep) {
+                        completion.complete();
                     }
                     let copy = state
                         .replies
@@ -276,10 +280,10 @@ impl Hwc {
                         .and_then(|copy| copy.get_mut(..len));
                     buffer.read(0, copy.ok_or(EINVAL)?)
                 }
-                Some(Match::Overdue(place)) => {
+                Some(Match::Overdue(late)) => {
                     let body: [u8; MAX_REPLY] = buffer.load(RESPONSE_HEADER_SIZE)?;
                     let body = body.get(..len - RESPONSE_HEADER_SIZE).unwrap_or(&body);
-                    place.deliver(header.status.is_ok().then_some(body));
+                    late.deliver(header.status.is_ok().then_some(body));
                     Ok(())
                 }
                 Some(Match::None) | None => {
@@ -321,7 +325,7 @@ impl Hwc {
         messages: &mut dyn Iterator<Item = Message<'a>>,
         slots: &mut [usize],
     ) -> Result<usize> {
-        let _turn = self.turn.lock();
+        let _send_lock = self.send_lock.lock();
         let state = &mut self.state.lock();
         let mut count = 0;
         'messages: for (message, slot) in messages.zip(slots) {
@@ -347,9 +351,9 @@ impl Hwc {
     /// Sleeps until the reply in `slot` has come, or gives `ETIME` after at most `limit`
     /// milliseconds.
     fn sleep(&self, slot: usize, limit: u32, kind: MessageType) -> Result {
-        let signal = self.answered.get(slot).ok_or(EINVAL)?;
+        let completion = self.answered.get(slot).ok_or(EINVAL)?;
         let timeout = || self.timeout().min(Delta::from_millis(limit.into()));
-        if !self.wait(signal, core::slice::from_ref(&self.vector), timeout)? {
+        if !self.wait(completion, core::slice::from_ref(&self.vector), timeout)? {
             self.registers.log.error(fmt!(
                 "request {:?} was answered without an interrupt\n",
                 kind
@@ -372,7 +376,7 @@ impl Hwc {
         // While threads sleep on the channel, the processor is better spent on their next requests.
         if state.tracker.is_waiting(slot) && !state.tracker.has_sleeper() {
             drop(state);
-            self.spinner.until(|| {
+            self.busy_poll.until(|| {
                 let mut state = self.state.lock();
                 self.reap(&mut state);
                 !state.tracker.is_waiting(slot)
@@ -381,8 +385,8 @@ impl Hwc {
         }
         if state.tracker.is_waiting(slot) {
             // One may be left over from a reply that came just after its caller had timed out.
-            if let Some(signal) = self.answered.get(slot).filter(|_| !state.closed) {
-                signal.reinit();
+            if let Some(completion) = self.answered.get(slot).filter(|_| !state.closed) {
+                completion.reinit();
             }
             state.tracker.sleep(slot);
             state.arm_if_awaited();

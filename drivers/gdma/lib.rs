@@ -11,7 +11,7 @@
 //! - A [`Ring`] is memory that the device knows as a [`DmaRegion`].
 //! - A request makes an [`Object`] of one or more rings, and the response has their ids.
 //! - With those, a [`WorkQueue`] posts to a ring, and a [`CompletionQueue`] reads one.
-//! - An [`EventQueue`] tells a [`Route`] when an armed completion queue has an entry.
+//! - An [`EventQueue`] tells a [`CqHandler`] when an armed completion queue has an entry.
 
 #![forbid(unsafe_code)]
 
@@ -24,8 +24,8 @@ mod doorbell;
 mod eq;
 mod hwc;
 mod limits;
+mod netdevs;
 mod pending;
-mod ports;
 mod queue;
 mod region;
 mod registers;
@@ -42,15 +42,15 @@ pub use dev::{
 };
 pub use doorbell::DoorbellPage;
 pub use eq::{
-    EventQueue,
-    Route, //
+    CqHandler,
+    EventQueue, //
 };
 pub use hwc::Removal;
+pub use netdevs::NetdevsGuard;
 pub use pending::{
     Event,
     PendingEvents, //
 };
-pub use ports::NetdevsGuard;
 pub use queue::{
     create_wq,
     CompletionQueue,

@@ -28,7 +28,7 @@ pub enum Event {
     /// The RDMA function is back.
     RdmaResume,
     /// The reason for a [`Self::Reset`] is that its FPGA is being reprogrammed.
-    Reprogramming,
+    FpgaReconfig,
 }
 
 /// The notices that have not been handled yet.

@@ -126,32 +126,32 @@ pub struct WorkQueue {
     writer: Writer,
     doorbell: Doorbell,
     /// The offset of the doorbell in its page.
-    bell: usize,
+    doorbell_offset: usize,
     id: u32,
 }
 
 impl WorkQueue {
     /// Drives the send queue `id`, which the device has made of `ring`.
-    pub fn send(ring: &Ring, id: u32) -> Result<Self> {
+    pub fn new_sq(ring: &Ring, id: u32) -> Result<Self> {
         Self::new(&ring.memory, &ring.doorbell, doorbell::SQ, id)
     }
 
     /// Drives the receive queue `id`, which the device has made of `ring`.
-    pub fn receive(ring: &Ring, id: u32) -> Result<Self> {
+    pub fn new_rq(ring: &Ring, id: u32) -> Result<Self> {
         Self::new(&ring.memory, &ring.doorbell, doorbell::RQ, id)
     }
 
     pub(crate) fn new(
         memory: &Arc<RingMemory>,
         doorbell: &Doorbell,
-        bell: usize,
+        doorbell_offset: usize,
         id: u32,
     ) -> Result<Self> {
         Ok(Self {
             memory: memory.clone(),
             writer: Writer::new(memory.len().try_into()?)?,
             doorbell: doorbell.clone(),
-            bell,
+            doorbell_offset,
             id: queue_id(id)?,
         })
     }
@@ -169,23 +169,23 @@ impl WorkQueue {
     /// Writes an entry and returns its size, or gives `ENOSPC`. One with no SGE gets a dummy.
     pub fn post<const N: usize>(&mut self, wqe: &mut Wqe<N>) -> Result<u32> {
         let size = self.writer.write(&*self.memory, wqe.finish())?;
-        self.publish();
+        self.update_head_tail();
         Ok(size)
     }
 
     /// Tells the device about all that has been posted.
     pub fn ring_doorbell(&mut self) {
         let value = WorkDoorbell::posted(self.id, self.writer.posted());
-        self.doorbell.ring(self.bell, value.get());
+        self.doorbell.ring(self.doorbell_offset, value.get());
     }
 
     #[inline]
-    fn publish(&self) {
+    fn update_head_tail(&self) {
         let (posted, used) = (
             self.writer.posted(),
             self.memory.len() as u32 - self.space(),
         );
-        self.memory.publish(
+        self.memory.set_head_tail(
             posted / UNIT as u32,
             posted.wrapping_sub(used) / UNIT as u32,
         );
@@ -195,7 +195,7 @@ impl WorkQueue {
     #[inline]
     pub fn retire(&mut self, bytes: u32) {
         self.writer.retire(bytes);
-        self.publish();
+        self.update_head_tail();
     }
 }
 
@@ -235,11 +235,6 @@ impl CompletionQueue {
         self.reader.entries()
     }
 
-    /// Returns whether [`Self::pop`] would return an entry.
-    pub fn has_entry(&self) -> bool {
-        self.reader.is_ready(&*self.memory) == Ok(true)
-    }
-
     /// Consumes the next entry, and rings as often as a queue that is never armed must.
     pub fn pop(&mut self) -> Option<Cqe> {
         let entry = self.reader.pop(&*self.memory).unwrap_or_else(|_| {
@@ -248,8 +243,8 @@ impl CompletionQueue {
                 .error(fmt!("completion queue {} has overflowed\n", self.id));
             None
         });
-        if self.reader.must_report() {
-            self.ring(false);
+        if self.reader.needs_doorbell() {
+            self.ring_doorbell(false);
         }
         entry
     }
@@ -268,13 +263,13 @@ impl CompletionQueue {
 
     /// Asks for one event when there is an entry, which comes at once if there already is.
     pub fn arm(&mut self) {
-        self.ring(true);
+        self.ring_doorbell(true);
     }
 
-    fn ring(&mut self, arm: bool) {
-        let value = self.reader.report(self.id, arm);
+    fn ring_doorbell(&mut self, arm: bool) {
+        let value = self.reader.doorbell(self.id, arm);
         self.doorbell.ring(doorbell::CQ, value.get());
-        self.memory.publish(value.position(), 0);
+        self.memory.set_head_tail(value.position(), 0);
     }
 
     /// Returns the means to delay the queue's events, on a device that has moderation.

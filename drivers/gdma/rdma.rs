@@ -21,6 +21,7 @@ use kernel_ext::auxiliary::{
     data,
     Registration, //
 };
+use mana_wire::message::DeviceKind;
 
 const NAME: &CStr = c"rdma";
 const ETHERNET_NAME: &CStr = c"eth";
@@ -31,51 +32,19 @@ pub const DEVICE_ID: auxiliary::DeviceId = auxiliary::DeviceId::new(MODULE, NAME
 /// The id that a driver of the Ethernet function's raw queues binds to.
 pub const ETHERNET_ID: auxiliary::DeviceId = auxiliary::DeviceId::new(MODULE, ETHERNET_NAME);
 
-/// The Ethernet function on the bus. Dropping this unbinds its driver, and must come before the
-/// function is deregistered and its net devices are.
-pub struct EthAuxDev {
-    _device: Registration<GdmaDev>,
-}
+/// A [`GdmaDev`] on the auxiliary bus. Dropping it unbinds `mana_ib`.
+///
+/// Drop it before the [`RegisteredDev`], and before the netdevs are unregistered.
+#[doc(alias("mana_adev", "remove_adev"))]
+pub type AuxDev = Registration<GdmaDev>;
 
-impl EthAuxDev {
-    /// Adds the auxiliary device, whose driver may be probed before this returns.
-    pub fn new(pdev: &pci::Device<Bound>, gd: &RegisteredDev) -> Result<Self> {
-        Ok(Self {
-            _device: Registration::new(pdev.as_ref(), MODULE, ETHERNET_NAME, Arc::clone(gd))?,
-        })
-    }
-}
-
-/// The RDMA function on the bus. Dropping this unbinds its driver, and then deregisters it.
-pub struct RdmaAuxDev {
-    device: Option<Registration<GdmaDev>>,
-    gd: RegisteredDev,
-}
-
-impl RdmaAuxDev {
-    /// Adds the auxiliary device, whose driver may be probed before this returns.
-    pub fn new(pdev: &pci::Device<Bound>, gd: RegisteredDev) -> Result<Self> {
-        let mut this = Self { device: None, gd };
-        this.restore(pdev).map(|()| this)
-    }
-
-    /// Takes the auxiliary device away, and keeps the function registered.
-    pub fn withdraw(&mut self) {
-        self.device = None;
-    }
-
-    /// Adds the auxiliary device, unless it is there.
-    pub fn restore(&mut self, pdev: &pci::Device<Bound>) -> Result {
-        if self.device.is_none() {
-            self.device = Some(Registration::new(
-                pdev.as_ref(),
-                MODULE,
-                NAME,
-                Arc::clone(&self.gd),
-            )?);
-        }
-        Ok(())
-    }
+/// Adds the auxiliary device of `gd`. Its driver may be probed before this returns.
+pub fn add_adev(pdev: &pci::Device<Bound>, gd: &RegisteredDev) -> Result<AuxDev> {
+    let name = match gd.id.kind {
+        DeviceKind::RDMA => NAME,
+        _ => ETHERNET_NAME,
+    };
+    Registration::new(pdev.as_ref(), MODULE, name, Arc::clone(gd))
 }
 
 /// Returns the function that `adev` stands for. It is registered while `adev` is bound.

@@ -70,13 +70,13 @@ fn next_list<R: Request>(
 }
 
 /// The first request for a region.
-struct Opening {
+struct FirstRequest {
     request: CreateRegion,
     list: KVec<U64>,
     expected: Status,
 }
 
-impl Opening {
+impl FirstRequest {
     fn new(
         gd: &GdmaDev,
         layout: RegionLayout,
@@ -110,36 +110,36 @@ impl DmaRegion {
         layout: RegionLayout,
         mut pages: impl ExactSizeIterator<Item = u64>,
     ) -> Result<Self> {
-        let first = Opening::new(gd, layout, &mut pages)?;
+        let first = FirstRequest::new(gd, layout, &mut pages)?;
         let outcome = gd.exchange(&first.request, first.list.as_bytes());
         Self::complete(gd, outcome, first.expected, &mut pages)
     }
 
     /// Makes a region of each of `parts`, sooner than one by one.
-    pub fn several(
+    pub fn new_batch(
         gd: &Arc<GdmaDev>,
         parts: &mut [(RegionLayout, impl ExactSizeIterator<Item = u64>)],
     ) -> Result<KVec<Self>> {
         let mut regions = KVec::with_capacity(parts.len(), GFP_KERNEL)?;
-        let mut openings = KVec::with_capacity(parts.len(), GFP_KERNEL)?;
+        let mut firsts = KVec::with_capacity(parts.len(), GFP_KERNEL)?;
         for (layout, pages) in parts.iter_mut() {
-            openings.push(Opening::new(gd, *layout, pages)?, GFP_KERNEL)?;
+            firsts.push(FirstRequest::new(gd, *layout, pages)?, GFP_KERNEL)?;
         }
         let mut requests = KVec::with_capacity(parts.len(), GFP_KERNEL)?;
-        for first in &openings {
+        for first in &firsts {
             requests.push((first.request, first.list.as_bytes()), GFP_KERNEL)?;
         }
         // All are taken over even after a failure, so that they are destroyed.
         let mut result = Ok(());
         let outcomes = gd.exchange_all(&requests)?;
-        for (outcome, (first, (_, pages))) in outcomes.into_iter().zip(openings.iter().zip(parts)) {
+        for (outcome, (first, (_, pages))) in outcomes.into_iter().zip(firsts.iter().zip(parts)) {
             let region = Self::complete(gd, outcome, first.expected, pages);
             result = result.and(region.and_then(|region| Ok(regions.push(region, GFP_KERNEL)?)));
         }
         result.map(|()| regions)
     }
 
-    /// Takes over what an [`Opening`] has made, and adds the other `pages`.
+    /// Takes over what an [`FirstRequest`] has made, and adds the other `pages`.
     fn complete(
         gd: &Arc<GdmaDev>,
         outcome: Outcome<CreateRegion>,
@@ -179,18 +179,18 @@ impl DmaRegion {
     ///
     /// Gives `EPROTO` if another region may have it too, whose pages the request might take, and
     /// `EINVAL` if the region may have been destroyed.
-    pub fn offer(&self) -> Result<u64> {
+    pub fn begin_transfer(&self) -> Result<u64> {
         self.0.stop_checking()?;
         Ok(self.0.live_handle()?.region.get())
     }
 
-    /// Undoes [`Self::offer`], and returns `false` if an object has taken the region over.
-    pub fn withdraw(&self) -> bool {
+    /// Undoes [`Self::begin_transfer`], and returns `false` if an object has taken the region over.
+    pub fn cancel_transfer(&self) -> bool {
         self.0.resume_checking();
         self.0.is_live()
     }
 
-    /// Returns the handle. No request may take the region over before [`Self::offer`].
+    /// Returns the handle. No request may take the region over before [`Self::begin_transfer`].
     pub fn handle(&self) -> u64 {
         self.0.handle().region.get()
     }
@@ -201,7 +201,7 @@ impl DmaRegion {
     }
 
     /// Notes that an object has taken the region over, and will destroy it along with itself.
-    fn hand_over(&self) {
+    fn finish_transfer(&self) {
         self.0.disown();
     }
 }
@@ -223,7 +223,7 @@ impl GdmaDev {
             self.execute(request),
             resources,
             move |made, resources| {
-                regions(resources, DmaRegion::hand_over);
+                regions(resources, DmaRegion::finish_transfer);
                 undo(made)
             },
         )

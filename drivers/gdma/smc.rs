@@ -1,17 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Opening and closing the management channel.
+//! FirstRequest and closing the management channel.
 //!
 //! The device forgets all objects when it confirms either request. Until it has, it may use their
 //! memory, and that of the channel.
 
 use crate::{
-    context::GdmaContext,
     hwc::BUFFERS,
     queue::RingMemory,
     registers::Registers, //
 };
-use core::ops::Deref;
+use hwobj::Quarantine;
 use kernel::{
     io::poll::read_poll_timeout,
     prelude::*,
@@ -20,7 +19,8 @@ use kernel::{
         Arc,
         Mutex, //
     },
-    time::Delta, //
+    time::Delta,
+    types::ScopeGuard, //
 };
 use kernel_ext::dma::{
     CoherentBuffer,
@@ -43,26 +43,33 @@ const POLL: Delta = Delta::from_millis(1);
 
 #[derive(Default)]
 struct State {
-    /// The device may have a channel.
+    /// The device may have an HWC, and so may do DMA.
     established: bool,
-    /// The adapter whose objects the device may have, from its start until they are forgotten.
-    adapter: Option<Arc<GdmaContext>>,
+    /// The quarantine of the last [`GdmaContext`](crate::context::GdmaContext), until the device
+    /// has forgotten that context's objects.
+    quarantine: Option<Quarantine>,
 }
 
-/// The mailbox, and the memory that each channel of the device uses in turn.
+/// The SMC, and the rings and message buffers that each HWC reuses in turn.
+#[doc(alias = "shm_channel")]
 pub(crate) struct Smc {
     pub(crate) registers: Arc<Registers>,
     pub(crate) eq: Arc<RingMemory>,
     pub(crate) cq: Arc<RingMemory>,
     pub(crate) rq: Arc<RingMemory>,
     pub(crate) sq: Arc<RingMemory>,
+    #[doc(alias = "hwc_dma_buf")]
     pub(crate) buffers: Arc<KVec<CoherentBuffer>>,
     state: Pin<KBox<Mutex<State>>>,
 }
 
+/// Calls [`Smc::teardown_hwc`] when it is dropped.
+pub(crate) type HwcTeardown = ScopeGuard<Arc<Smc>, fn(Arc<Smc>)>;
+
 impl Smc {
+    #[doc(alias = "mana_smc_init")]
     pub(crate) fn new(registers: Arc<Registers>, dma: &DmaDevice) -> Result<Arc<Self>> {
-        // Each is a single page, and so contiguous.
+        // Each ring is a single page, and so contiguous.
         let ring = || RingMemory::new(dma, hwc::RING_SIZE);
         let mut buffers = KVec::with_capacity(BUFFERS, GFP_KERNEL)?;
         for _ in 0..BUFFERS {
@@ -80,67 +87,87 @@ impl Smc {
         Ok(Arc::new(this, GFP_KERNEL)?)
     }
 
-    /// Returns whether the device may still have a channel.
+    /// Returns whether the device may still have an HWC.
     pub(crate) fn is_established(&self) -> bool {
         self.state.lock().established
     }
 
-    /// Has the quarantine of `adapter` released when the device next forgets its objects.
-    pub(crate) fn release_at_reset(&self, adapter: Arc<GdmaContext>) {
-        self.state.lock().adapter = Some(adapter);
+    /// Arranges for `quarantine` to be released when the device next forgets its objects.
+    pub(crate) fn release_at_reset(&self, quarantine: Quarantine) {
+        self.state.lock().quarantine = Some(quarantine);
     }
 
-    /// Notes that the device has forgotten all objects, and whether it has a channel now.
+    /// Records that the device has forgotten all objects, and whether it has an HWC now.
     pub(crate) fn was_reset(&self, established: bool) {
-        let adapter = None;
-        let old = core::mem::replace(
-            &mut *self.state.lock(),
-            State {
-                established,
-                adapter,
-            },
-        );
-        if let Some(adapter) = old.adapter {
-            adapter.quarantine.release();
+        let mut state = self.state.lock();
+        state.established = established;
+        if let Some(quarantine) = state.quarantine.take() {
+            drop(state);
+            quarantine.release();
         }
     }
 
-    /// Waits until the device hands the mailbox over, and returns its header.
+    /// Waits until the driver owns the SMC, and returns its header.
+    #[doc(alias = "mana_smc_poll_register")]
     fn acquire(&self) -> Result<Header> {
         let header = || match self.registers.read_smc(HEADER_OFFSET)? {
             u32::MAX if self.registers.bus_master.device_is_gone() => Err(ENODEV),
             header => Ok(Header::new(header)),
         };
-        read_poll_timeout(header, |header| !header.device_owns(), POLL, TIMEOUT).inspect_err(
-            |error| {
-                self.registers
-                    .log
-                    .error(fmt!("the device keeps the mailbox: {:?}\n", error))
-            },
-        )
+        let log = &self.registers.log;
+        read_poll_timeout(header, |header| !header.device_owns(), POLL, TIMEOUT)
+            .inspect_err(|error| log.error(fmt!("the device keeps the SMC: {:?}\n", error)))
     }
 
-    /// The mailbox must have been acquired.
-    fn exchange(&self, kind: Kind, body: &[u32]) -> Result<Header> {
-        for (offset, word) in (0..).step_by(size_of::<u32>()).zip(body) {
-            self.registers.write_smc(offset, *word)?;
-        }
-        self.registers
-            .write_smc(HEADER_OFFSET, Header::request(kind).get())?;
-        self.acquire()
-    }
-
+    /// Sends a request and waits for the response. The driver must own the SMC.
+    #[doc(alias = "mana_smc_read_response")]
     fn request(&self, kind: Kind, body: &[u32]) -> Result {
-        let (log, response) = (&self.registers.log, self.exchange(kind, body)?);
+        let registers = &self.registers;
+        for (offset, word) in (0..).step_by(size_of::<u32>()).zip(body) {
+            registers.write_smc(offset, *word)?;
+        }
+        registers.write_smc(HEADER_OFFSET, Header::request(kind).get())?;
+        let (log, response) = (&registers.log, self.acquire()?);
         if !response.confirms(kind) {
-            log.error(fmt!(
-                "mailbox request {:?} was refused: {:?}\n",
-                kind,
-                response
-            ));
+            log.error(fmt!("SMC request {:?} was refused: {:?}\n", kind, response));
             return Err(EPROTO);
         }
         Ok(())
+    }
+
+    /// Gives the device the HWC's rings. Any earlier [`HwcTeardown`] must have been dropped.
+    #[doc(alias = "mana_smc_setup_hwc")]
+    pub(crate) fn setup_hwc(self: &Arc<Self>, vector: u16) -> Result<HwcTeardown> {
+        let teardown = HwcTeardown::new_with_data(self.clone(), Self::teardown_hwc);
+        // If this fails the device never learns of the rings, so `established` does not change.
+        self.acquire()?;
+        let rings = [&self.eq, &self.cq, &self.rq, &self.sq];
+        for ring in rings {
+            ring.write(0, const { &[0; hwc::RING_SIZE] })?;
+        }
+        let [eq, cq, rq, sq] = rings.map(|ring| ring.address(0));
+        let body = Establish::new(Rings { eq, cq, rq, sq }, vector);
+        let outcome = self.request(Kind::ESTABLISH, &body.words());
+        match outcome {
+            Ok(()) => self.was_reset(true),
+            Err(EPROTO) => (),
+            // The device may yet carry out a request that it has not refused.
+            Err(_) => self.state.lock().established = true,
+        }
+        outcome.map(|()| teardown)
+    }
+
+    /// Destroys the HWC, and turns bus mastering off even if the device does not confirm that.
+    #[doc(alias = "mana_smc_teardown_hwc")]
+    fn teardown_hwc(self: Arc<Self>) {
+        let bus_master = &self.registers.bus_master;
+        let stopped = !self.is_established()
+            || bus_master.device_is_gone()
+            || (self.acquire().is_ok() && self.request(Kind::DESTROY, &[]).is_ok());
+        bus_master.disable();
+        if stopped {
+            self.was_reset(false);
+        }
     }
 }
 
@@ -149,65 +176,15 @@ impl Drop for Smc {
         if self.registers.bus_master.device_is_gone() {
             self.was_reset(false);
         } else if self.is_established() {
-            // The next probe turns DMA on again.
+            // The next probe turns bus mastering on again, and the device could then write here.
             self.registers.log.error(fmt!(
                 "the device was not stopped; its memory will not be freed\n"
             ));
             core::mem::forget((
                 [&self.eq, &self.cq, &self.rq, &self.sq].map(Arc::clone),
                 self.buffers.clone(),
-                self.state.lock().adapter.take(),
+                self.state.lock().quarantine.take(),
             ));
-        }
-    }
-}
-
-/// An open channel. Dropping it closes the channel and stops DMA.
-pub(crate) struct HwcGuard(Arc<Smc>);
-
-impl HwcGuard {
-    /// Gives the device the channel's rings. No other session may exist.
-    pub(crate) fn establish(smc: &Arc<Smc>, vector: u16) -> Result<Self> {
-        let this = Self(smc.clone());
-        // A device that keeps the mailbox never learns of the rings.
-        this.acquire()?;
-        for ring in [&this.eq, &this.cq, &this.rq, &this.sq] {
-            ring.write(0, const { &[0; hwc::RING_SIZE] })?;
-        }
-        let rings = Rings {
-            eq: this.eq.address(0),
-            cq: this.cq.address(0),
-            rq: this.rq.address(0),
-            sq: this.sq.address(0),
-        };
-        let outcome = this.request(Kind::ESTABLISH, &Establish::new(rings, vector).words());
-        match outcome {
-            Ok(()) => this.was_reset(true),
-            Err(EPROTO) => (),
-            // A request that was not refused may yet be carried out.
-            Err(_) => this.state.lock().established = true,
-        }
-        outcome.map(|()| this)
-    }
-}
-
-impl Deref for HwcGuard {
-    type Target = Smc;
-
-    fn deref(&self) -> &Smc {
-        &self.0
-    }
-}
-
-impl Drop for HwcGuard {
-    fn drop(&mut self) {
-        let bus_master = &self.registers.bus_master;
-        let stopped = !self.is_established()
-            || bus_master.device_is_gone()
-            || (self.acquire().is_ok() && self.request(Kind::DESTROY, &[]).is_ok());
-        bus_master.disable();
-        if stopped {
-            self.was_reset(false);
         }
     }
 }

@@ -10,8 +10,8 @@ use crate::{
 };
 use gdma::{
     rdma::{
-        EthAuxDev,
-        RdmaAuxDev, //
+        add_adev,
+        AuxDev, //
     },
     Event,
     GdmaGuard,
@@ -34,19 +34,23 @@ use mana_wire::eth::{
 /// The net devices, by the index of their ports.
 pub(crate) type Ports = KVec<netdev::Registration<Port>>;
 
-/// What uses the net devices. The fields are in teardown order.
-struct Users {
-    rdma: Option<RdmaAuxDev>,
-    _raw: EthAuxDev,
-    _published: NetdevsGuard,
+/// What `mana_ib` sees of the device. The fields are in teardown order.
+///
+/// It holds references to the netdevs, so it is dropped before they are detached or unregistered.
+struct AuxDevs {
+    /// `None` while the device has suspended RDMA, or if it has no RDMA device.
+    rdma_adev: Option<AuxDev>,
+    rdma: Option<RegisteredDev>,
+    _eth_adev: AuxDev,
+    _netdevs: NetdevsGuard,
 }
 
 /// The fields are in teardown order, and the ports are stopped after the first.
 pub(crate) struct ManaContext {
-    users: Option<Users>,
-    folder: DebugfsDir,
+    aux: Option<AuxDevs>,
+    debugfs: DebugfsDir,
     ethernet: RegisteredDev,
-    adapter: GdmaGuard,
+    gdma: GdmaGuard,
 }
 
 impl ManaContext {
@@ -56,14 +60,14 @@ impl ManaContext {
         resources: &PciResources,
         ports: &mut Ports,
     ) -> Result<Self> {
-        let adapter = GdmaGuard::setup(resources, pdev)?;
+        let gdma = GdmaGuard::setup(resources, pdev)?;
         let query = || {
-            Properties::parse(&adapter.ethernet_config()?)
+            Properties::parse(&gdma.ethernet_config()?)
                 .inspect_err(|_| dev_err!(pdev, "the device has no port, or too small an MTU\n"))
         };
         // A device that is of no use is not registered. One that is may then report other values.
         query()?;
-        let ethernet = adapter.register_ethernet()?;
+        let ethernet = gdma.register_ethernet()?;
         let properties = query()?;
         let is_first = ports.is_empty();
         if !is_first && ports.len() != usize::from(properties.ports) {
@@ -72,13 +76,13 @@ impl ManaContext {
         }
 
         let mut this = Self {
-            users: None,
-            folder: debugfs::adapter(pdev, &adapter, properties),
+            aux: None,
+            debugfs: debugfs::pci_dir(pdev, &gdma, properties),
             ethernet,
-            adapter,
+            gdma,
         };
         match this.attach(pdev, properties, ports) {
-            Ok(users) => this.users = Some(users),
+            Ok(aux) => this.aux = Some(aux),
             Err(error) if is_first => {
                 ports.clear();
                 return Err(error);
@@ -105,19 +109,17 @@ impl ManaContext {
         pdev: &pci::Device<Bound>,
         properties: Properties,
         ports: &mut Ports,
-    ) -> Result<Users> {
+    ) -> Result<AuxDevs> {
         let mut devices = KVec::new();
         for index in 0..properties.ports {
             let mut attach = || {
                 let vport = Vport::query(&self.ethernet, properties, index)?;
-                let folder = self.folder.subdir(fmt!("vport{}", index));
+                let dir = self.debugfs.subdir(fmt!("vport{}", index));
                 match ports.get(usize::from(index)) {
-                    Some(port) => port.with_locked(pdev.as_ref(), |port, control| {
-                        port.attach(control, vport, folder)
-                    })?,
-                    None => Ok(
-                        ports.push(Port::register(pdev.as_ref(), vport, folder)?, GFP_KERNEL)?
-                    ),
+                    Some(port) => {
+                        port.with_locked(pdev.as_ref(), |port, ndev| port.attach(ndev, vport, dir))?
+                    }
+                    None => Ok(ports.push(Port::register(pdev.as_ref(), vport, dir)?, GFP_KERNEL)?),
                 }
             };
             attach().inspect_err(|error| {
@@ -127,23 +129,21 @@ impl ManaContext {
         for port in ports.iter() {
             devices.push(port.device().ok_or(ENODEV)?, GFP_KERNEL)?;
         }
-        let published = self.adapter.publish(devices);
-        let raw = EthAuxDev::new(pdev, &self.ethernet)?;
-        let rdma = self
-            .adapter
-            .register_rdma()?
-            .map(|gd| RdmaAuxDev::new(pdev, gd));
-        Ok(Users {
-            rdma: rdma.transpose()?,
-            _raw: raw,
-            _published: published,
+        let netdevs = self.gdma.set_netdevs(devices);
+        let eth_adev = add_adev(pdev, &self.ethernet)?;
+        let rdma = self.gdma.register_rdma()?;
+        Ok(AuxDevs {
+            rdma_adev: rdma.as_ref().map(|gd| add_adev(pdev, gd)).transpose()?,
+            rdma,
+            _eth_adev: eth_adev,
+            _netdevs: netdevs,
         })
     }
 
     /// Stops the device, and leaves the net devices detached.
     pub(crate) fn stop(mut self, pdev: &pci::Device<Bound>, ports: &Ports) {
         let _removal = self.ethernet.begin_removal();
-        self.users = None;
+        self.aux = None;
         for port in ports {
             // It fails only for another parent.
             let _ = port.with_locked(pdev.as_ref(), Port::detach);
@@ -153,46 +153,46 @@ impl ManaContext {
     /// Stops the device, and unregisters the net devices.
     pub(crate) fn remove(mut self, ports: Ports) {
         let _removal = self.ethernet.begin_removal();
-        self.users = None;
+        self.aux = None;
         drop(ports);
     }
 
     /// Makes stopping a device that no longer answers quick.
     pub(crate) fn abandon(&self) {
-        self.adapter.abandon();
+        self.gdma.abandon();
     }
 
     /// Acts on `notices` and reads the device's counters, which gives `ETIME` if it has failed.
-    pub(crate) fn serve(
+    pub(crate) fn service(
         &mut self,
         pdev: &pci::Device<Bound>,
         events: &PendingEvents,
         ports: &Ports,
     ) -> Result {
-        self.adapter.poll();
+        self.gdma.poll();
         if events.take(Event::LinkUp) {
             ports
                 .iter()
                 .filter_map(|port| port.device())
                 .for_each(|device| device.notify_peers());
         }
-        if let Some(rdma) = self.users.as_mut().and_then(|users| users.rdma.as_mut()) {
+        if let Some(aux) = &mut self.aux {
             if events.take(Event::RdmaSuspend) {
-                rdma.withdraw();
+                aux.rdma_adev = None;
             }
-            if let Some(Err(error)) = events.take(Event::RdmaResume).then(|| rdma.restore(pdev)) {
-                dev_err!(pdev, "cannot offer the RDMA function again: {:?}\n", error);
+            let resume = events.take(Event::RdmaResume) && aux.rdma_adev.is_none();
+            if let Some(gd) = aux.rdma.as_ref().filter(|_| resume) {
+                aux.rdma_adev = add_adev(pdev, gd)
+                    .inspect_err(|error| dev_err!(pdev, "cannot resume RDMA: {:?}\n", error))
+                    .ok();
             }
         }
         let read = || {
             let selection = ALL_STATS.into();
             let outcome = self.ethernet.run(&QueryStats { selection });
-            outcome.map_err(|error| {
-                if [EIO, ENODEV].contains(&error) {
-                    ETIME
-                } else {
-                    error
-                }
+            outcome.map_err(|error| match error {
+                EIO | ENODEV => ETIME,
+                error => error,
             })
         };
         // One lost reply is not worth a reset.

@@ -70,31 +70,27 @@ impl Reader for KeepsStalls {
     }
 }
 
-pub(crate) fn adapter(
-    pdev: &pci::Device,
-    adapter: &GdmaGuard,
-    properties: Properties,
-) -> DebugfsDir {
+pub(crate) fn pci_dir(pdev: &pci::Device, gdma: &GdmaGuard, properties: Properties) -> DebugfsDir {
     let dev: &Device = pdev.as_ref();
-    let mut folder = ROOT.subdir(dev.name());
-    adapter.describe(&mut folder);
-    folder.number(c"adapter-MTU", move || {
+    let mut dir = ROOT.subdir(dev.name());
+    gdma.add_debugfs(&mut dir);
+    dir.number(c"adapter-MTU", move || {
         properties.max_mtu + netdev::ETH_HLEN
     });
-    folder.number(c"num_vports", move || properties.ports);
-    folder.number(c"bm_hostmode", move || properties.bare_metal);
-    folder
+    dir.number(c"num_vports", move || properties.ports);
+    dir.number(c"bm_hostmode", move || properties.bare_metal);
+    dir
 }
 
-pub(crate) fn port(folder: &mut DebugfsDir, vport: &Vport, status: &Arc<Status>) {
+pub(crate) fn port(dir: &mut DebugfsDir, vport: &Vport, status: &Arc<Status>) {
     let (config, table_size) = (*vport.config(), vport.table_size() as u64);
     status.handle.set(config.port.get());
-    folder.number(c"max_sq", move || config.max_sq.get());
-    folder.number(c"max_rq", move || config.max_rq.get());
-    folder.number(c"indir_table_sz", move || table_size);
+    dir.number(c"max_sq", move || config.max_sq.get());
+    dir.number(c"max_rq", move || config.max_rq.get());
+    dir.number(c"indir_table_sz", move || table_size);
     let mut show = |name, select: fn(&Status) -> &Gauge| {
         let status = status.clone();
-        folder.number(name, move || select(&status).get());
+        dir.number(name, move || select(&status).get());
     };
     show(c"port_handle", |status| &status.handle);
     show(c"steer_rx", |status| &status.receives);
@@ -102,8 +98,8 @@ pub(crate) fn port(folder: &mut DebugfsDir, vport: &Vport, status: &Arc<Status>)
     show(c"steer_cqe_coalescing", |status| &status.coalesces);
     show(c"current_speed", |status| &status.speed);
     let shared = status.clone();
-    folder.text(c"steer_update_tab", move |f| {
+    dir.text(c"steer_update_tab", move |f| {
         write_flag(f, &shared.updated_table)
     });
-    folder.setting(c"tx_timeout_skip_reset", KeepsStalls(status.clone()));
+    dir.setting(c"tx_timeout_skip_reset", KeepsStalls(status.clone()));
 }

@@ -4,14 +4,14 @@
 
 use crate::{
     context::{
-        ManaContext, //
-        Ports,
-    }, //
-    module_parameters,
+        ManaContext,
+        Ports, //
+    },
+    module_parameters, //
 };
 use gdma::{
-    Event, //
-    PciResources,
+    Event,
+    PciResources, //
 };
 use kernel::{
     device::{
@@ -42,7 +42,7 @@ use kernel_ext::pci::{
 /// How often the device's counters are read, which also shows that it is alive.
 const POLL_MS: Msecs = 2000;
 /// How long the device needs after it has asked for a reset.
-const PAUSE_SECONDS: u32 = 10;
+const RESTART_DELAY_SECS: u32 = 10;
 
 /// Returns whether a probe that failed with `error` should stay bound and start the device later.
 fn is_transient(error: Error, resources: &PciResources) -> bool {
@@ -58,12 +58,12 @@ struct State {
     ports: Ports,
     resources: PciResources,
     /// Since when the device has been stopped, if it is to be started again after a pause.
-    paused: Option<Instant<Monotonic>>,
+    restart_wait: Option<Instant<Monotonic>>,
 }
 
 impl State {
     fn stop(&mut self, pdev: &pci::Device<Bound>) {
-        self.paused = None;
+        self.restart_wait = None;
         if let Some(context) = self.context.take() {
             context.stop(pdev, &self.ports);
         }
@@ -89,19 +89,19 @@ impl State {
                 error
             );
             self.fail_over(pdev);
-            self.paused = Some(Instant::now());
+            self.restart_wait = Some(Instant::now());
         }
         outcome
     }
 
-    fn serve(&mut self, pdev: &pci::Device<Bound>) {
+    fn service(&mut self, pdev: &pci::Device<Bound>) {
         if self.context.is_none() {
             // A port may have been given a master since.
             self.fail_over(pdev);
         }
         if let Some(context) = &mut self.context {
             let events = self.resources.events();
-            let silent = context.serve(pdev, events, &self.ports) == Err(ETIME);
+            let silent = context.service(pdev, events, &self.ports) == Err(ETIME);
             let cause = match events.take(Event::Reset) {
                 true => "it has asked for a reset",
                 false if silent => "it does not answer",
@@ -124,13 +124,14 @@ impl State {
             // Stopping has detached the net devices.
             self.fail_over(pdev);
             // Only now is the interrupt handler sure to have posted it.
-            let reprogrammed = self.resources.events().take(Event::Reprogramming);
+            let reprogrammed = self.resources.events().take(Event::FpgaReconfig);
             // Without a bridge to scan for, a reset has to do.
-            let replaced = recover && reprogrammed && rescan_bridge(pdev, PAUSE_SECONDS).is_ok();
-            self.paused = (recover && !replaced).then(Instant::now);
+            let replaced =
+                recover && reprogrammed && rescan_bridge(pdev, RESTART_DELAY_SECS).is_ok();
+            self.restart_wait = (recover && !replaced).then(Instant::now);
         } else if self
-            .paused
-            .is_some_and(|since| since.elapsed() >= Delta::from_secs(PAUSE_SECONDS.into()))
+            .restart_wait
+            .is_some_and(|since| since.elapsed() >= Delta::from_secs(RESTART_DELAY_SECS.into()))
         {
             // A failure is logged.
             let _ = self.restart(pdev);
@@ -140,7 +141,7 @@ impl State {
 
 /// A bound device, whose state is gone after a shutdown.
 pub(crate) struct ManaPci {
-    _service: DeviceWork,
+    _work: DeviceWork,
     state: Arc<Mutex<Option<State>>>,
 }
 
@@ -172,11 +173,11 @@ impl Driver for ManaPci {
         )?;
         let state = Arc::pin_init(new_mutex!(None::<State>), GFP_KERNEL)?;
         let shared = state.clone();
-        let service = DeviceWork::new(pdev, move |pdev| {
-            (*shared.lock()).as_mut()?.serve(pdev);
+        let work = DeviceWork::new(pdev, move |pdev| {
+            (*shared.lock()).as_mut()?.service(pdev);
             Some(POLL_MS)
         })?;
-        resources.events().subscribe(service.handle());
+        resources.events().subscribe(work.handle());
 
         let mut ports = Ports::new();
         let context = match ManaContext::start(pdev, &resources, &mut ports) {
@@ -194,17 +195,14 @@ impl Driver for ManaPci {
                 return Err(error);
             }
         };
-        let paused = context.is_none().then(Instant::now);
+        let restart_wait = context.is_none().then(Instant::now);
         *state.lock() = Some(State {
             context,
             ports,
             resources,
-            paused,
+            restart_wait,
         });
-        Ok(Self {
-            _service: service,
-            state,
-        })
+        Ok(Self { _work: work, state })
     }
 
     fn shutdown(&self) {

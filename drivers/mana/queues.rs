@@ -183,7 +183,7 @@ impl Queues {
 
     /// Adds a debugfs directory for each queue below the port's.
     #[doc(alias = "mana_create_eq_debugfs")]
-    pub(crate) fn describe(&mut self, port: &DebugfsDir) -> Result {
+    pub(crate) fn add_debugfs(&mut self, port: &DebugfsDir) -> Result {
         let eqs = port.subdir(fmt!("EQs"));
         for (index, (eq, (tx, rx))) in self
             .eqs
@@ -196,9 +196,9 @@ impl Queues {
                 port.subdir(fmt!("TX-{}", index)),
                 port.subdir(fmt!("RX-{}", index)),
             ];
-            eq.describe(&mut folders[0]);
-            tx.describe(&mut folders[1]);
-            rx.describe(&mut folders[2]);
+            eq.add_debugfs(&mut folders[0]);
+            tx.add_debugfs(&mut folders[1]);
+            rx.add_debugfs(&mut folders[2]);
             for folder in folders {
                 self.folders.push(folder, GFP_KERNEL)?;
             }

@@ -20,15 +20,15 @@ use crate::{
     },
     stats::RxCounters,
     vport::{
-        Vport, //
-        WqObject,
+        Vport,
+        WqObject, //
     }, //
 };
 use gdma::{
     CompletionQueue,
+    CqHandler,
     EventQueue,
     GdmaDev,
-    Route,
     WorkQueue, //
 };
 use kernel::{
@@ -315,7 +315,7 @@ pub(crate) struct RxQueue {
     fenced: Arc<TimedCompletion>,
     /// Schedules NAPI for each completion event of the CQ.
     #[doc(alias = "mana_schedule_napi")]
-    _route: Route,
+    _cq_handler: CqHandler,
     napi: Napi<RxPoller>,
     hw: WqObject<KVVec<Buffer>>,
 }
@@ -358,13 +358,13 @@ impl RxQueue {
         cq.arm();
         let (cq_id, coalesce) = (cq.id(), ring.dim.coalesce.clone());
         let napi = Napi::new(ndev, RxPoller { cq, ring, pool })?;
-        let route = eq.route(cq_id, napi.scheduler())?;
+        let cq_handler = eq.add_cq(cq_id, napi.scheduler())?;
         Ok(Self {
             coalesce,
             rxq: rxq.clone(),
             count,
             fenced,
-            _route: route,
+            _cq_handler: cq_handler,
             napi,
             hw,
         })
@@ -372,16 +372,16 @@ impl RxQueue {
 
     /// Creates the queue's debugfs files.
     #[doc(alias = "mana_create_rxq_debugfs")]
-    pub(crate) fn describe(&self, folder: &mut DebugfsDir) {
+    pub(crate) fn add_debugfs(&self, folder: &mut DebugfsDir) {
         let (rings, rxq, count) = (self.hw.resources(), self.rxq.clone(), self.count);
         rings
             .work
             .view()
-            .describe(folder, [c"rq_head", c"rq_tail", c"rxq_dump"]);
+            .add_debugfs(folder, [c"rq_head", c"rq_tail", c"rxq_dump"]);
         rings
             .completions
             .view()
-            .describe(folder, [c"cq_head", c"cq_tail", c"cq_dump"]);
+            .add_debugfs(folder, [c"cq_head", c"cq_tail", c"cq_dump"]);
         folder.number(c"rq_nbuf", move || count);
         folder.number(c"cq_budget", move || rxq.counters.budget.get());
     }

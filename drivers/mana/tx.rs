@@ -20,15 +20,15 @@ use crate::{
     },
     stats::TxCounters,
     vport::{
-        Vport, //
-        WqObject,
+        Vport,
+        WqObject, //
     }, //
 };
 use gdma::{
     CompletionQueue,
+    CqHandler,
     EventQueue,
     GdmaDev,
-    Route,
     WorkQueue, //
 };
 use kernel::{
@@ -397,7 +397,7 @@ pub(crate) struct TxQueue {
     txq: Arc<NetTxq>,
     /// Schedules NAPI for each completion event of the CQ.
     #[doc(alias = "mana_schedule_napi")]
-    _route: Route,
+    _cq_handler: CqHandler,
     _napi: Napi<TxPoller>,
     #[doc(alias = "tx_object")]
     hw: WqObject<Pending>,
@@ -442,12 +442,12 @@ impl TxQueue {
                 disabled: false,
             },
         )?;
-        let route = eq.route(cq_id, napi.scheduler())?;
+        let cq_handler = eq.add_cq(cq_id, napi.scheduler())?;
         *txq.ring.lock() = Some(ring);
         Ok(Self {
             coalesce,
             txq: txq.clone(),
-            _route: route,
+            _cq_handler: cq_handler,
             _napi: napi,
             hw,
         })
@@ -455,16 +455,16 @@ impl TxQueue {
 
     /// Creates the queue's debugfs files.
     #[doc(alias = "mana_create_txq_debugfs")]
-    pub(crate) fn describe(&self, folder: &mut DebugfsDir) {
+    pub(crate) fn add_debugfs(&self, folder: &mut DebugfsDir) {
         let (rings, first, second) = (self.hw.resources(), self.txq.clone(), self.txq.clone());
         rings
             .work
             .view()
-            .describe(folder, [c"sq_head", c"sq_tail", c"txq_dump"]);
+            .add_debugfs(folder, [c"sq_head", c"sq_tail", c"txq_dump"]);
         rings
             .completions
             .view()
-            .describe(folder, [c"cq_head", c"cq_tail", c"cq_dump"]);
+            .add_debugfs(folder, [c"cq_head", c"cq_tail", c"cq_dump"]);
         folder.number(c"sq_pend_skb_qlen", move || {
             first
                 .with_ring(|ring| ring.pending.len() as u64)

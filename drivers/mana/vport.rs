@@ -244,8 +244,8 @@ impl Vport {
         let request = CreateWq {
             port: self.config.port,
             kind,
-            wq_region: resources.work.region().offer()?.into(),
-            cq_region: resources.completions.region().offer()?.into(),
+            wq_region: resources.work.region().begin_transfer()?.into(),
+            cq_region: resources.completions.region().begin_transfer()?.into(),
             wq_size: resources.work.size().into(),
             cq_size: resources.completions.size().into(),
             eq: eq.id().into(),
@@ -264,9 +264,9 @@ impl Vport {
             work, completions, ..
         } = object.resources();
         let drive = if kind == QueueKind::SQ {
-            WorkQueue::send
+            WorkQueue::new_sq
         } else {
-            WorkQueue::receive
+            WorkQueue::new_rq
         };
         let work = drive(work, created.wq_id.get())?;
         let completions = CompletionQueue::new(completions, created.cq_id.get())?;

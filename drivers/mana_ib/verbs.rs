@@ -121,7 +121,7 @@ impl UserMemory {
         for (umem, &size) in umems.iter_mut().zip(sizes) {
             parts.push(lay_out(&mana.common, umem, size.into(), 0)?, GFP_KERNEL)?;
         }
-        let regions = DmaRegion::several(&mana.common.gd, &mut parts)?;
+        let regions = DmaRegion::new_batch(&mana.common.gd, &mut parts)?;
         drop(parts);
         for (region, _umem) in regions.into_iter().zip(umems) {
             rings.push(Self { region, _umem }, GFP_KERNEL)?;

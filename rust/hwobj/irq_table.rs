@@ -82,6 +82,11 @@ impl<V: Unpin> IrqTable<V> {
             visit(value);
         }
     }
+
+    /// Calls `visit`, in atomic context, with each value.
+    pub fn for_each(&self, visit: impl FnMut(&V)) {
+        self.0.lock().values().for_each(visit);
+    }
 }
 
 /// Owns an entry of an [`IrqTable`]. Dropping this removes the entry, after any lookup in progress.

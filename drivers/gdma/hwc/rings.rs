@@ -8,7 +8,7 @@ use super::{
     Parameters, //
 };
 use crate::{
-    smc::HwcGuard,
+    smc::Smc,
     CompletionQueue,
     WorkQueue, //
 };
@@ -55,21 +55,21 @@ pub(super) struct Rings {
     /// Counts the replies, and so tells the receive that the next one uses.
     received: u32,
     /// The receives that have been posted since their last doorbell.
-    unannounced: usize,
+    rq_unrung: usize,
 }
 
 impl Rings {
-    pub(super) fn new(session: &HwcGuard, parameters: &Parameters) -> Result<Self> {
+    pub(super) fn new(smc: &Smc, parameters: &Parameters) -> Result<Self> {
         let page = &parameters.doorbell;
         let mut this = Self {
-            sq: WorkQueue::new(&session.sq, page, doorbell::SQ, parameters.sq)?,
-            rq: WorkQueue::new(&session.rq, page, doorbell::RQ, parameters.rq)?,
-            cq: CompletionQueue::on(&session.cq, page, parameters.cq)?,
-            buffers: session.buffers.clone(),
+            sq: WorkQueue::new(&smc.sq, page, doorbell::SQ, parameters.sq)?,
+            rq: WorkQueue::new(&smc.rq, page, doorbell::RQ, parameters.rq)?,
+            cq: CompletionQueue::on(&smc.cq, page, parameters.cq)?,
+            buffers: smc.buffers.clone(),
             key: parameters.key,
             destination: parameters.destination,
             received: 0,
-            unannounced: 0,
+            rq_unrung: 0,
         };
         (0..RECEIVES).try_for_each(|index| this.post_receive(index))?;
         Ok(this)
@@ -92,7 +92,7 @@ impl Rings {
         wqe.push(self.sge(index, MAX_MESSAGE_SIZE)?)
             .map_err(|_| EINVAL)?;
         self.rq.post(&mut wqe)?;
-        self.unannounced = self.unannounced.saturating_add(1);
+        self.rq_unrung = self.rq_unrung.saturating_add(1);
         Ok(())
     }
 
@@ -116,7 +116,7 @@ impl Rings {
         self.sq.retire(posted);
 
         // A reply that finds no receive is lost.
-        if RECEIVES.saturating_sub(self.unannounced) < in_flight + SPARE_RECEIVES {
+        if RECEIVES.saturating_sub(self.rq_unrung) < in_flight + SPARE_RECEIVES {
             self.ring_rq_doorbell();
         }
         Ok(())
@@ -128,7 +128,7 @@ impl Rings {
 
     /// Tells the device of every receive, as it may send more replies than are awaited.
     pub(super) fn ring_rq_doorbell(&mut self) {
-        if core::mem::take(&mut self.unannounced) != 0 {
+        if core::mem::take(&mut self.rq_unrung) != 0 {
             self.rq.ring_doorbell();
         }
     }

@@ -92,7 +92,7 @@ impl RingMemory {
         })
     }
 
-    pub(crate) fn publish(&self, head: u32, tail: u32) {
+    pub(crate) fn set_head_tail(&self, head: u32, tail: u32) {
         self.head.store(head, Relaxed);
         self.tail.store(tail, Relaxed);
     }
@@ -147,7 +147,7 @@ impl RingPages {
         for offset in (0..memory.len()).step_by(ZEROS.len()) {
             memory.write(offset, &ZEROS).ok()?;
         }
-        memory.publish(0, 0);
+        memory.set_head_tail(0, 0);
         Some(Self(memory))
     }
 }
@@ -158,11 +158,11 @@ pub struct RingView(pub(crate) Arc<RingMemory>);
 
 impl RingView {
     /// Adds files with these names for the driver's two positions and for the contents.
-    pub fn describe(self, folder: &mut DebugfsDir, [head, tail, dump]: [&CStr; 3]) {
+    pub fn add_debugfs(self, dir: &mut DebugfsDir, [head, tail, dump]: [&CStr; 3]) {
         let (first, second) = (self.0.clone(), self.0.clone());
-        folder.number(head, move || first.head.load(Relaxed));
-        folder.number(tail, move || second.tail.load(Relaxed));
-        folder.bytes(dump, self);
+        dir.number(head, move || first.head.load(Relaxed));
+        dir.number(tail, move || second.tail.load(Relaxed));
+        dir.bytes(dump, self);
     }
 }
 

@@ -25,7 +25,7 @@ use mana_wire::{
 pub(crate) struct Reader<E> {
     cursor: Cursor,
     /// The position in the last doorbell.
-    reported: u32,
+    last_doorbell: u32,
     _entry: PhantomData<E>,
 }
 
@@ -35,7 +35,7 @@ impl<E: Wire> Reader<E> {
         let cursor = Cursor::new((size / size_of::<E>()).try_into()?).ok_or(EINVAL)?;
         Ok(Self {
             cursor,
-            reported: cursor.position(),
+            last_doorbell: cursor.position(),
             _entry: PhantomData,
         })
     }
@@ -49,7 +49,7 @@ impl<E: Wire> Reader<E> {
     }
 
     /// Returns whether there is an entry, or `EOVERFLOW` if the device has overwritten it.
-    pub(crate) fn is_ready(&self, memory: &impl DmaMemory) -> Result<bool> {
+    fn is_ready(&self, memory: &impl DmaMemory) -> Result<bool> {
         let last: u8 = memory.load(self.offset() + size_of::<E>() - 1)?;
         match self.cursor.check(last >> 5) {
             Entry::Empty => Ok(false),
@@ -70,13 +70,13 @@ impl<E: Wire> Reader<E> {
     }
 
     /// Returns whether half of the laps that the device allows between two doorbells are used up.
-    pub(crate) fn must_report(&self) -> bool {
-        self.cursor.since(self.reported) >= LAPS / 2 * self.entries()
+    pub(crate) fn needs_doorbell(&self) -> bool {
+        self.cursor.since(self.last_doorbell) >= LAPS / 2 * self.entries()
     }
 
     /// Returns the doorbell that tells queue `id` how far it has been read.
-    pub(crate) fn report(&mut self, id: u32, arm: bool) -> RingDoorbell {
-        self.reported = self.cursor.position();
+    pub(crate) fn doorbell(&mut self, id: u32, arm: bool) -> RingDoorbell {
+        self.last_doorbell = self.cursor.position();
         self.cursor.doorbell(id, arm)
     }
 }
@@ -126,7 +126,7 @@ mod tests {
     fn the_first_lap_of_a_completion_queue_has_owner_one() -> Result {
         let memory = &TestMemory::new(4096)?;
         let mut reader = Reader::<Cqe>::new(4096)?;
-        assert_eq!(reader.report(9, true).position(), 64);
+        assert_eq!(reader.doorbell(9, true).position(), 64);
         let mut entry = Cqe::new(7, true, &0xabu8);
         memory.write(0, entry.as_bytes())?;
         assert_eq!(reader.pop(&memory), Ok(None));
@@ -152,10 +152,10 @@ mod tests {
         for n in 0..20 * ENTRIES {
             produce(&memory, n)?;
             reader.pop(&memory)?;
-            assert_eq!(reader.must_report(), (n + 1) % (4 * ENTRIES) == 0);
-            if reader.must_report() {
+            assert_eq!(reader.needs_doorbell(), (n + 1) % (4 * ENTRIES) == 0);
+            if reader.needs_doorbell() {
                 assert_eq!(
-                    reader.report(0, false).position(),
+                    reader.doorbell(0, false).position(),
                     (n + 1 + ENTRIES) % (LAPS * ENTRIES)
                 );
             }

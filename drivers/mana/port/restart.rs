@@ -77,7 +77,7 @@ impl Port {
             &self.status,
         )?;
         if let Some(folder) = &state.folder {
-            queues.describe(folder)?;
+            queues.add_debugfs(folder)?;
         }
         let outcome = queues.start(ndev, &state.steering);
         state.queues = Some(queues);

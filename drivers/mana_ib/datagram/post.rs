@@ -110,7 +110,7 @@ impl Memory {
             .ok_or(EINVAL)?;
         Ok(Self {
             rings: [ring(sends)?, ring(receives)?],
-            avs: Arc::new(mana.common.gd.coherent(avs)?, GFP_KERNEL)?,
+            avs: Arc::new(mana.common.gd.dma().coherent(avs)?, GFP_KERNEL)?,
         })
     }
 
@@ -161,11 +161,11 @@ impl Queues {
     ) -> Result<Self> {
         let (sq, rq) = (ids[ud_queue::SQ], ids[ud_queue::RQ]);
         let sends = ShadowQueue::new(
-            WorkQueue::send(&memory.rings[ud_queue::SQ], sq)?,
+            WorkQueue::new_sq(&memory.rings[ud_queue::SQ], sq)?,
             config.cap.max_send_wr,
         )?;
         let receives = ShadowQueue::new(
-            WorkQueue::receive(&memory.rings[ud_queue::RQ], rq)?,
+            WorkQueue::new_rq(&memory.rings[ud_queue::RQ], rq)?,
             config.cap.max_recv_wr,
         )?;
         let this = Self {

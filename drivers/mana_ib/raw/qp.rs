@@ -15,18 +15,18 @@ use super::{
     },
     vport::{
         Parents,
-        Role, //
+        Role,
         Vport,
-        VportRef,
+        VportRef, //
     },
     Caller,
     Raw,
     User, //
 };
 use gdma::{
+    CqHandler,
     Object,
-    RingView,
-    Route, //
+    RingView, //
 };
 use kernel::{
     prelude::*,
@@ -61,7 +61,7 @@ fn reserve(work: &Arc<Ring>, cq: &Cq) -> Result<Rings> {
 
 /// A work queue and its CQ in the device. The fields are in teardown order.
 struct Queue {
-    route: Route,
+    cq_handler: CqHandler,
     hw: Object<DestroyWq, (Rings, Parents, RingView)>,
     created: CreatedWq,
 }
@@ -73,8 +73,8 @@ impl Queue {
         let request = CreateWq {
             port: port.claim.config().port,
             kind,
-            wq_region: work.region().offer()?.into(),
-            cq_region: completions.region().offer()?.into(),
+            wq_region: work.region().begin_transfer()?.into(),
+            cq_region: completions.region().begin_transfer()?.into(),
             wq_size: work.size(),
             cq_size: completions.size(),
             eq: eq.id().into(),
@@ -87,7 +87,7 @@ impl Queue {
 
         let notifier = cq.notifier.clone();
         Ok(Self {
-            route: eq.route(created.cq_id.get(), move || notifier.notify())?,
+            cq_handler: eq.add_cq(created.cq_id.get(), move || notifier.notify())?,
             hw,
             created,
         })
@@ -226,7 +226,7 @@ impl rdma::qp::Qp<Raw> for Qp {
     /// The QP keeps its port until all steps have succeeded. A retry skips those that have.
     fn destroy(&self, raw: &Raw) -> Result {
         let stop = self.steering.as_ref().map_or(Ok(()), Steering::stop);
-        let destroy = |queue: &Queue| queue.route.destroy_with(|| queue.hw.destroy());
+        let destroy = |queue: &Queue| queue.cq_handler.destroy(&queue.hw);
         raw.common
             .destroyed(stop.and_then(|()| self.queues.iter().try_for_each(destroy)))
     }

@@ -87,7 +87,7 @@ impl ReservedRing {
 
 impl Drop for ReservedRing {
     fn drop(&mut self) {
-        if self.region().withdraw() {
+        if self.region().cancel_transfer() {
             self.0.reserved.store(false, Release);
         }
     }

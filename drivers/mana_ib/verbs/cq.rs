@@ -14,10 +14,10 @@ use crate::{
 };
 use core::mem::offset_of;
 use gdma::{
+    CqHandler,
     DmaRegion,
     DoorbellPage,
     Ring,
-    Route,
     SharedObject, //
 };
 use kernel::{
@@ -81,7 +81,7 @@ pub(super) type HwCq = SharedObject<DestroyCq, (Memory, Arc<HwAdapter>)>;
 
 /// The fields are in teardown order.
 pub(crate) struct Cq {
-    route: Route,
+    cq_handler: CqHandler,
     /// Only the kernel's own CQs have one.
     kernel_cq: Option<Arc<KernelCq>>,
     pub(super) hw: HwCq,
@@ -117,7 +117,7 @@ impl rdma::cq::Cq<Mana> for Cq {
         let adapter = mana.adapter.handle();
         let request = CreateCq {
             adapter,
-            region: memory.region().offer()?.into(),
+            region: memory.region().begin_transfer()?.into(),
             eq: eq.id().into(),
             doorbell: doorbell.into(),
         };
@@ -140,7 +140,7 @@ impl rdma::cq::Cq<Mana> for Cq {
             Memory::Kernel(ring) => Some(KernelCq::new(ring, id, notifier.clone())?),
             Memory::User { .. } => None,
         };
-        let route = eq.route(id, move || notifier.notify())?;
+        let cq_handler = eq.add_cq(id, move || notifier.notify())?;
         if let Caller::User(user) = caller {
             user.udata().respond(&uapi::mana_ib_create_cq_resp {
                 cqid: id,
@@ -148,7 +148,7 @@ impl rdma::cq::Cq<Mana> for Cq {
             })?;
         }
         Ok(Self {
-            route,
+            cq_handler,
             kernel_cq,
             hw,
             entries,
@@ -160,7 +160,6 @@ impl rdma::cq::Cq<Mana> for Cq {
     }
 
     fn destroy(&self, mana: &Mana) -> Result {
-        mana.common
-            .destroyed(self.route.destroy_with(|| self.hw.destroy()))
+        mana.common.destroyed(self.cq_handler.destroy(&self.hw))
     }
 }

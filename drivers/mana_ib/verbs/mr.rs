@@ -106,7 +106,10 @@ impl<D: Device> rdma::mr::Mr<D> for Mr {
             wire_access(init.access).ok_or(if is_virtual { EINVAL } else { EOPNOTSUPP })?;
 
         let memory = UserMemory::new(common, init.pin(user)?, init.length, init.iova)?;
-        let (handle, region) = (pd.hw.live_handle()?.pd.get(), memory.region.offer()?);
+        let (handle, region) = (
+            pd.hw.live_handle()?.pd.get(),
+            memory.region.begin_transfer()?,
+        );
         let request = if is_virtual && init.access.contains(AccessFlag::ZeroBased) {
             CreateMr::zero_based(handle, region, access)
         } else {

@@ -87,7 +87,7 @@ impl Resources {
         handle: fn(&R::Response) -> U64,
     ) -> Result<(Qp, R::Response)> {
         for ring in &self.rings {
-            ring.region.offer()?;
+            ring.region.begin_transfer()?;
         }
         let adapter = mana.adapter.handle();
         mana.common.gd.create_on(

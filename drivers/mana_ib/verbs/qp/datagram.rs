@@ -11,8 +11,8 @@ use super::{
 use crate::{
     datagram::{
         Memory,
-        QpConfig, //
-        Queues,
+        QpConfig,
+        Queues, //
     },
     device::Mana, //
 };
@@ -50,7 +50,7 @@ pub(super) fn create(mana: &Mana, init: &QpInit<'_, Mana>) -> Result<(Kind, u32)
     let memory = Memory::new(mana, &init.cap)?;
     let parents = Parents::new(init)?;
 
-    let [first, second] = memory.rings().map(|ring| ring.region().offer());
+    let [first, second] = memory.rings().map(|ring| ring.region().begin_transfer());
     let request = CreateUdQp {
         parents: parents.handles(mana)?,
         regions: [first?.into(), second?.into()],

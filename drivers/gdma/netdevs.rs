@@ -21,7 +21,7 @@ struct State {
 }
 
 impl State {
-    fn apply(&self) {
+    fn update_carriers(&self) {
         for (device, failed) in self.devices.iter().zip(&self.failed) {
             device.set_carrier(self.link_up && !failed);
         }
@@ -29,9 +29,9 @@ impl State {
 }
 
 #[derive(Clone)]
-pub(crate) struct Ports(Arc<SpinLockIrq<State>>);
+pub(crate) struct Netdevs(Arc<SpinLockIrq<State>>);
 
-impl Ports {
+impl Netdevs {
     /// Not inlined, to keep its caller's stack frame small.
     #[inline(never)]
     pub(crate) fn new() -> Result<Self> {
@@ -47,7 +47,7 @@ impl Ports {
     pub(crate) fn set_link(&self, up: bool) {
         let mut state = self.0.lock();
         state.link_up = up;
-        state.apply();
+        state.update_carriers();
     }
 
     pub(crate) fn set_failed(&self, index: usize, failed: bool) {
@@ -55,16 +55,16 @@ impl Ports {
         if let Some(slot) = state.failed.get_mut(index) {
             *slot = failed;
         }
-        state.apply();
+        state.update_carriers();
     }
 
     pub(crate) fn fail_all(&self) {
         let mut state = self.0.lock();
         state.failed.fill(true);
-        state.apply();
+        state.update_carriers();
     }
 
-    pub(crate) fn publish(&self, devices: KVec<ARef<Device>>) -> NetdevsGuard {
+    pub(crate) fn set(&self, devices: KVec<ARef<Device>>) -> NetdevsGuard {
         self.replace(devices);
         NetdevsGuard(self.clone())
     }
@@ -72,7 +72,7 @@ impl Ports {
     fn replace(&self, mut devices: KVec<ARef<Device>>) {
         let mut state = self.0.lock();
         core::mem::swap(&mut state.devices, &mut devices);
-        state.apply();
+        state.update_carriers();
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -85,7 +85,7 @@ impl Ports {
 }
 
 /// The adapter's references to its net devices, which cannot be unregistered until this is dropped.
-pub struct NetdevsGuard(Ports);
+pub struct NetdevsGuard(Netdevs);
 
 impl Drop for NetdevsGuard {
     fn drop(&mut self) {
