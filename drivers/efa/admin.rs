@@ -1,9 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The admin queue, on which any number of threads run commands at once.
+//! The admin queue, on which any number of threads run commands at once (`efa_com.c`).
 //!
-//! The device fetches commands in order and completes them in any. [`timeout`] describes what
-//! becomes of a command whose completion does not come.
+//! It is two rings in host memory: the AQ for commands and the ACQ for completions. The driver
+//! writes a command to the AQ, and then the producer count to the doorbell. The device fetches
+//! commands in order but completes them in any order. It writes each completion to the ACQ, with
+//! the command's id, and raises the management IRQ. The ACQ has no doorbell, so the driver must
+//! keep no more commands in flight than the ACQ has entries.
+//!
+//! A command in flight occupies a *slot*, which is one completion context ([`comp_ctx`]). Its
+//! thread busy-polls the ACQ briefly and then sleeps. [`timeout`] covers commands that do not
+//! complete.
 
 use crate::{
     module_parameters,
@@ -83,16 +90,17 @@ mod timeout;
 
 pub(crate) use stats::AdminStats;
 
-/// How long a command may take on a device that does not say.
+/// The command timeout if the device reports none.
+#[doc(alias = "ADMIN_CMD_TIMEOUT_US")]
 const DEFAULT_TIMEOUT: Delta = Delta::from_secs(30);
 
 /// How often a waiter looks for its completion, in case the interrupt was lost.
 const POLL_INTERVAL: Delta = Delta::from_millis(250);
 
-/// The most commands that one doorbell announces.
+/// The most commands that [`AdminQueue::run_all`] submits with one doorbell write.
 const BATCH: usize = 8;
 
-/// Makes the entry of a command, given its id and phase.
+/// Builds the AQ entry of a command, given its id and phase.
 type Encode<'a> = dyn Fn(u16, bool) -> CommandEntry + 'a;
 
 impl Entry for Completion {
@@ -103,14 +111,18 @@ impl Entry for Completion {
 
 struct State {
     /// Whether commands may be sent. A queue that has been closed is not opened again.
+    #[doc(alias = "EFA_AQ_STATE_RUNNING_BIT")]
     open: bool,
+    #[doc(alias = "completion_timeout")]
     timeout: Delta,
-    /// When the queue closes, once the device is being removed.
+    /// When the queue closes. Set when removal begins.
     deadline: Option<Instant<Monotonic>>,
-    /// Since when the device has been taken to answer nothing. It is always set while every slot
-    /// is overdue, so that no thread waits for one of those.
+    /// When the queue stalled; see [`timeout`]. Always set while every slot is overdue, so that no
+    /// thread waits for a slot that may never be freed.
     stalled: Option<Instant<Monotonic>>,
+    #[doc(alias = "efa_com_admin_sq")]
     producer: Cursor,
+    #[doc(alias = "efa_com_admin_cq")]
     completions: Consumer<Completion>,
     comp_ctx: CompCtxPool,
 }
@@ -125,21 +137,24 @@ impl State {
     }
 }
 
+/// The AQ, the ACQ and the commands in flight. Running a command may sleep.
+#[doc(alias = "efa_com_admin_queue")]
 #[pin_data]
 pub(crate) struct AdminQueue {
     pub(crate) regs: Arc<Registers>,
     protocol: Protocol,
-    /// Written only under `state`.
+    /// The AQ ring. Written only with `state` locked.
     commands: CoherentBuffer,
     busy_poll: BusyPoll,
     pub(crate) stats: Arc<AdminStats>,
-    /// Runs the work that sweeps the quarantine.
+    /// The recovery work, which sweeps the quarantine after a late completion.
     work: WorkHandle,
     #[pin]
     state: SpinLockIrq<State>,
+    /// Wakes threads that wait for a slot. C uses the semaphore `avail_cmds`.
     #[pin]
     slot_freed: CondVar,
-    /// One for each slot.
+    /// Wakes the thread that sleeps on each slot.
     #[pin]
     done: [TimedCompletion; DEPTH as usize],
     /// Memory that the device may still use.
@@ -147,7 +162,8 @@ pub(crate) struct AdminQueue {
 }
 
 impl AdminQueue {
-    /// Allocates a queue that the device does not know of yet.
+    /// Allocates the rings. The device learns of them in [`Self::write_ring_regs`].
+    #[doc(alias("efa_com_admin_init_sq", "efa_com_admin_init_cq"))]
     pub(crate) fn new(
         dev: &Device<Bound>,
         regs: Arc<Registers>,
@@ -182,7 +198,7 @@ impl AdminQueue {
         Arc::pin_init(init, GFP_KERNEL)
     }
 
-    /// Tells the device where the rings are, and which vector announces completions.
+    /// Writes the rings' addresses and sizes, and the ACQ's MSI-X vector, to the registers.
     pub(crate) fn write_ring_regs(&self, vector: u8) {
         let command_size = self.protocol.command_size() as u16;
         let caps = AqCaps::default()
@@ -203,7 +219,7 @@ impl AdminQueue {
         self.regs.write::<{ regs::ACQ_CAPS }>(caps.get());
     }
 
-    /// Starts to take commands.
+    /// Reads the device's command timeout, and starts to accept commands.
     pub(crate) fn open(&self) -> Result {
         let timeout = caps_timeout(self.regs.caps()?.admin_timeout());
         let mut state = self.state.lock();
@@ -218,6 +234,7 @@ impl AdminQueue {
         self.slot_freed.notify_all();
     }
 
+    #[doc(alias = "efa_update_hw_hints")]
     pub(crate) fn apply_hints(&self, hints: &HwHints) {
         if hints.admin_timeout_ms != 0 {
             self.state.lock().timeout = Delta::from_millis(hints.admin_timeout_ms.get().into());
@@ -226,13 +243,15 @@ impl AdminQueue {
 
     /// Runs a command and returns its response.
     ///
-    /// Signals do not interrupt it, so a dying process can destroy its objects. `ETIME` means that
-    /// the device may yet carry the command out; after any other error it has not.
+    /// Signals do not interrupt the wait, so a dying process can destroy its objects. A caller that
+    /// must know whether a failed command may still run uses [`Self::run_with`].
+    #[doc(alias = "efa_com_cmd_exec")]
     pub(crate) fn run<C: Command>(&self, command: &C) -> Result<C::Response> {
         Ok(self.run_with(ControlData::None, command)?)
     }
 
-    /// Like [`Self::run`], for a command that points to more data or whose late reply matters.
+    /// Like [`Self::run`], with a control buffer and a [`Failure`] that says if the command may
+    /// run.
     pub(crate) fn run_with<C: Command>(
         &self,
         data: ControlData,
@@ -243,7 +262,8 @@ impl AdminQueue {
             .map(|payload| payload.parse())
     }
 
-    /// Finds out whether the device takes a command that has no effect. A refusal is no error.
+    /// Returns whether the device accepts `command`, which must have no side effects. A rejection
+    /// is neither logged nor counted as an error.
     pub(crate) fn accepts<C: Command>(&self, command: &C) -> Result<bool> {
         let protocol = self.protocol;
         let encode = |id, phase| protocol.encode_command(id, phase, ControlData::None, command);
@@ -256,14 +276,15 @@ impl AdminQueue {
         .map_err(Error::from)
     }
 
-    /// Runs commands that do not depend on each other at the same time, and gives the first error.
+    /// Runs independent commands concurrently, and returns the first error.
     pub(crate) fn run_all<C: Command>(&self, commands: &[C], replies: &mut [Payload]) -> Result {
         let mut work = commands.iter().zip(replies).peekable();
         while work.peek().is_some() {
             let mut batch = [const { None }; BATCH];
             let mut state = self.state.lock();
             let mut outcome = self.wait_for_slot(&mut state);
-            // To wait for a second slot while holding one could deadlock.
+            // Take only the slots that are free: waiting for one while holding another could
+            // deadlock.
             for entry in batch.iter_mut().filter(|_| outcome.is_ok()) {
                 let Some((command, reply)) = work.next_if(|_| state.comp_ctx.has_room()) else {
                     break;
@@ -294,6 +315,7 @@ impl AdminQueue {
         self.exchange(opcode, encode, |done| self.outcome(opcode, done))
     }
 
+    /// Submits a command, waits for its completion and passes that to `parse`.
     fn exchange<T>(
         &self,
         opcode: Opcode,
@@ -307,6 +329,7 @@ impl AdminQueue {
             .inspect_err(|_| self.stats.cmd_err.add(1, Relaxed))
     }
 
+    #[doc(alias = "efa_com_submit_admin_cmd")]
     fn submit(&self, encode: &Encode<'_>) -> Result<PendingCmd> {
         let mut state = self.state.lock();
         self.wait_for_slot(&mut state)?;
@@ -322,10 +345,12 @@ impl AdminQueue {
         state.takes_commands().then_some(()).ok_or(ENODEV)
     }
 
+    /// Allocates a slot and writes the command to the AQ, without ringing the doorbell.
+    #[doc(alias = "__efa_com_submit_admin_cmd")]
     fn enqueue(&self, state: &mut State, encode: &Encode<'_>) -> Result<PendingCmd> {
         let cmd = state.comp_ctx.alloc(state.producer.count()).ok_or(EBUSY)?;
-        // There are no more slots than entries and the device fetches in order, so it is done with
-        // this entry.
+        // The AQ has as many entries as there are slots, and the device fetches in order, so it has
+        // already fetched the entry that this overwrites.
         let entry = encode(cmd.id(), state.producer.phase());
         let offset = state.producer.index() * self.protocol.command_size();
         if let Err(error) = self.commands.write(offset, entry.as_bytes()) {
@@ -342,7 +367,9 @@ impl AdminQueue {
             .write::<{ regs::AQ_DOORBELL }>((state.producer.count() as u16).into());
     }
 
-    /// Waits for a command's completion. The timeout counts from `start`, which is set if need be.
+    /// Waits for a command's completion. The timeout counts from `start`, which is set on first
+    /// use.
+    #[doc(alias = "efa_com_wait_and_process_admin_cq")]
     fn wait(
         &self,
         opcode: Opcode,
@@ -353,7 +380,11 @@ impl AdminQueue {
             .or_else(|cmd| self.time_out(opcode, cmd))
     }
 
-    /// Returns the completion, or the ticket after `timeout`, which by default is the queue's.
+    /// Returns the completion, or gives `cmd` back after `timeout`, which defaults to the queue's.
+    #[doc(alias(
+        "efa_com_wait_and_process_admin_cq_interrupts",
+        "efa_com_wait_and_process_admin_cq_polling"
+    ))]
     fn wait_for(
         &self,
         opcode: Opcode,
@@ -363,7 +394,8 @@ impl AdminQueue {
     ) -> Result<Completion, PendingCmd> {
         let mut state = self.state.lock();
         self.reap(&mut state);
-        // While threads sleep on the queue, the processor is better spent on their next commands.
+        // Do not busy-poll while other threads sleep on the queue: they can use the CPU to submit
+        // their next commands.
         if !state.comp_ctx.is_done(&cmd) && !state.comp_ctx.has_sleeper() {
             drop(state);
             self.busy_poll.until(|| {
@@ -375,7 +407,7 @@ impl AdminQueue {
         }
 
         let mut polled = false;
-        // A signal may be left over from a command in this slot whose waiter had just timed out.
+        // The wake-up may be stale, from an earlier command in this slot that had just timed out.
         while state.comp_ctx.sleep(&cmd) {
             let elapsed = start.get_or_insert_with(Instant::now).elapsed();
             let remaining = timeout.unwrap_or(state.timeout) - elapsed;
@@ -401,6 +433,8 @@ impl AdminQueue {
         Ok(completion)
     }
 
+    /// Returns a completion's payload, or logs its status and returns the errno.
+    #[doc(alias = "efa_com_comp_status_to_errno")]
     fn outcome(&self, opcode: Opcode, completion: Completion) -> Result<Payload> {
         let error = match completion.status {
             Status::SUCCESS => return Ok(completion.payload),
@@ -417,10 +451,16 @@ impl AdminQueue {
     }
 
     /// Wakes the threads whose commands have completed.
+    #[doc(alias = "efa_com_admin_q_comp_intr_handler")]
     pub(crate) fn handle_interrupt(&self) {
         self.reap(&mut self.state.lock());
     }
 
+    /// Drains the ACQ, and hands each completion to its command.
+    #[doc(alias(
+        "efa_com_handle_admin_completion",
+        "efa_com_handle_single_admin_completion"
+    ))]
     fn reap(&self, state: &mut State) {
         for completion in state.completions.drain() {
             let id = completion.tag.id();

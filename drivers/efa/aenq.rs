@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The asynchronous event queue (AENQ), on which the device reports on itself.
+//! The asynchronous event notification queue (AENQ), for keep-alives, warnings and fatal errors.
+//!
+//! It is a ring in host memory that the device fills, and it shares the management IRQ with the
+//! admin queue. The driver writes the ring's address to the registers, and then enables event
+//! groups with an admin command. After consuming entries it writes the consumer count to the
+//! doorbell, which lets the device reuse them. The C counterpart is in `efa_com.c`.
 
 use crate::{
     admin::AdminQueue,
@@ -46,6 +51,7 @@ use kernel::{
 };
 use rdma::event::DeviceEvents;
 
+#[doc(alias = "EFA_ASYNC_QUEUE_DEPTH")]
 const DEPTH: u16 = 16;
 
 impl Entry for AenqEntry {
@@ -54,11 +60,13 @@ impl Entry for AenqEntry {
     }
 }
 
+/// The AENQ, which is also the handler of the management IRQ.
+#[doc(alias = "efa_com_aenq")]
 #[pin_data]
 pub(crate) struct Aenq {
     /// The other queue on the management IRQ.
     pub(crate) admin: Arc<AdminQueue>,
-    /// Where the device's events go once it is registered.
+    /// Dispatches asynchronous events to the `ib_device`, once that is registered.
     events: DeviceEvents,
     failed: AtomicFlag,
     #[pin]
@@ -66,7 +74,8 @@ pub(crate) struct Aenq {
 }
 
 impl Aenq {
-    /// Allocates a queue that the device does not know of yet.
+    /// Allocates the ring. The device learns of it in [`Self::write_ring_regs`].
+    #[doc(alias = "efa_com_admin_init_aenq")]
     pub(crate) fn new(
         dev: &Device<Bound>,
         admin: Arc<AdminQueue>,
@@ -81,7 +90,7 @@ impl Aenq {
         Arc::pin_init(init, GFP_KERNEL)
     }
 
-    /// Tells the device where the ring is, and which vector announces events.
+    /// Writes the ring's address, size and MSI-X vector to the registers.
     pub(crate) fn write_ring_regs(&self, vector: u8) {
         let caps = RingCaps::default()
             .with_depth(DEPTH)
@@ -94,6 +103,7 @@ impl Aenq {
     }
 
     /// Enables every group of asynchronous events.
+    #[doc(alias = "efa_com_set_aenq_config")]
     pub(crate) fn enable_groups(&self) -> Result {
         let config = AenqConfig {
             enabled: AenqGroups::ALL,
@@ -106,13 +116,14 @@ impl Aenq {
         self.failed.load(Relaxed)
     }
 
-    /// Tells the device's users that it has failed, unless they have been told.
+    /// Dispatches `IB_EVENT_DEVICE_FATAL`, at most once.
     pub(crate) fn report_fatal(&self) {
         if !self.failed.xchg(true, Relaxed) {
             self.events.fatal();
         }
     }
 
+    #[doc(alias("efa_keep_alive", "unimplemented_aenq_handler"))]
     fn handle_event(&self, event: &AenqEntry) {
         if event.group == AenqGroup::KEEP_ALIVE {
             self.admin.stats.keep_alive_rcvd.add(1, Relaxed);

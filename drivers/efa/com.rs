@@ -1,6 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Starting and stopping the device, at probe, at removal and for each recovery.
+//!
+//! A device that has been reset is started in this order, as in `efa_main.c`:
+//!
+//! 1. Enable MSI-X, and request the management IRQ while it is masked in the device.
+//! 2. Write the addresses of the admin queue and the AENQ to the registers, and unmask the IRQ.
+//! 3. Read the features, which say which BAR has the doorbells and how many EQs there can be.
+//! 4. Enable the AENQ groups, create an EQ for each further vector, and send the host information.
+//!
+//! No command destroys the admin queue or the AENQ. The device may write to their rings until it is
+//! reset, so they are freed only after a reset has succeeded or the device has left the bus.
 
 use crate::{
     admin::{
@@ -44,7 +54,8 @@ use rdma::event::DeviceEvents;
 /// An MSI-X vector's number has 8 bits in the admin protocol.
 const MAX_VECTORS: u32 = 256;
 
-/// The vector that the admin queue and the AENQ share. The EQs have those after it.
+/// The MSI-X vector that the admin queue and the AENQ share. The EQs use the vectors after it.
+#[doc(alias = "EFA_MGMNT_MSIX_VEC_IDX")]
 const MANAGEMENT_VECTOR: u8 = 0;
 
 /// The queues and attributes of a started device. Each reset replaces them.
@@ -61,6 +72,7 @@ pub(crate) struct ActiveDev {
 ///
 /// Dropping this leaks the rings and the quarantine, because the device may use them until it is
 /// reset. [`Self::release`] frees them.
+#[doc(alias("admin_irq", "efa_set_mgmnt_irq"))]
 struct AdminIrq {
     aenq: ManuallyDrop<Arc<Aenq>>,
     _irq: Irq<Aenq>,
@@ -68,25 +80,28 @@ struct AdminIrq {
 
 impl AdminIrq {
     /// Frees the memory of a device that has been reset or is gone.
+    #[doc(alias = "efa_com_admin_destroy")]
     fn release(self) {
         let aenq = ManuallyDrop::into_inner(self.aenq);
         aenq.admin.quarantine.release();
     }
 }
 
-/// What the driver keeps of a device through its resets.
+/// The parts of a device that outlast its resets.
+#[doc(alias = "efa_com_dev")]
 pub(crate) struct EfaComDev {
-    /// Present while the device may know of its rings, and so also after a reset that has failed.
+    /// Present while the device may use the admin and AENQ rings, so also after a failed reset.
     admin_irq: Option<AdminIrq>,
     regs: Arc<Registers>,
     pub(crate) stats: Arc<AdminStats>,
-    /// Where the device's events go once it is registered.
+    /// Dispatches asynchronous events to the `ib_device`, once that is registered.
     pub(crate) events: DeviceEvents,
-    /// Runs the driver's periodic work at once.
+    /// Schedules the recovery work.
     work: WorkHandle,
-    /// They are claimed by the first start, until the device is unbound.
+    /// Claimed by the first start, and kept until the device is unbound.
     bars: Option<Arc<Bars>>,
     dma_mask: DmaMask,
+    #[doc(alias = "num_irq_vectors")]
     wanted_vectors: u32,
     reset_failed: bool,
 }
@@ -107,7 +122,8 @@ impl EfaComDev {
         })
     }
 
-    /// Starts a device that has just been reset. After an error it is stopped.
+    /// Starts a device that has just been reset. After an error the device is stopped.
+    #[doc(alias("efa_enable_msix", "efa_create_eqs"))]
     pub(crate) fn start(
         &mut self,
         pdev: &pci::Device<Bound>,
@@ -118,6 +134,7 @@ impl EfaComDev {
     }
 
     /// Allocates the admin queue and the AENQ, and hands them to the device.
+    #[doc(alias = "efa_com_admin_init")]
     fn init_admin(
         &mut self,
         pdev: &pci::Device<Bound>,
@@ -206,7 +223,8 @@ impl EfaComDev {
         self.start(pdev, protocol)
     }
 
-    /// Ends the device's DMA, and frees its memory if it has forgotten that.
+    /// Resets the device and disables its DMA. Frees the rings if the device can no longer use
+    /// them.
     fn reset(&mut self, reason: ResetReason) -> Result {
         if let Some(irq) = &self.admin_irq {
             irq.aenq.admin.close();
@@ -217,30 +235,32 @@ impl EfaComDev {
         };
         self.regs.stop_dma();
         self.reset_failed = outcome.is_err();
-        // The next attempt, or the next probe, must turn DMA on before it can try another reset.
-        let forgotten = outcome.is_ok() || self.regs.device_is_gone();
-        if let Some(irq) = self.admin_irq.take_if(|_| forgotten) {
+        // A device that was not reset may use the rings again when bus mastering is next enabled,
+        // which any further reset needs.
+        let rings_unused = outcome.is_ok() || self.regs.device_is_gone();
+        if let Some(irq) = self.admin_irq.take_if(|_| rings_unused) {
             irq.release();
         }
         outcome
     }
 
-    /// Ends the device's DMA and interrupts.
+    /// Stops the device's DMA and interrupts, with a reset if that is possible.
     pub(crate) fn stop(&mut self, reason: ResetReason) {
         let Some(irq) = &self.admin_irq else {
             return self.regs.stop_dma();
         };
         if !irq.aenq.admin.is_open() {
-            // The device may have been off the bus.
+            // The device may have been off the bus, and lost the address.
             self.regs.set_response_address();
         }
-        // Without DMA, which a failed reset has left off, no register can be read.
+        // A failed reset leaves bus mastering off, and no register can be read without it.
         if !self.reset_failed || self.regs.device_is_gone() {
             let _ = self.reset(reason);
         }
     }
 
-    /// Frees the memory of a device that [`Self::stop`] could not reset, if the PCI core can.
+    /// Tries a PCI function reset if [`Self::stop`] failed to reset the device, and frees the
+    /// device's memory if that works.
     pub(crate) fn finish(mut self, pdev: &pci::Device<Core<'_>>) {
         let Some(irq) = self.admin_irq.take() else {
             return;
@@ -255,7 +275,7 @@ impl EfaComDev {
     }
 }
 
-/// Refuses a device that has changed in a way that only a probe can follow.
+/// Logs that the device has changed in a way that needs a new probe, and returns the error.
 fn needs_probe(pdev: &pci::Device, what: &str) -> Error {
     dev_err!(
         pdev,

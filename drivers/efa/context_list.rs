@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The processes that have the device open, which keep it from being reset.
+//! The open user contexts, which keep the device from being reset. The C driver has no such list.
 //!
-//! One lock covers the list and the queues that a new context gets. A reset holds it from seeing
-//! that the list is empty until the new queues are in place, so no context opens in between.
+//! One mutex covers the list and the [`ActiveDev`] that a new context gets. Recovery holds the
+//! mutex from finding the list empty until the device has restarted, so no context opens in
+//! between.
 
 use crate::{
     admin::AdminQueue,
@@ -34,17 +35,19 @@ struct Process {
     contexts: usize,
 }
 
+/// What the list's mutex covers.
 pub(crate) struct State {
     /// `None` while the device is stopped.
     pub(crate) active: Option<Arc<ActiveDev>>,
     processes: RBTree<Pid, Process>,
 }
 
+/// Counts the user contexts of each process.
 #[pin_data]
 pub(crate) struct ContextList {
     #[pin]
     state: Mutex<State>,
-    /// Runs the work that resets the device if it needs that.
+    /// The recovery work, which is scheduled when the last context closes.
     work: WorkHandle,
 }
 
@@ -60,7 +63,7 @@ impl ContextList {
         )
     }
 
-    /// Lists a new context of the current process. Waits for a reset that is under way.
+    /// Adds a context of the current process. Waits for a reset that is under way.
     pub(crate) fn add(this: &Arc<Self>) -> Result<(ContextEntry, Arc<ActiveDev>)> {
         let pid = current!().tgid();
         let mut state = this.state.lock();
@@ -81,24 +84,24 @@ impl ContextList {
         Ok((ContextEntry { list, pid }, active))
     }
 
-    /// Returns the admin queue, for a command that needs no context. A reset may close it.
+    /// Returns the admin queue, for a command outside any context. A reset may close the queue.
     pub(crate) fn admin(&self) -> Result<Arc<AdminQueue>> {
         let state = self.state.lock();
         Ok(state.active.as_ref().ok_or(ENODEV)?.admin.clone())
     }
 
-    /// Sets the queues that new contexts get.
+    /// Sets the device state that new contexts get. With `None`, opening fails with `ENODEV`.
     pub(crate) fn set_active(&self, active: Option<Arc<ActiveDev>>) {
         self.state.lock().active = active;
     }
 
-    /// Keeps contexts from being opened, if none is open.
+    /// Locks the list if no context is open. None can be opened while the guard exists.
     pub(crate) fn lock_if_idle(&self) -> Option<MutexGuard<'_, State>> {
         let state = self.state.lock();
         state.processes.is_empty().then_some(state)
     }
 
-    /// Logs the processes that opened the contexts.
+    /// Logs the processes that have contexts open.
     pub(crate) fn log(&self, dev: &Device) {
         let state = self.state.lock();
         let mut processes = state.processes.iter();

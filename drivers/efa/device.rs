@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The device as the RDMA core sees it.
+//! The `ib_device`: its ops table (`efa_dev_ops`) and the query verbs (`efa_verbs.c`).
+//!
+//! Queries are answered from the features that were read when the device was started. Only traffic
+//! statistics need an admin command. The device has one port, with one GID and one P_Key.
+//!
+//! The `rdma` crate does the work of `efa_query_pkey`, `efa_get_port_immutable`,
+//! `efa_port_link_layer`, `efa_alloc_hw_device_stats` and `efa_alloc_hw_port_stats`.
 
 use crate::{
     admin::AdminStats,
@@ -51,11 +57,16 @@ pub(crate) const PORT: u32 = 1;
 
 /// The BARs that processes map parts of.
 pub(crate) struct Bars {
+    /// The BAR with the SQ rings (LLQs).
+    #[doc(alias = "mem_bar_addr")]
     pub(crate) mem_bar: Region,
+    /// The BAR with the QP and CQ doorbells.
+    #[doc(alias = "db_bar_addr")]
     pub(crate) db_bar: Region,
 }
 
 impl Bars {
+    #[doc(alias = "efa_request_doorbell_bar")]
     pub(crate) fn claim(pdev: &pci::Device<Bound>, doorbell_bar: u16) -> Result<Self> {
         let unusable = |index: u16, purpose: &'static str| {
             move |error: &Error| {
@@ -81,9 +92,11 @@ impl Bars {
     }
 }
 
+/// The driver data of the `ib_device`.
+#[doc(alias = "efa_dev")]
 pub(crate) struct Efa {
     pub(crate) pdev: ARef<pci::Device>,
-    /// The way to the device's queues, which each reset replaces.
+    /// Leads to the admin queue and the EQs, which each reset replaces.
     pub(crate) contexts: Arc<ContextList>,
     stats: Arc<AdminStats>,
     pub(crate) features: Features,
@@ -145,7 +158,8 @@ fn user_caps(caps: DeviceCaps, has_event_queues: bool) -> u32 {
     )
 }
 
-/// Returns the InfiniBand link that is shown for a speed: the fastest that does not exceed it.
+/// Returns the fastest InfiniBand width and speed that do not exceed `gbps`.
+#[doc(alias = "efa_link_gbps_to_speed_and_width")]
 fn link(gbps: u16) -> (Width, Speed) {
     match gbps {
         1600.. => (Width::X8, Speed::Xdr),
@@ -180,6 +194,7 @@ impl rdma::Driver for Efa {
     type Ah = verbs::Ah;
     type Mr = verbs::Mr;
 
+    /// `efa_query_device` in C.
     fn query_device(&self, attr: &mut DeviceAttr, udata: Option<&Udata>) -> Result {
         let Features { device, queues, .. } = &self.features;
         attr.vendor_id = self.pdev.vendor_id().as_raw().into();
@@ -214,6 +229,7 @@ impl rdma::Driver for Efa {
         })
     }
 
+    /// `efa_query_port` in C.
     fn query_port(&self, _port: u32, attr: &mut PortAttr) -> Result {
         let mtu = self.features.network.mtu.get();
         attr.active = true;
@@ -228,20 +244,24 @@ impl rdma::Driver for Efa {
         Ok(())
     }
 
+    /// `efa_query_port_speed` in C.
     fn query_port_speed(&self, _port: u32) -> Result<u64> {
         Ok(u64::from(self.features.link_gbps()) * 10)
     }
 
+    /// `efa_query_gid` in C.
     fn query_gid(&self, _port: u32, index: u16) -> Result<Gid> {
         (index == 0)
             .then_some(self.features.network.gid)
             .ok_or(EINVAL)
     }
 
+    /// `efa_get_hw_stats` for port 0 in C, which calls `efa_fill_device_stats`.
     fn device_stats(&self, values: &mut [u64]) -> Result {
         rdma::stats::fill(values, &stats::device_values(&self.stats, &self.errors))
     }
 
+    /// `efa_get_hw_stats` for a port in C.
     fn port_stats(&self, _port: u32, values: &mut [u64]) -> Result {
         let admin = self.contexts.admin()?;
         rdma::stats::fill(values, &stats::traffic(self, &admin, None)?)

@@ -1,10 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The life of one PCI function: probe, recovery, shutdown and removal.
+//! The PCI driver: probe, recovery, shutdown and removal (`efa_main.c`).
 //!
-//! A reset destroys the queues of every program, and most programs would poll them for ever. So
-//! the device is reset only while no context is open. The RDMA device stays registered meanwhile,
-//! and keeps its name, its `/dev` node, its network namespace and its counters' mode.
+//! Probe resets the device, reads its admin API version and DMA width, starts it ([`crate::com`])
+//! and registers it with the RDMA core. Removal unregisters first, because destroying the verbs
+//! objects and the EQs needs the admin queue, and resets the device last.
+//!
+//! Recovery is one work item, as in `mana`. It checks the device ([`crate::health`]), stops a
+//! failed device and starts it again, and backs off while starting fails.
+//!
+//! A reset destroys every QP and CQ, and most programs would go on polling them for ever. So the
+//! device is reset only while no user context is open. The `ib_device` stays registered meanwhile,
+//! and keeps its name, its `/dev` node, its network namespace and its counter mode.
 
 use crate::{
     com::{
@@ -72,6 +79,7 @@ struct State {
 
 impl State {
     /// Registers a started device with the RDMA core. After an error the device is stopped.
+    #[doc(alias = "efa_ib_device_add")]
     fn register(&mut self, pdev: &pci::Device<Bound>, active: Arc<ActiveDev>) -> Result {
         self.health = Some(HealthCheck::new(&active));
         self.contexts.set_active(Some(active.clone()));
@@ -161,7 +169,8 @@ impl State {
         }
     }
 
-    /// Destroys every object and stops the device. The commands for that share one timeout.
+    /// Destroys every object and stops the device. The destroy commands share one timeout.
+    #[doc(alias("efa_ib_device_remove", "efa_remove_device"))]
     fn remove(&mut self, reason: ResetReason) {
         if let Some(health) = &self.health {
             health.active.admin.begin_removal();
@@ -173,7 +182,8 @@ impl State {
     }
 }
 
-/// A bound device.
+/// The driver data of a bound PCI device.
+#[doc(alias = "efa_pci_driver")]
 pub(crate) struct EfaPci {
     _work: DeviceWork,
     state: Arc<Mutex<Option<State>>>,
@@ -182,6 +192,7 @@ pub(crate) struct EfaPci {
 impl Driver for EfaPci {
     const ID_TABLE: pci::IdTable<()> = &crate::PCI_TABLE;
 
+    /// `efa_probe` and `efa_probe_device` in C, with `efa_device_init`.
     fn probe(probe: Probe<'_, '_>) -> Result<Self> {
         let regs = Arc::pin_init(Registers::new(&probe)?, GFP_KERNEL)?;
         // Firmware that is slow to come up may answer later.
@@ -223,6 +234,7 @@ impl Driver for EfaPci {
         })
     }
 
+    /// `efa_shutdown` in C. The `ib_device` stays registered.
     fn shutdown(&self) {
         let mut state = self.state.lock();
         let Some(state) = &mut *state else {
@@ -239,8 +251,9 @@ impl Driver for EfaPci {
         state.com.stop(ResetReason::SHUTDOWN);
     }
 
+    /// `efa_remove` in C.
     fn unbind(&self, pdev: &pci::Device<Core<'_>>) {
-        // The service cannot be running, as it needs the lock that the bus holds.
+        // The work cannot be running, as it needs the device lock, which the bus holds.
         let state = self.state.lock().take();
         if let Some(mut state) = state {
             state.remove(ResetReason::NORMAL);

@@ -2,11 +2,20 @@
 
 //! Driver for Amazon's Elastic Fabric Adapter (EFA).
 //!
-//! Data moves between a process and the device without the kernel. The driver's job is to create
-//! the device's objects with admin commands, and to hand their queues and doorbells to processes.
+//! Data moves between a process and the device without the kernel. The driver creates the device's
+//! objects with admin commands, and lets processes map their rings and doorbells.
 //!
-//! Each layer calls only those below it: [`verbs`] and [`stats`], then [`object`] and [`features`],
-//! then [`admin`], then [`ring`] and [`regs`].
+//! | In `drivers/infiniband/hw/efa` | Here                                                      |
+//! |--------------------------------|-----------------------------------------------------------|
+//! | `efa_main.c`                   | [`driver`], [`com`], [`host_info`]                        |
+//! | `efa_verbs.c`                  | [`device`], [`verbs`], [`stats`]                          |
+//! | `efa_com.c`                    | [`regs`], [`admin`], [`aenq`], [`eq`], [`ring`]           |
+//! | `efa_com_cmd.c`                | [`features`]; each verb builds its own commands           |
+//! | `efa_ah_cache.c`               | `verbs/ah.rs`                                             |
+//! | `efa_*_defs.h`                 | [`efa_wire`]                                              |
+//!
+//! The C driver has no recovery, so [`health`] and [`context_list`] have no counterpart. [`object`]
+//! ties the lifetime of memory to the device objects that use it.
 
 #![forbid(unsafe_code)]
 
@@ -36,6 +45,7 @@ mod stats;
 mod verbs;
 
 /// The name under which the driver claims BARs.
+#[doc(alias = "DRV_MODULE_NAME")]
 const NAME: &CStr = <LocalModule as kernel::ModuleMetadata>::NAME;
 
 static_assert!(pci::Vendor::AMAZON.as_raw() == PCI_VENDOR);

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Event queues (EQs), on which the device names the armed CQs that have new completions.
+//! Event queues (EQs), on which the device reports the armed CQs that have new completions.
+//!
+//! An EQ is a ring in host memory with an MSI-X vector of its own. It raises one interrupt each
+//! time it is armed, so the handler drains the ring and then arms the EQ again. An EQ must be
+//! destroyed after its CQs. The C counterparts are in `efa_com.c` and `efa_main.c`.
 
 use crate::{
     admin::AdminQueue,
@@ -61,29 +65,34 @@ type Ring = Arc<SpinLockIrq<Consumer<EqEntry>>>;
 
 pub(crate) type HwEq = HwObject<DestroyEq, Ring>;
 
+/// What an EQ's IRQ handler uses.
+#[doc(alias = "efa_com_eq")]
 pub(crate) struct EqHandler {
     regs: Arc<Registers>,
     number: u16,
     ring: Ring,
     /// The CQs that use this EQ, by CQ number.
+    #[doc(alias = "cqs_xa")]
     pub(crate) cqs: IrqTable<CqNotifier>,
 }
 
 impl EqHandler {
-    /// Allows the queue's next interrupt.
+    /// Arms the EQ for its next interrupt.
+    #[doc(alias = "efa_com_arm_eq")]
     fn arm(&self) {
         let doorbell = EqDoorbell::default().with_eqn(self.number).with_arm(true);
         self.regs.write::<{ regs::EQ_DOORBELL }>(doorbell.get());
     }
 
-    /// Handles the events whose interrupt was lost, without which the queue would stay unarmed.
+    /// Handles events whose interrupt was lost. Otherwise the EQ would never be armed again.
     pub(crate) fn poll(&self) {
         if self.deliver() {
             self.arm();
         }
     }
 
-    /// Returns whether there was any event.
+    /// Drains the ring and calls the CQs' completion handlers. Returns whether there was any event.
+    #[doc(alias("efa_process_eqe", "efa_process_comp_eqe"))]
     fn deliver(&self) -> bool {
         let mut any = false;
         for event in self.ring.lock().drain() {
@@ -94,7 +103,7 @@ impl EqHandler {
                     .log
                     .error(fmt!("unknown event {:?} on EQ {}\n", kind, self.number));
             } else {
-                // A CQ that is being destroyed has no route, and nobody wants its events.
+                // A CQ that is being destroyed is not in the table, so its events are dropped.
                 self.cqs.with(event.cq.get().into(), CqNotifier::notify);
             }
         }
@@ -103,6 +112,7 @@ impl EqHandler {
 }
 
 impl Handler for EqHandler {
+    /// `efa_intr_msix_comp` and `efa_com_eq_comp_intr_handler` in C.
     fn handle(&self) -> IrqReturn {
         self.deliver();
         self.arm();
@@ -110,7 +120,8 @@ impl Handler for EqHandler {
     }
 }
 
-/// An event queue and its interrupt. The fields are in teardown order.
+/// An EQ and its IRQ. Dropping it frees the IRQ and then destroys the EQ, by field order.
+#[doc(alias("efa_eq", "efa_destroy_eq", "efa_com_eq_destroy"))]
 pub(crate) struct EventQueue {
     _irq: Irq<EqHandler>,
     pub(crate) handler: Arc<EqHandler>,
@@ -118,7 +129,8 @@ pub(crate) struct EventQueue {
 }
 
 impl EventQueue {
-    /// Creates the queue of `vector`, which is not the management vector.
+    /// Creates and arms the EQ of MSI-X vector `vector`, which must not be the management vector.
+    #[doc(alias("efa_create_eq", "efa_com_eq_init", "efa_setup_comp_irq"))]
     pub(crate) fn new(
         pdev: &pci::Device<Bound>,
         vectors: &MsixVectors,

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Asking the device what it can do.
+//! Reading the device's attributes and limits with `GET_FEATURE` (`efa_com_cmd.c`).
+//!
+//! The device attributes come first, as their mask says which other features the device has. A
+//! feature that is not in the mask must not be read.
 
 use crate::admin::AdminQueue;
 use efa_wire::{
@@ -24,12 +27,13 @@ use kernel::prelude::*;
 mod tests;
 
 /// The speed of the devices that are too old to report one.
+#[doc(alias = "EFA_DEFAULT_LINK_SPEED_GBPS")]
 const DEFAULT_LINK_GBPS: u16 = 100;
 
 /// The largest power of two in the 16-bit depth of an event queue.
 const MAX_EVENT_QUEUE_DEPTH: u32 = 1 << 15;
 
-/// Something that answers feature queries.
+/// Answers feature queries: the admin queue, or fake firmware in tests.
 pub(crate) trait FeatureSource {
     fn get(&self, query: &GetFeature) -> Result<Payload>;
 }
@@ -40,10 +44,10 @@ impl FeatureSource for AdminQueue {
     }
 }
 
-/// Why the device cannot be used.
+/// A feature that could not be read, or that makes the device unusable.
 #[derive(Debug, PartialEq)]
 pub(crate) struct QueryError {
-    /// The feature at fault, in words for the log.
+    /// The feature's name, for the log.
     pub(crate) feature: &'static str,
     pub(crate) error: Error,
 }
@@ -64,7 +68,7 @@ trait ReadFeature: Feature {
         Ok(payload.map_err(Self::failure)?.parse())
     }
 
-    /// Reads the feature if the device has it. One that is advertised must be readable.
+    /// Reads the feature if the device advertises it. Failing to read it is then an error.
     fn optional(
         source: &impl FeatureSource,
         device: &DeviceAttr,
@@ -99,6 +103,7 @@ names! {
 }
 
 /// The device's attributes and limits, which are fixed from one reset to the next.
+#[doc(alias("efa_com_get_device_attr_result", "dev_attr"))]
 #[derive(Clone)]
 pub(crate) struct Features {
     pub(crate) device: DeviceAttr,
@@ -110,6 +115,7 @@ pub(crate) struct Features {
 }
 
 impl Features {
+    #[doc(alias("efa_com_get_device_attr", "efa_com_get_hw_hints"))]
     pub(crate) fn query(source: &impl FeatureSource) -> Result<Self, QueryError> {
         let device = DeviceAttr::read(source)?;
         if device.admin_api_version == 0 {
@@ -132,7 +138,7 @@ impl Features {
         Ok(this)
     }
 
-    /// Returns whether both show the RDMA core and programs the same device.
+    /// Returns whether all the attributes that the RDMA core and programs see are equal.
     pub(crate) fn matches(&self, other: &Self) -> bool {
         let shown = |it: &Self| {
             let DeviceAttr {
@@ -149,17 +155,19 @@ impl Features {
     }
 
     /// Returns how many bytes fit inline in a 64-byte work request.
+    #[doc(alias = "inline_buf_size")]
     pub(crate) fn inline_size(&self) -> u16 {
         self.queues.inline_size.get().try_into().unwrap_or(u16::MAX)
     }
 
     /// Returns how many bytes fit inline in the largest work request that the device takes.
+    #[doc(alias = "inline_buf_size_ex")]
     pub(crate) fn extended_inline_size(&self) -> u16 {
         self.queues2
             .map_or(self.inline_size(), |queues| queues.inline_size_ex.get())
     }
 
-    /// Returns the second page of queue attributes, which is all zeroes if the device has none.
+    /// Returns queue attributes 2, or all zeroes if the device lacks that feature.
     pub(crate) fn queues2(&self) -> QueueAttr2 {
         self.queues2.unwrap_or_default()
     }
@@ -179,7 +187,7 @@ impl Features {
         }
     }
 
-    /// Returns the greatest depth of an event queue that is a power of two, or zero.
+    /// Returns the greatest EQ depth that the device allows and is a power of two, or zero.
     pub(crate) fn event_queue_depth(&self) -> u16 {
         let limit = self
             .event_queues

@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Noticing that the device has failed, or needs a reset for another reason.
+//! Deciding when the device needs a reset. The C driver only counts keep-alives.
+//!
+//! The device sends a keep-alive on the AENQ each second, and may report a fatal error there. It
+//! has *failed* after a fatal error, when it has left the bus, or when its admin queue stays
+//! stalled. Programs then get `IB_EVENT_DEVICE_FATAL`. Missing keep-alives, a timed-out command and
+//! quarantined memory also call for a reset, but programs are not told, as their QPs may still
+//! work.
 
 use crate::{
     com::ActiveDev,
@@ -22,21 +28,21 @@ use kernel::{
     }, //
 };
 
-/// The least time between two checks that count as a second apart.
+/// The shortest interval between two checks that counts as one second.
 const TICK: Delta = Delta::from_millis(950);
 
 /// Counts the seconds without a keep-alive.
 ///
-/// It counts checks and not time, so a machine that was paused does not blame its device.
+/// It counts checks and not elapsed time, so pausing a virtual machine does not make it expire.
 struct Watchdog {
-    /// How many seconds are too many, unless the device sets no limit.
+    /// The timeout in seconds, or `None` if the device gave no timeout hint.
     limit: Option<u16>,
     keep_alives: u64,
     silent: u16,
 }
 
 impl Watchdog {
-    /// Devices send one each second, so a shorter limit would be met by chance.
+    /// Devices send one keep-alive a second, so a shorter timeout could expire by chance.
     const MIN_LIMIT: u16 = 3;
 
     fn new(timeout_ms: u16) -> Self {
@@ -48,8 +54,8 @@ impl Watchdog {
         }
     }
 
-    /// Lets a second pass, and returns whether the keep-alives have stopped. That needs a limit
-    /// from the device and a first keep-alive.
+    /// Counts one second, and returns whether the keep-alives have stopped. The check is off unless
+    /// the device gave a timeout hint and has sent a keep-alive.
     fn expired(&mut self, keep_alives: u64) -> bool {
         let silent = keep_alives != 0 && keep_alives == self.keep_alives;
         self.silent = if silent {
@@ -62,16 +68,16 @@ impl Watchdog {
     }
 }
 
-/// Watches the device from one reset to the next.
+/// The recovery work's view of the device, from one reset to the next.
 pub(crate) struct HealthCheck {
     pub(crate) active: Arc<ActiveDev>,
-    /// The keep-alives from before the reset.
+    /// The keep-alive count when the device was started.
     earlier_keep_alives: u64,
     watchdog: Watchdog,
     started: Instant<Monotonic>,
     last_tick: Instant<Monotonic>,
     keep_alives_stopped: bool,
-    /// Why the device has failed, once programs have been told.
+    /// Why the device has failed. Set when `IB_EVENT_DEVICE_FATAL` has been dispatched.
     failure: Option<&'static str>,
 }
 
@@ -88,7 +94,7 @@ impl HealthCheck {
         }
     }
 
-    /// Does what is due once a second.
+    /// Checks the keep-alives. Called once a second.
     fn tick(&mut self, dev: &Device) {
         let admin = &self.active.admin;
         let count = admin.stats.keep_alive_rcvd.load(Relaxed);
@@ -114,16 +120,17 @@ impl HealthCheck {
             return Some("it has dropped off the bus");
         }
         if admin.stall_timed_out() || self.keep_alives_stopped && admin.is_stalled() {
-            // The replies so far may only have been lost.
+            // Earlier completions may only have been lost, so try once more.
             admin.ping();
             return admin.is_stalled().then_some("it does not answer");
         }
         None
     }
 
-    /// Looks after the device, and returns why it should be reset once it is idle, if it should.
+    /// Polls the queues and sweeps the quarantine. Returns why the device needs a reset, if it
+    /// does.
     pub(crate) fn check(&mut self, dev: &Device, contexts: &ContextList) -> Option<&'static str> {
-        // In case an interrupt was lost.
+        // Poll every ring, in case an interrupt was lost.
         self.active.aenq.handle();
         self.active.eqs.iter().for_each(|eq| eq.handler.poll());
         self.active.admin.quarantine.sweep();
@@ -155,7 +162,7 @@ impl HealthCheck {
         } else {
             None
         };
-        // This paces a device that fails as soon as it is started.
+        // Reset at most once a second, even if the device fails as soon as it is started.
         cause.filter(|_| self.started.elapsed() >= TICK)
     }
 }
@@ -165,7 +172,7 @@ impl HealthCheck {
 mod tests {
     use super::*;
 
-    /// Returns the second at which the watchdog bites, if the count stays at `keep_alives`.
+    /// Returns the second at which the watchdog expires, if the count stays at `keep_alives`.
     fn expiry(timeout_ms: u16, keep_alives: u64) -> Option<u32> {
         let mut watchdog = Watchdog::new(timeout_ms);
         (0..100_000).find(|_| watchdog.expired(keep_alives))

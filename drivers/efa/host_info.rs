@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Telling the device which kernel drives it, for its maker's diagnostics.
+//! The host information feature, which tells the firmware which kernel drives it, for diagnostics.
+//!
+//! The data does not fit in an admin command, so the device reads it from a DMA buffer. The buffer
+//! must stay allocated until the command has completed.
 
 use crate::{
     admin::AdminQueue,
@@ -30,7 +33,8 @@ use kernel_ext::{
     system, //
 };
 
-/// Sends the information if the device takes it. The device works without, so nothing fails.
+/// Sends the information if the device has the feature. A failure is only logged.
+#[doc(alias = "efa_set_host_info")]
 pub(crate) fn send(pdev: &pci::Device<Bound>, admin: &AdminQueue, features: &Features) {
     if features.device.supports(HostInfo::ID) {
         if let Err(error) = try_send(pdev, admin) {
@@ -58,7 +62,7 @@ fn try_send(pdev: &pci::Device<Bound>, admin: &AdminQueue) -> Result {
         .map_err(|failure| admin.quarantine.free_after(&failure, buffer))
 }
 
-/// Copies as much of `text` as fits before a terminator.
+/// Copies as much of `text` as fits before a terminating NUL.
 fn c_string<const N: usize>(text: &[u8]) -> [u8; N] {
     core::array::from_fn(|i| text.get(i).copied().filter(|_| i + 1 < N).unwrap_or(0))
 }

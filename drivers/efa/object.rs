@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Ownership of the objects that live in the device.
+//! Connects [`hwobj`] to the admin queue.
+//!
+//! The device may use an object's memory and parent objects until it confirms the destroy command,
+//! and objects must be destroyed before their parents. An [`HwObject`] owns both for that long. In
+//! C each verb frees them by hand.
 
 use crate::admin::AdminQueue;
 use efa_wire::admin::{
@@ -22,8 +26,8 @@ pub(crate) type HwObject<D, R = ()> = hwobj::HwObject<AdminQueue, D, R>;
 /// An [`HwObject`] that is the parent of others.
 pub(crate) type Shared<D, R = ()> = hwobj::Shared<AdminQueue, D, R>;
 
-/// Takes a destroy command that could not be sent for a success, as the C driver does for a PD, a
-/// CQ, an AH and a completion counter. The object's memory is then held until the reset.
+/// Treats a destroy command that could not be sent (`EIO`) as a success, as the C driver does for a
+/// PD, a CQ, an AH and a completion counter. The object's memory is then freed after the reset.
 pub(crate) fn ignore_unsent(outcome: Result) -> Result {
     outcome.or_else(|error| if error == EIO { Ok(()) } else { Err(error) })
 }
@@ -39,7 +43,7 @@ impl<C: Command> CommandQueue<C> for AdminQueue {
         &self.quarantine
     }
 
-    /// Only the objects with memory are checked. Address handles share their names anyway.
+    /// Only objects that own memory are checked for duplicate handles. AHs may share a number.
     fn handle_key(destroy: &C) -> Option<HandleKey> {
         match C::OPCODE {
             Opcode::DESTROY_QP

@@ -1,6 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The register file, and the reset that is done through it.
+//! The register BAR, and the device reset (`efa_com.c`).
+//!
+//! Registers are written directly, but read by DMA ("readless" in C). The driver gives the device
+//! the address of a response buffer, writes a request with an id, and polls the buffer for that id.
+//! So a read needs bus mastering, and may sleep.
+//!
+//! To reset the device, the driver sets the reset bit, writes the response address again, waits for
+//! the status to show the reset, clears the bit, and waits for the status to clear.
 
 use core::mem::ManuallyDrop;
 use efa_wire::{
@@ -58,9 +65,10 @@ use kernel_ext::{
     ratelimit::RatelimitedLog, //
 };
 
-/// Far above what devices hint at, which costs nothing as the wait sleeps.
+/// Far longer than the devices' timeout hint. The wait sleeps, so a long timeout costs no CPU time.
+#[doc(alias = "EFA_REG_READ_TIMEOUT_US")]
 const READ_TIMEOUT: Delta = Delta::from_secs(2);
-/// How soon a read that has no answer is asked for again. The C driver waits as long for one.
+/// How soon an unanswered read request is repeated. This is the C driver's whole timeout.
 const READ_REPEAT: Delta = Delta::from_millis(50);
 const READ_POLL: Delta = Delta::from_micros(20);
 const RESET_POLL: Delta = Delta::from_millis(1);
@@ -70,22 +78,25 @@ pub(crate) fn caps_timeout(units: u8) -> Option<Delta> {
     (units != 0).then(|| Delta::from_millis(i64::from(units) * i64::from(regs::TIMEOUT_UNIT_MS)))
 }
 
+#[doc(alias = "efa_com_mmio_read")]
 #[derive(Default)]
 struct Reads {
+    #[doc(alias = "seq_num")]
     last_id: u16,
-    /// Keeps the response buffer from being freed while the last read has no answer. That may yet
-    /// come, once the next probe has turned DMA on again.
+    /// Leaks the response buffer while the last read is unanswered. The device may still write the
+    /// response after the next probe has enabled bus mastering again.
     unanswered: Option<ManuallyDrop<Arc<CoherentBuffer>>>,
 }
 
-/// The device's registers. They are written directly, but a read is a request that DMA answers.
+/// The mapped register BAR, and the response buffer for reads.
+#[doc(alias = "reg_bar")]
 #[pin_data]
 pub(crate) struct Registers {
-    /// Before `response`, so that a late answer cannot land in freed memory.
+    /// Dropped before `response`, so that a late response cannot land in freed memory.
     bus_master: BusMaster,
     response: Arc<CoherentBuffer>,
     bar: DevresBar<{ regs::SIZE }>,
-    /// The lock is held until the answer is in.
+    /// Held from a read's request to its response.
     #[pin]
     reads: Mutex<Reads>,
     #[pin]
@@ -93,6 +104,7 @@ pub(crate) struct Registers {
 }
 
 impl Registers {
+    #[doc(alias = "efa_com_mmio_reg_read_init")]
     pub(crate) fn new(probe: &Probe<'_, '_>) -> Result<impl PinInit<Self, Error>> {
         let dev: &kernel::device::Device = probe.device().as_ref();
         let log = RatelimitedLog::new(dev.into());
@@ -117,11 +129,12 @@ impl Registers {
 
     /// Writes the register at `OFFSET`. May be called in any context.
     pub(crate) fn write<const OFFSET: usize>(&self, value: u32) {
-        // The BAR is revoked only after everything that could want it has been dropped.
+        // The BAR is revoked only after all its users have been dropped.
         self.bar.try_access_with(|bar| bar.write32(value, OFFSET));
     }
 
     /// Writes a DMA address to a pair of registers.
+    #[doc(alias = "efa_com_set_dma_addr")]
     pub(crate) fn write_address<const LOW: usize, const HIGH: usize>(&self, address: u64) {
         self.write::<LOW>(address as u32);
         self.write::<HIGH>((address >> 32) as u32);
@@ -133,9 +146,10 @@ impl Registers {
         self.write::<{ regs::INTERRUPT_MASK }>(mask.get());
     }
 
-    /// Tells the device where to answer reads. It forgets that at a reset, or when it loses power.
+    /// Writes the address of the response buffer, which a reset or a power loss clears.
+    #[doc(alias = "efa_com_mmio_reg_read_resp_addr_init")]
     pub(crate) fn set_response_address(&self) {
-        // Unlike a ring's, this address is in use once its low half is written.
+        // The device uses this address as soon as the low half is written, so that goes last.
         let address = self.response.dma_address();
         self.write::<{ regs::READ_RESPONSE_HI }>((address >> 32) as u32);
         self.write::<{ regs::READ_RESPONSE_LO }>(address as u32);
@@ -154,14 +168,14 @@ impl Registers {
             reads.last_id = id;
             let request = ReadRequest::default().with_id(id).with_offset(offset);
             self.write::<{ regs::READ_REQUEST }>(request.get());
-            // A slow answer to an earlier repetition is as good.
+            // Accept a late response to an earlier request for the same read.
             let ours = |answer: &ReadResponse| {
                 answer.id.get().wrapping_sub(first_id) <= id.wrapping_sub(first_id)
             };
             if read_poll_timeout(response, ours, READ_POLL, READ_REPEAT).is_ok() {
                 break;
             }
-            // It has lost the request, even if it comes back.
+            // A device that has left the bus has lost the request, even if it comes back.
             if self.device_is_gone() {
                 return Ok(None);
             }
@@ -172,7 +186,7 @@ impl Registers {
             }
         }
         drop(reads.unanswered.take().map(ManuallyDrop::into_inner));
-        // The copy that showed the id may hold the other fields from before the answer.
+        // Read the response again: the other fields may have been read before the id.
         dma_mb(Read);
         let answer = response()?;
         if answer.offset != offset {
@@ -185,6 +199,7 @@ impl Registers {
         Ok(Some(answer.value.get()))
     }
 
+    #[doc(alias = "efa_com_reg_read32")]
     fn read(&self, offset: usize) -> Result<u32> {
         self.try_read(offset, READ_TIMEOUT)?.ok_or_else(|| {
             self.log
@@ -213,7 +228,8 @@ impl Registers {
         self.check_ready(self.status()?)
     }
 
-    /// Returns the admin protocol that the device speaks, if the driver does too.
+    /// Returns the device's admin protocol, or `EOPNOTSUPP` if the device is too old.
+    #[doc(alias = "efa_com_validate_version")]
     pub(crate) fn protocol(&self) -> Result<Protocol> {
         let version = Version::new(self.read(regs::VERSION)?);
         let controller = ControllerVersion::new(self.read(regs::CONTROLLER_VERSION)?);
@@ -230,6 +246,7 @@ impl Registers {
             })
     }
 
+    #[doc(alias = "efa_com_get_dma_width")]
     pub(crate) fn dma_mask(&self) -> Result<DmaMask> {
         match self.caps()?.dma_width() {
             width @ 32..=64 => DmaMask::try_new(width.into()),
@@ -241,9 +258,9 @@ impl Registers {
         }
     }
 
-    /// Waits for the status to show a reset `in_progress`, or none.
+    /// Waits until the status register's reset bit equals `in_progress`.
     ///
-    /// Returns what the device has last shown, or `None` if it has answered no read.
+    /// Returns the bit's last value, or `None` if the device answered no read.
     fn wait_for_reset_state(&self, in_progress: bool, timeout: Delta) -> Result<Option<bool>> {
         let (start, mut shown) = (Instant::<Monotonic>::now(), None);
         loop {
@@ -258,7 +275,8 @@ impl Registers {
         }
     }
 
-    /// Makes the device forget its rings and all its objects.
+    /// Resets the device, which destroys all its objects and clears its ring addresses.
+    #[doc(alias = "efa_com_dev_reset")]
     pub(crate) fn reset(&self, reason: ResetReason) -> Result {
         let status = self.status()?;
         let timeout = caps_timeout(self.caps()?.reset_timeout()).ok_or_else(|| {
@@ -278,7 +296,7 @@ impl Registers {
             let start = Control::default().with_reset(true).with_reason(reason);
             self.write::<{ regs::CONTROL }>(start.get());
             self.set_response_address();
-            // Like the C driver, take a device that answers no read to be in its reset.
+            // Like the C driver, assume that a device that answers no read is in its reset.
             if self.wait_for_reset_state(true, timeout)? == Some(false) {
                 return failed("start");
             }
@@ -290,14 +308,14 @@ impl Registers {
         }
     }
 
-    /// Undoes [`Self::stop_dma`], on a device that may have lost its registers since.
+    /// Enables bus mastering, and writes the response address, which the device may have lost.
     pub(crate) fn start_dma(&self, pdev: &pci::Device<Bound>) -> Result {
         self.bus_master.enable(pdev)?;
         self.set_response_address();
         Ok(())
     }
 
-    /// Cuts the device off from memory, which also ends register reads.
+    /// Disables bus mastering. Register reads fail until [`Self::start_dma`].
     pub(crate) fn stop_dma(&self) {
         self.bus_master.disable();
     }

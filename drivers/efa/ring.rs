@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Rings that the driver shares with the device.
+//! The ring logic that the AQ, the ACQ, the AENQ and the EQs share. In C each has its own copy.
 //!
-//! Each entry has a phase bit, which is set on the first lap and flips with each further one. A
-//! consumer knows that an entry is new when its bit is that of the consumer's own lap.
+//! Each entry has a phase bit, which is set on the first lap and flips on each further lap. An
+//! entry is new when its phase bit equals the consumer's phase. The consumer must read the phase
+//! bit first, and the rest of the entry after a DMA read barrier.
 
 use core::marker::PhantomData;
 use efa_wire::Wire;
@@ -23,7 +24,7 @@ use kernel_ext::dma::{
     DmaMemory, //
 };
 
-/// A position in a ring, as the free-running count that doorbells take.
+/// A position in a ring, as the free-running count that doorbells take (`pc` or `cc` in C).
 #[derive(Clone, Copy)]
 pub(crate) struct Cursor {
     count: u32,
@@ -89,7 +90,7 @@ impl<E: Entry, M: DmaMemory> Consumer<E, M> {
         self.cursor.count()
     }
 
-    /// Consumes the new entries, but no more than a lap, so that a device cannot hold the CPU.
+    /// Consumes the new entries, but at most one lap, so that a device cannot hold the CPU.
     pub(crate) fn drain(&mut self) -> impl Iterator<Item = E> + '_ {
         let lap = self.cursor.depth.into();
         core::iter::from_fn(|| self.pop()).take(lap)
@@ -104,7 +105,7 @@ impl<E: Entry, M: DmaMemory> Consumer<E, M> {
         if entry()?.phase() != self.cursor.phase() {
             return None;
         }
-        // The copy that showed the phase may hold the other fields from the lap before.
+        // Read the entry again: the other fields may have been read before the phase bit.
         dma_mb(Read);
         let entry = entry()?;
         self.cursor.advance();
@@ -132,7 +133,7 @@ mod tests {
             TestMemory::new(usize::from(DEPTH) * size_of::<EqEntry>()).map(Self)
         }
 
-        /// Writes the `n`-th entry ever, which names CQ `n`.
+        /// Writes the `n`-th entry ever, with CQ number `n`.
         fn produce(&self, n: u32) -> Result {
             let entry = EqEntry {
                 header: EqHeader::default().with_phase((n / u32::from(DEPTH)) & 1 == 0),

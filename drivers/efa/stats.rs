@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Statistics. Their names and order are ABI.
+//! The `rdma_hw_stats` of the device, the port and QPs (`efa_verbs.c`). Names and order are ABI.
+//!
+//! The device statistics are the driver's own counts. The firmware counts traffic, in five sets
+//! that each take one `GET_STATS` command.
 
 use crate::{
     admin::{
@@ -49,6 +52,7 @@ const COUNTED: [Verb; 7] = [
 ];
 
 /// How often each verb has failed.
+#[doc(alias = "efa_stats")]
 pub(crate) struct VerbErrors([Atomic<u64>; COUNTED.len()]);
 
 impl VerbErrors {
@@ -84,6 +88,7 @@ macro_rules! table {
     };
 }
 
+// `EFA_DEFINE_DEVICE_STATS` in C.
 table!(DEVICE, device_values(stats: &AdminStats, errors: &VerbErrors) {
     c"submitted_cmds" => stats.submitted_cmd.load(Relaxed),
     c"completed_cmds" => stats.completed_cmd.load(Relaxed),
@@ -99,6 +104,7 @@ table!(DEVICE, device_values(stats: &AdminStats, errors: &VerbErrors) {
     c"mmap_err" => errors.get(Verb::Mmap),
 });
 
+// `EFA_DEFINE_PORT_STATS` in C.
 table!(PORT, port_values(
     basic: BasicStats,
     messages: MessageStats,
@@ -130,7 +136,8 @@ table!(PORT, port_values(
     c"impaired_remote_conn_events" => network.impaired_remote_conn_events,
 });
 
-/// Asks the device for the traffic of the QP with a number, or else of the port.
+/// Reads the traffic counters of the QP numbered `qp`, or with `None` those of the port.
+#[doc(alias = "efa_fill_port_stats")]
 pub(crate) fn traffic(efa: &Efa, admin: &AdminQueue, qp: Option<u16>) -> Result<[u64; PORT.len()]> {
     fn query<S: Stats>(qp: Option<u16>) -> GetStats {
         qp.map_or_else(GetStats::of::<S>, GetStats::of_queue::<S>)
@@ -139,7 +146,7 @@ pub(crate) fn traffic(efa: &Efa, admin: &AdminQueue, qp: Option<u16>) -> Result<
     let (reads, writes) = (query::<RdmaReadStats>(qp), query::<RdmaWriteStats>(qp));
     let network = query::<NetworkStats>(qp);
     let mut replies = [Payload::default(); 5];
-    // A device that cannot write does not know that group.
+    // A device without RDMA write does not have that set of counters.
     if efa.features.device.caps.rdma_write() {
         admin.run_all(&[basic, messages, reads, writes, network], &mut replies)?;
     } else {

@@ -1,9 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The verbs objects.
+//! The verbs objects, and the mmap entries that they share (`efa_verbs.c`).
 //!
-//! A constructor writes its response last. If that faults, the finished object is dropped, which
-//! destroys it in the device as well.
+//! Each object is created and destroyed with an admin command. A create command returns the BAR
+//! offsets of the object's doorbells and SQ ring. The driver inserts an mmap entry for each, and
+//! returns the entries' keys in `udata`. The `rdma` crate does the work of `efa_mmap` and
+//! `efa_mmap_free`.
+//!
+//! A constructor writes its `udata` response last. If that faults, the finished object is dropped,
+//! which destroys it in the device as well.
 
 use crate::device::Efa;
 use efa_wire::{
@@ -50,7 +55,8 @@ pub(crate) use qp::Qp;
 type User<'a> = rdma::User<'a, Efa>;
 type Caller<'a> = rdma::Caller<'a, Efa>;
 
-/// Refuses a request that uses extensions or reserved bytes that the driver does not know.
+/// Rejects a request with an unknown `comp_mask` bit or a nonzero reserved byte.
+#[doc(alias = "is_reserved_cleared")]
 fn check_request(comp_mask: u32, reserved: &[u8]) -> Result {
     if comp_mask != 0 {
         return Err(EOPNOTSUPP);
@@ -62,23 +68,24 @@ fn check_request(comp_mask: u32, reserved: &[u8]) -> Result {
 }
 
 /// Allocates a ring that a process and the device share.
+#[doc(alias = "efa_zalloc_mapped")]
 fn allocate_ring(user: &User<'_>, size: usize, direction: DataDirection) -> Result<Arc<DmaPages>> {
     let pages = Pages::zeroed(size)?.map(user.dma_device(), direction)?;
     Ok(Arc::new(pages, GFP_KERNEL)?)
 }
 
-/// Returns where in its page a BAR offset is, which is how responses name a place in a mapping.
+/// Returns a BAR offset's position in its page, which user space adds to the mapping's address.
 fn offset_in_page(offset: u32) -> u32 {
     offset % PAGE_SIZE as u32
 }
 
-/// Returns the key of a mapping for a response, in which zero stands for none.
+/// Returns an mmap entry's key, or zero if there is no entry.
 fn key(entry: &Option<MmapEntry>) -> u64 {
     entry.as_ref().map_or(0, MmapEntry::key)
 }
 
 impl Efa {
-    /// Lets a process map the doorbell that the device has placed at `offset`.
+    /// Inserts an mmap entry for the doorbell at `offset` in the doorbell BAR.
     fn mmap_doorbell(&self, user: &User<'_>, offset: u32) -> Result<MmapEntry> {
         self.mmap_bar(
             user,
@@ -89,7 +96,7 @@ impl Efa {
         )
     }
 
-    /// Lets a process map the send ring that the device has placed at `offset`.
+    /// Inserts an mmap entry for the SQ ring at `offset` in the memory BAR.
     fn mmap_llq(&self, user: &User<'_>, offset: u32, size: usize) -> Result<MmapEntry> {
         self.mmap_bar(
             user,
@@ -100,6 +107,9 @@ impl Efa {
         )
     }
 
+    /// Inserts an mmap entry for a range that the device chose. Gives `EIO` if the range is outside
+    /// the BAR or shares a page with the registers.
+    #[doc(alias = "efa_user_mmap_entry_insert")]
     fn mmap_bar(
         &self,
         user: &User<'_>,

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Matching completions to the commands that are in flight.
+//! Completion contexts, which match ACQ entries to the commands in flight.
+//!
+//! The device echoes a command's 12-bit id in its completion. Each command in flight has one slot
+//! in a [`CompCtxPool`], and the low bits of its id are the slot's index. An id must not be reused
+//! while the device may still complete it. The admin queue's spinlock covers the pool.
 
 use efa_wire::admin::{
     Completion,
@@ -10,16 +14,21 @@ use hwobj::LateReply;
 use kernel::prelude::*;
 
 /// The most commands in flight, which is also the depth of both admin rings.
+#[doc(alias = "EFA_ADMIN_QUEUE_DEPTH")]
 pub(super) const DEPTH: u16 = 32;
 
+/// The state of one slot.
+#[doc(alias("efa_comp_ctx", "efa_cmd_status"))]
 enum CompCtx {
     Free,
+    #[doc(alias = "EFA_CMD_SUBMITTED")]
     Waiting {
         id: u16,
         asleep: bool,
     },
+    #[doc(alias = "EFA_CMD_COMPLETED")]
     Done(Completion),
-    /// The command has timed out. No other may have its id until its completion has come.
+    /// The command has timed out. Its id stays reserved until its completion arrives.
     Overdue {
         id: u16,
         late: Option<LateReply>,
@@ -32,20 +41,20 @@ impl CompCtx {
     }
 }
 
-/// Who a completion is for.
+/// Who waits for a completion.
 pub(super) enum Waiter {
-    /// A thread that will find it in its slot.
+    /// A thread that polls its slot, and needs no wake-up.
     Polling,
     /// A thread that sleeps on the slot with this index.
     Sleeping(usize),
-    /// No thread any more.
+    /// Nobody: the command has timed out. The [`LateReply`] takes the result, if there is one.
     TimedOut(Option<LateReply>),
 }
 
-/// The claim on one slot.
+/// A command in flight. It owns its slot.
 pub(super) struct PendingCmd {
     id: u16,
-    /// [`CompCtxPool::completed`] at the time of the claim.
+    /// [`CompCtxPool::completed`] when the slot was allocated.
     completed: u32,
 }
 
@@ -61,12 +70,15 @@ impl PendingCmd {
     }
 }
 
-/// An id is a slot's index below a sequence number, so a repeated completion does not match the
-/// next command in the same slot.
+/// Returns the slot index in a command id. The bits above the index are a sequence number, so a
+/// duplicate completion does not match the slot's next command.
+#[doc(alias = "efa_com_get_comp_ctx_by_cmd_id")]
 fn slot_of(id: u16) -> usize {
     (id % DEPTH).into()
 }
 
+/// The slots of one admin queue.
+#[doc(alias = "comp_ctx_pool")]
 pub(super) struct CompCtxPool {
     slots: KBox<[CompCtx; DEPTH as usize]>,
     /// Counts the completions that have matched a command.
@@ -81,7 +93,8 @@ impl CompCtxPool {
         })
     }
 
-    /// Claims a slot for the `sequence`-th command, if one is free.
+    /// Allocates a slot for the `sequence`-th command, if one is free.
+    #[doc(alias = "efa_com_alloc_comp_ctx")]
     pub(super) fn alloc(&mut self, sequence: u32) -> Option<PendingCmd> {
         let (index, slot) = (0..)
             .zip(&mut *self.slots)
@@ -104,7 +117,7 @@ impl CompCtxPool {
             .any(|slot| matches!(slot, CompCtx::Waiting { asleep: true, .. }))
     }
 
-    /// Notes that a command's thread must be woken, or returns `false` if it has its completion.
+    /// Marks the command's thread as sleeping, or returns `false` if the command has completed.
     pub(super) fn sleep(&mut self, cmd: &PendingCmd) -> bool {
         let CompCtx::Waiting { asleep, .. } = &mut self.slots[cmd.slot()] else {
             return false;
@@ -136,7 +149,7 @@ impl CompCtxPool {
         matches!(self.slots[cmd.slot()], CompCtx::Done(_))
     }
 
-    /// Returns a command's completion and frees its slot, or else gives the ticket back.
+    /// Returns a command's completion and frees its slot, or gives `cmd` back if it has none yet.
     pub(super) fn take(&mut self, cmd: PendingCmd) -> Result<Completion, PendingCmd> {
         let CompCtx::Done(completion) = self.slots[cmd.slot()] else {
             return Err(cmd);
@@ -146,6 +159,7 @@ impl CompCtxPool {
     }
 
     /// Frees the slot of a command that is not in flight.
+    #[doc(alias = "efa_com_dealloc_comp_ctx")]
     pub(super) fn free(&mut self, cmd: PendingCmd) {
         self.slots[cmd.slot()] = CompCtx::Free;
     }
@@ -155,7 +169,7 @@ impl CompCtxPool {
         self.slots[cmd.slot()] = CompCtx::Overdue { id: cmd.id, late };
     }
 
-    /// Returns whether no command has completed since `cmd` was claimed.
+    /// Returns whether no command has completed since `cmd` was submitted.
     pub(super) fn is_silent_since(&self, cmd: &PendingCmd) -> bool {
         self.completed == cmd.completed
     }

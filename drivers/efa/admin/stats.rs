@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the driver counts on the admin queue and the AENQ. The counts go on through a reset.
+//! The driver's counts of admin commands and keep-alives. A reset does not clear them.
 
 use kernel::sync::atomic::Atomic;
 
+#[doc(alias = "efa_com_stats_admin")]
 pub(crate) struct AdminStats {
     pub(crate) submitted_cmd: Atomic<u64>,
     pub(crate) completed_cmd: Atomic<u64>,

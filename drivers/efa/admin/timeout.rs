@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Commands whose completion does not come in time.
+//! Admin commands that time out. The C driver closes its admin queue at the first timeout.
 //!
-//! Such a command fails with `ETIME` and is then overdue. It keeps its slot, and so its id, until
-//! the completion comes or the device is reset. Other commands go on in the other slots.
+//! Such a command fails with `ETIME` and is then *overdue*. It keeps its slot, and so its id, until
+//! its completion arrives or the device is reset. Other commands go on in the other slots.
 //!
-//! Each of those would wait for a whole timeout on a device that answers nothing. So when a
-//! command has timed out with no other completion meanwhile, the driver pings the device with a
-//! feature query. If that gets no answer either, the queue is stalled: commands fail at once with
-//! `ENODEV`, until any completion comes.
+//! On a dead device each further command would wait for a whole timeout. So when a command has
+//! timed out with no other completion meanwhile, the driver pings the device with a feature query.
+//! If the ping times out too, the queue is *stalled*: commands fail at once with `ENODEV`, until
+//! any completion arrives.
 
 use super::{
     comp_ctx::PendingCmd,
@@ -44,7 +44,7 @@ use kernel::{
 const PING_TIMEOUT: Delta = Delta::from_secs(1);
 
 impl AdminQueue {
-    /// Fails a command that has had its time, unless its completion has just come.
+    /// Fails a command whose timeout has passed, unless its completion has just arrived.
     #[cold]
     pub(super) fn time_out(&self, opcode: Opcode, cmd: PendingCmd) -> Result<Completion, Failure> {
         let late = LateReply::new().ok();
@@ -89,7 +89,8 @@ impl AdminQueue {
         outcome
     }
 
-    /// Sends a command that has no effect, even on a stalled queue, if there is a slot for it.
+    /// Sends a feature query, even on a stalled queue, if a slot is free. Stalls the queue if the
+    /// device completes nothing in [`PING_TIMEOUT`].
     pub(crate) fn ping(&self) {
         let query = GetFeature::of::<DeviceAttr>();
         let protocol = self.protocol;
@@ -124,7 +125,7 @@ impl AdminQueue {
         self.slot_freed.notify_one();
     }
 
-    /// Gives all the commands from now on one timeout together, and then closes the queue.
+    /// Closes the queue one timeout from now, so that removal takes a bounded time.
     pub(crate) fn begin_removal(&self) {
         let mut state = self.state.lock();
         let deadline = Instant::now() + state.timeout;

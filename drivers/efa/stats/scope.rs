@@ -2,8 +2,8 @@
 
 //! Finding out whether the firmware counts traffic for each QP.
 //!
-//! The statistics command has a scope for one queue, but no capability bit for it and no known
-//! user. Firmware may refuse it or, which is worse, overlook it and answer for the whole port.
+//! `GET_STATS` has a scope for one queue, but no capability bit for it, and the C driver does not
+//! use it. Firmware may reject the scope or, worse, ignore it and answer for the whole port.
 
 use crate::{
     admin::AdminQueue,
@@ -28,7 +28,7 @@ use kernel::{
 /// Makes the command that reads one group of statistics for a QP.
 type Query = fn(u16) -> GetStats;
 
-/// Whether the scope can be trusted, once that is known.
+/// Whether the firmware supports the queue scope, once that has been tested.
 pub(crate) struct QueueScope(Pin<KBox<Mutex<Option<bool>>>>);
 
 impl QueueScope {
@@ -36,7 +36,7 @@ impl QueueScope {
         KBox::pin_init(new_mutex!(None), GFP_KERNEL).map(Self)
     }
 
-    /// Says whether the scope can be trusted. The first call tries it on the QP numbered `qp`.
+    /// Returns whether the scope works. The first call tests it on the QP numbered `qp`.
     pub(crate) fn is_supported(&self, efa: &Efa, admin: &AdminQueue, qp: u16) -> Result<bool> {
         let mut cached = self.0.lock();
         if let Some(supported) = *cached {
@@ -54,7 +54,8 @@ impl QueueScope {
     }
 }
 
-/// Tries each group that the driver reads, as nothing says that they behave alike.
+/// Tests each set of counters that the driver reads, as the sets may behave differently. Returns
+/// what the firmware does wrong, if anything.
 fn test_scope(efa: &Efa, admin: &AdminQueue, qp: u16) -> Result<Option<&'static str>> {
     let always: [Query; 4] = [
         GetStats::of_queue::<BasicStats>,
@@ -69,8 +70,8 @@ fn test_scope(efa: &Efa, admin: &AdminQueue, qp: u16) -> Result<Option<&'static 
         if !accepts(qp)? {
             return Ok(Some("rejects"));
         }
-        // Firmware that looks at the number refuses one that no QP has. Should both of these be in
-        // use, the mistake is on the safe side.
+        // Firmware that checks the QP number rejects an unused number. If both of these happen to
+        // be in use, per-QP counting stays off, which is the safe mistake.
         if accepts(u16::MAX)? && accepts(qp ^ 0x8000)? {
             return Ok(Some("ignores"));
         }

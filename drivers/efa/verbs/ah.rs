@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Address handles.
+//! Address handles (`efa_verbs.c` and `efa_ah_cache.c`).
 //!
-//! Newer devices refuse a second handle for the same PD and address, so all of a PD's verbs objects
-//! for one address share a handle. Commands for different addresses still run in parallel.
+//! The device maps a destination GID to a 16-bit AH number, which WQEs carry. Newer devices refuse
+//! a second AH for the same PD and GID, so all of a PD's `ib_ah`s for one GID share one device AH.
+//! Commands for different GIDs still run in parallel.
 
 use super::{
     pd::HwPd,
@@ -44,8 +45,8 @@ use rdma_bindings::uapi;
 
 type HwAh = HwObject<DestroyAh, (GidInUse, HwPd)>;
 
-/// Keeps a flag set while the device may have a handle for an address. After a timeout, that is
-/// until the late reply has been dealt with.
+/// Keeps a flag set while the device may have an AH for a GID. After a command has timed out, that
+/// lasts until its late completion has been handled.
 struct GidInUse(Arc<AtomicFlag>);
 
 impl Drop for GidInUse {
@@ -54,16 +55,18 @@ impl Drop for GidInUse {
     }
 }
 
-/// The device's handle for an address, if there is one. It is locked while that changes.
+/// The device's AH for a GID, if there is one. Locked while the AH is created or destroyed.
 type SharedAh = Mutex<Option<HwAh>>;
 
+#[doc(alias = "efa_ah_cache_entry")]
 struct Entry {
     refcount: usize,
     shared: Arc<SharedAh>,
     in_use: Arc<AtomicFlag>,
 }
 
-/// The addresses that a PD has handles for. Its lock nests inside a [`SharedAh`]'s.
+/// A PD's device AHs, by GID. Its lock nests inside a [`SharedAh`]'s.
+#[doc(alias = "efa_ah_cache")]
 #[pin_data]
 pub(super) struct AhCache {
     #[pin]
@@ -78,6 +81,8 @@ impl AhCache {
         )
     }
 
+    /// Takes a reference on the entry for `gid`, and creates the entry if there is none.
+    #[doc(alias = "efa_ah_cache_get")]
     fn get(&self, gid: Gid) -> Result<Arc<SharedAh>> {
         let mut entries = self.entries.lock();
         if let Some(entry) = entries.get_mut(&gid) {
@@ -95,7 +100,7 @@ impl AhCache {
         Ok(shared)
     }
 
-    /// Claims an address that has no handle, or gives `EBUSY` if a command for it is overdue.
+    /// Marks a GID that has no AH as in use, or gives `EBUSY` if a command for it is overdue.
     fn mark_in_use(&self, gid: &Gid) -> Result<GidInUse> {
         let entries = self.entries.lock();
         let in_use = &entries.get(gid).ok_or(EINVAL)?.in_use;
@@ -110,7 +115,8 @@ impl AhCache {
             .is_some_and(|entry| entry.refcount == 1)
     }
 
-    /// Undoes [`Self::get`], and returns whether no user is left.
+    /// Undoes [`Self::get`], and returns whether that was the last reference.
+    #[doc(alias = "efa_ah_cache_put")]
     fn put(&self, gid: &Gid) -> bool {
         self.entries.lock().get_mut(gid).is_some_and(|entry| {
             entry.refcount -= 1;
@@ -127,6 +133,7 @@ impl AhCache {
     }
 }
 
+#[doc(alias = "efa_ah")]
 pub(crate) struct Ah {
     gid: Gid,
     shared: Arc<SharedAh>,
@@ -134,7 +141,7 @@ pub(crate) struct Ah {
 }
 
 impl Ah {
-    /// Returns the device's number for the address, and creates its handle if need be.
+    /// Returns the AH number, and first creates the AH in the device if there is none.
     fn number(&self, pd: &HwPd) -> Result<u16> {
         let mut slot = self.shared.lock();
         if let Some(hw) = &*slot {
@@ -156,8 +163,9 @@ impl Ah {
     }
 }
 
-/// Destroys the handle in `slot`. If the device refuses, the handle stays for the next user, or
-/// until the PD goes.
+/// Destroys the AH in `slot`. If the device refuses, the AH stays in the cache for the next user,
+/// or until the PD is freed.
+#[doc(alias = "efa_ah_destroy")]
 fn destroy(slot: &mut Option<HwAh>) -> Result {
     let outcome = slot.as_ref().map_or(Ok(()), HwAh::destroy);
     slot.take_if(|hw| !hw.is_live());
@@ -165,6 +173,7 @@ fn destroy(slot: &mut Option<HwAh>) -> Result {
 }
 
 impl rdma::ah::Ah<Efa> for Ah {
+    /// `efa_create_ah` in C.
     fn new(_: &Efa, pd: &Pd, attr: &AhAttr, user: &User<'_>) -> Result<Self> {
         user.udata().expect_empty()?;
         let this = Self {
@@ -179,6 +188,7 @@ impl rdma::ah::Ah<Efa> for Ah {
         Ok(this)
     }
 
+    /// `efa_destroy_ah` in C.
     fn destroy(&self, _: &Efa) -> Result {
         let mut slot = self.shared.lock();
         match self.cache.has_one_user(&self.gid) {
@@ -190,11 +200,11 @@ impl rdma::ah::Ah<Efa> for Ah {
 
 impl Drop for Ah {
     fn drop(&mut self) {
-        // The entry stays until the device has answered, so a newcomer waits on this lock and does
-        // not ask for a duplicate.
+        // The entry stays until `DESTROY_AH` completes, so a concurrent create waits on this lock
+        // and does not ask the device for a duplicate.
         let mut slot = self.shared.lock();
         if self.cache.put(&self.gid) {
-            // The failure is logged, and nobody is left to tell.
+            // The failure is logged, and there is no caller to return it to.
             let _ = destroy(&mut slot);
             self.cache.remove_if_unused(&self.gid);
         }

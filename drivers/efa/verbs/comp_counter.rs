@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion counters. Each is two of the device's event counters, for successes and for errors.
+//! Completion counters (`efa_verbs.c`).
+//!
+//! A completion counter is two of the device's event counters, one for successes and one for
+//! errors. The device writes each count to a 64-bit word in user memory, which must stay pinned
+//! until the event counter is destroyed. An attached event counter must outlive its QP.
 
 use super::{
     context::Uar,
@@ -49,12 +53,17 @@ const ERROR_BUFFER: u16 = uapi::EFA_IB_ATTR_CREATE_COMP_CNTR_ERR_BUFFER as u16;
 
 pub(super) type HwCounter = Shared<DestroyEventCounter, (Umem, Uar)>;
 
+#[doc(alias = "efa_comp_cntr")]
 pub(crate) struct CompCounter {
+    #[doc(alias = "comp_handle")]
     successes: HwCounter,
+    #[doc(alias = "err_handle")]
     errors: HwCounter,
 }
 
-/// Returns the events that make up `count` for `operations`. A peer's errors are not seen.
+/// Returns the QP events that make up `count` for `operations`. The device has no error events for
+/// remote reads and writes.
+#[doc(alias("efa_comp_cntr_op_to_comp_events", "efa_comp_cntr_op_to_err_events"))]
 fn events(operations: Operations, count: Count) -> QpEvents {
     let has = |operation| operations.contains(operation);
     match count {
@@ -97,7 +106,7 @@ fn supported(efa: &Efa) -> Operations {
     ))
 }
 
-/// The place in a process's memory where the device shows a count.
+/// The pinned word of user memory to which the device writes a count.
 struct CounterBuffer {
     memory: Umem,
     address: u64,
@@ -114,6 +123,7 @@ impl CounterBuffer {
         Ok(Self { memory, address })
     }
 
+    #[doc(alias = "efa_create_event_counter")]
     fn into_counter(self, uar: &Uar) -> Result<HwCounter> {
         let command = CreateEventCounter {
             uar: uar.handle().uar,
@@ -142,6 +152,7 @@ impl CompCounter {
 impl rdma::comp_counter::CompCounter<Efa> for CompCounter {
     const BUFFERS: &'static [u16] = &[SUCCESS_BUFFER, ERROR_BUFFER];
 
+    /// `efa_query_comp_cntr_caps` in C.
     fn query_caps(efa: &Efa, caps: &mut CompCounterCaps) -> Result {
         let limits = efa.features.queues2();
         caps.max_counters = limits.max_event_counters.get() / 2;
@@ -150,6 +161,7 @@ impl rdma::comp_counter::CompCounter<Efa> for CompCounter {
         Ok(())
     }
 
+    /// `efa_create_comp_cntr` in C.
     fn new(efa: &Efa, init: &CompCounterInit<'_>, user: &User<'_>) -> Result<Self> {
         if !efa.features.device.caps.event_counters() {
             return Err(EOPNOTSUPP);
@@ -163,6 +175,7 @@ impl rdma::comp_counter::CompCounter<Efa> for CompCounter {
         })
     }
 
+    /// `efa_qp_attach_comp_cntr` in C.
     fn attach(&self, efa: &Efa, qp: &Qp, operations: Operations) -> Result {
         if !supported(efa).contains_all(operations) {
             return Err(EOPNOTSUPP);
@@ -178,8 +191,8 @@ impl rdma::comp_counter::CompCounter<Efa> for CompCounter {
         };
         let (successes, errors) = (attachment(Count::Successes)?, attachment(Count::Errors)?);
 
-        // The QP keeps whatever the device may have attached, even half a counter that the core
-        // takes for unused.
+        // The QP holds a reference to each event counter that the device may have attached, even if
+        // this verb fails and the RDMA core considers the completion counter unused.
         let mut attached = qp.counters().lock();
         attached.reserve(2, GFP_KERNEL)?;
         let first = attached.len();
@@ -201,6 +214,7 @@ impl rdma::comp_counter::CompCounter<Efa> for CompCounter {
         })
     }
 
+    /// `efa_modify_comp_cntr` in C.
     fn modify(&self, _: &Efa, count: Count, change: Change) -> Result {
         let (operation, value) = match change {
             Change::Set(value) => (CounterOperation::SET, value),
@@ -216,6 +230,7 @@ impl rdma::comp_counter::CompCounter<Efa> for CompCounter {
         Ok(())
     }
 
+    /// `efa_destroy_comp_cntr` in C, with `efa_destroy_event_counter`.
     fn destroy(&self, _: &Efa) -> Result {
         ignore_unsent(self.successes.destroy())?;
         ignore_unsent(self.errors.destroy())

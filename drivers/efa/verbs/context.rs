@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! User contexts.
+//! User contexts (`efa_verbs.c`).
+//!
+//! Each context has a user access region (UAR) in the device, which holds the doorbells of the
+//! context's QPs and CQs. The UAR must be freed after those QPs and CQs.
 
 use crate::{
     com::ActiveDev,
@@ -28,7 +31,8 @@ use rdma_bindings::uapi;
 /// A user access region: the doorbell pages of one context.
 pub(super) type Uar = Shared<DeallocUar>;
 
-/// The fields are in teardown order.
+/// A user context. The fields are in teardown order.
+#[doc(alias = "efa_ucontext")]
 pub(crate) struct Context {
     pub(super) uar: Uar,
     pub(super) active: Arc<ActiveDev>,
@@ -36,18 +40,21 @@ pub(crate) struct Context {
 }
 
 impl Drop for Context {
+    /// `efa_dealloc_ucontext` in C, with `efa_dealloc_uar`.
     fn drop(&mut self) {
-        // Like every other object it gets two tries, of which dropping the field is the second.
+        // As for every other object, the destroy command gets two tries. Dropping the field is the
+        // second.
         let _ = self.uar.destroy();
     }
 }
 
 impl rdma::context::Context<Efa> for Context {
+    /// `efa_alloc_ucontext` in C, with `efa_user_supp_handshake`.
     fn new(efa: &Efa, udata: &Udata) -> Result<Self> {
         let request: uapi::efa_ibv_alloc_ucontext_cmd = udata.read_lenient()?;
         let queues = &efa.features.queues;
 
-        // A library that does not know of a limit that the device has would break it.
+        // A provider that does not know of one of the device's limits would violate it.
         let ignores = |limit: efa_wire::U16, cap| limit != 0 && request.supported_caps & cap == 0;
         if ignores(
             queues.max_tx_batch,

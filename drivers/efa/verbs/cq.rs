@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues.
+//! Completion queues (`efa_verbs.c`).
+//!
+//! A CQ is several rings (sub-CQs) in one DMA-contiguous buffer, which the device fills and user
+//! space polls. A CQ with a completion channel also has an EQ, and a doorbell with which user space
+//! arms it. A CQ must be destroyed after its QPs, and before its EQ and its UAR.
 
 use super::{
     allocate_ring,
@@ -51,7 +55,7 @@ use rdma_bindings::uapi::{
     efa_ibv_create_cq as Request, //
 };
 
-/// Where the completions are. A CQ has one of the two.
+/// The memory of the sub-CQs: either the driver's pages or a buffer from user space.
 #[derive(Default)]
 pub(super) struct Buffer {
     ring: Option<Arc<DmaPages>>,
@@ -59,7 +63,7 @@ pub(super) struct Buffer {
 }
 
 impl Buffer {
-    /// Returns `size` bytes, from the process if it brought its own, and their DMA address.
+    /// Returns `size` bytes, from user space if it passed a buffer, and their DMA address.
     fn new(init: &CqInit<'_>, user: &User<'_>, size: usize) -> Result<(Self, u64)> {
         let mut this = Self::default();
         let address = match init.user_buffer(size)? {
@@ -79,7 +83,8 @@ impl Buffer {
 
 pub(super) type HwCq = Shared<DestroyCq, (Buffer, Uar, Option<Arc<HwEq>>)>;
 
-/// The fields are in teardown order.
+/// A CQ. The fields are in teardown order.
+#[doc(alias = "efa_cq")]
 pub(crate) struct Cq {
     eq_entry: Option<IrqEntry<CqNotifier>>,
     _mmap_entries: [Option<MmapEntry>; 2],
@@ -91,7 +96,7 @@ fn has(request: &Request, flag: u32) -> bool {
     u32::from(request.flags) & flag != 0
 }
 
-/// Reads and checks the library's request.
+/// Reads and checks the provider's request.
 fn read_request(efa: &Efa, user: &User<'_>) -> Result<Request> {
     let request: Request = user.udata().read(offset_of!(Request, flags))?;
     check_request(request.comp_mask, &request.reserved_58)?;
@@ -106,6 +111,7 @@ fn read_request(efa: &Efa, user: &User<'_>) -> Result<Request> {
 }
 
 impl rdma::cq::Cq<Efa> for Cq {
+    /// `efa_create_user_cq` in C, with `cq_mmap_entries_setup`.
     fn new(efa: &Efa, init: &CqInit<'_>, caller: &Caller<'_>) -> Result<Self> {
         let user = caller.user()?;
         if init.flags() != 0 {
@@ -153,7 +159,7 @@ impl rdma::cq::Cq<Efa> for Cq {
             })?;
         let hw = HwCq::new(hw)?;
 
-        // A process that has brought its own memory maps nothing, not even the doorbell.
+        // With a buffer from user space nothing is mapped, not even the doorbell.
         let ring = ring
             .map(|ring| user.mmap_entry_for_pages(ring))
             .transpose()?;
@@ -194,12 +200,13 @@ impl rdma::cq::Cq<Efa> for Cq {
         self.entries
     }
 
+    /// `efa_destroy_cq` in C, with `efa_destroy_cq_idx`.
     fn destroy(&self, _: &Efa) -> Result {
-        // The device may give the CQ's number to another before it answers.
+        // The device may reuse the CQ number before it completes `DESTROY_CQ`.
         let removed = self.eq_entry.as_ref().and_then(IrqEntry::remove);
         let outcome = ignore_unsent(self.hw.destroy());
         if let (Some(removed), Err(_), true) = (removed, outcome, self.hw.is_live()) {
-            // An event may have come meanwhile.
+            // The CQ still exists, and may have missed an event meanwhile.
             removed.restore(CqNotifier::notify);
         }
         outcome

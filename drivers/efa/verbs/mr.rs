@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory regions.
+//! Memory regions (`efa_verbs.c`).
+//!
+//! `REG_MR` gives the device the DMA addresses of the MR's pages ([`page_list`]). The list can be
+//! freed when the command has completed, but the pages stay pinned until `DEREG_MR` has.
 
 use super::{
     pd::HwPd,
@@ -39,6 +42,7 @@ mod page_list;
 
 type HwMr = HwObject<DeregMr, (Umem, HwPd)>;
 
+#[doc(alias = "efa_mr")]
 pub(crate) struct Mr {
     hw: HwMr,
     registered: RegMrResponse,
@@ -63,6 +67,7 @@ fn permissions(efa: &Efa, access: Access) -> Result<Permissions> {
 }
 
 impl rdma::mr::Mr<Efa> for Mr {
+    /// `efa_reg_mr` and `efa_reg_user_mr_dmabuf` in C, with `efa_alloc_mr` and `efa_register_mr`.
     fn new(efa: &Efa, pd: &Pd, init: &MrInit, user: &User<'_>) -> Result<Self> {
         user.udata().expect_empty()?;
         let permissions = permissions(efa, init.access)?;
@@ -72,7 +77,7 @@ impl rdma::mr::Mr<Efa> for Mr {
             .with_page_shift(pages.shift().try_into()?)
             .with_relaxed_ordering(init.access.contains(AccessFlag::RelaxedOrdering));
 
-        // The device copies the list before it answers.
+        // The device copies the list before it completes the command.
         let mut memory = MappedPbl::new(user.dma_device());
         let (data, pages) = page_list::build(pages, &mut memory)?;
         let list = memory.into_buffers();
@@ -107,12 +112,14 @@ impl rdma::mr::Mr<Efa> for Mr {
         self.registered.rkey.get()
     }
 
+    /// `efa_dereg_mr` in C.
     fn destroy(&self, _: &Efa) -> Result {
         self.hw.destroy()
     }
 }
 
-/// The method behind `efadv_query_mr`: which interconnects the device reaches a region through.
+/// The uverbs method behind `efadv_query_mr`, which returns an MR's interconnect ids.
+#[doc(alias("EFA_IB_METHOD_MR_QUERY", "efa_mr_interconnect_info"))]
 pub(crate) struct QueryMr;
 
 impl QueryMr {

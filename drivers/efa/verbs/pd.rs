@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Protection domains.
+//! Protection domains (`efa_verbs.c`).
+//!
+//! The device allocates the PD number. A PD must be freed after its QPs, MRs and AHs, so each of
+//! those holds a reference to the [`HwPd`].
 
 use super::{
     ah::AhCache,
@@ -26,12 +29,14 @@ use rdma_bindings::uapi;
 
 pub(super) type HwPd = Shared<DeallocPd>;
 
+#[doc(alias = "efa_pd")]
 pub(crate) struct Pd {
     pub(super) ah_cache: Arc<AhCache>,
     pub(super) hw: HwPd,
 }
 
 impl rdma::pd::Pd<Efa> for Pd {
+    /// `efa_alloc_pd` in C.
     fn new(_: &Efa, caller: &Caller<'_>) -> Result<Self> {
         let user = caller.user()?;
         let udata = user.udata();
@@ -54,6 +59,7 @@ impl rdma::pd::Pd<Efa> for Pd {
         Ok(this)
     }
 
+    /// `efa_dealloc_pd` in C, with `efa_pd_dealloc`.
     fn destroy(&self, _: &Efa) -> Result {
         ignore_unsent(self.hw.destroy())
     }

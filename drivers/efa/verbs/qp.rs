@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Queue pairs: unreliable datagram (UD) and scalable reliable datagram (SRD).
+//! Queue pairs: unreliable datagram (UD) and scalable reliable datagram (SRD) (`efa_verbs.c`).
+//!
+//! The RQ ring is in host memory. The SQ ring is in the device's memory BAR (a low-latency queue,
+//! LLQ), which saves the device a DMA read for each WQE. User space maps both rings and their
+//! doorbells. A QP must be destroyed before its CQs, PD, UAR and event counters.
 
 use super::{
     allocate_ring,
@@ -65,7 +69,7 @@ mod modify;
 /// The event counters that the device has attached to a QP.
 type Counters = Mutex<KVec<HwCounter>>;
 
-/// What the device uses for as long as it has a QP.
+/// The memory and objects that the device uses until the QP is destroyed.
 struct Resources {
     _rq_ring: Option<Arc<DmaPages>>,
     counters: Pin<KBox<Counters>>,
@@ -76,13 +80,14 @@ struct Resources {
 
 type HwQp = HwObject<DestroyQp, Resources>;
 
+#[doc(alias = "efa_qp")]
 pub(crate) struct Qp {
     _mmap_entries: [Option<MmapEntry>; 4],
     hw: HwQp,
     qp_type: wire::QpType,
     pub(crate) number: u16,
     cap: QpCap,
-    /// Held while the device is asked to change it. It is unknown after that has timed out.
+    /// Locked during `MODIFY_QP`. `None` after that has timed out, until the device is queried.
     state: Pin<KBox<Mutex<Option<QpState>>>>,
 }
 
@@ -109,7 +114,7 @@ impl Qp {
     }
 }
 
-/// Reads the library's request, and turns the flags in it into the device's.
+/// Reads the provider's request, and translates its flags to the device's.
 fn read_request(efa: &Efa, user: &User<'_>) -> Result<(Request, QpFlags)> {
     let request: Request = user.udata().read(offset_of!(Request, flags))?;
     check_request(request.comp_mask, &request.reserved_98)?;
@@ -136,6 +141,7 @@ fn read_request(efa: &Efa, user: &User<'_>) -> Result<(Request, QpFlags)> {
     Ok((request, flags))
 }
 
+#[doc(alias = "efa_qp_validate_cap")]
 fn check_limits(efa: &Efa, cap: &QpCap, request: &Request) -> Result {
     let limits = &efa.features.queues;
     let within = cap.max_send_wr <= limits.max_sq_depth.get()
@@ -148,6 +154,7 @@ fn check_limits(efa: &Efa, cap: &QpCap, request: &Request) -> Result {
 }
 
 impl rdma::qp::Qp<Efa> for Qp {
+    /// `efa_create_qp` in C, with `efa_qp_validate_attr` and `qp_mmap_entries_setup`.
     fn new(efa: &Efa, init: &QpInit<'_, Efa>, caller: &Caller<'_>) -> Result<Self> {
         let user = caller.user()?;
         let (request, flags) = read_request(efa, user)?;
@@ -159,8 +166,6 @@ impl rdma::qp::Qp<Efa> for Qp {
         };
         let (send_cq, recv_cq) = init.send_cq.zip(init.recv_cq).ok_or(EINVAL)?;
 
-        // The receive ring is in host memory. The send ring is in the device's, which saves it a
-        // read for each work request.
         let rq_ring = (request.rq_ring_size != 0)
             .then(|| allocate_ring(user, request.rq_ring_size as usize, DataDirection::ToDevice))
             .transpose()?;
@@ -243,6 +248,7 @@ impl rdma::qp::Qp<Efa> for Qp {
         self.cap
     }
 
+    /// `efa_modify_qp` in C.
     fn modify(&self, _: &Efa, change: &QpModify, caller: &Caller<'_>) -> Result {
         if let Caller::User(user) = caller {
             user.udata().expect_empty()?;
@@ -263,6 +269,7 @@ impl rdma::qp::Qp<Efa> for Qp {
         Ok(())
     }
 
+    /// `efa_query_qp` in C.
     fn query(&self, _: &Efa, mask: AttrMask, attr: &mut QpAttr) -> Result {
         let known = Attr::State
             | Attr::PkeyIndex
@@ -284,6 +291,7 @@ impl rdma::qp::Qp<Efa> for Qp {
         Ok(())
     }
 
+    /// `efa_destroy_qp` in C, with `efa_destroy_qp_handle`.
     fn destroy(&self, _: &Efa) -> Result {
         self.hw.destroy()
     }

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Building the list of a region's pages, in the forms that [`efa_wire::page_list`] describes.
+//! Building an MR's page list (PBL), in the forms that [`efa_wire::page_list`] describes.
+//!
+//! The device reads the list by DMA while it runs `REG_MR`, so each buffer is filled before it is
+//! mapped, and stays mapped until the command completes. The C counterpart is in `efa_verbs.c`.
 
 use efa_wire::{
     admin::{
@@ -32,22 +35,25 @@ use kernel_ext::dma::{
 #[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 mod tests;
 
-/// The longest direct list, in bytes. More is never contiguous with 4 KiB pages.
+/// The longest direct list, in bytes: the page allocator's largest block with 4 KiB pages.
 const MAX_DIRECT_SIZE: usize = SZ_4M;
 
-/// Where the pieces of a list are put for the device to read.
+/// Provides the buffers of a list: DMA memory, or fake memory in tests.
 pub(super) trait PblMemory {
     type Buffer;
 
-    /// Allocates at least `size` zero bytes. With `optional`, it gives up if that is not easy.
+    /// Allocates at least `size` zeroed bytes. With `optional`, fails early if memory is
+    /// fragmented.
     fn allocate(&mut self, size: usize, optional: bool) -> Result<Self::Buffer>;
 
     fn bytes(buffer: &mut Self::Buffer) -> &mut [u8];
 
-    /// Keeps a buffer that has been filled, and returns its DMA address.
+    /// Maps a filled buffer for the device and keeps it. Returns its DMA address.
     fn map(&mut self, buffer: Self::Buffer) -> Result<u64>;
 }
 
+/// The DMA-mapped buffers of one list.
+#[doc(alias = "pbl_context")]
 pub(super) struct MappedPbl<'a> {
     dev: &'a DmaDevice,
     buffers: KVVec<DmaPages>,
@@ -89,7 +95,8 @@ impl PblMemory for MappedPbl<'_> {
     }
 }
 
-/// Writes the next `count` of `addresses` to the start of `bytes`, and returns the rest of those.
+/// Writes the next `count` of `addresses` to the start of `bytes`, and returns the unused bytes.
+#[doc(alias = "umem_to_page_list")]
 fn fill<'a>(
     bytes: &'a mut [u8],
     count: usize,
@@ -105,6 +112,12 @@ fn fill<'a>(
 }
 
 /// Lists `pages` in the simplest form that holds them and for which there is memory.
+#[doc(alias(
+    "efa_create_pbl",
+    "efa_create_inline_pbl",
+    "pbl_create",
+    "pbl_continuous_initialize"
+))]
 pub(super) fn build<S: PblMemory>(
     mut pages: impl ExactSizeIterator<Item = u64>,
     memory: &mut S,
@@ -134,7 +147,8 @@ pub(super) fn build<S: PblMemory>(
     Ok((ControlData::Direct, PageList::external(list)))
 }
 
-/// Builds a chained list, which needs no two pages together, and returns the link to its start.
+/// Builds a chained list, which needs no contiguous pages. Returns the link to its first chunk.
+#[doc(alias("pbl_indirect_initialize", "pbl_chunk_list_create"))]
 fn chain<S: PblMemory>(
     mut pages: impl ExactSizeIterator<Item = u64>,
     memory: &mut S,
@@ -151,7 +165,7 @@ fn chain<S: PblMemory>(
         list_pages.push(memory.map(buffer)?, gfp_mayfail())?;
     }
 
-    // A chunk holds the address of the next, so the last is made first.
+    // Each chunk holds the DMA address of the next, so build them from last to first.
     let mut next = Link::default();
     for (index, entries) in list_pages.chunks(CHUNK_ENTRIES).enumerate().rev() {
         let length = chunk_size(count, index);

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which changes a queue pair may go through, and the command that makes one.
+//! Checking a QP state transition, and building its `MODIFY_QP` command (`efa_verbs.c`).
+//!
+//! A QP goes from RESET through INIT and RTR to RTS, as an InfiniBand UD QP does. A command that
+//! changes the state carries both the old and the new state.
 
 use crate::device::PORT;
 use efa_wire::admin::{
@@ -17,7 +20,8 @@ use rdma::qp::{
     QpType, //
 };
 
-/// SRD follows InfiniBand's rules for UD, except that it may set its RNR retries on the way to RTS.
+/// SRD follows InfiniBand's rules for UD, except that RTR to RTS may also set `rnr_retry`.
+#[doc(alias = "efa_modify_srd_qp_is_ok")]
 fn allowed(qp_type: wire::QpType, from: QpState, to: QpState, mask: AttrMask) -> bool {
     let mask = match (qp_type, from, to) {
         (wire::QpType::SRD, QpState::Rtr, QpState::Rts) => mask.without(Attr::RnrRetry),
@@ -26,7 +30,9 @@ fn allowed(qp_type: wire::QpType, from: QpState, to: QpState, mask: AttrMask) ->
     QpType::Ud.allows(from, to, mask)
 }
 
-/// Checks `change` for a QP in `state`. Returns the command, less its QP, and the resulting state.
+/// Checks `change` for a QP in `state`. Returns the command, without `qp_handle`, and the new
+/// state.
+#[doc(alias("efa_modify_qp_validate", "EFA_MODIFY_QP_SUPP_MASK"))]
 pub(super) fn build_command(
     qp_type: wire::QpType,
     state: QpState,
@@ -147,7 +153,7 @@ mod tests {
     }
 
     #[test]
-    fn a_move_names_both_states() -> Result {
+    fn a_transition_carries_both_states() -> Result {
         let mut change = QpModify::default();
         change.mask = mask(&[State, SqPsn, RnrRetry]);
         (change.qp_state, change.sq_psn, change.rnr_retry) = (Some(Rts), Some(0x1234), Some(3));
@@ -163,7 +169,7 @@ mod tests {
     }
 
     #[test]
-    fn a_change_in_place_names_no_state() -> Result {
+    fn a_change_in_place_carries_no_state() -> Result {
         let mut change = QpModify::default();
         (change.mask, change.qkey) = (Qkey.into(), Some(0x22));
         let (command, next) = build_command(wire::QpType::UD, Rts, &change)?;
