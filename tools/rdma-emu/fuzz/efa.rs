@@ -4,4 +4,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| guests::misbehaviour::efa(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| guests::fuzzing::efa(bytes));

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A device's view of its host: DMA, interrupts, time, and the record of what happened.
+//! The PCI bus as one device sees it: DMA, MSI-X interrupts and the clock.
+//!
+//! The bus also keeps what outlives a device reset: violations, fault orders and the trace.
 
 use crate::fault::Faults;
 use crate::memory::{Access, GuestMemory, Unmapped};
@@ -15,17 +17,17 @@ use std::sync::atomic::{fence, Ordering};
 use std::time::Duration;
 use zerocopy::{FromBytes, IntoBytes};
 
-/// Violations kept for each device, so that a guest cannot fill the host's memory.
+/// The most violations recorded for one device, so that a guest cannot fill the host's memory.
 const MAX_VIOLATIONS: usize = 1000;
 
 /// Delivers one MSI-X vector to the guest.
 pub type Interrupt = Box<dyn Fn() + Send>;
 
-/// What a driver has made its device do. Each count wraps.
+/// The counts that a guest can read from the fault mailbox. Each wraps.
 #[derive(Default)]
 pub(crate) struct Activity {
     pub(crate) commands: u32,
-    /// Loads and stores in a BAR that is not plain memory.
+    /// MMIO reads and writes, apart from those to a BAR that the guest maps as memory.
     pub(crate) accesses: u32,
     pub(crate) interrupts: Cell<u32>,
 }
@@ -37,22 +39,23 @@ pub struct Bus {
     pub memory: GuestMemory,
     /// The vectors that the guest has set up.
     pub interrupts: HashMap<u32, Interrupt>,
-    /// Told of each violation as it happens, with the device's number.
-    pub alarm: Option<fn(usize, &str)>,
-    /// Whether configuration space allows DMA.
-    pub(crate) mastering: bool,
+    /// Called with the device's number and the message of each violation.
+    pub on_violation: Option<fn(usize, &str)>,
+    /// The bus master bit of the PCI command register.
+    pub(crate) bus_master: bool,
     /// Time since the fabric was made.
     pub(crate) now: Duration,
     pub(crate) faults: Faults,
     pub(crate) activity: Activity,
-    /// The device has dropped off the bus, and reaches nothing.
+    /// The `vanish` fault is active: the device does no DMA and raises no interrupts.
     pub(crate) vanished: bool,
-    /// Its vendor and device ids can be read even then.
+    /// The vendor and device ids stay readable during `vanish`.
     pub(crate) cached_ids: bool,
-    /// The device has lied since its last reset, so only stray DMA is the driver's fault.
-    pub(crate) lied: bool,
-    /// Interrupts are being lost.
-    pub(crate) muted: bool,
+    /// A fault has given the driver wrong data since the last reset. The driver cannot then be
+    /// expected to keep the rules, so only stray DMA is recorded as a violation.
+    pub(crate) sent_bad_data: bool,
+    /// The `no-interrupt` fault is active.
+    pub(crate) suppress_irq: bool,
     device: usize,
     trace: Trace,
     violations: Vec<String>,
@@ -85,9 +88,9 @@ impl Bus {
         self.activity.accesses = self.activity.accesses.wrapping_add(1);
     }
 
-    /// Records something that a driver must never do.
+    /// Records a violation: something that a driver must never do.
     pub(crate) fn violation(&mut self, message: impl Display) {
-        if !self.lied {
+        if !self.sent_bad_data {
             self.record(message);
         }
     }
@@ -95,8 +98,8 @@ impl Bus {
     fn record(&mut self, message: impl Display) {
         if self.violations.len() < MAX_VIOLATIONS {
             let message = message.to_string();
-            if let Some(alarm) = self.alarm {
-                alarm(self.device, &message);
+            if let Some(on_violation) = self.on_violation {
+                on_violation(self.device, &message);
             }
             self.trace("violation", || json!({ "message": message }));
             self.violations.push(message);
@@ -138,7 +141,7 @@ impl Bus {
 
     pub(crate) fn interrupt(&self, vector: u8) {
         let raise = self.interrupts.get(&vector.into());
-        let lost = self.vanished || self.muted || self.faults.drops_interrupt(vector);
+        let lost = self.vanished || self.suppress_irq || self.faults.drops_interrupt(vector);
         if let Some(raise) = raise.filter(|_| !lost) {
             self.activity
                 .interrupts
@@ -147,9 +150,9 @@ impl Bus {
         }
     }
 
-    /// Whether an access would succeed.
+    /// Whether a DMA access would succeed.
     pub(crate) fn reaches(&self, address: u64, length: usize, access: Access) -> bool {
-        self.mastering && self.memory.check(address, length, access).is_ok()
+        self.bus_master && self.memory.check(address, length, access).is_ok()
     }
 
     fn dma(
@@ -161,7 +164,7 @@ impl Bus {
     ) -> Result<(), Unmapped> {
         let cause = if self.vanished {
             return Err(Unmapped);
-        } else if !self.mastering {
+        } else if !self.bus_master {
             "bus mastering is off"
         } else if copy(&self.memory).is_err() {
             "it is not mapped for that"
@@ -195,10 +198,10 @@ impl Bus {
         })
     }
 
-    /// Writes an entry that the guest polls for. The bytes at `flag` become
-    /// visible after the rest, and after all earlier writes.
+    /// Writes a ring entry that the guest polls for. The bytes at `flag` (the phase or owner bits)
+    /// become visible last, after all earlier writes.
     pub(crate) fn publish(&mut self, address: u64, entry: &[u8], flag: Range<usize>) {
-        // Failure is recorded, and the guest has no way to be told.
+        // `dma` records a failure as a violation. A device has no way to report it to the driver.
         let _ = self.dma("write", address, entry.len(), |memory| {
             memory.check(address, entry.len(), Access::Write)?;
             memory.write(address, &entry[..flag.start])?;

@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A socket on which the host orders faults: `DEVICE ORDER` lines, each answered by one line.
+//! The `--control` socket, on which the host injects faults.
+//!
+//! Each request is a line `DEVICE ORDER`. The reply is a line `ok` or `error: CAUSE`.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::thread;
 
-/// Orders a fault for the device with a number.
+/// Gives a fault order to the device with the given number.
 pub(crate) type Inject = dyn Fn(usize, &str) -> Result<(), String> + Send + Sync;
 
-fn converse(stream: &UnixStream, inject: &Inject) -> io::Result<()> {
+fn serve_client(stream: &UnixStream, inject: &Inject) -> io::Result<()> {
     for line in BufReader::new(stream).lines() {
         let line = line?;
         let request = line.trim().split_once(' ');
@@ -32,8 +34,8 @@ pub(crate) fn serve(listener: UnixListener, inject: Arc<Inject>) {
     thread::spawn(move || {
         for stream in listener.incoming().map_while(Result::ok) {
             let inject = inject.clone();
-            // A client that has gone needs no answer.
-            thread::spawn(move || drop(converse(&stream, &*inject)));
+            // An error only means that the client has disconnected.
+            thread::spawn(move || drop(serve_client(&stream, &*inject)));
         }
     });
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Turns wire layouts into JSON for the trace.
+//! Converts the structs of `efa_wire` and `mana_wire` to JSON for the trace.
 
 use efa_wire::inspect::{Inspect, Value as Field, Visitor};
 use serde_json::{Map, Value};

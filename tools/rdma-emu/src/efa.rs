@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A strict model of the Elastic Fabric Adapter.
+//! A model of the AWS Elastic Fabric Adapter (EFA) that checks what its driver does.
 //!
-//! `registers` brings the device up, `admin` carries out commands on
-//! `objects`, and `data` moves traffic.
+//! The device has three BARs: registers, the send rings (the C driver's LLQ), and doorbells. A
+//! driver resets the device and sets up the admin queue and the AENQ through `registers`. It then
+//! creates `objects` with `admin` commands. Traffic goes through `data`, and completions and events
+//! through `events`.
+//!
+//! The C driver is `drivers/infiniband/hw/efa`.
 
 mod admin;
 mod config;
@@ -23,7 +27,7 @@ use crate::bus::Bus;
 use crate::fabric::{Frame, Model};
 use crate::fault::Order;
 use crate::memory::SharedMemory;
-use crate::pci::{Bar, Function, Msix, ETHERNET_CLASS};
+use crate::pci::{Bar, Msix, PciFunction, ETHERNET_CLASS};
 use crate::report::DeviceReport;
 use efa_wire::{Gid, MEMORY_BAR, PCI_VENDOR, REGISTER_BAR};
 use std::{io, mem, net::Ipv6Addr, sync::Arc, time::Duration};
@@ -48,7 +52,7 @@ pub(crate) struct Efa {
     objects: objects::Objects,
     scheduler: data::Scheduler,
 
-    // These last for the whole run.
+    // A reset keeps these.
     counters: counters::Counters,
 }
 
@@ -68,14 +72,14 @@ impl Efa {
         })
     }
 
-    /// Returns the device to its state at power-on.
-    fn wipe(&mut self, reason: &str) {
+    /// Returns the device to its power-on state, and records the objects that this destroys.
+    fn clear_state(&mut self, reason: &str) {
         self.bus.record_reset(reason);
-        self.bus.lied = false;
+        self.bus.sent_bad_data = false;
         self.registers = Default::default();
         self.scheduler = Default::default();
         let mut old = mem::replace(&mut self.objects, objects::Objects::new(&self.config));
-        self.bus.abandon(old.census());
+        self.bus.abandon(old.object_counts());
         for qp in old.qps.values_mut() {
             self.scheduler.wake_senders(self.gid, qp);
         }
@@ -84,13 +88,13 @@ impl Efa {
 }
 
 impl Model for Efa {
-    fn function(&self) -> Function {
+    fn function(&self) -> PciFunction {
         let trapped = |index, size| Bar {
             index,
             size,
             memory: None,
         };
-        Function {
+        PciFunction {
             vendor: PCI_VENDOR,
             device: self.config.device_id,
             class: ETHERNET_CLASS,
@@ -138,9 +142,9 @@ impl Model for Efa {
     }
 
     fn reset(&mut self) {
-        // QEMU resets every function at power-on, which is not worth a record.
+        // QEMU resets every function at power-on. Do not record that as a reset.
         if self.registers.touched {
-            self.wipe("pci");
+            self.clear_state("pci");
         }
     }
 
@@ -158,8 +162,8 @@ impl Model for Efa {
         self.respond(frame.into_efa()?).map(Frame::Efa)
     }
 
-    fn transmitted(&mut self, answer: Option<Frame>) {
-        self.acknowledge(answer.and_then(Frame::into_efa));
+    fn transmitted(&mut self, response: Option<Frame>) {
+        self.receive_response(response.and_then(Frame::into_efa));
     }
 
     fn deadline(&self) -> Option<Duration> {
@@ -183,6 +187,6 @@ impl Model for Efa {
 
     fn report(&self) -> DeviceReport {
         self.bus
-            .report("efa", self.objects.census(), self.counters.by_name())
+            .report("efa", self.objects.object_counts(), self.counters.by_name())
     }
 }

@@ -1,27 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The devices of one run, and the network between them.
+//! The devices of one run, and the network that connects them.
 //!
-//! The fabric has no threads and no clock. Each call from the transport runs
-//! until no device has anything left to send, so between two calls nothing is
-//! in flight, but for what a fault holds back.
+//! The fabric has no threads and no clock. Each call from the transport runs until no device has
+//! anything left to send. So between two calls no frame is in flight, except those that a `reorder`
+//! or `lag` fault holds back.
 
 use crate::bus::Bus;
 use crate::fault::{Delivery, Mailbox, Order};
 use crate::options::DeviceOptions;
 use crate::pcap::Pcap;
-use crate::pci::{ConfigSpace, Function};
+use crate::pci::{ConfigSpace, PciFunction};
 use crate::report::{DeviceReport, Report};
 use crate::{efa, mana, trace::Trace};
 use serde_json::json;
 use std::sync::{Arc, Mutex};
 use std::{io, mem, time::Duration};
 
-/// How long a frame waits to be overtaken, and how many of one device's can.
+/// How long a reordered frame is held at most, and how many can be held for one device.
 const HOLD: Duration = Duration::from_millis(1);
 const MAX_HELD: usize = 64;
 
-/// What crosses the fabric. A model ignores frames of other kinds.
+/// A frame on the fabric. A model ignores the kinds that are not its own.
 pub(crate) enum Frame {
     Efa(efa::Packet),
     /// Flooded to every device, and never answered.
@@ -30,9 +30,9 @@ pub(crate) enum Frame {
 }
 
 impl Frame {
-    /// Whether it stands for something on a wire, and so can come to harm.
-    fn is_real(&self) -> bool {
-        !matches!(self, Self::Efa(packet) if packet.is_notice())
+    /// Whether the frame models a real packet, so that network faults apply to it.
+    fn is_wire_packet(&self) -> bool {
+        !matches!(self, Self::Efa(packet) if packet.is_rnr_wakeup())
     }
 
     pub(crate) fn into_efa(self) -> Option<efa::Packet> {
@@ -52,7 +52,7 @@ impl Frame {
 
 /// The behaviour of one kind of adapter.
 pub(crate) trait Model: Send {
-    fn function(&self) -> Function;
+    fn function(&self) -> PciFunction;
 
     fn bus(&mut self) -> &mut Bus;
 
@@ -65,17 +65,17 @@ pub(crate) trait Model: Send {
     /// A reset of the PCI function.
     fn reset(&mut self);
 
-    /// The next frame to send. [`Self::transmitted`] follows before another call.
+    /// The next frame to send. The fabric calls [`Self::transmitted`] before it calls this again.
     fn transmit(&mut self) -> Option<Frame>;
 
     /// Whether `frame` is addressed to this device.
     fn accepts(&self, frame: &Frame) -> bool;
 
-    /// Takes a frame, and may answer it.
+    /// Receives a frame, and returns the response if there is one.
     fn receive(&mut self, frame: Frame) -> Option<Frame>;
 
-    /// Takes the answer, if any, to the last frame sent.
-    fn transmitted(&mut self, answer: Option<Frame>);
+    /// Receives the response, if any, to the last frame sent.
+    fn transmitted(&mut self, response: Option<Frame>);
 
     /// When [`Self::tick`] is next needed.
     fn deadline(&self) -> Option<Duration>;
@@ -83,13 +83,13 @@ pub(crate) trait Model: Send {
     /// Runs the timers that are due.
     fn tick(&mut self);
 
-    /// Parses an order for a fault. [`Self::tick`] carries out those that need no command.
+    /// Parses a fault order. [`Self::tick`] applies the orders that wait for no command.
     fn parse_fault(&self, text: &str) -> Result<Order, String>;
 
     fn report(&self) -> DeviceReport;
 }
 
-/// A part of a PCI function that can be loaded from and stored to.
+/// An address space of a PCI function.
 #[derive(Clone, Copy, Debug)]
 pub enum Region {
     /// Configuration space.
@@ -99,22 +99,22 @@ pub enum Region {
 }
 
 struct Device {
-    function: Function,
+    function: PciFunction,
     config: ConfigSpace,
     mailbox: Mailbox,
     model: Box<dyn Model>,
     plugged: bool,
-    /// Frames that wait to be overtaken, and when they stop waiting.
+    /// The frames that `reorder` holds back, and when they are delivered at the latest.
     held: Vec<Frame>,
     held_until: Option<Duration>,
-    /// When a device that lags may send again.
+    /// When the device may send again, while `lag` is active.
     next_turn: Option<Duration>,
 }
 
-/// Devices, numbered from zero. A method panics if given a number that is not a device's.
+/// The devices, numbered from zero. A method panics if there is no device with the given number.
 pub struct Fabric {
     devices: Vec<Device>,
-    /// Gets each Ethernet frame as it is sent, whatever then becomes of it.
+    /// Records each Ethernet frame as it is sent, even if it is then lost.
     pub capture: Arc<Mutex<Option<Pcap>>>,
 }
 
@@ -141,8 +141,8 @@ impl Fabric {
         })
     }
 
-    /// What each device shows on the PCI bus.
-    pub fn functions(&self) -> impl Iterator<Item = &Function> {
+    /// The PCI identity and BARs of each device.
+    pub fn functions(&self) -> impl Iterator<Item = &PciFunction> {
         self.devices.iter().map(|device| &device.function)
     }
 
@@ -179,7 +179,7 @@ impl Fabric {
     pub fn write(&mut self, device: usize, region: Region, offset: u64, data: &[u8]) {
         if matches!(region, Region::Config) && Mailbox::covers(offset) {
             if let Some(order) = self.devices[device].mailbox.write(offset, data) {
-                // A device that Linux has removed can be reached only through another.
+                // `N ORDER` goes to device N, whose own mailbox is gone if Linux has removed it.
                 let other = order.split_once(' ').and_then(|(other, order)| {
                     let other = other.parse().ok().filter(|&n| n < self.devices.len());
                     Some((other?, order))
@@ -194,7 +194,7 @@ impl Fabric {
             Region::Bar(_) if device.model.bus().vanished => {}
             Region::Config => {
                 device.config.write(offset, data);
-                device.model.bus().mastering = device.config.bus_master();
+                device.model.bus().bus_master = device.config.bus_master();
             }
             Region::Bar(bar) => match device.bar_memory(bar) {
                 Some(memory) => memory.write(offset, data).unwrap_or_default(),
@@ -204,27 +204,27 @@ impl Fabric {
                 }
             },
         }
-        self.carry();
+        self.deliver_all();
     }
 
-    /// Orders a fault, written as for the `fault` option. Commands are counted from now.
+    /// Injects a fault, written as for the `fault` option. Commands are counted from now.
     pub fn inject(&mut self, device: usize, text: &str) -> Result<(), String> {
         let model = &mut self.devices[device].model;
         let order = model.parse_fault(text)?;
         model.bus().faults.order(order)?;
         model.bus().trace("fault", || json!({ "order": text }));
         model.tick();
-        self.carry();
+        self.deliver_all();
         Ok(())
     }
 
     /// Resets a PCI function. Like VFIO, this keeps its configuration space.
     pub fn reset(&mut self, device: usize) {
         self.devices[device].model.reset();
-        self.carry();
+        self.deliver_all();
     }
 
-    /// Takes a device off the fabric for good, leaving its state for the report.
+    /// Disconnects a device permanently. Its state stays for the report.
     pub fn unplug(&mut self, device: usize) {
         self.devices[device].plugged = false;
         self.bus(device).memory = Default::default();
@@ -253,7 +253,7 @@ impl Fabric {
                 self.release(index);
             }
         }
-        self.carry();
+        self.deliver_all();
     }
 
     /// The state of every device.
@@ -267,8 +267,8 @@ impl Fabric {
         }
     }
 
-    /// Carries frames until none is left.
-    fn carry(&mut self) {
+    /// Delivers frames until no device has any to send.
+    fn deliver_all(&mut self) {
         while let Some((sender, frame)) = self.next_frame() {
             let device = &mut self.devices[sender];
             let bus = device.model.bus();
@@ -277,12 +277,12 @@ impl Fabric {
                     pcap.record(bus.now, &ethernet.0);
                 }
             }
-            let delivery = match frame.is_real() {
+            let delivery = match frame.is_wire_packet() {
                 true => bus.faults.network.delivery(&mut bus.faults.random),
                 false => Delivery::Delivered,
             };
-            let answer = match delivery {
-                Delivery::Delivered | Delivery::AnswerLost => self.deliver(frame),
+            let response = match delivery {
+                Delivery::Delivered | Delivery::ResponseLost => self.deliver(frame),
                 Delivery::Lost => None,
                 Delivery::Reordered => {
                     device.held.push(frame);
@@ -293,7 +293,7 @@ impl Fabric {
             let device = &mut self.devices[sender];
             device
                 .model
-                .transmitted(answer.filter(|_| delivery == Delivery::Delivered));
+                .transmitted(response.filter(|_| delivery == Delivery::Delivered));
             if delivery != Delivery::Reordered || device.held.len() == MAX_HELD {
                 self.release(sender);
             }
@@ -307,7 +307,7 @@ impl Fabric {
         }
     }
 
-    /// Gives a frame to its receivers, and returns the answer.
+    /// Gives a frame to its receivers, and returns the response.
     fn deliver(&mut self, frame: Frame) -> Option<Frame> {
         let devices = self.devices.iter_mut();
         let mut receivers = devices.filter(|device| device.plugged && device.model.accepts(&frame));
@@ -320,7 +320,7 @@ impl Fabric {
         None
     }
 
-    /// Delivers the frames that a device's later ones have overtaken, the newest first.
+    /// Delivers the frames that `reorder` has held back for a device, the newest first.
     fn release(&mut self, sender: usize) {
         let device = &mut self.devices[sender];
         device.held_until = None;

@@ -4,12 +4,13 @@
 //!
 //! From the outside in:
 //!
-//! - [`transport`] speaks vfio-user, and alone knows of clocks.
-//! - [`fabric`] holds the devices, and carries frames between them.
-//! - [`pci`], [`bus`] and [`memory`] are what any PCI function needs.
-//! - [`efa`] and [`mana`] are each a [`fabric::Model`].
-//! - `fault` decides when a device misbehaves on a user's order, and `control` takes orders.
-//! - [`trace`], [`pcap`] and [`report`] tell what a driver did.
+//! - [`transport`] speaks vfio-user, and is the only module that reads the clock.
+//! - [`fabric`] holds the devices, and delivers frames between them.
+//! - [`pci`], [`bus`] and [`memory`] provide configuration space, interrupts and DMA.
+//! - [`efa`] and [`mana`] are the models. [`options`] parses their settings, and `command` fails
+//!   and traces their commands.
+//! - `fault` decides when an injected fault fires, and `control` takes orders from the host.
+//! - [`trace`], [`pcap`] and [`report`] record what a driver did.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]

@@ -65,7 +65,7 @@ fn create(path: &Option<PathBuf>) -> Result<Option<File>, String> {
 
 fn print_violation(device: usize, message: &str) {
     let line = format!("rdma-emu: violation: device {device}: {message}\n");
-    // The report and the exit status still tell if nobody reads this.
+    // Ignore a closed stderr: the report and the exit status also show the violation.
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
@@ -85,21 +85,21 @@ fn run(args: Args) -> Result<bool, String> {
     if let Some(path) = &args.show_trace {
         return show_trace(path).map(|()| true);
     }
-    // Blocked before any thread starts, so that only the waiter below takes them.
+    // Block them before any thread starts, so that only the `signals.wait` below receives them.
     let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
     signals
         .thread_block()
         .map_err(io::Error::from)
         .map_err(cannot("block signals"))?;
 
-    // The default slack of 50 µs would be added to each command's latency. It is only a hint.
+    // The default timer slack would add 50 µs to each command's latency. A failure is harmless.
     let _ = nix::sys::prctl::set_timerslack(1);
 
     let trace = create(&args.trace)?.map(Trace::new).unwrap_or_default();
     let report_file = create(&args.report)?;
     let mut fabric = Fabric::new(&args.device, &trace).map_err(cannot("make the devices"))?;
     for device in 0..args.device.len() {
-        fabric.bus(device).alarm = Some(print_violation);
+        fabric.bus(device).on_violation = Some(print_violation);
     }
     let capture = Arc::new(Mutex::new(create(&args.pcap)?.map(Pcap::new)));
     fabric.capture = capture.clone();

@@ -1,16 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A strict model of a function of the Microsoft Azure Network Adapter.
+//! A model of one PCI function of the Microsoft Azure Network Adapter (MANA) that checks what its
+//! driver does.
 //!
-//! `registers` opens the `channel`, whose requests `command` carries out.
-//! `ethernet` and `roce` move traffic through `queue`s, `ring`s and `memory`.
+//! The function holds three GDMA devices: the HWC, Ethernet and RDMA. A driver establishes the
+//! `hwc` through the mailbox in `registers`, and sends requests on it, which `command` executes.
+//! `ethernet` and `roce` move traffic, with work queues from `queue`, CQs and EQs from `ring`, and
+//! DMA regions and MRs from `memory`.
+//!
+//! The C drivers are `drivers/net/ethernet/microsoft/mana` and `drivers/infiniband/hw/mana`.
 
-mod channel;
 mod command;
 mod config;
 mod counters;
 mod ethernet;
 mod faults;
+mod hwc;
 mod memory;
 mod queue;
 mod registers;
@@ -25,7 +30,7 @@ pub(crate) use roce::Packet;
 use crate::bus::Bus;
 use crate::fabric::{Frame, Model};
 use crate::fault::Order;
-use crate::pci::{Bar, Function, Msix, ETHERNET_CLASS};
+use crate::pci::{Bar, Msix, PciFunction, ETHERNET_CLASS};
 use crate::report::DeviceReport;
 use mana_wire::{mailbox, BAR, PCI_VENDOR};
 use state::State;
@@ -37,10 +42,10 @@ pub(crate) struct Mana {
     index: usize,
     bus: Bus,
     mailbox: [u8; mailbox::SIZE],
-    /// Closing the management channel clears this.
+    /// Tearing down the HWC clears this.
     state: State,
 
-    // These last for the whole run.
+    // A reset keeps these.
     link_up: bool,
     counters: counters::Counters,
 }
@@ -59,27 +64,27 @@ impl Mana {
         }
     }
 
-    /// Forgets the channel and every object.
-    fn wipe(&mut self) {
+    /// Destroys the HWC and every object, and records the objects as abandoned.
+    fn clear_state(&mut self) {
         let old = mem::replace(&mut self.state, State::new(&self.config, self.index));
-        // A function that has asked for a reset would have refused to destroy them.
+        // After a reset request the device answers nothing, so the driver could not destroy them.
         if !old.awaits_reset {
-            self.bus.abandon(old.census());
+            self.bus.abandon(old.object_counts());
         }
     }
 
-    /// Wipes a function that is in use.
+    /// Resets the function and records `reason`, if the HWC is established.
     fn reset_for(&mut self, reason: &str) {
-        if self.state.channel.is_some() {
+        if self.state.hwc.is_some() {
             self.bus.record_reset(reason);
-            self.wipe();
+            self.clear_state();
         }
     }
 }
 
 impl Model for Mana {
-    fn function(&self) -> Function {
-        Function {
+    fn function(&self) -> PciFunction {
+        PciFunction {
             vendor: PCI_VENDOR,
             device: self.config.id,
             class: ETHERNET_CLASS,
@@ -129,7 +134,7 @@ impl Model for Mana {
             && !self.bus.vanished
             && match frame {
                 Frame::Ethernet(_) => !self.state.awaits_reset,
-                Frame::Roce(packet) => self.state.roce.answers_to(&packet.route),
+                Frame::Roce(packet) => self.state.roce.has_address(&packet.route),
                 _ => false,
             }
     }
@@ -143,8 +148,8 @@ impl Model for Mana {
         None
     }
 
-    fn transmitted(&mut self, answer: Option<Frame>) {
-        self.acknowledge(answer.and_then(Frame::into_roce));
+    fn transmitted(&mut self, response: Option<Frame>) {
+        self.receive_response(response.and_then(Frame::into_roce));
     }
 
     fn deadline(&self) -> Option<Duration> {
@@ -153,7 +158,7 @@ impl Model for Mana {
             state.roce.deadline(),
             state.ethernet.deadline(),
             state.rings.deadline(),
-            state.channel.as_ref().and_then(channel::Channel::deadline),
+            state.hwc.as_ref().and_then(hwc::Hwc::deadline),
         ];
         deadlines.into_iter().flatten().min()
     }
@@ -172,6 +177,6 @@ impl Model for Mana {
 
     fn report(&self) -> DeviceReport {
         self.bus
-            .report("mana", self.state.census(), self.counters.by_name())
+            .report("mana", self.state.object_counts(), self.counters.by_name())
     }
 }

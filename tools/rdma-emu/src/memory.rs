@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Memory shared with the guest, and the DMA addresses at which a device sees it.
+//! Guest memory, and the DMA address space through which a device reaches it.
+//!
+//! QEMU passes the guest's memory as files, and maps ranges of them at DMA addresses. Behind an
+//! IOMMU, only what the driver has mapped is reachable.
 
 use nix::fcntl::{fallocate, FallocateFlags};
 use nix::sys::memfd::{memfd_create, MFdFlags};
@@ -12,16 +15,16 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Weak};
 use vm_memory::{FileOffset, MmapRegion, VolatileMemory};
 
-/// An access to memory that is not there, or that does not allow it.
+/// A DMA access to an address that is not mapped, or a write to a read-only mapping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unmapped;
 
-/// What a device does to memory.
+/// The direction of a DMA access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// It reads.
+    /// The device reads.
     Read,
-    /// It writes. A mapping that allows this allows reads too.
+    /// The device writes. A mapping that allows writes allows reads too.
     Write,
 }
 
@@ -53,7 +56,7 @@ pub struct SharedMemory {
 }
 
 impl SharedMemory {
-    /// New zeroed memory, which takes up room only where it is touched.
+    /// Allocates zeroed memory. The host backs only the pages that are touched.
     pub fn new(size: u64) -> io::Result<Self> {
         let file = File::from(memfd_create("rdma-emu", MFdFlags::MFD_CLOEXEC)?);
         file.set_len(size)?;
@@ -94,7 +97,7 @@ impl SharedMemory {
         Ok(())
     }
 
-    /// Gives whole pages back to the host, if it can take them.
+    /// Frees the host pages behind a range, on a best-effort basis.
     pub(crate) fn discard(&self, offset: u64, length: u64) {
         let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
         // Failure only leaves the pages allocated.
@@ -115,13 +118,13 @@ struct Mapping {
 pub struct GuestMemory {
     /// By first address. No two overlap.
     mappings: BTreeMap<u64, Mapping>,
-    /// By device and inode. Behind an IOMMU each page is a mapping of its own,
-    /// far more than a process may have, so each file is mapped only once.
+    /// The mapped files, by device and inode. Behind an IOMMU each page is its own DMA mapping,
+    /// which would exceed the host's limit on `mmap` regions. So each file is mapped only once.
     files: HashMap<(u64, u64), Weak<SharedMemory>>,
 }
 
 impl GuestMemory {
-    /// Makes `size` bytes of `file`, from `offset`, appear at `address`, in place of whatever was there.
+    /// Maps `size` bytes of `file`, from `offset`, at `address`. This replaces any earlier mapping.
     pub fn map(
         &mut self,
         address: u64,

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The argument of `--device`: `KIND[,key=value...]`.
+//! Parses the argument of `--device`: `KIND[,key=value...]`.
 
 use crate::fault::{FaultSupport, Order};
 use crate::{bus::Bus, efa, fabric::Model, mana};
 use std::{fmt::Display, io, ops::RangeInclusive, str::FromStr};
 
-/// A device's kind and settings.
+/// A device's kind and settings. `str::parse` makes one from the argument of `--device`.
 #[derive(Clone, Debug)]
 pub enum DeviceOptions {
     /// An Elastic Fabric Adapter.

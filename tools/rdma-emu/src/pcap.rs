@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The fabric's Ethernet frames, in the format that tcpdump and Wireshark read.
+//! `--pcap`: writes the fabric's Ethernet frames in the format that tcpdump and Wireshark read.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 const MAGIC: u32 = 0xa1b2_c3d4;
 /// 2.4, as two 16-bit numbers.
 const VERSION: u32 = 4 << 16 | 2;
-/// More than any frame has.
+/// The snapshot length, which no frame exceeds.
 const LONGEST_FRAME: u32 = 65535;
 const ETHERNET: u32 = 1;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 /// Bytes of configuration space.
 pub const CONFIG_SIZE: usize = 256;
-/// The [`Function::class`] of an Ethernet controller.
+/// The [`PciFunction::class`] of an Ethernet controller.
 pub const ETHERNET_CLASS: u32 = 0x02_00_00;
 
 const COMMAND: usize = 0x04;
@@ -48,18 +48,18 @@ pub struct Msix {
     pub pending: u32,
 }
 
-/// What a function shows on the PCI bus.
+/// A PCI function's identity and resources.
 #[derive(Clone)]
-pub struct Function {
+pub struct PciFunction {
     /// Vendor id.
     pub vendor: u16,
     /// Device id.
     pub device: u16,
     /// Class, subclass and programming interface.
     pub class: u32,
-    /// Its BARs.
+    /// The memory BARs.
     pub bars: Vec<Bar>,
-    /// Its interrupts.
+    /// The MSI-X capability.
     pub msix: Msix,
 }
 
@@ -69,7 +69,7 @@ pub(crate) struct ConfigSpace {
 }
 
 impl ConfigSpace {
-    pub(crate) fn new(function: &Function) -> Self {
+    pub(crate) fn new(function: &PciFunction) -> Self {
         let (mut bytes, mut writable) = ([0; CONFIG_SIZE], [0; CONFIG_SIZE]);
         let mut set = |at: usize, value: &[u8]| bytes[at..][..value.len()].copy_from_slice(value);
         let mut allow = |at: usize, mask: &[u8]| writable[at..][..mask.len()].copy_from_slice(mask);

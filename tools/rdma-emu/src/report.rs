@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What `--report` writes at exit.
+//! The report that `--report` writes at exit: violations, live objects and counters.
 
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -24,7 +24,7 @@ pub struct DeviceReport {
     pub violations: Vec<String>,
     /// Objects that are live now, by kind.
     pub objects: Counts,
-    /// Objects that were live when a reset wiped them, by kind.
+    /// Objects that were live when a reset destroyed them, by kind.
     pub abandoned: Counts,
     /// The reason for each reset.
     pub resets: Vec<String>,

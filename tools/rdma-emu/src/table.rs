@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Numbered objects.
+//! The table that allocates the ids of a device's objects.
 
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut, Range};
 
-/// Objects by id. Ids are handed out in rotation, so a stale one stays invalid for long.
+/// Objects by id. Ids are allocated cyclically, so a stale id stays invalid for a long time.
 pub(crate) struct Table<T> {
     items: BTreeMap<u32, T>,
     capacity: usize,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The trace: one JSON object a line, for each thing that a driver asks of a device.
+//! `--trace`: writes a line of JSON for each register access, command, reset and violation.
 
 mod normalise;
 mod readable;

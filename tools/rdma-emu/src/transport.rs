@@ -4,7 +4,7 @@
 
 use crate::fabric::{Fabric, Region};
 use crate::memory::Access;
-use crate::pci::{Function, CONFIG_SIZE};
+use crate::pci::{PciFunction, CONFIG_SIZE};
 use crate::report::Report;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -21,14 +21,14 @@ use vfio_user::{
 
 struct State {
     fabric: Fabric,
-    /// Devices whose client has not come and gone.
+    /// The number of devices whose client has not yet disconnected.
     serving: usize,
     stopped: bool,
 }
 
 struct Shared {
     state: Mutex<State>,
-    /// Signalled when [`Transport::wait`] has to look again.
+    /// Signalled when [`Transport::wait`] must recheck the state or its deadline.
     changed: Condvar,
     start: Instant,
 }
@@ -96,7 +96,7 @@ impl Transport {
                 shared: shared.clone(),
                 device,
             };
-            // A client that is killed ends the connection with an error; either way it is gone.
+            // `run` returns an error if the client is killed, which is just another disconnect.
             thread::spawn(move || drop(server.run(&mut connection)));
         }
         Ok(Self { shared, sockets })
@@ -153,7 +153,7 @@ impl Transport {
     }
 }
 
-fn irqs(function: &Function) -> Vec<IrqInfo> {
+fn irqs(function: &PciFunction) -> Vec<IrqInfo> {
     let irq = |index| match index {
         VFIO_PCI_MSIX_IRQ_INDEX => IrqInfo {
             index,
@@ -169,7 +169,7 @@ fn irqs(function: &Function) -> Vec<IrqInfo> {
     (0..VFIO_PCI_NUM_IRQS).map(irq).collect()
 }
 
-fn regions(function: &Function) -> Vec<ServerRegion> {
+fn regions(function: &PciFunction) -> Vec<ServerRegion> {
     let region = |index| {
         let bar = function
             .bars
@@ -195,7 +195,7 @@ fn regions(function: &Function) -> Vec<ServerRegion> {
         if let Some(memory) = bar.and_then(|bar| bar.memory.as_ref()) {
             region.region_info.flags |= VFIO_REGION_INFO_FLAG_MMAP;
             region.mmap_fd = Some(memory.file().as_raw_fd());
-            // The descriptor is only sent along with a sparse area.
+            // `vfio_user` sends the file descriptor only if there is a sparse area.
             let area = vfio_region_sparse_mmap_area { offset: 0, size };
             region.sparse_areas.push(SparseArea { area });
         }
@@ -212,14 +212,15 @@ fn region(index: u32) -> io::Result<Region> {
     }
 }
 
-/// One device's side of its socket.
+/// The backend of one device's vfio-user socket.
 struct Connection {
     shared: Arc<Shared>,
     device: usize,
 }
 
 impl Connection {
-    /// Acts on the fabric at the present time, and wakes the timer if that moves a deadline.
+    /// Advances the clock, runs `action`, and wakes the timer thread if the next deadline has
+    /// changed.
     fn act<T>(&self, action: impl FnOnce(&mut Fabric, usize) -> T) -> T {
         let fabric = &mut self.shared.lock().fabric;
         let deadline = fabric.deadline();
@@ -260,7 +261,7 @@ impl ServerBackend for Connection {
         size: u64,
         file: Option<File>,
     ) -> io::Result<()> {
-        // ROMs and private memory come with no file. DMA to them is stray.
+        // QEMU sends no file for ROMs and private memory, so DMA to them counts as stray.
         let Some(file) = file else { return Ok(()) };
         let access = if flags.contains(DmaMapFlags::WRITE) {
             Access::Write

@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The admin queue: takes commands from the ring, checks their form, and completes them.
+//! The admin queue: the submission ring (AQ) and the completion ring (ACQ).
+//!
+//! The driver writes a command with the current phase bit and rings `AQ_DOORBELL`. The device
+//! checks the header and the CRC, runs the command's [`Handler`], and writes a completion with the
+//! same command id. Completions can come out of order.
+//!
+//! The C driver's side is `efa_com_cmd_exec` in `efa_com.c`.
 
 mod event_counter;
 mod features;
@@ -96,7 +102,7 @@ fn command_name(protocol: Protocol, entry: &[u8]) -> String {
     name.unwrap_or_else(|| opcode_name(opcode))
 }
 
-/// What the device does for one command.
+/// The device's implementation of one admin command.
 trait Handler: Command<Response: Inspect> + Inspect {
     /// Whether the command may come with control data.
     const TAKES_DATA: bool = false;
@@ -104,7 +110,7 @@ trait Handler: Command<Response: Inspect> + Inspect {
     fn run(&self, efa: &mut Efa, control: ControlData) -> Outcome<Self::Response>;
 
     /// The object that the command destroys.
-    fn victim(&self) -> Option<Object> {
+    fn destroyed_object(&self) -> Option<Object> {
         None
     }
 
@@ -124,9 +130,9 @@ fn is_zero(bytes: &[u8]) -> bool {
 /// Commands taken from the ring and not yet completed.
 #[derive(Default)]
 pub(super) struct Backlog {
-    /// Each entry, with the phase that it should have.
+    /// Each AQ entry, with the phase bit that it must have.
     entries: Vec<(Vec<u8>, bool)>,
-    /// When they are carried out.
+    /// When `entries` are executed, which `admin-delay-ms` postpones.
     due: Option<Duration>,
     replies: Vec<reply::Reply>,
 }
@@ -143,7 +149,7 @@ fn header(entry: &[u8]) -> CommandHeader {
 }
 
 impl Efa {
-    /// Takes commands from the ring until its count reaches `submitted`.
+    /// Handles the AQ doorbell: reads commands until the consumer counter reaches `submitted`.
     pub(super) fn take_commands(&mut self, submitted: u16) -> Result<(), String> {
         let registers = &mut self.registers;
         let (Some(commands), Some(completions)) = (&mut registers.commands, &registers.completions)
@@ -183,7 +189,7 @@ impl Efa {
         Ok(())
     }
 
-    /// Carries out the commands, and sends the replies, that are due.
+    /// Executes the commands that are due, and writes the completions that are due.
     pub(super) fn run_commands(&mut self) {
         let due = self
             .registers
@@ -199,7 +205,7 @@ impl Efa {
                 let outcome = self.execute(&entry, phase);
                 replies.extend(self.make_replies(header(&entry).tag.id(), outcome));
             }
-            // A slow device is also one that completes out of order.
+            // `admin-delay-ms` also tests completions that come out of order.
             if !self.config.admin_delay.is_zero() {
                 replies.reverse();
             }
@@ -242,7 +248,7 @@ impl Efa {
         } else if request.control != ControlData::None && !C::TAKES_DATA {
             malformed("it takes no control data")
         } else if let Some(refusal) = Failure::injected(&self.bus) {
-            self.objects.spared.extend(command.victim());
+            self.objects.undestroyed.extend(command.destroyed_object());
             Err(refusal)
         } else {
             command.run(self, request.control)
@@ -259,8 +265,8 @@ impl Efa {
         response.map(|response| Payload::new(&response))
     }
 
-    /// Passes on the id of an object that a command names, if it exists.
-    fn existing(&self, kind: fn(u32) -> Object, id: impl Into<u32>) -> Outcome<u32> {
+    /// Returns `id` if an object of this kind has it. Otherwise the command is a violation.
+    fn check_exists(&self, kind: fn(u32) -> Object, id: impl Into<u32>) -> Outcome<u32> {
         let id = id.into();
         require!(self.objects.exists(kind(id)), "there is no {}", kind(id));
         Ok(id)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The options of an EFA device, and the limits that have none.
+//! The `--device efa` options, and the device's fixed limits.
 
 use crate::fault::{Event, FaultSupport};
 use crate::options::Setting;
@@ -22,12 +22,12 @@ pub(super) const MAX_EQ_DEPTH: u32 = 4096;
 pub(super) const MAX_UAR: u32 = 1024;
 /// An event counter wraps to zero after this.
 pub(super) const MAX_EVENT_COUNT: u64 = (1 << 31) - 1;
-/// The most that `max-qp` can be.
+/// The upper bound of `max-qp`.
 pub(super) const QP_LIMIT: u32 = 1024;
-/// The most that `max-cq` can be.
+/// The upper bound of `max-cq`.
 pub(super) const CQ_LIMIT: u32 = 2048;
 
-/// How the device treats the second page of queue attributes.
+/// How the device answers a query for queue attributes 2 (`EFA_ADMIN_QUEUE_ATTR_2`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum QueueAttr2Mode {
     On,
@@ -42,7 +42,7 @@ pub(super) enum QueueAttr2Mode {
 pub(super) enum QueueStats {
     Honour,
     Reject,
-    /// It answers with the port's.
+    /// Return the port's statistics instead.
     Ignore,
 }
 
@@ -79,12 +79,12 @@ options! {
     "max-pages" ["4194304"] => max_pages: u32 = s.number(1..=1 << 26),
     "max-event-counters" ["512"] => max_event_counters: u32 = s.number(0..=1 << 16),
     "duplicate-ah" ["refuse"] => duplicate_ah: bool = s.choice(&[("allow", true), ("refuse", false)]),
-    /// How long each command takes, however many there are.
+    /// How long each command takes. Commands do not wait for each other.
     "latency-us" ["0"] => latency: Duration = s.number(0..=1_000_000).map(Duration::from_micros),
     "admin-delay-ms" ["0"] => admin_delay: Duration = s.number(0..=60_000).map(Duration::from_millis),
     /// No hint by default, as the C driver takes these milliseconds for microseconds.
     "admin-timeout-hint-ms" ["0"] => admin_timeout_hint_ms: u16 = s.number(0..=u16::MAX),
-    /// Zero sends none.
+    /// The keep-alive period. Zero disables keep-alives.
     "keep-alive-ms" ["1000"] => keep_alive: Duration = s.number(0..=60_000).map(Duration::from_millis),
     /// In units of [`TIMEOUT_UNIT_MS`]. Zero leaves it to the driver.
     "admin-timeout-ms" ["0"] => admin_timeout: u8 =
@@ -138,17 +138,17 @@ impl Config {
         Ok(config)
     }
 
-    /// Their limits are in queue attributes 2, so older firmware has none.
+    /// The limits of event counters are in queue attributes 2, so older firmware has no counters.
     pub(super) fn has_event_counters(&self) -> bool {
         self.max_event_counters > 0 && self.queue_attr_2 != QueueAttr2Mode::Off
     }
 
-    /// Live QP numbers differ modulo this.
+    /// The number of QP slots. A QP's slot is its number modulo this.
     pub(super) fn qp_slots(&self) -> u32 {
         self.max_qp.next_power_of_two()
     }
 
-    /// libfabric assumes one ring on every generation but the first.
+    /// Sub-CQs in each CQ. libfabric assumes 1 on every device but `efa0`.
     pub(super) fn sub_cqs(&self) -> u16 {
         if self.device_id == PCI_DEVICES[0] {
             2
@@ -157,7 +157,7 @@ impl Config {
         }
     }
 
-    /// The most inline bytes in a WQE of `wqe_size` bytes, or `None` if there is no such WQE.
+    /// The inline limit for WQEs of `wqe_size` bytes, or `None` if that size is not supported.
     pub(super) fn inline_limit(&self, wqe_size: usize) -> Option<usize> {
         let extended = match self.queue_attr_2 {
             QueueAttr2Mode::On => Some(usize::from(self.inline_size_ex)),

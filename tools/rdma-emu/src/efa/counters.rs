@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What the device counts.
+//! The statistics that `get_stats` returns, and the model's own counters for the report.
 
 use crate::report::{counts, Counts};
 use efa_wire::stats::*;
@@ -30,7 +30,7 @@ impl Traffic {
 #[derive(Default)]
 pub(super) struct Counters {
     pub(super) port: Traffic,
-    /// By slot. An entry stays until a new QP takes the slot.
+    /// Indexed by QP slot. An entry stays until a new QP takes the slot.
     qps: Vec<Traffic>,
     pub(super) keep_alives: u64,
     pub(super) lost_reads: u64,
@@ -39,7 +39,7 @@ pub(super) struct Counters {
 }
 
 impl Counters {
-    /// Starts to count for a new QP.
+    /// Zeroes the statistics of `slot` for a new QP.
     pub(super) fn start_qp(&mut self, slot: u32) {
         let slot = slot as usize;
         self.qps
@@ -51,7 +51,7 @@ impl Counters {
         &self.qps[slot as usize]
     }
 
-    /// Counts something for the port, and for the QP in `slot` if there is one.
+    /// Applies `change` to the port's statistics, and to those of the QP in `slot` if one is given.
     pub(super) fn count(&mut self, slot: impl Into<Option<u32>>, change: impl Fn(&mut Traffic)) {
         change(&mut self.port);
         if let Some(slot) = slot.into() {
@@ -59,7 +59,7 @@ impl Counters {
         }
     }
 
-    /// The port's counters have the names that Linux gives them.
+    /// The counters for the report. The port's have their sysfs names.
     pub(super) fn by_name(&self) -> Counts {
         let Traffic {
             basic,

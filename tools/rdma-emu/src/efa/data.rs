@@ -1,17 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The data path.
+//! The data path: SRD and UD sends, and RDMA reads and writes.
 //!
-//! A doorbell queues work on a QP. The `requester` cuts the work into packets,
-//! one at a time; the `responder`, on the same device or another, answers each.
+//! A send doorbell queues WRs on a QP. The `requester` splits each WR into packets and sends one at
+//! a time. The `responder`, on the same device or another, executes each packet and, for SRD, sends
+//! a response.
 
 mod doorbell;
 mod packet;
 mod qp;
 mod requester;
 mod responder;
+mod send_wr;
 mod window;
-mod work;
 
 pub(super) use doorbell::{Doorbell, DOORBELL_BAR_SIZE};
 pub(crate) use packet::Packet;

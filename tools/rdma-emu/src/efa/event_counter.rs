@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Event counters: what they count, and how the count reaches host memory.
+//! Event counters, which count a QP's completions in a word of guest memory.
+//!
+//! The device writes the word before it writes the completion that it counts.
 
 use super::config::MAX_EVENT_COUNT;
 use super::Efa;
@@ -10,7 +12,7 @@ use efa_wire::io::{CompletionStatus, Operation};
 
 pub(super) struct EventCounter {
     pub(super) uar: u32,
-    /// Where the count is shown. The device never reads it back.
+    /// The DMA address of the count. The device never reads it back.
     address: u64,
     count: u64,
 }
@@ -38,8 +40,8 @@ impl EventCounter {
     }
 }
 
-/// The event of a send queue's work that ends with `status`.
-pub(super) fn work_event(operation: Operation, status: CompletionStatus) -> QpEvents {
+/// The event for a send WR that completes with `status`.
+pub(super) fn send_event(operation: Operation, status: CompletionStatus) -> QpEvents {
     let (none, ok) = (QpEvents::default(), status == CompletionStatus::OK);
     match operation {
         Operation::RDMA_READ => none.with_read(ok).with_read_error(!ok),
@@ -48,13 +50,13 @@ pub(super) fn work_event(operation: Operation, status: CompletionStatus) -> QpEv
     }
 }
 
-/// The event of a posted receive that ends with `status`.
+/// The event for a receive WR that completes with `status`.
 pub(super) fn receive_event(status: CompletionStatus) -> QpEvents {
     let ok = status == CompletionStatus::OK;
     QpEvents::default().with_recv(ok).with_recv_error(!ok)
 }
 
-/// The event of a peer's RDMA operation that has been carried out in full.
+/// The event for a peer's RDMA read or write that has finished.
 pub(super) fn remote_event(operation: Operation) -> QpEvents {
     let read = operation == Operation::RDMA_READ;
     QpEvents::default()

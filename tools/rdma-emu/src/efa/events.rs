@@ -1,8 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Telling the guest: asynchronous events, event queues and completion queues.
+//! The rings through which the device notifies the driver: the AENQ, EQs and CQs.
+//!
+//! A completion on an armed CQ posts an event to the CQ's EQ, and an event on an armed EQ raises
+//! its MSI-X vector. Each must then be armed again. The AENQ carries keep-alives and fatal errors.
+//!
+//! The C driver's side is `efa_com_aenq_intr_handler` and `efa_com_eq_comp_intr_handler`.
 
-use super::{registers::NotifyingRing, ring::Ring, Efa};
+use super::{registers::IrqRing, ring::Ring, Efa};
 use crate::{bus::Bus, fault::Event, memory::Access};
 use efa_wire::admin::PhaseFlags;
 use efa_wire::event::{AenqEntry, AenqGroup, AenqGroups, EqEntry, EqHeader, EventType};
@@ -15,11 +20,11 @@ use zerocopy::IntoBytes;
 /// The asynchronous event queue.
 #[derive(Default)]
 pub(super) struct Aenq {
-    pub(super) ring: Option<NotifyingRing>,
+    pub(super) ring: Option<IrqRing>,
     pub(super) enabled: AenqGroups,
     pub(super) next_keep_alive: Option<Duration>,
     consumed: u16,
-    /// The ring could not be reached at the last keep-alive.
+    /// The ring was not mapped for DMA at the last keep-alive.
     unreachable: bool,
 }
 
@@ -35,18 +40,18 @@ impl Aenq {
 }
 
 pub(super) struct Eq {
-    queue: NotifyingRing,
+    queue: IrqRing,
     armed: bool,
-    /// There are entries that no interrupt has told of.
-    untold: bool,
+    /// Entries have been posted since the last interrupt.
+    irq_pending: bool,
 }
 
 impl Eq {
-    pub(super) fn new(queue: NotifyingRing) -> Self {
+    pub(super) fn new(queue: IrqRing) -> Self {
         Self {
             queue,
             armed: false,
-            untold: false,
+            irq_pending: false,
         }
     }
 
@@ -68,13 +73,13 @@ impl Eq {
         let ring = &mut self.queue.ring;
         entry.header = entry.header.with_phase(ring.phase());
         ring.push(bus, entry.as_bytes(), offset_of!(EqEntry, header));
-        self.untold = true;
+        self.irq_pending = true;
         self.notify(bus);
     }
 
     fn notify(&mut self, bus: &Bus) {
-        if self.armed && self.untold {
-            (self.armed, self.untold) = (false, false);
+        if self.armed && self.irq_pending {
+            (self.armed, self.irq_pending) = (false, false);
             bus.interrupt(self.queue.vector);
         }
     }
@@ -83,7 +88,7 @@ impl Eq {
 pub(super) struct Cq {
     pub(super) uar: u32,
     pub(super) rings: Vec<Ring>,
-    /// Whether it has a doorbell, which only a CQ with interrupts needs.
+    /// Whether the CQ has a doorbell. Only a CQ with interrupts does.
     pub(super) doorbell: bool,
     pub(super) eq: Option<u32>,
     pub(super) source_gid: bool,
@@ -92,7 +97,7 @@ pub(super) struct Cq {
 }
 
 impl Cq {
-    /// Entries written to all rings, as the doorbell counts them.
+    /// The entries written to all sub-CQs, modulo 2^16 as in the doorbell.
     fn produced(&self) -> u16 {
         self.rings
             .iter()
@@ -100,7 +105,7 @@ impl Cq {
     }
 }
 
-/// Where one of a QP's queues completes.
+/// The CQ and sub-CQ that get the completions of an SQ or RQ.
 #[derive(Clone, Copy)]
 pub(super) struct CqRing {
     pub(super) cq: u32,
@@ -114,12 +119,12 @@ impl Efa {
         let due = aenq
             .next_keep_alive
             .is_some_and(|time| time <= self.bus.now);
-        let Some(NotifyingRing { ring, .. }) = aenq.ring.filter(|_| due) else {
+        let Some(IrqRing { ring, .. }) = aenq.ring.filter(|_| due) else {
             return;
         };
         aenq.next_keep_alive = Some(self.bus.now + self.config.keep_alive);
 
-        // QEMU unmaps memory just before it exits, so one miss is no fault of the driver's.
+        // QEMU unmaps memory just before it exits, so only a second miss in a row is a violation.
         let unreachable = !self
             .bus
             .reaches(ring.address(), size_of::<AenqEntry>(), Access::Write);
@@ -129,7 +134,7 @@ impl Efa {
         }
     }
 
-    /// Carries out the faults that need no command.
+    /// Applies the fault events that are due.
     pub(super) fn raise_faults(&mut self) {
         for event in self.bus.faults.take_events() {
             match event {
@@ -141,7 +146,7 @@ impl Efa {
                 Event::Vanish => self.bus.vanished = true,
                 Event::Return => {
                     self.bus.vanished = false;
-                    self.wipe("pci");
+                    self.clear_state("pci");
                 }
                 // `fatal` while its AENQ group is disabled. The parser refuses the other events.
                 _ => {}
@@ -149,11 +154,11 @@ impl Efa {
         }
     }
 
-    /// Posts an event that means nothing, or something untrue, to one of the rings.
+    /// The `junk` fault: posts a random entry to one of the EQs, or to the AENQ.
     fn post_junk(&mut self) {
         let random = &mut self.bus.faults.random;
         let (ring, mut entry) = (random.below(1 + self.objects.eqs.len()), EqEntry::default());
-        // The groups above the fatal error's.
+        // Any of the groups after `FATAL_ERROR`.
         let group = AenqGroup::new(2 + random.below(8) as u16);
         random.corrupt(entry.as_mut_bytes());
         let Some(eq) = self.objects.eqs.values_mut().nth(ring) else {
@@ -163,10 +168,10 @@ impl Efa {
         eq.push(&mut self.bus, entry);
     }
 
-    /// Returns whether the ring had room.
+    /// Posts an AENQ event. Returns `false` if the ring is full or not set up.
     fn post_event(&mut self, group: AenqGroup) -> bool {
         let aenq = &mut self.registers.aenq;
-        let Some(NotifyingRing { ring, vector }) = aenq.ring.as_mut() else {
+        let Some(IrqRing { ring, vector }) = aenq.ring.as_mut() else {
             return false;
         };
         if ring.count().wrapping_sub(aenq.consumed) >= ring.depth() {
@@ -202,7 +207,7 @@ impl Efa {
         self.notify_if_armed(target.cq);
     }
 
-    pub(super) fn ring_cq(&mut self, id: u32, doorbell: CqDoorbell) {
+    pub(super) fn cq_doorbell(&mut self, id: u32, doorbell: CqDoorbell) {
         if let Some(cq) = self.objects.cqs.get_mut(&id).filter(|_| doorbell.arm()) {
             cq.armed = true;
             if cq.produced() != doorbell.consumed() {

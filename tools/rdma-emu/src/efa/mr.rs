@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Memory regions: keys, bounds, and translation through the page list.
+//! Memory regions (MRs): their keys and bounds, and address translation through the page list.
 
 use crate::bus::Bus;
 use crate::memory::{page_pieces, Access, Unmapped};
 use efa_wire::admin::Permissions;
 use std::ops::Range;
 
-/// Local keys have 24 bits, and zero is never one.
+/// An lkey has 24 bits, and is never zero.
 pub(super) const LKEYS: Range<u32> = 1..1 << 24;
-/// Tells a remote key from the local one, so that mixing them up is caught.
+/// Set in an rkey and not in its lkey, to catch a driver that mixes them up.
 pub(super) const RKEY_TAG: u32 = 0x5a << 24;
 
 pub(super) struct Mr {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Everything that a driver creates, and what depends on what.
+//! The objects that admin commands create, and the dependencies between them.
 
 use super::config::{Config, MAX_EQ, MAX_UAR};
 use super::data::Qp;
@@ -15,10 +15,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 use std::ops::Range;
 
-/// Tells a QP's handle from its number, so that mixing them up is caught.
+/// Set in a QP's handle and not in its number, to catch a driver that mixes them up.
 pub(super) const QP_HANDLE_TAG: u32 = 0x51 << 24;
 
-/// The handles of event counters, which need more than 16 bits.
+/// Event counter handles have more than 16 bits, to catch a driver that truncates them.
 const EVENT_COUNTER_HANDLES: Range<u32> = 0xec_0000..0xee_0000;
 
 /// An object, by the id that commands use for it.
@@ -57,7 +57,7 @@ pub(super) struct Ah {
 
 pub(super) struct Objects {
     pub(super) ahs: Table<Ah>,
-    /// `ahs` again, as (PD, GID, handle).
+    /// An index of `ahs` by PD and GID: (PD, GID, handle).
     pub(super) peers: BTreeSet<(u32, Gid, u32)>,
     pub(super) cqs: Table<Cq>,
     pub(super) eqs: Table<Eq>,
@@ -66,15 +66,15 @@ pub(super) struct Objects {
     /// Pages in all of `mrs`.
     pub(super) pages: u64,
     pub(super) pds: Table<()>,
-    /// By slot: the low bits of the QP number.
+    /// Indexed by slot, which is the low bits of the QP number.
     pub(super) qps: Table<Qp>,
     /// For each slot, the UAR of the last QP that was destroyed in it.
     pub(super) former_uars: HashMap<u32, u32>,
     qp_slots: u32,
     qps_created: u32,
     pub(super) uars: Table<()>,
-    /// Objects that live on only because the device refused to destroy them.
-    pub(super) spared: HashSet<Object>,
+    /// Objects that still exist only because the device refused to destroy them.
+    pub(super) undestroyed: HashSet<Object>,
 }
 
 impl Objects {
@@ -93,11 +93,11 @@ impl Objects {
             qp_slots: config.qp_slots(),
             qps_created: 0,
             uars: Table::new(MAX_UAR),
-            spared: HashSet::new(),
+            undestroyed: HashSet::new(),
         }
     }
 
-    pub(super) fn census(&self) -> Counts {
+    pub(super) fn object_counts(&self) -> Counts {
         let live = [
             ("ah", self.ahs.len()),
             ("cq", self.cqs.len()),
@@ -136,7 +136,7 @@ impl Objects {
         self.qps.get_mut(&slot).expect("the slot holds a QP")
     }
 
-    /// A handle that `pd` has for `gid`.
+    /// The handle of an AH for `gid` in `pd`.
     pub(super) fn find_ah(&self, pd: u32, gid: Gid) -> Option<u16> {
         let mut handles = self.peers.range((pd, gid, 0)..=(pd, gid, u32::MAX));
         handles.next().map(|&(_, _, ah)| ah as u16)
@@ -172,7 +172,8 @@ impl Objects {
 
     /// The objects that must be destroyed before `object`.
     ///
-    /// CQs do not hold their EQ: at shutdown, Linux destroys the EQs under them.
+    /// A CQ does not count as a user of its EQ: at shutdown, Linux destroys EQs that still have
+    /// CQs.
     pub(super) fn users(&self, object: Object) -> Vec<Object> {
         fn ids<'a, T>(
             table: &'a Table<T>,

@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The register BAR: reset, register reads, and setting up the management rings.
+//! The register BAR: device reset, register reads, and the setup of the AQ, ACQ and AENQ.
+//!
+//! Registers cannot be loaded. The driver stores a read request, and the device writes the value to
+//! guest memory by DMA. A ring's base address must be stored before its caps register, and a ring
+//! can be set up only once after each reset.
+//!
+//! The C driver's side is `efa_com_reg_read32`, `efa_com_dev_reset` and `efa_com_admin_init`.
 
 use super::config::RESET;
 use super::{admin::Backlog, events::Aenq, ring::Ring, Efa, MSIX};
@@ -20,9 +26,9 @@ use zerocopy::IntoBytes;
 const RESET_TIMEOUT: u8 = 20;
 pub(super) const DMA_WIDTH: u8 = 48;
 
-/// A ring that the device fills, and the vector that tells of it.
+/// A ring that the device writes, and its MSI-X vector.
 #[derive(Clone, Copy)]
-pub(super) struct NotifyingRing {
+pub(super) struct IrqRing {
     pub(super) ring: Ring,
     pub(super) vector: u8,
 }
@@ -31,19 +37,19 @@ pub(super) struct NotifyingRing {
 pub(super) struct Registers {
     /// Whether a driver has stored to any register since the last reset.
     pub(super) touched: bool,
-    /// The halves of addresses, by offset.
-    halves: HashMap<usize, u32>,
-    /// The driver has started a reset, and has not ended it.
+    /// The values of the `_LO` and `_HI` address registers, by offset.
+    address_words: HashMap<usize, u32>,
+    /// The reset bit of the control register is set.
     reset_held: bool,
-    /// When the last reset is over, once the driver has ended it.
+    /// When the last reset finishes. Set when the driver clears the reset bit.
     reset_end: Option<Duration>,
     /// How many more register reads get no answer.
     reads_to_lose: u16,
     masked: bool,
-    /// Vectors held back by the mask.
+    /// The vectors that were raised while masked.
     pending: Vec<u8>,
     pub(super) commands: Option<Ring>,
-    pub(super) completions: Option<NotifyingRing>,
+    pub(super) completions: Option<IrqRing>,
     pub(super) backlog: Backlog,
     pub(super) aenq: Aenq,
 }
@@ -55,7 +61,10 @@ impl Registers {
 
     /// The address whose low half is at `offset`. Both halves must have been stored.
     fn address(&self, offset: usize) -> Result<u64, String> {
-        match (self.halves.get(&offset), self.halves.get(&(offset + 4))) {
+        match (
+            self.address_words.get(&offset),
+            self.address_words.get(&(offset + 4)),
+        ) {
             (Some(&low), Some(&high)) => Ok(u64::from(high) << 32 | u64::from(low)),
             _ => Err(format!(
                 "{} and {} must both be set first",
@@ -83,8 +92,8 @@ fn name(offset: usize) -> String {
     code_name(name, format_args!("{offset:#x}"))
 }
 
-/// Passes on a value that sets no reserved bit.
-pub(super) fn clean<T: Inspect>(value: T) -> Result<T, String> {
+/// Returns `value`, unless it has reserved bits set.
+pub(super) fn check_reserved<T: Inspect>(value: T) -> Result<T, String> {
     if value.has_reserved_bits() {
         return Err("reserved bits are set".into());
     }
@@ -106,7 +115,7 @@ fn check_entry_size(given: usize, wanted: usize) -> Result<(), String> {
 }
 
 impl Efa {
-    /// Carries out a store. An error is a violation.
+    /// Handles a store to a register. An error is a violation.
     pub(super) fn write_register(&mut self, offset: usize, value: u32) -> Result<(), String> {
         if offset != READ_REQUEST {
             self.bus.trace(
@@ -122,16 +131,16 @@ impl Efa {
 
     fn store(&mut self, offset: usize, value: u32) -> Result<(), String> {
         match offset {
-            CONTROL => self.control(clean(Control::new(value))?)?,
-            READ_REQUEST => self.answer_read(ReadRequest::new(value))?,
+            CONTROL => self.control(check_reserved(Control::new(value))?)?,
+            READ_REQUEST => self.read_register(ReadRequest::new(value))?,
             READ_RESPONSE_LO | READ_RESPONSE_HI => {
-                self.registers.halves.insert(offset, value);
+                self.registers.address_words.insert(offset, value);
             }
             // An interrupt handler can still be running when a reset begins.
             AENQ_DOORBELL | EQ_DOORBELL if self.in_reset() || self.just_reset() => {}
             _ if self.in_reset() => return Err("the device is in reset".into()),
             AQ_BASE_LO | AQ_BASE_HI | ACQ_BASE_LO | ACQ_BASE_HI | AENQ_BASE_LO | AENQ_BASE_HI => {
-                self.registers.halves.insert(offset, value);
+                self.registers.address_words.insert(offset, value);
             }
             AQ_CAPS => {
                 let caps = AqCaps::new(value);
@@ -144,24 +153,24 @@ impl Efa {
             ACQ_CAPS => {
                 let old = self.registers.completions.is_some();
                 self.registers.completions =
-                    Some(self.notifying_ring(old, ACQ_BASE_LO, value, COMPLETION_SIZE)?);
+                    Some(self.irq_ring(old, ACQ_BASE_LO, value, COMPLETION_SIZE)?);
             }
             AENQ_CAPS => {
                 let old = self.registers.aenq.ring.is_some();
                 self.registers.aenq.ring =
-                    Some(self.notifying_ring(old, AENQ_BASE_LO, value, size_of::<AenqEntry>())?);
+                    Some(self.irq_ring(old, AENQ_BASE_LO, value, size_of::<AenqEntry>())?);
             }
-            // Only the low half of a free-running count matters.
+            // The value is a free-running counter, of which the device uses 16 bits.
             AQ_DOORBELL => self.take_commands(value as u16)?,
             AENQ_DOORBELL => self.registers.aenq.consume(value as u16)?,
             INTERRUPT_MASK => {
-                self.registers.masked = clean(InterruptMask::new(value))?.masked();
+                self.registers.masked = check_reserved(InterruptMask::new(value))?.masked();
                 for vector in std::mem::take(&mut self.registers.pending) {
                     self.management_interrupt(vector);
                 }
             }
             EQ_DOORBELL => {
-                let doorbell = clean(EqDoorbell::new(value))?;
+                let doorbell = check_reserved(EqDoorbell::new(value))?;
                 let eq = self.objects.eqs.get_mut(&doorbell.eqn().into());
                 let eq = eq.ok_or("there is no such event queue")?;
                 if doorbell.arm() {
@@ -182,7 +191,7 @@ impl Efa {
         self.registers.reset_end.is_some() && !self.in_reset()
     }
 
-    /// Whether a reset has ended and the driver has set nothing up since.
+    /// Whether a reset has finished, and the driver has not yet set up the admin queue.
     fn just_reset(&self) -> bool {
         self.reset_finished() && !self.registers.admin_queue_exists()
     }
@@ -207,16 +216,16 @@ impl Efa {
         )
     }
 
-    fn notifying_ring(
+    fn irq_ring(
         &self,
         exists: bool,
         base: usize,
         caps: u32,
         entry_size: usize,
-    ) -> Result<NotifyingRing, String> {
+    ) -> Result<IrqRing, String> {
         let caps = RingCaps::new(caps);
         check_entry_size(caps.entry_size().into(), entry_size)?;
-        Ok(NotifyingRing {
+        Ok(IrqRing {
             ring: self.ring(exists, base, caps.depth(), entry_size, Access::Write)?,
             vector: check_vector(caps.vector())?,
         })
@@ -232,7 +241,7 @@ impl Efa {
             if self.bus.faults.injects(Action::Fail) {
                 return Ok(());
             }
-            self.wipe(&code_name(reason.name(), reason.get()));
+            self.clear_state(&code_name(reason.name(), reason.get()));
         }
         if self.registers.reset_held && !control.reset() {
             self.registers.reset_end = Some(self.bus.now + self.config.reset_time);
@@ -245,7 +254,7 @@ impl Efa {
             .ok_or_else(|| format!("there is no reset reason {reason}"))
     }
 
-    fn answer_read(&mut self, request: ReadRequest) -> Result<(), String> {
+    fn read_register(&mut self, request: ReadRequest) -> Result<(), String> {
         let offset = usize::from(request.offset());
         let value = match offset {
             VERSION => self.config.protocol.version().get(),
@@ -287,7 +296,7 @@ impl Efa {
         Ok(())
     }
 
-    /// Raises the interrupt of a management ring, now or when it is unmasked.
+    /// Raises the interrupt of the ACQ or the AENQ, now or when the driver unmasks it.
     pub(super) fn management_interrupt(&mut self, vector: u8) {
         if !self.registers.masked {
             self.bus.interrupt(vector);

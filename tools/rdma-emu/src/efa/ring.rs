@@ -1,17 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Rings in guest memory whose entries carry a phase bit.
+//! EFA's rings in guest memory: the AQ, ACQ, AENQ, EQs, CQs and RQs.
+//!
+//! A ring's depth is a power of two. The phase bit of its entries is 1 on the first lap, and flips
+//! on each lap after that.
 
 use crate::bus::Bus;
 use crate::memory::Access;
 
-/// A ring, and the device's place in it.
+/// A ring, and the device's position in it.
 #[derive(Clone, Copy)]
 pub(super) struct Ring {
     base: u64,
     depth: u16,
     entry_size: usize,
-    /// Entries passed so far.
+    /// Entries that the device has read or written so far.
     count: u32,
 }
 
@@ -42,7 +45,7 @@ impl Ring {
         self.depth
     }
 
-    /// Entries passed so far, as a doorbell counts them.
+    /// The device's position, modulo 2^16 as in a doorbell.
     pub(super) fn count(&self) -> u16 {
         self.count as u16
     }
@@ -57,7 +60,7 @@ impl Ring {
         self.base + u64::from(self.count % u32::from(self.depth)) * self.entry_size as u64
     }
 
-    /// Passes the next entry, and returns its address.
+    /// Returns the address of the next entry, and moves past it.
     pub(super) fn advance(&mut self) -> u64 {
         let address = self.address();
         self.count = self.count.wrapping_add(1);
@@ -69,7 +72,7 @@ impl Ring {
         self.count = 0;
     }
 
-    /// Writes as much of `entry` as fits the next entry, the byte at `phase_offset` last.
+    /// Writes `entry`, cut to the ring's entry size. The byte at `phase_offset` is written last.
     pub(super) fn push(&mut self, bus: &mut Bus, entry: &[u8], phase_offset: usize) {
         let entry = &entry[..entry.len().min(self.entry_size)];
         bus.publish(self.advance(), entry, phase_offset..phase_offset + 1);

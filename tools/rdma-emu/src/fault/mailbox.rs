@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The end of configuration space, where a guest can order faults and read the device's activity.
+//! The fault mailbox: the last 64 bytes of PCI configuration space, where a guest can inject faults
+//! and read activity counts.
 //!
-//! No driver looks there, and Linux lets root reach it while a driver is bound.
+//! Real devices have no such thing. No driver uses this range, and Linux lets root access it
+//! through sysfs while a driver is bound.
 
 use crate::bus::Bus;
 
-/// Where an order's text starts. A newline ends it. Loads find three 32-bit counts here.
+/// The offset of an order's text, which ends with a newline. Reads here return three 32-bit counts.
 const TEXT: u64 = 0xc0;
-/// A byte that is 1 if the last order was taken, a zero, and the 16-bit count of waiting faults.
+/// A byte that is 1 if the last order was accepted, a zero byte, and the 16-bit count of pending
+/// orders.
 const STATUS: u64 = 0xfc;
 
 #[derive(Default)]
@@ -22,7 +25,7 @@ impl Mailbox {
         offset >= TEXT
     }
 
-    /// Takes a store, and returns the order that it completes.
+    /// Handles a store. Returns the order's text once its newline has been written.
     pub(crate) fn write(&mut self, offset: u64, data: &[u8]) -> Option<String> {
         for (at, &byte) in (offset..STATUS).zip(data) {
             self.text.resize((at - TEXT) as usize, b' ');

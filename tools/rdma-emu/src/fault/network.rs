@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A network that loses, reorders and delays what one device sends.
+//! Network faults: loss, reordering and lag of the frames that one device sends.
 
 use super::Random;
 use std::time::Duration;
 
-/// The longest lag in milliseconds, which bounds what can pile up in a device.
+/// The longest lag in milliseconds, which limits how many frames can queue up in a device.
 const MAX_LAG: u64 = 1000;
 
-/// One way in which the network is bad.
+/// A `loss`, `reorder` or `lag` order.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Impairment {
     Loss(usize),
@@ -17,7 +17,7 @@ pub(crate) enum Impairment {
 }
 
 impl Impairment {
-    /// Returns `None` for a text that is about something else.
+    /// Returns `None` if `text` is another kind of order.
     pub(super) fn parse(text: &str) -> Option<Result<Self, String>> {
         let (name, number) = text.split_once('-')?;
         let (limit, make): (_, fn(u64) -> Self) = match name {
@@ -32,14 +32,14 @@ impl Impairment {
     }
 }
 
-/// What becomes of a frame.
+/// What the network does with a frame.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Delivery {
     Delivered,
     Lost,
-    /// It arrives, and its answer does not.
-    AnswerLost,
-    /// It arrives after a later one, and too late for its answer to count.
+    /// The frame is delivered, and its response is lost.
+    ResponseLost,
+    /// The frame is delivered after a later one, and its response is lost.
     Reordered,
 }
 
@@ -48,7 +48,7 @@ pub(crate) struct Network {
     /// In percent.
     loss: usize,
     reorder: usize,
-    /// How long the device waits between two turns at sending.
+    /// The interval between the device's bursts of sending.
     pub(crate) lag: Duration,
 }
 
@@ -61,7 +61,7 @@ impl Network {
         }
     }
 
-    /// Whether a missing answer may mean something else than a missing peer.
+    /// Whether a response can be missing even though the peer exists.
     pub(crate) fn is_lossy(&self) -> bool {
         self.loss != 0 || self.reorder != 0
     }
@@ -73,7 +73,7 @@ impl Network {
         } else if happens(self.reorder) {
             Delivery::Reordered
         } else if happens(self.loss) {
-            Delivery::AnswerLost
+            Delivery::ResponseLost
         } else {
             Delivery::Delivered
         }

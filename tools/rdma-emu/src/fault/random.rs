@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Seeded choices that are the same in every release, so that a seed names a run.
+//! The random numbers behind `corrupt`, `garble`, `junk`, `loss` and `reorder`.
+//!
+//! The sequence is the same in every release, so that a seed reproduces a run.
 
 /// SplitMix64.
 #[derive(Default)]
@@ -18,12 +20,13 @@ impl Random {
         mixed ^ mixed >> 31
     }
 
-    /// A number below `limit`, or 0 if there is none.
+    /// A number below `limit`, or 0 if `limit` is 0.
     pub(crate) fn below(&mut self, limit: usize) -> usize {
         (self.next() % limit.max(1) as u64) as usize
     }
 
-    /// Gives up to three aligned fields values that code tends not to expect.
+    /// Overwrites up to three aligned fields with edge values: 0, all ones, a power of two and the
+    /// like.
     ///
     /// Early fields are chosen more often, as most messages are short.
     pub(crate) fn corrupt(&mut self, bytes: &mut [u8]) {

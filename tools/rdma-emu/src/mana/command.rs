@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Checks the form of each request, and hands it to its [`Handler`].
+//! HWC requests: checks each request's header, and dispatches it to its [`Handler`].
+//!
+//! `verify_version` must come first, and a device must be registered before it gets requests. The C
+//! driver's side is `mana_gd_send_request`, and the header is `struct gdma_req_hdr`.
 
 mod adapter;
 mod ethernet;
-mod function;
 mod memory;
-mod physical;
+mod pf;
 mod qp;
+mod resources;
 
 use super::config::MAX_RING_SIZE;
 use super::memory::Region;
@@ -24,7 +27,7 @@ use mana_wire::{eth, gdma, rdma, PAGE_SIZE, U64};
 use serde_json::{json, Value};
 use zerocopy::{FromBytes, IntoBytes};
 
-/// The status of every failure but an unknown request. The real ones are not public.
+/// The status of every failure, except for an unknown request. The real codes are not public.
 const FAILED: Status = Status::new(1);
 
 impl StatusCode for Status {
@@ -71,62 +74,63 @@ pub(super) fn reply_formats() -> Vec<(String, ReplyFormat)> {
     REQUESTS.iter().map(named).collect()
 }
 
-/// What comes with a request's body.
-struct Call {
-    /// The device that the header names.
+/// The context of a request, apart from its body.
+struct RequestContext {
+    /// The GDMA device that the request is for.
     device: DeviceKind,
     version: u16,
-    /// The values that follow the body.
+    /// The 64-bit values that follow the body: page addresses, or an indirection table.
     list: Vec<u64>,
-    /// The status to give if the request succeeds.
+    /// The status to return if the request succeeds.
     status: Status,
 }
 
-/// What the device does for one request.
+/// The device's implementation of one request.
 trait Handler: Request<Response: Inspect> + Inspect {
-    fn run(&self, mana: &mut Mana, call: &mut Call) -> Outcome<Self::Response>;
+    fn run(&self, mana: &mut Mana, context: &mut RequestContext) -> Outcome<Self::Response>;
 
-    /// How many values follow the body.
+    /// How many 64-bit values follow the body.
     fn list_length(&self) -> usize {
         0
     }
 
-    fn describe(&self, _: &Call) -> Value {
+    fn describe(&self, _: &RequestContext) -> Value {
         describe(self)
     }
 }
 
-/// The id of the object in `table` that `handle` names.
+/// Looks up `handle` in `table`, and returns the object's id. An unknown handle is a violation.
 fn find<T>(table: &Table<T>, kind: Handle, handle: U64) -> Outcome<u32> {
     let id = kind.id(handle.get()).filter(|id| table.contains_key(id));
     id.ok_or_else(|| format!("there is no {kind:?} with the handle {:#x}", handle.get()).into())
 }
 
 impl State {
-    /// Fails if what a request would destroy is still `used` by `users`.
-    fn unused(&self, used: bool, users: &str) -> Outcome<()> {
+    /// Fails the request if its object is still `used`. `users` is for the message.
+    fn check_unused(&self, used: bool, users: &str) -> Outcome<()> {
         let cause = || format!("it is still in use by {users}");
-        Failure::unless(!used, || match self.obstructed {
+        Failure::unless(!used, || match self.may_have_orphans {
             true => Failure::invalid(cause()),
             false => Failure::from(cause()),
         })
     }
 
-    /// A DMA region that has all its pages.
+    /// Looks up a DMA region, which must have all its pages.
     fn region(&self, handle: U64) -> Outcome<&Region> {
         let region = &self.memory.regions[&find(&self.memory.regions, Handle::Region, handle)?];
         require!(region.missing() == 0, "the DMA region lacks pages");
         Ok(region)
     }
 
-    /// Takes over a DMA region that has been checked.
+    /// Removes a DMA region from the table, for an object to own. The handle must have been
+    /// checked.
     fn take_region(&mut self, handle: U64) -> Region {
         let region = self.memory.regions.remove(&(handle.get() as u32));
         region.expect("the region was found before")
     }
 
-    /// Passes on the id of an event queue of `owner`, if it is one.
-    fn eq_of(&self, owner: DeviceKind, id: u32) -> Outcome<u32> {
+    /// Returns `id` if `owner` has an EQ with that id.
+    fn check_eq(&self, owner: DeviceKind, id: u32) -> Outcome<u32> {
         let eq = self.rings.eqs.get(&id).filter(|eq| eq.owner == owner);
         require!(eq.is_some(), "the device {owner} has no EQ {id}");
         Ok(id)
@@ -134,7 +138,7 @@ impl State {
 }
 
 impl Mana {
-    /// Checks that distinct DMA regions each hold a ring and then so many more bytes.
+    /// Checks the DMA regions of rings, each given with the bytes of its trailer. All must differ.
     fn check_rings(&self, rings: &[(U64, u64)]) -> Outcome<()> {
         for (index, &(handle, trailer)) in rings.iter().enumerate() {
             let repeated = rings[..index].iter().any(|&(other, _)| other == handle);
@@ -151,7 +155,7 @@ impl Mana {
         Ok(())
     }
 
-    /// Carries out a request, and returns the response. An error leaves it unanswered.
+    /// Executes a request, and returns the response. On an error, there is no response.
     pub(super) fn execute(
         &mut self,
         header: &RequestHeader,
@@ -184,7 +188,7 @@ impl Mana {
             status,
             ..Default::default()
         };
-        // Linux checks the echo of Ethernet requests, and the size that their header states.
+        // `echo=off` spares Ethernet responses, because the C driver checks their headers.
         if !self.config.echo && header.device.kind != DeviceKind::ETHERNET {
             (response.device, response.activity) = Default::default();
             response.response.message_type = MessageType::new(0);
@@ -202,35 +206,39 @@ impl Mana {
         body: &[u8],
     ) -> Result<Success, Status> {
         self.bus.command_decoded(|| name(header));
-        let (request, mut call) = match self.admit::<R>(header, body) {
+        let (request, mut context) = match self.validate::<R>(header, body) {
             Ok(admitted) => admitted,
             Err(failure) => return self.reject(header, failure),
         };
         let outcome = if let Some(refusal) = Failure::injected(&self.bus) {
-            self.state.obstructed = true;
+            self.state.may_have_orphans = true;
             Err(refusal)
         } else {
-            request.run(self, &mut call)
+            request.run(self, &mut context)
         };
         for event in self.bus.faults.preset_events() {
             self.raise_fault(event);
         }
         let response = command::finish(&mut self.bus, name(header), outcome, |_, result| {
             let (status, response) = match result {
-                Ok(response) => (call.status, describe(response)),
+                Ok(response) => (context.status, describe(response)),
                 Err(status) => (status, json!({})),
             };
-            event(header, status, request.describe(&call), response)
+            event(header, status, request.describe(&context), response)
         })?;
         Ok((
-            call.status,
+            context.status,
             R::RESPONSE_VERSION,
             response.as_bytes().to_vec(),
         ))
     }
 
-    /// Checks what all requests have in common.
-    fn admit<R: Handler>(&self, header: &RequestHeader, body: &[u8]) -> Outcome<(R, Call)> {
+    /// Checks the header and the length of a request, and decodes its body.
+    fn validate<R: Handler>(
+        &self,
+        header: &RequestHeader,
+        body: &[u8],
+    ) -> Outcome<(R, RequestContext)> {
         let (sent, wanted) = (header.request, header.response);
         require!(
             sent.format == 0 && wanted.format == 0 && wanted.message_type == R::TYPE,
@@ -290,13 +298,13 @@ impl Mana {
             "the device {device} is not registered"
         );
         let list = list.chunks_exact(8).flat_map(U64::read_from_bytes);
-        let call = Call {
+        let context = RequestContext {
             device,
             version: sent.version.get(),
             list: list.map(U64::get).collect(),
             status: Status::SUCCESS,
         };
-        Ok((request, call))
+        Ok((request, context))
     }
 
     /// Fails a request whose body was not decoded.
@@ -306,7 +314,7 @@ impl Mana {
         })
     }
 
-    /// The function's devices.
+    /// The function's GDMA devices.
     fn devices(&self) -> Vec<DeviceId> {
         let mut kinds = vec![DeviceKind::HWC, DeviceKind::ETHERNET];
         kinds.extend(self.config.rdma.then_some(DeviceKind::RDMA));

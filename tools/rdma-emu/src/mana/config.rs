@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The options of a MANA device, and the limits that have none.
+//! The `--device mana` options, and the device's fixed limits.
 
 use crate::fault::FaultSupport;
 use crate::options::Setting;
@@ -8,22 +8,22 @@ use mana_wire::eth::MAX_TABLE_SIZE;
 use mana_wire::{PCI_DEVICE_PF, PCI_DEVICE_PF2, PCI_DEVICE_VF};
 use std::time::Duration;
 
-/// Requests that the management channel's one-page rings have room for.
+/// The most requests in flight that fit the HWC's one-page rings.
 const CHANNEL_DEPTH: u32 = 32;
 pub(super) const MAX_EQ: u32 = 1024;
 /// Ethernet work queues, of both directions and all ports.
 pub(super) const MAX_WQ: u32 = 1024;
-/// The bound on the ids of completion queues of all kinds.
+/// Every CQ id is below this.
 pub(super) const CQ_IDS: u32 = 8192;
 pub(super) const MAX_RING_SIZE: u64 = 1 << 26;
-/// Pages in one DMA region.
+/// The most pages in one DMA region.
 pub(super) const MAX_REGION_PAGES: u32 = 1 << 22;
 pub(super) const DEVICE_MEMORY: u64 = 1 << 20;
-/// One fewer than a WQE holds, as a write's immediate takes the place of one.
+/// One fewer than a WQE holds, as the immediate of an RDMA write takes the space of one SGE.
 pub(super) const MAX_SEND_SGE: u32 = 29;
 pub(super) const MAX_READS: u32 = 16;
 
-/// What a fault's order calls the opening of the management channel, and its closing.
+/// The names that fault orders use for the mailbox requests that establish and destroy the HWC.
 pub(super) const ESTABLISH: &str = "establish";
 pub(super) const TEARDOWN: &str = "teardown";
 
@@ -54,25 +54,25 @@ options! {
     "max-mr" ["65536"] => max_mr: u32 = s.number(1..=1 << 20),
     "max-pd" ["1024"] => max_pd: u32 = s.number(1..=0x8000),
     "max-doorbells" ["1000"] => max_doorbells: u32 = s.number(1..=1000),
-    /// How long each request takes, however many there are.
+    /// How long each request takes. Requests do not wait for each other.
     "latency-us" ["0"] => latency: Duration = s.number(0..=1_000_000).map(Duration::from_micros),
     "channel-depth" ["32"] => channel_depth: u32 = s.number(1..=CHANNEL_DEPTH),
-    /// A reply ends with its last byte that is not zero.
+    /// Cut the trailing zero bytes off each response.
     "short-replies" ["off"] => short_replies: bool = s.switch(),
-    /// Every reply repeats its request's type, device and activity id, and not only its slot.
+    /// Whether a response echoes its request's type, device and activity id, besides the slot.
     "echo" ["on"] => echo: bool = s.switch(),
-    /// The reserved bits of a datagram's completion are set.
+    /// Set the reserved bits in the completions of UD QPs.
     "reserved-bits" ["off"] => reserved_bits: bool = s.switch(),
     /// The vendor and device ids can be read after the device has vanished.
     "cached-ids" ["off"] => cached_ids: bool = s.switch(),
     optional
-    /// The ordinal of the RC or UC work request that kills its queue pair.
+    /// The device's N-th RC or UC send WR raises a QP-fatal event.
     "qp-fatal" => qp_fatal: u64 = s.number(1..=u64::MAX),
-    /// One in so many Ethernet sends fails.
+    /// Every N-th Ethernet send fails.
     "tx-error" => tx_error: u64 = s.number(1..=u64::MAX),
-    /// One in so many completion events of the Ethernet device is a throttling event instead.
+    /// Every N-th completion event of the Ethernet device is a throttling event instead.
     "throttle" => throttle: u64 = s.number(1..=u64::MAX),
-    /// How long the device tells a driver to wait for a reply, in place of the default.
+    /// The HWC timeout that the device gives the driver.
     "timeout-ms" => timeout_ms: u32 = s.number(1..=600_000),
 }
 
@@ -107,7 +107,7 @@ impl Config {
         self.id != PCI_DEVICE_VF
     }
 
-    /// Whether the driver has to make its port in the adapter's switch.
+    /// Whether the driver must register its vPort in the adapter's switch.
     pub(super) fn registers_port(&self) -> bool {
         self.is_physical() && !self.bare_metal
     }

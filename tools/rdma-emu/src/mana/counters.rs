@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Counters, which last for the whole run.
+//! The Ethernet and RoCE statistics, and the model's own counters. A reset keeps them.
 
 use crate::describe::describe;
 use crate::report::{counts, Counts};

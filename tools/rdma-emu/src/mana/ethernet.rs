@@ -1,14 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Ethernet ports, and their send and receive paths.
+//! The Ethernet device: its vPorts, and their TX and RX paths.
+//!
+//! Each send WQE starts with out-of-band (OOB) data that names its vPort, CQ and offloads. The
+//! device completes every send, with an error code if it drops the packet. A received frame is
+//! steered to an RQ, and takes that queue's oldest WQE.
+//!
+//! The C driver's side is `mana_start_xmit` and `mana_process_rx_cqe` in `mana_en.c`.
 
 mod coalescing;
 mod offload;
 mod steering;
 
 use super::config::MAX_WQ;
-use super::memory::{total_length, Purpose};
-use super::queue::{Direction, Entry, WorkQueue, ETHERNET_SLOTS};
+use super::memory::{total_length, AccessKind};
+use super::queue::{Direction, WorkQueue, Wqe, ETHERNET_SLOTS};
 use super::{Config, Mana};
 use crate::table::Table;
 use coalescing::Batch;
@@ -28,7 +34,7 @@ const ETHERTYPE: usize = 12;
 const VLAN_ETHERTYPE: [u8; 2] = [0x81, 0x00];
 const VLAN_TAG: usize = 4;
 const MIN_FRAME: usize = 60;
-/// Bytes in the largest send that is to be segmented.
+/// The largest TSO send, in bytes.
 const MAX_SEND: u64 = 1 << 19;
 
 /// An Ethernet frame of at least [`MIN_FRAME`] bytes, without its check sequence.
@@ -37,19 +43,19 @@ pub(crate) struct EthernetFrame(pub(crate) Arc<Vec<u8>>);
 
 pub(super) struct Port {
     pub(super) mac: Mac,
-    /// The protection domain and the doorbell page of new queues.
-    pub(super) user: Option<(u32, u32)>,
+    /// The PD and the doorbell page for new queues, from `configure_tx`.
+    pub(super) tx_config: Option<(u32, u32)>,
     pub(super) steering: Steering,
     pub(super) clamp_mbps: Option<u32>,
 }
 
-/// A work queue and its completion queue.
+/// A WQ object: an SQ or RQ, and its CQ.
 pub(super) struct Wq {
     pub(super) queue: WorkQueue,
     pub(super) port: usize,
     pub(super) pd: u32,
     pub(super) cq: u32,
-    /// It has had a completion of type 42, and sends nothing more.
+    /// The SQ has had a `TX_GDMA_ERROR` completion (type 42), and sends nothing more.
     pub(super) disabled: bool,
 }
 
@@ -57,18 +63,18 @@ pub(super) struct Ethernet {
     pub(super) ports: Vec<Port>,
     pub(super) wqs: Table<Wq>,
     pub(super) outbox: VecDeque<EthernetFrame>,
-    /// By the slot of their receive queue.
+    /// Received packets that wait for a coalesced completion, by the slot of their RQ.
     batches: BTreeMap<u32, Batch>,
-    /// No send is carried out before this time.
+    /// The end of a `stall` fault. No send is processed before then.
     pub(super) stalled_until: Option<Duration>,
-    /// The next send fails, and disables its queue.
+    /// A `disable-sq` fault is pending: the next send fails, and disables its SQ.
     pub(super) disables_next_sq: bool,
-    /// What a physical function has made in the adapter's switch.
+    /// Whether a PF has registered its vPort, and its MAC filter.
     pub(super) has_registered_port: bool,
     pub(super) has_filter: bool,
 }
 
-/// What names a port in a send. It is never 0, so that leaving it out is caught.
+/// The vPort offset that a send's OOB data must carry. Never 0, to catch a driver that omits it.
 pub(super) fn port_offset(port: usize) -> u16 {
     port as u16 + 8
 }
@@ -78,7 +84,7 @@ impl Ethernet {
         let [high, low] = (device as u16 + 1).to_be_bytes();
         let port = |index| Port {
             mac: [0x02, 0x14, 0x14, high, low, index],
-            user: None,
+            tx_config: None,
             steering: Steering::default(),
             clamp_mbps: None,
         };
@@ -100,7 +106,7 @@ impl Ethernet {
     }
 }
 
-/// Adds `frame` to `total`, and to the packets and bytes of its kind of destination.
+/// Counts `frame` in `total` bytes, and in the packets and bytes of its class of destination.
 fn count(frame: &[u8], total: &mut U64, [unicast, broadcast, multicast]: [[&mut U64; 2]; 3]) {
     let [packets, bytes] = match frame {
         [0xff, 0xff, 0xff, 0xff, 0xff, 0xff, ..] => broadcast,
@@ -112,7 +118,7 @@ fn count(frame: &[u8], total: &mut U64, [unicast, broadcast, multicast]: [[&mut 
     *total += frame.len() as u64;
 }
 
-/// Why a send is dropped, and the cause if the driver is to blame.
+/// The completion type of a dropped send, and the violation if the driver is at fault.
 type Dropped = (CqeKind, Option<&'static str>);
 
 impl Mana {
@@ -140,8 +146,8 @@ impl Mana {
             let kind = match outcome {
                 Ok(oob) if oob.suppress_cqe() => continue,
                 Ok(_) => CqeKind::TX_OK,
-                Err((kind, blame)) => {
-                    if let Some(cause) = blame {
+                Err((kind, violation)) => {
+                    if let Some(cause) = violation {
                         self.bus
                             .violation(format_args!("a send on SQ {id}: {cause}"));
                     }
@@ -166,8 +172,8 @@ impl Mana {
         }
     }
 
-    /// The code with which the `tx-error` option fails the next send: the errors that drop one packet
-    /// and then an unassigned one, in turn.
+    /// The completion type with which `tx-error` fails the next send, if it does. It cycles through
+    /// the nine errors that drop one packet, and one unassigned code.
     fn injected_error(&mut self) -> Option<CqeKind> {
         let (period, counters) = (self.config.tx_error?, &mut self.counters);
         counters.ethernet_sends += 1;
@@ -180,7 +186,7 @@ impl Mana {
         })
     }
 
-    /// Completes the packets that have waited long enough, and ends a stall that is over.
+    /// Completes the RX batches whose timeout has passed, and ends a `stall` whose time is up.
     pub(super) fn wake_ethernet(&mut self) {
         let (ethernet, now) = (&mut self.state.ethernet, self.bus.now);
         let batches = ethernet
@@ -200,7 +206,7 @@ impl Mana {
         due.into_iter().for_each(|slot| self.complete_batch(slot));
     }
 
-    /// Reports the packets that wait in the receive queue in `slot`.
+    /// Writes the completion for the pending batch of the RQ in `slot`, if there is one.
     pub(super) fn complete_batch(&mut self, slot: u32) {
         if let Some(batch) = self.state.ethernet.batches.remove(&slot) {
             self.complete_receive(slot, &batch.completion());
@@ -213,7 +219,8 @@ impl Mana {
         self.state.rings.complete(&mut self.bus, wq.cq, entry);
     }
 
-    /// Adds a batch of one packet to that of its queue if it can, or else starts anew with it.
+    /// Adds the one packet in `new` to the RQ's batch. If their flags differ, completes that batch
+    /// first.
     fn coalesce(&mut self, slot: u32, new: Batch) {
         match self.state.ethernet.batches.get_mut(&slot) {
             Some(batch) if batch.flags == new.flags => batch.packets.extend(new.packets),
@@ -228,7 +235,7 @@ impl Mana {
         }
     }
 
-    fn send_frame(&mut self, slot: u32, entry: &Entry) -> Result<TxShortOob, Dropped> {
+    fn send_frame(&mut self, slot: u32, entry: &Wqe) -> Result<TxShortOob, Dropped> {
         let invalid = |cause| (CqeKind::TX_INVALID_OOB, Some(cause));
         let ethernet = &mut self.state.ethernet;
         let wq = &ethernet.wqs[&slot];
@@ -237,7 +244,7 @@ impl Mana {
         if length > MAX_SEND {
             return Err((CqeKind::TX_MTU_DROP, None));
         }
-        let (memory, access) = (&self.state.memory, (wq.pd, Purpose::LocalRead));
+        let (memory, access) = (&self.state.memory, (wq.pd, AccessKind::LocalRead));
         let mut packet = memory
             .gather(&mut self.bus, access, &entry.sges, 0, length as usize)
             .map_err(|_| invalid("a buffer cannot be read with its key"))?;
@@ -299,7 +306,7 @@ impl Mana {
         Ok(oob.short)
     }
 
-    /// Gives `frame` to each port that it is for, but never to its sender.
+    /// Delivers `frame` to each vPort that it is addressed to, except its sender.
     pub(super) fn receive_frame(&mut self, EthernetFrame(frame): &EthernetFrame) {
         if self.config.registers_port() && !self.state.ethernet.has_filter {
             return;
@@ -338,7 +345,7 @@ impl Mana {
             stats.rx_no_wqe += 1;
             return;
         };
-        let access = (wq.pd, Purpose::LocalWrite);
+        let access = (wq.pd, AccessKind::LocalWrite);
         let written = state
             .memory
             .scatter(&mut self.bus, access, &entry.sges, 0, frame);
@@ -385,8 +392,8 @@ impl Mana {
     }
 }
 
-/// The out-of-band data of a send in the long format, if it suits the queue.
-fn check_oob(wq: &Wq, entry: &Entry) -> Result<TxOob, Dropped> {
+/// Checks a send's OOB data against its SQ, and returns it in the long format.
+fn check_oob(wq: &Wq, entry: &Wqe) -> Result<TxOob, Dropped> {
     use mana_wire::inspect::Inspect;
 
     let invalid = |cause| Err((CqeKind::TX_INVALID_OOB, Some(cause)));

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What the options make happen at a chosen request, and what a user orders.
+//! Applies injected faults to the MANA model: HWC events, and corrupt responses.
 
 use super::Mana;
 use crate::fault::{Action, Event};
@@ -25,33 +25,33 @@ impl Mana {
         match event {
             Event::LinkDown | Event::LinkUp => self.set_link(event == Event::LinkUp),
             Event::RdmaSuspend => {
-                self.announce(EventKind::SERVICE, service(ServiceKind::RDMA_SUSPEND))
+                self.post_hwc_event(EventKind::SERVICE, service(ServiceKind::RDMA_SUSPEND))
             }
             Event::RdmaResume => {
-                self.announce(EventKind::SERVICE, service(ServiceKind::RDMA_RESUME))
+                self.post_hwc_event(EventKind::SERVICE, service(ServiceKind::RDMA_RESUME))
             }
             Event::Stall => self.state.ethernet.stalled_until = Some(self.bus.now + STALL),
             Event::DisableSq => self.state.ethernet.disables_next_sq = true,
             Event::Fatal => {
                 self.bus.record_reset("event");
                 self.state.awaits_reset = true;
-                self.announce(EventKind::RESET_REQUEST, 0);
+                self.post_hwc_event(EventKind::RESET_REQUEST, 0);
             }
-            Event::Reprogram => self.announce(EventKind::FPGA_RECONFIG, 0),
+            Event::Reprogram => self.post_hwc_event(EventKind::FPGA_RECONFIG, 0),
             Event::Silence => self.state.awaits_reset = true,
             Event::Junk => self.state.rings.post_junk(&mut self.bus),
             Event::Vanish => self.bus.vanished = true,
             Event::Return => {
                 // A driver that missed the outage still rings the doorbells of its old queues.
-                (self.bus.vanished, self.bus.lied) = (false, true);
+                (self.bus.vanished, self.bus.sent_bad_data) = (false, true);
                 self.mailbox = Default::default();
                 self.reset_for("pci");
             }
         }
     }
 
-    /// Makes the response to the current request untrue, if that has been ordered.
-    pub(super) fn falsify(&mut self, response: &mut [u8]) {
+    /// Applies `corrupt` and `garble` to the response to the request in progress.
+    pub(super) fn corrupt_response(&mut self, response: &mut [u8]) {
         let faults = &mut self.bus.faults;
         if faults.injects(Action::Corrupt) {
             let status = offset_of!(ResponseHeader, status);
@@ -64,6 +64,6 @@ impl Mana {
         if faults.injects(Action::Garble) {
             faults.random.garble(response);
         }
-        self.bus.lied |= faults.alters_reply();
+        self.bus.sent_bad_data |= faults.alters_reply();
     }
 }

@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! DMA regions, memory regions and their keys.
+//! DMA regions, MRs and their keys: how the device translates an SGE to guest memory.
+//!
+//! Every SGE has a key. The kernel's own queues use their device's key (`gpa_mkey` in the C
+//! driver), with which an address is a DMA address. Any other key must be of an MR in the queue's
+//! PD.
 
-use super::state::{own_id, FIRST_USER_ID};
+use super::state::{reserved_id, FIRST_USER_ID};
 use super::Config;
 use crate::bus::Bus;
 use crate::memory::{page_pieces, Access as Dma, Unmapped};
@@ -12,7 +16,7 @@ use mana_wire::message::DeviceKind;
 use mana_wire::{wqe::Sge, PAGE_SHIFT, PAGE_SIZE};
 use std::ops::Range;
 
-// The low byte of a key says what it is, so that mixing keys up is caught.
+// The low byte of a key gives its kind, to catch a driver that mixes keys up.
 const LOCAL_KEY: u32 = 0x11;
 const REMOTE_KEY: u32 = 0x22;
 const DEVICE_KEY: u32 = 0x33;
@@ -22,9 +26,9 @@ pub(super) fn keys(mr: u32) -> (u32, u32) {
     (mr << 8 | LOCAL_KEY, mr << 8 | REMOTE_KEY)
 }
 
-/// The key of bus addresses in a device's own protection domain.
+/// The key for DMA addresses in a GDMA device's own PD.
 pub(super) fn device_key(device: DeviceKind) -> u32 {
-    own_id(device) << 8 | DEVICE_KEY
+    reserved_id(device) << 8 | DEVICE_KEY
 }
 
 /// Guest memory as a list of pages.
@@ -77,7 +81,7 @@ impl Region {
     }
 }
 
-/// What is behind a memory region's addresses.
+/// The memory behind an MR.
 pub(super) enum Backing {
     Physical,
     Pages {
@@ -88,7 +92,7 @@ pub(super) enum Backing {
         dm: u32,
         part: Range<u64>,
     },
-    /// A window, which nothing can bind.
+    /// A memory window. Binding is not modelled, so it allows no access.
     Window,
 }
 
@@ -98,9 +102,9 @@ pub(super) struct Mr {
     pub(super) backing: Backing,
 }
 
-/// What an access is for.
+/// The right that an access needs.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
+pub(super) enum AccessKind {
     LocalRead,
     LocalWrite,
     RemoteRead,
@@ -109,20 +113,20 @@ pub(super) enum Purpose {
 
 /// Why an access is not allowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
+pub(super) enum AccessError {
     Key,
     Rights,
     Range,
 }
 
-impl From<Unmapped> for Fault {
+impl From<Unmapped> for AccessError {
     /// The bus has already recorded the violation.
     fn from(_: Unmapped) -> Self {
         Self::Range
     }
 }
 
-/// Where an allowed access goes.
+/// The result of translating an SGE.
 enum Target<'a> {
     Bus(u64),
     Region(&'a Region, u64),
@@ -130,7 +134,7 @@ enum Target<'a> {
 }
 
 pub(super) struct Memory {
-    /// The DMA regions that no object has taken over.
+    /// The DMA regions that no MR or queue owns yet.
     pub(super) regions: Table<Region>,
     pub(super) pds: Table<PdFlags>,
     pub(super) mrs: Table<Mr>,
@@ -142,7 +146,8 @@ pub(super) fn total_length(sges: &[Sge]) -> u64 {
     sges.iter().map(|sge| u64::from(sge.length.get())).sum()
 }
 
-/// Cuts `length` bytes from `skip` bytes into `sges`, into buffers and the parts that they serve.
+/// Maps `length` bytes, starting `skip` bytes into `sges`, to SGEs and the byte range that each
+/// covers.
 fn spans(
     sges: &[Sge],
     mut skip: u64,
@@ -174,28 +179,31 @@ impl Memory {
         }
     }
 
-    fn resolve(&self, pd: u32, sge: &Sge, purpose: Purpose) -> Result<Target<'_>, Fault> {
+    fn resolve(&self, pd: u32, sge: &Sge, kind: AccessKind) -> Result<Target<'_>, AccessError> {
         let (address, key) = (sge.address.get(), sge.key.get());
-        let local = matches!(purpose, Purpose::LocalRead | Purpose::LocalWrite);
+        let local = matches!(kind, AccessKind::LocalRead | AccessKind::LocalWrite);
         if local && pd < FIRST_USER_ID && key == pd << 8 | DEVICE_KEY {
             return Ok(Target::Bus(address));
         }
         let tag = if local { LOCAL_KEY } else { REMOTE_KEY };
         let mr = self.mrs.get(&(key >> 8));
         let mr = mr.filter(|mr| mr.pd == pd && key & 0xff == tag);
-        let mr = mr.ok_or(Fault::Key)?;
-        let allowed = match purpose {
-            Purpose::LocalRead => mr.access.local_read(),
-            Purpose::LocalWrite => mr.access.local_write(),
-            Purpose::RemoteRead => mr.access.remote_read(),
-            Purpose::RemoteWrite => mr.access.remote_write(),
+        let mr = mr.ok_or(AccessError::Key)?;
+        let allowed = match kind {
+            AccessKind::LocalRead => mr.access.local_read(),
+            AccessKind::LocalWrite => mr.access.local_write(),
+            AccessKind::RemoteRead => mr.access.remote_read(),
+            AccessKind::RemoteWrite => mr.access.remote_write(),
         };
         if !allowed {
-            return Err(Fault::Rights);
+            return Err(AccessError::Rights);
         }
         let within = |base: u64, length: u64| {
             let fits = |at: &u64| *at <= length && u64::from(sge.length.get()) <= length - at;
-            address.checked_sub(base).filter(fits).ok_or(Fault::Range)
+            address
+                .checked_sub(base)
+                .filter(fits)
+                .ok_or(AccessError::Range)
         };
         Ok(match &mr.backing {
             Backing::Physical => Target::Bus(address),
@@ -206,29 +214,29 @@ impl Memory {
                 let at = part.start + within(0, part.end - part.start)?;
                 Target::Device(*dm, at as usize)
             }
-            Backing::Window => return Err(Fault::Key),
+            Backing::Window => return Err(AccessError::Key),
         })
     }
 
-    /// Checks all of `sges`. One of no length is never translated.
-    pub(super) fn check(&self, pd: u32, sges: &[Sge], purpose: Purpose) -> Result<(), Fault> {
+    /// Checks that every SGE allows the access. An SGE of length 0 is not checked.
+    pub(super) fn check(&self, pd: u32, sges: &[Sge], kind: AccessKind) -> Result<(), AccessError> {
         let mut used = sges.iter().filter(|sge| sge.length.get() > 0);
-        used.try_for_each(|sge| self.resolve(pd, sge, purpose).map(drop))
+        used.try_for_each(|sge| self.resolve(pd, sge, kind).map(drop))
     }
 
     /// Reads `length` bytes, from `skip` bytes into `sges`.
     pub(super) fn gather(
         &self,
         bus: &mut Bus,
-        (pd, purpose): (u32, Purpose),
+        (pd, kind): (u32, AccessKind),
         sges: &[Sge],
         skip: u64,
         length: usize,
-    ) -> Result<Vec<u8>, Fault> {
+    ) -> Result<Vec<u8>, AccessError> {
         let mut bytes = vec![0; length];
         for (sge, part) in spans(sges, skip, length) {
             let data = &mut bytes[part];
-            match self.resolve(pd, &sge, purpose)? {
+            match self.resolve(pd, &sge, kind)? {
                 Target::Bus(address) => bus.read(address, data)?,
                 Target::Region(region, at) => region.read(bus, at, data)?,
                 Target::Device(dm, at) => data.copy_from_slice(&self.dms[&dm][at..at + data.len()]),
@@ -241,20 +249,20 @@ impl Memory {
     pub(super) fn scatter(
         &mut self,
         bus: &mut Bus,
-        (pd, purpose): (u32, Purpose),
+        (pd, kind): (u32, AccessKind),
         sges: &[Sge],
         skip: u64,
         bytes: &[u8],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), AccessError> {
         for (sge, part) in spans(sges, skip, bytes.len()) {
             let data = &bytes[part];
-            match self.resolve(pd, &sge, purpose)? {
+            match self.resolve(pd, &sge, kind)? {
                 Target::Bus(address) => bus.write(address, data)?,
                 Target::Region(region, at) => region
                     .pieces(at, data.len())
                     .try_for_each(|(address, part)| bus.write(address, &data[part]))?,
                 Target::Device(dm, at) => {
-                    let memory = self.dms.get_mut(&dm).ok_or(Fault::Key)?;
+                    let memory = self.dms.get_mut(&dm).ok_or(AccessError::Key)?;
                     memory[at..at + data.len()].copy_from_slice(data);
                 }
             }

@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Work queues, and the parsing of their entries.
+//! GDMA work queues (SQs and RQs), and the parsing of their WQEs.
 //!
-//! A queue's id is made of its direction, its owner's slot and its role, so a
-//! doorbell leads straight to the owner. No send queue has a receive queue's id.
+//! The driver writes WQEs in units of 32 bytes, and rings a doorbell with the total bytes posted.
+//! The C driver's side is `mana_gd_post_work_request`.
+//!
+//! In this model, a queue's id encodes its direction, its owner's slot and its role in a QP, so a
+//! doorbell identifies the owner. No SQ has the id of an RQ.
 
 use super::config::MAX_WQ;
 use super::memory::Region;
@@ -15,11 +18,11 @@ use std::ops::Range;
 use zerocopy::FromBytes;
 
 pub(super) const GSI_SLOT: u32 = 0;
-pub(super) const CHANNEL_SLOT: u32 = 1;
+pub(super) const HWC_SLOT: u32 = 1;
 pub(super) const ETHERNET_SLOTS: Range<u32> = 2..2 + MAX_WQ;
 pub(super) const QP_SLOTS: Range<u32> = 0x800..0x1_0000;
 const SEND_BIT: u32 = QP_SLOTS.end << 2;
-/// The bound on the ids of work queues.
+/// Every SQ and RQ id is below this.
 pub(super) const QUEUE_IDS: u32 = SEND_BIT << 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,9 +43,9 @@ pub(super) fn slot_of(id: u32) -> u32 {
     (id & !SEND_BIT) >> 2
 }
 
-/// A parsed entry.
-pub(super) struct Entry {
-    /// Bytes posted to the queue before it.
+/// A parsed WQE.
+pub(super) struct Wqe {
+    /// The WQE's position: the bytes posted to the queue before it.
     pub(super) offset: u32,
     size: u32,
     pub(super) header: WqeHeader,
@@ -51,19 +54,19 @@ pub(super) struct Entry {
     pub(super) sges: Vec<Sge>,
 }
 
-impl Entry {
+impl Wqe {
     /// The out-of-band data, if it is exactly a `T`.
     pub(super) fn oob<T: Wire>(&self) -> Option<T> {
         T::read_from_bytes(&self.oob).ok()
     }
 
-    /// Whether it is larger than the device can take.
+    /// Whether the WQE is larger than `limit` bytes.
     pub(super) fn exceeds(&self, limit: usize) -> bool {
         self.size as usize > limit
     }
 }
 
-/// An entry could not be parsed. The violation has been recorded.
+/// A WQE could not be parsed. The violation has been recorded.
 pub(super) struct Malformed;
 
 pub(super) struct WorkQueue {
@@ -98,7 +101,7 @@ impl WorkQueue {
         self.posted == self.consumed
     }
 
-    /// Takes a doorbell on `page` that announces `tail` bytes in all.
+    /// Handles a doorbell on `page`. `tail` is the total of bytes posted.
     pub(super) fn ring(&mut self, page: u32, tail: u32) -> Result<(), String> {
         let pending = tail.wrapping_sub(self.consumed);
         if page != self.doorbell {
@@ -118,8 +121,8 @@ impl WorkQueue {
         }
     }
 
-    /// The oldest entry, which stays in the queue. A malformed one empties the queue.
-    pub(super) fn peek(&mut self, bus: &mut Bus) -> Result<Option<Entry>, Malformed> {
+    /// Parses the oldest WQE without consuming it. A malformed WQE empties the queue.
+    pub(super) fn peek(&mut self, bus: &mut Bus) -> Result<Option<Wqe>, Malformed> {
         if self.is_empty() {
             return Ok(None);
         }
@@ -133,15 +136,15 @@ impl WorkQueue {
         })
     }
 
-    pub(super) fn consume(&mut self, entry: &Entry) {
-        self.consumed = entry.offset.wrapping_add(entry.size);
+    pub(super) fn consume(&mut self, wqe: &Wqe) {
+        self.consumed = wqe.offset.wrapping_add(wqe.size);
     }
 
-    pub(super) fn pop(&mut self, bus: &mut Bus) -> Result<Option<Entry>, Malformed> {
-        Ok(self.peek(bus)?.inspect(|entry| self.consume(entry)))
+    pub(super) fn pop(&mut self, bus: &mut Bus) -> Result<Option<Wqe>, Malformed> {
+        Ok(self.peek(bus)?.inspect(|wqe| self.consume(wqe)))
     }
 
-    /// Drops every entry.
+    /// Drops every posted WQE.
     pub(super) fn discard(&mut self) {
         self.consumed = self.posted;
     }
@@ -161,7 +164,7 @@ impl WorkQueue {
         Ok(bytes)
     }
 
-    fn parse(&self, bus: &mut Bus) -> Result<Entry, &'static str> {
+    fn parse(&self, bus: &mut Bus) -> Result<Wqe, &'static str> {
         let header = WqeHeader::read_from_bytes(&self.read(bus, HEADER_SIZE)?).unwrap_or_default();
         let oob_size = header.oob_size();
         let oob_size = oob_size
@@ -181,7 +184,7 @@ impl WorkQueue {
         let bytes = self.read(bus, size)?;
         let (oob, sges) = bytes[HEADER_SIZE..].split_at(oob_size);
         let sges = sges.chunks_exact(SGE_SIZE).take(count);
-        Ok(Entry {
+        Ok(Wqe {
             offset: self.consumed,
             size: size as u32,
             header,

@@ -1,9 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The BAR: registers, the mailbox and doorbells.
+//! BAR 0: the registers, the shared-memory mailbox and the doorbell pages.
+//!
+//! The registers only give the offsets of the other two. The mailbox establishes and destroys the
+//! HWC, and acts when its last word, the header, is written. A doorbell is a 64-bit store to the
+//! page that its queue was created with.
+//!
+//! The C driver's side is `mana_gd_init_registers`, `mana_gd_ring_doorbell` and `shm_channel.c`.
 
-use super::queue::{slot_of, Direction, CHANNEL_SLOT, ETHERNET_SLOTS};
-use super::ring::Rung;
+use super::queue::{slot_of, Direction, ETHERNET_SLOTS, HWC_SLOT};
+use super::ring::DoorbellResult;
 use super::Mana;
 use crate::describe::{code_name, describe};
 use mana_wire::doorbell::{self, ModerationDoorbell, PsnDoorbell, RingDoorbell, WorkDoorbell};
@@ -23,7 +29,7 @@ const SRIOV_BLOCK: u64 = 0x800;
 const PF_MAILBOX_OFFSET: usize = SRIOV_BLOCK as usize + regs::pf::MAILBOX_OFFSET;
 const DOORBELL_STRIDE: u64 = doorbell::PAGE_SIZE as u64;
 
-/// Where in the mailbox an access goes, if it is to one of its words.
+/// The bytes of the mailbox that an access covers, if it is to one aligned word of the mailbox.
 fn mailbox_word(offset: u64, length: usize) -> Option<Range<usize>> {
     let is_word = MAILBOX.contains(&offset) && offset.is_multiple_of(4) && length == 4;
     is_word
@@ -31,7 +37,7 @@ fn mailbox_word(offset: u64, length: usize) -> Option<Range<usize>> {
         .map(|at| at..at + 4)
 }
 
-fn unreserved(bits: u64) -> Result<(), String> {
+fn check_reserved(bits: u64) -> Result<(), String> {
     match bits {
         0 => Ok(()),
         _ => Err("it sets reserved bits".into()),
@@ -71,7 +77,7 @@ impl Mana {
         if let Some(word) = mailbox_word(offset, data.len()) {
             self.mailbox[word.clone()].copy_from_slice(data);
             return match word.start {
-                mailbox::HEADER_OFFSET => self.answer_mailbox(),
+                mailbox::HEADER_OFFSET => self.process_mailbox(),
                 _ => Ok(()),
             };
         }
@@ -79,8 +85,8 @@ impl Mana {
             (Some(at), Ok(value)) => {
                 let (page, at) = (at / DOORBELL_STRIDE, at % DOORBELL_STRIDE);
                 let value = u64::from_le_bytes(value);
-                let rung = self.ring(page as u32, at as usize, value);
-                rung.map_err(|cause| {
+                let result = self.ring(page as u32, at as usize, value);
+                result.map_err(|cause| {
                     format!("doorbell {value:#x} at {at:#x} of page {page}: {cause}")
                 })
             }
@@ -92,7 +98,7 @@ impl Mana {
         }
     }
 
-    fn answer_mailbox(&mut self) -> Result<(), String> {
+    fn process_mailbox(&mut self) -> Result<(), String> {
         let (body, header) = self.mailbox.split_at(mailbox::HEADER_OFFSET);
         let body = Establish::read_from_bytes(body).unwrap_or_default();
         let header = Header::read_from_bytes(header).unwrap_or_default();
@@ -102,13 +108,13 @@ impl Mana {
             _ if header.with_reset(false) != Header::request(kind) => {
                 Err(format!("the header {header:?} is not a request's"))
             }
-            Kind::ESTABLISH if self.admits_channel() => self.open_channel(&body),
+            Kind::ESTABLISH if self.begin_establish() => self.establish_hwc(&body),
             Kind::ESTABLISH => {
                 refused = true;
                 Ok(())
             }
             Kind::DESTROY => {
-                refused = !self.close_channel();
+                refused = !self.teardown_hwc();
                 Ok(())
             }
             _ => Err(format!("there is no request {kind}")),
@@ -128,8 +134,8 @@ impl Mana {
     }
 
     fn ring(&mut self, page: u32, offset: usize, value: u64) -> Result<(), String> {
-        // An interrupt handler may still be arming its queues while the channel is closed.
-        if self.state.channel.is_none() && matches!(offset, doorbell::CQ | doorbell::EQ) {
+        // An interrupt handler may still arm its queues after the HWC has been destroyed.
+        if self.state.hwc.is_none() && matches!(offset, doorbell::CQ | doorbell::EQ) {
             return Ok(());
         }
         // When a device is removed, Linux destroys a process's QPs before it unmaps its page.
@@ -149,17 +155,17 @@ impl Mana {
             doorbell::PSN => self.arm_psn(page, PsnDoorbell::new(value)),
             doorbell::CQ | doorbell::EQ => {
                 let doorbell = RingDoorbell::new(value);
-                unreserved(doorbell.reserved_bits())?;
-                let rung = match offset {
-                    doorbell::CQ => rings.ring_cq(&mut self.bus, page, doorbell)?,
-                    _ => rings.ring_eq(&self.bus, page, doorbell)?,
+                check_reserved(doorbell.reserved_bits())?;
+                let result = match offset {
+                    doorbell::CQ => rings.cq_doorbell(&mut self.bus, page, doorbell)?,
+                    _ => rings.eq_doorbell(&self.bus, page, doorbell)?,
                 };
-                self.counters.discarded_doorbells += u64::from(rung == Rung::Discarded);
+                self.counters.discarded_doorbells += u64::from(result == DoorbellResult::Discarded);
                 Ok(())
             }
             doorbell::MODERATION if self.config.moderation => {
                 let doorbell = ModerationDoorbell::new(value);
-                unreserved(doorbell.reserved_bits())?;
+                check_reserved(doorbell.reserved_bits())?;
                 rings.moderate(page, doorbell)?;
                 self.bus.trace("moderation", || describe(&doorbell));
                 Ok(())
@@ -176,12 +182,12 @@ impl Mana {
     ) -> Result<(), String> {
         let (id, slot) = (doorbell.queue(), slot_of(doorbell.queue()));
         let state = &mut self.state;
-        if slot == CHANNEL_SLOT && state.awaits_reset {
+        if slot == HWC_SLOT && state.awaits_reset {
             return Ok(());
         }
-        let queue = if slot == CHANNEL_SLOT {
-            let channel = state.channel.as_mut();
-            channel.map(|channel| channel.queue(direction))
+        let queue = if slot == HWC_SLOT {
+            let hwc = state.hwc.as_mut();
+            hwc.map(|hwc| hwc.queue(direction))
         } else if ETHERNET_SLOTS.contains(&slot) {
             state.ethernet.wqs.get_mut(&slot).map(|wq| &mut wq.queue)
         } else {
@@ -194,7 +200,7 @@ impl Mana {
             .ring(page, doorbell.tail())?;
 
         match direction {
-            Direction::Send if slot == CHANNEL_SLOT => self.serve_channel(),
+            Direction::Send if slot == HWC_SLOT => self.process_hwc_sq(),
             Direction::Send if ETHERNET_SLOTS.contains(&slot) => self.send_frames(slot),
             _ => self.work_posted(slot),
         }

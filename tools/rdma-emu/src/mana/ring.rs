@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Completion queues and event queues.
+//! GDMA completion queues (CQs) and event queues (EQs).
+//!
+//! Each entry has three owner bits that count laps, so the driver must ring the queue's doorbell at
+//! least once in 8 laps. A completion on an armed CQ posts an event to its EQ, and an event on an
+//! armed EQ raises its MSI-X vector. Each must then be armed again.
+//!
+//! The C driver's side is `mana_gd_poll_cq`, `mana_gd_ring_cq` and `mana_gd_process_eq_events`.
 
 use super::config::{CQ_IDS, MAX_EQ};
 use super::memory::Region;
@@ -13,15 +19,15 @@ use mana_wire::ring::*;
 use std::{collections::BTreeMap, time::Duration};
 use zerocopy::IntoBytes;
 
-/// How long a CQ's event waits for more completions.
+/// Interrupt moderation: how long a CQ's event waits for more completions.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Moderation {
     pub(super) microseconds: u16,
-    /// So many end the wait, unless it is 0.
+    /// This many completions end the wait early. 0 disables that.
     pub(super) completions: u16,
 }
 
-/// A ring that the device writes, and what its doorbells have said.
+/// The ring of a CQ or EQ, and the state that its doorbell sets.
 pub(super) struct Ring {
     region: Region,
     pub(super) doorbell: u32,
@@ -30,20 +36,20 @@ pub(super) struct Ring {
     unreported: u32,
     pub(super) armed: bool,
     pub(super) moderation: Moderation,
-    /// Whether it raises no event while either part of its moderation is 0.
+    /// `starve-cqs`: raise no event while the delay or the count of `moderation` is 0.
     pub(super) starves: bool,
 }
 
-/// What became of a doorbell.
+/// The result of a CQ or EQ doorbell that is no violation.
 #[derive(PartialEq, Eq)]
-pub(super) enum Rung {
+pub(super) enum DoorbellResult {
     Accepted,
-    /// It names an entry that the device has not reached.
+    /// Its position is ahead of the device's, so it has no effect.
     Discarded,
 }
 
 impl Ring {
-    /// An armed ring that fills `region`, if it holds a power of two of entries.
+    /// An armed ring that fills `region`, which must hold a power of two of entries.
     pub(super) fn new(region: Region, entry_size: usize, doorbell: u32) -> Self {
         let entries = (region.length / entry_size as u64) as u32;
         Self {
@@ -61,7 +67,7 @@ impl Ring {
         LAPS * self.producer.entries()
     }
 
-    /// The completion before the next one, if there has been any.
+    /// The last CQE written, unless the next one starts a lap.
     fn last(&self, bus: &mut Bus) -> Option<Cqe> {
         let at = self.producer.index().checked_sub(1)? * CQE_SIZE;
         bus.read_value(self.region.address(at as u64)).ok()
@@ -83,7 +89,7 @@ impl Ring {
         }
     }
 
-    fn ring(&mut self, page: u32, doorbell: RingDoorbell) -> Result<Rung, String> {
+    fn ring(&mut self, page: u32, doorbell: RingDoorbell) -> Result<DoorbellResult, String> {
         let position = doorbell.position();
         if page != self.doorbell {
             return Err(format!("its doorbell is on page {}", self.doorbell));
@@ -93,23 +99,24 @@ impl Ring {
         }
         let unread = self.producer.since(position);
         if unread > self.unreported {
-            // Positions wrap, so the nearer end of the valid range tells which was meant.
+            // Positions wrap. One nearer the old position has moved back; one nearer the producer
+            // is ahead.
             let (back, ahead) = (unread - self.unreported, self.span() - unread);
             if back < ahead {
                 return Err(format!("the position moved back by {back}"));
             }
-            return Ok(Rung::Discarded);
+            return Ok(DoorbellResult::Discarded);
         }
         self.unreported = unread;
         self.armed |= doorbell.arm();
-        Ok(Rung::Accepted)
+        Ok(DoorbellResult::Accepted)
     }
 
-    /// Disarms the ring if it is armed and has unread entries, and tells whether it did.
-    fn fires(&mut self) -> bool {
-        let fires = self.armed && self.unreported > 0;
-        self.armed &= !fires;
-        fires
+    /// Disarms the ring and returns `true`, if it is armed and has unread entries.
+    fn take_event(&mut self) -> bool {
+        let take_event = self.armed && self.unreported > 0;
+        self.armed &= !take_event;
+        take_event
     }
 }
 
@@ -150,7 +157,7 @@ impl Rings {
             let mut event = Eqe::new(kind, detail);
             event.info = event.info.with_owner(eq.ring.producer.owner());
             eq.ring.push(bus, ("EQ", id), event.as_bytes());
-            if eq.ring.fires() {
+            if eq.ring.take_event() {
                 bus.interrupt(eq.vector);
             }
         }
@@ -164,13 +171,13 @@ impl Rings {
         }
     }
 
-    /// Writes an entry that means nothing, or something untrue, to one of the rings.
+    /// The `junk` fault: posts a random entry to one of the EQs or CQs.
     pub(super) fn post_junk(&mut self, bus: &mut Bus) {
-        bus.lied = true;
+        bus.sent_bad_data = true;
         let random = &mut bus.faults.random;
         let ring = random.below(self.eqs.len() + self.cqs.len());
         if let Some(&id) = self.eqs.keys().nth(ring) {
-            // Not those that a driver has to obey, which have orders of their own.
+            // Leave out the events that a driver must act on. Those have their own orders.
             let kinds = [
                 EventKind::COMPLETION,
                 EventKind::TEST,
@@ -183,7 +190,7 @@ impl Rings {
             random.corrupt(detail.as_mut_bytes());
             self.post_event(bus, id, kind, detail);
         } else if let Some((&id, cq)) = self.cqs.iter().nth(ring - self.eqs.len()) {
-            // A copy of a true entry gets past a driver's first checks.
+            // Start from a real CQE if there is one, to get past the driver's first checks.
             let invented = Cqe::new(random.below(QUEUE_IDS as usize) as u32, false, &0u8);
             let mut entry = cq.ring.last(bus).unwrap_or(invented);
             bus.faults.random.corrupt(entry.as_mut_bytes());
@@ -213,7 +220,7 @@ impl Rings {
         let enough = completions != 0 && ring.unreported >= completions.into();
         if ring.armed && ring.unreported > 0 && due > bus.now && !enough {
             self.delayed.insert(id, due);
-        } else if ring.fires() {
+        } else if ring.take_event() {
             let (eq, ethernet) = (*eq, *owner == DeviceKind::ETHERNET);
             self.ethernet_events += u64::from(ethernet);
             match self.throttle {
@@ -253,30 +260,30 @@ impl Rings {
         Ok(())
     }
 
-    pub(super) fn ring_cq(
+    pub(super) fn cq_doorbell(
         &mut self,
         bus: &mut Bus,
         page: u32,
         doorbell: RingDoorbell,
-    ) -> Result<Rung, String> {
+    ) -> Result<DoorbellResult, String> {
         let cq = self.cqs.get_mut(&doorbell.queue());
-        let rung = cq.ok_or("there is no such CQ")?.ring.ring(page, doorbell)?;
+        let result = cq.ok_or("there is no such CQ")?.ring.ring(page, doorbell)?;
         self.notify(bus, doorbell.queue());
-        Ok(rung)
+        Ok(result)
     }
 
-    pub(super) fn ring_eq(
+    pub(super) fn eq_doorbell(
         &mut self,
         bus: &Bus,
         page: u32,
         doorbell: RingDoorbell,
-    ) -> Result<Rung, String> {
+    ) -> Result<DoorbellResult, String> {
         let eq = self.eqs.get_mut(&doorbell.queue());
         let eq = eq.ok_or("there is no such EQ")?;
-        let rung = eq.ring.ring(page, doorbell)?;
-        if eq.ring.fires() {
+        let result = eq.ring.ring(page, doorbell)?;
+        if eq.ring.take_event() {
             bus.interrupt(eq.vector);
         }
-        Ok(rung)
+        Ok(result)
     }
 }

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The RoCE v2 engine: which queue pair sends next, and which one a packet is for.
+//! The RoCE v2 engine: schedules the QPs that have packets to send, and dispatches received
+//! packets.
 //!
-//! The fabric answers each packet before the next is sent, so a requester never
-//! has more than one packet to send again.
+//! A packet is accepted only if its destination MAC and IP addresses were added to the adapter. The
+//! fabric returns each packet's response before the next packet is sent, so a requester never has
+//! more than one packet to retransmit.
 
 mod datagram;
 mod packet;
@@ -28,7 +30,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 pub(super) struct Adapter {
-    /// Where failures of queue pairs are reported.
+    /// The EQ for QP-fatal events.
     pub(super) eq: u32,
     pub(super) error_cqes: bool,
     pub(super) ips: Vec<Gid>,
@@ -39,17 +41,17 @@ pub(super) struct Roce {
     pub(super) adapter: Option<Adapter>,
     /// By slot.
     pub(super) qps: Table<Qp>,
-    /// For each slot, the doorbell page of the last queue pair that was destroyed in it.
+    /// For each slot, the doorbell page of the last QP that was destroyed in it.
     pub(super) former_pages: BTreeMap<u32, u32>,
-    /// The queue pairs that may have something to send.
+    /// The slots of the QPs that may have something to send.
     ready: VecDeque<u32>,
-    /// When queue pairs that wait to retry should be looked at.
+    /// The retry timers: when each fires, and its QP's slot.
     timers: BTreeSet<(Duration, u32)>,
-    /// The queue pair whose packet is on the fabric.
+    /// The slot of the QP whose packet is in flight.
     sender: Option<u32>,
 }
 
-/// What a queue pair needs of its device.
+/// The parts of the device that a QP uses.
 pub(super) struct Context<'a> {
     config: &'a Config,
     adapter: &'a Adapter,
@@ -71,7 +73,7 @@ impl Roce {
         }
     }
 
-    pub(super) fn answers_to(&self, route: &Route) -> bool {
+    pub(super) fn has_address(&self, route: &Route) -> bool {
         self.adapter.as_ref().is_some_and(|adapter| {
             adapter.macs.contains(&route.destination_mac)
                 && adapter.ips.contains(&route.destination)
@@ -91,7 +93,7 @@ impl Roce {
 }
 
 impl Mana {
-    /// Acts on the queue pair in `slot`, if there is one.
+    /// Runs `action` on the QP in `slot`, if there is one.
     pub(super) fn with_qp<T>(
         &mut self,
         slot: u32,
@@ -109,7 +111,7 @@ impl Mana {
         Some(action(state.roce.qps.get_mut(&slot)?, &mut context))
     }
 
-    /// Follows a doorbell of a work queue of the queue pair in `slot`, if there is one.
+    /// Schedules the QP in `slot` after an SQ or RQ doorbell, or flushes it if it is in ERR.
     pub(super) fn work_posted(&mut self, slot: u32) {
         if self.with_qp(slot, Qp::flush).is_some() {
             self.state.roce.ready.push_back(slot);
@@ -136,7 +138,7 @@ impl Mana {
             if self.link_up {
                 return Some(packet);
             }
-            self.acknowledge(None);
+            self.receive_response(None);
         }
         None
     }
@@ -166,29 +168,29 @@ impl Mana {
             return None;
         };
         self.count_arrival(packet);
-        let answer = self.with_qp(slot_of(request.destination_qpn), |qp, context| {
-            let answer = qp.respond(context, &packet.route, request)?;
-            Some((qp.attributes.route, answer))
+        let response = self.with_qp(slot_of(request.destination_qpn), |qp, context| {
+            let response = qp.respond(context, &packet.route, request)?;
+            Some((qp.attributes.route, response))
         });
-        // An answer goes where the responder is connected to, whoever asked.
-        let (route, answer) = answer.flatten()?;
-        let answer = self.send(route, Body::Answer(answer));
-        (route.destination == packet.route.source).then_some(answer)
+        // The response goes to the responder's connected peer, which need not be the sender.
+        let (route, response) = response.flatten()?;
+        let response = self.send(route, Body::Response(response));
+        (route.destination == packet.route.source).then_some(response)
     }
 
-    /// Takes the answer, if any, to the last packet sent.
-    pub(super) fn acknowledge(&mut self, packet: Option<Packet>) {
+    /// Handles the response, if any, to the last packet sent.
+    pub(super) fn receive_response(&mut self, packet: Option<Packet>) {
         let Some(slot) = self.state.roce.sender.take() else {
             return;
         };
-        let answer = packet.and_then(|packet| {
+        let response = packet.and_then(|packet| {
             self.count_arrival(&packet);
             match packet.body {
-                Body::Answer(answer) => Some(answer),
+                Body::Response(response) => Some(response),
                 Body::Request(_) => None,
             }
         });
-        let retry = self.with_qp(slot, |qp, context| qp.answered(context, answer));
+        let retry = self.with_qp(slot, |qp, context| qp.handle_response(context, response));
         let roce = &mut self.state.roce;
         match retry.flatten() {
             Some(Duration::MAX) => {}

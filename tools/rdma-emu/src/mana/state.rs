@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Everything that a driver has set up.
+//! The state that a driver sets up, which lasts until the HWC is destroyed, and the format of
+//! handles.
 
-use super::channel::Channel;
 use super::ethernet::Ethernet;
+use super::hwc::Hwc;
 use super::memory::Memory;
 use super::ring::Rings;
 use super::roce::Roce;
@@ -12,15 +13,16 @@ use crate::report::{counts, Counts};
 use crate::table::Table;
 use mana_wire::message::DeviceKind;
 
-/// Ids below this, of doorbell pages and protection domains, are the devices' own.
+/// Doorbell pages and PDs with ids below this are reserved for the GDMA devices.
 pub(super) const FIRST_USER_ID: u32 = 4;
 
-/// The doorbell page and the protection domain of one of the function's devices.
-pub(super) fn own_id(device: DeviceKind) -> u32 {
+/// The id of a GDMA device's own doorbell page, and of its own PD.
+pub(super) fn reserved_id(device: DeviceKind) -> u32 {
     device.get().into()
 }
 
-/// What a handle names. It is part of the handle, so that mixing them up is caught.
+/// The kind of an object. It is the upper half of the handle, to catch a driver that mixes handles
+/// up.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Handle {
     Region = 1,
@@ -48,14 +50,16 @@ impl Handle {
 }
 
 pub(super) struct State {
-    pub(super) channel: Option<Channel>,
+    pub(super) hwc: Option<Hwc>,
     pub(super) version_verified: bool,
     pub(super) registered: Vec<DeviceKind>,
-    /// A request was refused on purpose, so the driver may have had to leave objects behind.
-    pub(super) obstructed: bool,
-    /// The function has asked for a reset. Until then it answers no request and receives no frame.
+    /// A fault has refused a request, or dropped or delayed a response. The driver may be unable to
+    /// destroy some objects, so destroying one that is in use is no longer a violation.
+    pub(super) may_have_orphans: bool,
+    /// The function has asked for a reset. Until it gets one, it answers no request and receives no
+    /// frame.
     pub(super) awaits_reset: bool,
-    /// Pages allocated for user contexts.
+    /// The doorbell pages that are allocated for user contexts.
     pub(super) doorbells: Table<()>,
     pub(super) memory: Memory,
     pub(super) rings: Rings,
@@ -67,10 +71,10 @@ impl State {
     pub(super) fn new(config: &Config, index: usize) -> Self {
         let pages = FIRST_USER_ID..FIRST_USER_ID + config.max_doorbells;
         Self {
-            channel: None,
+            hwc: None,
             version_verified: false,
             registered: Vec::new(),
-            obstructed: false,
+            may_have_orphans: false,
             awaits_reset: false,
             doorbells: Table::with_ids(config.max_doorbells, pages),
             memory: Memory::new(config),
@@ -82,19 +86,20 @@ impl State {
 
     /// Whether queues may be created with this doorbell page.
     pub(super) fn has_doorbell(&self, page: u32) -> bool {
-        self.doorbells.contains_key(&page) || self.registered.iter().any(|&d| own_id(d) == page)
+        self.doorbells.contains_key(&page)
+            || self.registered.iter().any(|&d| reserved_id(d) == page)
     }
 
-    /// Live objects by kind, apart from the channel's own queues.
-    pub(super) fn census(&self) -> Counts {
-        let channel = usize::from(self.channel.is_some());
+    /// Live objects by kind, apart from the HWC's own queues.
+    pub(super) fn object_counts(&self) -> Counts {
+        let hwc = usize::from(self.hwc.is_some());
         let sizes = [
             ("adapter", self.roce.adapter.iter().count()),
-            ("cq", self.rings.cqs.len() - channel),
+            ("cq", self.rings.cqs.len() - hwc),
             ("device", self.registered.len()),
             ("dm", self.memory.dms.len()),
             ("doorbell", self.doorbells.len()),
-            ("eq", self.rings.eqs.len() - channel),
+            ("eq", self.rings.eqs.len() - hwc),
             ("filter", self.ethernet.has_filter.into()),
             ("mr", self.memory.mrs.len()),
             ("pd", self.memory.pds.len()),

@@ -48,7 +48,7 @@ fn object_kind(field: &str) -> Option<&'static str> {
     })
 }
 
-/// What is known of one device.
+/// The ids and doorbells seen so far for one device.
 #[derive(Default)]
 struct Device {
     /// The name given to each id, such as `pd#2` for the third PD created.
@@ -62,7 +62,7 @@ impl Device {
     /// Rewrites `event`, and returns whether to keep it.
     fn rewrite(&mut self, event: &mut Value) -> bool {
         if let Some(fields) = event.as_object_mut() {
-            // Prose, which may quote ids.
+            // `cause` is free text, which may contain ids.
             fields.remove("cause");
         }
         match event["event"].as_str() {
@@ -96,7 +96,8 @@ impl Device {
         true
     }
 
-    /// An id in a response is a new object's; one in a request refers back to it.
+    /// Replaces an id with its name. An id in a response creates a name, and one in a request uses
+    /// it.
     fn rename(&mut self, kind: &'static str, value: &mut Value, response: bool) {
         let Some(id) = value.as_u64() else { return };
         if response {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A trace for people: one short line for each event.
+//! `--show-trace`: formats a trace with one short line for each event.
 
 use super::HEADER;
 use serde_json::Value;

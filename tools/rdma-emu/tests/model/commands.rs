@@ -388,7 +388,7 @@ fn bad_page_lists_are_violations() {
     }
 }
 
-/// Reads four bytes of a region in `b` through `a`.
+/// Reads four bytes of the peer's MR with an RDMA read from `a`.
 fn read_through(a: &mut Process, header: SendHeader, mr: RegMrResponse, address: u64) -> Vec<u8> {
     let remote = RemoteBuffer {
         length: 4.into(),

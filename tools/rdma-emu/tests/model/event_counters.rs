@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The mistakes with event counters that no working driver makes.
+//! Misuse of EFA's event counters, which the guest tests never provoke.
 
 use crate::guest::boot;
 use crate::slot::{MEMORY_SIZE, PAGE};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Faults on order.
+//! Fault injection in the EFA model.
 
 use crate::guest::{boot, Device};
 use efa_wire::admin::*;
@@ -22,7 +22,7 @@ fn send(options: &str, command: impl Command) -> (Device, u64) {
     (device, address)
 }
 
-/// How many completions start at `address`, and how many interrupts came.
+/// The number of completions from `address` on, and the number of interrupts.
 fn replies(device: &Device, address: u64) -> (usize, u32) {
     let written = |index: &u64| {
         device
@@ -103,19 +103,25 @@ fn commands_are_counted_from_the_order() {
 }
 
 #[test]
-fn a_seed_names_one_corruption() {
+fn a_seed_reproduces_a_corruption() {
     let reply = |faults: String| {
         let (device, address) = send(&format!("efa{faults}"), GetFeature::of::<DeviceAttr>());
         let completion: Completion = device.load(address);
         (completion, device.protocol.verify_completion(&completion))
     };
-    let (truth, _) = reply(String::new());
+    let (intact, _) = reply(String::new());
     let seeded = |seed, action| reply(format!(",fault=seed-{seed},fault={action}"));
-    let lies: Vec<_> = (0..20).map(|seed| seeded(seed, "corrupt")).collect();
-    assert!(lies.iter().all(|(_, checksum)| checksum.is_ok()));
-    assert!(lies.iter().filter(|(lie, _)| *lie != truth).count() > 10);
-    assert_eq!(seeded(5, "corrupt"), lies[5]);
-    assert_ne!(lies[4], lies[5]);
+    let corrupted: Vec<_> = (0..20).map(|seed| seeded(seed, "corrupt")).collect();
+    assert!(corrupted.iter().all(|(_, checksum)| checksum.is_ok()));
+    assert!(
+        corrupted
+            .iter()
+            .filter(|(reply, _)| *reply != intact)
+            .count()
+            > 10
+    );
+    assert_eq!(seeded(5, "corrupt"), corrupted[5]);
+    assert_ne!(corrupted[4], corrupted[5]);
     assert!(seeded(1, "garble").1.is_err());
 }
 

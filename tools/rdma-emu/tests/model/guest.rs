@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Just enough of a driver to reach each EFA's admin queue.
+//! A minimal EFA driver: reset, register reads and the admin queue.
 
 use efa_wire::admin::*;
 use efa_wire::feature::{Feature, GetFeature};
@@ -126,7 +126,7 @@ impl Device {
         self.submitted & DEPTH == 0
     }
 
-    /// Puts an entry in the ring without ringing, and returns the address of its completion.
+    /// Writes an AQ entry without ringing the doorbell. Returns the address of its completion.
     pub fn enqueue(&mut self, entry: &[u8]) -> u64 {
         let slot = u64::from(self.submitted % DEPTH);
         self.memory

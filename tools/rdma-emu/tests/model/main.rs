@@ -4,19 +4,19 @@
 //!
 //! The fuzz targets use this as a library.
 
-mod awkward;
 mod bring_up;
 mod commands;
 mod event_counters;
 mod faults;
+pub mod fuzzing;
 mod guest;
-mod hostile;
+mod malformed;
 mod mana;
 mod memory;
-pub mod misbehaviour;
 mod options;
 #[cfg(test)]
 mod program;
+mod quirks;
 mod slot;
 mod statistics;
 mod trace;

@@ -2,16 +2,16 @@
 
 //! Tests of the MANA model.
 
-mod channel;
 mod driver;
 mod ethernet;
 mod faults;
-mod hostile;
+mod hwc;
+mod malformed;
 mod roce;
 mod trace;
 mod verbs;
 
-pub use driver::Function;
+pub use driver::GdmaContext;
 pub use ethernet::ports;
-pub use hostile::requests;
+pub use malformed::requests;
 pub use verbs::{pair, Service};

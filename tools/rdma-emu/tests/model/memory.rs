@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The DMA address space, against a table with one entry for each byte.
+//! Checks the DMA address space against a reference table with one entry for each byte.
 
 use proptest::{collection::vec, prelude::*};
 use rdma_emu::memory::{Access, GuestMemory, SharedMemory};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What `--help` and the manual say about the devices' options.
+//! Checks `--help` and the manual against the device options.
 
 use rdma_emu::options::DeviceOptions;
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A guest with memory, into which devices of any kind are plugged.
+//! A guest's memory and PCI slots, for devices of either kind.
 
 use efa_wire::Wire;
 use rdma_emu::fabric::{Fabric, Region};
@@ -16,7 +16,7 @@ pub const PAGE: u64 = 4096;
 pub const MEMORY_SIZE: u64 = 64 << 20;
 pub const PCI_COMMAND: u64 = 4;
 
-/// One device, and what it shares with the others.
+/// One device's PCI slot, with the fabric and the guest memory that all devices share.
 #[derive(Clone)]
 pub struct Slot {
     fabric: Rc<RefCell<Fabric>>,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Statistics for one queue, under each kind of firmware.
+//! EFA's per-queue statistics, for each value of `queue-stats`.
 
 use crate::verbs::{pair, srd, Process};
 use efa_wire::admin::{DestroyQp, Status};

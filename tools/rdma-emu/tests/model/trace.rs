@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The trace, and what normalising it hides and keeps.
+//! EFA's trace, and what normalising it hides and keeps.
 
 use crate::guest::{boot_traced, Device};
 use crate::verbs::{srd, ud, Process};
@@ -10,7 +10,7 @@ use rdma_emu::trace::{normalise, Trace};
 use serde_json::{json, Value};
 use std::io::{Read, Seek};
 
-/// The text of the trace that `workload` is given.
+/// Runs `workload`, and returns the text of its trace.
 pub fn capture(workload: impl FnOnce(&Trace)) -> String {
     let file = SharedMemory::new(1).unwrap();
     let mut file = file.file();

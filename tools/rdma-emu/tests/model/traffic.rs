@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The data path.
+//! EFA's data path.
 
 use crate::guest::boot;
 use crate::verbs::*;

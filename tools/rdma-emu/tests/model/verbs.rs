@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What a process does on a device: one PD, CQ, QP and buffer.
+//! A user process on an EFA device, with one PD, CQ, QP and buffer.
 
 use crate::guest::{boot_traced, Device};
 use crate::slot::PAGE;
@@ -249,7 +249,7 @@ impl Process {
             .store(self.doorbell_bar, offset.into(), &value.to_le_bytes());
     }
 
-    /// Writes a WQE and rings.
+    /// Writes a WQE and rings the doorbell.
     pub fn post(&mut self, header: SendHeader, body: &[u8]) {
         let size = self.create_qp.sq_ring_size.get() / u32::from(QUEUE_DEPTH);
         let mut wqe = [header.as_bytes(), body].concat();

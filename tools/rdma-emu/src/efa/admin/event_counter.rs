@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Commands that create, change and attach event counters.
+//! Admin commands that create, modify, attach and detach event counters.
+//!
+//! A counter can be attached only to a QP of the same UAR that is in RESET or INIT. The C driver's
+//! side is `efa_com_create_event_counter` and its neighbours in `efa_com_cmd.c`.
 
 use super::{Efa, Failure, Handler, Object, Outcome};
 use crate::efa::config::MAX_EVENT_COUNT;
@@ -15,7 +18,7 @@ impl Handler for CreateEventCounter {
             let cause = "event counters are not advertised";
             return Err(Failure::refusal(Status::UNSUPPORTED_OPCODE, cause));
         }
-        let (uar, address) = (efa.existing(Object::Uar, self.uar)?, self.address.get());
+        let (uar, address) = (efa.check_exists(Object::Uar, self.uar)?, self.address.get());
         require!(
             address.is_multiple_of(size_of::<u64>() as u64),
             "the count at {address:#x} is not aligned"
@@ -49,14 +52,14 @@ impl Handler for ModifyEventCounter {
 }
 
 impl Efa {
-    /// The QP of an attachment, and its entry in that QP's list.
+    /// Looks up an attachment's QP, and returns it with the entry for its `event_counters`.
     fn resolve(&mut self, attachment: &Attachment) -> Outcome<(&mut Qp, (u32, QpEvents))> {
         require!(
             attachment.kind == AttachKind::QP_EVENTS,
             "there is no attachment of kind {}",
             attachment.kind
         );
-        let id = self.existing(Object::EventCounter, attachment.counter)?;
+        let id = self.check_exists(Object::EventCounter, attachment.counter)?;
         let slot = self.qp_slot(attachment.qp_handle)?;
         let uar = self.objects.event_counters[&id].uar;
         let qp = self.objects.qp(slot);

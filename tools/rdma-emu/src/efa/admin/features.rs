@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Commands that read and write features and statistics.
+//! The admin commands `get_feature`, `set_feature` and `get_stats`.
+//!
+//! A driver reads the device attributes first, and may then query only the features that they
+//! advertise. It must set up the AENQ before it enables event groups. The C driver's side is
+//! `efa_com_get_feature`, `efa_com_set_feature` and `efa_com_get_stats`.
 
 use super::{describe, is_zero, Efa, Failure, Handler, Outcome};
 use crate::efa::config::*;
 use crate::efa::{
-    registers::{clean, DMA_WIDTH},
+    registers::{check_reserved, DMA_WIDTH},
     DOORBELL_BAR,
 };
 use crate::{bus::Bus, fault::ReplyFormat};
@@ -15,14 +19,14 @@ use efa_wire::{feature::*, io, stats::*};
 use serde_json::Value;
 use zerocopy::IntoBytes;
 
-/// The id that no public source defines. The `feature-8` option puts junk behind it.
+/// No public source defines feature 8. With `feature-8=junk`, the device returns [`JUNK`] for it.
 const JUNK_FEATURE: FeatureId = FeatureId::new(8);
-/// Read as any feature, this gives absurd limits.
+/// Gives absurd limits whichever feature it is decoded as.
 const JUNK: Payload = Payload { bytes: [0xa5; 56] };
 
 const ALL_QP_EVENTS: QpEvents = QpEvents::new(0x3ff);
 
-/// Keep-alive periods that a driver is told to wait before it gives up.
+/// The watchdog timeout in the hardware hints, in keep-alive periods.
 const WATCHDOG_PERIODS: u128 = 10;
 
 /// The features that `get_feature` can read.
@@ -205,7 +209,7 @@ impl Handler for SetFeature {
                     is_zero(&self.data[size_of::<AenqConfig>()..]),
                     "reserved bits are set"
                 );
-                efa.configure_aenq(clean(self.parse::<AenqConfig>())?.enabled)?;
+                efa.configure_aenq(check_reserved(self.parse::<AenqConfig>())?.enabled)?;
             }
             HostInfo::ID => {
                 let size = size_of::<HostInfo>();
@@ -214,7 +218,8 @@ impl Handler for SetFeature {
                     "host information needs a direct buffer of {size} bytes"
                 );
                 require!(is_zero(&self.data), "reserved bits are set");
-                let info = clean(efa.bus.read_value::<HostInfo>(self.buffer.address.get())?)?;
+                let info =
+                    check_reserved(efa.bus.read_value::<HostInfo>(self.buffer.address.get())?)?;
                 require!(
                     info.os_release.contains(&0) && info.kernel_version_text.contains(&0),
                     "a string in the host information has no NUL"
@@ -256,7 +261,7 @@ impl Handler for GetStats {
                 return Err(Failure::refusal(Status::ILLEGAL_PARAMETER, cause));
             }
             (_, QueueStats::Honour) => {
-                // Not a violation: a driver has no other way to tell this from `Ignore`.
+                // Not a violation: only this lets a driver detect `QueueStats::Ignore`.
                 let number = self.scope_modifier.get();
                 let slot = efa.objects.slot_of_number(number).ok_or_else(|| {
                     let cause = format!("no QP has the number {number}");

@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Commands that create the simple objects, and those that destroy any.
+//! Admin commands that create PDs, UARs, AHs, EQs and CQs, and those that destroy any object.
+//!
+//! An object must be destroyed before the objects that it uses. The C driver's side is
+//! `efa_com_cmd.c`, and `efa_com_create_eq` in `efa_com.c`.
 
 use super::{Efa, Failure, Handler, Object, Outcome};
 use crate::efa::config::{MAX_CQ_DEPTH, MAX_EQ_DEPTH, MAX_LLQ_SIZE};
 use crate::efa::data::Doorbell;
 use crate::efa::events::{Cq, Eq};
 use crate::efa::objects::Ah;
-use crate::efa::registers::{check_vector, NotifyingRing};
+use crate::efa::registers::{check_vector, IrqRing};
 use crate::efa::ring::Ring;
 use crate::memory::Access;
 use efa_wire::admin::*;
@@ -15,7 +18,7 @@ use efa_wire::event::EqEntry;
 use efa_wire::io::{CQE_SIZE, WIDE_CQE_SIZE};
 use efa_wire::U16;
 
-/// The id that a table handed out, if it had room.
+/// Converts the result of `Table::add` to a 16-bit id. A full table refuses the command.
 fn new_id(id: Option<u32>, what: &str) -> Outcome<U16> {
     id.map(|id| U16::new(id as u16))
         .ok_or_else(|| Failure::exhausted(what))
@@ -43,7 +46,7 @@ impl Handler for AllocUar {
 
 impl Handler for CreateAh {
     fn run(&self, efa: &mut Efa, _: ControlData) -> Outcome<CreateAhResponse> {
-        let (pd, gid) = (efa.existing(Object::Pd, self.pd)?, self.gid);
+        let (pd, gid) = (efa.check_exists(Object::Pd, self.pd)?, self.gid);
         if let Some(old) = efa
             .objects
             .find_ah(pd, gid)
@@ -51,7 +54,7 @@ impl Handler for CreateAh {
         {
             let cause = format!("PD {pd} already has AH {old} for this GID");
             expect!(
-                !efa.objects.spared.contains(&Object::Ah(old.into())),
+                !efa.objects.undestroyed.contains(&Object::Ah(old.into())),
                 "{cause}"
             );
             return Err(cause.into());
@@ -77,7 +80,7 @@ impl Handler for CreateEq {
             "depth {depth} is over the limit"
         );
         require!(self.events.completion(), "no event is enabled");
-        let queue = NotifyingRing {
+        let queue = IrqRing {
             ring: Ring::new(
                 &efa.bus,
                 self.address.get(),
@@ -98,10 +101,10 @@ impl Handler for CreateEq {
 impl Handler for CreateCq {
     fn run(&self, efa: &mut Efa, _: ControlData) -> Outcome<CreateCqResponse> {
         let (flags, depth) = (self.flags, self.sub_cq_depth.get());
-        let uar = efa.existing(Object::Uar, self.uar)?;
+        let uar = efa.check_exists(Object::Uar, self.uar)?;
         let eq = flags
             .interrupts()
-            .then(|| efa.existing(Object::Eq, self.eqn))
+            .then(|| efa.check_exists(Object::Eq, self.eqn))
             .transpose()?;
         let entry_size = usize::from(flags.entry_words()) * 4;
         let sub_cqs = efa.config.sub_cqs();
@@ -157,21 +160,21 @@ impl Handler for CreateCq {
     }
 }
 
-macro_rules! destroyers {
+macro_rules! destroy_handlers {
     ($($command:ident: $kind:ident($field:ident);)*) => {$(
         impl Handler for $command {
             fn run(&self, efa: &mut Efa, _: ControlData) -> Outcome<Empty> {
                 efa.destroy(Object::$kind(self.$field.into()))
             }
 
-            fn victim(&self) -> Option<Object> {
+            fn destroyed_object(&self) -> Option<Object> {
                 Some(Object::$kind(self.$field.into()))
             }
         }
     )*};
 }
 
-destroyers! {
+destroy_handlers! {
     DeallocPd: Pd(pd);
     DeallocUar: Uar(uar);
     DeregMr: Mr(lkey);
@@ -183,7 +186,7 @@ destroyers! {
 
 impl Handler for DestroyAh {
     fn run(&self, efa: &mut Efa, _: ControlData) -> Outcome<Empty> {
-        let id = efa.existing(Object::Ah, self.ah)?;
+        let id = efa.check_exists(Object::Ah, self.ah)?;
         require!(
             efa.objects.ahs[&id].pd == u32::from(self.pd),
             "AH {id} is not in PD {}",
@@ -192,7 +195,7 @@ impl Handler for DestroyAh {
         efa.destroy(Object::Ah(id))
     }
 
-    fn victim(&self) -> Option<Object> {
+    fn destroyed_object(&self) -> Option<Object> {
         Some(Object::Ah(self.ah.into()))
     }
 }
@@ -202,22 +205,25 @@ impl Efa {
         let objects = &mut self.objects;
         require!(objects.exists(object), "there is no {object}");
         let users = objects.users(object);
-        if let Some(user) = users.iter().find(|user| !objects.spared.contains(user)) {
+        if let Some(user) = users
+            .iter()
+            .find(|user| !objects.undestroyed.contains(user))
+        {
             return Err(Failure::violation(
                 Status::RESOURCE_BUSY,
                 format!("{object} is still used by {user}"),
             ));
         }
-        // The driver kept the right order; it is the device that held on.
+        // Not a violation: the driver tried to destroy these users first, and the device refused.
         if let Some(user) = users.first() {
-            objects.spared.insert(object);
+            objects.undestroyed.insert(object);
             return Err(Failure::refusal(
                 Status::RESOURCE_BUSY,
                 format!("{object} is still used by {user}"),
             ));
         }
 
-        objects.spared.remove(&object);
+        objects.undestroyed.remove(&object);
         match object {
             Object::Ah(id) => {
                 if let Some(Ah { pd, gid }) = objects.ahs.remove(&id) {

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Commands that create, change and query queue pairs.
+//! Admin commands that create, modify and query QPs.
+//!
+//! The QP's PD, UAR and CQs must exist first. The C driver's side is `efa_com_create_qp`,
+//! `efa_com_modify_qp` and `efa_com_query_qp`.
 
 use super::{Efa, Failure, Handler, Object, Outcome};
 use crate::efa::config::{MAX_LLQ_SIZE, MAX_RQ_DEPTH, MAX_SQ_DEPTH};
@@ -20,7 +23,7 @@ impl Efa {
         slot.ok_or_else(|| format!("there is no {}", Object::Qp(handle.get())).into())
     }
 
-    /// The size of the WQEs, which the command implies but does not carry.
+    /// The WQE size, which is the size of the send ring divided by its depth.
     fn wqe_size(&self, command: &CreateQp) -> Outcome<usize> {
         let (depth, bytes) = (command.sq_depth.get(), command.sq_ring_size.get());
         require!(
@@ -77,11 +80,11 @@ impl Efa {
 impl Handler for CreateQp {
     fn run(&self, efa: &mut Efa, _: ControlData) -> Outcome<CreateQpResponse> {
         let (pd, uar) = (
-            efa.existing(Object::Pd, self.pd)?,
-            efa.existing(Object::Uar, self.uar)?,
+            efa.check_exists(Object::Pd, self.pd)?,
+            efa.check_exists(Object::Uar, self.uar)?,
         );
-        let send_cq = efa.existing(Object::Cq, self.send_cq)?;
-        let recv_cq = efa.existing(Object::Cq, self.recv_cq)?;
+        let send_cq = efa.check_exists(Object::Cq, self.send_cq)?;
+        let recv_cq = efa.check_exists(Object::Cq, self.recv_cq)?;
         let (config, flags) = (&efa.config, self.flags);
         require!(
             self.qp_type.name().is_some(),
@@ -153,8 +156,8 @@ impl Handler for CreateQp {
     }
 }
 
-/// The moves that the InfiniBand specification allows a datagram QP.
-fn can_move(from: QpState, to: QpState) -> bool {
+/// Whether the InfiniBand specification allows a datagram QP this state transition.
+fn is_valid_transition(from: QpState, to: QpState) -> bool {
     use QpState as S;
     from.name().is_some()
         && match to {
@@ -178,7 +181,7 @@ impl Handler for ModifyQp {
             qp.state
         };
         require!(
-            !mask.state() || can_move(from, self.state),
+            !mask.state() || is_valid_transition(from, self.state),
             "a QP cannot move from {from} to {}",
             self.state
         );
@@ -199,7 +202,7 @@ impl Handler for ModifyQp {
         }
         efa.scheduler.wake_senders(efa.gid, qp);
         if mask.state() {
-            efa.move_qp(slot, self.state);
+            efa.set_qp_state(slot, self.state);
         }
         Ok(Empty {})
     }

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Registering memory: the three forms of page list.
+//! The admin command `reg_mr`, and its three forms of page list (the C driver's PBL).
+//!
+//! The list is inline in the command, in one buffer, or in list pages that a chain of chunks points
+//! to. The C driver's side is `efa_com_register_mr`, and `pbl_create` in `efa_verbs.c`.
 
 use super::{describe, is_zero, Efa, Failure, Handler, Object, Outcome};
 use crate::bus::Bus;
@@ -95,7 +98,7 @@ impl Handler for RegMr {
     const TAKES_DATA: bool = true;
 
     fn run(&self, efa: &mut Efa, control: ControlData) -> Outcome<RegMrResponse> {
-        let pd = efa.existing(Object::Pd, self.pd)?;
+        let pd = efa.check_exists(Object::Pd, self.pd)?;
         let (iova, length, permissions) = (self.iova.get(), self.length.get(), self.permissions);
         let (config, page_shift) = (&efa.config, self.flags.page_shift());
         require!(
@@ -157,7 +160,7 @@ impl Handler for RegMr {
             .add(|_| mr)
             .ok_or_else(|| Failure::exhausted("MRs"))?;
         efa.objects.pages += count;
-        // The ids differ so that a driver that mixes them up is caught.
+        // The lkey and the rkey differ, to catch a driver that mixes them up.
         Ok(RegMrResponse {
             lkey: lkey.into(),
             rkey: (lkey | RKEY_TAG).into(),

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Completing commands, faithfully or with the faults that a user has ordered.
+//! The admin completion ring (ACQ): writes each command's completion, with any injected fault.
+//!
+//! The C driver's side is `efa_com_handle_admin_completion`.
 
 use crate::efa::Efa;
 use crate::fault::Action;
@@ -21,7 +23,8 @@ pub(super) struct Reply {
 }
 
 impl Efa {
-    /// Returns what answers the current command.
+    /// Makes the completions of the command in progress: one, or none for `drop`, or two for
+    /// `repeat`.
     pub(super) fn make_replies(&mut self, id: u16, outcome: Result<Payload, Status>) -> Vec<Reply> {
         let faults = &mut self.bus.faults;
         let mut reply = Reply {
@@ -36,7 +39,7 @@ impl Efa {
         if faults.injects(Action::Corrupt) {
             faults.random.corrupt(reply.payload.as_mut_bytes());
         }
-        self.bus.lied |= faults.alters_reply();
+        self.bus.sent_bad_data |= faults.alters_reply();
         vec![reply; faults.copies()]
     }
 

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The doorbell BAR: a few pages for each UAR, with a word for every queue.
+//! The doorbell BAR: four pages for each UAR, with a 32-bit doorbell for every SQ, RQ and CQ.
+//!
+//! A doorbell works only in the pages of the UAR that its queue was created with. User space rings
+//! it directly, at the offset that `create_qp` or `create_cq` returned.
 
-use super::work::Work;
+use super::send_wr::SendWr;
 use crate::efa::config::{CQ_LIMIT, MAX_UAR, QP_LIMIT};
-use crate::efa::{registers::clean, Efa};
+use crate::efa::{registers::check_reserved, Efa};
 use efa_wire::admin::{QpState, RNR_RETRY_FOREVER};
 use efa_wire::io::{CqDoorbell, WIDE_WQE_SIZE, WQE_SIZE};
 use std::time::Duration;
@@ -47,10 +50,10 @@ impl Doorbell {
 }
 
 impl Efa {
-    /// Carries out a store to the doorbell BAR. An error is a violation.
+    /// Handles a store to the doorbell BAR. An error is a violation.
     pub(in crate::efa) fn ring_doorbell(&mut self, offset: u64, value: u32) -> Result<(), String> {
         let (doorbell, uar) = Doorbell::at(offset.try_into().unwrap_or(u32::MAX));
-        // A process cannot know that a reset has wiped its queues.
+        // Ignore a UAR that a reset may have destroyed: its process cannot know of the reset.
         if !self.objects.uars.contains_key(&uar) && self.bus.abandoned.get("uar") > Some(&0) {
             return Ok(());
         }
@@ -76,18 +79,18 @@ impl Efa {
             ));
         }
 
-        // Only the low half of a free-running count matters.
+        // The value is a free-running producer counter, of which the device uses 16 bits.
         let (queue, slot, outcome) = match doorbell {
-            Doorbell::Send(slot) => ("send", slot, self.ring_send(slot, value as u16)),
-            Doorbell::Recv(slot) => ("receive", slot, self.ring_recv(slot, value as u16)),
+            Doorbell::Send(slot) => ("send", slot, self.sq_doorbell(slot, value as u16)),
+            Doorbell::Recv(slot) => ("receive", slot, self.rq_doorbell(slot, value as u16)),
             Doorbell::Cq(id) => {
-                let doorbell = clean(CqDoorbell::new(value))
+                let doorbell = check_reserved(CqDoorbell::new(value))
                     .map_err(|cause| format!("doorbell of CQ {id}: {cause}"))?;
-                self.ring_cq(id, doorbell);
+                self.cq_doorbell(id, doorbell);
                 return Ok(());
             }
         };
-        self.progress(slot);
+        self.process_qp(slot);
         outcome.map_err(|cause| {
             format!(
                 "{queue} queue of QP number {}: {cause}",
@@ -96,9 +99,9 @@ impl Efa {
         })
     }
 
-    fn ring_recv(&mut self, slot: u32, posted: u16) -> Result<(), String> {
+    fn rq_doorbell(&mut self, slot: u32, posted: u16) -> Result<(), String> {
         let qp = self.objects.qp(slot);
-        // The provider rings even when it has posted nothing.
+        // The provider rings the doorbell even when it has posted nothing.
         if qp.state == QpState::RESET && posted != 0 {
             return Err("a request is posted in state RESET".into());
         }
@@ -108,9 +111,11 @@ impl Efa {
         Ok(())
     }
 
-    /// Copies the new WQEs out of the ring. Their phase bits are not looked at:
-    /// the provider keeps its phase over a move to RESET, which zeroes the count.
-    fn ring_send(&mut self, slot: u32, posted: u16) -> Result<(), String> {
+    /// Copies the new WQEs out of the send ring.
+    ///
+    /// Their phase bits are ignored: a transition to RESET zeroes the producer counter, but the
+    /// provider keeps its phase.
+    fn sq_doorbell(&mut self, slot: u32, posted: u16) -> Result<(), String> {
         let qp = self.objects.qp(slot);
         let sq = &mut qp.sq;
         let new = usize::from(posted.wrapping_sub(sq.posted));
@@ -126,7 +131,7 @@ impl Efa {
         }
 
         let inline_limit = self.config.inline_limit(sq.wqe_size).unwrap_or(0);
-        let give_up = (qp.rnr_retry != RNR_RETRY_FOREVER)
+        let rnr_deadline = (qp.rnr_retry != RNR_RETRY_FOREVER)
             .then(|| self.bus.now + RNR_DELAY * qp.rnr_retry.into());
         let mut outcome = Ok(());
         while sq.posted != posted {
@@ -136,10 +141,10 @@ impl Efa {
             self.send_rings
                 .read(offset, wqe)
                 .map_err(|_| "the ring is outside its BAR")?;
-            let (work, verdict) =
-                Work::decode(wqe, inline_limit, qp.flags.wide_request_ids(), give_up);
-            outcome = outcome.and(verdict);
-            sq.ready.push_back(work);
+            let (wr, validity) =
+                SendWr::decode(wqe, inline_limit, qp.flags.wide_request_ids(), rnr_deadline);
+            outcome = outcome.and(validity);
+            sq.ready.push_back(wr);
             sq.posted = sq.posted.wrapping_add(1);
         }
         outcome

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What EFA models send each other. The real wire protocol is not public.
+//! The packets that EFA models exchange. The real SRD wire protocol is not public.
 
-use super::window::{Answer, Sequence};
+use super::window::{Response, Sequence};
 use efa_wire::admin::QpType;
 use efa_wire::io::{Operation, RemoteBuffer};
 use efa_wire::Gid;
@@ -21,33 +21,33 @@ pub(crate) struct Packet {
 }
 
 impl Packet {
-    /// Whether it only spares the models a timer.
-    pub(crate) fn is_notice(&self) -> bool {
+    /// Whether this is [`Body::Ready`], which exists only in the model and is never lost.
+    pub(crate) fn is_rnr_wakeup(&self) -> bool {
         matches!(self.body, Body::Ready)
     }
 }
 
 pub(super) enum Body {
     Request(Request),
-    Answer(Answer),
-    /// A QP that had no receive posted has changed, so a retry is worthwhile.
+    Response(Response),
+    /// Tells a sender that got an RNR to retry, as the QP has a new receive or has changed.
     Ready,
 }
 
 /// A send, or up to one MTU of an RDMA operation.
 pub(super) struct Request {
     pub(super) qp_type: QpType,
-    /// Only if the sender may repeat it.
+    /// Present only on a lossy network, where the sender may retransmit the packet.
     pub(super) sequence: Option<Sequence>,
     pub(super) qkey: u32,
     pub(super) operation: Operation,
     pub(super) immediate: Option<u32>,
-    /// The whole of an RDMA operation's target.
+    /// The remote buffer of the whole RDMA operation.
     pub(super) remote: RemoteBuffer,
-    /// Where this packet's part starts in `remote`.
+    /// The offset of this packet's payload in `remote`.
     pub(super) offset: u32,
-    /// Bytes in this packet's part.
+    /// The bytes of the operation that this packet covers.
     pub(super) length: u32,
-    /// The part itself, except for a read.
+    /// The payload. Empty for a read.
     pub(super) data: Vec<u8>,
 }

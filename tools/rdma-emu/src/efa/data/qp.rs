@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Queue pairs: their rings, and what a change of state does to them.
+//! A QP's send and receive queues, and the effect of state transitions on them.
+//!
+//! The send ring is in the device's memory BAR, and the receive ring is in guest memory. RESET
+//! rewinds both, and ERR flushes their WRs.
 
-use super::{packet::Endpoint, window::Window, work::Work};
+use super::{packet::Endpoint, send_wr::SendWr, window::Window};
 use crate::bus::Bus;
 use crate::efa::config::MAX_RECV_BUFFERS;
 use crate::efa::event_counter::receive_event;
@@ -23,7 +26,7 @@ pub(in crate::efa) struct Qp {
     pub(in crate::efa) qkey: u32,
     pub(in crate::efa) sq_psn: u32,
     pub(in crate::efa) rnr_retry: u8,
-    /// The attached event counters, each with what it counts.
+    /// The handle of each attached event counter, and the events that it counts.
     pub(in crate::efa) event_counters: Vec<(u32, QpEvents)>,
     pub(in crate::efa) sq: SendQueue,
     pub(in crate::efa) rq: RecvQueue,
@@ -55,12 +58,12 @@ pub(in crate::efa) struct SendQueue {
     pub(in crate::efa) completions: CqRing,
     pub(super) depth: u16,
     pub(super) wqe_size: usize,
-    /// The doorbell's last value.
+    /// The producer counter from the last doorbell.
     pub(super) posted: u16,
-    /// Work to carry out, in order.
-    pub(super) ready: VecDeque<Work>,
-    /// Work whose receiver was not ready. It holds up no other work.
-    pub(super) stalled: VecDeque<Work>,
+    /// WRs to send, in order.
+    pub(super) ready: VecDeque<SendWr>,
+    /// WRs that wait after an RNR. They do not block `ready`.
+    pub(super) stalled: VecDeque<SendWr>,
 }
 
 impl SendQueue {
@@ -81,7 +84,7 @@ impl SendQueue {
         }
     }
 
-    /// Puts the stalled work back, ahead of the rest.
+    /// Moves the stalled WRs back to the front of `ready`.
     pub(super) fn unstall(&mut self) {
         self.stalled.append(&mut self.ready);
         mem::swap(&mut self.stalled, &mut self.ready);
@@ -91,10 +94,10 @@ impl SendQueue {
 pub(in crate::efa) struct RecvQueue {
     pub(in crate::efa) completions: CqRing,
     ring: Option<Ring>,
-    /// The doorbell's last value.
+    /// The producer counter from the last doorbell.
     posted: u16,
-    /// Senders that were told that no receive was posted.
-    pub(super) starved: BTreeSet<Endpoint>,
+    /// The senders that got an RNR, and wait for [`super::packet::Body::Ready`].
+    pub(super) rnr_senders: BTreeSet<Endpoint>,
     pub(super) windows: BTreeMap<Endpoint, Window>,
 }
 
@@ -111,7 +114,7 @@ impl RecvQueue {
             completions,
             ring,
             posted: 0,
-            starved: BTreeSet::new(),
+            rnr_senders: BTreeSet::new(),
             windows: BTreeMap::new(),
         }
     }
@@ -122,7 +125,7 @@ impl RecvQueue {
             .map_or(0, |ring| self.posted.wrapping_sub(ring.count()))
     }
 
-    /// Takes a doorbell, and returns how many descriptors it adds.
+    /// Handles the RQ doorbell, and returns how many descriptors it adds.
     pub(super) fn post(&mut self, posted: u16) -> Result<u16, String> {
         let new = posted.wrapping_sub(self.posted);
         if new > self.ring.map_or(0, |ring| ring.depth()) - self.available() {
@@ -170,7 +173,7 @@ impl RecvQueue {
 }
 
 impl Efa {
-    pub(in crate::efa) fn move_qp(&mut self, slot: u32, state: QpState) {
+    pub(in crate::efa) fn set_qp_state(&mut self, slot: u32, state: QpState) {
         let qp = self.objects.qp(slot);
         qp.state = state;
         if state == QpState::RESET {
@@ -178,17 +181,17 @@ impl Efa {
             qp.sq = SendQueue::new(sq.ring_offset, sq.depth, sq.wqe_size, sq.completions);
             qp.rq.rewind();
         }
-        self.progress(slot);
+        self.process_qp(slot);
     }
 
-    /// Does with a QP's posted work what its state calls for.
-    pub(super) fn progress(&mut self, slot: u32) {
+    /// Schedules the QP's posted WRs if it is in RTS, or flushes them if it is in ERR.
+    pub(super) fn process_qp(&mut self, slot: u32) {
         let qp = self.objects.qp(slot);
         match qp.state {
             QpState::RTS => self.scheduler.activate(slot),
             QpState::ERR => {
                 qp.sq.unstall();
-                while self.finish_work(slot, CompletionStatus::FLUSHED) {}
+                while self.complete_wr(slot, CompletionStatus::FLUSHED) {}
                 self.flush_receives(slot);
             }
             _ => {}

@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The sending side: turns work into packets, and answers into completions.
+//! The requester: splits send WRs into packets, retransmits them, and writes send completions.
+//!
+//! One packet is in flight at a time. A WR that gets an RNR is set aside until the receiver posts a
+//! receive or the RNR retries run out.
 
 use super::packet::{Body, Endpoint, Packet, Request};
+use super::send_wr::{SendData, SendWr};
 use super::window::Sequence;
-use super::work::{Local, Work};
 use super::Qp;
 use crate::efa::config::{MAX_RDMA_SIZE, MTU};
-use crate::efa::event_counter::work_event;
+use crate::efa::event_counter::send_event;
 use crate::efa::{counters::Traffic, mr::Mr, objects::Objects, Efa};
 use efa_wire::admin::{Permissions, QpState, QpType};
 use efa_wire::io::{CompletionStatus as Status, *};
@@ -15,19 +18,19 @@ use efa_wire::Gid;
 use std::collections::{BTreeSet, VecDeque};
 use std::{mem, time::Duration};
 
-/// How often a packet is sent again on a lossy network before its peer counts as unreachable.
+/// Retransmissions of a packet on a lossy network before the peer counts as unreachable.
 const MAX_TIMEOUTS: u8 = 64;
 
 /// Decides what the device sends next.
 #[derive(Default)]
 pub(in crate::efa) struct Scheduler {
-    /// Slots of the QPs that may have work ready.
+    /// The slots of the QPs that may have WRs to send.
     active: BTreeSet<u32>,
-    /// The slot of the QP whose packet awaits its answer, and the bytes that it covers.
+    /// The QP slot and the length of the packet that is waiting for its response.
     in_flight: Option<(u32, u32)>,
     /// [`Body::Ready`] packets to send.
-    notices: VecDeque<Packet>,
-    /// No stalled work gives up before this.
+    wakeups: VecDeque<Packet>,
+    /// The earliest time at which a stalled WR runs out of RNR retries.
     pub(in crate::efa) rnr_deadline: Option<Duration>,
 }
 
@@ -36,26 +39,26 @@ impl Scheduler {
         self.active.insert(slot);
     }
 
-    /// Tells the senders that found no receive on `qp` to try again. This spares them polling.
+    /// Tells the senders that got an RNR from `qp` to retry, so that they need not poll.
     pub(in crate::efa) fn wake_senders(&mut self, gid: Gid, qp: &mut Qp) {
         let from = Endpoint {
             gid,
             qp_num: qp.number,
         };
-        let senders = mem::take(&mut qp.rq.starved).into_iter();
-        self.notices.extend(senders.map(|to| Packet {
+        let senders = mem::take(&mut qp.rq.rnr_senders).into_iter();
+        self.wakeups.extend(senders.map(|to| Packet {
             from,
             to,
             body: Body::Ready,
         }));
     }
 
-    fn watch(&mut self, work: &Work) {
-        self.rnr_deadline = self.rnr_deadline.into_iter().chain(work.give_up).min();
+    fn track_rnr_deadline(&mut self, wr: &SendWr) {
+        self.rnr_deadline = self.rnr_deadline.into_iter().chain(wr.rnr_deadline).min();
     }
 }
 
-/// The region behind a local buffer that is not empty.
+/// Looks up the MR of a local SGE, which must not be empty.
 fn local_region<'a>(
     objects: &'a Objects,
     pd: u32,
@@ -73,15 +76,15 @@ fn local_region<'a>(
     mr.ok_or(Status::LOCAL_INVALID_LKEY)
 }
 
-/// Counts work that has ended with `status`.
-fn count_work(traffic: &mut Traffic, work: &Work, status: Status) {
+/// Updates the statistics for a WR that has completed with `status`.
+fn count_wr(traffic: &mut Traffic, wr: &SendWr, status: Status) {
     let Traffic {
         reads,
         writes,
         messages,
         ..
     } = traffic;
-    let (wrs, bytes, errors) = match work.operation() {
+    let (wrs, bytes, errors) = match wr.operation() {
         Operation::RDMA_READ => (&mut reads.wrs, &mut reads.bytes, Some(&mut reads.wr_errors)),
         Operation::RDMA_WRITE => (
             &mut writes.wrs,
@@ -92,7 +95,7 @@ fn count_work(traffic: &mut Traffic, work: &Work, status: Status) {
     };
     if status == Status::OK {
         *wrs += 1;
-        *bytes += work.length();
+        *bytes += wr.length();
     } else if let Some(errors) = errors {
         *errors += 1;
     }
@@ -100,8 +103,8 @@ fn count_work(traffic: &mut Traffic, work: &Work, status: Status) {
 
 impl Efa {
     pub(in crate::efa) fn next_packet(&mut self) -> Option<Packet> {
-        if let Some(notice) = self.scheduler.notices.pop_front() {
-            return Some(notice);
+        if let Some(wakeup) = self.scheduler.wakeups.pop_front() {
+            return Some(wakeup);
         }
         while let Some(&slot) = self.scheduler.active.first() {
             let qp = self.objects.qps.get(&slot);
@@ -111,16 +114,16 @@ impl Efa {
             }
             match self.request(slot) {
                 Ok(packet) => return Some(packet),
-                Err(status) => self.finish_work(slot, status),
+                Err(status) => self.complete_wr(slot, status),
             };
         }
         None
     }
 
-    /// Checks that `qp` can carry out `work` at all.
-    fn check(&self, qp: &Qp, work: &Work) -> Result<(), Status> {
-        let (srd, flags) = (qp.qp_type == QpType::SRD, work.header.flags);
-        let (supported, limit) = match work.operation() {
+    /// Checks that `qp` supports the WR's opcode and length.
+    fn check(&self, qp: &Qp, wr: &SendWr) -> Result<(), Status> {
+        let (srd, flags) = (qp.qp_type == QpType::SRD, wr.header.flags);
+        let (supported, limit) = match wr.operation() {
             Operation::SEND => (true, MTU),
             Operation::RDMA_READ => (
                 srd && self.config.rdma_read && !flags.inline() && !flags.has_immediate(),
@@ -133,13 +136,12 @@ impl Efa {
             ),
             _ => (false, 0),
         };
-        let rdma = work.operation() != Operation::SEND;
-        if matches!(work.local, Local::Invalid) {
+        let rdma = wr.operation() != Operation::SEND;
+        if matches!(wr.local, SendData::Invalid) {
             Err(Status::LOCAL_QP_ERROR)
         } else if !supported {
             Err(Status::LOCAL_UNSUPPORTED_OP)
-        } else if work.length() > limit.into()
-            || (rdma && work.length() != u64::from(work.remote.length))
+        } else if wr.length() > limit.into() || (rdma && wr.length() != u64::from(wr.remote.length))
         {
             Err(Status::LOCAL_BAD_LENGTH)
         } else {
@@ -147,7 +149,7 @@ impl Efa {
         }
     }
 
-    /// Numbers the next packet of a QP's first ready work, if it may have to be sent again.
+    /// The sequence number of the QP's next packet, if the packet may have to be retransmitted.
     fn sequence(&mut self, slot: u32) -> Option<Sequence> {
         let qp = self.objects.qp(slot);
         let ready = &mut qp.sq.ready;
@@ -158,17 +160,17 @@ impl Efa {
         }
         Some(Sequence {
             number: ready[0].sequence?,
-            oldest: ready.iter().filter_map(|work| work.sequence).min()?,
+            oldest: ready.iter().filter_map(|wr| wr.sequence).min()?,
         })
     }
 
-    /// Makes the next packet of a QP's first ready work.
+    /// Builds the next packet of the QP's first ready WR.
     fn request(&mut self, slot: u32) -> Result<Packet, Status> {
         let sequence = self.sequence(slot);
         let qp = &self.objects.qps[&slot];
-        let work = &qp.sq.ready[0];
-        let (header, read) = (&work.header, work.operation() == Operation::RDMA_READ);
-        self.check(qp, work)?;
+        let wr = &qp.sq.ready[0];
+        let (header, read) = (&wr.header, wr.operation() == Operation::RDMA_READ);
+        self.check(qp, wr)?;
         let ah = self
             .objects
             .ahs
@@ -176,29 +178,29 @@ impl Efa {
             .filter(|ah| ah.pd == qp.pd);
         let gid = ah.ok_or(Status::LOCAL_INVALID_AH)?.gid;
 
-        // A send is one packet and RDMA has one buffer, so `done` is an offset in the first.
-        let length = MTU.min(work.length() as u32 - work.done);
+        // A send fits one packet and RDMA has one SGE, so `done` is an offset in the first SGE.
+        let length = MTU.min(wr.length() as u32 - wr.done);
         let mut data = Vec::new();
-        match &work.local {
-            Local::Inline(bytes) => data.clone_from(bytes),
-            Local::Buffers(buffers) => {
+        match &wr.local {
+            SendData::Inline(bytes) => data.clone_from(bytes),
+            SendData::Buffers(buffers) => {
                 for buffer in buffers.iter().filter(|buffer| buffer.length != 0) {
                     let mr = local_region(&self.objects, qp.pd, buffer, read)?;
                     if !read {
                         let start = data.len();
                         data.resize(start + length.min(buffer.length.get()) as usize, 0);
-                        let address = buffer.address.get() + u64::from(work.done);
+                        let address = buffer.address.get() + u64::from(wr.done);
                         mr.read(&mut self.bus, address, &mut data[start..])
                             .map_err(|_| Status::LOCAL_QP_ERROR)?;
                     }
                 }
             }
-            Local::Invalid => {}
+            SendData::Invalid => {}
         }
 
         self.counters.count(slot, |traffic| {
             traffic.sent(data.len());
-            if work.retrying {
+            if wr.retrying {
                 traffic.network.retrans_pkts += 1;
                 traffic.network.retrans_bytes += data.len() as u64;
             }
@@ -217,24 +219,24 @@ impl Efa {
                 qp_type: qp.qp_type,
                 sequence,
                 qkey: header.qkey.get(),
-                operation: work.operation(),
+                operation: wr.operation(),
                 immediate: header.flags.has_immediate().then(|| header.immediate.get()),
-                remote: work.remote,
-                offset: work.done,
+                remote: wr.remote,
+                offset: wr.done,
                 length,
                 data,
             }),
         })
     }
 
-    /// Takes the answer, or the silence, that followed the last packet.
-    pub(in crate::efa) fn acknowledge(&mut self, answer: Option<Packet>) {
+    /// Handles the response to the last packet, or its absence.
+    pub(in crate::efa) fn receive_response(&mut self, response: Option<Packet>) {
         let Some((slot, length)) = self.scheduler.in_flight.take() else {
             return;
         };
         let qp = self.objects.qp(slot);
-        let outcome = match answer.map(|packet| packet.body) {
-            Some(Body::Answer(outcome)) => outcome,
+        let outcome = match response.map(|packet| packet.body) {
+            Some(Body::Response(outcome)) => outcome,
             _ if qp.qp_type == QpType::UD => Ok(Vec::new()),
             _ if qp.sq.ready[0].sequence.is_some() && qp.sq.ready[0].timeouts < MAX_TIMEOUTS => {
                 return self.time_out(slot);
@@ -247,25 +249,25 @@ impl Efa {
                 Err(Status::LOCAL_UNREACHABLE_REMOTE)
             }
         };
-        let work = &mut qp.sq.ready[0];
-        (work.sequence, work.timeouts) = (None, 0);
-        if outcome == Err(Status::REMOTE_RNR) && !work.expired(self.bus.now) {
+        let wr = &mut qp.sq.ready[0];
+        (wr.sequence, wr.timeouts) = (None, 0);
+        if outcome == Err(Status::REMOTE_RNR) && !wr.expired(self.bus.now) {
             return self.stall(slot);
         }
 
         if let Err(status) = outcome.and_then(|data| self.store_read(slot, &data)) {
-            self.finish_work(slot, status);
+            self.complete_wr(slot, status);
             return;
         }
-        let work = &mut self.objects.qp(slot).sq.ready[0];
-        work.done += length;
-        work.retrying = false;
-        if u64::from(work.done) == work.length() {
-            self.finish_work(slot, Status::OK);
+        let wr = &mut self.objects.qp(slot).sq.ready[0];
+        wr.done += length;
+        wr.retrying = false;
+        if u64::from(wr.done) == wr.length() {
+            self.complete_wr(slot, Status::OK);
         }
     }
 
-    /// Has the last packet sent again. SRD keeps no order, so a short message may go first.
+    /// Schedules a retransmission. SRD is unordered, so a short WR behind it may be sent first.
     fn time_out(&mut self, slot: u32) {
         self.counters
             .count(slot, |traffic| traffic.network.retrans_timeout_events += 1);
@@ -277,15 +279,15 @@ impl Efa {
         }
     }
 
-    /// Puts the data that an answer brought, if any, where the read wants it.
+    /// Writes the data of a read response, if there is any, to the WR's local buffer.
     fn store_read(&mut self, slot: u32, data: &[u8]) -> Result<(), Status> {
         let qp = &self.objects.qps[&slot];
-        let work = &qp.sq.ready[0];
-        match &work.local {
-            Local::Buffers(buffers) if !data.is_empty() => {
+        let wr = &qp.sq.ready[0];
+        match &wr.local {
+            SendData::Buffers(buffers) if !data.is_empty() => {
                 self.counters
                     .count(slot, |traffic| traffic.received(data.len()));
-                let address = buffers[0].address.get() + u64::from(work.done);
+                let address = buffers[0].address.get() + u64::from(wr.done);
                 let mr = local_region(&self.objects, qp.pd, &buffers[0], true)?;
                 mr.write(&mut self.bus, address, data)
                     .map_err(|_| Status::LOCAL_QP_ERROR)
@@ -294,28 +296,28 @@ impl Efa {
         }
     }
 
-    /// Sets aside a QP's first ready work, and any right behind it that would stall too.
+    /// Handles an RNR: stalls the first ready WR, and those right behind it that would get one too.
     fn stall(&mut self, slot: u32) {
         let sq = &mut self.objects.qp(slot).sq;
         sq.ready[0].retrying = true;
-        let followers = sq
+        let same_peer = sq
             .ready
             .iter()
             .skip(1)
-            .take_while(|work| work.sequence.is_none() && work.waits_like(&sq.ready[0]));
-        for work in sq.ready.drain(..=followers.count()) {
-            self.scheduler.watch(&work);
-            sq.stalled.push_back(work);
+            .take_while(|wr| wr.sequence.is_none() && wr.shares_rnr_with(&sq.ready[0]));
+        for wr in sq.ready.drain(..=same_peer.count()) {
+            self.scheduler.track_rnr_deadline(&wr);
+            sq.stalled.push_back(wr);
         }
     }
 
-    /// Tries a QP's stalled work again.
+    /// Retries the QP's stalled WRs.
     pub(super) fn retry(&mut self, slot: u32) {
         self.objects.qp(slot).sq.unstall();
         self.scheduler.activate(slot);
     }
 
-    /// Gives stalled work whose time is up its last try.
+    /// Sends, for the last time, each stalled WR whose RNR deadline has passed.
     pub(in crate::efa) fn retry_expired(&mut self) {
         let now = self.bus.now;
         if self
@@ -327,34 +329,34 @@ impl Efa {
             return;
         }
         for (&slot, qp) in self.objects.qps.iter_mut() {
-            if qp.sq.stalled.iter().any(|work| work.expired(now)) {
+            if qp.sq.stalled.iter().any(|wr| wr.expired(now)) {
                 qp.sq.unstall();
                 self.scheduler.activate(slot);
             }
             qp.sq
                 .stalled
                 .iter()
-                .for_each(|work| self.scheduler.watch(work));
+                .for_each(|wr| self.scheduler.track_rnr_deadline(wr));
         }
     }
 
-    /// Completes a QP's first ready work, and returns whether there was any.
-    pub(super) fn finish_work(&mut self, slot: u32, status: Status) -> bool {
-        let Some(work) = self.objects.qp(slot).sq.ready.pop_front() else {
+    /// Completes the QP's first ready WR. Returns `false` if there is none.
+    pub(super) fn complete_wr(&mut self, slot: u32, status: Status) -> bool {
+        let Some(wr) = self.objects.qp(slot).sq.ready.pop_front() else {
             return false;
         };
         self.counters
-            .count(slot, |traffic| count_work(traffic, &work, status));
-        self.count_event(slot, work_event(work.operation(), status));
+            .count(slot, |traffic| count_wr(traffic, &wr, status));
+        self.count_event(slot, send_event(wr.operation(), status));
 
-        if work.header.flags.signaled() || status != Status::OK {
+        if wr.header.flags.signaled() || status != Status::OK {
             let qp = &self.objects.qps[&slot];
             let flags = CompletionFlags::default()
                 .with_queue(QueueType::SEND)
-                .with_operation(work.operation());
+                .with_operation(wr.operation());
             let completion = SendCompletion {
-                header: qp.completion_header(work.header.request_id.get(), status, flags),
-                request_id_high: work.header.request_id_high,
+                header: qp.completion_header(wr.header.request_id.get(), status, flags),
+                request_id_high: wr.header.request_id_high,
                 ..Default::default()
             };
             let target = qp.sq.completions;

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The receiving side: checks each request, carries it out, and answers it.
+//! The responder: checks and executes each incoming packet, and writes receive completions.
+//!
+//! An SRD packet gets a response with a status. A UD packet that cannot be delivered is dropped.
 
 use super::packet::{Body, Endpoint, Packet, Request};
-use super::window::{Answer, Window};
+use super::window::{Response, Window};
 use crate::efa::event_counter::{receive_event, remote_event};
 use crate::efa::{mr::RKEY_TAG, Efa};
 use efa_wire::admin::{Permissions, QpState, QpType};
@@ -18,25 +20,26 @@ impl Efa {
                 self.retry(slot?);
                 return None;
             }
-            Body::Answer(_) => return None,
+            Body::Response(_) => return None,
         };
 
         self.counters
             .count(slot, |traffic| traffic.received(request.data.len()));
         let outcome = match slot.zip(request.sequence) {
-            None => self.carry_out(slot, from, &request),
-            Some((slot, sequence)) => {
-                self.window(slot, from).recall(sequence).unwrap_or_else(|| {
-                    let answer = self.carry_out(Some(slot), from, &request);
-                    self.window(slot, from).record(sequence, answer.clone());
-                    answer
-                })
-            }
+            None => self.execute_packet(slot, from, &request),
+            Some((slot, sequence)) => self
+                .window(slot, from)
+                .cached_response(sequence)
+                .unwrap_or_else(|| {
+                    let response = self.execute_packet(Some(slot), from, &request);
+                    self.window(slot, from).record(sequence, response.clone());
+                    response
+                }),
         };
         (request.qp_type == QpType::SRD).then_some(Packet {
             from: to,
             to: from,
-            body: Body::Answer(outcome),
+            body: Body::Response(outcome),
         })
     }
 
@@ -44,13 +47,18 @@ impl Efa {
         self.objects.qp(slot).rq.windows.entry(sender).or_default()
     }
 
-    fn carry_out(&mut self, slot: Option<u32>, sender: Endpoint, request: &Request) -> Answer {
-        let outcome = self
-            .admit(slot, request)
-            .and_then(|slot| match request.operation {
-                Operation::SEND => self.deliver(slot, sender, request).map(|()| Vec::new()),
-                _ => self.access(slot, sender, request),
-            });
+    fn execute_packet(
+        &mut self,
+        slot: Option<u32>,
+        sender: Endpoint,
+        request: &Request,
+    ) -> Response {
+        let outcome =
+            self.check_destination(slot, request)
+                .and_then(|slot| match request.operation {
+                    Operation::SEND => self.deliver(slot, sender, request).map(|()| Vec::new()),
+                    _ => self.access(slot, sender, request),
+                });
         if outcome.is_err() {
             self.counters
                 .count(slot, |traffic| traffic.basic.rx_drops += 1);
@@ -58,8 +66,8 @@ impl Efa {
         outcome
     }
 
-    /// Passes on the slot of a QP that takes `request`.
-    fn admit(&mut self, slot: Option<u32>, request: &Request) -> Result<u32, Status> {
+    /// Returns `slot` if its QP exists, can receive, and has the packet's QP type and Q_Key.
+    fn check_destination(&mut self, slot: Option<u32>, request: &Request) -> Result<u32, Status> {
         let slot = slot.ok_or(Status::REMOTE_BAD_QPN)?;
         let qp = self.objects.qp(slot);
         let open = matches!(qp.state, QpState::RTR | QpState::RTS | QpState::SQD);
@@ -74,19 +82,19 @@ impl Efa {
         Ok(slot)
     }
 
-    /// Checks that a receive is posted. If not, an SRD sender is told when that changes.
+    /// Checks that a receive is posted. If none is, remembers an SRD sender so as to wake it later.
     fn expect_receive(&mut self, slot: u32, sender: Endpoint) -> Result<(), Status> {
         let qp = self.objects.qp(slot);
         if qp.rq.available() > 0 {
             return Ok(());
         }
         if qp.qp_type == QpType::SRD {
-            qp.rq.starved.insert(sender);
+            qp.rq.rnr_senders.insert(sender);
         }
         Err(Status::REMOTE_RNR)
     }
 
-    /// Carries out a send.
+    /// Delivers a send to the oldest posted receive.
     fn deliver(&mut self, slot: u32, sender: Endpoint, request: &Request) -> Result<(), Status> {
         self.expect_receive(slot, sender)?;
         let qp = self.objects.qp(slot);
@@ -125,7 +133,8 @@ impl Efa {
         }
     }
 
-    /// Spreads `data` over `buffers`, from `skip` bytes in. If a check fails, nothing is written.
+    /// Scatters `data` to `buffers`, after their first `skip` bytes. Writes nothing if a check
+    /// fails.
     fn scatter(
         &mut self,
         pd: u32,
@@ -161,7 +170,7 @@ impl Efa {
         written.map_err(|_| Status::LOCAL_QP_ERROR)
     }
 
-    /// Carries out one packet of an RDMA read or write, and returns what was read.
+    /// Executes one packet of an RDMA read or write. Returns the data of a read.
     fn access(
         &mut self,
         slot: u32,
@@ -201,7 +210,8 @@ impl Efa {
         Ok(data)
     }
 
-    /// Moves one packet's bytes. The whole target is checked, so a bad request changes nothing.
+    /// Copies one packet's bytes to or from the MR. The whole remote buffer is checked first, so
+    /// that a bad request changes nothing.
     fn copy_remote(&mut self, slot: u32, request: &Request) -> Result<Vec<u8>, Status> {
         let (remote, read) = (request.remote, request.operation == Operation::RDMA_READ);
         if remote.length == 0 {
@@ -239,7 +249,7 @@ impl Efa {
         Ok(data)
     }
 
-    /// Tells the receiver of `request`. With no `request_id`, no receive was consumed.
+    /// Writes a receive completion. `request_id` is `None` for an unsolicited write with immediate.
     fn complete_receive(
         &mut self,
         slot: u32,

@@ -1,38 +1,43 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! How SRD carries out each packet once, on a network that makes senders repeat them.
+//! SRD's duplicate detection, which makes a retransmitted packet take effect only once.
+//!
+//! The responder keeps its response to each packet until the sender stops waiting for it.
 
 use efa_wire::io::CompletionStatus;
 use std::collections::BTreeMap;
 
-/// The answer to an SRD request: with the data, for a read.
-pub(super) type Answer = Result<Vec<u8>, CompletionStatus>;
+/// The response to an SRD packet: the data of a read, or an error status.
+pub(super) type Response = Result<Vec<u8>, CompletionStatus>;
 
-/// Names a packet and its copies. A device never uses a number twice.
+/// The sequence number of a packet and its retransmissions. A device never reuses one.
 #[derive(Clone, Copy)]
 pub(super) struct Sequence {
     pub(super) number: u64,
-    /// The lowest number whose answer the sending QP still waits for.
+    /// The lowest number for which the sending QP still waits for a response.
     pub(super) oldest: u64,
 }
 
-/// What a QP remembers of one sender.
+/// The responses that a QP has sent to one sender.
 #[derive(Default)]
 pub(super) struct Window {
     oldest: u64,
-    answers: BTreeMap<u64, Answer>,
+    responses: BTreeMap<u64, Response>,
 }
 
 impl Window {
-    /// Returns what to answer, if the packet must not be carried out.
-    pub(super) fn recall(&mut self, Sequence { number, oldest }: Sequence) -> Option<Answer> {
+    /// Returns the response for a duplicate or stale packet, which must not be executed.
+    pub(super) fn cached_response(
+        &mut self,
+        Sequence { number, oldest }: Sequence,
+    ) -> Option<Response> {
         self.oldest = self.oldest.max(oldest);
-        self.answers = self.answers.split_off(&self.oldest);
-        let unwanted = (number < self.oldest).then_some(Err(CompletionStatus::FLUSHED));
-        unwanted.or_else(|| self.answers.get(&number).cloned())
+        self.responses = self.responses.split_off(&self.oldest);
+        let stale = (number < self.oldest).then_some(Err(CompletionStatus::FLUSHED));
+        stale.or_else(|| self.responses.get(&number).cloned())
     }
 
-    pub(super) fn record(&mut self, sequence: Sequence, answer: Answer) {
-        self.answers.insert(sequence.number, answer);
+    pub(super) fn record(&mut self, sequence: Sequence, response: Response) {
+        self.responses.insert(sequence.number, response);
     }
 }

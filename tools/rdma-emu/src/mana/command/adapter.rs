@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Requests about the RDMA adapter, its addresses, counters and completion queues.
+//! Requests for the RNIC adapter: its capabilities, IP and MAC addresses, counters and CQs.
+//!
+//! The adapter needs an EQ of the RDMA device, and can be destroyed only after its CQs. The C
+//! driver's side is `mana_ib_gd_create_rnic_adapter` and its neighbours in `main.c`.
 
-use super::{find, Call, Failure, Handler, Outcome};
+use super::{find, Failure, Handler, Outcome, RequestContext};
 use crate::describe::describe;
 use crate::mana::config::{CQ_IDS, MAX_READS, MAX_SEND_SGE};
 use crate::mana::queue::QUEUE_IDS;
@@ -65,7 +68,7 @@ fn change<T: PartialEq>(
 }
 
 impl Handler for QueryAdapter {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<AdapterCaps> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<AdapterCaps> {
         let config = &mana.config;
         let receive_bytes = config.max_qp_wr * MAX_RECEIVE_SIZE as u32;
         Ok(AdapterCaps {
@@ -95,15 +98,15 @@ impl Handler for QueryAdapter {
 }
 
 impl Handler for CreateAdapter {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<CreatedAdapter> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<CreatedAdapter> {
         let (state, error_cqes) = (&mut mana.state, self.flags.error_cqes());
-        state.unused(state.roce.adapter.is_some(), "an earlier adapter")?;
+        state.check_unused(state.roce.adapter.is_some(), "an earlier adapter")?;
         require!(
             !error_cqes || mana.config.error_cqes,
             "error CQEs were not offered"
         );
         state.roce.adapter = Some(Adapter {
-            eq: state.eq_of(OWNER, self.eq.get())?,
+            eq: state.check_eq(OWNER, self.eq.get())?,
             error_cqes,
             ips: Vec::new(),
             macs: Vec::new(),
@@ -115,24 +118,24 @@ impl Handler for CreateAdapter {
 }
 
 impl Handler for DestroyAdapter {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Empty> {
         let state = &mut mana.state;
         state.adapter(self.adapter)?;
-        // A QP keeps its CQs alive.
-        state.unused(state.rdma_cqs() > 0, "a CQ")?;
+        // This covers QPs too, as the CQs of a QP cannot be destroyed.
+        state.check_unused(state.rdma_cqs() > 0, "a CQ")?;
         state.roce.adapter = None;
         Ok(Empty {})
     }
 }
 
 impl Handler for ConfigureIp {
-    fn describe(&self, _: &Call) -> Value {
+    fn describe(&self, _: &RequestContext) -> Value {
         let mut fields = describe(self);
         fields["address"] = Ipv6Addr::from(reversed(self.address)).to_string().into();
         fields
     }
 
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Empty> {
         let gid = reversed(self.address);
         require!(
             self.family == IpFamily::of(&gid),
@@ -149,7 +152,7 @@ impl Handler for ConfigureIp {
 }
 
 impl Handler for ConfigureMac {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Empty> {
         let (mac, ports) = (reversed(self.mac), &mana.state.ethernet.ports);
         let usable = if mana.config.multi_port {
             ports.len()
@@ -170,11 +173,11 @@ impl Handler for ConfigureMac {
 }
 
 impl Handler for CreateCq {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<CreatedCq> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<CreatedCq> {
         mana.check_rings(&[(self.region, 0)])?;
         let (state, doorbell) = (&mut mana.state, self.doorbell.get());
         state.adapter(self.adapter)?;
-        let eq = Some(state.eq_of(OWNER, self.eq.get())?);
+        let eq = Some(state.check_eq(OWNER, self.eq.get())?);
         require!(
             state.has_doorbell(doorbell),
             "there is no doorbell page {doorbell}"
@@ -199,32 +202,32 @@ impl Handler for CreateCq {
 }
 
 impl Handler for DestroyCq {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Empty> {
         let state = &mut mana.state;
         state.adapter(self.adapter)?;
         let id = state.rdma_cq(self.cq)?;
         let mut qps = state.roce.qps.values();
-        state.unused(qps.any(|qp| qp.send_cq == id || qp.recv_cq == id), "a QP")?;
+        state.check_unused(qps.any(|qp| qp.send_cq == id || qp.recv_cq == id), "a QP")?;
         state.rings.cqs.remove(&id);
         Ok(Empty {})
     }
 }
 
 impl Handler for QueryPortCounters {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<PortCounters> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<PortCounters> {
         mana.state.adapter(self.adapter)?;
         Ok(mana.counters.roce)
     }
 }
 
 impl Handler for QueryDeviceCounters {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<DeviceCounters> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<DeviceCounters> {
         mana.state.adapter(self.adapter)?;
         require!(
             mana.config.device_counters,
             "device counters were not offered"
         );
-        // They all count congestion, and the fabric has none.
+        // They all count congestion events, which the fabric does not model.
         Ok(DeviceCounters::default())
     }
 }

@@ -1,14 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Requests to the Ethernet device.
+//! Requests for the Ethernet device: vPorts, WQ objects, RX steering, the link and statistics.
+//!
+//! `configure_tx` must precede a vPort's WQs, and an RQ cannot be destroyed while packets are
+//! steered to it. The C driver's side is `mana_cfg_vport`, `mana_create_wq_obj` and
+//! `mana_cfg_vport_steering` in `mana_en.c`.
 
-use super::{find, Call, Failure, Handler, Outcome};
+use super::{find, Failure, Handler, Outcome, RequestContext};
 use crate::describe::describe;
 use crate::mana::config::MAX_EQ;
 use crate::mana::ethernet::{port_offset, Wq, COALESCING_TIMEOUT};
 use crate::mana::queue::{queue_id, Direction, WorkQueue};
 use crate::mana::ring::{Cq, Moderation, Ring};
-use crate::mana::state::{own_id, Handle, State};
+use crate::mana::state::{reserved_id, Handle, State};
 use crate::mana::Mana;
 use mana_wire::eth::*;
 use mana_wire::gdma::QueueKind;
@@ -48,14 +52,14 @@ fn direction(kind: QueueKind) -> Outcome<Direction> {
     }
 }
 
-/// The state that `switch` leaves a setting in.
+/// Applies an on, off or keep value (the C driver's `enum TRI_STATE`) to the `present` setting.
 fn switched(switch: Switch, present: bool) -> Outcome<bool> {
     require!(switch.name().is_some(), "{switch} is not on, off or keep");
     Ok(switch == Switch::ON || (switch == Switch::KEEP && present))
 }
 
 impl Handler for QueryDevice {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<DeviceConfig> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<DeviceConfig> {
         let version = [self.major, self.minor, self.micro].map(|part| part.get());
         expect!(
             version == PROTOCOL_VERSION,
@@ -73,7 +77,7 @@ impl Handler for QueryDevice {
 }
 
 impl Handler for QueryPort {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<PortConfig> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<PortConfig> {
         let handle = Handle::Port.of(self.index.get()).into();
         let index = mana.state.port(handle)?;
         Ok(PortConfig {
@@ -88,16 +92,16 @@ impl Handler for QueryPort {
 }
 
 impl Handler for ConfigureTx {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<TxConfig> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<TxConfig> {
         let state = &mut mana.state;
         let (index, pd, doorbell) = (state.port(self.port)?, self.pd.get(), self.doorbell.get());
         require!(
-            pd == own_id(OWNER) || state.memory.pds.contains_key(&pd),
+            pd == reserved_id(OWNER) || state.memory.pds.contains_key(&pd),
             "there is no PD {pd}"
         );
         require!(
             !mana.config.registers_port()
-                || pd != own_id(OWNER)
+                || pd != reserved_id(OWNER)
                 || state.is_registered_port(self.port),
             "a physical function has not registered the port"
         );
@@ -105,11 +109,11 @@ impl Handler for ConfigureTx {
             state.has_doorbell(doorbell),
             "there is no doorbell page {doorbell}"
         );
-        state.unused(
+        state.check_unused(
             state.ethernet.wqs.values().any(|wq| wq.port == index),
             "a WQ",
         )?;
-        state.ethernet.ports[index].user = Some((pd, doorbell));
+        state.ethernet.ports[index].tx_config = Some((pd, doorbell));
         Ok(TxConfig {
             port_offset: port_offset(index).into(),
             short_form_allowed: 1,
@@ -119,7 +123,7 @@ impl Handler for ConfigureTx {
 }
 
 impl Handler for CreateWq {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<CreatedWq> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<CreatedWq> {
         let (port, direction) = (mana.state.port(self.port)?, direction(self.kind)?);
         mana.check_rings(&[(self.wq_region, 0), (self.cq_region, 0)])?;
         let state = &mut mana.state;
@@ -132,11 +136,11 @@ impl Handler for CreateWq {
                 "a size is not its DMA region's"
             );
         }
-        let user = state.ethernet.ports[port].user;
-        let (pd, doorbell) = user.ok_or_else(|| String::from("it precedes configure_tx"))?;
+        let tx_config = state.ethernet.ports[port].tx_config;
+        let (pd, doorbell) = tx_config.ok_or_else(|| String::from("it precedes configure_tx"))?;
         let eq = match self.eq.get() {
             NO_EQ => None,
-            eq => Some(state.eq_of(OWNER, eq)?),
+            eq => Some(state.check_eq(OWNER, eq)?),
         };
         expect!(
             self.chain_receives == 0,
@@ -148,7 +152,7 @@ impl Handler for CreateWq {
             Failure::exhausted("queues on the port")
         })?;
 
-        // The limits on ports and queues leave room in both tables.
+        // The limits on ports and queues guarantee room in the CQ and WQ tables.
         let mut ring = Ring::new(state.take_region(self.cq_region), CQE_SIZE, doorbell);
         let moderated = self.moderate != 0 && mana.config.moderation;
         if moderated {
@@ -186,11 +190,11 @@ impl Handler for CreateWq {
 }
 
 impl Handler for DestroyWq {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Empty> {
         let state = &mut mana.state;
         let (slot, wq) = state.wq(self.wq, direction(self.kind)?)?;
         let (steering, cq) = (&state.ethernet.ports[wq.port].steering, wq.cq);
-        state.unused(steering.leads_to(slot), "the port's steering")?;
+        state.check_unused(steering.steers_to(slot), "the port's steering")?;
         mana.complete_batch(slot);
         mana.state.rings.cqs.remove(&cq);
         mana.state.ethernet.wqs.remove(&slot);
@@ -199,7 +203,7 @@ impl Handler for DestroyWq {
 }
 
 impl Handler for FenceRq {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Empty> {
         let (slot, wq) = mana.state.wq(self.wq, Direction::Receive)?;
         let (cq, fence) = (
             wq.cq,
@@ -216,15 +220,15 @@ impl Handler for ConfigureRx {
         self.table_size.get().into()
     }
 
-    fn describe(&self, call: &Call) -> Value {
+    fn describe(&self, context: &RequestContext) -> Value {
         let mut fields = describe(self);
         if self.update_table != 0 {
-            fields["table"] = call.list.as_slice().into();
+            fields["table"] = context.list.as_slice().into();
         }
         fields
     }
 
-    fn run(&self, mana: &mut Mana, call: &mut Call) -> Outcome<RxConfig> {
+    fn run(&self, mana: &mut Mana, context: &mut RequestContext) -> Outcome<RxConfig> {
         let state = &mut mana.state;
         let port = state.port(self.port)?;
         let rq = |handle: u64| {
@@ -235,7 +239,7 @@ impl Handler for ConfigureRx {
         let mut steering = state.ethernet.ports[port].steering.clone();
         steering.receive = switched(self.receive, steering.receive)?;
         steering.rss = switched(self.rss, steering.rss)?;
-        steering.hash_types = match call.version {
+        steering.hash_types = match context.version {
             5.. => self.hash_types,
             _ => HashTypes::STANDARD,
         };
@@ -257,10 +261,15 @@ impl Handler for ConfigureRx {
         if self.update_table != 0 {
             require!(
                 self.table_offset == Self::TABLE_OFFSET
-                    && [DEFAULT_TABLE_SIZE, mana.config.table_size].contains(&call.list.len()),
+                    && [DEFAULT_TABLE_SIZE, mana.config.table_size].contains(&context.list.len()),
                 "the table has the wrong offset or size"
             );
-            steering.table = call.list.iter().copied().map(rq).collect::<Outcome<_>>()?;
+            steering.table = context
+                .list
+                .iter()
+                .copied()
+                .map(rq)
+                .collect::<Outcome<_>>()?;
         }
         let exists = |slot: &u32| state.ethernet.wqs.contains_key(slot);
         let table_works = !steering.table.is_empty() && steering.table.iter().all(exists);
@@ -279,7 +288,7 @@ impl Handler for ConfigureRx {
 }
 
 impl Handler for QueryLink {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<LinkConfig> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<LinkConfig> {
         let port = &mana.state.ethernet.ports[mana.state.port(self.port)?];
         let max_mbps = mana.config.link_speed_gbps * 1000;
         Ok(LinkConfig {
@@ -291,7 +300,7 @@ impl Handler for QueryLink {
 }
 
 impl Handler for SetBandwidth {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Bandwidth> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Bandwidth> {
         let (port, mbps) = (mana.state.port(self.port)?, self.mbps.get());
         let clamp = switched(self.clamp, false)?.then_some(mbps);
         let possible = (100..=mana.config.link_speed_gbps * 1000).contains(&mbps);
@@ -305,7 +314,7 @@ impl Handler for SetBandwidth {
 }
 
 impl Handler for QueryStats {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Stats> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Stats> {
         Ok(Stats {
             selection: self.selection & ALL_STATS,
             ..mana.counters.ethernet
@@ -314,7 +323,7 @@ impl Handler for QueryStats {
 }
 
 impl Handler for QueryPhyStats {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<PhyStats> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<PhyStats> {
         let (ethernet, roce) = (&mana.counters.ethernet, &mana.counters.roce);
         let (received, sent) = mana.counters.frames();
         let mut stats = PhyStats::default();

@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Requests about DMA regions, protection domains, memory regions and device memory.
+//! GDMA requests for DMA regions, PDs, MRs and device memory.
+//!
+//! A DMA region gets its pages from `create_region` and any number of `add_pages`. An MR or queue
+//! that is created on the region then owns it, and its handle becomes invalid. The C driver's side
+//! is `mana_gd_create_dma_region` and `mana_ib_gd_create_mr`.
 
-use super::{find, Call, Failure, Handler, Outcome};
+use super::{find, Failure, Handler, Outcome, RequestContext};
 use crate::describe::describe;
 use crate::mana::config::{DEVICE_MEMORY, MAX_REGION_PAGES};
 use crate::mana::memory::{keys, Backing, Mr, Region};
@@ -15,24 +19,25 @@ use mana_wire::rdma::{HUGE_PAGE_SIZES, PAGE_SIZES};
 use mana_wire::{PAGE_SHIFT, U64};
 use serde_json::{json, Value};
 
-/// Gives `region` the pages that came with `call`.
-fn add_pages(region: &mut Region, bus: &Bus, call: &mut Call) -> Outcome<()> {
+/// Appends the request's page list to `region`.
+fn add_pages(region: &mut Region, bus: &Bus, context: &mut RequestContext) -> Outcome<()> {
     require!(
-        (1..=region.missing()).contains(&(call.list.len() as u64)),
+        (1..=region.missing()).contains(&(context.list.len() as u64)),
         "it has {} pages for a region that lacks {}",
-        call.list.len(),
+        context.list.len(),
         region.missing()
     );
     require!(
-        call.list
+        context
+            .list
             .iter()
             .all(|page| page.trailing_zeros() >= region.page_shift),
         "a page is not aligned to its size"
     );
-    region.pages.extend(&call.list);
+    region.pages.extend(&context.list);
     match region.missing() {
         0 => region.check(bus, Dma::Read)?,
-        _ => call.status = Status::MORE_ENTRIES,
+        _ => context.status = Status::MORE_ENTRIES,
     }
     Ok(())
 }
@@ -42,7 +47,7 @@ impl Handler for CreateRegion {
         self.list_length.get() as usize
     }
 
-    fn run(&self, mana: &mut Mana, call: &mut Call) -> Outcome<CreatedRegion> {
+    fn run(&self, mana: &mut Mana, context: &mut RequestContext) -> Outcome<CreatedRegion> {
         let page_shift = self.page_order.get().saturating_add(PAGE_SHIFT);
         let sizes = PAGE_SIZES
             | if mana.config.huge_pages {
@@ -74,7 +79,7 @@ impl Handler for CreateRegion {
             page_shift,
             pages: Vec::new(),
         };
-        add_pages(&mut region, &mana.bus, call)?;
+        add_pages(&mut region, &mana.bus, context)?;
         let id = mana.state.memory.regions.add(|_| region);
         let id = id.ok_or_else(|| Failure::exhausted("DMA regions"))?;
         Ok(CreatedRegion {
@@ -88,17 +93,17 @@ impl Handler for AddPages {
         self.list_length.get() as usize
     }
 
-    fn run(&self, mana: &mut Mana, call: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, context: &mut RequestContext) -> Outcome<Empty> {
         let regions = &mut mana.state.memory.regions;
         let id = find(regions, Handle::Region, self.region)?;
         let region = regions.get_mut(&id);
-        region.map_or(Ok(()), |region| add_pages(region, &mana.bus, call))?;
+        region.map_or(Ok(()), |region| add_pages(region, &mana.bus, context))?;
         Ok(Empty {})
     }
 }
 
 impl Handler for DestroyRegion {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Empty> {
         find(&mana.state.memory.regions, Handle::Region, self.region)?;
         mana.state.take_region(self.region);
         Ok(Empty {})
@@ -106,7 +111,7 @@ impl Handler for DestroyRegion {
 }
 
 impl Handler for CreatePd {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<CreatedPd> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<CreatedPd> {
         let id = mana.state.memory.pds.add(|_| self.flags);
         let id = id.ok_or_else(|| Failure::exhausted("PDs"))?;
         Ok(CreatedPd {
@@ -118,18 +123,18 @@ impl Handler for CreatePd {
 }
 
 impl Handler for DestroyPd {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Empty> {
         let state = &mut mana.state;
         let pd = find(&state.memory.pds, Handle::Pd, self.pd)?;
-        state.unused(state.memory.mrs.values().any(|mr| mr.pd == pd), "an MR")?;
-        state.unused(state.roce.qps.values().any(|qp| qp.pd == pd), "a QP")?;
-        state.unused(state.ethernet.wqs.values().any(|wq| wq.pd == pd), "a WQ")?;
+        state.check_unused(state.memory.mrs.values().any(|mr| mr.pd == pd), "an MR")?;
+        state.check_unused(state.roce.qps.values().any(|qp| qp.pd == pd), "a QP")?;
+        state.check_unused(state.ethernet.wqs.values().any(|wq| wq.pd == pd), "a WQ")?;
         state.memory.pds.remove(&pd);
         Ok(Empty {})
     }
 }
 
-/// The parameters of a request, if its kind has any.
+/// Decodes the union in `create_mr`, if the MR's kind uses it.
 fn parameters(request: &CreateMr) -> Option<Box<dyn Inspect>> {
     match request.kind {
         MrKind::VIRTUAL => Some(Box::new(request.decode::<VirtualMr>())),
@@ -140,7 +145,7 @@ fn parameters(request: &CreateMr) -> Option<Box<dyn Inspect>> {
 }
 
 impl Mana {
-    /// Takes over a DMA region for a memory region whose first byte has the address `base`.
+    /// Takes ownership of a DMA region, for an MR whose first byte has the address `base`.
     fn pages(&mut self, handle: U64, base: u64, access: Access) -> Outcome<(Access, Backing)> {
         let region = self.state.region(handle)?;
         expect!(
@@ -156,13 +161,13 @@ impl Mana {
 }
 
 impl Handler for CreateMr {
-    fn describe(&self, _: &Call) -> Value {
+    fn describe(&self, _: &RequestContext) -> Value {
         let mut fields = describe(self);
         fields["parameters"] = parameters(self).map_or(json!({}), |layout| describe(&*layout));
         fields
     }
 
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<CreatedMr> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<CreatedMr> {
         let memory = &mana.state.memory;
         let pd = find(&memory.pds, Handle::Pd, self.pd)?;
         let reserved = match parameters(self) {
@@ -223,7 +228,7 @@ impl Handler for CreateMr {
 }
 
 impl Handler for DestroyMr {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Empty> {
         let mrs = &mut mana.state.memory.mrs;
         let id = find(mrs, Handle::Mr, self.mr)?;
         mrs.remove(&id);
@@ -232,7 +237,7 @@ impl Handler for DestroyMr {
 }
 
 impl Handler for AllocDm {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<AllocatedDm> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<AllocatedDm> {
         let dms = &mut mana.state.memory.dms;
         let free = DEVICE_MEMORY - dms.values().map(|dm| dm.len() as u64).sum::<u64>();
         let length = self.length.get();
@@ -247,11 +252,11 @@ impl Handler for AllocDm {
 }
 
 impl Handler for DestroyDm {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Empty> {
         let state = &mut mana.state;
         let id = find(&state.memory.dms, Handle::Dm, self.dm)?;
         let uses = |mr: &Mr| matches!(mr.backing, Backing::Device { dm, .. } if dm == id);
-        state.unused(state.memory.mrs.values().any(uses), "an MR")?;
+        state.check_unused(state.memory.mrs.values().any(uses), "an MR")?;
         state.memory.dms.remove(&id);
         Ok(Empty {})
     }

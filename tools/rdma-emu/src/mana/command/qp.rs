@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Requests that create, modify and destroy queue pairs.
+//! Requests that create, modify and destroy RC, UC, UD and GSI QPs.
+//!
+//! A QP takes ownership of one DMA region for each of its queues. The C driver's side is
+//! `mana_ib_gd_create_rc_qp`, `mana_ib_gd_modify_qp` and their neighbours.
 
-use super::{find, Call, Failure, Handler, Outcome};
+use super::{find, Failure, Handler, Outcome, RequestContext};
 use crate::describe::describe;
 use crate::mana::config::{MAX_READS, MAX_SEND_SGE};
 use crate::mana::queue::{queue_id, Direction, WorkQueue, GSI_SLOT};
@@ -14,8 +17,8 @@ use mana_wire::wqe::MAX_RECEIVE_SGES;
 use mana_wire::{U32, U64};
 use serde_json::Value;
 
-/// What the three requests that create a queue pair have in common.
-struct Creation {
+/// The parameters that `create_rc_qp`, `create_uc_qp` and `create_ud_qp` share.
+struct QpInit {
     service: Service,
     gsi: bool,
     parents: QpParents,
@@ -24,11 +27,11 @@ struct Creation {
     sq: U64,
     rq: U64,
     read_rq: Option<U64>,
-    /// Rings that software never posts to.
+    /// The DMA regions of the queues that software never posts to.
     idle: Vec<U64>,
 }
 
-impl Creation {
+impl QpInit {
     fn check_limits(&self, mana: &Mana) -> Outcome<()> {
         let limits = &self.limits;
         expect!(
@@ -44,7 +47,7 @@ impl Creation {
         Ok(())
     }
 
-    /// Returns the new queue pair's slot.
+    /// Creates the QP, and returns its slot.
     fn run(&self, mana: &mut Mana) -> Outcome<u32> {
         let (state, parents, doorbell) = (&mut mana.state, &self.parents, self.doorbell.get());
         state.adapter(parents.adapter)?;
@@ -106,7 +109,7 @@ fn receive_id(slot: u32, role: u32) -> U32 {
 }
 
 impl Handler for CreateRcQp {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<CreatedRcQp> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<CreatedRcQp> {
         let [sq, responder_sq, memory_sq, read_rq, rq] = self.regions;
         require!(
             self.flags.no_memory_queue() == (memory_sq == 0),
@@ -114,7 +117,7 @@ impl Handler for CreateRcQp {
         );
         let mut idle = vec![responder_sq];
         idle.extend(Some(memory_sq).filter(|&region| region != 0));
-        let creation = Creation {
+        let init = QpInit {
             service: Service::Rc,
             gsi: false,
             parents: self.parents,
@@ -125,7 +128,7 @@ impl Handler for CreateRcQp {
             read_rq: Some(read_rq),
             idle,
         };
-        let slot = creation.run(mana)?;
+        let slot = init.run(mana)?;
         let ([a, b, c], [d, e]) = (
             [0, 1, 2].map(|role| send_id(slot, role)),
             [1, 0].map(|role| receive_id(slot, role)),
@@ -139,9 +142,9 @@ impl Handler for CreateRcQp {
 }
 
 impl Handler for CreateUcQp {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<CreatedUcQp> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<CreatedUcQp> {
         let [sq, rq, memory_sq] = self.regions;
-        let creation = Creation {
+        let init = QpInit {
             service: Service::Uc,
             gsi: false,
             parents: self.parents,
@@ -152,7 +155,7 @@ impl Handler for CreateUcQp {
             read_rq: None,
             idle: vec![memory_sq],
         };
-        let slot = creation.run(mana)?;
+        let slot = init.run(mana)?;
         Ok(CreatedUcQp {
             qp: Handle::Qp.of(slot).into(),
             queues: [send_id(slot, 0), receive_id(slot, 0), send_id(slot, 2)],
@@ -162,10 +165,10 @@ impl Handler for CreateUcQp {
 }
 
 impl Handler for CreateUdQp {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<CreatedUdQp> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<CreatedUdQp> {
         require!(self.kind.name().is_some(), "there is no kind {}", self.kind);
         let [sq, rq] = self.regions;
-        let creation = Creation {
+        let init = QpInit {
             service: Service::Ud,
             gsi: self.kind == UdKind::GSI,
             parents: self.parents,
@@ -176,7 +179,7 @@ impl Handler for CreateUdQp {
             read_rq: None,
             idle: Vec::new(),
         };
-        let slot = creation.run(mana)?;
+        let slot = init.run(mana)?;
         let qp = &mana.state.roce.qps[&slot];
         Ok(CreatedUdQp {
             qp: Handle::Qp.of(slot).into(),
@@ -199,18 +202,18 @@ fn destroy(mana: &mut Mana, adapter: U64, handle: U64, datagram: bool) -> Outcom
 }
 
 impl Handler for DestroyQp {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Empty> {
         destroy(mana, self.adapter, self.qp, false)
     }
 }
 
 impl Handler for DestroyUdQp {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Empty> {
         destroy(mana, self.adapter, self.qp, true)
     }
 }
 
-/// The attributes that a change of state needs and those that it allows, if it is possible.
+/// The required and the optional attributes of a state transition, or `None` if it is invalid.
 fn transition(service: Service, from: QpState, to: QpState) -> Option<(QpMask, QpMask)> {
     let (none, rc, ud) = (
         QpMask::default(),
@@ -255,7 +258,7 @@ fn transition(service: Service, from: QpState, to: QpState) -> Option<(QpMask, Q
     })
 }
 
-/// The attributes that `request` leaves a queue pair with.
+/// Checks the attributes that `request` selects, and applies them to `attributes`.
 fn apply(request: &ModifyQp, mut attributes: Attributes) -> Outcome<Attributes> {
     let mask = request.mask;
     macro_rules! take {
@@ -299,7 +302,7 @@ fn apply(request: &ModifyQp, mut attributes: Attributes) -> Outcome<Attributes> 
 
 impl Handler for ModifyQp {
     /// Leaves out the fields that the mask does not select.
-    fn describe(&self, _: &Call) -> Value {
+    fn describe(&self, _: &RequestContext) -> Value {
         let mut fields = describe(self);
         let mask = fields["mask"].clone();
         if let Some(fields) = fields.as_object_mut() {
@@ -308,7 +311,7 @@ impl Handler for ModifyQp {
         fields
     }
 
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Empty> {
         let state = &mut mana.state;
         let adapter = state.adapter(self.adapter)?;
         if self.mask.path() {

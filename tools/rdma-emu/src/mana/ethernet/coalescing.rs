@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Reports several received packets in one completion.
+//! RX completion coalescing: up to four or eight received packets share one CQE.
+//!
+//! The layout is `struct mana_rxcomp_oob`.
 
 use mana_wire::eth::*;
 use std::time::Duration;
@@ -8,14 +10,14 @@ use std::time::Duration;
 /// How long a completion waits for more packets.
 pub(in crate::mana) const TIMEOUT: Duration = Duration::from_nanos(2048);
 
-/// Packets in consecutive receives, of which the same is known, that have no completion yet.
+/// Packets in consecutive RX WQEs that have the same flags, and no completion yet.
 pub(in crate::mana) struct Batch {
     pub(super) due: Duration,
     pub(super) flags: RxFlags,
     pub(super) wqe_offset: u32,
     /// The length and the hash of each.
     pub(super) packets: Vec<(u16, u32)>,
-    /// 1, 4 or 8.
+    /// The most packets that fit the completion: 1, 4 or 8.
     pub(super) capacity: usize,
 }
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Checksums and TCP segmentation.
+//! The Ethernet offloads: TX and RX checksums, and TCP segmentation (TSO).
+//!
+//! The driver asks for them in `struct mana_tx_short_oob`.
 
 use super::{ETHERTYPE, VLAN_ETHERTYPE, VLAN_TAG};
 use mana_wire::eth::{RxFlags, TxShortOob};
@@ -51,7 +53,7 @@ pub(super) struct Headers {
     pub(super) ip: Range<usize>,
     /// The source address and then the destination address.
     pub(super) addresses: Range<usize>,
-    /// What follows the IP header, unless the packet is a fragment.
+    /// The transport protocol, or `None` for a fragment.
     pub(super) protocol: Option<u8>,
     /// Where the IP header says that the packet ends.
     end: usize,
@@ -85,7 +87,7 @@ impl Headers {
         (headers.ip.end <= frame.len()).then_some(headers)
     }
 
-    /// The headers of a send, if they are of the family that `oob` names.
+    /// Parses a TX frame. Returns `None` unless it has the IP version that `oob` gives.
     fn of_send(frame: &[u8], oob: TxShortOob) -> Option<Self> {
         Self::parse(frame).filter(|ip| (oob.ipv4(), oob.ipv6()) == (!ip.ipv6, ip.ipv6))
     }
@@ -98,7 +100,7 @@ impl Headers {
         }
     }
 
-    /// Adds to `flags` what the checksums of a received frame say.
+    /// Verifies the checksums of an RX frame, and adds the results to `flags`.
     pub(super) fn verify(&self, frame: &[u8], mut flags: RxFlags) -> RxFlags {
         if !self.ipv6 {
             let good = checksum(&[&frame[self.ip.clone()]]) == 0;
@@ -130,9 +132,9 @@ impl Headers {
     }
 }
 
-/// Fills in the checksums that `oob` asks for, unless the headers do not suit it.
+/// Fills in the checksums that `oob` asks for. Returns `None` if the headers do not match `oob`.
 ///
-/// The TCP or UDP checksum must hold the sum of the pseudo-header.
+/// The TCP or UDP checksum field must hold the sum of the pseudo-header.
 pub(super) fn finish_checksums(frame: &mut [u8], oob: TxShortOob) -> Option<()> {
     if !(oob.ip_checksum() || oob.tcp_checksum() || oob.udp_checksum()) {
         return Some(());

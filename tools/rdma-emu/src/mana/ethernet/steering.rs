@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Chooses the receive queue of a frame.
+//! RX steering (RSS): a Toeplitz hash and an indirection table choose each frame's RQ.
+//!
+//! The driver sets it up with `configure_rx`, which is `mana_cfg_vport_steering` in the C driver.
 
 use super::offload::{Headers, TCP, UDP};
 use mana_wire::eth::{HashTypes, HASH_KEY_SIZE};
 
-/// A port's receive settings. Queues are named by their slots.
+/// A vPort's RX settings. RQs are given by slot.
 #[derive(Clone)]
 pub(in crate::mana) struct Steering {
     pub(in crate::mana) receive: bool,
@@ -43,12 +45,12 @@ fn toeplitz<'a>(key: &[u8], input: impl Iterator<Item = &'a u8>) -> u32 {
 }
 
 impl Steering {
-    /// Whether a frame could go to `slot` now.
-    pub(in crate::mana) fn leads_to(&self, slot: u32) -> bool {
+    /// Whether frames are being steered to the RQ in `slot`.
+    pub(in crate::mana) fn steers_to(&self, slot: u32) -> bool {
         self.receive && (self.default == Some(slot) || (self.rss && self.table.contains(&slot)))
     }
 
-    /// What the hash of `frame` covers, and the hash, if it has one.
+    /// The hash type and the hash of `frame`, if RSS is on for its type.
     pub(super) fn hash(&self, frame: &[u8], headers: &Headers) -> Option<(HashTypes, u32)> {
         let (none, ipv6) = (HashTypes::default(), headers.ipv6);
         let with_ports = match headers.protocol {
@@ -68,7 +70,7 @@ impl Steering {
         Some((kind, toeplitz(&self.key, input)))
     }
 
-    /// The queue of a frame with this hash, if the port receives.
+    /// The slot of the RQ for a frame with this hash, or `None` if RX is disabled.
     pub(super) fn queue(&self, hash: Option<u32>) -> Option<u32> {
         let index = hash.and_then(|hash| (hash as usize).checked_rem(self.table.len()));
         let slot = index.map(|index| self.table[index]).or(self.default);

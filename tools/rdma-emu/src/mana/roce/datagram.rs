@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! UD and GSI. Every work request gets a completion, and no error stops the queue pair.
+//! UD and GSI QPs. Every WR gets its own completion, and an error does not stop the QP.
+//!
+//! A send's first SGE is its address vector. A receive starts with a 40-byte GRH. The C driver's
+//! side is `mana_ib_post_send_ud` and `mana_ib_post_recv_ud` in `wr.c`.
 
 use super::packet::{Operation, Request};
 use super::qp::{header, send_error};
 use super::requester::send_completion;
 use super::{Context, Qp, Service};
 use crate::mana::ethernet::{checksum, IPV4_HEADER, UDP};
-use crate::mana::memory::{total_length, Purpose};
-use crate::mana::queue::{Direction, Entry};
+use crate::mana::memory::{total_length, AccessKind};
+use crate::mana::queue::{Direction, Wqe};
 use mana_wire::inspect::Inspect;
 use mana_wire::rdma::*;
 use mana_wire::wqe::MAX_SEND_SIZE;
@@ -21,7 +24,7 @@ const MAX_MTU: u16 = 4096;
 const SEND_RESERVED: u32 = !0 << 17;
 const RECEIVE_RESERVED: u32 = !0 << 8;
 
-/// The network header that a receive starts with: IPv6's, or zeros and then IPv4's.
+/// The GRH that a receive starts with: an IPv6 header, or 20 zeros and an IPv4 header.
 fn network_header(route: &Route, payload: usize) -> [u8; GRH_SIZE] {
     let mut bytes = [0; GRH_SIZE];
     let length = OVERHEAD + payload.next_multiple_of(4);
@@ -44,10 +47,10 @@ fn network_header(route: &Route, payload: usize) -> [u8; GRH_SIZE] {
     bytes
 }
 
-fn failed_receive(entry: &Entry, error: VendorError) -> ReceiveCompletion {
+fn failed_receive(wqe: &Wqe, error: VendorError) -> ReceiveCompletion {
     ReceiveCompletion {
         header: header(CqeKind::ERROR, error),
-        wqe_offset: entry.offset.into(),
+        wqe_offset: wqe.offset.into(),
         ..Default::default()
     }
 }
@@ -64,10 +67,10 @@ impl Context<'_> {
 impl Qp {
     pub(super) fn next_datagram(&mut self, context: &mut Context<'_>) -> Option<(Route, Request)> {
         loop {
-            let entry = self.sq.pop(context.bus).ok()??;
-            let datagram = self.datagram(context, &entry);
+            let wqe = self.sq.pop(context.bus).ok()??;
+            let datagram = self.datagram(context, &wqe);
             let error = datagram.as_ref().err().copied().unwrap_or(VendorError::OK);
-            let mut completion = send_completion(&entry, error);
+            let mut completion = send_completion(&wqe, error);
             if datagram.is_ok() {
                 completion.header = context.fill_reserved(completion.header, SEND_RESERVED);
             }
@@ -81,13 +84,13 @@ impl Qp {
     fn datagram(
         &self,
         context: &mut Context<'_>,
-        entry: &Entry,
+        wqe: &Wqe,
     ) -> Result<(Route, Request), VendorError> {
         const VECTOR: usize = size_of::<AddressVector>();
-        let oob = entry.oob::<SendOob>().filter(|oob| {
-            entry.header.oob_in_sgl()
-                && entry.sges[0].length == VECTOR as u32
-                && !entry.exceeds(MAX_SEND_SIZE)
+        let oob = wqe.oob::<SendOob>().filter(|oob| {
+            wqe.header.oob_in_sgl()
+                && wqe.sges[0].length == VECTOR as u32
+                && !wqe.exceeds(MAX_SEND_SIZE)
                 && !oob.has_reserved_bits()
         });
         let Some(oob) = oob else {
@@ -101,14 +104,14 @@ impl Qp {
             Opcode::UD_SEND_IMMEDIATE => Some(details.immediate.get()),
             _ => return Err(VendorError::TX_UNSUPPORTED),
         };
-        let length = total_length(&entry.sges) as usize;
-        if length - VECTOR > entry.header.segment_size().min(MAX_MTU).into() {
+        let length = total_length(&wqe.sges) as usize;
+        if length - VECTOR > wqe.header.segment_size().min(MAX_MTU).into() {
             return Err(VendorError::TX_MTU);
         }
-        let access = (self.pd, Purpose::LocalRead);
+        let access = (self.pd, AccessKind::LocalRead);
         let bytes = context
             .memory
-            .gather(context.bus, access, &entry.sges, 0, length);
+            .gather(context.bus, access, &wqe.sges, 0, length);
         context.counters.roce.requestor_local_prot_error += u64::from(bytes.is_err());
         let bytes = bytes.map_err(send_error)?;
         let (vector, data) = AddressVector::read_from_prefix(&bytes).unwrap_or_default();
@@ -143,7 +146,7 @@ impl Qp {
             Operation::Datagram { source_qpn, qkey } if qkey == self.attributes.qkey => source_qpn,
             _ => return,
         };
-        let Ok(Some(entry)) = self.rq.pop(context.bus) else {
+        let Ok(Some(wqe)) = self.rq.pop(context.bus) else {
             return;
         };
         context.counters.roce.rx_send_requests += 1;
@@ -156,26 +159,26 @@ impl Qp {
             Some(_) => CqeKind::UD_SEND_IMMEDIATE,
             None => CqeKind::UD_SEND,
         };
-        let completion = match self.fill(context, &entry, 0, &bytes) {
+        let completion = match self.fill(context, &wqe, 0, &bytes) {
             Ok(()) => ReceiveCompletion {
                 header: context.fill_reserved(header(kind, VendorError::OK), RECEIVE_RESERVED),
                 length: (bytes.len() as u32).into(),
                 source: Sequence::default().with_number(source_qpn),
                 immediate: request.immediate.unwrap_or(0).into(),
-                wqe_offset: entry.offset.into(),
+                wqe_offset: wqe.offset.into(),
             },
-            Err(error) => failed_receive(&entry, error),
+            Err(error) => failed_receive(&wqe, error),
         };
         self.complete(context, Direction::Receive, &completion);
     }
 
     pub(super) fn flush_datagrams(&mut self, context: &mut Context<'_>) {
-        while let Ok(Some(entry)) = self.sq.pop(context.bus) {
-            let completion = send_completion(&entry, VendorError::FLUSHED);
+        while let Ok(Some(wqe)) = self.sq.pop(context.bus) {
+            let completion = send_completion(&wqe, VendorError::FLUSHED);
             self.complete(context, Direction::Send, &completion);
         }
-        while let Ok(Some(entry)) = self.rq.pop(context.bus) {
-            let completion = failed_receive(&entry, VendorError::FLUSHED);
+        while let Ok(Some(wqe)) = self.rq.pop(context.bus) {
+            let completion = failed_receive(&wqe, VendorError::FLUSHED);
             self.complete(context, Direction::Receive, &completion);
         }
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What MANA models send each other: the fields of RoCE v2 packets, not their bytes.
+//! The RoCE v2 packets that MANA models exchange, as structs rather than bytes.
 
 use super::Service;
 use mana_wire::rdma::{Route, VendorError};
@@ -15,13 +15,13 @@ pub(crate) struct Packet {
 
 pub(super) enum Body {
     Request(Request),
-    Answer(Answer),
+    Response(Response),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Operation {
     Send,
-    /// To the peer's buffer, which every packet of the message names.
+    /// An RDMA write. Every packet of the message carries the remote buffer.
     Write(Sge),
     Read(Sge),
     Datagram {
@@ -43,33 +43,33 @@ pub(super) struct Request {
     pub(super) data: Vec<u8>,
 }
 
-/// An RC responder's answer to one request packet.
-pub(super) enum Answer {
-    /// It was taken, and the acknowledgement of the message's last packet will cover it.
-    Taken,
+/// An RC responder's response to one request packet.
+pub(super) enum Response {
+    /// No packet on the wire: the ACK of the message's last packet will cover this one.
+    Accepted,
     Ack,
-    /// All the responses to a read.
+    /// All the response packets of an RDMA read.
     Data {
         bytes: Vec<u8>,
         packets: u32,
     },
-    /// No receive is posted: try again after the delay with this code.
-    NotReady(u32),
-    OutOfSequence,
+    /// An RNR NAK, with its timer code.
+    RnrNak(u32),
+    SequenceNak,
     /// One of the `NAK_` errors.
-    Refused(VendorError),
+    Nak(VendorError),
 }
 
 impl Body {
-    /// The packets and the bytes of payload that it stands for.
+    /// The number of packets and of payload bytes that this represents, for the statistics.
     pub(super) fn size(&self) -> (u64, u64) {
         match self {
             Self::Request(request) => (1, request.data.len() as u64),
-            Self::Answer(Answer::Taken) => (0, 0),
-            Self::Answer(Answer::Data { bytes, packets }) => {
+            Self::Response(Response::Accepted) => (0, 0),
+            Self::Response(Response::Data { bytes, packets }) => {
                 ((*packets).into(), bytes.len() as u64)
             }
-            Self::Answer(_) => (1, 0),
+            Self::Response(_) => (1, 0),
         }
     }
 }

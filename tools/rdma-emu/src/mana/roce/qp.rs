@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A queue pair: its states, and how it fails.
+//! A RoCE QP: its attributes, state transitions and error handling.
+//!
+//! An RC or UC QP in ERR posts one error completion for each of its SQ and RQ. Software flushes the
+//! remaining WRs itself.
 
 use super::requester::Requester;
 use super::responder::Responder;
 use super::Context;
-use crate::mana::memory::Fault;
+use crate::mana::memory::AccessError;
 use crate::mana::queue::{Direction, WorkQueue};
 use mana_wire::rdma::*;
 use mana_wire::ring::{Cqe, EventKind};
@@ -54,13 +57,13 @@ pub(in crate::mana) struct Qp {
     pub(in crate::mana) recv_cq: u32,
     pub(in crate::mana) sq: WorkQueue,
     pub(in crate::mana) rq: WorkQueue,
-    /// RC only: the buffers of reads.
+    /// RC only: the requester's RQ, which holds the local buffers of RDMA reads.
     pub(super) read_rq: Option<WorkQueue>,
     pub(in crate::mana) state: QpState,
     pub(in crate::mana) attributes: Attributes,
     pub(super) requester: Requester,
     pub(super) responder: Responder,
-    /// The directions that have had their one error completion.
+    /// The directions whose one error completion has been posted.
     stopped: Vec<Direction>,
 }
 
@@ -74,19 +77,19 @@ pub(super) fn psn_before(a: u32, b: u32) -> bool {
     a.wrapping_sub(b) & PSN_MASK > PSN_MASK / 2
 }
 
-pub(super) fn send_error(fault: Fault) -> VendorError {
-    match fault {
-        Fault::Key => VendorError::TX_SGE_INVALID,
-        Fault::Rights => VendorError::TX_SGE_RIGHTS,
-        Fault::Range => VendorError::TX_SGE_RANGE,
+pub(super) fn send_error(cause: AccessError) -> VendorError {
+    match cause {
+        AccessError::Key => VendorError::TX_SGE_INVALID,
+        AccessError::Rights => VendorError::TX_SGE_RIGHTS,
+        AccessError::Range => VendorError::TX_SGE_RANGE,
     }
 }
 
-pub(super) fn receive_error(fault: Fault) -> VendorError {
-    match fault {
-        Fault::Key => VendorError::RX_SGE_INVALID,
-        Fault::Rights => VendorError::RX_SGE_RIGHTS,
-        Fault::Range => VendorError::RX_SGE_RANGE,
+pub(super) fn receive_error(cause: AccessError) -> VendorError {
+    match cause {
+        AccessError::Key => VendorError::RX_SGE_INVALID,
+        AccessError::Rights => VendorError::RX_SGE_RIGHTS,
+        AccessError::Range => VendorError::RX_SGE_RANGE,
     }
 }
 
@@ -119,7 +122,7 @@ impl Qp {
         }
     }
 
-    /// The queue that a doorbell for `id` should be for, if the state lets work be posted.
+    /// The queue for a doorbell with `id`. Fails if the QP's state allows no such WR.
     pub(in crate::mana) fn queue(
         &mut self,
         id: u32,
@@ -174,7 +177,7 @@ impl Qp {
         context.rings.complete(context.bus, cq, entry);
     }
 
-    /// Fails the oldest work of a connection in `direction`. Software flushes the rest.
+    /// Posts the one error completion of an RC or UC QP's SQ or RQ, if it has not been posted yet.
     fn stop(&mut self, context: &mut Context<'_>, direction: Direction, error: VendorError) {
         if self.stopped.contains(&direction) || !context.adapter.error_cqes {
             return;
@@ -192,22 +195,22 @@ impl Qp {
         self.complete(context, direction, &completion);
     }
 
-    /// Moves a connection to the error state.
+    /// Moves an RC or UC QP to ERR.
     ///
-    /// `culprit` is the direction whose oldest work is to blame. Without one,
-    /// no completion can tell of the failure, so an event does.
+    /// `failed_wr` gives the queue whose oldest WR caused the error. Without one, no completion can
+    /// report the error, so the device raises a QP-fatal event.
     pub(super) fn fail(
         &mut self,
         context: &mut Context<'_>,
-        culprit: Option<(Direction, VendorError)>,
+        failed_wr: Option<(Direction, VendorError)>,
     ) {
         self.state = QpState::ERROR;
         context.counters.roce.total_fatal_error += 1;
-        if let Some((direction, error)) = culprit {
+        if let Some((direction, error)) = failed_wr {
             self.stop(context, direction, error);
         }
         self.flush(context);
-        if culprit.is_none() || !context.adapter.error_cqes {
+        if failed_wr.is_none() || !context.adapter.error_cqes {
             context.counters.qp_fatal_events += 1;
             let eq = context.adapter.eq;
             context
@@ -216,7 +219,7 @@ impl Qp {
         }
     }
 
-    /// In the error state, drops whatever is posted and says so.
+    /// If the QP is in ERR, drops its posted WQEs and posts the flush completions.
     pub(super) fn flush(&mut self, context: &mut Context<'_>) {
         if self.state != QpState::ERROR {
             return;

@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The sending half of RC and UC: segmentation, retries and completions.
+//! The RC and UC requester: segmentation, retries and send completions.
+//!
+//! RC has no completion for each WR. Software arms a PSN with a doorbell, and gets one completion
+//! when that PSN has been acknowledged. A signalled UC WR gets its own completion.
 
-use super::packet::{Answer, Operation, Request};
+use super::packet::{Operation, Request, Response};
 use super::qp::{header, psn_add, psn_before, receive_error, send_error};
 use super::{Context, Qp, Service};
-use crate::mana::memory::{total_length, Purpose};
-use crate::mana::queue::{Direction, Entry};
+use crate::mana::memory::{total_length, AccessKind};
+use crate::mana::queue::{Direction, Wqe};
 use mana_wire::eth::SendOffset;
 use mana_wire::inspect::Inspect;
 use mana_wire::rdma::*;
@@ -19,14 +22,14 @@ const UNLIMITED: u32 = 7;
 
 /// The work request that is being sent.
 pub(super) struct Message {
-    entry: Entry,
+    entry: Wqe,
     operation: Operation,
     immediate: Option<u32>,
     signaled: bool,
-    /// The data to send, or where a read's goes.
+    /// The local buffers: the data to send, or the destination of a read.
     sges: Vec<Sge>,
     length: u32,
-    /// Packets that the peer has taken.
+    /// Packets that the peer has accepted.
     sent: u32,
     retries: u32,
     rnr_retries: u32,
@@ -36,14 +39,14 @@ pub(super) struct Message {
 
 #[derive(Default)]
 pub(super) struct Requester {
-    /// The first sequence number of the oldest message that is not complete.
+    /// The first PSN of the oldest message that is not complete.
     pub(super) psn: u32,
     /// Messages completed.
     msn: u32,
-    /// The sequence number whose acknowledgement software waits for.
+    /// The PSN that software has armed.
     armed: Option<u32>,
-    /// Whether a message has completed since software was last told.
-    news: bool,
+    /// Whether a message has completed since the last `ARMED` completion.
+    unreported: bool,
     pub(super) message: Option<Message>,
 }
 
@@ -66,7 +69,7 @@ fn rnr_delay(code: u32) -> Duration {
     Duration::from_micros(10 * tens_of_microseconds)
 }
 
-pub(super) fn send_completion(entry: &Entry, error: VendorError) -> SendCompletion {
+pub(super) fn send_completion(entry: &Wqe, error: VendorError) -> SendCompletion {
     SendCompletion {
         header: header(CqeKind::UD_SEND, error),
         offset: SendOffset::default().with_wqe(entry.offset / UNIT as u32),
@@ -118,7 +121,7 @@ impl Qp {
                 message.sent + 1 == attributes.packets(message.length),
             ),
         };
-        let (access, length) = ((self.pd, Purpose::LocalRead), length as usize);
+        let (access, length) = ((self.pd, AccessKind::LocalRead), length as usize);
         let data = context
             .memory
             .gather(context.bus, access, &message.sges, done.into(), length);
@@ -134,8 +137,8 @@ impl Qp {
         }))
     }
 
-    /// Checks a work request.
-    fn start(&mut self, context: &mut Context<'_>, entry: Entry) -> Result<Message, VendorError> {
+    /// Checks and decodes a send WQE.
+    fn start(&mut self, context: &mut Context<'_>, entry: Wqe) -> Result<Message, VendorError> {
         let extended = entry.oob::<WriteImmediateOob>();
         let oob = extended.map(|oob| oob.send).or(entry.oob::<SendOob>());
         let oob = oob.filter(|oob| {
@@ -165,22 +168,22 @@ impl Qp {
             return Err(VendorError::TX_INVALID_SOURCE);
         }
 
-        let (sges, purpose, error): (_, _, fn(_) -> _) = match operation {
+        let (sges, kind, error): (_, _, fn(_) -> _) = match operation {
             Operation::Read(_) => (
                 self.read_buffers(context)?,
-                Purpose::LocalWrite,
+                AccessKind::LocalWrite,
                 receive_error,
             ),
-            _ => (entry.sges.clone(), Purpose::LocalRead, send_error),
+            _ => (entry.sges.clone(), AccessKind::LocalRead, send_error),
         };
         let length = total_length(&sges);
         let agrees = operation == Operation::Send || length == u64::from(remote.length.get());
         if length > MAX_MESSAGE_SIZE.into() || !agrees {
             return Err(VendorError::TX_LENGTH);
         }
-        if let Err(fault) = context.memory.check(self.pd, &sges, purpose) {
+        if let Err(cause) = context.memory.check(self.pd, &sges, kind) {
             context.counters.roce.requestor_local_prot_error += 1;
-            return Err(error(fault));
+            return Err(error(cause));
         }
         Ok(Message {
             entry,
@@ -208,19 +211,19 @@ impl Qp {
             .ok_or(VendorError::RX_MALFORMED_WQE)
     }
 
-    /// Takes the answer to the last request, and returns when to retry if that has to wait.
-    pub(super) fn answered(
+    /// Handles the response to the last packet. Returns the time of the retry, if one has to wait.
+    pub(super) fn handle_response(
         &mut self,
         context: &mut Context<'_>,
-        answer: Option<Answer>,
+        response: Option<Response>,
     ) -> Option<Duration> {
-        // A queue pair that is connected to itself may have failed as the responder.
+        // A QP that is connected to itself may have just failed as the responder.
         let message = self.requester.message.as_mut()?;
         let (attributes, counters) = (&self.attributes, &mut context.counters.roce);
-        let answer = answer.or((self.service == Service::Uc).then_some(Answer::Ack));
-        let error = match (answer, message.operation) {
-            (Some(Answer::Data { bytes, .. }), Operation::Read(_)) => {
-                let access = (self.pd, Purpose::LocalWrite);
+        let response = response.or((self.service == Service::Uc).then_some(Response::Ack));
+        let error = match (response, message.operation) {
+            (Some(Response::Data { bytes, .. }), Operation::Read(_)) => {
+                let access = (self.pd, AccessKind::LocalWrite);
                 match context
                     .memory
                     .scatter(context.bus, access, &message.sges, 0, &bytes)
@@ -229,10 +232,10 @@ impl Qp {
                         self.finish(context);
                         return None;
                     }
-                    Err(fault) => receive_error(fault),
+                    Err(cause) => receive_error(cause),
                 }
             }
-            (Some(Answer::Taken | Answer::Ack | Answer::Data { .. }), _) => {
+            (Some(Response::Accepted | Response::Ack | Response::Data { .. }), _) => {
                 message.sent += 1;
                 (message.retries, message.rnr_retries) = (0, 0);
                 if message.sent == attributes.packets(message.length) {
@@ -240,7 +243,7 @@ impl Qp {
                 }
                 return None;
             }
-            (Some(Answer::NotReady(timer)), _) => {
+            (Some(Response::RnrNak(timer)), _) => {
                 counters.requester_rnr_nak += 1;
                 if attributes.rnr_retry == UNLIMITED || message.rnr_retries < attributes.rnr_retry {
                     message.rnr_retries = message.rnr_retries.saturating_add(1);
@@ -250,12 +253,12 @@ impl Qp {
                 counters.requester_rnr_nak_retries_exceeded += 1;
                 VendorError::RNR_RETRIES_EXCEEDED
             }
-            (Some(Answer::OutOfSequence), _) => {
+            (Some(Response::SequenceNak), _) => {
                 counters.requester_oos_nak += 1;
                 message.retries += 1;
                 return None;
             }
-            (Some(Answer::Refused(error)), _) => {
+            (Some(Response::Nak(error)), _) => {
                 *match error {
                     VendorError::NAK_ACCESS => &mut counters.nak_access_error,
                     VendorError::NAK_OPERATION => &mut counters.nak_opp_error,
@@ -288,7 +291,7 @@ impl Qp {
         self.sq.consume(&message.entry);
         requester.psn = psn_add(requester.psn, self.attributes.packets(message.length));
         requester.msn = psn_add(requester.msn, 1);
-        requester.news = true;
+        requester.unreported = true;
         if self.service == Service::Rc {
             self.report_progress(context);
         } else if message.signaled {
@@ -297,7 +300,8 @@ impl Qp {
         }
     }
 
-    /// Asks for a completion once `psn` is acknowledged. Of two such wishes, the earlier holds.
+    /// Arms `psn`: a completion is posted once it is acknowledged. Of two armed PSNs, the earlier
+    /// wins.
     pub(super) fn arm(&mut self, context: &mut Context<'_>, psn: u32) {
         let earlier = self.requester.armed.filter(|&armed| psn_before(armed, psn));
         self.requester.armed = earlier.or(Some(psn));
@@ -306,11 +310,11 @@ impl Qp {
 
     fn report_progress(&mut self, context: &mut Context<'_>) {
         let requester = &mut self.requester;
-        let due = |armed: &mut u32| requester.news && psn_before(*armed, requester.psn);
+        let due = |armed: &mut u32| requester.unreported && psn_before(*armed, requester.psn);
         let Some((_, queue)) = requester.armed.take_if(due).zip(self.read_rq.as_ref()) else {
             return;
         };
-        requester.news = false;
+        requester.unreported = false;
         let completion = PsnCompletion {
             header: header(CqeKind::ARMED, VendorError::OK),
             msn: Sequence::default().with_number(requester.msn),

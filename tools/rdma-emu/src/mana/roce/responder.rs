@@ -1,20 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The receiving half of RC and UC: sequence numbers, key checks and receives.
+//! The RC and UC responder: PSN and rkey checks, data placement and receive completions.
+//!
+//! RC answers a bad request with a NAK and goes to ERR. UC drops the message.
 
-use super::packet::{Answer, Operation, Request};
+use super::packet::{Operation, Request, Response};
 use super::qp::{header, psn_add, psn_before, receive_error};
 use super::{Context, Qp, Service};
-use crate::mana::memory::{total_length, Purpose};
-use crate::mana::queue::{Direction, Entry};
+use crate::mana::memory::{total_length, AccessKind};
+use crate::mana::queue::{Direction, Wqe};
 use mana_wire::rdma::*;
 use mana_wire::wqe::{Sge, MAX_RECEIVE_SIZE};
 
 #[derive(Default)]
 pub(super) struct Responder {
-    /// The sequence number to expect.
+    /// The expected PSN.
     pub(super) psn: u32,
-    /// The message that has begun to arrive, and how many of its bytes have.
+    /// The opcode of a partly received message, and its bytes so far.
     partial: Option<(Operation, u32)>,
 }
 
@@ -27,12 +29,12 @@ impl Responder {
     }
 }
 
-/// Why a packet was not taken.
+/// Why a packet was rejected.
 enum Rejection {
     NoReceive,
     Invalid,
     Access,
-    /// The oldest receive cannot take it.
+    /// The oldest receive WQE is too short or invalid.
     Receive(VendorError),
 }
 
@@ -42,20 +44,20 @@ impl Qp {
         context: &mut Context<'_>,
         route: &Route,
         request: &Request,
-    ) -> Option<Answer> {
+    ) -> Option<Response> {
         let ready = matches!(self.state, QpState::RTR | QpState::RTS);
         if !ready || request.service != self.service || request.destination_qpn != self.rq.id {
             return None;
         }
         match self.service {
-            Service::Rc => return Some(self.respond_reliably(context, request)),
-            Service::Uc => self.respond_unreliably(context, request),
+            Service::Rc => return Some(self.respond_rc(context, request)),
+            Service::Uc => self.respond_uc(context, request),
             Service::Ud => self.receive_datagram(context, route, request),
         }
         None
     }
 
-    fn respond_reliably(&mut self, context: &mut Context<'_>, request: &Request) -> Answer {
+    fn respond_rc(&mut self, context: &mut Context<'_>, request: &Request) -> Response {
         let counters = &mut context.counters.roce;
         let outcome = if request.psn == self.responder.psn {
             self.take(context, request)
@@ -64,17 +66,17 @@ impl Qp {
             counters.dup_rx_requests += 1;
             match request.operation {
                 Operation::Read(remote) => self.read(context, remote),
-                _ => Ok(Answer::Ack),
+                _ => Ok(Response::Ack),
             }
         } else {
             counters.responder_oos += 1;
-            Ok(Answer::OutOfSequence)
+            Ok(Response::SequenceNak)
         };
         outcome.unwrap_or_else(|rejection| {
-            let (culprit, nak) = match rejection {
+            let (failed_wr, nak) = match rejection {
                 Rejection::NoReceive => {
                     context.counters.roce.responder_rnr_nak += 1;
-                    return Answer::NotReady(self.attributes.min_rnr_timer);
+                    return Response::RnrNak(self.attributes.min_rnr_timer);
                 }
                 Rejection::Invalid => (None, VendorError::NAK_INVALID_REQUEST),
                 Rejection::Access => (None, VendorError::NAK_ACCESS),
@@ -83,13 +85,13 @@ impl Qp {
                 }
                 Rejection::Receive(error) => (Some(error), VendorError::NAK_OPERATION),
             };
-            self.fail(context, culprit.map(|error| (Direction::Receive, error)));
-            Answer::Refused(nak)
+            self.fail(context, failed_wr.map(|error| (Direction::Receive, error)));
+            Response::Nak(nak)
         })
     }
 
-    /// A message that loses a packet, or is not wanted, is dropped without a word.
-    fn respond_unreliably(&mut self, context: &mut Context<'_>, request: &Request) {
+    /// UC silently drops a message that is rejected or has lost a packet.
+    fn respond_uc(&mut self, context: &mut Context<'_>, request: &Request) {
         if request.psn != self.responder.psn {
             context.counters.roce.responder_oos += 1;
             self.responder = Responder::new(request.psn);
@@ -102,8 +104,12 @@ impl Qp {
         }
     }
 
-    /// Takes the packet that was expected.
-    fn take(&mut self, context: &mut Context<'_>, request: &Request) -> Result<Answer, Rejection> {
+    /// Executes a packet that has the expected PSN.
+    fn take(
+        &mut self,
+        context: &mut Context<'_>,
+        request: &Request,
+    ) -> Result<Response, Rejection> {
         let (size, mtu) = (request.data.len() as u32, self.attributes.mtu());
         let done = match self.responder.partial {
             None if request.first => 0,
@@ -117,18 +123,18 @@ impl Qp {
             Operation::Send => Some(self.place_send(context, done, &request.data)?),
             Operation::Write(remote) => self.place_write(context, remote, done, request)?,
             Operation::Read(remote) => {
-                let answer = self.read(context, remote)?;
+                let response = self.read(context, remote)?;
                 let packets = self.attributes.packets(remote.length.get());
                 self.responder.psn = psn_add(request.psn, packets);
                 context.counters.roce.rx_read_requests += 1;
-                return Ok(answer);
+                return Ok(response);
             }
             Operation::Datagram { .. } => return Err(Rejection::Invalid),
         };
         self.responder.psn = psn_add(request.psn, 1);
         self.responder.partial = (!request.last).then_some((request.operation, done + size));
         if !request.last {
-            return Ok(Answer::Taken);
+            return Ok(Response::Accepted);
         }
 
         let counters = &mut context.counters.roce;
@@ -138,24 +144,24 @@ impl Qp {
             _ => (&mut counters.rx_write_requests, CqeKind::WRITE_IMMEDIATE),
         };
         *counter += 1;
-        if let Some(entry) = receive {
-            self.rq.consume(&entry);
+        if let Some(wqe) = receive {
+            self.rq.consume(&wqe);
             let completion = ReceiveCompletion {
                 header: header(kind, VendorError::OK),
                 length: (done + size).into(),
                 source: Sequence::default().with_number(request.psn),
                 immediate: request.immediate.unwrap_or(0).into(),
-                wqe_offset: entry.offset.into(),
+                wqe_offset: wqe.offset.into(),
             };
             self.complete(context, Direction::Receive, &completion);
         }
-        Ok(Answer::Ack)
+        Ok(Response::Ack)
     }
 
-    fn oldest_receive(&mut self, context: &mut Context<'_>) -> Result<Entry, Rejection> {
+    fn oldest_receive(&mut self, context: &mut Context<'_>) -> Result<Wqe, Rejection> {
         match self.rq.peek(context.bus) {
             Ok(None) => Err(Rejection::NoReceive),
-            Ok(Some(entry)) if !entry.exceeds(MAX_RECEIVE_SIZE) => Ok(entry),
+            Ok(Some(wqe)) if !wqe.exceeds(MAX_RECEIVE_SIZE) => Ok(wqe),
             _ => {
                 context.counters.roce.responder_malformed_wqe += 1;
                 Err(Rejection::Receive(VendorError::RX_MALFORMED_WQE))
@@ -168,44 +174,45 @@ impl Qp {
         context: &mut Context<'_>,
         done: u32,
         data: &[u8],
-    ) -> Result<Entry, Rejection> {
-        let entry = self.oldest_receive(context)?;
-        self.fill(context, &entry, done, data)
+    ) -> Result<Wqe, Rejection> {
+        let wqe = self.oldest_receive(context)?;
+        self.fill(context, &wqe, done, data)
             .map_err(Rejection::Receive)?;
-        Ok(entry)
+        Ok(wqe)
     }
 
     /// Writes `data` to the buffers of a receive, after `done` bytes.
     pub(super) fn fill(
         &self,
         context: &mut Context<'_>,
-        entry: &Entry,
+        wqe: &Wqe,
         done: u32,
         data: &[u8],
     ) -> Result<(), VendorError> {
-        if u64::from(done) + data.len() as u64 > total_length(&entry.sges) {
+        if u64::from(done) + data.len() as u64 > total_length(&wqe.sges) {
             context.counters.roce.responder_local_len_error += 1;
             return Err(VendorError::RX_MESSAGE_TOO_LONG);
         }
-        let access = (self.pd, Purpose::LocalWrite);
+        let access = (self.pd, AccessKind::LocalWrite);
         let written = context
             .memory
-            .scatter(context.bus, access, &entry.sges, done.into(), data);
+            .scatter(context.bus, access, &wqe.sges, done.into(), data);
         context.counters.roce.responder_local_qp_error += u64::from(written.is_err());
         written.map_err(receive_error)
     }
 
-    /// Returns the receive that the write's immediate consumes, if it has one.
+    /// Executes one packet of an RDMA write. Returns the receive WQE that its immediate consumes,
+    /// if any.
     fn place_write(
         &mut self,
         context: &mut Context<'_>,
         remote: Sge,
         done: u32,
         request: &Request,
-    ) -> Result<Option<Entry>, Rejection> {
-        self.admit(context, remote, Purpose::RemoteWrite)?;
+    ) -> Result<Option<Wqe>, Rejection> {
+        self.validate(context, remote, AccessKind::RemoteWrite)?;
         let receive = request.immediate.map(|_| self.oldest_receive(context));
-        let (receive, access) = (receive.transpose()?, (self.pd, Purpose::RemoteWrite));
+        let (receive, access) = (receive.transpose()?, (self.pd, AccessKind::RemoteWrite));
         let written =
             context
                 .memory
@@ -214,33 +221,33 @@ impl Qp {
         Ok(receive)
     }
 
-    fn read(&self, context: &mut Context<'_>, remote: Sge) -> Result<Answer, Rejection> {
+    fn read(&self, context: &mut Context<'_>, remote: Sge) -> Result<Response, Rejection> {
         if self.attributes.max_inbound_reads == 0 {
             return Err(Rejection::Invalid);
         }
-        self.admit(context, remote, Purpose::RemoteRead)?;
-        let (length, access) = (remote.length.get(), (self.pd, Purpose::RemoteRead));
+        self.validate(context, remote, AccessKind::RemoteRead)?;
+        let (length, access) = (remote.length.get(), (self.pd, AccessKind::RemoteRead));
         let bytes = context
             .memory
             .gather(context.bus, access, &[remote], 0, length as usize);
-        Ok(Answer::Data {
+        Ok(Response::Data {
             bytes: bytes.map_err(|_| Rejection::Access)?,
             packets: self.attributes.packets(length),
         })
     }
 
-    /// Checks that both the queue pair and the key allow an access to all of `remote`.
-    fn admit(
+    /// Checks that both the QP's access flags and the rkey allow access to all of `remote`.
+    fn validate(
         &self,
         context: &mut Context<'_>,
         remote: Sge,
-        purpose: Purpose,
+        kind: AccessKind,
     ) -> Result<(), Rejection> {
-        let enabled = match purpose {
-            Purpose::RemoteRead => self.attributes.access.remote_read(),
+        let enabled = match kind {
+            AccessKind::RemoteRead => self.attributes.access.remote_read(),
             _ => self.attributes.access.remote_write(),
         };
-        if enabled && context.memory.check(self.pd, &[remote], purpose).is_ok() {
+        if enabled && context.memory.check(self.pd, &[remote], kind).is_ok() {
             return Ok(());
         }
         context.counters.roce.responder_rem_access_error += 1;

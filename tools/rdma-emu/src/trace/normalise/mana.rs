@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The rules for MANA's commands.
+//! The normalisation rules for MANA's requests.
 
 use super::{Device, MASK};
 use serde_json::Value;
@@ -52,7 +52,7 @@ impl Device {
     pub(super) fn rewrite_mana(&mut self, event: &mut Value) -> bool {
         let command = event["name"].as_str().unwrap_or_default().to_owned();
         match command.as_str() {
-            // The one is sent by a timer, and the other depends on where pages lie.
+            // A timer sends `query_stats`, and the number of `add_pages` depends on page sizes.
             "query_stats" | "add_pages" => return false,
             "create_region" if event["status"] == "more_entries" => {
                 event["status"] = "success".into()
@@ -68,7 +68,7 @@ impl Device {
     fn rewrite_mana_fields(&mut self, command: &str, fields: &mut Value, response: bool) {
         for (field, value) in fields.as_object_mut().into_iter().flatten() {
             match (object_kind(command, field), value) {
-                // Of the flags in a mask, some are named like the fields that they select.
+                // Keep the flags of a mask, which have the names of the fields that they select.
                 (_, Value::Bool(_)) => {}
                 (Some(kind), Value::Array(ids)) => ids
                     .iter_mut()

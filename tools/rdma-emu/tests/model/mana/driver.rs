@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Just enough of a driver to reach each device's management channel, and its queues.
+//! A minimal MANA driver: the HWC, and GDMA queues.
 
 use crate::slot::{Slot, PAGE};
 use mana_wire::doorbell::{self, WorkDoorbell};
@@ -69,7 +69,7 @@ pub struct Queue {
     pub page: u64,
     /// Bytes posted.
     pub tail: u32,
-    /// Made by the first read, which knows the size of an entry.
+    /// Created by the first read, which gives the entry size.
     cursor: Option<Cursor>,
 }
 
@@ -129,7 +129,7 @@ impl Queue {
         iter::from_fn(|| self.next()).collect()
     }
 
-    /// Arms a queue that has been read, `by` entries past what was read.
+    /// Arms the queue at a position `by` entries past the last entry read.
     pub fn arm(&self, offset: usize, by: i32) {
         let doorbell = self.cursor.unwrap().doorbell(self.id, true);
         let position = doorbell.position().wrapping_add_signed(by);
@@ -137,8 +137,8 @@ impl Queue {
     }
 }
 
-/// One function, with its channel open.
-pub struct Function {
+/// One PCI function, with its HWC established.
+pub struct GdmaContext {
     slot: Slot,
     pub eq: Queue,
     pub cq: Queue,
@@ -149,13 +149,13 @@ pub struct Function {
     response: u64,
 }
 
-/// One of a function's devices, registered and with an event queue on vector 1.
+/// A registered GDMA device, with an EQ on vector 1.
 pub struct Client {
     pub registration: Registration,
     pub eq: Queue,
 }
 
-impl Deref for Function {
+impl Deref for GdmaContext {
     type Target = Slot;
 
     fn deref(&self) -> &Slot {
@@ -163,16 +163,18 @@ impl Deref for Function {
     }
 }
 
-pub fn boot_traced<const N: usize>(options: [&str; N], trace: &Trace) -> [Function; N] {
-    Slot::plug_in(options, trace).each_ref().map(Function::open)
+pub fn boot_traced<const N: usize>(options: [&str; N], trace: &Trace) -> [GdmaContext; N] {
+    Slot::plug_in(options, trace)
+        .each_ref()
+        .map(GdmaContext::open)
 }
 
-pub fn boot(options: &str) -> Function {
+pub fn boot(options: &str) -> GdmaContext {
     let [function] = boot_traced([options], &Trace::default());
     function
 }
 
-impl Function {
+impl GdmaContext {
     pub fn open(slot: &Slot) -> Self {
         let [mut eq, mut cq, mut rq, mut sq] = [slot; 4].map(Queue::new);
         let rings = Rings {
@@ -325,7 +327,7 @@ impl Function {
     }
 }
 
-/// A whole request. `owner` counts only for those that can be for any device.
+/// Encodes a request. `owner` is used only by the requests that any GDMA device takes.
 pub fn encode<R: Request>(owner: DeviceKind, body: R, list: &[u64]) -> Vec<u8> {
     let device = DeviceId::first(match R::TARGET {
         Target::Function => DeviceKind::NONE,

@@ -2,7 +2,7 @@
 
 //! Frames between ports: addressing, offloads and steering.
 
-use super::driver::{boot_traced, Function, Queue};
+use super::driver::{boot_traced, GdmaContext, Queue};
 use crate::slot::PAGE;
 use mana_wire::eth::*;
 use mana_wire::gdma::QueueKind;
@@ -28,9 +28,9 @@ struct Wq {
     cq: Queue,
 }
 
-/// A port with one send queue, and two receive queues of which even hashes go to the second.
+/// A vPort with one SQ and two RQs. Even hashes go to the second RQ.
 pub struct Port {
-    pub function: Function,
+    pub function: GdmaContext,
     config: PortConfig,
     key: u32,
     oob: TxShortOob,
@@ -45,7 +45,7 @@ pub fn ports<const N: usize>() -> [Port; N] {
 }
 
 impl Port {
-    fn new(mut function: Function) -> Self {
+    fn new(mut function: GdmaContext) -> Self {
         let client = function.client(DeviceKind::ETHERNET);
         let (own, config) = (client.registration, function.run(QueryPort::default()));
         let (port, key) = (config.port, own.memory_key.get());
@@ -134,7 +134,7 @@ impl Port {
         self.send(WqeHeader::default(), &{ self.oob }, &[frame])
     }
 
-    /// Has TCP segmented.
+    /// Sends a TSO packet.
     pub fn send_large(&mut self, headers: &[u8], payload: &[u8], mss: u16) -> CqeKind {
         self.complete(&self.large_wqe(headers, payload, mss))
     }

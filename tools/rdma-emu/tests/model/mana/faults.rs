@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Faults on order.
+//! Fault injection in the MANA model.
 
-use super::driver::{boot, encode, Function};
+use super::driver::{boot, encode, GdmaContext};
 use super::verbs::{pair, Service};
 use mana_wire::eth::{QueryStats, ALL_STATS};
 use mana_wire::gdma::{CreatePd, ListDevices};
@@ -10,18 +10,21 @@ use mana_wire::message::DeviceKind;
 use mana_wire::ring::EventKind;
 use std::time::Duration;
 
-fn order(function: &Function, text: &str) {
+fn order(function: &GdmaContext, text: &str) {
     function.fabric().inject(function.index, text).unwrap();
 }
 
-fn ask(function: &mut Function) -> Option<Vec<u8>> {
+fn create_pd(function: &mut GdmaContext) -> Option<Vec<u8>> {
     function.exchange(&encode(DeviceKind::NONE, CreatePd::default(), &[]))
 }
 
 #[test]
 fn a_response_can_be_dropped_or_delayed() {
     let mut function = boot("mana,fault=drop@create_pd,fault=delay-40@create_pd:2");
-    assert_eq!((ask(&mut function), ask(&mut function)), (None, None));
+    assert_eq!(
+        (create_pd(&mut function), create_pd(&mut function)),
+        (None, None)
+    );
     function.fabric().advance(Duration::from_millis(39));
     assert_eq!(function.response(), None);
     function.fabric().advance(Duration::from_millis(40));
@@ -57,8 +60,8 @@ fn a_failed_device_is_silent_until_it_is_opened_anew() {
             .map(|event| event.info.kind())
             .collect();
         assert_eq!(kinds.contains(&EventKind::RESET_REQUEST), announced);
-        assert_eq!(ask(&mut function), None);
-        assert!(ask(&mut Function::open(&function)).is_some());
+        assert_eq!(create_pd(&mut function), None);
+        assert!(create_pd(&mut GdmaContext::open(&function)).is_some());
     }
 }
 

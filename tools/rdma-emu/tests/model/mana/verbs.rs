@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Queue pairs, driven as the provider and the kernel do.
+//! RoCE QPs, driven as the provider and the kernel driver do.
 
-use super::driver::{boot, boot_traced, Client, Function, Queue};
+use super::driver::{boot, boot_traced, Client, GdmaContext, Queue};
 use crate::slot::{Slot, PAGE};
 use mana_wire::doorbell::{self, PsnDoorbell};
 use mana_wire::gdma::{Access, CreateMr, CreatePd};
@@ -20,7 +20,7 @@ pub const QKEY: u32 = 0x1234;
 
 /// A function with an adapter and a protection domain.
 pub struct Rnic {
-    pub function: Function,
+    pub function: GdmaContext,
     pub client: Client,
     pub adapter: U64,
     pub pd: U64,
@@ -29,7 +29,7 @@ pub struct Rnic {
 }
 
 impl Rnic {
-    pub fn new(mut function: Function) -> Self {
+    pub fn new(mut function: GdmaContext) -> Self {
         let client = function.client(DeviceKind::RDMA);
         let offered = function.run(QueryAdapter {}).features.error_cqes();
         let create = CreateAdapter {
@@ -216,7 +216,8 @@ impl Endpoint {
         }
     }
 
-    /// Whether the device takes the change. `mask` is that of verbs.
+    /// Modifies the QP, and returns whether the device accepted that. `mask` is an
+    /// `ibv_qp_attr_mask`.
     pub fn modify(&mut self, state: QpState, mask: u64, attributes: ModifyQp) -> bool {
         let mask = QpMask::new(mask).with_state(true);
         self.rnic
@@ -248,7 +249,7 @@ impl Endpoint {
             .ring(doorbell::PSN, arm.with_queue(self.read_rq.id).get());
     }
 
-    /// Starts the next request, and takes its sequence numbers.
+    /// The control word of the next send WQE. Advances the PSN.
     fn control(&mut self, opcode: Opcode, sges: &[Sge]) -> SendControl {
         let length: u32 = sges.iter().map(|sge| sge.length.get()).sum();
         let control = SendControl::default()

@@ -1,55 +1,57 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Send requests, decoded from their WQEs.
+//! Decodes and checks send WQEs, of 64 or 128 bytes.
+//!
+//! The layout is `struct efa_io_tx_wqe` in `efa_io_defs.h`.
 
 use efa_wire::inspect::Inspect;
 use efa_wire::io::*;
 use std::time::Duration;
 use zerocopy::FromBytes;
 
-/// Where a request's local bytes are.
-pub(super) enum Local {
+/// The local data of a send WR.
+pub(super) enum SendData {
     Inline(Vec<u8>),
     Buffers(Vec<SendBuffer>),
     /// The WQE is malformed.
     Invalid,
 }
 
-pub(super) struct Work {
+pub(super) struct SendWr {
     pub(super) header: SendHeader,
     /// Zero for a send.
     pub(super) remote: RemoteBuffer,
-    pub(super) local: Local,
+    pub(super) local: SendData,
     /// Bytes that the peer has acknowledged.
     pub(super) done: u32,
-    /// When a receiver that is not ready becomes an error.
-    pub(super) give_up: Option<Duration>,
-    /// Its packet is being sent again.
+    /// When the RNR retries run out. `None` retries forever.
+    pub(super) rnr_deadline: Option<Duration>,
+    /// The current packet is a retransmission.
     pub(super) retrying: bool,
-    /// On a lossy network, the number of the packet that has had no answer yet.
+    /// On a lossy network, the sequence number of the packet that has had no response yet.
     pub(super) sequence: Option<u64>,
-    /// How often that packet has timed out.
+    /// How many times that packet has timed out.
     pub(super) timeouts: u8,
 }
 
-impl Work {
-    /// Decodes a whole WQE. One that no provider may write comes with the reason.
+impl SendWr {
+    /// Decodes a WQE. For a malformed one, also returns the message of the violation.
     pub(super) fn decode(
         wqe: &[u8],
         inline_limit: usize,
         wide_ids: bool,
-        give_up: Option<Duration>,
+        rnr_deadline: Option<Duration>,
     ) -> (Self, Result<(), String>) {
         let (header, mut rest) = SendHeader::read_from_prefix(wqe).unwrap_or_default();
         let mut remote = RemoteBuffer::default();
         if header.flags.operation() != Operation::SEND {
             (remote, rest) = RemoteBuffer::read_from_prefix(rest).unwrap_or_default();
         }
-        let (local, verdict) = match check_header(&header, wide_ids)
+        let (local, validity) = match check_header(&header, wide_ids)
             .and_then(|()| decode_local(&header, rest, inline_limit))
         {
             Ok(local) => (local, Ok(())),
-            Err(cause) => (Local::Invalid, Err(cause)),
+            Err(cause) => (SendData::Invalid, Err(cause)),
         };
         (
             Self {
@@ -57,12 +59,12 @@ impl Work {
                 remote,
                 local,
                 done: 0,
-                give_up,
+                rnr_deadline,
                 retrying: false,
                 sequence: None,
                 timeouts: 0,
             },
-            verdict,
+            validity,
         )
     }
 
@@ -73,20 +75,22 @@ impl Work {
     /// Bytes in the local buffers.
     pub(super) fn length(&self) -> u64 {
         match &self.local {
-            Local::Inline(data) => data.len() as u64,
-            Local::Buffers(buffers) => buffers.iter().map(|buffer| u64::from(buffer.length)).sum(),
-            Local::Invalid => 0,
+            SendData::Inline(data) => data.len() as u64,
+            SendData::Buffers(buffers) => {
+                buffers.iter().map(|buffer| u64::from(buffer.length)).sum()
+            }
+            SendData::Invalid => 0,
         }
     }
 
     pub(super) fn expired(&self, now: Duration) -> bool {
-        self.give_up.is_some_and(|time| time <= now)
+        self.rnr_deadline.is_some_and(|time| time <= now)
     }
 
-    /// Whether this is sure to find no receive, given that `other` just found none.
-    pub(super) fn waits_like(&self, other: &Self) -> bool {
-        let kind = |work: &Self| (work.operation(), work.header.flags.has_immediate());
-        let peer = |work: &Self| (work.header.ah, work.header.dest_qp_num, work.header.qkey);
+    /// Whether this WR would get an RNR too, given that `other` just got one.
+    pub(super) fn shares_rnr_with(&self, other: &Self) -> bool {
+        let kind = |wr: &Self| (wr.operation(), wr.header.flags.has_immediate());
+        let peer = |wr: &Self| (wr.header.ah, wr.header.dest_qp_num, wr.header.qkey);
         peer(self) == peer(other)
             && (self.operation() == Operation::SEND || kind(self) == kind(other))
     }
@@ -103,12 +107,16 @@ fn check_header(header: &SendHeader, wide_ids: bool) -> Result<(), String> {
     }
 }
 
-fn decode_local(header: &SendHeader, bytes: &[u8], inline_limit: usize) -> Result<Local, String> {
+fn decode_local(
+    header: &SendHeader,
+    bytes: &[u8],
+    inline_limit: usize,
+) -> Result<SendData, String> {
     let count = usize::from(header.length.get());
     if header.flags.inline() {
         let data = bytes.get(..count).filter(|_| count <= inline_limit);
         return data
-            .map(|data| Local::Inline(data.to_vec()))
+            .map(|data| SendData::Inline(data.to_vec()))
             .ok_or_else(|| format!("{count} inline bytes are too many"));
     }
     let limit = match header.flags.operation() {
@@ -119,7 +127,7 @@ fn decode_local(header: &SendHeader, bytes: &[u8], inline_limit: usize) -> Resul
         Ok((buffers, _)) if buffers.iter().any(Inspect::has_reserved_bits) => {
             Err("reserved bits are set".into())
         }
-        Ok((buffers, _)) if count <= limit => Ok(Local::Buffers(buffers.to_vec())),
+        Ok((buffers, _)) if count <= limit => Ok(SendData::Buffers(buffers.to_vec())),
         _ => Err(format!("{count} buffers are too many")),
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The options that make an EFA slow, lossy or strict where the default one is not.
+//! EFA options that model firmware quirks: slow resets, lost reads and lost interrupts.
 
 use crate::guest::{boot, Device};
 use crate::slot::Slot;
@@ -9,11 +9,11 @@ use efa_wire::{admin::*, page_list::PageList, regs};
 use rdma_emu::trace::Trace;
 use std::time::Duration;
 
-/// A device that no driver has touched, and the place for its answers to register reads.
-struct Bare(Slot, u64);
+/// A device that no driver has initialised, and the address for its register read responses.
+struct Uninitialised(Slot, u64);
 
-impl Bare {
-    /// Also starts a reset.
+impl Uninitialised {
+    /// Creates the device, and starts a reset.
     fn new(options: &str) -> Self {
         let [slot] = Slot::plug_in([options], &Trace::default());
         let response = slot.allocate(8);
@@ -31,7 +31,7 @@ impl Bare {
         self.0.store(0, register as u64, &value.to_le_bytes());
     }
 
-    /// Whether the status shows a reset, if the read is answered.
+    /// The status register's reset bit, or `None` if the read gets no response.
     fn in_reset(&self) -> Option<bool> {
         let response = || self.0.load::<regs::ReadResponse>(self.1);
         let id = response().id.get() + 1;
@@ -46,7 +46,7 @@ impl Bare {
 
 #[test]
 fn a_slow_reset_ends_after_its_time() {
-    let device = Bare::new("efa,reset-ms=170");
+    let device = Uninitialised::new("efa,reset-ms=170");
     device.write(regs::CONTROL, 0);
     for (ms, in_reset) in [(0, true), (169, true), (170, false)] {
         device.0.fabric().advance(Duration::from_millis(ms));
@@ -65,7 +65,7 @@ fn reads_are_lost_at_both_ends_of_a_reset() {
         ),
         ("efa,mute-in-reset=on", [None; 3], [Some(false); 3]),
     ] {
-        let device = Bare::new(options);
+        let device = Uninitialised::new(options);
         assert_eq!([(); 3].map(|()| device.in_reset()), during);
         device.write(regs::CONTROL, 0);
         assert_eq!([(); 3].map(|()| device.in_reset()), after);

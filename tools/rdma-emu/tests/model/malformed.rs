@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Whatever a guest stores, the model does not panic, and keeps answering.
+//! Property tests: the EFA model neither panics nor hangs on malformed commands, WQEs and stores.
 
 use crate::guest::{boot, boot_traced};
 use crate::verbs::{pair, srd, Process};
@@ -9,21 +9,21 @@ use proptest::{collection::vec, prelude::*, sample::Index};
 use rdma_emu::trace::Trace;
 use zerocopy::{FromBytes, IntoBytes};
 
-/// A few changed bytes leave the rest valid, which reaches deeper than noise does.
-pub fn damage() -> impl Strategy<Value = Vec<(Index, u8)>> {
+/// Changes up to two bytes. Mostly valid input reaches more code than random input does.
+pub fn mutations() -> impl Strategy<Value = Vec<(Index, u8)>> {
     vec(
         (any::<Index>(), prop_oneof![0..4u8, Just(0xff), any::<u8>()]),
         0..3,
     )
 }
 
-pub fn apply(damage: &[(Index, u8)], bytes: &mut [u8]) {
-    for (index, value) in damage {
+pub fn apply(mutations: &[(Index, u8)], bytes: &mut [u8]) {
+    for (index, value) in mutations {
         *index.get_mut(bytes) = *value;
     }
 }
 
-/// That of a valid command about the objects of `p`, or else zeroes.
+/// The payload of a valid command on the objects of `p`, or zeros for the other opcodes.
 pub fn payload(p: &Process, opcode: Opcode) -> [u8; MAX_COMMAND_PAYLOAD] {
     let mut payload = match opcode {
         Opcode::CREATE_QP => p.create_qp.as_bytes().to_vec(),
@@ -43,34 +43,34 @@ proptest! {
     #![proptest_config(crate::seeded())]
 
     #[test]
-    fn damaged_commands_are_each_completed(steps in vec((0..21u8, damage()), 1..60)) {
+    fn damaged_commands_are_each_completed(steps in vec((0..21u8, mutations()), 1..60)) {
         let [device] = boot_traced(["efa"], &Trace::new(std::io::sink()));
         let mut p = Process::new(device, srd);
-        for (opcode, damage) in steps {
+        for (opcode, mutations) in steps {
             let opcode = Opcode::new(opcode);
             let mut payload = payload(&p, opcode);
-            apply(&damage, &mut payload);
+            apply(&mutations, &mut payload);
             let entry = p.device.protocol.encode_raw(5, p.device.phase(), ControlData::None, opcode, &payload);
             prop_assert_eq!(p.device.submit(entry.as_bytes()).tag.id(), 5);
         }
     }
 
     #[test]
-    fn damaged_requests_are_each_completed(steps in vec((0..3u8, damage(), damage()), 1..14)) {
+    fn damaged_requests_are_each_completed(steps in vec((0..3u8, mutations(), mutations()), 1..14)) {
         let (mut a, mut b, header) = pair("efa", srd);
         a.set_rnr_retry(0);
-        for (operation, wqe_damage, descriptor_damage) in steps {
+        for (operation, wqe_mutations, descriptor_mutations) in steps {
             let address = b.create_qp.rq_address.get() + u64::from(b.descriptors) * 16;
             b.receive(0, &[b.local(0, 64)]);
             let mut descriptor: RecvDescriptor = b.device.load(address);
-            apply(&descriptor_damage, descriptor.as_mut_bytes());
+            apply(&descriptor_mutations, descriptor.as_mut_bytes());
             b.device.memory.write(address, descriptor.as_bytes()).unwrap();
 
             let header = SendHeader { flags: header.flags.with_operation(Operation::new(operation)), length: 1.into(), ..header };
             let remote = b.remote(0, 64);
             let remote = if operation == 0 { &[] } else { remote.as_bytes() };
             let mut wqe = [header.as_bytes(), remote, a.local(0, 64).as_bytes()].concat();
-            apply(&wqe_damage, &mut wqe);
+            apply(&wqe_mutations, &mut wqe);
             let (header, body) = SendHeader::read_from_prefix(&wqe).unwrap();
             a.post(SendHeader { flags: header.flags.with_signaled(true), ..header }, body);
             prop_assert_eq!(a.sent().map(|sent| sent.header.request_id), Some(header.request_id));

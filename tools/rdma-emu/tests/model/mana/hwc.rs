@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The management channel, the rules of doorbells, and the order of teardown.
+//! MANA's HWC, its doorbell rules, and the order of teardown.
 
-use super::driver::{boot, encode, Function};
+use super::driver::{boot, encode, GdmaContext};
 use super::verbs::{Endpoint, Rnic, Service};
 use crate::slot::PAGE;
 use mana_wire::doorbell::{CQ, EQ, SQ};
@@ -19,13 +19,13 @@ use rdma_emu::options::DeviceOptions;
 use std::mem::offset_of;
 use zerocopy::{FromBytes, IntoBytes};
 
-fn test_event(function: &mut Function) {
+fn test_event(function: &mut GdmaContext) {
     let eq = function.eq.id.into();
     function.run(GenerateTestEvent { eq });
 }
 
 /// A function whose event queue has been read and is not armed.
-fn quiet() -> Function {
+fn unarmed() -> GdmaContext {
     let mut function = boot("mana");
     function.eq.events();
     function.interrupts(0);
@@ -129,7 +129,7 @@ fn a_wqe_with_no_sge_is_rejected() {
 
 #[test]
 fn an_arm_ahead_of_the_producer_is_discarded() {
-    let mut function = quiet();
+    let mut function = unarmed();
     function.eq.arm(EQ, 1);
     test_event(&mut function);
     assert_eq!(
@@ -144,7 +144,7 @@ fn an_arm_ahead_of_the_producer_is_discarded() {
 
 #[test]
 fn an_arm_fires_once_and_at_once_if_entries_are_unread() {
-    let mut function = quiet();
+    let mut function = unarmed();
     function.eq.arm(EQ, 0);
     assert_eq!(function.interrupts(0), 0);
     test_event(&mut function);
@@ -215,7 +215,7 @@ fn closing_the_channel_abandons_what_is_left() {
     assert!(function.mailbox(Kind::DESTROY, Default::default()));
     let report = function.report();
     assert_eq!((report.objects["pd"], report.abandoned["pd"]), (0, 1));
-    Function::open(&function).run(CreatePd::default());
+    GdmaContext::open(&function).run(CreatePd::default());
     function.assert_clean();
 }
 

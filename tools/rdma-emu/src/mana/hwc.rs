@@ -1,12 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The management channel: its opening, and the transport of requests and responses.
+//! The hardware channel (HWC), which carries the driver's requests and the device's responses.
+//!
+//! The driver passes the addresses of an EQ, a CQ, an RQ and an SQ through the mailbox. The device
+//! answers with `HWC_INIT` events that give their ids. After that, each request is a WQE on the SQ,
+//! and its response needs a receive that is already posted on the RQ.
+//!
+//! The C driver's side is `hw_channel.c`.
 
 use super::config::{CQ_IDS, ESTABLISH, TEARDOWN};
-use super::memory::{device_key, total_length, Purpose, Region};
-use super::queue::{queue_id, Direction, Entry, WorkQueue, CHANNEL_SLOT};
+use super::memory::{device_key, total_length, AccessKind, Region};
+use super::queue::{queue_id, Direction, WorkQueue, Wqe, HWC_SLOT};
 use super::ring::{Cq, Eq, Ring};
-use super::{command, state::own_id, Mana};
+use super::{command, state::reserved_id, Mana};
 use crate::fault::Action;
 use crate::memory::Access;
 use mana_wire::hwc::*;
@@ -18,11 +24,11 @@ use zerocopy::{FromBytes, IntoBytes};
 
 const OWNER: DeviceKind = DeviceKind::HWC;
 
-/// Where the requests of a physical function go.
+/// The destination RQ and CQ that a PF must put in each request.
 const PF_DESTINATION_RQ: u32 = 0x51;
 const PF_DESTINATION_CQ: u32 = 0x52;
 
-pub(super) struct Channel {
+pub(super) struct Hwc {
     eq: u32,
     cq: u32,
     sq: WorkQueue,
@@ -36,11 +42,11 @@ struct Reply {
     due: Duration,
     response: Vec<u8>,
     /// No fault has delayed or repeated it.
-    faithful: bool,
-    muted: bool,
+    unfaulted: bool,
+    suppress_irq: bool,
 }
 
-impl Channel {
+impl Hwc {
     pub(super) fn deadline(&self) -> Option<Duration> {
         self.replies.iter().map(|reply| reply.due).min()
     }
@@ -54,7 +60,7 @@ impl Channel {
 }
 
 impl Mana {
-    pub(super) fn open_channel(&mut self, request: &Establish) -> Result<(), String> {
+    pub(super) fn establish_hwc(&mut self, request: &Establish) -> Result<(), String> {
         let addresses = request.rings();
         let regions = [addresses.eq, addresses.cq, addresses.rq, addresses.sq].map(Region::page);
         for region in &regions {
@@ -62,7 +68,7 @@ impl Mana {
         }
         let vector = self.vector(request.vector.get().into())?;
         let [eq, cq, rq, sq] = regions;
-        let (own, rings) = (own_id(OWNER), &mut self.state.rings);
+        let (own, rings) = (reserved_id(OWNER), &mut self.state.rings);
         let eq = rings.eqs.add(|_| Eq {
             ring: Ring::new(eq, EQE_SIZE, own),
             owner: OWNER,
@@ -75,7 +81,7 @@ impl Mana {
         });
         let (eq, cq) = eq.zip(cq).ok_or("there is no room for its queues")?;
         let queue =
-            |direction, region| WorkQueue::new(queue_id(direction, CHANNEL_SLOT, 0), region, own);
+            |direction, region| WorkQueue::new(queue_id(direction, HWC_SLOT, 0), region, own);
         let (sq, rq) = (queue(Direction::Send, sq), queue(Direction::Receive, rq));
 
         let ids = InitIds::default().with_eq_id(eq as u16);
@@ -101,9 +107,9 @@ impl Mana {
         }
         if self.bus.faults.injects(Action::Corrupt) {
             let random = &mut self.bus.faults.random;
-            let victim = random.below(events.len());
-            random.corrupt(events[victim].1.as_mut_bytes());
-            self.bus.lied = true;
+            let index = random.below(events.len());
+            random.corrupt(events[index].1.as_mut_bytes());
+            self.bus.sent_bad_data = true;
         }
         events.push((EventKind::HWC_INIT_DONE, 0));
         events.extend(self.config.timeout_ms.map(|timeout| {
@@ -114,7 +120,7 @@ impl Mana {
             rings.post_event(&mut self.bus, eq, kind, detail);
         }
         let replies = Vec::new();
-        self.state.channel = Some(Channel {
+        self.state.hwc = Some(Hwc {
             eq,
             cq,
             sq,
@@ -124,25 +130,25 @@ impl Mana {
         Ok(())
     }
 
-    /// Starts to open a channel, unless a fault refuses that.
-    pub(super) fn admits_channel(&mut self) -> bool {
+    /// Resets the function before a new HWC. Returns `false` if `fail@establish` refuses the HWC.
+    pub(super) fn begin_establish(&mut self) -> bool {
         self.reset_for("establish");
-        self.bus.lied = false;
+        self.bus.sent_bad_data = false;
         self.bus.faults.begin_command(|| ESTABLISH.into(), false);
         !self.bus.faults.injects(Action::Fail)
     }
 
-    /// Closes the channel and forgets every object, unless a fault refuses that.
-    pub(super) fn close_channel(&mut self) -> bool {
+    /// Destroys the HWC and every object. Returns `false` if `fail@teardown` refuses that.
+    pub(super) fn teardown_hwc(&mut self) -> bool {
         self.bus.faults.begin_command(|| TEARDOWN.into(), false);
         let closes = !self.bus.faults.injects(Action::Fail);
         if closes {
-            self.wipe();
+            self.clear_state();
         }
         closes
     }
 
-    /// Passes on the number of an MSI-X vector, if there is such a vector.
+    /// Returns `vector` if the function has that MSI-X vector.
     pub(super) fn vector(&self, vector: u32) -> Result<u8, String> {
         let known = u8::try_from(vector)
             .ok()
@@ -157,47 +163,47 @@ impl Mana {
             true => ReconfigKind::LINK_UP,
             false => ReconfigKind::LINK_DOWN,
         };
-        self.announce(
+        self.post_hwc_event(
             EventKind::RECONFIG,
             Reconfig::default().with_kind(kind).get(),
         );
     }
 
-    /// Posts an event to the channel, if that is open.
-    pub(super) fn announce(&mut self, kind: EventKind, detail: u32) {
-        if let Some(channel) = &self.state.channel {
+    /// Posts an event to the HWC's EQ, if the HWC is established.
+    pub(super) fn post_hwc_event(&mut self, kind: EventKind, detail: u32) {
+        if let Some(hwc) = &self.state.hwc {
             self.state
                 .rings
-                .post_event(&mut self.bus, channel.eq, kind, detail);
+                .post_event(&mut self.bus, hwc.eq, kind, detail);
         }
     }
 
-    /// Answers every request that has been posted.
-    pub(super) fn serve_channel(&mut self) {
-        while let Some(channel) = &mut self.state.channel {
-            let Ok(Some(entry)) = channel.sq.pop(&mut self.bus) else {
+    /// Executes every request that is posted on the HWC's SQ.
+    pub(super) fn process_hwc_sq(&mut self) {
+        while let Some(hwc) = &mut self.state.hwc {
+            let Ok(Some(entry)) = hwc.sq.pop(&mut self.bus) else {
                 return;
             };
-            let (sq, cq) = (channel.sq.id, channel.cq);
-            if let Err(cause) = self.serve(&entry, sq, cq) {
+            let (sq, cq) = (hwc.sq.id, hwc.cq);
+            if let Err(cause) = self.process_request(&entry, sq, cq) {
                 let message = format_args!("management channel: {cause}");
                 self.bus.violation(message);
             }
-            self.bus.muted = false;
+            self.bus.suppress_irq = false;
             self.raise_faults();
         }
     }
 
-    fn serve(&mut self, entry: &Entry, sq: u32, cq: u32) -> Result<(), String> {
+    fn process_request(&mut self, entry: &Wqe, sq: u32, cq: u32) -> Result<(), String> {
         let request = self.take_request(entry, sq, cq)?;
         let (header, body) = RequestHeader::read_from_prefix(&request)
             .map_err(|_| "a request is shorter than its header")?;
-        // Drivers read these by the clock, which would make the count differ from run to run.
+        // Drivers send `query_stats` from a timer, so counting it would make `@any:N` unrepeatable.
         let any = header.request.message_type != MessageType::QUERY_STATS;
         self.bus
             .faults
             .begin_command(|| command::name(&header), any);
-        self.bus.muted = self.bus.faults.injects(Action::NoInterrupt);
+        self.bus.suppress_irq = self.bus.faults.injects(Action::NoInterrupt);
         let completion = Completion {
             wqe_offset: entry.offset.into(),
             ..Default::default()
@@ -207,24 +213,20 @@ impl Mana {
 
         self.bus.count_command();
         let mut response = self.execute(&header, body)?;
-        self.falsify(&mut response);
+        self.corrupt_response(&mut response);
         let (copies, delay) = (self.bus.faults.copies(), self.bus.faults.delay());
-        let faithful = (copies, delay) == (1, None);
-        // The driver may never learn what the request has made.
-        self.state.obstructed |= copies == 0 || delay.is_some();
-        let channel = self.state.channel.as_mut().ok_or("it is closed")?;
-        let in_flight = 1 + channel
-            .replies
-            .iter()
-            .filter(|reply| reply.faithful)
-            .count();
+        let unfaulted = (copies, delay) == (1, None);
+        // The driver may time out, and never learn the handle of what the request created.
+        self.state.may_have_orphans |= copies == 0 || delay.is_some();
+        let hwc = self.state.hwc.as_mut().ok_or("it is closed")?;
+        let in_flight = 1 + hwc.replies.iter().filter(|reply| reply.unfaulted).count();
         let reply = Reply {
             due: self.bus.now + self.config.latency + delay.unwrap_or_default(),
             response,
-            faithful,
-            muted: self.bus.muted,
+            unfaulted,
+            suppress_irq: self.bus.suppress_irq,
         };
-        channel.replies.extend(vec![reply; copies]);
+        hwc.replies.extend(vec![reply; copies]);
         let most = &mut self.counters.max_requests_in_flight;
         *most = (*most).max(in_flight as u64);
         self.send_replies();
@@ -236,24 +238,24 @@ impl Mana {
 
     /// Sends the responses that are due.
     pub(super) fn send_replies(&mut self) {
-        let Some(channel) = &mut self.state.channel else {
+        let Some(hwc) = &mut self.state.hwc else {
             return;
         };
-        let due = channel
+        let due = hwc
             .replies
             .extract_if(.., |reply| reply.due <= self.bus.now);
         for reply in due.collect::<Vec<_>>() {
-            self.bus.muted = reply.muted;
-            // No driver has to keep a receive ready for one that a fault has delayed or repeated.
-            if let (Err(cause), true) = (self.reply(&reply.response), reply.faithful) {
+            self.bus.suppress_irq = reply.suppress_irq;
+            // A driver need not keep a receive posted for a delayed or repeated response.
+            if let (Err(cause), true) = (self.reply(&reply.response), reply.unfaulted) {
                 self.bus
                     .violation(format_args!("management channel: {cause}"));
             }
-            self.bus.muted = false;
+            self.bus.suppress_irq = false;
         }
     }
 
-    fn take_request(&mut self, entry: &Entry, sq: u32, cq: u32) -> Result<Vec<u8>, String> {
+    fn take_request(&mut self, entry: &Wqe, sq: u32, cq: u32) -> Result<Vec<u8>, String> {
         let length = total_length(&entry.sges) as usize;
         let mut oob = SendOob::new(sq, cq);
         if self.config.is_physical() {
@@ -267,22 +269,25 @@ impl Mana {
         } else if length > MAX_MESSAGE_SIZE {
             return Err(format!("a request of {length} bytes is too long"));
         }
-        let (memory, access) = (&self.state.memory, (own_id(OWNER), Purpose::LocalRead));
+        let (memory, access) = (
+            &self.state.memory,
+            (reserved_id(OWNER), AccessKind::LocalRead),
+        );
         let request = memory.gather(&mut self.bus, access, &entry.sges, 0, length);
         request.map_err(|_| "a request's buffer cannot be read with its key".into())
     }
 
     fn reply(&mut self, response: &[u8]) -> Result<(), String> {
         let (state, bus) = (&mut self.state, &mut self.bus);
-        let channel = state.channel.as_mut().ok_or("it is closed")?;
-        let Ok(Some(entry)) = channel.rq.pop(bus) else {
+        let hwc = state.hwc.as_mut().ok_or("it is closed")?;
+        let Ok(Some(entry)) = hwc.rq.pop(bus) else {
             self.counters.dropped_replies += 1;
             return Err("a response was dropped, as no receive was posted".into());
         };
         if total_length(&entry.sges) < response.len() as u64 {
             return Err("a response does not fit its receive".into());
         }
-        let access = (own_id(OWNER), Purpose::LocalWrite);
+        let access = (reserved_id(OWNER), AccessKind::LocalWrite);
         let written = state.memory.scatter(bus, access, &entry.sges, 0, response);
         written.map_err(|_| "a receive's buffer cannot be written with its key")?;
         let completion = Completion {
@@ -293,8 +298,8 @@ impl Mana {
             length: (response.len() as u32).into(),
             ..Default::default()
         };
-        let entry = Cqe::new(channel.rq.id, false, &completion);
-        state.rings.complete(bus, channel.cq, entry);
+        let entry = Cqe::new(hwc.rq.id, false, &completion);
+        state.rings.complete(bus, hwc.cq, entry);
         Ok(())
     }
 }

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Guests that do whatever a string of bytes says, for a property test and for the fuzzer.
+//! The fuzz targets: guests that a string of bytes controls. They also run as property tests.
 //!
-//! Each starts from working objects, and checks at its end that the device can be started anew.
+//! Each starts from working objects, and checks at the end that the device can be initialised
+//! again.
 
 use crate::slot::Slot;
 use crate::verbs::{self, srd};
-use crate::{hostile, mana};
+use crate::{malformed, mana};
 use efa_wire::admin::{ControlData, Opcode};
 use efa_wire::feature::NetworkAttr;
 use efa_wire::io::{Operation, SendHeader};
@@ -33,21 +34,21 @@ const ORDERS: [&str; 11] = [
     "clear",
 ];
 
-struct Script<'a> {
+struct FuzzInput<'a> {
     bytes: &'a [u8],
     now: Duration,
 }
 
-impl<'a> Script<'a> {
+impl<'a> FuzzInput<'a> {
     /// Calls `step` with one byte each time, until none is left.
     fn run(bytes: &'a [u8], mut step: impl FnMut(&mut Self, u8)) {
         let now = Duration::ZERO;
-        let mut script = Self { bytes, now };
+        let mut input = Self { bytes, now };
         for _ in 0..MAX_STEPS {
-            let Some(&choice) = script.bytes.split_off_first() else {
+            let Some(&choice) = input.bytes.split_off_first() else {
                 break;
             };
-            step(&mut script, choice);
+            step(&mut input, choice);
         }
     }
 
@@ -66,15 +67,15 @@ impl<'a> Script<'a> {
         self.number(size)
     }
 
-    fn damage(&mut self, bytes: &mut [u8]) {
+    fn mutate(&mut self, bytes: &mut [u8]) {
         for _ in 0..self.below(4).min(bytes.len()) {
             let at = self.below(bytes.len());
             bytes[at] = self.number(1) as u8;
         }
     }
 
-    /// Does something that any device can meet.
-    fn disturb(&mut self, slot: &Slot) {
+    /// Does a random MMIO store, memory write, clock step or fault order.
+    fn random_step(&mut self, slot: &Slot) {
         match self.below(4) {
             0 => {
                 let (bar, offset) = (self.below(3) as u8 * 2, self.value() << 2);
@@ -100,34 +101,34 @@ impl<'a> Script<'a> {
     }
 }
 
-/// Undoes the orders, which outlast a reset.
-fn calm(slot: &Slot) {
+/// Clears the fault orders, which would survive a reset.
+fn clear_faults(slot: &Slot) {
     slot.fabric().inject(slot.index, "clear").unwrap();
 }
 
 pub fn efa(bytes: &[u8]) {
     let (mut a, mut b, header) = verbs::pair("efa", srd);
-    Script::run(bytes, |script, choice| {
+    FuzzInput::run(bytes, |input, choice| {
         let remote = b.remote(0, 64);
         let p = if choice & 0x80 == 0 { &mut a } else { &mut b };
         match choice % 8 {
             0 | 1 => {
-                let opcode = Opcode::new(script.below(28) as u8);
-                let mut payload = hostile::payload(p, opcode);
-                script.damage(&mut payload);
+                let opcode = Opcode::new(input.below(28) as u8);
+                let mut payload = malformed::payload(p, opcode);
+                input.mutate(&mut payload);
                 let control = [
                     ControlData::None,
                     ControlData::Direct,
                     ControlData::Indirect,
                 ];
-                let control = control[script.below(8).saturating_sub(5)];
+                let control = control[input.below(8).saturating_sub(5)];
                 let (protocol, phase) = (p.device.protocol, p.device.phase());
                 let entry = protocol.encode_raw(5, phase, control, opcode, &payload);
                 p.device.enqueue(entry.as_bytes());
                 p.device.ring();
             }
             2 | 3 => {
-                let operation = script.below(3) as u8;
+                let operation = input.below(3) as u8;
                 let flags = header.flags.with_operation(Operation::new(operation));
                 let header = SendHeader {
                     flags,
@@ -140,13 +141,13 @@ pub fn efa(bytes: &[u8]) {
                     remote.as_bytes()
                 };
                 let mut wqe = [header.as_bytes(), remote, p.local(0, 64).as_bytes()].concat();
-                script.damage(&mut wqe);
+                input.mutate(&mut wqe);
                 let (header, body) = SendHeader::read_from_prefix(&wqe).unwrap();
                 p.post(header, body);
             }
             4 => {
                 let mut buffers = [p.local(0, 32), p.local(4000, 200)];
-                script.damage(buffers.as_mut_bytes());
+                input.mutate(buffers.as_mut_bytes());
                 p.receive(0, &buffers);
             }
             5 => {
@@ -155,12 +156,12 @@ pub fn efa(bytes: &[u8]) {
                     p.qp.rq_doorbell_offset,
                     p.cq.doorbell_offset,
                 ];
-                p.doorbell(offsets[script.below(3)], script.value() as u32);
+                p.doorbell(offsets[input.below(3)], input.value() as u32);
             }
-            _ => script.disturb(&p.device),
+            _ => input.random_step(&p.device),
         }
     });
-    calm(&a.device);
+    clear_faults(&a.device);
     a.device.reset(efa_wire::regs::ResetReason::NORMAL);
     a.device.start();
     assert_eq!(a.device.feature::<NetworkAttr>().mtu, 8928);
@@ -170,11 +171,11 @@ fn roce(service: mana::Service, bytes: &[u8]) {
     let mut ends = mana::pair("mana", service, |_| {});
     let buffers = ends.each_mut().map(|end| end.rnic.register(&[1; 3000], 15));
     let requests = ends.each_mut().map(mana::requests);
-    Script::run(bytes, |script, choice| {
+    FuzzInput::run(bytes, |input, choice| {
         let side = usize::from(choice >> 7);
         let (p, mut sges) = (&mut ends[side], [buffers[side].0, buffers[1 - side].1]);
         if choice % 8 < 4 {
-            script.damage(sges.as_mut_bytes());
+            input.mutate(sges.as_mut_bytes());
         }
         // The driver's own count of packets must not overflow.
         let [local, remote] = sges.map(|sge| Sge {
@@ -184,17 +185,17 @@ fn roce(service: mana::Service, bytes: &[u8]) {
         match choice % 8 {
             0 => p.rq.receive(&[local]),
             1 => p.send(&[local]),
-            2 => p.write(&[local], remote, script.below(2).checked_sub(1).map(|_| 7)),
+            2 => p.write(&[local], remote, input.below(2).checked_sub(1).map(|_| 7)),
             3 => p.read(&[local], remote),
             4 => {
-                let mut request = requests[side][script.below(requests[side].len())].clone();
-                script.damage(&mut request);
+                let mut request = requests[side][input.below(requests[side].len())].clone();
+                input.mutate(&mut request);
                 p.rnic.function.expect_response();
                 p.rnic.function.send(&request);
             }
             5 => {
                 let queues = [&p.sq, &p.rq, &p.cq, &p.rnic.client.eq, &p.rnic.function.sq];
-                let queue = queues[script.below(queues.len())];
+                let queue = queues[input.below(queues.len())];
                 let offsets = [
                     doorbell::SQ,
                     doorbell::RQ,
@@ -202,18 +203,18 @@ fn roce(service: mana::Service, bytes: &[u8]) {
                     doorbell::EQ,
                     doorbell::PSN,
                 ];
-                let value = WorkDoorbell::posted(queue.id, script.value() as u32).get();
+                let value = WorkDoorbell::posted(queue.id, input.value() as u32).get();
                 queue.ring(
-                    offsets[script.below(offsets.len())],
-                    value ^ script.number(1) << 24,
+                    offsets[input.below(offsets.len())],
+                    value ^ input.number(1) << 24,
                 );
             }
             6 => {
                 let mut wqe = p.bytes(p.sq.base, 96);
-                script.damage(&mut wqe);
+                input.mutate(&mut wqe);
                 p.sq.post_bytes(doorbell::SQ, &wqe);
             }
-            _ => script.disturb(p),
+            _ => input.random_step(p),
         }
     });
     reopen(&ends[0]);
@@ -222,14 +223,14 @@ fn roce(service: mana::Service, bytes: &[u8]) {
 fn ethernet(bytes: &[u8]) {
     let [mut a, b] = mana::ports();
     let headers = a.tcp_headers(&b, 0);
-    Script::run(bytes, |script, choice| match choice % 4 {
-        0 => script.disturb(&a.function),
-        1 => script.disturb(&b.function),
+    FuzzInput::run(bytes, |input, choice| match choice % 4 {
+        0 => input.random_step(&a.function),
+        1 => input.random_step(&b.function),
         _ => {
             let mut headers = headers.clone();
-            script.damage(&mut headers);
-            let mut wqe = a.large_wqe(&headers, &[0; 3000], script.number(2) as u16);
-            script.damage(&mut wqe);
+            input.mutate(&mut headers);
+            let mut wqe = a.large_wqe(&headers, &[0; 3000], input.number(2) as u16);
+            input.mutate(&mut wqe);
             a.post(&wqe);
         }
     });
@@ -237,8 +238,8 @@ fn ethernet(bytes: &[u8]) {
 }
 
 fn reopen(slot: &Slot) {
-    calm(slot);
-    mana::Function::open(slot).run(mana_wire::gdma::CreatePd::default());
+    clear_faults(slot);
+    mana::GdmaContext::open(slot).run(mana_wire::gdma::CreatePd::default());
 }
 
 pub fn mana(bytes: &[u8]) {

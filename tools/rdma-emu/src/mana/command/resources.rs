@@ -1,19 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Requests about the function: its version, devices, event queues and doorbell pages.
+//! GDMA requests for the whole function: the version, limits, devices, EQs and doorbell pages.
+//!
+//! A device can be deregistered only after its EQs and CQs are destroyed. The C driver's side is
+//! `mana_gd_verify_vf_version`, `mana_gd_register_device` and their neighbours in `gdma_main.c`.
 
-use super::{Call, Failure, Handler, Outcome};
+use super::{Failure, Handler, Outcome, RequestContext};
 use crate::mana::config::{MAX_EQ, MAX_WQ};
 use crate::mana::memory::device_key;
 use crate::mana::ring::{Eq, Ring};
-use crate::mana::{state::own_id, Mana};
+use crate::mana::{state::reserved_id, Mana};
 use mana_wire::gdma::*;
 use mana_wire::hwc::DEFAULT_TIMEOUT_MS;
 use mana_wire::message::{DeviceKind, Empty};
 use mana_wire::ring::{EventKind, EQE_SIZE};
 
 impl Handler for VerifyVersion {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<VersionInfo> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<VersionInfo> {
         let spoken = self.protocol_min.get()..=self.protocol_max.get();
         expect!(spoken.contains(&PROTOCOL_VERSION), "no protocol is shared");
         mana.state.version_verified = true;
@@ -29,7 +32,7 @@ impl Handler for VerifyVersion {
 }
 
 impl Handler for QueryTimeout {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Timeout> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Timeout> {
         let default = self.timeout_ms.get().max(DEFAULT_TIMEOUT_MS);
         Ok(Timeout {
             timeout_ms: mana.config.timeout_ms.unwrap_or(default).into(),
@@ -39,7 +42,7 @@ impl Handler for QueryTimeout {
 }
 
 impl Handler for QueryMaxResources {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<MaxResources> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<MaxResources> {
         let config = &mana.config;
         Ok(MaxResources {
             max_sq: (MAX_WQ / 2).into(),
@@ -55,7 +58,7 @@ impl Handler for QueryMaxResources {
 }
 
 impl Handler for ListDevices {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<DeviceList> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<DeviceList> {
         let (devices, mut list) = (mana.devices(), DeviceList::default());
         list.count = (devices.len() as u32).into();
         list.devices[..devices.len()].copy_from_slice(&devices);
@@ -64,29 +67,29 @@ impl Handler for ListDevices {
 }
 
 impl Handler for RegisterDevice {
-    fn run(&self, mana: &mut Mana, call: &mut Call) -> Outcome<Registration> {
+    fn run(&self, mana: &mut Mana, context: &mut RequestContext) -> Outcome<Registration> {
         let registered = &mut mana.state.registered;
         require!(
-            call.device != DeviceKind::HWC && !registered.contains(&call.device),
+            context.device != DeviceKind::HWC && !registered.contains(&context.device),
             "the device is already registered"
         );
-        registered.push(call.device);
+        registered.push(context.device);
         Ok(Registration {
-            pd: own_id(call.device).into(),
-            memory_key: device_key(call.device).into(),
-            doorbell: own_id(call.device).into(),
+            pd: reserved_id(context.device).into(),
+            memory_key: device_key(context.device).into(),
+            doorbell: reserved_id(context.device).into(),
         })
     }
 }
 
 impl Handler for DeregisterDevice {
-    fn run(&self, mana: &mut Mana, call: &mut Call) -> Outcome<Empty> {
-        let (state, device) = (&mut mana.state, call.device);
-        state.unused(
+    fn run(&self, mana: &mut Mana, context: &mut RequestContext) -> Outcome<Empty> {
+        let (state, device) = (&mut mana.state, context.device);
+        state.check_unused(
             state.rings.eqs.values().any(|eq| eq.owner == device),
             "an EQ",
         )?;
-        state.unused(
+        state.check_unused(
             state.rings.cqs.values().any(|cq| cq.owner == device),
             "a CQ",
         )?;
@@ -96,8 +99,8 @@ impl Handler for DeregisterDevice {
 }
 
 impl Handler for GenerateTestEvent {
-    fn run(&self, mana: &mut Mana, call: &mut Call) -> Outcome<Empty> {
-        let eq = mana.state.eq_of(call.device, self.eq.get())?;
+    fn run(&self, mana: &mut Mana, context: &mut RequestContext) -> Outcome<Empty> {
+        let eq = mana.state.check_eq(context.device, self.eq.get())?;
         let rings = &mut mana.state.rings;
         rings.post_event(&mut mana.bus, eq, EventKind::TEST, 0);
         Ok(Empty {})
@@ -105,10 +108,10 @@ impl Handler for GenerateTestEvent {
 }
 
 impl Handler for CreateQueue {
-    fn run(&self, mana: &mut Mana, call: &mut Call) -> Outcome<CreatedQueue> {
-        let (own, size) = (own_id(call.device), u64::from(self.size.get()));
+    fn run(&self, mana: &mut Mana, context: &mut RequestContext) -> Outcome<CreatedQueue> {
+        let (own, size) = (reserved_id(context.device), u64::from(self.size.get()));
         require!(
-            self.kind == QueueKind::EQ && call.device != DeviceKind::HWC,
+            self.kind == QueueKind::EQ && context.device != DeviceKind::HWC,
             "only the EQs of Ethernet and RDMA are created this way"
         );
         require!(
@@ -129,7 +132,7 @@ impl Handler for CreateQueue {
         Failure::unless(!state.rings.eqs.is_full(), || Failure::exhausted("EQs"))?;
         let eq = Eq {
             ring: Ring::new(state.take_region(self.region), EQE_SIZE, own),
-            owner: call.device,
+            owner: context.device,
             vector,
         };
         let id = state.rings.eqs.add(|_| eq).unwrap_or_default();
@@ -138,16 +141,16 @@ impl Handler for CreateQueue {
 }
 
 impl Handler for DisableQueue {
-    fn run(&self, mana: &mut Mana, call: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, context: &mut RequestContext) -> Outcome<Empty> {
         let state = &mut mana.state;
         require!(
             self.kind == QueueKind::EQ && self.release_id == 1,
             "only EQs whose id the device chose are destroyed this way"
         );
-        let id = state.eq_of(call.device, self.id.get())?;
-        state.unused(state.rings.cqs.values().any(|cq| cq.eq == Some(id)), "a CQ")?;
+        let id = state.check_eq(context.device, self.id.get())?;
+        state.check_unused(state.rings.cqs.values().any(|cq| cq.eq == Some(id)), "a CQ")?;
         let adapter = state.roce.adapter.as_ref();
-        state.unused(
+        state.check_unused(
             adapter.is_some_and(|adapter| adapter.eq == id),
             "the adapter",
         )?;
@@ -157,7 +160,7 @@ impl Handler for DisableQueue {
 }
 
 impl Handler for AllocateRange {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<AllocatedRange> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<AllocatedRange> {
         require!(
             self.kind == ResourceKind::DOORBELL_PAGE,
             "there is no such resource"
@@ -173,7 +176,7 @@ impl Handler for AllocateRange {
 }
 
 impl Handler for DestroyRange {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Empty> {
         let (state, page) = (&mut mana.state, self.first.get());
         require!(
             self.kind == ResourceKind::DOORBELL_PAGE
@@ -181,11 +184,11 @@ impl Handler for DestroyRange {
                 && state.doorbells.contains_key(&page),
             "no such range was allocated"
         );
-        state.unused(
+        state.check_unused(
             state.rings.cqs.values().any(|cq| cq.ring.doorbell == page),
             "a CQ",
         )?;
-        state.unused(
+        state.check_unused(
             state.roce.qps.values().any(|qp| qp.sq.doorbell == page),
             "a QP",
         )?;

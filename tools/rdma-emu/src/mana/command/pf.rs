@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Requests about a physical function's port in the adapter's switch.
+//! Requests with which a PF registers its vPort and MAC filter in the adapter's switch.
+//!
+//! The vPort comes first, and is deregistered last. The C driver's side is
+//! `mana_pf_register_hw_vport` and `mana_pf_register_filter`.
 
-use super::{Call, Failure, Handler, Outcome};
+use super::{Failure, Handler, Outcome, RequestContext};
 use crate::mana::state::{Handle, State};
 use crate::mana::Mana;
 use mana_wire::eth::*;
@@ -16,7 +19,7 @@ impl State {
 }
 
 impl Handler for RegisterPort {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<RegisteredPort> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<RegisteredPort> {
         require!(
             mana.config.registers_port(),
             "the function's port is not its own to make"
@@ -35,21 +38,21 @@ impl Handler for RegisterPort {
 }
 
 impl Handler for DeregisterPort {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Empty> {
         let state = &mut mana.state;
         require!(
             state.is_registered_port(self.port),
             "no such port is registered"
         );
-        state.unused(state.ethernet.has_filter, "a filter")?;
-        state.unused(!state.ethernet.wqs.is_empty(), "a WQ")?;
+        state.check_unused(state.ethernet.has_filter, "a filter")?;
+        state.check_unused(!state.ethernet.wqs.is_empty(), "a WQ")?;
         state.ethernet.has_registered_port = false;
         Ok(Empty {})
     }
 }
 
 impl Handler for RegisterFilter {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Filter> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Filter> {
         require!(
             mana.state.is_registered_port(self.port),
             "no such port is registered"
@@ -68,7 +71,7 @@ impl Handler for RegisterFilter {
 }
 
 impl Handler for DeregisterFilter {
-    fn run(&self, mana: &mut Mana, _: &mut Call) -> Outcome<Empty> {
+    fn run(&self, mana: &mut Mana, _: &mut RequestContext) -> Outcome<Empty> {
         let exists = &mut mana.state.ethernet.has_filter;
         require!(
             *exists && self.filter == Handle::Filter.of(0),

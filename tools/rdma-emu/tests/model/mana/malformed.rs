@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Whatever a guest stores, the model does not panic, and keeps answering.
+//! Property tests: the MANA model neither panics nor hangs on malformed requests, WQEs and
+//! doorbells.
 
-use super::driver::{boot_traced, encode, Function};
+use super::driver::{boot_traced, encode, GdmaContext};
 use super::ethernet::ports;
 use super::verbs::{pair, Endpoint, Rnic, Service};
-use crate::hostile::{apply, damage};
+use crate::malformed::{apply, mutations};
 use crate::slot::PAGE;
 use mana_wire::doorbell::{self, WorkDoorbell};
 use mana_wire::message::{DeviceKind, REQUEST_HEADER_SIZE};
@@ -100,18 +101,18 @@ proptest! {
     #![proptest_config(crate::seeded())]
 
     #[test]
-    fn damaged_requests_are_each_answered(steps in vec((0..8usize, damage()), 1..20)) {
+    fn damaged_requests_are_each_answered(steps in vec((0..8usize, mutations()), 1..20)) {
         let [function] = boot_traced(["mana"], &Trace::new(std::io::sink()));
         let mut p = Endpoint::new(Rnic::new(function), Service::Rc);
-        for (which, damage) in steps {
+        for (which, mutations) in steps {
             let mut request = requests(&mut p).swap_remove(which);
-            apply(&damage, &mut request[REQUEST_HEADER_SIZE..]);
+            apply(&mutations, &mut request[REQUEST_HEADER_SIZE..]);
             prop_assert!(p.rnic.function.exchange(&request).is_some());
         }
     }
 
     #[test]
-    fn a_damaged_wqe_is_sent_or_fails(opcode in 2..8u8, damage in damage()) {
+    fn a_damaged_wqe_is_sent_or_fails(opcode in 2..8u8, mutations in mutations()) {
         let [mut a, mut b] = pair("mana", Service::Uc, |_| {});
         let (local, _) = a.rnic.register(&[1; 2000], 15);
         let (target, remote) = b.rnic.register(&[0; 2000], 15);
@@ -120,17 +121,17 @@ proptest! {
         let control = SendControl::default().with_opcode(Opcode::new(opcode)).with_psn(a.psn);
         let details = [0, remote.address.get() as u32, remote.key.get(), 2000];
         let mut wqe = [header.as_bytes(), control.as_bytes(), details.as_bytes(), [local, Sge::DUMMY].as_bytes()].concat();
-        apply(&damage, &mut wqe);
+        apply(&mutations, &mut wqe);
         wqe[8] |= SendControl::default().with_signaled(true).get() as u8;
         a.sq.post_bytes(doorbell::SQ, &wqe);
         prop_assert!(!a.outcomes().is_empty());
     }
 
     #[test]
-    fn damaged_headers_are_segmented_or_dropped(damage in damage(), mss in 0..2000u16) {
+    fn damaged_headers_are_segmented_or_dropped(mutations in mutations(), mss in 0..2000u16) {
         let [mut a, b] = ports();
         let mut headers = a.tcp_headers(&b, 0);
-        apply(&damage, &mut headers);
+        apply(&mutations, &mut headers);
         let sent = a.send_large(&headers, &[0; 3000], mss) == eth::CqeKind::TX_OK;
         prop_assert_eq!(sent, a.function.counter("ethernet_tx_packets") > 0);
     }
@@ -146,7 +147,7 @@ proptest! {
             queues[queue].ring(offset, value.get());
         }
         let violations = p.report().violations.len();
-        Function::open(&p).run(CreatePd::default());
+        GdmaContext::open(&p).run(CreatePd::default());
         let report = p.report();
         prop_assert_eq!((report.violations.len(), report.resets), (violations, vec!["establish".into()]));
     }
