@@ -100,7 +100,7 @@ struct State {
     claim: Option<PortClaim>,
     /// `None` while the port is detached.
     #[doc(alias = "mana_port_debugfs")]
-    folder: Option<DebugfsDir>,
+    debugfs: Option<DebugfsDir>,
     link: Link,
     /// The last reply to `MANA_QUERY_GF_STAT`.
     #[doc(alias = "mana_ethtool_hc_stats")]
@@ -112,7 +112,7 @@ struct State {
 
 impl State {
     fn is_detached(&self) -> bool {
-        self.folder.is_none()
+        self.debugfs.is_none()
     }
 
     /// Returns the highest MTU, which is lower while an XDP program is attached.
@@ -150,7 +150,7 @@ impl Port {
     pub(crate) fn register(
         dev: &Device<Bound>,
         vport: Vport,
-        folder: DebugfsDir,
+        dir: DebugfsDir,
     ) -> Result<Registration<Self>> {
         let config = Config {
             mac: vport.config().mac,
@@ -168,13 +168,13 @@ impl Port {
             xdp: true,
             shaper: true,
         };
-        Registration::new(dev, &config, Self::new(dev, vport, folder)?)
+        Registration::new(dev, &config, Self::new(dev, vport, dir)?)
     }
 
     /// Not inlined, to keep `State` out of the caller's stack frame.
     #[doc(alias("mana_init_port", "mana_init_port_context"))]
     #[inline(never)]
-    fn new(dev: &Device<Bound>, vport: Vport, mut folder: DebugfsDir) -> Result<Pin<KBox<Self>>> {
+    fn new(dev: &Device<Bound>, vport: Vport, mut dir: DebugfsDir) -> Result<Pin<KBox<Self>>> {
         let mut channels = KVec::new();
         for index in 0..vport.max_queues() {
             let channel = Channel {
@@ -195,7 +195,7 @@ impl Port {
             tx_moderation: moderation,
         };
         let status = Arc::new(Status::default(), GFP_KERNEL)?;
-        debugfs::port(&mut folder, &vport, &status);
+        debugfs::port(&mut dir, &vport, &status);
         let steering = Steering::new(vport.table_size(), settings.channels)?;
         let state = init!(State {
             vport,
@@ -204,7 +204,7 @@ impl Port {
             rx_cqe_nsecs: 0,
             queues: None,
             claim: None,
-            folder: Some(folder),
+            debugfs: Some(dir),
             link: Link::default(),
             hc_stats: Default::default(),
             phy_stats: Default::default(),
@@ -225,12 +225,12 @@ impl Port {
         let state = &mut *self.state.lock();
         ndev.set_present(false);
         state.stop(ndev);
-        (state.claim, state.folder) = (None, None);
+        (state.claim, state.debugfs) = (None, None);
     }
 
     /// Attaches a detached port to the restarted device, whose limits may be lower than before.
     #[doc(alias = "mana_attach")]
-    pub(crate) fn attach(&self, ndev: &Locked<'_>, vport: Vport, mut folder: DebugfsDir) -> Result {
+    pub(crate) fn attach(&self, ndev: &Locked<'_>, vport: Vport, mut dir: DebugfsDir) -> Result {
         let state = &mut *self.state.lock();
         state.settings.channels = state.settings.channels.min(vport.max_queues());
         let moderates = vport.gd.caps().moderation();
@@ -241,8 +241,8 @@ impl Port {
         if !vport.properties.coalesce_8 {
             state.steering.rx_cqe_frames = state.steering.rx_cqe_frames.min(4);
         }
-        debugfs::port(&mut folder, &vport, &self.status);
-        (state.vport, state.folder) = (vport, Some(folder));
+        debugfs::port(&mut dir, &vport, &self.status);
+        (state.vport, state.debugfs) = (vport, Some(dir));
         self.claim_and_start(ndev, state)?;
         state.restore_link();
         ndev.set_present(true);

@@ -96,7 +96,7 @@ pub(crate) struct Queues {
     /// A copy of the port's, with the handle that is valid while the port is up.
     pub(crate) vport: Vport,
     status: Arc<Status>,
-    folders: KVec<DebugfsDir>,
+    dirs: KVec<DebugfsDir>,
     #[doc(alias("pf_filter_handle", "mana_pf_deregister_filter"))]
     filter: Option<Object<DeregisterFilter>>,
     #[doc(alias("rxqs", "mana_destroy_rxqs"))]
@@ -128,7 +128,7 @@ impl Queues {
         let this = Self {
             vport: vport.clone(),
             status: status.clone(),
-            folders: KVec::new(),
+            dirs: KVec::new(),
             filter: None,
             rx: KVec::new(),
             tx: KVec::new(),
@@ -191,16 +191,16 @@ impl Queues {
             .zip(self.tx.iter().zip(&self.rx))
             .enumerate()
         {
-            let mut folders = [
+            let mut dirs = [
                 eqs.subdir(fmt!("eq{}", index)),
                 port.subdir(fmt!("TX-{}", index)),
                 port.subdir(fmt!("RX-{}", index)),
             ];
-            eq.add_debugfs(&mut folders[0]);
-            tx.add_debugfs(&mut folders[1]);
-            rx.add_debugfs(&mut folders[2]);
-            for folder in folders {
-                self.folders.push(folder, GFP_KERNEL)?;
+            eq.add_debugfs(&mut dirs[0]);
+            tx.add_debugfs(&mut dirs[1]);
+            rx.add_debugfs(&mut dirs[2]);
+            for dir in dirs {
+                self.dirs.push(dir, GFP_KERNEL)?;
             }
         }
         Ok(())
@@ -292,7 +292,7 @@ impl Queues {
     /// Destroys paused queues, and returns their memory.
     pub(crate) fn retire(mut self) -> QueueSet {
         let mut set = QueueSet(core::mem::take(&mut self.set.0));
-        self.folders.clear();
+        self.dirs.clear();
         for (queue, memory) in self.rx.drain_all().zip(&mut set.0) {
             queue.retire(&mut memory.rx);
         }

@@ -372,18 +372,12 @@ impl RxQueue {
 
     /// Creates the queue's debugfs files.
     #[doc(alias = "mana_create_rxq_debugfs")]
-    pub(crate) fn add_debugfs(&self, folder: &mut DebugfsDir) {
-        let (rings, rxq, count) = (self.hw.resources(), self.rxq.clone(), self.count);
-        rings
-            .work
-            .view()
-            .add_debugfs(folder, [c"rq_head", c"rq_tail", c"rxq_dump"]);
-        rings
-            .completions
-            .view()
-            .add_debugfs(folder, [c"cq_head", c"cq_tail", c"cq_dump"]);
-        folder.number(c"rq_nbuf", move || count);
-        folder.number(c"cq_budget", move || rxq.counters.budget.get());
+    pub(crate) fn add_debugfs(&self, dir: &mut DebugfsDir) {
+        let (rxq, count) = (self.rxq.clone(), self.count);
+        self.hw
+            .add_debugfs(dir, [c"rq_head", c"rq_tail", c"rxq_dump"]);
+        dir.number(c"rq_nbuf", move || count);
+        dir.number(c"cq_budget", move || rxq.counters.budget.get());
     }
 
     /// Returns the handle of the WQ object, for the indirection table.

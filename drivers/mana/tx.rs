@@ -455,22 +455,15 @@ impl TxQueue {
 
     /// Creates the queue's debugfs files.
     #[doc(alias = "mana_create_txq_debugfs")]
-    pub(crate) fn add_debugfs(&self, folder: &mut DebugfsDir) {
-        let (rings, first, second) = (self.hw.resources(), self.txq.clone(), self.txq.clone());
-        rings
-            .work
-            .view()
-            .add_debugfs(folder, [c"sq_head", c"sq_tail", c"txq_dump"]);
-        rings
-            .completions
-            .view()
-            .add_debugfs(folder, [c"cq_head", c"cq_tail", c"cq_dump"]);
-        folder.number(c"sq_pend_skb_qlen", move || {
-            first
-                .with_ring(|ring| ring.pending.len() as u64)
-                .unwrap_or(0)
+    pub(crate) fn add_debugfs(&self, dir: &mut DebugfsDir) {
+        self.hw
+            .add_debugfs(dir, [c"sq_head", c"sq_tail", c"txq_dump"]);
+        let txq = self.txq.clone();
+        dir.number(c"sq_pend_skb_qlen", move || {
+            txq.with_ring(|ring| ring.pending.len() as u64).unwrap_or(0)
         });
-        folder.number(c"cq_budget", move || second.counters.budget.get());
+        let txq = self.txq.clone();
+        dir.number(c"cq_budget", move || txq.counters.budget.get());
     }
 
     /// Keeps completions from waking the queue, and rings any postponed doorbell. Returns whether

@@ -33,6 +33,7 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
+use kernel_ext::debugfs::DebugfsDir;
 use mana_wire::{
     eth::{
         ConfigureRx,
@@ -77,6 +78,15 @@ impl<B: Send + Unpin + 'static> WqObject<B> {
     /// Takes the packets that are still posted, and keeps them until the object is destroyed.
     pub(crate) fn keep(&self, packets: B) {
         *self.resources().packets.lock() = Some(packets);
+    }
+
+    /// Creates the head, tail and dump files of both rings. `wq_names` are those of the WQ's.
+    #[doc(alias = "mana_dbg_q_read")]
+    pub(crate) fn add_debugfs(&self, dir: &mut DebugfsDir, wq_names: [&CStr; 3]) {
+        let (wq, cq) = (&self.resources().work, &self.resources().completions);
+        wq.view().add_debugfs(dir, wq_names);
+        cq.view()
+            .add_debugfs(dir, [c"cq_head", c"cq_tail", c"cq_dump"]);
     }
 }
 

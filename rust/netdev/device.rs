@@ -185,8 +185,7 @@ pub struct Interface(Device);
 impl Interface {
     /// # Safety
     ///
-    /// `raw` must be the registered device of a registration, and must not finish unregistering
-    /// during `'a`.
+    /// `raw` must be the netdev of a `Registration`, and must not finish unregistering during `'a`.
     pub(crate) unsafe fn from_raw<'a>(raw: *mut bindings::net_device) -> &'a Self {
         // SAFETY: `Self` is a transparent wrapper, and the safety requirements imply the invariants
         // of `Device`.

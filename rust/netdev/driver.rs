@@ -166,7 +166,7 @@ pub trait Driver: Send + Sync + Sized + 'static {
 ///
 /// # Safety
 ///
-/// `dev` must have been set up for `D`, and must be in a callback for all of `'a`.
+/// `dev` must have been registered for `D`, and `'a` must end before the current callback returns.
 pub(crate) unsafe fn data<'a, D>(dev: *mut bindings::net_device) -> &'a D {
     // SAFETY: The private area points to a `D`, which outlives every callback.
     unsafe { &*(*bindings::netdev_priv(dev)).driver.cast() }
@@ -201,7 +201,7 @@ pub(crate) fn ops<D: Driver>() -> bindings::net_device_ops {
 ///
 /// See the module's documentation.
 unsafe extern "C" fn open<D: Driver>(dev: *mut bindings::net_device) -> c_int {
-    // SAFETY: This is a callback under the RTNL lock.
+    // SAFETY: `dev` was registered for `D`, and the stack holds both locks.
     let (driver, ndev) = unsafe { locked::<D>(dev) };
     from_result(|| driver.open(&ndev).map(|()| 0))
 }
@@ -210,7 +210,7 @@ unsafe extern "C" fn open<D: Driver>(dev: *mut bindings::net_device) -> c_int {
 ///
 /// See the module's documentation.
 unsafe extern "C" fn stop<D: Driver>(dev: *mut bindings::net_device) -> c_int {
-    // SAFETY: This is a callback under the RTNL lock.
+    // SAFETY: `dev` was registered for `D`, and the stack holds both locks.
     let (driver, ndev) = unsafe { locked::<D>(dev) };
     driver.stop(&ndev);
     0
@@ -224,7 +224,7 @@ pub(crate) unsafe extern "C" fn start_xmit<D: Driver>(
     dev: *mut bindings::net_device,
     more: bool,
 ) {
-    // SAFETY: This is a callback of a registered device.
+    // SAFETY: `dev` was registered for `D`, and stays registered during the call.
     let (driver, interface) = unsafe { (data::<D>(dev), Interface::from_raw(dev)) };
     // SAFETY: The packet is ours, and the caller has made sure that it is not shared.
     if let Some(skb) = unsafe { Skb::from_raw(skb) } {
@@ -236,7 +236,7 @@ pub(crate) unsafe extern "C" fn start_xmit<D: Driver>(
 ///
 /// See the module's documentation.
 unsafe extern "C" fn change_mtu<D: Driver>(dev: *mut bindings::net_device, mtu: c_int) -> c_int {
-    // SAFETY: This is a callback under the RTNL lock.
+    // SAFETY: `dev` was registered for `D`, and the stack holds both locks.
     let (driver, ndev) = unsafe { locked::<D>(dev) };
     from_result(|| {
         let mtu = mtu.try_into()?;
@@ -258,7 +258,7 @@ unsafe extern "C" fn features_check(
     dev: *mut bindings::net_device,
     features: bindings::netdev_features_t,
 ) -> bindings::netdev_features_t {
-    // SAFETY: The packet is lent for the call, and these members of the private area never change.
+    // SAFETY: The packet is valid for the call, and these members of the private area never change.
     let (features, fits) = unsafe {
         let private = bindings::netdev_priv(dev);
         let fits = tx::fits_tso_limits(skb, (*private).tso_max_sges, (*private).tso_max_header_len);
@@ -275,11 +275,11 @@ unsafe extern "C" fn features_check(
 ///
 /// See the module's documentation.
 unsafe extern "C" fn tx_timeout<D: Driver>(dev: *mut bindings::net_device, queue: c_uint) {
-    // SAFETY: This is a callback.
+    // SAFETY: `dev` was registered for `D`.
     if !unsafe { data::<D>(dev) }.tx_timeout(queue) {
         return;
     }
-    // SAFETY: This is a callback of a registered device, from a timer, where interrupts are
+    // SAFETY: `dev` is registered. The watchdog calls this from a timer, where interrupts are
     // enabled.
     unsafe { Interface::from_raw(dev).queue_reset_work() }
 }
@@ -288,7 +288,7 @@ unsafe extern "C" fn tx_timeout<D: Driver>(dev: *mut bindings::net_device, queue
 ///
 /// See the module's documentation.
 unsafe extern "C" fn work<D: Driver>(dev: *mut bindings::net_device, _events: c_ulong) {
-    // SAFETY: This is a callback under the RTNL lock.
+    // SAFETY: `dev` was registered for `D`, and the stack holds both locks.
     let (driver, ndev) = unsafe { locked::<D>(dev) };
     if ndev.is_running() && driver.reset_queues(&ndev).is_err() {
         drop(ndev);
@@ -304,8 +304,8 @@ unsafe extern "C" fn get_stats64<D: Driver>(
     dev: *mut bindings::net_device,
     place: *mut bindings::rtnl_link_stats64,
 ) {
-    // SAFETY: This is a callback, which is lent an initialised struct to fill in. The struct may be
-    // inside a netlink message, and so have only 4-byte alignment.
+    // SAFETY: `dev` was registered for `D`, and `place` is initialised and valid for the call. The
+    // struct may be inside a netlink message, and so have only 4-byte alignment.
     let (stats, mut out) = unsafe { (data::<D>(dev).get_stats64(), place.read_unaligned()) };
     out.rx_packets = stats.rx_packets;
     out.rx_bytes = stats.rx_bytes;

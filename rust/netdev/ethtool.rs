@@ -208,7 +208,7 @@ unsafe extern "C" fn get_link_ksettings<D: Ethtool>(
     dev: *mut bindings::net_device,
     out: *mut bindings::ethtool_link_ksettings,
 ) -> c_int {
-    // SAFETY: This is a callback, which is lent `out`.
+    // SAFETY: `dev` was registered for `D`, and `out` is valid for the call.
     let (driver, out) = unsafe { (data::<D>(dev), &mut (*out).base) };
     out.speed = driver
         .link_speed()
@@ -225,7 +225,7 @@ unsafe extern "C" fn get_channels<D: Ethtool>(
     dev: *mut bindings::net_device,
     out: *mut bindings::ethtool_channels,
 ) {
-    // SAFETY: This is a callback, which is lent `out`.
+    // SAFETY: `dev` was registered for `D`, and `out` is valid for the call.
     let (channels, out) = unsafe { (data::<D>(dev).get_channels(), &mut *out) };
     out.combined_count = channels.current.into();
     out.max_combined = channels.max.into();
@@ -238,7 +238,7 @@ unsafe extern "C" fn set_channels<D: Ethtool>(
     dev: *mut bindings::net_device,
     wanted: *mut bindings::ethtool_channels,
 ) -> c_int {
-    // SAFETY: This is a callback under the RTNL lock, which is lent `wanted`.
+    // SAFETY: `dev` was registered for `D`, the stack holds both locks, and `wanted` is valid.
     let ((driver, ndev), count) = unsafe { (locked::<D>(dev), (*wanted).combined_count) };
     from_result(|| driver.set_channels(&ndev, count.try_into()?).map(|()| 0))
 }
@@ -252,7 +252,7 @@ unsafe extern "C" fn get_ringparam<D: Ethtool>(
     _: *mut bindings::kernel_ethtool_ringparam,
     _: *mut bindings::netlink_ext_ack,
 ) {
-    // SAFETY: This is a callback, which is lent `out`.
+    // SAFETY: `dev` was registered for `D`, and `out` is valid for the call.
     let (rings, out) = unsafe { (data::<D>(dev).get_ringparam(), &mut *out) };
     out.rx_pending = rings.current.rx;
     out.tx_pending = rings.current.tx;
@@ -269,7 +269,7 @@ unsafe extern "C" fn set_ringparam<D: Ethtool>(
     _: *mut bindings::kernel_ethtool_ringparam,
     _: *mut bindings::netlink_ext_ack,
 ) -> c_int {
-    // SAFETY: This is a callback under the RTNL lock, which is lent `wanted`.
+    // SAFETY: `dev` was registered for `D`, the stack holds both locks, and `wanted` is valid.
     let ((driver, ndev), wanted) = unsafe { (locked::<D>(dev), &*wanted) };
     let rings = Rings {
         rx: wanted.rx_pending,
@@ -282,7 +282,7 @@ unsafe extern "C" fn set_ringparam<D: Ethtool>(
 ///
 /// See the module's documentation.
 unsafe extern "C" fn get_priv_flags<D: Ethtool>(dev: *mut bindings::net_device) -> u32 {
-    // SAFETY: This is a callback.
+    // SAFETY: `dev` was registered for `D`.
     unsafe { data::<D>(dev) }.get_priv_flags()
 }
 
@@ -296,7 +296,7 @@ unsafe extern "C" fn set_priv_flags<D: Ethtool>(
     if flags.checked_shr(D::PRIV_FLAGS.len() as u32).unwrap_or(0) != 0 {
         return EINVAL.to_errno();
     }
-    // SAFETY: This is a callback under the RTNL lock.
+    // SAFETY: `dev` was registered for `D`, and the stack holds both locks.
     let (driver, ndev) = unsafe { locked::<D>(dev) };
     from_result(|| driver.set_priv_flags(&ndev, flags).map(|()| 0))
 }
@@ -312,8 +312,8 @@ unsafe extern "C" fn get_sset_count<D: Ethtool>(
         bindings::ETH_SS_PRIV_FLAGS => D::PRIV_FLAGS.len() as c_int,
         bindings::ETH_SS_STATS => {
             let mut count = 0u16;
-            // SAFETY: This is a callback. The stack holds the instance lock from here until the
-            // callback that fills an array of this size has returned.
+            // SAFETY: `dev` was registered for `D`. The stack holds the instance lock from here
+            // until the callback that fills an array of this size has returned.
             unsafe {
                 data::<D>(dev).get_ethtool_stats(&mut |_, _| count = count.saturating_add(1));
                 (*bindings::netdev_priv(dev)).counters = count;
@@ -339,7 +339,8 @@ unsafe fn fill<D: Ethtool, T>(
     if count == 0 {
         return;
     }
-    // SAFETY: This is a callback, and by the safety requirements `out` has `count` elements.
+    // SAFETY: `dev` was registered for `D`, and by the safety requirements `out` has `count`
+    // elements.
     let (driver, out) = unsafe { (data::<D>(dev), core::slice::from_raw_parts_mut(out, count)) };
     let mut out = out.iter_mut();
     driver.get_ethtool_stats(&mut |name, value| {
@@ -391,7 +392,7 @@ unsafe extern "C" fn get_ethtool_stats<D: Ethtool>(
     _: *mut bindings::ethtool_stats,
     out: *mut u64,
 ) {
-    // SAFETY: This is a callback.
+    // SAFETY: `dev` was registered for `D`.
     unsafe { data::<D>(dev) }.update_stats();
     // SAFETY: The stack passes a zeroed value for each counter.
     unsafe { fill::<D, _>(dev, out, |out, _, value| *out = value) }

@@ -34,7 +34,8 @@ pub struct ExtAck<'a>(*mut bindings::netlink_ext_ack, PhantomData<&'a ()>);
 impl ExtAck<'_> {
     /// # Safety
     ///
-    /// `raw` must be null, or lent to the current callback, which the result must not outlive.
+    /// `raw` must be null, or valid for the current callback. The result must not outlive that
+    /// callback.
     pub(crate) unsafe fn from_raw(raw: *mut bindings::netlink_ext_ack) -> Self {
         // INVARIANT: By the safety requirements, `raw` is null or outlives the result.
         Self(raw, PhantomData)

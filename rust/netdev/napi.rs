@@ -123,7 +123,7 @@ impl Context<'_> {
 ///
 /// # Invariants
 ///
-/// Once a [`Napi`] has been made of it, `napi` is either enabled, or disabled for good. While it is
+/// Once [`Napi::new`] has returned, `napi` is either enabled, or disabled for good. While it is
 /// enabled, `device` is held and one task at a time owns `poller`. If `P::IS_RX`, that is the task
 /// that polls with a nonzero budget. Otherwise it is the task that set `busy`.
 #[repr(C)]
@@ -179,7 +179,7 @@ impl<P: Poll> Napi<P> {
             );
             bindings::napi_enable_locked(instance.napi.get());
         }
-        // INVARIANT: The instance is enabled, and the device is held until it is not.
+        // INVARIANT: The instance is enabled, and `device` holds the netdev until `disable`.
         Ok(Self {
             instance,
             device: Some(device.into()),

@@ -161,8 +161,8 @@ impl Drop for XdpRxq {
 ///
 /// # Invariants
 ///
-/// `raw` is a page pool for `dma`, which `_pool_ref` keeps valid while DMA is set up. Its pages
-/// have the order that `layout` needs, and the pool maps them unless `bounces`.
+/// `raw` is a page pool for `dma`, and `_pool_ref` keeps it valid while DMA is set up. The pool's
+/// pages have the order that `layout` needs, and the pool maps them unless `bounces` is set.
 struct Pages {
     raw: NonNull<bindings::page_pool>,
     _pool_ref: DmaResource,
@@ -188,8 +188,9 @@ unsafe impl Sync for Pages {}
 ///
 /// # Invariants
 ///
-/// Unless it is null, `start` is `pages.layout.total` bytes from `pages` that this value owns. If
-/// `own_mapping`, `address` is a live mapping of `pages.layout.size` of them for `pages.dma`.
+/// `start` is null, or points to `pages.layout.total` bytes from `pages` that this value owns. If
+/// `own_mapping` is set, `address` is a live mapping of the frame's `pages.layout.size` bytes for
+/// `pages.dma`.
 pub struct Buffer {
     start: *mut c_void,
     address: DmaAddress,
@@ -313,8 +314,7 @@ impl PagePool {
         let layout = config.layout()?;
         let (pages, order) = layout.pages(config.buffers);
         let device = raw_device(dma.device()).cast();
-        // SAFETY: The device is valid, and DMA is set up inside `with`, and `self` is borrowed
-        // exclusively.
+        // SAFETY: The device is valid, and DMA is set up inside `with`.
         let bounces = dma.with(|| unsafe { bindings::dma_bounces(device) })?;
         let (queue, mut raw, mut info) = (config.queue.into(), ptr::null_mut(), ptr::null_mut());
         let pool_ref = dma.manage(|| {
@@ -322,7 +322,7 @@ impl PagePool {
             raw = from_err_ptr(unsafe {
                 bindings::page_pool_create(ndev.raw(), device, queue, pages, order, !bounces)
             })?;
-            // INVARIANT: The pool is new, and goes to a lease.
+            // INVARIANT: The pool is new, and a `DmaResource` takes ownership of it.
             Ok(PoolRef(raw))
         })?;
         // INVARIANT: The pool was just created for `dma`, with this order and mapping mode.
@@ -340,7 +340,7 @@ impl PagePool {
             // SAFETY: `info` is zeroed, and stays where it is until it is unregistered. The pool is
             // valid, as DMA is set up.
             to_result(unsafe { bindings::xdp_rxq_info_reg(info, ndev.raw(), queue, raw) })?;
-            // INVARIANT: `info` was just registered, and goes to a lease.
+            // INVARIANT: `info` was just registered, and a `DmaResource` takes ownership of it.
             Ok(XdpRxq(memory))
         })?;
         // INVARIANT: `info` was just registered, and there is no program.
@@ -360,7 +360,7 @@ impl PagePool {
         if program.is_some() && !self.xdp {
             return Err(EINVAL);
         }
-        // INVARIANT: Just checked.
+        // INVARIANT: A program was just rejected unless `xdp` is set.
         self.program = program;
         Ok(())
     }

@@ -41,7 +41,7 @@ unsafe fn apply<D: Driver>(
     limit: Option<u64>,
     extack: *mut bindings::netlink_ext_ack,
 ) -> c_int {
-    // SAFETY: This is a callback, whose binding is of type `NET_SHAPER_BINDING_TYPE_NETDEV`.
+    // SAFETY: `binding` is that of a netdev registered for `D`, and `extack` is null or valid.
     let (driver, extack) = unsafe {
         (
             data::<D>((*binding).__bindgen_anon_1.netdev),
@@ -64,7 +64,8 @@ unsafe extern "C" fn set<D: Driver>(
     shaper: *const bindings::net_shaper,
     extack: *mut bindings::netlink_ext_ack,
 ) -> c_int {
-    // SAFETY: This is a callback, which is lent `shaper`.
+    // SAFETY: The requirements of `apply` are this callback's, and the stack passes a valid
+    // `shaper`.
     unsafe { apply::<D>(binding, &(*shaper).handle, Some((*shaper).bw_max), extack) }
 }
 
@@ -76,6 +77,7 @@ unsafe extern "C" fn delete<D: Driver>(
     handle: *const bindings::net_shaper_handle,
     extack: *mut bindings::netlink_ext_ack,
 ) -> c_int {
-    // SAFETY: This is a callback, which is lent `handle`.
+    // SAFETY: The requirements of `apply` are this callback's, and the stack passes a valid
+    // `handle`.
     unsafe { apply::<D>(binding, &*handle, None, extack) }
 }

@@ -185,7 +185,7 @@ impl Packet<'_> {
         };
         let checksum = Checksum::parse(&request, ip).filter(|_| copied == 0);
         if checksum.is_none() {
-            // SAFETY: We are the skb's only owner, and has a partial checksum.
+            // SAFETY: We are the skb's only owner, and it has `CHECKSUM_PARTIAL`.
             to_result(unsafe { bindings::skb_checksum_help(skb) })?;
         }
         Ok(checksum)

@@ -108,7 +108,7 @@ pub(crate) unsafe extern "C" fn xmit<D: Driver>(
     frames: *mut *mut bindings::xdp_frame,
     flags: u32,
 ) -> c_int {
-    // SAFETY: This is a callback of a registered device, in which bottom halves are disabled.
+    // SAFETY: `dev` was registered for `D`, and in `ndo_xdp_xmit` bottom halves are disabled.
     let (driver, interface, queue) = unsafe {
         (
             data::<D>(dev),
@@ -146,7 +146,7 @@ pub(crate) unsafe extern "C" fn bpf<D: Driver>(
     request: *mut bindings::netdev_bpf,
 ) -> c_int {
     let (mut program, mut extack) = (core::ptr::null_mut(), core::ptr::null_mut());
-    // SAFETY: The request is lent for the call, and both outputs have room.
+    // SAFETY: The request is valid for the call, and both outputs have room.
     if !unsafe { bindings::netdev_bpf_setup(request, &mut program, &mut extack) } {
         return EOPNOTSUPP.to_errno();
     }
@@ -156,7 +156,7 @@ pub(crate) unsafe extern "C" fn bpf<D: Driver>(
         let unlock = move || bindings::netdev_unlock(dev);
         bindings::netdev_lock_unless_held(dev).then(|| ScopeGuard::new(unlock))
     };
-    // SAFETY: This is a callback, now under both locks, which is lent `extack`.
+    // SAFETY: `dev` was registered for `D`, both locks are now held, and `extack` is null or valid.
     let ((driver, ndev), extack) = unsafe { (locked::<D>(dev), ExtAck::from_raw(extack)) };
     // INVARIANT: The stack passes a reference, which it takes back if the call fails.
     let program = core::mem::ManuallyDrop::new(NonNull::new(program).map(Program));

@@ -76,8 +76,8 @@ impl Port {
             &state.settings,
             &self.status,
         )?;
-        if let Some(folder) = &state.folder {
-            queues.add_debugfs(folder)?;
+        if let Some(dir) = &state.debugfs {
+            queues.add_debugfs(dir)?;
         }
         let outcome = queues.start(ndev, &state.steering);
         state.queues = Some(queues);

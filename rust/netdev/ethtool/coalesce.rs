@@ -53,7 +53,7 @@ pub(super) unsafe extern "C" fn get<D: Ethtool>(
     extra: *mut bindings::kernel_ethtool_coalesce,
     _: *mut bindings::netlink_ext_ack,
 ) -> c_int {
-    // SAFETY: This is a callback, which is lent both structs.
+    // SAFETY: `dev` was registered for `D`, and both structs are valid for the call.
     let (driver, out, extra) = unsafe { (data::<D>(dev), &mut *out, &mut *extra) };
     from_result(|| {
         let now = driver.get_coalesce()?;
@@ -78,7 +78,8 @@ pub(super) unsafe extern "C" fn set<D: Ethtool>(
     extra: *mut bindings::kernel_ethtool_coalesce,
     extack: *mut bindings::netlink_ext_ack,
 ) -> c_int {
-    // SAFETY: This is a callback, which is lent all three structs.
+    // SAFETY: `dev` was registered for `D`, both structs are valid for the call, and `extack` is
+    // null or valid.
     let (driver, wanted, extra, extack) =
         unsafe { (data::<D>(dev), &*wanted, &*extra, ExtAck::from_raw(extack)) };
     let moderation = |usecs, frames, adaptive: u32| Moderation {

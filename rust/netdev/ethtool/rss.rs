@@ -41,7 +41,7 @@ pub(crate) fn sizes(driver: &impl Ethtool) -> (u16, u16) {
 /// See the module's documentation.
 #[doc(alias = "get_rx_ring_count")]
 pub(super) unsafe extern "C" fn queues<D: Ethtool>(dev: *mut bindings::net_device) -> u32 {
-    // SAFETY: This is a callback.
+    // SAFETY: `dev` was registered for `D`.
     unsafe { data::<D>(dev) }.get_channels().current.into()
 }
 
@@ -49,7 +49,7 @@ pub(super) unsafe extern "C" fn queues<D: Ethtool>(dev: *mut bindings::net_devic
 ///
 /// See the module's documentation.
 pub(super) unsafe extern "C" fn key_size(dev: *mut bindings::net_device) -> u32 {
-    // SAFETY: This is a callback, and this member of the private area never changes.
+    // SAFETY: `dev` has our private area, in which this member never changes.
     unsafe { (*bindings::netdev_priv(dev)).rss_key_size.into() }
 }
 
@@ -57,7 +57,7 @@ pub(super) unsafe extern "C" fn key_size(dev: *mut bindings::net_device) -> u32 
 ///
 /// See the module's documentation.
 pub(super) unsafe extern "C" fn table_size(dev: *mut bindings::net_device) -> u32 {
-    // SAFETY: This is a callback, and this member of the private area never changes.
+    // SAFETY: `dev` has our private area, in which this member never changes.
     unsafe { (*bindings::netdev_priv(dev)).rss_table_size.into() }
 }
 
@@ -68,8 +68,8 @@ pub(super) unsafe extern "C" fn get<D: Ethtool>(
     dev: *mut bindings::net_device,
     out: *mut bindings::ethtool_rxfh_param,
 ) -> c_int {
-    // SAFETY: This is a callback, which is lent `out`. Its arrays are null, or zeroed and of the
-    // sizes that the stack was told.
+    // SAFETY: `dev` was registered for `D`, and `out` is valid for the call. Its arrays are null,
+    // or zeroed and of the sizes that `key_size` and `table_size` return.
     let (driver, mut key, mut table) = unsafe {
         let out = &mut *out;
         out.hfunc = bindings::RDMA_RS_RSS_TOEPLITZ;
@@ -105,8 +105,8 @@ pub(super) unsafe extern "C" fn set<D: Ethtool>(
     wanted: *mut bindings::ethtool_rxfh_param,
     _: *mut bindings::netlink_ext_ack,
 ) -> c_int {
-    // SAFETY: This is a callback, which is lent `wanted`. Its arrays are null, or of the sizes that
-    // the stack was told.
+    // SAFETY: `dev` was registered for `D`, and `wanted` is valid for the call. Its arrays are
+    // null, or of the sizes that `key_size` and `table_size` return.
     let (driver, function, key, table) = unsafe {
         let wanted = &*wanted;
         (

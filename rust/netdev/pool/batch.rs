@@ -151,7 +151,8 @@ impl Batch<'_> {
             }
         }
 
-        // SAFETY: This is a poll, and the buffer has `total` bytes, with the stack's room at the end.
+        // SAFETY: This is a poll, and the buffer has `total` bytes, including the room for
+        // `struct skb_shared_info`.
         let mut skb = unsafe { Skb::from_raw(bindings::napi_build_skb(buffer.start, total)) }
             .ok_or(ENOMEM)?;
         buffer.forget_memory();
