@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Requests that Ethernet and RDMA share: versions, devices, event queues and doorbell pages.
+//! Requests that Ethernet and RDMA share: versions, devices, EQs and doorbell pages.
+//!
+//! C header: [`include/net/mana/gdma.h`](srctree/include/net/mana/gdma.h)
 
 mod memory;
 
@@ -10,10 +12,13 @@ use crate::message::{DeviceId, Empty};
 use crate::{U32, U64};
 
 /// The only version of the protocol.
+#[doc(alias("GDMA_PROTOCOL_V1", "GDMA_PROTOCOL_FIRST"))]
+#[doc(alias = "GDMA_PROTOCOL_LAST")]
 pub const PROTOCOL_VERSION: u64 = 1;
 /// [`VerifyVersion::os_type`] of Linux.
 pub const OS_LINUX: u32 = 0x10;
 /// Slots in [`DeviceList::devices`].
+#[doc(alias = "GDMA_DEV_LIST_SIZE")]
 pub const DEVICE_LIST_SIZE: usize = 64;
 
 requests! {
@@ -31,251 +36,340 @@ requests! {
 }
 
 codes! {
-    /// What a queue is for.
+    /// The type of a queue.
+    #[doc(alias = "gdma_queue_type")]
     enum QueueKind(u32) {
-        /// Sends.
+        /// A send queue.
+        #[doc(alias = "GDMA_SQ")]
         SQ = 1,
-        /// Receives.
+        /// A receive queue.
+        #[doc(alias = "GDMA_RQ")]
         RQ = 2,
-        /// Completions.
+        /// A completion queue.
+        #[doc(alias = "GDMA_CQ")]
         CQ = 3,
-        /// Events.
+        /// An event queue.
+        #[doc(alias = "GDMA_EQ")]
         EQ = 4,
     }
 
     /// What a range is made of.
     enum ResourceKind(u32) {
         /// Doorbell pages.
+        #[doc(alias = "GDMA_RESOURCE_DOORBELL_PAGE")]
         DOORBELL_PAGE = 27,
     }
 }
 
 bit_fields! {
-    /// What a driver tells the device that it can do.
+    /// The capabilities that a driver declares to the device.
+    #[doc(alias("GDMA_DRV_CAP_FLAGS1", "GDMA_DRV_CAP_FLAGS1_PCI"))]
     struct DriverCaps(u64) {
-        /// Ports may share event queues.
+        /// Ports may share EQs.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_EQ_SHARING_MULTI_VPORT")]
         eq_sharing, with_eq_sharing: bool = 0;
-        /// Completion queue doorbells are rung in order, even when busy polling.
+        /// CQ doorbells are rung in order, even when busy polling.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_NAPI_WKDONE_FIX")]
         ordered_doorbells, with_ordered_doorbells: bool = 2;
-        /// The device may change the management timeout.
+        /// The device may change the HWC's timeout.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_HWC_TIMEOUT_RECONFIG")]
         timeout_reconfig, with_timeout_reconfig: bool = 3;
         /// DMA regions may have pages of 4 MiB, 1 GiB and 2 GiB.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_GDMA_PAGES_4MB_1GB_2GB")]
         huge_pages, with_huge_pages: bool = 4;
         /// The indirection table may have other sizes than 64.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_VARIABLE_INDIRECTION_TABLE_SUPPORT")]
         variable_indirection_table, with_variable_indirection_table: bool = 5;
-        /// Link events are followed.
+        /// The driver sets the carrier from link events.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_HW_VPORT_LINK_AWARE")]
         link_events, with_link_events: bool = 6;
         /// The device list may have holes.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_DEV_LIST_HOLES_SUP")]
         device_list_holes, with_device_list_holes: bool = 11;
         /// Vectors are allocated after the limits are known.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_DYNAMIC_IRQ_ALLOC_SUPPORT")]
         dynamic_vectors, with_dynamic_vectors: bool = 13;
-        /// Reset requests are obeyed.
+        /// The driver resets the device when an EQE asks for it.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_SELF_RESET_ON_EQE")]
         reset_on_event, with_reset_on_event: bool = 14;
-        /// Reprogramming events are handled.
+        /// The driver handles the EQE that announces an FPGA update.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_HANDLE_RECONFIG_EQE")]
         fpga_reconfig, with_fpga_reconfig: bool = 17;
-        /// Stalled send queues are recovered.
+        /// Stalled SQs are recovered.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_HANDLE_STALL_SQ_RECOVERY")]
         stall_recovery, with_stall_recovery: bool = 18;
-        /// Each port has its own event queues.
+        /// Each port has its own EQs.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_EQ_MSI_UNSHARE_MULTI_VPORT")]
         eq_per_port, with_eq_per_port: bool = 19;
         /// Packets with too many fragments are linearised.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_SKB_LINEARIZE")]
         linearize, with_linearize: bool = 20;
         /// Statistics are queried periodically.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_PERIODIC_STATS_QUERY")]
         periodic_stats, with_periodic_stats: bool = 21;
         /// Reset requests during probe are handled.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_PROBE_RECOVERY")]
         probe_recovery, with_probe_recovery: bool = 22;
-        /// A management timeout leads to a reset.
+        /// The driver resets the device after an HWC timeout.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_HWC_TIMEOUT_RECOVERY")]
         timeout_recovery, with_timeout_recovery: bool = 25;
-        /// Interrupt moderation is adapted.
+        /// The driver uses dynamic interrupt moderation (DIM).
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_DYN_INTERRUPT_MODERATION")]
         moderation, with_moderation: bool = 28;
-        /// Several management requests may be in flight.
+        /// Several requests may be in flight on the HWC.
         deep_channel, with_deep_channel: bool = 29;
-        /// Rings may be scattered.
+        /// A ring's pages need not be contiguous.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_NON_CONTIGUOUS_BUFFERS")]
         scattered_rings, with_scattered_rings: bool = 30;
         /// Throttling events are handled.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_THROTTLED_EVENT_QUEUE")]
         throttled_events, with_throttled_events: bool = 32;
         /// Moderation is never set below 1 microsecond and 1 completion.
         moderation_floor, with_moderation_floor: bool = 33;
     }
 
-    /// What the device can do.
+    /// The capabilities of the PCI function.
     struct FunctionCaps(u64) {
-        /// It answers [`QueryTimeout`].
+        /// The device answers [`QueryTimeout`].
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_HWC_TIMEOUT_RECONFIG")]
         timeout_reconfig, with_timeout_reconfig: bool = 3;
         /// DMA regions may have pages of 4 MiB, 1 GiB and 2 GiB.
+        #[doc(alias = "GDMA_DRV_CAP_FLAG_1_GDMA_PAGES_4MB_1GB_2GB")]
         huge_pages, with_huge_pages: bool = 4;
-        /// It has the moderation doorbell.
+        /// The device has the moderation doorbell.
+        #[doc(alias = "GDMA_PF_CAP_FLAG_1_DYN_INTERRUPT_MODERATION")]
         moderation, with_moderation: bool = 15;
     }
 }
 
 records! {
-    /// Agrees on the protocol. It precedes all requests but the channel's test event.
+    /// Negotiates the protocol. Only the test of the HWC's EQ may come before it.
+    #[doc(alias = "gdma_verify_ver_req")]
     struct VerifyVersion {
         /// The oldest protocol that the driver speaks.
+        #[doc(alias = "protocol_ver_min")]
         protocol_min: U64,
-        /// The newest.
+        /// The newest protocol that the driver speaks.
+        #[doc(alias = "protocol_ver_max")]
         protocol_max: U64,
         /// What the driver can do.
+        #[doc(alias = "gd_drv_cap_flags1")]
         caps: DriverCaps, _ reserved: 24,
-        /// Advisory.
+        /// The driver's version, for information only.
+        #[doc(alias = "drv_ver")]
         driver_version: U64,
         /// [`OS_LINUX`].
         os_type: U32, _ reserved2: 4,
         /// The kernel's major version.
+        #[doc(alias = "os_ver_major")]
         os_major: U32,
-        /// Its minor version.
+        /// The kernel's minor version.
+        #[doc(alias = "os_ver_minor")]
         os_minor: U32,
-        /// Its patch level.
+        /// The kernel's patch level.
+        #[doc(alias = "os_ver_build")]
         os_build: U32,
-        /// Advisory.
+        /// The platform, for information only.
+        #[doc(alias = "os_ver_platform")]
         os_platform: U32, _ reserved3: 8,
         /// The system's name, ending in NUL.
+        #[doc(alias = "os_ver_str1")]
         os_name: [u8; 128],
-        /// Its release, ending in NUL.
+        /// The system's release, ending in NUL.
+        #[doc(alias = "os_ver_str2")]
         os_release: [u8; 128],
-        /// Its version, ending in NUL.
+        /// The system's version, ending in NUL.
+        #[doc(alias = "os_ver_str3")]
         os_version: [u8; 128],
         /// More text, ending in NUL.
+        #[doc(alias = "os_ver_str4")]
         os_extra: [u8; 128],
     }
 
     /// The response to [`VerifyVersion`].
+    #[doc(alias = "gdma_verify_ver_resp")]
     struct VersionInfo {
         /// The protocol in use.
+        #[doc(alias = "gdma_protocol_ver")]
         protocol: U64,
         /// What the device can do.
+        #[doc(alias = "pf_cap_flags1")]
         caps: FunctionCaps, _ reserved: 24,
     }
 
     /// Asks for the function's limits.
+    #[doc(alias = "gdma_general_req")]
     struct QueryMaxResources {}
 
-    /// The response to [`QueryMaxResources`].
+    /// The response to [`QueryMaxResources`]: how many of each resource there can be.
+    #[doc(alias = "gdma_query_max_resources_resp")]
     struct MaxResources {
         /// Not used.
         status: U32,
-        /// Send queues.
+        /// SQs.
         max_sq: U32,
-        /// Receive queues.
+        /// RQs.
         max_rq: U32,
-        /// Completion queues.
+        /// CQs.
         max_cq: U32,
-        /// Event queues.
+        /// EQs.
         max_eq: U32,
         /// Doorbell pages.
+        #[doc(alias = "max_db")]
         max_doorbells: U32,
-        /// Memory regions.
+        /// MRs.
+        #[doc(alias = "max_mst")]
         max_mr: U32,
         /// Moderation contexts.
+        #[doc(alias = "max_cq_mod_ctx")]
         max_moderation_contexts: U32,
-        /// Moderated completion queues.
+        /// Moderated CQs.
+        #[doc(alias = "max_mod_cq")]
         max_moderated_cq: U32,
         /// MSI-X vectors.
+        #[doc(alias = "max_msix")]
         max_vectors: U32,
     }
 
-    /// Asks which devices the function has.
+    /// Asks which GDMA devices the PCI function has.
+    #[doc(alias = "gdma_general_req")]
     struct ListDevices {}
 
     /// The response to [`ListDevices`].
+    #[doc(alias = "gdma_list_devices_resp")]
     struct DeviceList {
-        /// Slots that are not [`DeviceId::NONE`].
+        /// The number of entries that are not [`DeviceId::NONE`].
+        #[doc(alias = "num_of_devs")]
         count: U32, _ reserved: 4,
         /// The devices, possibly with holes between them.
+        #[doc(alias = "devs")]
         devices: [DeviceId; DEVICE_LIST_SIZE],
     }
 
-    /// Starts using the device that the header names.
+    /// Starts using the GDMA device whose id is in the header.
+    #[doc(alias = "gdma_general_req")]
     struct RegisterDevice {}
 
     /// The response to [`RegisterDevice`].
+    #[doc(alias = "gdma_register_device_resp")]
     struct Registration {
-        /// The device's own protection domain.
+        /// The device's own PD.
+        #[doc(alias = "pdid")]
         pd: U32,
-        /// The key under which that domain's SGEs hold bus addresses.
+        /// The memory key for SGEs in that PD that hold DMA addresses.
+        #[doc(alias = "gpa_mkey")]
         memory_key: U32,
         /// The device's own doorbell page.
+        #[doc(alias = "db_id")]
         doorbell: U32,
     }
 
-    /// Stops using the device that the header names.
+    /// Stops using the GDMA device whose id is in the header.
+    #[doc(alias = "gdma_general_req")]
     struct DeregisterDevice {}
 
-    /// Has a test event posted, after all earlier events of the queue.
+    /// Makes the device post a test EQE, after all earlier EQEs of that EQ.
+    #[doc(alias = "gdma_generate_test_event_req")]
     struct GenerateTestEvent {
-        /// The event queue.
+        /// The EQ.
+        #[doc(alias = "queue_index")]
         eq: U32,
     }
 
-    /// Creates an event queue, which starts armed and takes over its DMA region.
+    /// Creates an EQ, which starts armed and takes over its DMA region.
+    #[doc(alias = "gdma_create_queue_req")]
     struct CreateQueue {
         /// [`QueueKind::EQ`].
+        #[doc(alias = "type")]
         kind: QueueKind, _ reserved: 4,
         /// [`Registration::pd`].
+        #[doc(alias = "pdid")]
         pd: U32,
         /// [`Registration::doorbell`].
+        #[doc(alias = "doolbell_id")]
         doorbell: U32,
         /// The DMA region that holds the ring.
+        #[doc(alias = "gdma_region")]
         region: U64, _ reserved2: 4,
         /// Bytes in the ring.
+        #[doc(alias = "queue_size")]
         size: U32,
         /// Base-two logarithm of the unread events at which throttling starts.
         log2_throttle_limit: U32,
         /// The MSI-X vector.
+        #[doc(alias = "eq_pci_msix_index")]
         vector: U32, _ reserved3: 16,
     }
 
     /// The response to [`CreateQueue`].
+    #[doc(alias = "gdma_create_queue_resp")]
     struct CreatedQueue {
         /// The queue's id.
+        #[doc(alias = "queue_index")]
         id: U32,
     }
 
-    /// Destroys an event queue and its DMA region.
+    /// Destroys an EQ and its DMA region.
+    #[doc(alias = "gdma_disable_queue_req")]
     struct DisableQueue {
         /// [`QueueKind::EQ`].
+        #[doc(alias = "type")]
         kind: QueueKind,
         /// The queue's id.
+        #[doc(alias = "queue_index")]
         id: U32,
         /// 1, as the device chose the id.
+        #[doc(alias = "alloc_res_id_on_creation")]
         release_id: U32,
     }
 
     /// Allocates doorbell pages.
+    #[doc(alias = "gdma_allocate_resource_range_req")]
     struct AllocateRange {
         /// [`ResourceKind::DOORBELL_PAGE`].
+        #[doc(alias = "resource_type")]
         kind: ResourceKind,
-        /// How many.
+        /// The number of pages.
+        #[doc(alias = "num_resources")]
         count: U32,
-        /// What the first one's index is a multiple of.
+        /// The index of the first page must be a multiple of this.
         alignment: U32,
-        /// Where the search starts.
+        /// The index at which the search starts.
+        #[doc(alias = "allocated_resources")]
         start: U32,
     }
 
     /// The response to [`AllocateRange`].
+    #[doc(alias = "gdma_allocate_resource_range_resp")]
     struct AllocatedRange {
-        /// The index of the first.
+        /// The index of the first page.
+        #[doc(alias = "allocated_resources")]
         first: U32,
     }
 
     /// Frees doorbell pages.
+    #[doc(alias = "gdma_destroy_resource_range_req")]
     struct DestroyRange {
         /// [`ResourceKind::DOORBELL_PAGE`].
+        #[doc(alias = "resource_type")]
         kind: ResourceKind,
-        /// How many.
+        /// The number of pages.
+        #[doc(alias = "num_resources")]
         count: U32,
-        /// The index of the first.
+        /// The index of the first page.
+        #[doc(alias = "allocated_resources")]
         first: U32,
     }
 
     /// Asks how long a response may take.
+    #[doc(alias = "gdma_query_hwc_timeout_req")]
     struct QueryTimeout {
         /// The driver's present timeout.
         timeout_ms: U32, _ reserved: 4,
     }
 
     /// The response to [`QueryTimeout`].
+    #[doc(alias = "gdma_query_hwc_timeout_resp")]
     struct Timeout {
         /// The timeout to use.
         timeout_ms: U32, _ reserved: 4,

@@ -2,14 +2,25 @@
 
 //! Wire formats of the Microsoft Azure Network Adapter (MANA).
 //!
-//! The kernel drivers and the device model all build on this crate. Every
-//! layout is little-endian, has an alignment of one and no padding, accepts any
-//! bit pattern, and defaults to all zeros. Nothing here allocates or panics.
+//! C headers: [`include/net/mana/gdma.h`](srctree/include/net/mana/gdma.h),
+//! [`include/net/mana/mana.h`](srctree/include/net/mana/mana.h)
 //!
-//! A driver reads [`regs`], passes four rings through the [`mailbox`] to open
-//! the management channel ([`hwc`]), and sends each [`message`] over it: the
-//! common ones of [`gdma`], and those of [`eth`] and [`rdma`]. All queues are
-//! made of [`wqe`], [`ring`] and [`doorbell`].
+//! The kernel drivers and the device model share this crate. Every layout is little-endian, has an
+//! alignment of one and no padding, accepts any bit pattern, and defaults to all zeros. Nothing
+//! here allocates, sleeps or panics.
+//!
+//! A driver uses the modules in this order:
+//!
+//! 1. [`regs`] says where the doorbell pages and the shared memory channel (SMC) are.
+//! 2. The SMC, in [`mailbox`], establishes the hardware channel (HWC), which is in [`hwc`].
+//! 3. The HWC carries each [`message`]: those of [`gdma`], [`eth`] and [`rdma`].
+//! 4. The queues that those create use [`wqe`], [`ring`] and [`doorbell`].
+//!
+//! An item's name in the C drivers is its doc alias. A request or response here is only the body:
+//! the C struct's `hdr` is sent separately. What has no alias either has the same name in C, or is
+//! not used by the C drivers of Linux 7.3.
+//!
+//! # Examples
 //!
 //! ```
 //! use mana_wire::gdma::DestroyPd;
@@ -47,19 +58,25 @@ pub use wire::inspect;
 pub use wire::{Reserved, Wire, U16, U32, U64};
 
 /// PCI vendor id of every MANA function.
+#[doc(alias = "PCI_VENDOR_ID_MICROSOFT")]
 pub const PCI_VENDOR: u16 = 0x1414;
 /// PCI device id of the virtual function.
+#[doc(alias = "MANA_VF_DEVICE_ID")]
 pub const PCI_DEVICE_VF: u16 = 0x00ba;
 /// PCI device id of the physical function that has the registers of [`regs::pf`].
+#[doc(alias = "MANA_PF_DEVICE_ID")]
 pub const PCI_DEVICE_PF: u16 = 0x00b9;
-/// PCI device id of the physical function that has the registers of a virtual one.
+/// PCI device id of the physical function whose registers are laid out like a virtual function's.
+#[doc(alias = "MANA_PF2_DEVICE_ID")]
 pub const PCI_DEVICE_PF2: u16 = 0x00c1;
-/// The BAR that holds the registers, the mailbox and the doorbell pages.
+/// The BAR that holds the registers, the SMC and the doorbell pages.
 pub const BAR: u8 = 0;
 
 /// Base-two logarithm of [`PAGE_SIZE`].
+#[doc(alias = "MANA_PAGE_SHIFT")]
 pub const PAGE_SHIFT: u32 = 12;
 /// The device's smallest page, which is also the size of the smallest ring.
+#[doc(alias("MANA_PAGE_SIZE", "MANA_MIN_QSIZE"))]
 pub const PAGE_SIZE: usize = 1 << PAGE_SHIFT;
 
 /// An Ethernet address, in network byte order.

@@ -1,44 +1,58 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The mailbox, through which the management channel is opened and closed.
+//! The shared memory channel (SMC): a 32-byte mailbox in the BAR that establishes and destroys the
+//! HWC.
 //!
-//! A driver waits until [`Header::device_owns`] is clear, stores the body as
-//! 32-bit words, then the [`Header`], and waits again for the response.
+//! C header: [`include/net/mana/shm_channel.h`](srctree/include/net/mana/shm_channel.h)
+//!
+//! A driver waits until [`Header::device_owns`] is clear, writes the body as 32-bit words, writes
+//! the [`Header`], and waits until the bit is clear again. The header then holds the response.
 
 use crate::{PAGE_SHIFT, U16};
 use wire::{copy_prefix, to_union};
 
-/// Bytes in the mailbox.
+/// Bytes in the SMC.
+#[doc(alias = "SMC_APERTURE_SIZE")]
 pub const SIZE: usize = 32;
-/// Offset of the [`Header`]. A store to it hands the mailbox to the device.
+/// Offset of the [`Header`]. Writing the header passes the SMC to the device.
+#[doc(alias = "SMC_LAST_DWORD")]
 pub const HEADER_OFFSET: usize = 28;
 /// What the header reads as while the function is being reset.
+#[doc(alias = "SHMEM_VF_RESET_STATE")]
 pub const IN_RESET: u32 = u32::MAX;
 
 codes! {
-    /// What the mailbox asks for.
+    /// The type of an SMC request.
     enum Kind(u8) {
-        /// Open the management channel; the body is an [`Establish`].
+        /// Establishes the HWC. The body is an [`Establish`].
+        #[doc(alias = "SMC_MSG_TYPE_ESTABLISH_HWC")]
         ESTABLISH = 1,
-        /// Close it; there is no body.
+        /// Destroys the HWC. There is no body.
+        #[doc(alias = "SMC_MSG_TYPE_DESTROY_HWC")]
         DESTROY = 2,
     }
 }
 
 bit_fields! {
-    /// The last word of the mailbox.
+    /// The last word of the SMC.
+    #[doc(alias = "smc_proto_hdr")]
     struct Header(u32) {
         /// The request, echoed in the response.
+        #[doc(alias = "msg_type")]
         kind, with_kind: Kind = 0..=2;
         /// Version of the request, which is 0.
+        #[doc(alias = "msg_version")]
         version, with_version: u8 = 3..=5;
         /// Set by the device.
+        #[doc(alias("direction", "SMC_MSG_DIRECTION_RESPONSE"))]
         is_response, with_is_response: bool = 7;
         /// 0 for success.
         status, with_status: u8 = 8..=15;
         /// Asks for a function reset as well.
+        #[doc(alias = "reset_vf")]
         reset, with_reset: bool = 24;
         /// The device has not answered yet.
+        #[doc(alias = "owner_is_pf")]
         device_owns, with_device_owns: bool = 31;
     }
 }
@@ -57,16 +71,20 @@ impl Header {
     }
 }
 
-/// The page-aligned addresses of the management channel's rings, one page each.
+/// The page-aligned addresses of the HWC's rings, one page each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rings {
-    /// The event queue.
+    /// The EQ.
+    #[doc(alias = "eq_addr")]
     pub eq: u64,
-    /// The completion queue of both work queues.
+    /// The CQ of both work queues.
+    #[doc(alias = "cq_addr")]
     pub cq: u64,
-    /// The receive queue.
+    /// The RQ.
+    #[doc(alias = "rq_addr")]
     pub rq: u64,
-    /// The send queue.
+    /// The SQ.
+    #[doc(alias = "sq_addr")]
     pub sq: u64,
 }
 
@@ -74,10 +92,13 @@ records! {
     /// The body of [`Kind::ESTABLISH`].
     struct Establish {
         /// The low 48 bits of each ring's page number.
+        #[doc(alias = "PAGE_FRAME_L48_MASK")]
         frames_low: [u8; 24],
-        /// The high 4 bits of each.
+        /// The high 4 bits of each page number.
+        #[doc(alias = "PAGE_FRAME_H4_WIDTH_BITS")]
         frames_high: U16,
-        /// The MSI-X vector of the event queue.
+        /// The MSI-X vector of the EQ.
+        #[doc(alias = "eq_msix_index")]
         vector: U16,
     }
 }

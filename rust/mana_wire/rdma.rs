@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The RDMA device: its requests, counters, addresses, and work requests' out-of-band data.
+//! The RDMA device (RNIC): its requests, counters and addresses, and the out-of-band data of work
+//! requests.
+//!
+//! C header: [`drivers/infiniband/hw/mana/mana_ib.h`](srctree/drivers/infiniband/hw/mana/mana_ib.h)
 
 mod address;
 mod counters;
@@ -21,6 +24,7 @@ pub const GID_TABLE_SIZE: usize = 16;
 /// Bytes in the longest message.
 pub const MAX_MESSAGE_SIZE: u32 = 16 << 20;
 /// The sizes that a DMA region's pages may always have: 4 KiB to 2 MiB.
+#[doc(alias = "PAGE_SZ_BM")]
 pub const PAGE_SIZES: u64 = 0x3f_f000;
 /// The sizes that [`FunctionCaps::huge_pages`](crate::gdma::FunctionCaps::huge_pages) adds.
 pub const HUGE_PAGE_SIZES: u64 = (4 << 20) | (1 << 30) | (2 << 30);
@@ -37,145 +41,187 @@ requests! {
 
 codes! {
     /// What to do with an address.
+    #[doc(alias = "mana_ib_addr_op")]
     enum AddressOp(u32) {
-        /// Start answering to it.
+        /// Add the address.
+        #[doc(alias = "ADDR_OP_ADD")]
         ADD = 1,
-        /// Stop answering to it.
+        /// Remove the address.
+        #[doc(alias = "ADDR_OP_REMOVE")]
         REMOVE = 2,
     }
 }
 
 bit_fields! {
     /// What the RDMA device can do.
+    #[doc(alias = "mana_ib_adapter_features")]
     struct Features(u64) {
-        /// It can report a queue pair's errors as completions.
+        /// The device can report a QP's errors in CQEs.
+        #[doc(alias = "MANA_IB_FEATURE_CLIENT_ERROR_CQE_SUPPORT")]
         error_cqes, with_error_cqes: bool = 4;
-        /// It answers [`QueryDeviceCounters`].
+        /// The device answers [`QueryDeviceCounters`].
+        #[doc(alias = "MANA_IB_FEATURE_DEV_COUNTERS_SUPPORT")]
         device_counters, with_device_counters: bool = 5;
         /// Every Ethernet port is an RDMA port, not only the first.
+        #[doc(alias = "MANA_IB_FEATURE_MULTI_PORTS_SUPPORT")]
         multi_port, with_multi_port: bool = 6;
     }
 
     /// What a driver turns on.
+    #[doc(alias = "mana_ib_adapter_features_request")]
     struct AdapterFlags(u64) {
-        /// Report a queue pair's errors as completions.
+        /// Report a QP's errors as completions.
+        #[doc(alias = "MANA_IB_FEATURE_CLIENT_ERROR_CQE_REQUEST")]
         error_cqes, with_error_cqes: bool = 1;
     }
 }
 
 records! {
     /// Asks for the device's limits.
+    #[doc(alias = "mana_ib_query_adapter_caps_req")]
     struct QueryAdapter {}
 
-    /// The response to [`QueryAdapter`].
+    /// The response to [`QueryAdapter`]. Each number is an upper limit.
+    #[doc(alias = "mana_ib_query_adapter_caps_resp")]
     struct AdapterCaps {
-        /// The bound on send queue ids.
+        /// The bound on SQ ids.
         max_sq_id: U32,
-        /// The bound on receive queue ids.
+        /// The bound on RQ ids.
         max_rq_id: U32,
-        /// The bound on completion queue ids.
+        /// The bound on CQ ids.
         max_cq_id: U32,
-        /// Queue pairs.
+        /// QPs.
+        #[doc(alias = "max_qp_count")]
         max_qp: U32,
-        /// Completion queues.
+        /// CQs.
+        #[doc(alias = "max_cq_count")]
         max_cq: U32,
-        /// Memory regions.
+        /// MRs.
+        #[doc(alias = "max_mr_count")]
         max_mr: U32,
-        /// Protection domains.
+        /// PDs.
+        #[doc(alias = "max_pd_count")]
         max_pd: U32,
-        /// Reads that a queue pair serves at once.
+        /// Reads that a QP serves at once.
+        #[doc(alias = "max_inbound_read_limit")]
         max_inbound_reads: U32,
-        /// Reads that a queue pair has outstanding.
+        /// Reads that a QP has outstanding.
+        #[doc(alias = "max_outbound_read_limit")]
         max_outbound_reads: U32,
         /// Memory windows.
+        #[doc(alias = "mw_count")]
         max_mw: U32,
-        /// Shared receive queues.
+        /// SRQs.
+        #[doc(alias = "max_srq_count")]
         max_srq: U32,
-        /// Bytes in a requester's send queue.
+        /// Bytes in a requester's SQ.
         max_requester_sq_size: U32,
-        /// Bytes in a responder's send queue.
+        /// Bytes in a responder's SQ.
         max_responder_sq_size: U32,
-        /// Bytes in a requester's receive queue.
+        /// Bytes in a requester's RQ.
         max_requester_rq_size: U32,
-        /// Bytes in a responder's receive queue.
+        /// Bytes in a responder's RQ.
         max_responder_rq_size: U32,
         /// SGEs in a send.
+        #[doc(alias = "max_send_sge_count")]
         max_send_sge: U32,
         /// SGEs in a receive.
+        #[doc(alias = "max_recv_sge_count")]
         max_recv_sge: U32,
         /// Bytes of inline data.
+        #[doc(alias = "max_inline_data_size")]
         max_inline_data: U32,
-        /// What else it can do.
+        /// The optional features.
+        #[doc(alias = "feature_flags")]
         features: Features,
     }
 
     /// Creates the adapter, which all other RDMA objects belong to.
+    #[doc(alias = "mana_rnic_create_adapter_req")]
     struct CreateAdapter {
-        /// The event queue for failures of queue pairs.
+        /// The EQ for QP-fatal events.
+        #[doc(alias = "notify_eq_id")]
         eq: U32, _ reserved: 4,
-        /// What to turn on.
+        /// The features to enable.
+        #[doc(alias = "feature_flags")]
         flags: AdapterFlags,
     }
 
     /// The response to [`CreateAdapter`].
+    #[doc(alias = "mana_rnic_create_adapter_resp")]
     struct CreatedAdapter {
         /// The adapter's handle.
         adapter: U64,
     }
 
     /// Destroys the adapter and forgets its addresses.
+    #[doc(alias = "mana_rnic_destroy_adapter_req")]
     struct DestroyAdapter {
         /// The adapter's handle.
         adapter: U64,
     }
 
     /// Adds or removes an IP address.
+    #[doc(alias = "mana_rnic_config_addr_req")]
     struct ConfigureIp {
         /// The adapter's handle.
         adapter: U64,
-        /// Which of the two.
+        /// Add or remove.
         op: AddressOp,
         /// The address's family.
+        #[doc(alias = "sgid_type")]
         family: IpFamily, _ reserved: 3,
         /// The address as a GID, [`reversed`].
+        #[doc(alias = "ip_addr")]
         address: [u8; 16],
     }
 
     /// Adds or removes an Ethernet address.
+    #[doc(alias = "mana_rnic_config_mac_addr_req")]
     struct ConfigureMac {
         /// The adapter's handle.
         adapter: U64,
-        /// Which of the two.
+        /// Add or remove.
         op: AddressOp,
         /// The address, [`reversed`].
+        #[doc(alias = "mac_addr")]
         mac: [u8; 6], _ reserved: 6,
     }
 
-    /// Creates a completion queue, which takes over its DMA region and fills it.
+    /// Creates a CQ, which takes over its DMA region. The region's size is the ring's.
+    #[doc(alias = "mana_rnic_create_cq_req")]
     struct CreateCq {
         /// The adapter's handle.
         adapter: U64,
         /// The DMA region.
+        #[doc(alias = "gdma_region")]
         region: U64,
-        /// The event queue to notify.
+        /// The EQ to notify.
+        #[doc(alias = "eq_id")]
         eq: U32,
         /// The doorbell page.
+        #[doc(alias = "doorbell_page")]
         doorbell: U32,
     }
 
     /// The response to [`CreateCq`].
+    #[doc(alias = "mana_rnic_create_cq_resp")]
     struct CreatedCq {
         /// The queue's handle.
+        #[doc(alias = "cq_handle")]
         cq: U64,
-        /// Its id in doorbells and events.
+        /// The CQ's id in doorbells and EQEs.
+        #[doc(alias = "cq_id")]
         id: U32, _ reserved: 4,
     }
 
-    /// Destroys a completion queue and its DMA region.
+    /// Destroys a CQ and its DMA region.
+    #[doc(alias = "mana_rnic_destroy_cq_req")]
     struct DestroyCq {
         /// The adapter's handle.
         adapter: U64,
         /// The queue's handle.
+        #[doc(alias = "cq_handle")]
         cq: U64,
     }
 }

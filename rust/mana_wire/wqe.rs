@@ -2,51 +2,66 @@
 
 //! Work queue entries (WQEs).
 //!
-//! A WQE is a [`WqeHeader`], out-of-band data of 8 or 24 bytes, and at least
-//! one [`Sge`], padded to whole units. It wraps at the end of its ring, whose
-//! size is a power of two, so it is best copied one unit at a time.
+//! C header: [`include/net/mana/gdma.h`](srctree/include/net/mana/gdma.h)
+//!
+//! A WQE is a [`WqeHeader`], out-of-band (OOB) data of 8 or 24 bytes, and at least one [`Sge`],
+//! padded to a multiple of [`UNIT`]. A WQE that passes the end of its ring continues at the start.
 
 use crate::{Wire, PAGE_SIZE, U32, U64};
 use wire::copy_prefix;
 use zerocopy::IntoBytes;
 
-/// Bytes in the unit that WQEs are made of.
+/// Bytes in the basic unit. The size of a WQE is a multiple of it.
+#[doc(alias = "GDMA_WQE_BU_SIZE")]
 pub const UNIT: usize = 32;
 /// Bytes in a [`WqeHeader`].
 pub const HEADER_SIZE: usize = 8;
 /// Bytes in an [`Sge`].
+#[doc(alias = "MANA_WQE_SGE_SIZE")]
 pub const SGE_SIZE: usize = 16;
 /// The smaller size of out-of-band data, which all receives have.
+#[doc(alias = "INLINE_OOB_SMALL_SIZE")]
 pub const SMALL_OOB: usize = 8;
 /// The larger size of out-of-band data.
+#[doc(alias = "INLINE_OOB_LARGE_SIZE")]
 pub const LARGE_OOB: usize = 24;
-/// Bytes in the largest send.
+/// Bytes in the largest WQE of an SQ.
+#[doc(alias("GDMA_MAX_SQE_SIZE", "MAX_TX_WQE_SIZE"))]
 pub const MAX_SEND_SIZE: usize = 512;
-/// Bytes in the largest receive.
+/// Bytes in the largest WQE of an RQ.
+#[doc(alias("GDMA_MAX_RQE_SIZE", "MAX_RX_WQE_SIZE"))]
 pub const MAX_RECEIVE_SIZE: usize = 256;
 /// SGEs that fit in a send with either size of out-of-band data.
+#[doc(alias("MANA_MAX_TX_WQE_SGL_ENTRIES", "MAX_TX_WQE_SGL_ENTRIES"))]
 pub const MAX_SEND_SGES: usize = 30;
 /// SGEs that fit in a receive.
+#[doc(alias = "MAX_RX_WQE_SGL_ENTRIES")]
 pub const MAX_RECEIVE_SGES: usize = 15;
 
 bit_fields! {
     /// The start of every WQE.
+    #[doc(alias("gdma_wqe", "gdma_work_request_flags"))]
     struct WqeHeader(u64) {
         /// How many of the SGEs, at the end, only fill the last unit.
         padding_sges, with_padding_sges: u8 = 0..=4;
         /// For TCP segmentation, the length of the first SGE.
+        #[doc(alias("last_vbytes", "GDMA_WR_PAD_BY_SGE0"))]
         last_bytes, with_last_bytes: u8 = 24..=31;
         /// The number of SGEs, padding included.
+        #[doc(alias = "num_sge")]
         sges, with_sges: u8 = 32..=39;
         /// Out-of-band bytes divided by four; [`Self::EXTRA_LARGE_OOB`] is special.
+        #[doc(alias = "inline_oob_size_div4")]
         oob_words, with_oob_words: u8 = 40..=42;
         /// The first SGE is packet headers to repeat, or an address vector.
+        #[doc(alias("client_oob_in_sgl", "GDMA_WR_OOB_IN_SGL"))]
         oob_in_sgl, with_oob_in_sgl: bool = 43;
         /// The request needs a credit from the peer.
         consume_credit, with_consume_credit: bool = 44;
         /// The request waits for earlier ones.
         fence, with_fence: bool = 45;
         /// Payload bytes in each packet: TCP's segment size, or RDMA's MTU.
+        #[doc(alias = "client_data_unit")]
         segment_size, with_segment_size: u16 = 48..=61;
         /// The device checks the request's sequence number.
         check_sequence, with_check_sequence: bool = 62;
@@ -73,12 +88,15 @@ impl WqeHeader {
 
 records! {
     /// A scatter-gather entry.
+    #[doc(alias = "gdma_sge")]
     struct Sge {
         /// Where the buffer is, in the key's address space.
         address: U64,
         /// The memory key.
+        #[doc(alias = "mem_key")]
         key: U32,
         /// Bytes in the buffer.
+        #[doc(alias = "size")]
         length: U32,
     }
 }
@@ -126,6 +144,7 @@ pub struct TooManySges;
 /// wqe.push(Sge::new(0x1000, 7, 1514)).unwrap();
 /// assert_eq!(wqe.finish().len(), 32);
 /// ```
+#[doc(alias = "gdma_wqe_request")]
 #[derive(Clone)]
 pub struct Wqe<const N: usize> {
     bytes: [u8; N],
@@ -133,9 +152,9 @@ pub struct Wqe<const N: usize> {
     used: usize,
 }
 
-/// A WQE for a send queue.
+/// A WQE for an SQ.
 pub type SendWqe = Wqe<MAX_SEND_SIZE>;
-/// A WQE for a receive queue.
+/// A WQE for an RQ.
 pub type ReceiveWqe = Wqe<MAX_RECEIVE_SIZE>;
 
 /// Bytes in a [`Wqe`] that is cheap to build, and has room for [`SHORT_SGES`].
@@ -160,6 +179,7 @@ impl Default for ReceiveWqe {
 
 impl<const N: usize> Wqe<N> {
     /// Starts a WQE. The sizes and counts in `header` are filled in.
+    #[doc(alias = "mana_gd_write_client_oob")]
     #[inline]
     pub fn with_oob<T: Wire>(header: WqeHeader, oob: &T) -> Self {
         let words = const {
@@ -182,6 +202,7 @@ impl<const N: usize> Wqe<N> {
     }
 
     /// Adds an SGE.
+    #[doc(alias = "mana_gd_write_sgl")]
     #[inline]
     pub fn push(&mut self, sge: Sge) -> Result<(), TooManySges> {
         self.append(sge.as_bytes())?;
@@ -189,10 +210,9 @@ impl<const N: usize> Wqe<N> {
         Ok(())
     }
 
-    /// The WQE's bytes, a multiple of [`UNIT`].
+    /// Returns the WQE's bytes, a multiple of [`UNIT`].
     ///
-    /// A WQE without an SGE for data is given [`Sge::DUMMY`], as the device
-    /// accepts none without.
+    /// The device refuses a WQE that has no data SGE, so such a WQE gets [`Sge::DUMMY`].
     #[inline]
     pub fn finish(&mut self) -> &[u8] {
         while self.header.sges() <= u8::from(self.header.oob_in_sgl()) {

@@ -1,13 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! Addresses, which the RDMA device takes with their bytes reversed.
+//!
+//! C header: [`drivers/infiniband/hw/mana/mana_ib.h`](srctree/drivers/infiniband/hw/mana/mana_ib.h)
 
 use crate::{Gid, Mac, U16, U32};
 
 /// The UDP port of RoCE v2.
+#[doc(alias = "ROCE_V2_UDP_DPORT")]
 pub const ROCE_PORT: u16 = 4791;
 
 /// Converts an address between network byte order and the device's.
+#[doc(alias = "copy_in_reverse")]
 #[inline]
 pub fn reversed<const N: usize>(mut address: [u8; N]) -> [u8; N] {
     address.reverse();
@@ -16,10 +20,13 @@ pub fn reversed<const N: usize>(mut address: [u8; N]) -> [u8; N] {
 
 codes! {
     /// The family of an IP address.
+    #[doc(alias = "sgid_entry_type")]
     enum IpFamily(u8) {
         /// IPv4.
+        #[doc(alias = "SGID_TYPE_IPV4")]
         V4 = 1,
         /// IPv6.
+        #[doc(alias = "SGID_TYPE_IPV6")]
         V6 = 2,
     }
 }
@@ -35,10 +42,12 @@ impl IpFamily {
     }
 }
 
-/// The way to a peer, with addresses in network byte order.
+/// The addresses and IP header fields of packets to a peer, with addresses in network byte order.
+///
+/// This is not a wire format. [`AddressVector`] and [`Path`] are its two encodings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Route {
-    /// The local address, whose family is the route's.
+    /// The local address. It decides whether the route is IPv4 or IPv6.
     pub source: Gid,
     /// The peer's address.
     pub destination: Gid,
@@ -60,46 +69,62 @@ bit_fields! {
         /// The differentiated services code point.
         dscp, with_dscp: u8 = 20..=25;
         /// Whether the addresses are IPv6.
+        #[doc(alias = "is_ipv6")]
         ipv6, with_ipv6: bool = 31;
     }
 }
 
 records! {
     /// Where a datagram goes. The first SGE of the send points at it.
+    #[doc(alias = "mana_ib_av")]
     struct AddressVector {
         /// The peer's address: reversed if IPv6, or with its last four bytes reversed.
+        #[doc(alias = "dest_ip")]
         destination: [u8; 16],
         /// The next hop's Ethernet address, [`reversed`].
+        #[doc(alias = "dest_mac")]
         destination_mac: [u8; 6],
         /// The UDP source port.
+        #[doc(alias = "udp_src_port")]
         source_port: U16,
         /// The local address: reversed if IPv6, or zeros and four reversed bytes.
+        #[doc(alias = "src_ip")]
         source: [u8; 16],
         /// The rest of the IP header.
         ip: IpFields, _ reserved: 4,
     }
 
-    /// Where a connected queue pair's packets go.
+    /// Where a connected QP's packets go.
+    #[doc(alias = "mana_ib_ah_attr")]
     struct Path {
         /// The local address as a GID, [`reversed`].
+        #[doc(alias = "src_addr")]
         source: [u8; 16],
         /// The peer's address as a GID, [`reversed`].
+        #[doc(alias = "dest_addr")]
         destination: [u8; 16],
         /// The port's Ethernet address, [`reversed`].
+        #[doc(alias = "src_mac")]
         source_mac: [u8; 6],
         /// The next hop's Ethernet address, [`reversed`].
+        #[doc(alias = "dest_mac")]
         destination_mac: [u8; 6],
         /// The family of `source`.
+        #[doc(alias = "src_addr_type")]
         source_family: IpFamily,
         /// The family of `destination`.
+        #[doc(alias = "dest_addr_type")]
         destination_family: IpFamily,
         /// The hop limit.
         hop_limit: u8,
         /// The differentiated services code point.
+        #[doc(alias = "traffic_class")]
         dscp: u8,
         /// The UDP source port.
+        #[doc(alias = "src_port")]
         source_port: U16,
         /// [`ROCE_PORT`].
+        #[doc(alias = "dest_port")]
         destination_port: U16,
         /// The flow label.
         flow_label: U32,

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What travels with RDMA work requests: out-of-band data and completions.
+//! The RDMA data path: the out-of-band data of work requests, and the CQEs.
+//!
+//! C header: [`drivers/infiniband/hw/mana/mana_ib.h`](srctree/drivers/infiniband/hw/mana/mana_ib.h)
+//!
+//! The kernel posts only to UD QPs. The formats of RC and UC are for the device model, which serves
+//! the user-space provider.
 
 use crate::eth::SendOffset;
 use crate::{Wire, U32};
@@ -12,9 +17,11 @@ pub const PSN_MASK: u32 = 0xff_ffff;
 pub const GRH_SIZE: usize = 40;
 
 codes! {
-    /// What a send asks for.
+    /// The opcode of a WQE on an SQ.
+    #[doc(alias = "WQE_OPCODE_TYPES")]
     enum Opcode(u8) {
         /// Send a datagram: [`DatagramDetails`].
+        #[doc(alias = "WQE_TYPE_UD_SEND")]
         UD_SEND = 0,
         /// Send a datagram with an immediate: [`DatagramDetails`].
         UD_SEND_IMMEDIATE = 1,
@@ -28,7 +35,7 @@ codes! {
         WRITE = 5,
         /// RDMA write with an immediate: [`RemoteDetails`], in a [`WriteImmediateOob`].
         WRITE_IMMEDIATE = 6,
-        /// RDMA read: [`RemoteDetails`]. Its SGEs go on the requester's receive queue.
+        /// RDMA read: [`RemoteDetails`]. Its SGEs go on the requester's RQ.
         READ = 7,
     }
 
@@ -48,7 +55,7 @@ codes! {
         WRITE_IMMEDIATE = 6,
         /// The [`PsnCompletion`] that a doorbell asked for.
         ARMED = 7,
-        /// A [`PsnCompletion`]: this direction of the queue pair has stopped.
+        /// A [`PsnCompletion`]: this direction of the QP has stopped.
         ERROR = 34,
     }
 
@@ -88,7 +95,7 @@ codes! {
         RX_SGE_RANGE = 0x1c3,
         /// The peer did not answer.
         RETRIES_EXCEEDED = 0x1c6,
-        /// The queue pair stopped with work outstanding.
+        /// The QP stopped with work outstanding.
         FLUSHED = 0x1c7,
         /// The send is malformed.
         TX_MALFORMED_WQE = 0x201,
@@ -100,11 +107,11 @@ codes! {
         TX_SGE_INVALID = 0x208,
         /// A field of the send is wrong.
         TX_INVALID_FIELD = 0x211,
-        /// The queue pair cannot send in its state.
+        /// The QP cannot send in its state.
         TX_INVALID_STATE = 0x212,
         /// The source address is not the adapter's.
         TX_INVALID_SOURCE = 0x214,
-        /// The queue pair does not have the operation.
+        /// The QP does not have the operation.
         TX_UNSUPPORTED = 0x215,
         /// The message is too long.
         TX_LENGTH = 0x216,
@@ -116,21 +123,23 @@ codes! {
 bit_fields! {
     /// The start of a send's out-of-band data.
     struct SendControl(u64) {
-        /// What it asks for.
+        /// The opcode.
+        #[doc(alias = "wqe_type")]
         opcode, with_opcode: Opcode = 0..=4;
-        /// It waits for earlier reads.
+        /// The WQE waits for earlier reads.
         fence, with_fence: bool = 5;
-        /// It wants a completion. A datagram gets one regardless.
+        /// The WQE gets a CQE. On a UD QP it gets one regardless.
         signaled, with_signaled: bool = 6;
-        /// It solicits an event.
+        /// The message solicits an event.
         solicited, with_solicited: bool = 7;
-        /// The sequence number of its first packet.
+        /// The PSN of the message's first packet.
         psn, with_psn: u32 = 8..=31;
-        /// For a datagram, the peer's queue pair; otherwise the message's number, from 1.
+        /// For a datagram, the peer's QP; otherwise the message's number, from 1.
+        #[doc(alias = "ssn_or_rqpn")]
         qpn_or_ssn, with_qpn_or_ssn: u32 = 32..=55;
     }
 
-    /// The out-of-band data of a read's entry on the requester's receive queue.
+    /// The out-of-band data of a read's entry on the requester's RQ.
     struct ReadOob(u64) {
         /// The sequence number of the read's first packet.
         psn, with_psn: u32 = 0..=23;
@@ -140,33 +149,38 @@ bit_fields! {
 
     /// The first word of every RDMA completion.
     struct CqeHeader(u32) {
-        /// What it reports.
+        /// The CQE's type.
+        #[doc(alias = "cqe_type")]
         kind, with_kind: CqeKind = 0..=7;
         /// Why the work failed, in send and error completions.
+        #[doc(alias = "vendor_error")]
         error, with_error: VendorError = 8..=17;
     }
 
-    /// A sequence number and the byte beside it.
+    /// A 24-bit number and the byte above it.
     struct Sequence(u32) {
         /// The number.
         number, with_number: u32 = 0..=23;
-        /// What the enclosing field says.
+        /// A byte whose meaning depends on the field that holds this word.
         tag, with_tag: u8 = 24..=31;
     }
 }
 
 records! {
     /// The out-of-band data of a send.
+    #[doc(alias = "rdma_send_oob")]
     struct SendOob {
-        /// What every send has.
+        /// The part that every send has.
         control: SendControl,
-        /// The layout that the opcode names.
+        /// The rest, whose layout depends on the opcode.
         details: [u8; 16],
     }
 
     /// The details of a datagram.
+    #[doc(alias = "ud_send")]
     struct DatagramDetails {
         /// The peer's Q_Key.
+        #[doc(alias = "remote_qkey")]
         qkey: U32,
         /// The immediate, as a number.
         immediate: U32, _ reserved: 8,
@@ -199,24 +213,30 @@ records! {
     }
 
     /// The completion of a UD or UC send.
+    #[doc(alias("mana_rdma_cqe", "ud_send"))]
     struct SendCompletion {
-        /// How it ended.
+        /// The CQE's type and error.
         header: CqeHeader,
-        /// Which send it was.
+        /// The WQE that has completed.
         offset: SendOffset,
     }
 
     /// The completion of a receive.
+    #[doc(alias("mana_rdma_cqe", "ud_recv"))]
     struct ReceiveCompletion {
         /// What arrived.
         header: CqeHeader,
-        /// Bytes in it, with a datagram's [`GRH_SIZE`].
+        /// Bytes received. For a datagram this includes [`GRH_SIZE`].
+        #[doc(alias = "msg_len")]
         length: U32,
-        /// For a datagram, the sender's queue pair; otherwise the last sequence number.
+        /// For a datagram, the sender's QP; otherwise the last sequence number.
+        #[doc(alias = "src_qpn")]
         source: Sequence,
         /// The immediate, as a number.
+        #[doc(alias = "imm_data")]
         immediate: U32,
         /// The byte offset of the WQE, not wrapped to the ring.
+        #[doc(alias = "rx_wqe_offset")]
         wqe_offset: U32,
     }
 
@@ -232,10 +252,10 @@ records! {
 }
 
 impl CqeHeader {
-    /// Why a datagram's send or receive failed.
+    /// Returns why a datagram's send or receive failed.
     ///
-    /// Only an error completion has the whole field. A send's has nine bits of it, and in a
-    /// receive's it is reserved.
+    /// Only an error CQE has all ten bits of the error field. A send CQE has nine of them, and in a
+    /// receive CQE they are reserved.
     #[inline]
     pub fn datagram_error(self, is_send: bool) -> VendorError {
         match self.kind() == CqeKind::ERROR || (is_send && self.error().get() & 0x1ff != 0) {
