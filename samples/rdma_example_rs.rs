@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An RDMA device that has one port, and protection domains and nothing else.
+//! Rust RDMA driver sample: a device with one port, whose only verbs objects are PDs.
+//!
+//! It binds to QEMU's `-device pci-testdev`, and does not access the hardware.
 
 #![forbid(unsafe_code)]
 
@@ -19,18 +21,18 @@ kernel::pci_device_table!(
 );
 
 kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {
-    type: Function,
+    type: ExamplePci,
     name: "rdma_example_rs",
     description: "Example of an RDMA driver in Rust",
     license: "GPL",
 });
 
-/// A bound PCI function. Dropping it removes the RDMA device.
-struct Function {
+/// The driver's data for the PCI device. Dropping it unregisters the RDMA device.
+struct ExamplePci {
     _rdma: Registration<Example>,
 }
 
-impl kernel_ext::pci::Driver for Function {
+impl kernel_ext::pci::Driver for ExamplePci {
     const ID_TABLE: pci::IdTable<()> = &PCI_TABLE;
 
     fn probe(probe: Probe<'_, '_>) -> Result<Self> {
@@ -44,7 +46,7 @@ impl kernel_ext::pci::Driver for Function {
     fn shutdown(&self) {}
 }
 
-/// What the verbs of one device share. A real driver has its command channel here.
+/// The driver's data for the RDMA device. A real driver has its command queue here.
 struct Example;
 
 #[vtable]
@@ -54,7 +56,7 @@ impl rdma::Driver for Example {
 
     type Context = Context;
     type Pd = Pd;
-    // The verbs that would make these give `EOPNOTSUPP`.
+    // Creating one of these fails with `EOPNOTSUPP`.
     type Cq = Unsupported;
     type Qp = Unsupported;
     type Ah = Unsupported;

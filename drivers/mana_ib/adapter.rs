@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The adapter: the object in the device that owns all RDMA queues, with its event queues.
+//! The RNIC adapter: the object in the device that owns all RoCE CQs and QPs, and its EQs.
+//!
+//! The EQs are created first, as `MANA_IB_CREATE_ADAPTER` takes the ID of the EQ for fatal events.
+//! Every later RNIC command carries the adapter's handle. The adapter is destroyed after its CQs
+//! and QPs, and before the EQs.
+//!
+//! C counterpart: `mana_ib_create_eqs()` and `mana_ib_gd_create_rnic_adapter()` in `main.c`.
 
 use crate::limits::Limits;
 use gdma::{
@@ -33,27 +39,40 @@ use mana_wire::{
 };
 use rdma::event::QpNotifier;
 
-/// What a QP-fatal event reaches.
+/// The part of a QP that the handler of `GDMA_EQE_RNIC_QP_FATAL` uses, in IRQ context.
 struct QpFatalState {
     failed: AtomicFlag,
     notifier: QpNotifier,
 }
 
+/// The adapter object, which keeps the memory of the EQs until it is destroyed.
+#[doc(alias = "mana_ib_gd_destroy_rnic_adapter")]
 pub(crate) type HwAdapter = Object<DestroyAdapter, KVec<RingView>>;
 
-/// The fields are in teardown order.
+/// The adapter and its EQs. The fields are in teardown order.
 ///
-/// Only the memory of the event queues is among the object's resources. `mana` calls into this
-/// module through the queues, so they must go even if the object stays in the quarantine.
+/// `hw` holds only the memory of the EQs, not the EQs. `mana` calls into this module through an EQ,
+/// so the EQs must be destroyed even if `hw` stays in the quarantine.
+#[doc(alias = "mana_ib_destroy_eqs")]
 pub(crate) struct Adapter {
     pub(crate) hw: Arc<HwAdapter>,
+    #[doc(alias = "fatal_err_eq")]
     _fatal: EventQueue,
-    /// One for each completion vector.
+    /// One EQ for each completion vector.
+    #[doc(alias = "eqs")]
     pub(crate) event_queues: KVec<EventQueue>,
+    /// The QPs, by QP number.
+    #[doc(alias = "qp_table_wq")]
     qps: IrqTable<Arc<QpFatalState>>,
 }
 
 impl Adapter {
+    /// Creates the EQs, and then the adapter.
+    #[doc(alias(
+        "mana_ib_create_eqs",
+        "mana_ib_gd_create_rnic_adapter",
+        "mana_ib_event_handler"
+    ))]
     pub(crate) fn new(gd: &Arc<GdmaDev>, limits: &Limits) -> Result<Self> {
         let qps = IrqTable::<Arc<QpFatalState>>::new()?;
         let table = qps.clone();
@@ -63,7 +82,7 @@ impl Adapter {
                 state.notifier.fatal();
             });
         })?;
-        // Vector 0 already serves management and errors, so it comes last.
+        // MSI-X vector 0 already serves the HWC and fatal events, so it is used last.
         let mut completions = KVec::new();
         for vector in (0..gd.vectors())
             .cycle()
@@ -94,11 +113,13 @@ impl Adapter {
         })
     }
 
+    #[doc(alias = "adapter_handle")]
     pub(crate) fn handle(&self) -> U64 {
         self.hw.handle().adapter
     }
 
-    /// Passes the fatal events of QP `number` to `notifier`.
+    /// Passes the fatal events of the QP `number` to `notifier`, until the result is dropped.
+    #[doc(alias = "mana_table_store_qp")]
     pub(crate) fn on_qp_fatal(&self, number: u32, notifier: QpNotifier) -> Result<QpFatalHandler> {
         let state = QpFatalState {
             failed: AtomicFlag::new(false),
@@ -106,20 +127,21 @@ impl Adapter {
         };
         let state = Arc::new(state, GFP_KERNEL)?;
         Ok(QpFatalHandler {
-            _route: self.qps.insert(number, state.clone())?,
+            _entry: self.qps.insert(number, state.clone())?,
             state,
         })
     }
 }
 
-/// The delivery of one QP's fatal events.
+/// A QP's entry in the adapter's table. Dropping it waits for a running event handler.
+#[doc(alias = "mana_table_remove_qp")]
 pub(crate) struct QpFatalHandler {
-    _route: IrqEntry<Arc<QpFatalState>>,
+    _entry: IrqEntry<Arc<QpFatalState>>,
     state: Arc<QpFatalState>,
 }
 
 impl QpFatalHandler {
-    /// Returns whether the QP has failed since the last call.
+    /// Returns whether the QP has had a fatal event since the last call.
     pub(crate) fn take_fatal(&self) -> bool {
         self.state.failed.xchg(false, Relaxed)
     }

@@ -1,12 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the RoCE device and the raw-packet device have in common.
+//! The state and the queries that the RoCE device and the raw-packet device share.
+//!
+//! The C driver has one `struct mana_ib_dev` for both, and tests `mana_ib_is_rnic()`. Here each has
+//! its own type, which embeds a [`Common`].
+//!
+//! C counterpart: `main.c`.
 
 use crate::{
     limits::Limits,
     verbs, //
 };
-use gdma::GdmaDev;
+use gdma::{
+    EventQueue,
+    GdmaDev, //
+};
 use kernel::{
     auxiliary,
     device::Bound,
@@ -24,26 +32,34 @@ use rdma::attr::{
     PortAttr, //
 };
 
-/// About 268 ms, in InfiniBand's encoding.
+/// The local CA ACK delay: 4.096 us times 2^16, or about 268 ms.
+#[doc(alias = "MANA_CA_ACK_DELAY")]
 const ACK_DELAY: u8 = 16;
 
-/// Either device. They share their contexts, protection domains, regions and windows.
+/// Either RDMA device. User contexts, PDs, MRs and MWs are implemented once, for both.
+#[doc(alias = "mana_ib_is_rnic")]
 pub(crate) trait Device:
     rdma::Driver<Context = verbs::Context, Pd: AsRef<verbs::Pd>>
 {
     fn common(&self) -> &Common;
 }
 
+/// The fields that both devices have.
+#[doc(alias = "mana_ib_dev")]
 pub(crate) struct Common {
     pub(crate) gd: Arc<GdmaDev>,
+    #[doc(alias = "adapter_caps")]
     pub(crate) limits: Limits,
+    /// BAR 0, which has the doorbell pages.
     pub(crate) doorbells: Region,
+    /// The netdev of each port.
     pub(crate) ports: KVec<ARef<netdev::Device>>,
     vendor_id: u16,
 }
 
 impl Common {
-    /// Takes at most `most_ports` of the function's ports.
+    /// Uses at most `most_ports` of the device's ports. If `limits` is an error, logs it and fails
+    /// with `EPROTO`.
     pub(crate) fn new(
         adev: &auxiliary::Device<Bound>,
         gd: Arc<GdmaDev>,
@@ -68,19 +84,23 @@ impl Common {
         })
     }
 
-    /// Passes on the `outcome` of destroying an object that gives no access to the process's data.
+    /// Returns the result of a destroy op, given the `outcome` of its command.
     ///
-    /// A retry cannot help once the adapter has stopped, and the object goes with the reset.
+    /// Once the device has stopped, an error becomes success: a retry cannot help, and the reset
+    /// destroys the object. Not for MRs, where success tells user space that the device can no
+    /// longer access the memory.
     pub(crate) fn destroyed(&self, outcome: Result) -> Result {
         outcome.or_else(|error| self.gd.is_stopped().then_some(()).ok_or(error))
     }
 
-    /// Returns the net device of an RDMA port.
+    /// Returns the netdev of an RDMA port. Ports are numbered from 1.
+    #[doc(alias = "mana_ib_get_netdev")]
     pub(crate) fn port(&self, number: u32) -> Result<&netdev::Device> {
         let index = number.checked_sub(1).ok_or(EINVAL)?;
         Ok(self.ports.get(index as usize).ok_or(EINVAL)?)
     }
 
+    #[doc(alias("mana_ib_query_device", "MANA_IB_MAX_MR_SIZE"))]
     pub(crate) fn query_device(&self, kind: DeviceKind, attr: &mut DeviceAttr) {
         let limits = &self.limits;
         attr.vendor_id = self.vendor_id.into();
@@ -105,7 +125,8 @@ impl Common {
         attr.rc_rnr_nak_gen = true;
     }
 
-    pub(crate) fn set_port_config(&self, port: u32, attr: &mut PortAttr) -> Result {
+    #[doc(alias("mana_ib_query_port", "mana_ib_get_port_immutable"))]
+    pub(crate) fn query_port(&self, port: u32, attr: &mut PortAttr) -> Result {
         let net = self.port(port)?;
         attr.active = net.is_running() && net.has_carrier();
         attr.max_mtu = Mtu::B4096.bytes().into();
@@ -115,9 +136,15 @@ impl Common {
     }
 }
 
-/// Shows `device` to the RDMA core.
+/// Returns the EQ of a completion vector. Vectors beyond the last EQ wrap around.
+pub(crate) fn eq_for_vector(eqs: &[EventQueue], comp_vector: u32) -> Result<&EventQueue> {
+    let index = (comp_vector as usize).checked_rem(eqs.len());
+    index.and_then(|index| eqs.get(index)).ok_or(EINVAL)
+}
+
+/// Registers `device` with the RDMA core.
 ///
-/// Not inlined, to keep its caller's stack frame small.
+/// Not inlined, to keep the caller's stack frame small.
 #[inline(never)]
 pub(crate) fn register<D: Device>(
     adev: &auxiliary::Device<Bound>,

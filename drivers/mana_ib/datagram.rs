@@ -1,8 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The data path of the kernel's own UD and GSI queue pairs.
+//! The data path of kernel UD and GSI QPs, which carries the CM's MADs.
 //!
-//! Posting takes the lock of one [`shadow_queue::ShadowQueue`]. Polling takes the CQ's, and then each queue's.
+//! The driver writes WQEs to a QP's rings and rings the doorbell ([`post`]). The device completes
+//! each queue in order, and a CQE carries no `wr_id`, so the driver remembers the posted requests
+//! in a [`shadow_queue`], and takes the oldest for each CQE ([`cq`]).
+//!
+//! Posting takes the spinlock of one shadow queue. Polling takes the CQ's spinlock, and then a
+//! shadow queue's. Neither sleeps.
+//!
+//! C counterpart: `wr.c`, `ah.c` and the polling half of `cq.c`.
 
 use crate::{
     device::Mana,
@@ -36,9 +43,11 @@ pub(crate) use post::{
 pub(crate) use shadow_queue::Traffic;
 
 impl Verbs for Mana {
-    /// Each send copies it to DMA memory of the QP, so a handle needs no allocation.
+    /// `struct mana_ib_ah` in C. Each send copies the address vector to the QP's DMA buffer, so an
+    /// AH needs no `av_pool`, and `mana_ib_destroy_ah()` has no counterpart.
     type KernelAh = AddressVector;
 
+    /// `mana_ib_create_ah()` in C.
     fn create_ah(&self, _: &verbs::Pd, attr: &AhAttr) -> Result<AddressVector> {
         Ok(AddressVector::new(&verbs::route(
             attr,
@@ -51,18 +60,19 @@ impl Verbs for Mana {
     }
 
     fn post_send(&self, qp: &verbs::Qp, requests: &mut SendWrList<'_, Self>) -> Result {
-        qp.queues()?.post_send(self, requests)
+        let (queues, memory) = qp.ud()?;
+        queues.post_send(self, memory, requests)
     }
 
     fn post_recv(&self, qp: &verbs::Qp, requests: &mut RecvWrList<'_>) -> Result {
-        qp.queues()?.post_recv(requests)
+        qp.ud()?.0.post_recv(requests)
     }
 
     fn poll_cq(&self, cq: &verbs::Cq, out: &mut Completions<'_>) -> Result {
         cq.kernel_cq()?.poll(out)
     }
 
-    /// The device cannot tell solicited completions apart, so every one gives an event.
+    /// The device cannot arm for solicited completions only, so any completion raises the event.
     fn req_notify_cq(&self, cq: &verbs::Cq, _solicited_only: bool) -> Result {
         cq.kernel_cq().map(|kernel_cq| kernel_cq.arm())
     }

@@ -1,6 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The RoCE device as the RDMA core sees it.
+//! The RNIC: MANA's RoCE v2 device.
+//!
+//! Probe reads the capabilities (`MANA_IB_GET_ADAPTER_CAP`), creates the EQs and the adapter, and
+//! gives the adapter each port's MAC address (`MANA_IB_CONFIG_MAC_ADDR`). Only then is the device
+//! registered, upon which the core adds a GID for each IP address (`MANA_IB_CONFIG_IP_ADDR`).
+//!
+//! C counterpart: `device.c` and `main.c`. The `rdma` crate supplies what C has in
+//! `mana_ib_query_gid()`, `mana_ib_query_pkey()`, `mana_ib_get_link_layer()` and
+//! `mana_ib_disassociate_ucontext()`.
 
 use crate::{
     adapter::Adapter,
@@ -46,19 +54,23 @@ use rdma::{
 };
 use rdma_bindings::uapi;
 
+/// The driver's data for the RoCE device.
+#[doc(alias("mana_ib_dev", "mana_ib_dev_ops"))]
 pub(crate) struct Mana {
     pub(crate) adapter: Adapter,
     pub(crate) common: Common,
     pub(crate) gsi: Arc<GsiWatchdog>,
 }
 
-/// Returns the modified EUI-64 of an Ethernet address.
+/// Returns the modified EUI-64 of a MAC address.
+#[doc(alias = "addrconf_addr_eui48")]
 fn guid([a, b, c, d, e, f]: Mac) -> [u8; 8] {
     [a ^ 2, b, c, 0xff, 0xfe, d, e, f]
 }
 
 impl Mana {
-    /// Brings the RDMA function of `adev` up, and registers it.
+    /// Sets up the RNIC of `adev`, and registers it.
+    #[doc(alias("mana_ib_gd_query_adapter_caps", "mana_ib_gd_config_mac"))]
     pub(crate) fn register(
         adev: &auxiliary::Device<Bound>,
         gd: Arc<gdma::GdmaDev>,
@@ -74,7 +86,7 @@ impl Mana {
         let common = Common::new(adev, gd, limits, most_ports)?;
         let adapter = Adapter::new(&common.gd, &common.limits)?;
 
-        // References of its own, as `common` goes to the registration.
+        // Take separate references, as `common` moves into the registration.
         let mut ports = KVec::new();
         ports.extend_from_slice(&common.ports, GFP_KERNEL)?;
         let mut netdevs = KVec::<&dyn RawNetDevice>::new();
@@ -90,7 +102,8 @@ impl Mana {
         let mut config = rdma::Config::new("mana", rdma::Transport::RoceV2);
         config.node_guid = guid(ports.first().ok_or(ENODEV)?.mac());
         config.netdevs = &netdevs;
-        // On Azure the addresses are those of the synthetic interface above the function.
+        // On Azure the IP addresses are on the netvsc interface, which is the VF's master. C does
+        // this in `mana_ib_netdev_event()`.
         config.use_master_netdev = true;
         config.device_stats = common.limits.features.device_counters();
         let this = Self {
@@ -101,6 +114,7 @@ impl Mana {
         common::register(adev, config, this)
     }
 
+    #[doc(alias("mana_ib_gd_add_gid", "mana_ib_gd_del_gid"))]
     fn configure_gid(&self, op: AddressOp, gid: &Gid) -> Result {
         self.common
             .gd
@@ -120,6 +134,7 @@ impl rdma::Driver for Mana {
     const DRIVER_ID: u32 = uapi::RDMA_DRIVER_MANA;
     const UVERBS_ABI_VER: u32 = uapi::MANA_IB_UVERBS_ABI_VERSION;
     const ROBUST_UDATA: bool = true;
+    /// Includes C's `mana_ib_dev_dm_ops`.
     const OPTIONAL_OPS: &'static [OptionalOps<Self>] = &[
         OptionalOps::kverbs(),
         OptionalOps::mw::<verbs::Mw>(),
@@ -141,7 +156,7 @@ impl rdma::Driver for Mana {
     }
 
     fn query_port(&self, port: u32, attr: &mut PortAttr) -> Result {
-        self.common.set_port_config(port, attr)?;
+        self.common.query_port(port, attr)?;
         attr.max_msg_sz = MAX_MESSAGE_SIZE;
         attr.gid_tbl_len = GID_TABLE_SIZE as u16;
         // The adapter has one GSI QP.
@@ -154,33 +169,28 @@ impl rdma::Driver for Mana {
     }
 
     fn del_gid(&self, _port: u32, gid: &Gid) {
-        // A failure is logged, and the address goes with the adapter at the latest.
+        // `run` logs a failure. Destroying the adapter removes the address at the latest.
         let _ = self.configure_gid(AddressOp::REMOVE, gid);
     }
 
+    /// `mana_ib_get_hw_stats()` and `mana_ib_get_hw_device_stats()` in C.
     fn device_stats(&self, values: &mut [u64]) -> Result {
         let adapter = self.adapter.handle();
-        rdma::stats::fill(
-            values,
-            &self
-                .common
-                .gd
-                .run(&QueryDeviceCounters { adapter })?
-                .values(),
-        )
+        let counters = self.common.gd.run(&QueryDeviceCounters { adapter })?;
+        rdma::stats::fill(values, &counters.values())
     }
 
+    /// `mana_ib_get_hw_stats()` and `mana_ib_get_hw_port_stats()` in C.
     fn port_stats(&self, _port: u32, values: &mut [u64]) -> Result {
         let adapter = self.adapter.handle();
-        rdma::stats::fill(
-            values,
-            &self.common.gd.run(&QueryPortCounters { adapter })?.values(),
-        )
+        let counters = self.common.gd.run(&QueryPortCounters { adapter })?;
+        rdma::stats::fill(values, &counters.values())
     }
 
-    /// No message reads the traffic of a QP, and the driver sees only that of the kernel's own.
+    /// The device has no per-QP statistics. The driver counts the traffic of kernel QPs, and sees
+    /// none of a user QP's.
     fn qp_stats(&self, qp: &verbs::Qp, values: &mut [u64]) -> Result {
-        qp.queues().map_or(Ok(()), |queues| {
+        qp.ud().map_or(Ok(()), |(queues, _)| {
             rdma::stats::fill(values, &stats::of_qp(queues.traffic()))
         })
     }

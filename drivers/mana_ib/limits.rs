@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The adapter's capabilities, checked and brought into the range that verbs can express.
+//! The device's limits, validated and clamped to what the verbs API can express.
+//!
+//! They are read once, at probe: the RNIC's with `MANA_IB_GET_ADAPTER_CAP`, and the Ethernetdev's
+//! with `GDMA_QUERY_MAX_RESOURCES`.
+//!
+//! C counterpart: `struct mana_ib_adapter_caps`, which `main.c` fills in.
 
 use kernel::prelude::*;
 use mana_wire::{
@@ -19,38 +24,45 @@ use mana_wire::{
     U32, //
 };
 
+#[doc(alias = "mana_ib_adapter_caps")]
 pub(crate) struct Limits {
     pub(crate) max_qp_count: u32,
     pub(crate) max_cq_count: u32,
     pub(crate) max_mr_count: u32,
     pub(crate) max_pd_count: u32,
-    /// The most work requests in one queue.
+    /// The maximum number of work requests in one queue.
     pub(crate) max_qp_wr: u32,
+    #[doc(alias = "max_send_sge_count")]
     pub(crate) max_send_sge: u32,
+    #[doc(alias = "max_recv_sge_count")]
     pub(crate) max_recv_sge: u32,
+    #[doc(alias = "max_inbound_read_limit")]
     pub(crate) max_qp_rd_atom: u32,
+    #[doc(alias = "max_outbound_read_limit")]
     pub(crate) max_qp_init_rd_atom: u32,
-    /// One bit for each page size that a region can have.
+    /// A bitmap of the page sizes that a DMA region can have.
     pub(crate) page_size_cap: u64,
+    #[doc(alias = "feature_flags")]
     pub(crate) features: Features,
 }
 
 /// User space sees each count as an `int`.
 const MAX_COUNT: u32 = i32::MAX as u32;
 
-/// No message tells these two of the Ethernet function.
+/// The Ethernetdev reports neither a PD limit nor a ring size limit, so both are fixed.
 const ETHERNET_PDS: u32 = 0x6000;
 const ETHERNET_RING_SIZE: u32 = 1 << 20;
 
-/// Cuts `value` to `most`, or gives `name` if it is zero.
+/// Clamps `value` to `most`. Fails with `name` if `value` is zero.
 fn needed(name: &'static str, value: u32, most: u32) -> Result<u32, &'static str> {
     (value != 0).then_some(value.min(most)).ok_or(name)
 }
 
 impl Limits {
-    /// Gives the name of a limit that leaves the adapter of no use.
+    /// Converts the RNIC's capabilities. Fails with the name of a limit that is zero, which would
+    /// make the device useless.
     pub(crate) fn new(caps: &AdapterCaps, huge_pages: bool) -> Result<Self, &'static str> {
-        // A QP's read limits are set through 8-bit attributes.
+        // `max_rd_atomic` and `max_dest_rd_atomic` are 8-bit QP attributes.
         let reads = |limit: U32| limit.get().min(u8::MAX.into());
         Ok(Self {
             max_qp_count: needed("QPs", caps.max_qp.get(), MAX_COUNT)?,
@@ -71,7 +83,8 @@ impl Limits {
         })
     }
 
-    /// Like [`Self::new`], for the raw queues of the Ethernet function.
+    /// Like [`Self::new`], for the raw-packet device.
+    #[doc(alias = "mana_eth_query_adapter_caps")]
     pub(crate) fn of_ethernet(resources: &MaxResources) -> Result<Self, &'static str> {
         let pairs = resources.max_sq.get().min(resources.max_rq.get());
         Ok(Self {
@@ -89,7 +102,7 @@ impl Limits {
         })
     }
 
-    /// Returns how many reads all QPs together can serve at once.
+    /// Returns the maximum number of RDMA reads that all QPs together can serve at once.
     pub(crate) fn max_res_rd_atom(&self) -> u32 {
         self.max_qp_rd_atom
             .saturating_mul(self.max_qp_count)

@@ -2,11 +2,19 @@
 
 //! RDMA driver for the Microsoft Azure Network Adapter (MANA).
 //!
-//! It binds to the RoCE v2 function that `mana` offers on the auxiliary bus. Processes own their
-//! rings and ring their own doorbells, so for them the driver only creates objects ([`verbs`]). For
-//! the kernel's connection manager it also moves datagrams ([`datagram`]).
+//! The driver binds to the two auxiliary devices that `mana` creates, and registers one RDMA device
+//! for each:
 //!
-//! It also binds to the Ethernet function, whose ports it lends to processes as raw queues ([`raw`]).
+//! - `mana.rdma` is the RNIC, a RoCE v2 device ([`device`]). User space owns its rings and rings
+//!   its own doorbells, so there the driver only creates and destroys objects ([`verbs`]). For the
+//!   kernel's CM it also posts and polls ([`datagram`]).
+//! - `mana.eth` is the Ethernetdev, whose ports user space can take over with raw-packet QPs
+//!   ([`raw`]).
+//!
+//! Every command goes to the device over the hardware channel (HWC) that `mana` owns, and sleeps
+//! until the response comes.
+//!
+//! C counterpart: `drivers/infiniband/hw/mana/device.c`.
 
 #![forbid(unsafe_code)]
 
@@ -30,7 +38,8 @@ mod raw;
 mod stats;
 mod verbs;
 
-/// Which function an auxiliary device is.
+/// Which of the two auxiliary devices is being probed.
+#[doc(alias = "mana_id_table")]
 enum Kind {
     Rdma,
     Ethernet,
@@ -52,7 +61,7 @@ kernel::module_driver!(<T>, kernel_ext::auxiliary::Adapter<T>, {
     license: "GPL",
 });
 
-/// The RDMA device of a function.
+/// The RDMA device that was registered.
 enum Device {
     Roce {
         gsi: Arc<datagram::GsiWatchdog>,
@@ -63,14 +72,15 @@ enum Device {
     },
 }
 
-/// A bound function.
+/// The driver's data for a bound auxiliary device.
 struct Driver {
     gd: Arc<gdma::GdmaDev>,
-    /// Present until the drop.
+    /// [`None`] only during the drop, which must unregister the device while its guards are held.
     device: Option<Device>,
 }
 
 impl Driver {
+    #[doc(alias = "mana_ib_probe")]
     fn new(adev: &auxiliary::Device<Bound>, kind: &Kind) -> Result<Self> {
         let gd = gdma::rdma::gdma_dev(adev, kernel::module::this_module::<LocalModule>())?;
         let device = match kind {
@@ -104,6 +114,8 @@ impl auxiliary::Driver for Driver {
 }
 
 impl Drop for Driver {
+    /// `mana_ib_remove()` in C. Unregistration waits for the GSI QP's sends, so they are flushed at
+    /// once if the device has stopped, and otherwise after a timeout.
     fn drop(&mut self) {
         let _removal = self.gd.begin_removal();
         let _timer = match &self.device {

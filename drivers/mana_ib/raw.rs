@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The raw-packet device, through which a process such as DPDK takes a port from its net device.
+//! The raw-packet device, through which a process such as DPDK takes over an Ethernet port.
 //!
-//! A CQ or a WQ is at first only a [`ring`]. The device makes queues of two rings when a QP is
-//! created: a send queue for a plain QP, and a receive queue for each entry of an RSS QP's table
-//! ([`qp`]). All queues of a port belong to one protection domain ([`vport`]).
+//! A port's vport serves either its netdev or one PD ([`vport`]), so the netdev must be down. The
+//! device creates a work queue and its CQ together, as one WQ object. A verbs CQ or WQ is therefore
+//! only a pinned [`ring`] at first, and the WQ objects are created with the [`qp`]: one SQ for a
+//! plain QP, and one RQ for each entry of an RSS QP's indirection table. [`steering`] then directs
+//! frames to the RQs.
+//!
+//! C counterpart: the paths of `qp.c`, `wq.c` and `cq.c` for which `mana_ib_is_rnic()` is false.
 
 use crate::{
     common::{
@@ -42,12 +46,14 @@ mod vport;
 type User<'a> = rdma::User<'a, Raw>;
 type Caller<'a> = rdma::Caller<'a, Raw>;
 
+/// The driver's data for the raw-packet device.
+#[doc(alias = "mana_ib_dev")]
 pub(crate) struct Raw {
     common: Common,
 }
 
 impl Raw {
-    /// Registers the Ethernet function of `adev`.
+    /// Reads the limits of the Ethernetdev `adev`, and registers it as an RDMA device.
     pub(crate) fn register(
         adev: &auxiliary::Device<Bound>,
         gd: Arc<gdma::GdmaDev>,
@@ -88,10 +94,12 @@ impl rdma::Driver for Raw {
 
     fn query_port(&self, port: u32, attr: &mut PortAttr) -> Result {
         attr.set_speed_from_netdev(self.common.port(port)?);
-        self.common.set_port_config(port, attr)
+        self.common.query_port(port, attr)
     }
 }
 
+/// The `rdma` crate supplies C's `mana_ib_create_rwq_ind_table()` and
+/// `mana_ib_destroy_rwq_ind_table()`. There is no `mana_ib_modify_wq()`, which in C only fails.
 impl rdma::wq::Verbs for Raw {
     type Wq = ring::Wq;
 }

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Statistics. Their names are ABI, and in the order in which the device reports them.
+//! The names of the RNIC's statistics. They are ABI, and are in the order of the responses to
+//! `MANA_IB_QUERY_VF_COUNTERS` and `MANA_IB_QUERY_DEVICE_COUNTERS`.
+//!
+//! C counterpart: `counters.c`.
 
 use crate::datagram::Traffic;
 use mana_wire::rdma::{
@@ -9,7 +12,8 @@ use mana_wire::rdma::{
 };
 use rdma::stats::Stat;
 
-/// The device counts these for the whole function, so every port shows the same values.
+/// The device counts these for the whole VF, so every port shows the same values.
+#[doc(alias("mana_ib_port_stats_desc", "mana_ib_alloc_hw_port_stats"))]
 pub(crate) const PORT: [Stat; PORT_COUNTERS] = Stat::all([
     c"requester_timeout",
     c"requester_oos_nak",
@@ -47,6 +51,7 @@ pub(crate) const PORT: [Stat; PORT_COUNTERS] = Stat::all([
     c"rx_packets",
 ]);
 
+#[doc(alias("mana_ib_device_stats_desc", "mana_ib_alloc_hw_device_stats"))]
 pub(crate) const DEVICE: [Stat; DEVICE_COUNTERS] = Stat::all([
     c"sent_cnps",
     c"received_ecns",
@@ -56,7 +61,7 @@ pub(crate) const DEVICE: [Stat; DEVICE_COUNTERS] = Stat::all([
     c"rate_inc_events",
 ]);
 
-/// Returns the values of [`PORT`] for a QP that has sent and received this much.
+/// Returns the values of [`PORT`] for a kernel QP, given its SQ's and its RQ's traffic.
 pub(crate) fn of_qp([sent, received]: [Traffic; 2]) -> [u64; PORT_COUNTERS] {
     let mut values = [0; PORT_COUNTERS];
     let [.., tx_bytes, rx_bytes, rx_send_requests, _, _, tx_packets, rx_packets] = &mut values;

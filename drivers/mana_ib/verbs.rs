@@ -1,9 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The verbs objects.
+//! The verbs objects, and the user memory behind them.
 //!
-//! A constructor writes its response last. If that faults, the finished object is dropped, which
-//! destroys it in the device as well.
+//! The device learns of memory as a DMA region: a list of pages, with a handle. A command that
+//! creates a queue or an MR takes the handle, and if it succeeds the new object owns the region.
+//!
+//! Each constructor writes its udata response last. If that faults, the finished object is dropped,
+//! which also destroys it in the device.
+//!
+//! C counterpart: `mana_ib_create_queue()` and `mana_ib_create_dma_region()` in `main.c`.
 
 use crate::{
     common::{
@@ -54,13 +59,16 @@ pub(crate) use qp::{
 type User<'a> = rdma::User<'a, Mana>;
 type Caller<'a> = rdma::Caller<'a, Mana>;
 
-/// Pinned memory of a process, whose pages the device has been told. The region goes first.
+/// Pinned user memory and its DMA region. The region is destroyed before the memory is unpinned.
+#[doc(alias("mana_ib_queue", "mana_ib_destroy_queue"))]
 pub(crate) struct UserMemory {
+    #[doc(alias = "gdma_region")]
     pub(crate) region: DmaRegion,
     _umem: Umem,
 }
 
-/// Returns how the device can show `umem`, of `length` bytes, at `iova`.
+/// Picks the page size with which the device can map `length` bytes of `umem` at `iova`. Returns
+/// the region's layout and its pages.
 fn lay_out<'a>(
     common: &Common,
     umem: &'a mut Umem,
@@ -85,7 +93,8 @@ fn pin_ring<D: Device>(user: &rdma::User<'_, D>, address: u64, size: u32) -> Res
 }
 
 impl UserMemory {
-    /// Describes `umem`, of `length` bytes, so that the device can show it at `iova`.
+    /// Creates a DMA region for `length` bytes of `umem`, to be mapped at `iova`.
+    #[doc(alias("mana_ib_create_dma_region", "mana_ib_gd_create_dma_region"))]
     fn new(common: &Common, mut umem: Umem, length: u64, iova: u64) -> Result<Self> {
         let (layout, pages) = lay_out(common, &mut umem, length, iova)?;
         let region = DmaRegion::new(&common.gd, layout, pages)?;
@@ -95,7 +104,9 @@ impl UserMemory {
         })
     }
 
-    /// Pins a ring that the process has allocated. A ring starts on a page boundary.
+    /// Pins a ring that user space has allocated, and creates its DMA region. A ring must start on
+    /// a page boundary.
+    #[doc(alias("mana_ib_create_queue", "mana_ib_create_zero_offset_dma_region"))]
     pub(crate) fn ring<D: Device>(
         device: &D,
         user: &rdma::User<'_, D>,

@@ -1,61 +1,82 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Attributes of devices and ports.
+//! Device and port attributes, which a driver fills in for `query_device` and `query_port`.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! These are plain values. All but [`PortAttr::set_speed_from_netdev`] can be used in any context.
+//!
+//! # Examples
+//!
+//! ```
+//! use rdma::attr::{Mtu, PortAttr, Speed, Width};
+//!
+//! fn describe_100g_port(attr: &mut PortAttr, mtu: u32) {
+//!     attr.active = true;
+//!     attr.max_mtu = Mtu::B4096.bytes().into();
+//!     attr.active_mtu = mtu;
+//!     (attr.active_width, attr.active_speed) = (Width::X4, Speed::Edr);
+//! }
+//! ```
 
 use crate::bindings;
 use kernel::prelude::*;
 use kernel_ext::net::RawNetDevice;
 
-/// A global identifier: the address of a port.
+/// A GID: the address of a port.
+#[doc(alias = "ib_gid")]
 pub type Gid = [u8; 16];
 
-/// A device's identity and limits. Each starts as zero, which means that it is not supported.
+/// A device's identity and limits. Each field starts as zero, which means "not supported".
+#[doc(alias = "ib_device_attr")]
 #[derive(Default)]
 #[non_exhaustive]
 pub struct DeviceAttr {
-    /// The vendor's id.
+    /// The vendor ID.
     pub vendor_id: u32,
-    /// The vendor's id for this model.
+    /// The vendor's part ID.
     pub vendor_part_id: u32,
     /// The hardware's version.
     pub hw_ver: u32,
     /// The size of the largest MR, in bytes.
     pub max_mr_size: u64,
-    /// The page sizes that an MR can have, one bit for each.
+    /// A bitmap of the page sizes that an MR can have.
     pub page_size_cap: u64,
-    /// The most QPs.
+    /// The maximum number of QPs.
     pub max_qp: u32,
-    /// The most work requests in one queue.
+    /// The maximum number of work requests in one queue.
     pub max_qp_wr: u32,
-    /// The most scatter-gather entries in a send.
+    /// The maximum number of scatter-gather entries in a send.
     pub max_send_sge: u32,
-    /// The most scatter-gather entries in a receive.
+    /// The maximum number of scatter-gather entries in a receive.
     pub max_recv_sge: u32,
-    /// The most scatter-gather entries in an RDMA read.
+    /// The maximum number of scatter-gather entries in an RDMA read.
     pub max_sge_rd: u32,
-    /// The most CQs.
+    /// The maximum number of CQs.
     pub max_cq: u32,
-    /// The most entries in one CQ.
+    /// The maximum number of entries in one CQ.
     pub max_cqe: u32,
-    /// The most MRs.
+    /// The maximum number of MRs.
     pub max_mr: u32,
-    /// The most PDs.
+    /// The maximum number of PDs.
     pub max_pd: u32,
-    /// The most AHs.
+    /// The maximum number of AHs.
     pub max_ah: u32,
-    /// The most partition keys.
+    /// The maximum number of P_Keys.
     pub max_pkeys: u16,
-    /// The most RDMA reads that a QP can serve at once.
+    /// The maximum number of RDMA reads that a QP can serve at once.
     pub max_qp_rd_atom: u32,
-    /// The most RDMA reads that all QPs together can serve at once.
+    /// The maximum number of RDMA reads that all QPs together can serve at once.
     pub max_res_rd_atom: u32,
-    /// The most RDMA reads that a QP can have outstanding.
+    /// The maximum number of RDMA reads that a QP can have outstanding.
     pub max_qp_init_rd_atom: u32,
-    /// How long the device may take to acknowledge, in InfiniBand's encoding.
+    /// The longest time to send an ACK: 4.096 us times two to this power.
     pub local_ca_ack_delay: u8,
-    /// Whether RC QPs tell the sender when they have no receive posted.
+    /// Whether RC QPs send an RNR NAK when they have no receive posted.
+    #[doc(alias("device_cap_flags", "IB_DEVICE_RC_RNR_NAK_GEN"))]
     pub rc_rnr_nak_gen: bool,
     /// Whether the device computes and checks the IP, TCP and UDP checksums of raw packets.
+    #[doc(alias("raw_packet_caps", "IB_RAW_PACKET_CAP_IP_CSUM"))]
     pub raw_packet_ip_csum: bool,
 }
 
@@ -98,6 +119,7 @@ impl DeviceAttr {
 }
 
 /// The signalling rate of one lane.
+#[doc(alias = "ib_port_speed")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[repr(u16)]
@@ -124,6 +146,7 @@ pub enum Speed {
 }
 
 /// The number of lanes in a link.
+#[doc(alias = "ib_port_width")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[repr(u8)]
@@ -141,7 +164,8 @@ pub enum Width {
     X12 = bindings::IB_WIDTH_12X as u8,
 }
 
-/// The most payload in one packet.
+/// An InfiniBand MTU: the maximum payload of a packet.
+#[doc(alias = "ib_mtu")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum Mtu {
@@ -166,7 +190,8 @@ impl Mtu {
         Self::B4096,
     ];
 
-    /// Returns the largest MTU within `bytes`, or else the smallest.
+    /// Returns the largest MTU that does not exceed `bytes`, or 256 bytes if there is none.
+    #[doc(alias = "ib_mtu_int_to_enum")]
     pub fn fitting(bytes: u32) -> Self {
         Self::ALL
             .into_iter()
@@ -175,6 +200,7 @@ impl Mtu {
     }
 
     /// Returns the size in bytes.
+    #[doc(alias = "ib_mtu_enum_to_int")]
     pub fn bytes(self) -> u16 {
         128 << self as u32
     }
@@ -188,40 +214,48 @@ impl Mtu {
 }
 
 /// A port's state and limits.
+#[doc(alias = "ib_port_attr")]
 #[derive(Default)]
 #[non_exhaustive]
 pub struct PortAttr {
-    /// Whether the link is up and carries traffic.
+    /// Whether the port is active with its link up. Otherwise it is down and disabled.
+    #[doc(alias("phys_state", "IB_PORT_ACTIVE"))]
     pub active: bool,
-    /// The largest MTU in bytes. It is reported as the InfiniBand MTU that fits.
+    /// The maximum MTU in bytes. It is rounded down to an [`Mtu`].
     pub max_mtu: u32,
-    /// The current MTU in bytes, which is reported likewise.
+    /// The current MTU in bytes. It is rounded down to an [`Mtu`].
     pub active_mtu: u32,
     /// The size of the largest message, in bytes.
     pub max_msg_sz: u32,
-    /// The number of GIDs. Only the first answer counts.
+    /// The size of the GID table. The core keeps the value that it reads at registration.
     pub gid_tbl_len: u16,
-    /// The number of partition keys. Only the first answer counts.
+    /// The size of the P_Key table. The core keeps the value that it reads at registration.
     pub pkey_tbl_len: u16,
-    /// The LID mask count.
+    /// The LID mask control.
     pub lmc: u8,
     /// The number of virtual lanes, in InfiniBand's encoding.
     pub max_vl_num: u8,
-    /// Whether the port has a GSI QP, and so management datagrams and a connection manager. It
-    /// must never change, and counts only on RoCE ports.
+    /// Whether the port has a GSI QP, and so MADs and the CM. It must never change, and is ignored
+    /// except on RoCE ports.
+    #[doc(alias = "IB_PORT_CM_SUP")]
     pub has_gsi: bool,
-    /// The rate of each lane. If the port has a net device, this and the width come from that.
+    /// The rate of each lane. If the core knows the port's netdev, the speed and width come from
+    /// `ib_get_eth_speed()` instead.
     pub active_speed: Speed,
     /// The number of lanes.
     pub active_width: Width,
 }
 
 impl PortAttr {
-    /// Sets the speed and the width to what the core shows for a RoCE port on `net`.
+    /// Sets the speed and width from the link speed of `net`, as `ib_get_eth_speed()` would.
     ///
-    /// This takes the RTNL lock.
+    /// This is for a port whose netdev is not given to the core. The core sends a netdev's link
+    /// events to only one RDMA device, so a second device on the same netdev must not register it.
+    ///
+    /// Takes the RTNL lock, and so may sleep.
+    #[doc(alias = "ib_get_width_and_speed")]
     pub fn set_speed_from_netdev(&mut self, net: &dyn RawNetDevice) {
-        // SAFETY: The net device is valid while it is borrowed.
+        // SAFETY: The netdev is valid while it is borrowed.
         let mbps = unsafe { bindings::netdev_speed(net.as_raw().cast()) };
         (self.active_width, self.active_speed) = match mbps {
             0..=1_000 => (Width::X1, Speed::Sdr),

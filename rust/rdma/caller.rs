@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Who asks for a verb.
+//! The caller of a verb: a kernel consumer, or user space.
+//!
+//! C header: [`include/rdma/uverbs_ioctl.h`](srctree/include/rdma/uverbs_ioctl.h)
+//!
+//! A C driver tests `udata` for `NULL`, and finds its context with `rdma_udata_to_drv_context()`. A
+//! Rust driver matches on [`Caller`]. A [`User`] is borrowed for the length of one op, and cannot
+//! leave the calling task.
 
 use crate::{
     bindings,
@@ -15,11 +21,25 @@ use crate::{
 use kernel::prelude::*;
 use kernel_ext::dma::DmaDevice;
 
-/// The origin of a verb.
+/// The caller of an op that both the kernel and user space can reach.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use rdma::{Caller, Driver};
+///
+/// fn respond_with_pdn<D: Driver>(caller: &Caller<'_, D>, pdn: u32) -> Result {
+///     match caller {
+///         Caller::User(user) => user.udata().respond(&pdn),
+///         Caller::Kernel => Ok(()),
+///     }
+/// }
+/// ```
 pub enum Caller<'a, D: Driver> {
-    /// Code in the kernel.
+    /// A kernel consumer: `udata` is `NULL`.
     Kernel,
-    /// A process, through uverbs.
+    /// User space, through uverbs.
     User(User<'a, D>),
 }
 
@@ -29,17 +49,17 @@ impl<'a, D: Driver> Caller<'a, D> {
     /// `udata` must be what the core passed, null or not, to a callback of a `D` device that runs
     /// for all of `'a`. In `alloc_ucontext`, the context's data must have been stored.
     pub(crate) unsafe fn new(udata: *mut bindings::ib_udata) -> Result<Self> {
-        // SAFETY: The caller vouches for the pointer.
+        // SAFETY: `udata` is null or the running callback's, by the safety requirements.
         let Some(udata) = (unsafe { Udata::from_raw(udata) }) else {
             return Ok(Self::Kernel);
         };
-        // SAFETY: A `Udata` is part of an attribute bundle.
+        // SAFETY: A `Udata` is embedded in a `struct uverbs_attr_bundle`.
         let context = unsafe { bindings::ib_udata_context(udata.as_raw()) };
         if context.is_null() {
             return Err(EINVAL);
         }
-        // INVARIANT: A bundle's context is initialised, by the caller's promise, and the core drops
-        // it only after every verb on it has returned.
+        // INVARIANT: A bundle's context is initialised, by the safety requirements, and the core
+        // drops it only after every verb on it has returned.
         Ok(Self::User(User {
             udata,
             context,
@@ -48,7 +68,7 @@ impl<'a, D: Driver> Caller<'a, D> {
         }))
     }
 
-    /// Returns the calling process, or `EOPNOTSUPP` for the kernel.
+    /// Returns the user-space caller, or fails with `EOPNOTSUPP` for a kernel consumer.
     pub fn user(&self) -> Result<&User<'a, D>> {
         match self {
             Self::Kernel => Err(EOPNOTSUPP),
@@ -57,12 +77,13 @@ impl<'a, D: Driver> Caller<'a, D> {
     }
 }
 
-/// A process in the middle of a verb.
+/// The udata and user context of a running uverbs command.
 ///
 /// # Invariants
 ///
 /// For all of `'a`, `context` is a live context of a `D` device with `state` as its data, and the
 /// current task is in a callback for it.
+#[doc(alias = "uverbs_attr_bundle")]
 pub struct User<'a, D: Driver> {
     udata: &'a Udata,
     pub(crate) context: *mut bindings::ib_ucontext,
@@ -75,12 +96,13 @@ impl<'a, D: Driver> User<'a, D> {
         self.udata
     }
 
-    /// Returns the context in which the verb runs.
+    /// Returns the driver's data for the user context.
+    #[doc(alias = "rdma_udata_to_drv_context")]
     pub fn context(&self) -> &'a D::Context {
         &self.state.data
     }
 
-    /// Returns the device to map memory for.
+    /// Returns the device that does the DMA.
     pub fn dma_device(&self) -> &'a DmaDevice {
         // SAFETY: A callback runs for all of `'a`, by the type invariant.
         unsafe { device::dma(self.ib_device()) }

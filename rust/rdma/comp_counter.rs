@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion counters, which count a QP's finished work without a CQ being polled.
+//! Completion counters, which count a QP's completed work requests without a CQ being polled.
 //!
-//! Only processes have them. They have nothing to do with the statistics of `rdma statistic qp`.
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! Only user space has them, and all ops may sleep. They are unrelated to `struct rdma_counter`,
+//! which is behind `rdma statistic qp`. A driver enables them with [`OptionalOps::comp_counter`].
 
 use crate::{
     bindings,
@@ -29,88 +32,134 @@ use kernel::{
 
 impl_flags!(
     /// A set of [`Operation`]s.
+    #[doc(alias = "op_mask")]
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Operations(u32);
 
-    /// A kind of work that a counter can be attached for.
+    /// A kind of work request that a counter can count.
+    #[doc(alias = "ib_qp_attach_comp_cntr_op")]
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub enum Operation {
         /// The QP's sends.
         Send = bindings::IB_QP_ATTACH_COMP_CNTR_OP_SEND,
-        /// Its receives.
+        /// The QP's receives.
         Recv = bindings::IB_QP_ATTACH_COMP_CNTR_OP_RECV,
-        /// Its RDMA reads.
+        /// The QP's RDMA reads.
         Read = bindings::IB_QP_ATTACH_COMP_CNTR_OP_RDMA_READ,
-        /// Its peers' RDMA reads.
+        /// RDMA reads by the QP's peers.
         RemoteRead = bindings::IB_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ,
-        /// Its RDMA writes.
+        /// The QP's RDMA writes.
         Write = bindings::IB_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE,
-        /// Its peers' RDMA writes.
+        /// RDMA writes by the QP's peers.
         RemoteWrite = bindings::IB_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE,
     }
 );
 
-/// One of the two counts of a counter.
+/// One of the two values of a counter.
+#[doc(alias = "ib_comp_cntr_entry")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Count {
-    /// Work that succeeded.
+    /// Work requests that succeeded.
+    #[doc(alias = "IB_COMP_CNTR_ENTRY_COMP")]
     Successes,
-    /// Work that failed.
+    /// Work requests that failed.
+    #[doc(alias = "IB_COMP_CNTR_ENTRY_ERR")]
     Errors,
 }
 
-/// A change that a process makes to a count.
+/// A change that user space makes to a [`Count`].
+#[doc(alias = "ib_comp_cntr_modify_op")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// The count becomes this.
+    /// Sets the count to this value.
+    #[doc(alias = "IB_COMP_CNTR_MODIFY_OP_SET")]
     Set(u64),
-    /// The count grows by this.
+    /// Adds this value to the count.
+    #[doc(alias = "IB_COMP_CNTR_MODIFY_OP_INC")]
     Add(u64),
 }
 
-/// What a device's counters can do.
+/// The capabilities of a device's completion counters.
+#[doc(alias = "ib_comp_cntr_caps")]
 #[derive(Default)]
 #[non_exhaustive]
 pub struct CompCounterCaps {
-    /// How many there can be.
+    /// The maximum number of counters.
     pub max_counters: u32,
     /// The value after which a count wraps to zero.
     pub max_value: u64,
-    /// What they can be attached for.
+    /// The operations that a counter can be attached for.
+    #[doc(alias = "supported_qp_attach_ops")]
     pub operations: Operations,
 }
 
 /// A driver's data for a completion counter.
 ///
 /// The core destroys a counter only after every QP that it was attached to.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use rdma::{comp_counter::*, umem::Umem, Driver, User};
+///
+/// const ATTR_BUFFER: u16 = 0x1000;
+///
+/// struct MyCounter(Umem);
+///
+/// impl<D: Driver> CompCounter<D> for MyCounter {
+///     const BUFFERS: &'static [u16] = &[ATTR_BUFFER];
+///
+///     fn query_caps(_: &D, caps: &mut CompCounterCaps) -> Result {
+///         caps.max_counters = 16;
+///         caps.operations = Operation::Send | Operation::Recv;
+///         Ok(())
+///     }
+///
+///     fn new(_: &D, init: &CompCounterInit<'_>, _: &User<'_, D>) -> Result<Self> {
+///         init.user_buffer(ATTR_BUFFER, size_of::<u64>()).map(Self)
+///     }
+///
+///     // `attach` and `modify` each send a command to the device.
+/// #   fn attach(&self, _: &D, _: &D::Qp, _: Operations) -> Result { Ok(()) }
+/// #   fn modify(&self, _: &D, _: Count, _: Change) -> Result { Ok(()) }
+/// }
+/// ```
+#[doc(alias = "ib_comp_cntr")]
 pub trait CompCounter<D: Driver>: Send + Sync + Sized + 'static {
-    /// The attributes, in the drivers' namespace, in which a process must describe memory when it
-    /// creates a counter.
+    /// The IDs of the driver's buffer attributes in `UVERBS_METHOD_COMP_CNTR_CREATE`. All are
+    /// mandatory.
+    #[doc(alias = "ib_uverbs_buffer_desc")]
     const BUFFERS: &'static [u16] = &[];
 
-    /// Describes the device's counters.
+    /// Fills in the capabilities of the device's counters.
+    #[doc(alias = "query_comp_cntr_caps")]
     fn query_caps(driver: &D, caps: &mut CompCounterCaps) -> Result;
 
     /// Creates a counter with both counts at zero.
+    #[doc(alias = "create_comp_cntr")]
     fn new(driver: &D, init: &CompCounterInit<'_>, user: &User<'_, D>) -> Result<Self>;
 
-    /// Counts `operations` of `qp` until that is destroyed.
+    /// Counts `operations` of `qp` until the QP is destroyed.
     ///
-    /// There is at least one, and `qp` has no counter for any of them.
+    /// `operations` is not empty, and `qp` has no counter for any of them yet.
+    #[doc(alias = "qp_attach_comp_cntr")]
     fn attach(&self, driver: &D, qp: &D::Qp, operations: Operations) -> Result;
 
     /// Changes a count.
+    #[doc(alias = "modify_comp_cntr")]
     fn modify(&self, driver: &D, count: Count, change: Change) -> Result;
 
     /// Destroys the counter in the device, just before it is dropped.
     ///
-    /// After an error a process may call it again; see [the crate's notes](crate#objects).
+    /// After an error user space may retry; see [Objects](crate#objects).
+    #[doc(alias = "destroy_comp_cntr")]
     fn destroy(&self, _driver: &D) -> Result {
         Ok(())
     }
 }
 
-/// A request for a completion counter.
+/// The arguments of `create_comp_cntr`.
 ///
 /// # Invariants
 ///
@@ -123,9 +172,11 @@ pub struct CompCounterInit<'a> {
 }
 
 impl CompCounterInit<'_> {
-    /// Pins the memory that the attribute `id` describes, for the device to write.
+    /// Pins the buffer in the attribute `id`, for the device to write.
     ///
-    /// Gives `EINVAL` if it has fewer than `size` bytes, or `id` is not in [`CompCounter::BUFFERS`].
+    /// Fails with `EINVAL` if the buffer has fewer than `size` bytes, or `id` is not in
+    /// [`CompCounter::BUFFERS`].
+    #[doc(alias = "ib_umem_get_attr")]
     pub fn user_buffer(&self, id: u16, size: usize) -> Result<Umem> {
         if !self.buffers.contains(&id) {
             return Err(EINVAL);
@@ -159,7 +210,7 @@ unsafe extern "C" fn query_caps<D: Driver, C: CompCounter<D>>(
     _bundle: *mut bindings::uverbs_attr_bundle,
 ) -> c_int {
     let mut caps = CompCounterCaps::default();
-    // SAFETY: The device is this callback's.
+    // SAFETY: The device is valid, by the callback contract.
     let result = C::query_caps(unsafe { driver(ibdev) }, &mut caps);
     let raw = bindings::ib_comp_cntr_caps {
         max_value: caps.max_value,
@@ -193,7 +244,7 @@ unsafe extern "C" fn create<D: Driver, C: CompCounter<D>>(
         unsafe { CounterObject::init(counter, data) };
         Ok(())
     };
-    // SAFETY: The device is this callback's.
+    // SAFETY: The device is valid, by the callback contract.
     errno(unsafe { run_verb(ibdev, Verb::CreateCompCounter, body) })
 }
 
@@ -216,7 +267,7 @@ unsafe extern "C" fn attach<D: Driver, C: CompCounter<D>>(
     errno(data.attach(driver, &qp.data, operations))
 }
 
-/// The core passes on whatever numbers a process gives.
+/// Validates `entry` and `op`, which the core passes on from user space unchecked.
 fn decode(entry: u32, op: u32, value: u64) -> Result<(Count, Change)> {
     let count = match entry {
         bindings::IB_COMP_CNTR_ENTRY_COMP => Count::Successes,
@@ -250,7 +301,7 @@ unsafe extern "C" fn modify<D: Driver, C: CompCounter<D>>(
 unsafe extern "C" fn destroy<D: Driver, C: CompCounter<D>>(
     counter: *mut bindings::ib_comp_cntr,
 ) -> c_int {
-    // SAFETY: The arguments are this op's, and the core has ended every verb on the object.
+    // SAFETY: The arguments are this callback's, and the core has ended every verb on the object.
     unsafe { CounterObject::destroy(counter, None, C::destroy) }
 }
 

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! User contexts: one for each time a process opens the device.
+//! User contexts: one for each time that a process opens the device.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! A context is created before its verbs objects and mmap entries, and is dropped after the last of
+//! its objects. All ops may sleep.
 
 use crate::{
     bindings,
@@ -25,23 +30,41 @@ use kernel::{
     }, //
 };
 
-/// A driver's data for a user context. It is dropped after all of the context's objects.
+/// A driver's data for a user context. `dealloc_ucontext` drops it.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use rdma::{context::Context, Driver, Udata};
+///
+/// struct MyContext;
+///
+/// impl<D: Driver> Context<D> for MyContext {
+///     fn new(_: &D, udata: &Udata) -> Result<Self> {
+///         udata.expect_unused().map(|()| Self)
+///     }
+/// }
+/// ```
+#[doc(alias("ib_ucontext", "dealloc_ucontext"))]
 pub trait Context<D: Driver>: Send + Sync + Sized + 'static {
-    /// Opens a context.
+    /// Creates the context. This is the first half of `alloc_ucontext`.
+    #[doc(alias = "alloc_ucontext")]
     fn new(driver: &D, udata: &Udata) -> Result<Self>;
 
-    /// Finishes opening it, now that it can offer mappings. The first of those gets the key 0.
+    /// The second half of `alloc_ucontext`, in which the context exists and can have mmap entries.
+    /// The first entry gets the key 0.
     fn open(&self, _driver: &D, _user: &User<'_, D>) -> Result {
         Ok(())
     }
 }
 
-/// A context's reference to the driver's module, which `ib_uverbs_open` takes only for a driver
+/// A context's reference to the driver's module. `ib_uverbs_open()` takes one only for a driver
 /// that has no `disassociate_ucontext`.
 ///
-/// The last one is dropped by the module's own code, in a callback. That is safe for the reason
-/// that any callback is: the module cannot be freed before it has unregistered the device, and
-/// `ib_unregister_device` waits for a callback that opens or closes a context to return.
+/// The module's own code may drop the last reference, in a callback. That is safe because the
+/// module cannot be freed before it has unregistered the device, and `ib_unregister_device()` waits
+/// for running `alloc_ucontext` and `dealloc_ucontext` calls.
 struct ModulePin<D: Driver>(PhantomData<D>);
 
 impl<D: Driver> ModulePin<D> {
@@ -49,7 +72,7 @@ impl<D: Driver> ModulePin<D> {
         kernel::module::this_module::<D::OwnerModule>().as_ptr()
     }
 
-    /// Gives `ENODEV` if the module is being unloaded.
+    /// Fails with `ENODEV` if the module is being unloaded.
     fn new() -> Result<Self> {
         // SAFETY: The module is valid while its code runs, or null if it is built in.
         let pinned = unsafe { bindings::try_module_get(Self::module().cast()) };
@@ -64,6 +87,7 @@ impl<D: Driver> Drop for ModulePin<D> {
     }
 }
 
+/// This crate's data for a user context, with the driver's.
 pub(crate) struct State<D: Driver> {
     pub(crate) data: D::Context,
     pub(crate) mappings: mmap::Table,
@@ -72,7 +96,7 @@ pub(crate) struct State<D: Driver> {
 }
 
 impl<D: Driver> State<D> {
-    /// Returns whether the core has begun to destroy what the process left behind.
+    /// Returns whether the core has begun to destroy the objects that the process left behind.
     pub(crate) fn is_closing(&self) -> bool {
         // The task that sets the flag is the one that destroys the objects.
         self.closing.load(Relaxed)
@@ -89,7 +113,7 @@ unsafe extern "C" fn alloc<D: Driver>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     let body = |driver: &D| {
-        // SAFETY: The udata is this callback's.
+        // SAFETY: The udata is valid, by the callback contract.
         let request = unsafe { Udata::from_raw(udata) }.ok_or(EINVAL)?;
         let state = State {
             _module: D::PINS_MODULE.then(ModulePin::new).transpose()?,
@@ -112,6 +136,8 @@ unsafe extern "C" fn alloc<D: Driver>(
     errno(unsafe { run_verb((*context).device, Verb::AllocUcontext, body) })
 }
 
+/// The core calls this before it destroys the remaining objects of a context.
+///
 /// # Safety
 ///
 /// See the [callback contract](crate::device).
@@ -121,7 +147,7 @@ unsafe extern "C" fn begin_cleanup<D: Driver>(file: *mut bindings::ib_uverbs_fil
     state.closing.store(true, Relaxed);
 }
 
-/// Its presence lets the core remove a device that processes still have open.
+/// With this op, even an empty one, the core can remove a device that processes have open.
 extern "C" fn disassociate(_: *mut bindings::ib_ucontext) {}
 
 /// # Safety

@@ -1,20 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The core's counters, each of which gives the statistics of a group of QPs.
+//! QP counters (`rdma statistic qp`): each sums the statistics of the QPs that are bound to it.
 //!
-//! A driver gets them by implementing [`Driver::qp_stats`]. The core decides which QP belongs to
-//! which counter, and the [`CounterTable`] keeps the sums.
+//! C header: [`include/rdma/rdma_counter.h`](srctree/include/rdma/rdma_counter.h)
 //!
-//! # The sum with the port
+//! A driver gets them by implementing [`Driver::qp_stats`]. The core decides which QP is bound to
+//! which counter, and a [`CounterTable`] keeps the sums. All ops may sleep. The table's mutex nests
+//! inside the core's locks, and is held while `qp_stats` runs.
 //!
-//! The core takes a port's values to leave out bound QPs, and adds to them those of every counter,
-//! live or freed. Ours cover all QPs. Subtracting what the core will add cannot be exact: it caches
-//! the port and not the counters, reads them without their locks, and adds a dying counter twice.
-//! So the core is given nothing to add:
+//! # Port statistics
 //!
-//! - It leaves a live counter out of the sum if the update fails, and yet lists its values.
-//!   [`update`] therefore always reports a failure.
-//! - It keeps the last values of a freed counter. A counter with no QP therefore shows zeros.
+//! The core assumes that a port's statistics exclude bound QPs, so it adds the values of every
+//! counter, live or freed. Our port statistics already include all QPs. We cannot subtract exactly
+//! what the core will add: it caches the port's values but not the counters', reads the counters
+//! without their locks, and adds a counter twice while it is being freed. So we make the core add
+//! nothing:
+//!
+//! - The core leaves a live counter out of the sum if `counter_update_stats` fails, but still lists
+//!   its values. [`update`] therefore always returns an error.
+//! - The core keeps the last values of a freed counter. A counter with no QP therefore shows zeros.
 
 use crate::{
     bindings,
@@ -61,14 +65,16 @@ pub(crate) use events::{
 ///
 /// # Invariants
 ///
-/// It is a created QP. One in the table stays so, as the core unbinds a QP before destroying it.
+/// The pointer is to a created QP. A QP in the table stays valid, as the core unbinds a QP before
+/// destroying it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct BoundQp(NonNull<bindings::ib_qp>);
 
-// SAFETY: Only the Rust data of the QP is reached through it, and that is `Sync`.
+// SAFETY: The pointer is used only to reach the QP's Rust data, which is `Sync`.
 unsafe impl Send for BoundQp {}
 
-/// Tells a read of a port from a listing of its counters, which look alike to [`update`].
+/// Lets [`update`] tell a read of the port's statistics from a dump of its counters. The core calls
+/// the same op for both.
 ///
 /// # Invariants
 ///
@@ -80,13 +86,13 @@ struct PortRead {
 impl PortRead {
     /// Returns how old a counter's values may be, or `None` if this thread is reading the port.
     ///
-    /// Such a thread has no use for the values, but asks for them once for each name.
+    /// A port read ignores the counters' values, but updates every counter once for each statistic.
     fn lifespan(&self) -> Option<Delta> {
         let stats = self.stats.load(Relaxed);
         if stats.is_null() {
             return Some(Delta::ZERO);
         }
-        // SAFETY: The statistics are valid, by the type invariant, and neither needs their lock.
+        // SAFETY: `stats` is valid by the type invariant, and neither helper needs its lock.
         let (reading, lifespan) = unsafe {
             (
                 bindings::hw_stats_held_by_current(stats),
@@ -97,15 +103,16 @@ impl PortRead {
     }
 }
 
-/// What is kept about the counters of one device.
+/// The counter state of one device.
 #[pin_data]
 pub(crate) struct Counters {
-    /// The driver's port statistics, and then the [`Event`]s if it has counters or no statistics.
+    /// The driver's port statistics, followed by [`Event::STATS`] if the driver has QP counters or
+    /// has no port statistics.
     pub(crate) names: KVec<Stat>,
     pub(crate) port_events: PortEvents,
     reads: KVec<PortRead>,
-    /// Also held to change a QP's `counter` or a counter's values. The core's locks do not keep two
-    /// binds or unbinds of one QP apart.
+    /// This lock also protects `ib_qp::counter` and a counter's values. The core's locks do not
+    /// serialise two binds or unbinds of one QP.
     #[pin]
     table: Mutex<CounterTable<BoundQp>>,
 }
@@ -135,7 +142,7 @@ impl Counters {
         KBox::pin_init(init, GFP_KERNEL)
     }
 
-    /// Returns those of a device.
+    /// Returns the counter state of `ibdev`.
     ///
     /// # Safety
     ///
@@ -149,21 +156,22 @@ impl Counters {
         self.reads.get(port.checked_sub(1)? as usize)
     }
 
-    /// Notes where the statistics of a port are, on a read of them.
+    /// Records the address of a port's `struct rdma_hw_stats`, when the port is read.
     ///
     /// # Safety
     ///
-    /// `stats` must be that port's, and the read must succeed: if the first one fails, the core may
-    /// free them and carry on.
+    /// `stats` must be the port's, and the read must succeed: if the first read fails, the core may
+    /// free `stats` and carry on.
     pub(crate) unsafe fn port_read(&self, port: u32, stats: *mut bindings::rdma_hw_stats) {
         if let Some(read) = self.read_of(port) {
-            // INVARIANT: The core frees them with the port, after the last QP and its counter.
+            // INVARIANT: The core frees `stats` with the port, after the last QP and its counter.
             read.stats.store(stats, Relaxed);
         }
     }
 }
 
-/// The data is how often the device had failed before the counter was made.
+/// A counter, with the number of device failures that happened before it was created.
+#[doc(alias = "rdma_counter")]
 type CounterObject = Object<bindings::rdma_counter, u64>;
 
 /// Reads all the statistics of a QP. Those that the driver fails to read are zero.
@@ -172,7 +180,8 @@ type CounterObject = Object<bindings::rdma_counter, u64>;
 ///
 /// `qp` must belong to a `D` device on which a callback is running.
 unsafe fn read<D: Driver>(qp: BoundQp, values: &mut [u64]) -> Result {
-    // SAFETY: The QP is alive, by the type invariant, and the caller vouches for the rest.
+    // SAFETY: The QP is valid by the type invariant, and is on a `D` device with a running callback
+    // by the safety requirements.
     let (driver, state) = unsafe { qp::parts::<D>(qp.0.as_ptr()) };
     let (traffic, events) = values.split_last_chunk_mut().ok_or(EINVAL)?;
     *events = state.events.counts();
@@ -195,7 +204,7 @@ unsafe fn publish(
     table: &CounterTable<BoundQp>,
     counter: *mut bindings::rdma_counter,
 ) {
-    // SAFETY: The counter is alive, `init` has run, and its id changes only under the table's lock.
+    // SAFETY: The counter is alive, `init` has run, and its ID changes only under the table's lock.
     let (id, stats, &earlier_failures) =
         unsafe { ((*counter).id, (*counter).stats, CounterObject::get(counter)) };
     let totals = table.totals(id);
@@ -219,7 +228,8 @@ unsafe fn publish(
     }
 }
 
-/// Makes nothing that needs undoing, as the core frees a counter silently if its first bind fails.
+/// Allocates nothing, as the core frees a counter without `counter_dealloc` if its first bind
+/// fails.
 ///
 /// # Safety
 ///
@@ -240,7 +250,8 @@ unsafe extern "C" fn init(counter: *mut bindings::rdma_counter) {
 unsafe extern "C" fn allocate(
     counter: *mut bindings::rdma_counter,
 ) -> *mut bindings::rdma_hw_stats {
-    // SAFETY: The device is this callback's. The core needs a counter to have its port's layout.
+    // SAFETY: The device is this callback's. The core requires a counter to have the same
+    // statistics as its port.
     unsafe { stats::allocate_port((*counter).device, (*counter).port) }
 }
 
@@ -262,7 +273,8 @@ unsafe extern "C" fn bind<D: Driver>(
     };
     let body = || {
         let mut table = counters.table.lock();
-        // SAFETY: Both are alive, and both fields change only under the lock.
+        // SAFETY: The counter and the QP are valid, and both fields change only under the table's
+        // lock.
         let (id, bound) = unsafe { ((*counter).id, !(*qp).counter.is_null()) };
         if bound {
             return Err(EINVAL);
@@ -272,8 +284,8 @@ unsafe extern "C" fn bind<D: Driver>(
         let bound_qp = BoundQp(NonNull::new(qp).ok_or(EINVAL)?);
         // SAFETY: The QP is on this callback's device.
         let new_id = table.bind(id, bound_qp, |qp, values| unsafe { read::<D>(qp, values) })?;
-        // SAFETY: Both are alive. The core does not publish a counter before it has an id, and it
-        // reads a QP's counter and then that id without our lock, hence the release.
+        // SAFETY: The counter and the QP are valid. The core does not publish a counter before it
+        // has an ID. It reads `qp->counter` and then that ID without our lock, hence the release.
         unsafe {
             if id == table::NEW {
                 (*counter).id = new_id;
@@ -291,13 +303,13 @@ unsafe extern "C" fn bind<D: Driver>(
 ///
 /// See the [callback contract](crate::device).
 unsafe extern "C" fn unbind<D: Driver>(qp: *mut bindings::ib_qp, _port: u32) -> c_int {
-    // SAFETY: The QP is this callback's.
+    // SAFETY: The QP is valid, by the callback contract.
     let counters = unsafe { Counters::of((*qp).device) };
     let mut table = counters.table.lock();
     // SAFETY: The QP is alive, and the field changes only under the lock.
     let counter = unsafe { atomic_load(&raw mut (*qp).counter, Relaxed) };
-    // A success costs a reference to the counter that the core has locked. The loser of a race must
-    // fail, even if the QP has since been bound to another.
+    // On success the core drops a reference to the counter that it has locked. So the loser of two
+    // racing unbinds must fail, even if the QP has since been bound to another counter.
     // SAFETY: The QP has a reference to its counter.
     let meant = !counter.is_null() && unsafe { bindings::counter_held_by_current(counter) };
     let Some(qp_ptr) = NonNull::new(qp).filter(|_| meant) else {
@@ -308,8 +320,8 @@ unsafe extern "C" fn unbind<D: Driver>(qp: *mut bindings::ib_qp, _port: u32) -> 
     // SAFETY: The QP is on this callback's device, and has a reference to the counter until we
     // return. The core reads its `counter` without our lock, hence the atomic store.
     unsafe {
-        // Before the slow read: until this, the core lets a second unbind wait on the counter's
-        // lock with no reference.
+        // Clear this before the slow read of the statistics. While it is set, a second unbind can
+        // wait on the counter's lock without holding a reference.
         atomic_store(&raw mut (*qp).counter, ptr::null_mut(), Relaxed);
         table.unbind((*counter).id, bound_qp, |qp, values| read::<D>(qp, values));
         publish(counters, &table, counter);
@@ -337,7 +349,7 @@ unsafe extern "C" fn update<D: Driver>(counter: *mut bindings::rdma_counter) -> 
             publish(counters, &table, counter);
         }
     }
-    // The port's values include these already.
+    // The error keeps the core from adding these values to the port's, which include them already.
     EEXIST.to_errno()
 }
 

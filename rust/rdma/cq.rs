@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues.
+//! Completion queues (CQs).
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! A CQ outlives the QPs that use it. All ops here may sleep; polling and arming a kernel CQ are in
+//! [`kverbs`](crate::kverbs).
 
 use crate::{
     bindings,
@@ -25,28 +30,57 @@ use kernel::{
     prelude::*, //
 };
 
-/// A driver's data for a completion queue.
+/// A driver's data for a CQ.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use rdma::{cq::{Cq, CqInit}, event::CqNotifier, Caller, Driver};
+///
+/// struct MyCq {
+///     depth: u32,
+///     notifier: CqNotifier,
+/// }
+///
+/// impl<D: Driver> Cq<D> for MyCq {
+///     fn new(_: &D, init: &CqInit<'_>, _: &Caller<'_, D>) -> Result<Self> {
+///         Ok(Self {
+///             depth: init.cqe().checked_next_power_of_two().ok_or(EINVAL)?,
+///             notifier: init.notifier()?,
+///         })
+///     }
+///
+///     fn cqe(&self) -> u32 {
+///         self.depth
+///     }
+/// }
+/// ```
+#[doc(alias = "ib_cq")]
 pub trait Cq<D: Driver>: Send + Sync + Sized + 'static {
-    /// Creates a completion queue with at least [`CqInit::cqe`] entries.
+    /// Creates a CQ with at least [`CqInit::cqe`] entries.
+    #[doc(alias("create_cq", "create_user_cq"))]
     fn new(driver: &D, init: &CqInit<'_>, caller: &Caller<'_, D>) -> Result<Self>;
 
-    /// Returns the number of entries that the queue really has.
+    /// Returns the actual number of entries.
     fn cqe(&self) -> u32;
 
-    /// Destroys the queue in the device, just before it is dropped.
+    /// Destroys the CQ in the device, just before it is dropped.
     ///
-    /// After an error it must still work; see [the crate's notes](crate#objects).
+    /// After an error the CQ must still work; see [Objects](crate#objects).
+    #[doc(alias = "destroy_cq")]
     fn destroy(&self, _driver: &D) -> Result {
         Ok(())
     }
 }
 
-/// A request for a completion queue.
+/// The arguments of `create_cq` and `create_user_cq`.
 ///
 /// # Invariants
 ///
 /// The current task is in the callback that creates `cq`, and `bundle` is that callback's,
 /// which is null for a kernel caller.
+#[doc(alias = "ib_cq_init_attr")]
 pub struct CqInit<'a> {
     attr: bindings::ib_cq_init_attr,
     cq: *mut bindings::ib_cq,
@@ -55,29 +89,30 @@ pub struct CqInit<'a> {
 }
 
 impl CqInit<'_> {
-    /// Returns the least number of entries that will do.
+    /// Returns the minimum number of entries.
     pub fn cqe(&self) -> u32 {
         self.attr.cqe
     }
 
-    /// Returns the completion vector that is to carry the queue's events.
+    /// Returns the completion vector for the CQ's events.
     pub fn comp_vector(&self) -> u32 {
         self.attr.comp_vector
     }
 
-    /// Returns the `IB_UVERBS_CQ_FLAGS_*` bits that are asked for.
+    /// Returns the requested `IB_UVERBS_CQ_FLAGS_*` bits.
     pub fn flags(&self) -> u32 {
         self.attr.flags
     }
 
-    /// Returns a handle that raises the queue's completion events.
+    /// Returns a handle with which an IRQ handler raises the CQ's completion events.
     pub fn notifier(&self) -> Result<CqNotifier> {
         EventGuard::target(self.event_guard).map(CqNotifier)
     }
 
-    /// Pins the memory that the process offers for the entries, if it offers any.
+    /// Pins the CQ buffer that user space passed in the core's attributes, if there is one.
     ///
-    /// Gives `EINVAL` if that has fewer than `size` bytes.
+    /// Fails with `EINVAL` if the buffer has fewer than `size` bytes.
+    #[doc(alias = "ib_umem_get_cq_buf")]
     pub fn user_buffer(&self, size: usize) -> Result<Option<Umem>> {
         if self.bundle.is_null() {
             return Ok(None);
@@ -106,19 +141,20 @@ pub(crate) struct State<D: Driver> {
 
 pub(crate) type CqObject<D> = Object<bindings::ib_cq, State<D>>;
 
-/// Returns the data of a CQ that a new QP is to use, and starts to deliver its events.
+/// Returns the data of a CQ that a new QP will use, and enables the CQ's events.
 ///
-/// Not before, because the core finishes a CQ only after the driver has made it, and if that fails
-/// it frees what a queued event points to.
+/// Events are not enabled at creation. The core finishes setting up a CQ after `create_cq` returns,
+/// and if that fails it frees memory that a queued event would point to.
 ///
 /// # Safety
 ///
-/// `cq` must be a finished CQ of a `D` device that lives for `'a`.
+/// `cq` must be a fully created CQ of a `D` device, and live for `'a`.
 pub(crate) unsafe fn attach<'a, D: Driver>(cq: *mut bindings::ib_cq) -> &'a D::Cq {
-    // SAFETY: By the caller's promise.
+    // SAFETY: By the safety requirements.
     let state = unsafe { CqObject::<D>::get(cq) };
     if let Some(event_guard) = &state.event_guard {
-        // SAFETY: The CQ is finished, and `pre_destroy` or `destroy` comes before it is dismantled.
+        // SAFETY: The CQ is fully created, and `pre_destroy` or `destroy` revokes the guard before
+        // the core tears the CQ down.
         unsafe { event_guard.activate(cq) };
     }
     &state.data
@@ -136,13 +172,13 @@ pub(crate) unsafe extern "C" fn create<D: Driver>(
         let caller = if bundle.is_null() {
             Caller::Kernel
         } else {
-            // SAFETY: The bundle is this callback's.
+            // SAFETY: The bundle is valid, by the callback contract.
             unsafe { Caller::new(bindings::uverbs_driver_udata(bundle)) }?
         };
         let event_guard = Cell::new(None);
         // INVARIANT: The arguments are this callback's.
         let init = CqInit {
-            // SAFETY: The attributes are this callback's.
+            // SAFETY: The attributes are valid, by the callback contract.
             attr: unsafe { *attr },
             cq,
             bundle,
@@ -172,17 +208,18 @@ unsafe extern "C" fn destroy<D: Driver>(
     cq: *mut bindings::ib_cq,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The arguments are this op's, and the core has ended every verb on the object.
+    // SAFETY: The arguments are this callback's, and the core has ended every verb on the object.
     unsafe { CqObject::<D>::destroy(cq, Some(udata), |cq, driver| cq.data.destroy(driver)) }
 }
 
-/// Ends a kernel CQ's events, before the core stops the work that they would start again.
+/// Disables a kernel CQ's events before the core stops polling the CQ, as an event would restart
+/// the polling.
 ///
 /// # Safety
 ///
 /// See the [callback contract](crate::device).
 pub(crate) unsafe extern "C" fn pre_destroy<D: Driver>(cq: *mut bindings::ib_cq) -> c_int {
-    // SAFETY: The CQ is this callback's.
+    // SAFETY: The CQ is valid, by the callback contract.
     if let Some(event_guard) = &unsafe { CqObject::<D>::get(cq) }.event_guard {
         event_guard.revoke();
     }

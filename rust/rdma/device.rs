@@ -1,10 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The driver's view of a device, and the callbacks that query it.
+//! The [`Driver`] trait, and the ops that query a device and its ports.
 //!
-//! Every callback in this crate is an `unsafe fn` with the same contract: only the RDMA core calls
-//! it, through the operations of a device that was registered for the same `D`, and with valid
-//! arguments. Objects among those belong to that device and stay alive during the call.
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! # The callback contract
+//!
+//! Every callback in this crate is an `unsafe fn` with the same safety requirements. Only the RDMA
+//! core calls it, through the `struct ib_device_ops` of a device that was registered for the same
+//! `D`. The arguments are valid, and objects among them belong to that device and live until the
+//! callback returns. A comment that an argument "is this callback's" refers to this contract.
 
 use crate::{
     ah::Ah,
@@ -34,18 +39,23 @@ use kernel::{
 };
 use kernel_ext::dma::DmaDevice;
 
-/// An RDMA driver. A value is the data of one device.
+/// An RDMA driver. A value of the type is the driver's data for one device.
 ///
 /// All methods may sleep and may run concurrently. The queries are first called during
-/// registration. Ports are numbered from 1.
+/// registration. Ports are numbered from 1. [The crate's documentation](crate#examples) has an
+/// example.
+#[doc(alias = "ib_device_ops")]
 #[vtable]
 pub trait Driver: Send + Sync + Sized + 'static {
     /// The `enum rdma_driver_id` by which user space picks its provider.
+    #[doc(alias = "driver_id")]
     const DRIVER_ID: u32;
     /// The version of the driver's user-space ABI.
+    #[doc(alias = "uverbs_abi_ver")]
     const UVERBS_ABI_VER: u32;
-    /// Whether every verb refuses driver data that it does not know, and writes all of the response
-    /// buffer. User space is told so. This crate then does it for the verbs that destroy.
+    /// Tells user space that every op rejects udata that it does not know, and writes the whole
+    /// response buffer. This crate then does so for the destroy ops, and the driver for the rest.
+    #[doc(alias = "uverbs_robust_udata")]
     const ROBUST_UDATA: bool = false;
     /// Whether an open user context keeps the driver's module loaded, so that `rmmod` is refused.
     /// The device can be unbound all the same.
@@ -53,29 +63,33 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// The groups of optional ops that the driver supports.
     const OPTIONAL_OPS: &'static [OptionalOps<Self>] = &[];
     /// The driver's own ioctl methods.
+    #[doc(alias = "driver_def")]
     const METHODS: &'static [Method<Self>] = &[];
     /// The statistics of the whole device.
+    #[doc(alias = "alloc_hw_device_stats")]
     const DEVICE_STATS: &'static [Stat] = &[];
     /// The statistics of each port.
+    #[doc(alias = "alloc_hw_port_stats")]
     const PORT_STATS: &'static [Stat] = &[];
 
     /// The data of a user context.
     type Context: Context<Self>;
-    /// The data of a protection domain.
+    /// The data of a PD.
     type Pd: Pd<Self>;
-    /// The data of a completion queue.
+    /// The data of a CQ.
     type Cq: Cq<Self>;
-    /// The data of a queue pair.
+    /// The data of a QP.
     type Qp: Qp<Self>;
-    /// The data of an address handle.
+    /// The data of a user-space AH.
     type Ah: Ah<Self>;
-    /// The data of a memory region.
+    /// The data of an MR.
     type Mr: Mr<Self>;
 
-    /// Describes the device. `udata` is present when a process asks.
+    /// Fills in the device's attributes. `udata` is present for a call from user space.
     fn query_device(&self, attr: &mut DeviceAttr, udata: Option<&Udata>) -> Result;
 
-    /// Describes a port.
+    /// Fills in a port's attributes. The immutable ones are taken from a call at registration.
+    #[doc(alias = "get_port_immutable")]
     fn query_port(&self, port: u32, attr: &mut PortAttr) -> Result;
 
     /// Returns a port's exact speed, in units of 100 Mb/s.
@@ -83,48 +97,55 @@ pub trait Driver: Send + Sync + Sized + 'static {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Returns an entry of a port's GID table, unless the core makes that from IP addresses.
+    /// Returns an entry of a port's GID table. Not used on RoCE ports, where the core fills the
+    /// table from IP addresses.
     fn query_gid(&self, _port: u32, _index: u16) -> Result<Gid> {
         Err(EOPNOTSUPP)
     }
 
-    /// Gives a RoCE port an address that its net device has gained.
+    /// Adds a GID to a RoCE port, for an IP address of the port's netdev.
     fn add_gid(&self, _port: u32, _gid: &Gid) -> Result {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Takes away an address that [`Self::add_gid`] gave.
+    /// Removes a GID that [`Self::add_gid`] added.
     fn del_gid(&self, _port: u32, _gid: &Gid) {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Returns an entry of a port's partition key table. By default that has only the default key.
+    /// Returns an entry of a port's P_Key table. By default the table has only the default P_Key.
     fn query_pkey(&self, _port: u32, index: u16) -> Result<u16> {
         const DEFAULT_PARTITION: u16 = 0xffff;
         (index == 0).then_some(DEFAULT_PARTITION).ok_or(EINVAL)
     }
 
     /// Fills in one value for each of [`Self::DEVICE_STATS`].
+    #[doc(alias = "get_hw_stats")]
     fn device_stats(&self, _values: &mut [u64]) -> Result {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
     /// Fills in one value for each of [`Self::PORT_STATS`], over all of the port's QPs.
+    #[doc(alias = "get_hw_stats")]
     fn port_stats(&self, _port: u32, _values: &mut [u64]) -> Result {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Fills in a QP's share of [`Self::PORT_STATS`], from its creation on. Those that are not known
-    /// for one QP are left at zero.
+    /// Fills in a QP's share of [`Self::PORT_STATS`] since the QP was created. Statistics that the
+    /// device does not keep for each QP are left at zero.
     ///
-    /// With this method QPs can be bound to counters, as by `rdma statistic qp`. Ports and counters
-    /// then also show binds, state changes, failed commands and fatal events, which this crate
-    /// counts. It is called at a bind, which an error fails, at an unbind, and to show a counter.
+    /// Implementing this enables `rdma statistic qp`. Ports and counters then also show binds,
+    /// state changes, failed commands and fatal events, which this crate counts.
+    ///
+    /// It is called when a QP is bound or unbound, and when a counter is read. An error fails a
+    /// bind.
+    #[doc(alias = "counter_update_stats")]
     fn qp_stats(&self, _qp: &Self::Qp, _values: &mut [u64]) -> Result {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Notes that a verb has failed, in the driver or in this crate, so that it can be counted.
+    /// Called when a verb has failed, in the driver or in this crate, so that the driver can count
+    /// the error.
     fn verb_failed(&self, _verb: Verb) {}
 }
 
@@ -156,31 +177,31 @@ impl<D> OptionalOps<D> {
     }
 }
 
-/// A verb that makes something.
+/// A verb that creates an object or a mapping, for [`Driver::verb_failed`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verb {
-    /// Opening a user context.
+    /// `alloc_ucontext`.
     AllocUcontext,
-    /// Allocating a protection domain.
+    /// `alloc_pd`.
     AllocPd,
-    /// Creating a completion queue.
+    /// `create_cq` or `create_user_cq`.
     CreateCq,
-    /// Creating a queue pair.
+    /// `create_qp`.
     CreateQp,
-    /// Creating an address handle.
+    /// `create_ah` or `create_user_ah`.
     CreateAh,
-    /// Registering a memory region.
+    /// `reg_user_mr`, `reg_user_mr_dmabuf` or `reg_dm_mr`.
     RegMr,
-    /// Mapping a queue or a doorbell.
+    /// `mmap`.
     Mmap,
-    /// Allocating a memory window.
+    /// `alloc_mw`.
     AllocMw,
-    /// Creating a completion counter.
+    /// `create_comp_cntr`.
     CreateCompCounter,
-    /// Allocating device memory.
+    /// `alloc_dm`.
     AllocDm,
-    /// Creating a work queue.
+    /// `create_wq`.
     CreateWq,
 }
 
@@ -205,7 +226,7 @@ pub(crate) unsafe fn dma<'a>(ibdev: *mut bindings::ib_device) -> &'a DmaDevice {
     unsafe { &*(*ibdev.cast::<bindings::rdma_rs_device>()).dma.cast() }
 }
 
-/// Runs `body` as `verb`, and tells the driver if it fails.
+/// Runs `body`, and calls [`Driver::verb_failed`] with `verb` if it fails.
 ///
 /// # Safety
 ///
@@ -215,7 +236,7 @@ pub(crate) unsafe fn run_verb<D: Driver, T>(
     verb: Verb,
     body: impl FnOnce(&D) -> Result<T>,
 ) -> Result<T> {
-    // SAFETY: The caller meets the same requirements.
+    // SAFETY: By the safety requirements.
     let driver = unsafe { driver::<D>(ibdev) };
     body(driver).inspect_err(|_| driver.verb_failed(verb))
 }
@@ -230,12 +251,13 @@ pub(crate) fn errno(result: Result) -> c_int {
 /// # Safety
 ///
 /// `ibdev` must be a `D` device on which a callback is running, and `out` valid for writes.
-unsafe fn answer<D: Driver, T>(
+unsafe fn run_query<D: Driver, T>(
     ibdev: *mut bindings::ib_device,
     out: *mut T,
     query: impl FnOnce(&D) -> Result<T>,
 ) -> c_int {
-    // SAFETY: The caller vouches for both pointers.
+    // SAFETY: By the safety requirements, a callback is running on `ibdev` and `out` is valid for
+    // writes.
     errno(query(unsafe { driver(ibdev) }).map(|value| unsafe { out.write(value) }))
 }
 
@@ -244,7 +266,8 @@ unsafe fn answer<D: Driver, T>(
 /// `ibdev` must be a device of this crate.
 unsafe fn transport(ibdev: *mut bindings::ib_device) -> Transport {
     let raw = ibdev.cast::<bindings::rdma_rs_device>();
-    // SAFETY: The device is the first field of ours, in which these two never change.
+    // SAFETY: `ibdev` is the first field of a `struct rdma_rs_device`, in which these two fields
+    // never change.
     match unsafe { ((*raw).link_layer, (*raw).raw_packet) } {
         (bindings::IB_LINK_LAYER_ETHERNET, true) => Transport::RawPacket,
         (bindings::IB_LINK_LAYER_ETHERNET, false) => Transport::RoceV2,
@@ -266,7 +289,7 @@ unsafe extern "C" fn query_device<D: Driver>(
     out: *mut bindings::ib_device_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The udata is this callback's.
+    // SAFETY: The udata is valid, by the callback contract.
     let udata = unsafe { Udata::from_raw(udata) };
     let query = |driver: &D| {
         let mut attr = DeviceAttr::default();
@@ -274,7 +297,7 @@ unsafe extern "C" fn query_device<D: Driver>(
         Ok(attr.to_raw())
     };
     // SAFETY: The arguments are valid, by the callback contract.
-    unsafe { answer(ibdev, out, query) }
+    unsafe { run_query(ibdev, out, query) }
 }
 
 /// # Safety
@@ -288,12 +311,13 @@ unsafe extern "C" fn query_port<D: Driver>(
     let query = |driver: &D| {
         let attr = port_attr(driver, port)?;
         let mut raw = attr.to_raw();
-        // The core has sized its tables by the first answer, and indexes them by this one.
+        // The core sized its tables from `get_port_immutable`, but indexes them by the lengths
+        // returned here, so the two must agree.
         // SAFETY: The core queries only ports that exist, once it has their immutable data.
         let fixed = unsafe { &*bindings::ib_port_immutable_read(ibdev, port) };
         raw.gid_tbl_len = fixed.gid_tbl_len;
         raw.pkey_tbl_len = fixed.pkey_tbl_len.try_into()?;
-        // SAFETY: The device is this callback's.
+        // SAFETY: The device is valid, by the callback contract.
         let transport = unsafe { transport(ibdev) };
         if transport == Transport::RoceV2 {
             raw.set_ip_gids(1);
@@ -304,7 +328,8 @@ unsafe extern "C" fn query_port<D: Driver>(
             };
         }
         if transport != Transport::Vendor {
-            // Without a net device, or with one that is going away, the driver's speed stays.
+            // This fails, and leaves the driver's speed, if there is no netdev or it is being
+            // unregistered.
             // SAFETY: The device is this callback's, and the core checks the port.
             unsafe {
                 bindings::ib_get_eth_speed(
@@ -318,7 +343,7 @@ unsafe extern "C" fn query_port<D: Driver>(
         Ok(raw)
     };
     // SAFETY: The arguments are valid, by the callback contract.
-    unsafe { answer(ibdev, out, query) }
+    unsafe { run_query(ibdev, out, query) }
 }
 
 /// # Safety
@@ -331,7 +356,7 @@ unsafe extern "C" fn get_port_immutable<D: Driver>(
 ) -> c_int {
     let query = |driver: &D| {
         let attr = port_attr(driver, port)?;
-        // SAFETY: The device is this callback's.
+        // SAFETY: The device is valid, by the callback contract.
         let (core_cap_flags, max_mad_size) = match (unsafe { transport(ibdev) }, attr.has_gsi) {
             (Transport::Vendor, _) => (0, 0),
             (Transport::RawPacket, _) => (bindings::RDMA_CORE_PORT_RAW_PACKET, 0),
@@ -352,7 +377,7 @@ unsafe extern "C" fn get_port_immutable<D: Driver>(
         })
     };
     // SAFETY: The arguments are valid, by the callback contract.
-    unsafe { answer(ibdev, out, query) }
+    unsafe { run_query(ibdev, out, query) }
 }
 
 /// # Safety
@@ -364,7 +389,7 @@ unsafe extern "C" fn query_port_speed<D: Driver>(
     out: *mut u64,
 ) -> c_int {
     // SAFETY: The arguments are valid, by the callback contract.
-    unsafe { answer(ibdev, out, |driver: &D| driver.query_port_speed(port)) }
+    unsafe { run_query(ibdev, out, |driver: &D| driver.query_port_speed(port)) }
 }
 
 /// # Safety
@@ -381,7 +406,7 @@ unsafe extern "C" fn query_gid<D: Driver>(
         Ok(bindings::ib_gid { raw })
     };
     // SAFETY: The arguments are valid, by the callback contract.
-    unsafe { answer(ibdev, out, query) }
+    unsafe { run_query(ibdev, out, query) }
 }
 
 /// # Safety
@@ -394,7 +419,7 @@ unsafe extern "C" fn query_pkey<D: Driver>(
     out: *mut u16,
 ) -> c_int {
     // SAFETY: The arguments are valid, by the callback contract.
-    unsafe { answer(ibdev, out, |driver: &D| driver.query_pkey(port, index)) }
+    unsafe { run_query(ibdev, out, |driver: &D| driver.query_pkey(port, index)) }
 }
 
 pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory in the device, which processes allocate and then register as memory regions.
+//! Device memory (DM), which user space allocates and then registers as MRs.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! An allocation outlives its MRs. All ops may sleep. A driver enables them with
+//! [`OptionalOps::dm`].
 
 use crate::{
     bindings,
@@ -19,37 +24,69 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// A request for device memory.
+/// The arguments of `alloc_dm`.
+#[doc(alias = "ib_dm_alloc_attr")]
 #[non_exhaustive]
 pub struct DmInit {
     /// The size in bytes.
     pub length: u64,
     /// The base-2 logarithm of the alignment.
+    #[doc(alias = "alignment")]
     pub log_alignment: u32,
 }
 
-/// A request to register a part of some device memory, which the core has checked to lie within it.
+/// The arguments of `reg_dm_mr`. The core has checked that the range is inside the allocation.
+#[doc(alias = "ib_dm_mr_attr")]
 #[non_exhaustive]
 pub struct DmMrInit {
-    /// Where the part starts. Work requests will use the address 0 for this byte.
+    /// The start of the range in the allocation. Work requests address this byte as 0.
     pub offset: u64,
     /// The size in bytes.
     pub length: u64,
-    /// What may be done to the memory.
+    /// The MR's access flags.
+    #[doc(alias = "access_flags")]
     pub access: Access,
 }
 
-/// A driver's data for device memory. It is dropped after its regions.
+/// A driver's data for an allocation of device memory.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use rdma::{dm::{Dm, DmInit, DmMrInit}, Driver, User};
+///
+/// trait Commands: Driver {
+///     fn alloc_dm(&self, length: u64) -> Result<u64>;
+///     fn create_dm_mr(&self, pd: &Self::Pd, dm: u64, init: &DmMrInit) -> Result<Self::Mr>;
+/// }
+///
+/// struct MyDm(u64);
+///
+/// impl<D: Commands> Dm<D> for MyDm {
+///     fn new(dev: &D, init: &DmInit, _: &User<'_, D>) -> Result<Self> {
+///         dev.alloc_dm(init.length).map(Self)
+///     }
+///
+///     fn register(&self, dev: &D, pd: &D::Pd, init: &DmMrInit) -> Result<D::Mr> {
+///         dev.create_dm_mr(pd, self.0, init)
+///     }
+/// }
+/// ```
+#[doc(alias = "ib_dm")]
 pub trait Dm<D: Driver>: Send + Sync + Sized + 'static {
     /// Allocates device memory.
+    #[doc(alias = "alloc_dm")]
     fn new(driver: &D, init: &DmInit, user: &User<'_, D>) -> Result<Self>;
 
-    /// Makes a memory region of a part of it.
+    /// Registers a range of the allocation as an MR.
+    #[doc(alias = "reg_dm_mr")]
     fn register(&self, driver: &D, pd: &D::Pd, init: &DmMrInit) -> Result<D::Mr>;
 
-    /// Destroys the memory in the device, just before it is dropped.
+    /// Frees the allocation in the device, just before it is dropped.
     ///
-    /// After an error it must still work; see [the crate's notes](crate#objects).
+    /// After an error the allocation must still work; see [Objects](crate#objects).
+    #[doc(alias = "dealloc_dm")]
     fn destroy(&self, _driver: &D) -> Result {
         Ok(())
     }
@@ -75,7 +112,8 @@ unsafe extern "C" fn alloc<D: Driver, M: Dm<D>>(
     bundle: *mut bindings::uverbs_attr_bundle,
 ) -> *mut bindings::ib_dm {
     let body = |driver: &D| {
-        // SAFETY: The arguments are this callback's, and only an ioctl, with its bundle, leads here.
+        // SAFETY: The arguments are this callback's, and only an ioctl, with its bundle, leads
+        // here.
         let (caller, attr) =
             unsafe { (Caller::new(bindings::uverbs_driver_udata(bundle))?, &*attr) };
         let init = DmInit {
@@ -95,7 +133,7 @@ unsafe extern "C" fn dealloc<D: Driver, M: Dm<D>>(
     dm: *mut bindings::ib_dm,
     _: *mut bindings::uverbs_attr_bundle,
 ) -> c_int {
-    // SAFETY: The arguments are this op's, and the core has ended every verb on the object.
+    // SAFETY: The arguments are this callback's, and the core has ended every verb on the object.
     unsafe { DmObject::destroy(dm, None, M::destroy) }
 }
 
@@ -109,7 +147,7 @@ unsafe extern "C" fn register<D: Driver, M: Dm<D>>(
     _: *mut bindings::uverbs_attr_bundle,
 ) -> *mut bindings::ib_mr {
     let body = |driver: &D| {
-        // SAFETY: The arguments are this callback's.
+        // SAFETY: The arguments are valid, by the callback contract.
         let (pd, dm, attr) = unsafe { (PdObject::<D>::get(pd), DmObject::<M>::get(dm), &*attr) };
         let init = DmMrInit {
             offset: attr.offset,

@@ -1,9 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Telling consumers about completions and asynchronous events.
+//! Completion events and asynchronous events, from a driver's IRQ handler to the consumer.
 //!
-//! The handles here may be cloned, kept for any time and used in any context. One does nothing
-//! once its object is gone, and destroying the object waits for a notification in progress.
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! The handles here can be cloned, kept for any time and used in any context, hard IRQ included.
+//! The consumer's handler runs under a spinlock with IRQs disabled. Destroying an object waits for
+//! a running handler, and from then on the object's handles do nothing.
+//!
+//! # Examples
+//!
+//! ```
+//! use rdma::event::{CqNotifier, QpNotifier};
+//!
+//! enum Eqe<'a> {
+//!     Completion(&'a CqNotifier),
+//!     QpError(&'a QpNotifier),
+//! }
+//!
+//! fn handle_eqe(eqe: Eqe<'_>) {
+//!     match eqe {
+//!         Eqe::Completion(cq) => cq.notify(),
+//!         Eqe::QpError(qp) => qp.fatal(),
+//!     }
+//! }
+//! ```
 
 use crate::{
     bindings,
@@ -21,8 +42,9 @@ use kernel::{
     }, //
 };
 
-/// Lockdep wants one address for a class's name, and generic code has a literal in each crate.
-static LOCK_NAME: &CStr = c"rdma_link";
+/// Lockdep requires a class's name to have one address. A literal in generic code would have one in
+/// each crate that instantiates it.
+static LOCK_NAME: &CStr = c"rdma_event_target";
 
 /// A pointer to a core object, which is used only under the lock of its [`EventTarget`].
 struct ObjectPtr<C>(NonNull<C>);
@@ -30,12 +52,12 @@ struct ObjectPtr<C>(NonNull<C>);
 // SAFETY: The core lets any thread raise events on its objects.
 unsafe impl<C> Send for ObjectPtr<C> {}
 
-/// A revocable reference to a core object. Its lock also keeps handlers from overlapping, as the
-/// core requires.
+/// A revocable reference to a CQ, QP or device. Its lock also serialises the object's handlers, as
+/// the core requires.
 ///
 /// # Invariants
 ///
-/// A target that is present is a live object on which events may be raised.
+/// A pointer that is present is to a live object on which events may be raised.
 pub(crate) struct EventTarget<C>(Arc<SpinLockIrq<Option<ObjectPtr<C>>>>);
 
 impl<C> Clone for EventTarget<C> {
@@ -46,7 +68,7 @@ impl<C> Clone for EventTarget<C> {
 
 impl<C> EventTarget<C> {
     fn new() -> Result<Self> {
-        // INVARIANT: There is no target.
+        // INVARIANT: There is no pointer.
         Arc::pin_init(
             SpinLockIrq::new(None, LOCK_NAME, kernel::static_lock_class!()),
             GFP_KERNEL,
@@ -54,17 +76,18 @@ impl<C> EventTarget<C> {
         .map(Self)
     }
 
-    /// Points the link at `object`, or gives `EBUSY` if it points elsewhere.
+    /// Sets the target to `object`, or fails with `EBUSY` if it is already set.
     ///
     /// # Safety
     ///
-    /// `object` must be ready for events until the event_guard is dropped.
+    /// `object` must be ready for events until the guard is dropped.
     unsafe fn subscribe(&self, object: *mut C) -> Result<EventGuard<C>> {
         let mut target = self.0.lock();
         if target.is_some() {
             return Err(EBUSY);
         }
-        // INVARIANT: The caller vouches for the object until the target is cleared.
+        // INVARIANT: By the safety requirements, `object` is ready for events until the guard
+        // clears the pointer.
         *target = NonNull::new(object).map(ObjectPtr);
         Ok(EventGuard(self.clone()))
     }
@@ -76,11 +99,12 @@ impl<C> EventTarget<C> {
     }
 }
 
-/// Cuts a [`EventTarget`] when dropped.
+/// Revokes an [`EventTarget`] when dropped.
 pub(crate) struct EventGuard<C>(EventTarget<C>);
 
 impl<C> EventGuard<C> {
-    /// Returns the link of the event_guard in `slot`, which is first made, idle, if need be.
+    /// Returns the target of the guard in `slot`. If the slot is empty, a guard is first created,
+    /// with no object yet.
     pub(crate) fn target(slot: &Cell<Option<Self>>) -> Result<EventTarget<C>> {
         let this = match slot.take() {
             Some(this) => this,
@@ -91,16 +115,18 @@ impl<C> EventGuard<C> {
         Ok(target)
     }
 
-    /// Points the link at `object`.
+    /// Sets the target to `object`, which enables its events.
     ///
     /// # Safety
     ///
-    /// `object` must be ready for events until the event_guard is cancelled or dropped.
+    /// `object` must be ready for events until the guard is revoked or dropped.
     pub(crate) unsafe fn activate(&self, object: *mut C) {
-        // INVARIANT: The caller vouches for the object until the target is cleared.
+        // INVARIANT: By the safety requirements, `object` is ready for events until the guard
+        // clears the pointer.
         *self.0 .0.lock() = NonNull::new(object).map(ObjectPtr);
     }
 
+    /// Disables events, and waits for a running handler.
     pub(crate) fn revoke(&self) {
         *self.0 .0.lock() = None;
     }
@@ -112,11 +138,11 @@ impl<C> Drop for EventGuard<C> {
     }
 }
 
-/// Raises asynchronous events on a QP, once it has been modified.
+/// Raises asynchronous events on a QP. Events before the QP's first `modify_qp` are dropped.
 ///
 /// # Invariants
 ///
-/// `count_fatal` may be called on the target of `link`.
+/// `count_fatal` may be called on the QP that `target` points to.
 #[derive(Clone)]
 pub struct QpNotifier {
     pub(crate) target: EventTarget<bindings::ib_qp>,
@@ -124,10 +150,11 @@ pub struct QpNotifier {
 }
 
 impl QpNotifier {
-    /// Tells the QP's consumer that it has failed and is in the error state.
+    /// Tells the consumer that the QP has failed and is in the error state.
+    #[doc(alias("event_handler", "IB_EVENT_QP_FATAL"))]
     pub fn fatal(&self) {
-        // SAFETY: The QP is live, by the link's invariant, and its handler expects this call.
-        // The function suits the QP, by the type invariant.
+        // SAFETY: The QP is live by the invariant of `EventTarget`, and its handler expects this
+        // call. `count_fatal` may be called by the type invariant.
         self.target.with(|qp| unsafe {
             (self.count_fatal)(qp);
             let mut event = bindings::ib_event {
@@ -143,14 +170,16 @@ impl QpNotifier {
     }
 }
 
-/// Raises completion events on a CQ, once a QP has been created on it.
+/// Raises completion events on a CQ. Events before a QP is created on the CQ are dropped.
 #[derive(Clone)]
 pub struct CqNotifier(pub(crate) EventTarget<bindings::ib_cq>);
 
 impl CqNotifier {
     /// Tells the CQ's consumer that a completion has arrived.
+    #[doc(alias = "comp_handler")]
     pub fn notify(&self) {
-        // SAFETY: The CQ is live, by the link's invariant, and its handler expects this call.
+        // SAFETY: The CQ is live by the invariant of `EventTarget`, and its handler expects this
+        // call.
         self.0.with(|cq| unsafe {
             if let Some(handler) = (*cq).comp_handler {
                 handler(cq, (*cq).cq_context);
@@ -159,9 +188,9 @@ impl CqNotifier {
     }
 }
 
-/// Raises events on the device whose [`Config`](crate::Config) it was put in.
+/// Raises events on a device. Pass it in [`Config::events`](crate::Config::events).
 ///
-/// It exists apart from the registration because interrupt handlers are set up before that.
+/// It is separate from the registration because a driver requests its IRQs first.
 #[derive(Clone)]
 pub struct DeviceEvents(EventTarget<bindings::ib_device>);
 
@@ -171,9 +200,11 @@ impl DeviceEvents {
         EventTarget::new().map(Self)
     }
 
+    /// Sets the device that gets the events.
+    ///
     /// # Safety
     ///
-    /// `ibdev` must be a device of this crate, and stay registered until the event_guard is dropped.
+    /// `object` must be ready for events until the guard is dropped.
     pub(crate) unsafe fn subscribe(
         &self,
         ibdev: *mut bindings::ib_device,

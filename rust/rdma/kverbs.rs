@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The verbs of kernel consumers, such as the connection manager.
+//! The data path of kernel consumers, such as the MAD layer under `rdma_cm`.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 //!
 //! A driver implements [`Verbs`] and lists [`OptionalOps::kverbs`]. Its PD, CQ and QP constructors
-//! are then called with [`Caller::Kernel`](crate::Caller::Kernel) too.
+//! are then also called with [`Caller::Kernel`](crate::Caller::Kernel).
 //!
-//! A consumer treats a completion's id as a pointer, so an invented or repeated completion would be
-//! a memory error. Accepting a work request therefore gives a [`PendingWr`], which is the only way to
-//! make a completion, and makes one.
+//! Consumers use a completion's `wr_id` as a pointer, so a forged or repeated completion would
+//! corrupt memory. Accepting a work request therefore returns a [`PendingWr`], and the only way to
+//! report a completion is to consume one.
 
 use crate::{
     ah::{
@@ -53,29 +55,32 @@ pub use request::{
     UdDest,
 };
 
-/// The operations on the kernel's own objects.
+/// The ops that only kernel consumers use.
 ///
 /// All but [`Self::get_dma_mr`] may be called in atomic context, and must not sleep.
 pub trait Verbs: Driver {
-    /// The data of a kernel address handle. It is copied, as there is no time to tear one down.
+    /// The data of a kernel AH. It is `Copy`, as `destroy_ah` may be called in atomic context and
+    /// cannot run a destructor that sleeps.
     type KernelAh: Copy + Send + Sync + 'static;
 
-    /// Creates an address handle.
+    /// Creates a kernel AH.
     fn create_ah(&self, pd: &Self::Pd, attr: &AhAttr) -> Result<Self::KernelAh>;
 
-    /// Creates a region in which work requests name memory by its DMA address.
+    /// Creates an MR whose addresses are DMA addresses.
     fn get_dma_mr(&self, pd: &Self::Pd, access: Access) -> Result<Self::Mr>;
 
-    /// Accepts sends until none is left, or returns why the next one cannot be.
+    /// Posts and accepts each send in the list. On an error, the first request that was not
+    /// accepted becomes `bad_wr`.
     fn post_send(&self, qp: &Self::Qp, requests: &mut SendWrList<'_, Self>) -> Result;
 
-    /// Accepts receives until none is left, or returns why the next one cannot be.
+    /// Posts and accepts each receive in the list. On an error, the first request that was not
+    /// accepted becomes `bad_wr`.
     fn post_recv(&self, qp: &Self::Qp, requests: &mut RecvWrList<'_>) -> Result;
 
     /// Reports completions until there are no more or `out` is full.
     fn poll_cq(&self, cq: &Self::Cq, out: &mut Completions<'_>) -> Result;
 
-    /// Asks for one completion event, which must come at once if completions are waiting.
+    /// Arms the CQ for one completion event, which must come at once if the CQ is not empty.
     fn req_notify_cq(&self, cq: &Self::Cq, solicited_only: bool) -> Result;
 }
 
@@ -97,7 +102,7 @@ unsafe extern "C" fn create_ah<D: Verbs>(
 ) -> c_int {
     let make =
         |driver: &D, pd: &D::Pd, attr: &AhAttr| driver.create_ah(pd, attr).map(ah::Data::Kernel);
-    // SAFETY: The arguments are this callback's.
+    // SAFETY: The arguments are valid, by the callback contract.
     unsafe { ah::create::<D, D::KernelAh>(ah, init, make) }
 }
 
@@ -108,14 +113,15 @@ unsafe extern "C" fn get_dma_mr<D: Verbs>(
     pd: *mut bindings::ib_pd,
     access: c_int,
 ) -> *mut bindings::ib_mr {
-    // SAFETY: The PD is this callback's.
+    // SAFETY: The PD is valid, by the callback contract.
     let (driver, pd) = unsafe { (driver::<D>((*pd).device), PdObject::<D>::get(pd)) };
     let data = driver.get_dma_mr(pd, Access::from_raw(access));
     data.and_then(mr::allocate::<D>)
         .unwrap_or_else(Error::to_ptr)
 }
 
-/// Returns a post callback's value, given the first request that was not accepted.
+/// Returns the result of a post op, and sets `*bad` to `refused`, the first request that was not
+/// accepted, if there is one.
 ///
 /// # Safety
 ///
@@ -124,7 +130,7 @@ unsafe fn posted<W>(result: Result, refused: *const W, bad: *mut *const W) -> c_
     if refused.is_null() {
         return 0;
     }
-    // SAFETY: By the caller's promise.
+    // SAFETY: By the safety requirements.
     unsafe { bad.write(refused) };
     result.err().unwrap_or(EINVAL).to_errno()
 }
@@ -137,14 +143,14 @@ unsafe extern "C" fn post_send<D: Verbs>(
     mut first: *const bindings::ib_send_wr,
     bad: *mut *const bindings::ib_send_wr,
 ) -> c_int {
-    // SAFETY: The QP is this callback's.
+    // SAFETY: The QP is valid, by the callback contract.
     let (driver, state) = unsafe { qp::parts::<D>(qp) };
     let result = state.tracker.as_ref().ok_or(EINVAL).and_then(|tracker| {
-        // SAFETY: The list is this callback's, and is for the QP that `tracker` stands for.
+        // SAFETY: The list is this callback's, and was posted to the QP that owns `tracker`.
         let mut requests = unsafe { SendWrList::new(&mut first, tracker, (*qp).qp_type) };
         driver.post_send(&state.data, &mut requests)
     });
-    // SAFETY: The core always passes a place for the refused request.
+    // SAFETY: The core always passes a valid `bad_wr`.
     unsafe { posted(result, first, bad) }
 }
 
@@ -156,15 +162,15 @@ unsafe extern "C" fn post_recv<D: Verbs>(
     mut first: *const bindings::ib_recv_wr,
     bad: *mut *const bindings::ib_recv_wr,
 ) -> c_int {
-    // SAFETY: The QP is this callback's.
+    // SAFETY: The QP is valid, by the callback contract.
     let (driver, state) = unsafe { qp::parts::<D>(qp) };
     let result = state.tracker.as_ref().ok_or(EINVAL).and_then(|tracker| {
-        // SAFETY: The list is this callback's, and is for the QP that `tracker` stands for.
+        // SAFETY: The list is this callback's, and was posted to the QP that owns `tracker`.
         driver.post_recv(&state.data, &mut unsafe {
             RecvWrList::new(&mut first, tracker)
         })
     });
-    // SAFETY: The core always passes a place for the refused request.
+    // SAFETY: The core always passes a valid `bad_wr`.
     unsafe { posted(result, first, bad) }
 }
 
@@ -186,7 +192,7 @@ unsafe extern "C" fn poll_cq<D: Verbs>(
         )
     };
     match driver.poll_cq(&state.data, &mut out) {
-        // Completions that have been made must not be lost to a later error.
+        // Completions that were already written must not be lost to a later error.
         Err(error) if count == 0 => error.to_errno(),
         _ => count,
     }
@@ -196,7 +202,7 @@ unsafe extern "C" fn poll_cq<D: Verbs>(
 ///
 /// See the [callback contract](crate::device).
 unsafe extern "C" fn req_notify_cq<D: Verbs>(cq: *mut bindings::ib_cq, flags: u32) -> c_int {
-    // SAFETY: The CQ is this callback's.
+    // SAFETY: The CQ is valid, by the callback contract.
     let (driver, state) = unsafe { (driver::<D>((*cq).device), CqObject::<D>::get(cq)) };
     let solicited_only = flags & bindings::IB_CQ_SOLICITED_MASK == bindings::IB_CQ_SOLICITED;
     errno(driver.req_notify_cq(&state.data, solicited_only))

@@ -1,41 +1,98 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Safe abstractions over the RDMA core, for the drivers of any vendor.
+//! Abstractions for the RDMA core, for the drivers of any vendor.
 //!
-//! A driver implements [`Driver`] for its device, and one small trait for each kind of verbs
-//! object: [`context::Context`], [`pd::Pd`], [`cq::Cq`], [`qp::Qp`], [`ah::Ah`] and [`mr::Mr`]. It
-//! then keeps a [`Registration`] for as long as the device is to be visible.
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 //!
-//! # Example
-//!
-//! ```ignore
-#![doc = include_str!("../../samples/rdma_example_rs.rs")]
-//! ```
+//! A driver implements [`Driver`] for its device, and one trait for each kind of verbs object:
+//! [`context::Context`], [`pd::Pd`], [`cq::Cq`], [`qp::Qp`], [`ah::Ah`] and [`mr::Mr`]. Together
+//! these are its `struct ib_device_ops`, and each method has its op's C name as a doc alias.
+//! [`OptionalOps`] adds the rest. The device is registered for as long as the driver keeps a
+//! [`Registration`].
 //!
 //! # Objects
 //!
-//! An object is an ordinary value. A constructor returns it, verbs borrow it, possibly from many
-//! threads at once, and it is destroyed by being dropped, in a context that may sleep. An early
-//! return from a constructor therefore undoes what was done so far.
+//! A verbs object is an ordinary Rust value. A constructor returns it, and ops borrow it, possibly
+//! from many threads at once. It is destroyed by being dropped, in a context that may sleep. An
+//! early return from a constructor therefore undoes the steps so far.
 //!
-//! A parent, such as a QP's PD, is lent for the length of a call. An object that needs more keeps
-//! an id or an [`Arc`](kernel::sync::Arc).
+//! A parent object, such as a QP's PD, is borrowed only for the length of a call. An object that
+//! needs its parent later keeps an ID or an [`Arc`](kernel::sync::Arc).
 //!
-//! User space can retry a destruction, so an object has a fallible `destroy` step before the drop.
-//! When nobody is left to retry, the object is dropped whatever that step returns, where the core
-//! would warn and leak it. A driver must thus be ready, in `Drop`, to keep memory that its device
-//! has not let go of.
+//! User space can retry a destroy op, so each object has a fallible `destroy` method that runs
+//! before the drop. If nobody can retry, as when the process exits, the object is dropped whatever
+//! `destroy` returns; the core would otherwise warn and leak it. In `Drop`, a driver must therefore
+//! keep any memory that the device may still access. The `hwobj` crate does that.
 //!
 //! # Removal
 //!
-//! Dropping the registration waits for running verbs, but not for open files. Programs get `IBV_EVENT_DEVICE_FATAL`,
-//! their objects are dropped and their BAR mappings are replaced with a blank page. The driver's
-//! command channel must keep working until that is over.
+//! Dropping the registration waits for running ops, but not for open files. Processes get
+//! `IBV_EVENT_DEVICE_FATAL`, their objects are dropped, and their BAR mappings are replaced with a
+//! zero page. The driver's command queue must keep working until the drop returns.
 //!
-//! # Callers
+//! # Kernel consumers
 //!
-//! Constructors that the core may call without a process behind them take a [`Caller`]. The core
-//! attaches kernel clients only to a device that can post and poll, which is one with [`kverbs`].
+//! A constructor that both the kernel and user space can reach takes a [`Caller`]. The core
+//! attaches kernel clients only to a device that can post and poll, which needs [`kverbs`].
+//!
+//! # Examples
+//!
+//! A device that has only PDs. `samples/rdma_example_rs.rs` is the same driver as a complete
+//! module.
+//!
+//! ```
+//! use kernel::prelude::*;
+//! use rdma::{
+//!     attr::{DeviceAttr, PortAttr},
+//!     Caller, Udata, Unsupported,
+//! };
+//! # struct Module;
+//! # impl kernel::ModuleMetadata for Module {
+//! #     const NAME: &'static CStr = c"example";
+//! #     // SAFETY: A null pointer stands for built-in code.
+//! #     const THIS_MODULE: ThisModule = unsafe { ThisModule::from_ptr(core::ptr::null_mut()) };
+//! # }
+//!
+//! struct MyDevice;
+//! struct MyContext;
+//! struct MyPd;
+//!
+//! #[vtable]
+//! impl rdma::Driver for MyDevice {
+//! #   type OwnerModule = Module;
+//!     const DRIVER_ID: u32 = 0;
+//!     const UVERBS_ABI_VER: u32 = 1;
+//!
+//!     type Context = MyContext;
+//!     type Pd = MyPd;
+//!     type Cq = Unsupported;
+//!     type Qp = Unsupported;
+//!     type Ah = Unsupported;
+//!     type Mr = Unsupported;
+//!
+//!     fn query_device(&self, attr: &mut DeviceAttr, _: Option<&Udata>) -> Result {
+//!         attr.max_pd = 16;
+//!         Ok(())
+//!     }
+//!
+//!     fn query_port(&self, _port: u32, attr: &mut PortAttr) -> Result {
+//!         attr.active = true;
+//!         Ok(())
+//!     }
+//! }
+//!
+//! impl rdma::context::Context<MyDevice> for MyContext {
+//!     fn new(_: &MyDevice, udata: &Udata) -> Result<Self> {
+//!         udata.expect_empty().map(|()| Self)
+//!     }
+//! }
+//!
+//! impl rdma::pd::Pd<MyDevice> for MyPd {
+//!     fn new(_: &MyDevice, _: &Caller<'_, MyDevice>) -> Result<Self> {
+//!         Ok(Self)
+//!     }
+//! }
+//! ```
 
 pub mod ah;
 pub mod attr;

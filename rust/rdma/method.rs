@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A driver's own ioctl methods.
+//! Driver-specific uverbs ioctl methods.
+//!
+//! C header: [`include/rdma/uverbs_ioctl.h`](srctree/include/rdma/uverbs_ioctl.h)
+//!
+//! A C driver declares these with `DECLARE_UVERBS_NAMED_METHOD()` and `ADD_UVERBS_METHODS()`. Here
+//! the same tables are built at registration, from [`Driver::METHODS`]. A method runs in the
+//! calling process, may sleep, and can write only the attributes that it declared.
 
 use crate::{
     bindings,
@@ -20,7 +26,8 @@ use kernel::{
 };
 use zerocopy::Immutable;
 
-/// An attribute that a method writes to. The process must supply it, with exactly this size.
+/// A mandatory output attribute of a fixed size.
+#[doc(alias = "UVERBS_ATTR_PTR_OUT")]
 #[derive(Clone, Copy)]
 pub struct Output {
     id: u16,
@@ -38,7 +45,7 @@ impl Output {
     }
 }
 
-/// The outputs of one call of a method.
+/// The output attributes of one call of a method.
 ///
 /// # Invariants
 ///
@@ -49,7 +56,9 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    /// Writes `value` to the attribute `id`, or gives `EINVAL` if that was not declared for it.
+    /// Writes `value` to the attribute `id`. Fails with `EINVAL` unless `id` was declared with that
+    /// size.
+    #[doc(alias = "uverbs_copy_to")]
     pub fn write<T: IntoBytes + Immutable>(&self, id: u16, value: &T) -> Result {
         let bytes = value.as_bytes();
         let fits = |output: &Output| output.id == id && usize::from(output.size) == bytes.len();
@@ -63,16 +72,40 @@ impl Outputs {
     }
 }
 
-/// A method that inspects a memory region. All ids must be in the drivers' namespace.
+/// A method of `UVERBS_OBJECT_MR`. All IDs must be in the driver namespace.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use rdma::{method::{MrMethod, Output, Outputs}, mr::Mr, Driver};
+///
+/// const ATTR_LKEY: u16 = 0x1001;
+///
+/// struct QueryLkey;
+///
+/// impl<D: Driver> MrMethod<D> for QueryLkey {
+///     const ID: u16 = 0x1000;
+///     const HANDLE: u16 = 0x1000;
+///     const OUTPUTS: &'static [Output] = &[Output::new::<u32>(ATTR_LKEY)];
+///
+///     fn call(_: &D, mr: &D::Mr, outputs: &Outputs) -> Result {
+///         outputs.write(ATTR_LKEY, &mr.lkey())
+///     }
+/// }
+/// ```
+#[doc(alias = "DECLARE_UVERBS_NAMED_METHOD")]
 pub trait MrMethod<D: Driver> {
-    /// The method's id.
+    /// The method's ID.
     const ID: u16;
-    /// The id of the attribute that names the region.
+    /// The ID of the attribute that holds the MR's handle.
+    #[doc(alias = "UVERBS_ATTR_IDR")]
     const HANDLE: u16;
     /// The attributes that [`Self::call`] writes.
     const OUTPUTS: &'static [Output];
 
     /// Runs the method.
+    #[doc(alias = "UVERBS_HANDLER")]
     fn call(driver: &D, mr: &D::Mr, outputs: &Outputs) -> Result;
 }
 
@@ -80,8 +113,8 @@ pub trait MrMethod<D: Driver> {
 ///
 /// # Invariants
 ///
-/// `handler` is a callback for a `D` device, which expects the attribute `handle` to name an
-/// `object`, and expects `outputs`.
+/// `handler` is a callback for a `D` device. It expects the attribute `handle` to hold the handle
+/// of an `object`, and `outputs` to be declared.
 pub struct Method<D> {
     object: u16,
     id: u16,
@@ -92,7 +125,8 @@ pub struct Method<D> {
 }
 
 impl<D: Driver> Method<D> {
-    /// Offers `M` on the driver's memory regions.
+    /// Adds the method `M` to the driver's MRs.
+    #[doc(alias = "ADD_UVERBS_METHODS")]
     pub const fn on_mr<M: MrMethod<D>>() -> Self {
         // INVARIANT: `call_on_mr` uses the same constants of `M`.
         Self {
@@ -129,7 +163,7 @@ unsafe extern "C" fn call_on_mr<D: Driver, M: MrMethod<D>>(
     })
 }
 
-/// The C description of one method, as an object tree of its own. It points into itself.
+/// The C definition of one method, as an object tree of its own. It is self-referential.
 #[derive(Default)]
 struct Tree {
     object: bindings::uverbs_object_def,
@@ -137,7 +171,8 @@ struct Tree {
     method: bindings::uverbs_method_def,
 }
 
-/// A method to describe. One without a handler adds attributes to a method of the core.
+/// A method whose [`Tree`] is yet to be built. An entry without a handler adds attributes to one of
+/// the core's methods.
 struct Outline {
     object: u16,
     id: u16,
@@ -145,9 +180,11 @@ struct Outline {
     attr_count: usize,
 }
 
-/// The C description of a driver's methods, which the core reads whenever uverbs attaches.
+/// The tables behind `ib_device::driver_def`, which the core reads whenever uverbs attaches to the
+/// device.
 ///
-/// No vector grows once something points into it, so its elements never move.
+/// No vector grows once something points into it, so the elements never move.
+#[doc(alias = "uapi_definition")]
 pub(crate) struct Tables {
     definitions: KVec<bindings::uapi_definition>,
     _trees: KVec<Opaque<Tree>>,
@@ -159,9 +196,10 @@ pub(crate) struct Tables {
 unsafe impl Send for Tables {}
 
 impl Tables {
-    /// `counter_buffers` are attributes to add to the method that creates a completion counter.
+    /// Builds the tables. `counter_buffers` are attributes to add to
+    /// `UVERBS_METHOD_COMP_CNTR_CREATE`.
     pub(crate) fn new<D>(methods: &[Method<D>], counter_buffers: &[u16]) -> Result<Self> {
-        // The core warns about, or confuses with its own, an id that is not in the drivers' range.
+        // An ID outside the driver namespace makes the core warn, or collides with the core's own.
         let check = |id: u16| {
             let in_range = u32::from(id) >> bindings::UVERBS_ID_NS_SHIFT == 1;
             in_range.then_some(id).ok_or(EINVAL)

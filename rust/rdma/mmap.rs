@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Offering queues and doorbells to a process.
+//! Mapping queues and doorbells into user space.
 //!
-//! The driver registers a [`MmapEntry`] and sends its key in a response. The process passes the key
-//! to `mmap` as the offset, and this module does the rest.
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! The driver creates an [`MmapEntry`] and returns its key in a udata response. User space passes
+//! the key to `mmap()` as the offset, and this module implements the `mmap` and `mmap_free` ops.
+//! Creating and dropping an entry may sleep.
 
 use crate::{
     bindings,
@@ -37,12 +40,14 @@ use kernel_ext::{
     pci::Region, //
 };
 
-/// How the CPU's accesses to a BAR reach the device.
+/// The page protection of a BAR mapping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caching {
-    /// One by one and in order, as doorbells need.
+    /// Uncached: writes reach the device one by one and in order.
+    #[doc(alias = "pgprot_noncached")]
     Uncached,
-    /// Gathered into bursts.
+    /// Write-combining: writes may be merged into bursts.
+    #[doc(alias = "pgprot_writecombine")]
     WriteCombined,
 }
 
@@ -51,11 +56,11 @@ enum Backing {
     Io { pfn: c_ulong, caching: Caching },
 }
 
-/// The core counts references to an entry, and hands the last one to [`free`].
+/// The core refcounts an entry, and calls [`free`] when the last reference is dropped.
 type Entry = Object<bindings::rdma_user_mmap_entry, Backing>;
 
-/// Whether a context is still open, which its [`MmapEntry`]s must know: an entry points to its
-/// context, and a driver may keep a `MmapEntry` for longer.
+/// Whether a user context is still open. An entry points to its context, but a driver may keep an
+/// [`MmapEntry`] for longer, and must then not touch the entry.
 #[derive(Clone)]
 pub(crate) struct Table(Arc<Mutex<bool>>);
 
@@ -64,7 +69,7 @@ impl Table {
         Arc::pin_init(new_mutex!(true), GFP_KERNEL).map(Self)
     }
 
-    /// Removes the entries that are left, and disarms their `MmapEntry`s.
+    /// Removes the context's remaining entries. Dropping their [`MmapEntry`]s then does nothing.
     ///
     /// # Safety
     ///
@@ -74,26 +79,42 @@ impl Table {
         *open = false;
         let mut index = 0;
         loop {
-            // SAFETY: The context is valid, by the caller's promise.
+            // SAFETY: The context is valid, by the safety requirements.
             let entry = unsafe { bindings::find_mmap_entry(context, &mut index) };
             if entry.is_null() {
                 break;
             }
-            // SAFETY: With no VMA left, an entry that is still listed has only its `MmapEntry`'s
-            // reference, which that has now given up. Removing it frees it and clears its slots.
+            // SAFETY: With no VMA left, a listed entry has only the reference of its `MmapEntry`,
+            // which will not use it now that the table is closed. Removing the entry frees it and
+            // clears its slots in the xarray.
             unsafe { bindings::rdma_user_mmap_entry_remove(entry) };
         }
     }
 }
 
-/// Memory that a process may map.
+/// Memory that user space may map.
 ///
-/// Dropping it withdraws the offer, and may sleep. What the process has mapped stays: RAM until it
-/// is unmapped, and a BAR until then or until the device is removed.
+/// Dropping the entry prevents new mappings. Existing ones stay: RAM until it is unmapped, and a
+/// BAR until it is unmapped or the device is removed.
 ///
 /// # Invariants
 ///
 /// While `table` is open, `entry` is in its context and this value owns a reference to it.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use kernel_ext::pci::Region;
+/// use rdma::{mmap::{Caching, MmapEntry}, Driver, User};
+///
+/// fn map_doorbell<D: Driver>(user: &User<'_, D>, bar: &Region, at: u64) -> Result<MmapEntry> {
+///     let entry = user.mmap_entry_for_bar(bar, at, size_of::<u32>(), Caching::Uncached)?;
+///     user.udata().respond(&entry.key())?;
+///     Ok(entry)
+/// }
+/// ```
+#[doc(alias("rdma_user_mmap_entry", "rdma_user_mmap_entry_remove"))]
 pub struct MmapEntry {
     entry: *mut bindings::rdma_user_mmap_entry,
     table: Table,
@@ -107,7 +128,8 @@ unsafe impl Send for MmapEntry {}
 unsafe impl Sync for MmapEntry {}
 
 impl MmapEntry {
-    /// Returns the offset that the process must pass to `mmap`.
+    /// Returns the offset that user space must pass to `mmap()`.
+    #[doc(alias = "rdma_user_mmap_get_offset")]
     pub fn key(&self) -> u64 {
         self.key
     }
@@ -117,23 +139,26 @@ impl Drop for MmapEntry {
     fn drop(&mut self) {
         let open = self.table.0.lock();
         if *open {
-            // SAFETY: By the type invariant the reference is ours, and the lock keeps the context.
+            // SAFETY: By the type invariant we own a reference to the entry, and the lock keeps the
+            // context open.
             unsafe { bindings::rdma_user_mmap_entry_remove(self.entry) }
         }
     }
 }
 
 impl<D: Driver> User<'_, D> {
-    /// Lets the process map `pages`.
+    /// Creates an entry through which user space can map `pages`.
+    #[doc(alias = "rdma_user_mmap_entry_insert")]
     pub fn mmap_entry_for_pages(&self, pages: Arc<DmaPages>) -> Result<MmapEntry> {
         let size = pages.size();
-        self.offer(Backing::Pages(pages), size)
+        self.insert(Backing::Pages(pages), size)
     }
 
-    /// Lets the process map the pages of `bar` that hold `len` bytes at `offset`.
+    /// Creates an entry for the pages of `bar` that contain `len` bytes at `offset`.
     ///
-    /// Those bytes start at `offset % PAGE_SIZE` in the mapping. Gives `ERANGE` if the pages are not
-    /// wholly inside the BAR, so both numbers may come from the device.
+    /// The bytes start at `offset % PAGE_SIZE` in the mapping. Fails with `ERANGE` if the pages are
+    /// not wholly inside the BAR, so both numbers may come from the device unchecked.
+    #[doc(alias("rdma_user_mmap_entry_insert", "rdma_user_mmap_io"))]
     pub fn mmap_entry_for_bar(
         &self,
         bar: &Region,
@@ -141,7 +166,7 @@ impl<D: Driver> User<'_, D> {
         len: usize,
         caching: Caching,
     ) -> Result<MmapEntry> {
-        // Only the parent's BARs are sure to stay in place for as long as the context.
+        // Only the parent device's BARs are sure to outlive the context.
         if !core::ptr::eq(bar.device(), self.dma_device().device()) || len == 0 {
             return Err(EINVAL);
         }
@@ -153,10 +178,10 @@ impl<D: Driver> User<'_, D> {
         // A BAR is aligned to its size, so one that holds a whole page starts on a page boundary.
         let address = bar.address(offset - lead, size as u64)?;
         let pfn = (address >> PAGE_SHIFT).try_into()?;
-        self.offer(Backing::Io { pfn, caching }, size)
+        self.insert(Backing::Io { pfn, caching }, size)
     }
 
-    fn offer(&self, backing: Backing, size: usize) -> Result<MmapEntry> {
+    fn insert(&self, backing: Backing, size: usize) -> Result<MmapEntry> {
         // The core counts an entry's pages in 32 bits.
         u32::try_from(size >> PAGE_SHIFT)?;
         let entry = Entry::allocate(backing)?;
@@ -191,7 +216,7 @@ unsafe extern "C" fn mmap<D: Driver>(
         }
         // SAFETY: The lookup took a reference, which nothing uses after the guard.
         let _reference = ScopeGuard::new(|| unsafe { bindings::rdma_user_mmap_entry_put(entry) });
-        // SAFETY: The VMA is being set up under the mmap lock. All entries come from `offer`, and
+        // SAFETY: The VMA is being set up under the mmap lock. All entries come from `insert`, and
         // we hold a reference.
         let (area, backing) = unsafe { (VmaRef::from_raw(vma.cast()), Entry::get(entry)) };
 
@@ -206,8 +231,8 @@ unsafe extern "C" fn mmap<D: Driver>(
                         kernel::bindings::vm_insert_page(vma.cast(), address, page)
                     })
                 }),
-            // SAFETY: `mmap_entry_for_bar` checked that the entry's pages are in a BAR of the parent, and the
-            // core takes them out of the VMA before the device goes.
+            // SAFETY: `mmap_entry_for_bar` checked that the entry's pages are in a BAR of the
+            // parent, and the core takes them out of the VMA before the device goes.
             Backing::Io { pfn, caching } => to_result(unsafe {
                 let protection = match caching {
                     Caching::Uncached => bindings::vma_noncached(vma),
@@ -226,7 +251,7 @@ unsafe extern "C" fn mmap<D: Driver>(
 ///
 /// See the [callback contract](crate::device).
 unsafe extern "C" fn free(entry: *mut bindings::rdma_user_mmap_entry) {
-    // SAFETY: `offer` allocated the entry, and its last reference is gone.
+    // SAFETY: `insert` allocated the entry, and its last reference is gone.
     unsafe { Entry::free(entry) }
 }
 

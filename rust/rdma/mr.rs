@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory regions.
+//! Memory regions (MRs) and access flags.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! An MR is destroyed before its PD. All ops may sleep. The driver must keep the MR's [`Umem`]
+//! until the device can no longer access the memory.
 
 use crate::{
     bindings,
@@ -22,11 +27,13 @@ use kernel::{
 };
 
 impl_flags!(
-    /// What may be done to memory. A set from user space may have bits that [`AccessFlag`] lacks.
+    /// A set of access flags. A set from user space may have bits that [`AccessFlag`] lacks.
+    #[doc(alias = "access_flags")]
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Access(u32);
 
-    /// One kind of access, beyond the local reads that are always allowed.
+    /// An access flag. Local reads are always allowed.
+    #[doc(alias = "ib_access_flags")]
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     #[non_exhaustive]
     pub enum AccessFlag {
@@ -38,9 +45,9 @@ impl_flags!(
         RemoteRead = bindings::IB_ACCESS_REMOTE_READ,
         /// Peers may run atomic operations.
         RemoteAtomic = bindings::IB_ACCESS_REMOTE_ATOMIC,
-        /// Memory windows may be bound to it.
+        /// MWs may be bound to the MR.
         WindowBind = bindings::IB_ACCESS_MW_BIND,
-        /// Work requests address it by offset.
+        /// Work requests address the MR by offset.
         ZeroBased = bindings::IB_ZERO_BASED,
         /// The device's accesses may be reordered on the bus. A driver may ignore this.
         RelaxedOrdering = bindings::IB_ACCESS_RELAXED_ORDERING,
@@ -52,22 +59,24 @@ impl Access {
         Self(raw as u32)
     }
 
-    /// Returns the set without the hints that a driver may ignore, such as relaxed ordering.
+    /// Returns the set without the flags that a driver may ignore, such as relaxed ordering.
+    #[doc(alias = "IB_ACCESS_OPTIONAL")]
     pub fn required(self) -> Self {
         Self(self.0 & !bindings::IB_ACCESS_OPTIONAL)
     }
 }
 
-/// A request to register memory of a process.
+/// The arguments of `reg_user_mr` and `reg_user_mr_dmabuf`.
 #[non_exhaustive]
 pub struct MrInit {
-    /// Where the memory is.
+    /// The virtual address or dma-buf of the memory.
     pub source: Source,
     /// The size in bytes.
     pub length: u64,
     /// The address that work requests will use for the first byte.
+    #[doc(alias = "virt_addr")]
     pub iova: u64,
-    /// What may be done to the memory.
+    /// The MR's access flags.
     pub access: Access,
 }
 
@@ -78,9 +87,49 @@ impl MrInit {
     }
 }
 
-/// A driver's data for a memory region.
+/// A driver's data for an MR.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use rdma::{mr::{Mr, MrInit}, umem::{DevicePages, Umem}, Driver, User};
+///
+/// trait Commands: Driver {
+///     fn reg_mr(&self, pd: &Self::Pd, pages: DevicePages<'_>) -> Result<u32>;
+///     fn dereg_mr(&self, key: u32) -> Result;
+/// }
+///
+/// // A real driver keeps `umem` in an `hwobj::HwObject`, which holds it if `dereg_mr` fails.
+/// struct MyMr {
+///     key: u32,
+///     umem: Umem,
+/// }
+///
+/// impl<D: Commands> Mr<D> for MyMr {
+///     fn new(dev: &D, pd: &D::Pd, init: &MrInit, user: &User<'_, D>) -> Result<Self> {
+///         let mut umem = init.pin(user)?;
+///         let key = dev.reg_mr(pd, umem.pages(1 << 12, init.iova)?)?;
+///         Ok(Self { key, umem })
+///     }
+///
+///     fn lkey(&self) -> u32 {
+///         self.key
+///     }
+///
+///     fn rkey(&self) -> u32 {
+///         self.key
+///     }
+///
+///     fn destroy(&self, dev: &D) -> Result {
+///         dev.dereg_mr(self.key)
+///     }
+/// }
+/// ```
+#[doc(alias = "ib_mr")]
 pub trait Mr<D: Driver>: Send + Sync + Sized + 'static {
-    /// Registers memory of a process.
+    /// Registers user memory or a dma-buf.
+    #[doc(alias("reg_user_mr", "reg_user_mr_dmabuf"))]
     fn new(driver: &D, pd: &D::Pd, init: &MrInit, user: &User<'_, D>) -> Result<Self>;
 
     /// Returns the key for local access.
@@ -89,15 +138,16 @@ pub trait Mr<D: Driver>: Send + Sync + Sized + 'static {
     /// Returns the key for remote access.
     fn rkey(&self) -> u32;
 
-    /// Ends the device's access to the memory, just before the region is dropped.
+    /// Ends the device's access to the memory, just before the MR is dropped.
     ///
-    /// After an error it must still work; see [the crate's notes](crate#objects).
+    /// After an error the MR must still work; see [Objects](crate#objects).
+    #[doc(alias = "dereg_mr")]
     fn destroy(&self, driver: &D) -> Result;
 }
 
 pub(crate) type MrObject<D> = Object<bindings::ib_mr, KBox<<D as Driver>::Mr>>;
 
-/// Makes the core's MR around `data`. The core fills in the fields other than the keys.
+/// Allocates a `struct ib_mr` that holds `data`, and sets its keys. The core fills in the rest.
 pub(crate) fn allocate<D: Driver>(data: D::Mr) -> Result<*mut bindings::ib_mr> {
     let (lkey, rkey) = (data.lkey(), data.rkey());
     let mr = MrObject::<D>::allocate(KBox::new(data, GFP_KERNEL)?)?;
@@ -122,7 +172,7 @@ unsafe fn register<D: Driver>(
         if !dma_handle.is_null() {
             return Err(EOPNOTSUPP);
         }
-        // SAFETY: The caller vouches for both pointers.
+        // SAFETY: `udata` and `pd` are the running callback's, by the safety requirements.
         let (caller, pd) = unsafe { (Caller::new(udata)?, PdObject::<D>::get(pd)) };
         let mr = allocate::<D>(D::Mr::new(driver, pd, init, caller.user()?)?)?;
         // SAFETY: The MR is new and ours.
@@ -132,7 +182,7 @@ unsafe fn register<D: Driver>(
         }
         Ok(mr)
     };
-    // SAFETY: The caller vouches for the PD.
+    // SAFETY: `pd` is the running callback's, by the safety requirements.
     unsafe { run_verb((*pd).device, Verb::RegMr, body) }.unwrap_or_else(Error::to_ptr)
 }
 
@@ -154,7 +204,7 @@ unsafe extern "C" fn register_user<D: Driver>(
         iova,
         access: Access::from_raw(access),
     };
-    // SAFETY: The arguments are this callback's.
+    // SAFETY: The arguments are valid, by the callback contract.
     unsafe { register::<D>(pd, &init, dma_handle, udata) }
 }
 
@@ -188,7 +238,7 @@ unsafe extern "C" fn deregister<D: Driver>(
     mr: *mut bindings::ib_mr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The arguments are this op's, and the core has ended every verb on the object.
+    // SAFETY: The arguments are this callback's, and the core has ended every verb on the object.
     unsafe { MrObject::<D>::destroy(mr, Some(udata), |mr, driver| mr.destroy(driver)) }
 }
 

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory windows. Only processes have them, and they bind them without the kernel.
+//! Memory windows (MWs).
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! Only user space has them, and it binds them without the kernel. Both ops may sleep. A driver
+//! enables them with [`OptionalOps::mw`].
 
 use crate::{
     bindings,
@@ -18,26 +23,55 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// How a window is bound.
+/// The type of an MW.
+#[doc(alias = "ib_mw_type")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MwKind {
-    /// By a verb, for any QP of its protection domain.
+    /// Bound by a verb, and usable by any QP of the PD.
+    #[doc(alias = "IB_MW_TYPE_1")]
     Type1,
-    /// By a work request, for the QP that carries the request.
+    /// Bound by a work request, and usable by the QP on which that was posted.
+    #[doc(alias = "IB_MW_TYPE_2")]
     Type2,
 }
 
-/// A driver's data for a memory window.
+/// A driver's data for an MW.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use rdma::{mw::{Mw, MwKind}, Driver, User};
+///
+/// trait Commands: Driver {
+///     fn alloc_mw(&self, pd: &Self::Pd, kind: MwKind) -> Result<u32>;
+/// }
+///
+/// struct MyMw(u32);
+///
+/// impl<D: Commands> Mw<D> for MyMw {
+///     fn new(dev: &D, pd: &D::Pd, kind: MwKind, _: &User<'_, D>) -> Result<Self> {
+///         dev.alloc_mw(pd, kind).map(Self)
+///     }
+///
+///     fn rkey(&self) -> u32 {
+///         self.0
+///     }
+/// }
+/// ```
+#[doc(alias = "ib_mw")]
 pub trait Mw<D: Driver>: Send + Sync + Sized + 'static {
-    /// Allocates a window that is not bound.
+    /// Allocates an unbound MW.
+    #[doc(alias = "alloc_mw")]
     fn new(driver: &D, pd: &D::Pd, kind: MwKind, user: &User<'_, D>) -> Result<Self>;
 
-    /// Returns the window's first key.
+    /// Returns the MW's initial remote key.
     fn rkey(&self) -> u32;
 
-    /// Destroys the window in the device, just before it is dropped.
+    /// Destroys the MW in the device, just before it is dropped.
     ///
-    /// After an error it must still work; see [the crate's notes](crate#objects).
+    /// After an error the MW must still work; see [Objects](crate#objects).
+    #[doc(alias = "dealloc_mw")]
     fn destroy(&self, _driver: &D) -> Result {
         Ok(())
     }
@@ -61,7 +95,7 @@ unsafe extern "C" fn alloc<D: Driver, W: Mw<D>>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     let body = |driver: &D| {
-        // SAFETY: The udata is this callback's.
+        // SAFETY: The udata is valid, by the callback contract.
         let caller = unsafe { Caller::new(udata) }?;
         let user = caller.user()?;
         // SAFETY: The core has set the type and the PD, and holds the PD during the call.
@@ -87,7 +121,7 @@ unsafe extern "C" fn alloc<D: Driver, W: Mw<D>>(
 ///
 /// As for [`alloc`].
 unsafe extern "C" fn dealloc<D: Driver, W: Mw<D>>(mw: *mut bindings::ib_mw) -> c_int {
-    // SAFETY: The arguments are this op's, and the core has ended every verb on the object.
+    // SAFETY: The arguments are this callback's, and the core has ended every verb on the object.
     unsafe { MwObject::destroy(mw, None, W::destroy) }
 }
 

@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Keeping each port with the master of its net device, such as a bond, which has the IP addresses.
+//! Keeps each RoCE port's netdev set to the master, such as a bond, of the driver's own netdev.
 //!
-//! The core follows only the addresses of a port's present net device and of those above it. So at
-//! each change the other GIDs are removed at once, and a work item has the core add the new ones.
+//! C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
+//!
+//! The master has the IP addresses, and the core tracks only the addresses of a port's current
+//! netdev and its upper devices. So when the master changes, the notifier calls
+//! `ib_device_set_netdev()` and removes the stale GIDs, under the RTNL lock. A work item then has
+//! the core add the new GIDs.
 
 use crate::{
     bindings,
@@ -21,26 +25,28 @@ use kernel::{
 };
 use kernel_ext::net::RawNetDevice;
 
-/// Ahead of the core's own notifier, whose work updates the GIDs by what this one has set.
+/// Runs before the core's notifier, whose work item updates the GIDs from the netdev that we set.
 const PRIORITY: c_int = 1;
 
-/// The addresses of a port's net devices, which are only ever compared.
+/// The addresses of a port's netdevs. They are only compared, never dereferenced.
 struct Port {
+    /// The driver's own netdev.
     own: usize,
-    /// The one that the RDMA core has.
+    /// The netdev that the RDMA core has: `own`, or its master.
     primary: Atomic<usize>,
 }
 
 /// The device is being registered, and may have no GID tables yet.
 const REGISTERING: u32 = 0;
-/// The same, and a port has changed its net device meanwhile.
+/// The device is being registered, and a port has changed its netdev meanwhile.
 const OUTDATED: u32 = 1;
+/// The device is registered.
 const REGISTERED: u32 = 2;
 
 #[repr(C)]
 struct Inner {
     block: Opaque<bindings::notifier_block>,
-    /// A rescan takes the RTNL lock, under which the notifier runs.
+    /// Runs `rdma_roce_rescan_device()`. That takes the RTNL lock, so the notifier cannot call it.
     rescan: Opaque<bindings::work_struct>,
     ibdev: *mut bindings::ib_device,
     stage: Atomic<u32>,
@@ -48,39 +54,41 @@ struct Inner {
 }
 
 impl Inner {
-    /// Brings the GIDs of these ports into line with their net devices.
+    /// Removes the stale GIDs of `ports`, and schedules a rescan to add the new ones.
     ///
     /// # Safety
     ///
-    /// The inner must be a [`NetdevNotifier`]'s, in the stage `REGISTERED`, and have these ports.
+    /// `self` must belong to a [`NetdevNotifier`], be in the stage `REGISTERED`, and have these
+    /// ports.
     unsafe fn update_gids(&self, ports: impl Iterator<Item = u32>) {
         for port in ports {
-            // SAFETY: The device is registered in this stage, and the caller vouches for the port.
+            // SAFETY: By the safety requirements, the device is registered and has this port.
             unsafe { gid::remove_foreign(self.ibdev, port) };
         }
-        // SAFETY: The work is initialised, and the follower cancels it before it is freed.
+        // SAFETY: The work is initialised, and `NetdevNotifier::drop` cancels it before it is
+        // freed.
         unsafe { bindings::work_queue_long(self.rescan.get()) };
     }
 }
 
 /// # Safety
 ///
-/// Only the work queue may call this, for the work of a [`Inner`].
+/// Only the workqueue may call this, for [`Inner::rescan`].
 unsafe extern "C" fn rescan(work: *mut bindings::work_struct) {
-    // SAFETY: The inner outlives its work, which is queued only while the device is registered.
+    // SAFETY: The `Inner` outlives its work, which is queued only while the device is registered.
     unsafe {
         let inner = kernel::container_of!(Opaque::cast_from(work), Inner, rescan);
         bindings::rdma_roce_rescan_device((*inner).ibdev);
     }
 }
 
-/// Returns the master of `device`, or else `device`.
+/// Returns the master of `device`, or `device` itself if it has none.
 ///
 /// # Safety
 ///
 /// `device` must be valid, and the RTNL lock held.
 unsafe fn primary_of(device: *mut bindings::net_device) -> *mut bindings::net_device {
-    // SAFETY: The caller vouches for both.
+    // SAFETY: By the safety requirements, `device` is valid and the RTNL lock is held.
     let master = unsafe { bindings::netdev_l2_master(device) };
     if master.is_null() {
         device
@@ -89,19 +97,21 @@ unsafe fn primary_of(device: *mut bindings::net_device) -> *mut bindings::net_de
     }
 }
 
-/// Follows the masters until it is dropped.
+/// A registered netdev notifier. Dropping it unregisters it, and may sleep.
 ///
 /// # Invariants
 ///
-/// The inner's block is registered, its work is initialised, and its `ibdev` is valid. In the
-/// stage `REGISTERED` that device is registered too.
+/// `block` is registered, `rescan` is initialised, and `ibdev` is valid. In the stage `REGISTERED`,
+/// `ibdev` is also registered.
+#[doc(alias = "notifier_block")]
 pub(crate) struct NetdevNotifier(Pin<KBox<Inner>>);
 
 // SAFETY: Any thread may unregister a notifier.
 unsafe impl Send for NetdevNotifier {}
 
 impl NetdevNotifier {
-    /// Gives each port the present master of its entry in `ports`, and any later one.
+    /// Registers the notifier. Each port whose entry in `ports` has a master is switched to that
+    /// master, now and on later changes.
     ///
     /// # Safety
     ///
@@ -139,21 +149,23 @@ impl NetdevNotifier {
         let block = core::ptr::from_ref::<Inner>(&inner).cast_mut().cast();
         // SAFETY: The block is pinned, and is unregistered before it is freed.
         to_result(unsafe { bindings::register_netdevice_notifier(block) })?;
-        // Registering the device will find the masters that are there by now.
+        // The replayed events may have set `OUTDATED`, but `ib_register_device()` will scan the
+        // current masters anyway.
         inner.stage.store(REGISTERING, Relaxed);
-        // INVARIANT: The block was just registered, and the caller vouches for the device.
+        // INVARIANT: The block was just registered, and `ibdev` is valid by the safety
+        // requirements.
         Ok(Self(inner))
     }
 
-    /// Starts to look after the GIDs.
+    /// Enables GID updates, and catches up on any change during registration.
     ///
     /// # Safety
     ///
     /// The device must be registered, and stay so until `self` is dropped.
     pub(crate) unsafe fn registered(&self) {
-        // INVARIANT: By the caller's promise.
+        // INVARIANT: By the safety requirements.
         if self.0.stage.xchg(REGISTERED, Full) == OUTDATED {
-            // SAFETY: The stage was just set, and the ports are the inner's.
+            // SAFETY: The stage was just set, and these are the notifier's ports.
             unsafe { self.0.update_gids((1..).take(self.0.ports.len())) };
         }
     }
@@ -170,14 +182,14 @@ impl Drop for NetdevNotifier {
 
 /// # Safety
 ///
-/// Only the network stack may call this, for the block of a [`Inner`].
+/// Only the network stack may call this, for [`Inner::block`].
 unsafe extern "C" fn notify(
     block: *mut bindings::notifier_block,
     event: c_ulong,
     info: *mut c_void,
 ) -> c_int {
-    // SAFETY: The block starts a inner that lives while it is registered, and every event's data
-    // starts with the common part.
+    // SAFETY: `block` is the first field of an `Inner`, which lives while the block is registered.
+    // Every event's data starts with a `struct netdev_notifier_info`.
     let (inner, device) = unsafe {
         (
             &*block.cast::<Inner>(),
@@ -186,15 +198,15 @@ unsafe extern "C" fn notify(
     };
     for (port, number) in inner.ports.iter().zip(1..) {
         let primary = match u32::try_from(event) {
-            // A new notifier is told of each device's registration, which covers present masters.
+            // `NETDEV_REGISTER` is replayed to a new notifier, which covers existing masters.
             Ok(bindings::NETDEV_REGISTER | bindings::NETDEV_CHANGEUPPER)
                 if device.addr() == port.own =>
             {
                 // SAFETY: These events come under the RTNL lock, for a device that is alive.
                 unsafe { primary_of(device) }
             }
-            // No event says so if a later notifier vetoes an enslavement. The master's removal
-            // would then wait for the port's reference.
+            // If a later notifier vetoes an enslavement, no event undoes it, and the port keeps the
+            // master. Release it here, or its unregistration would wait for the port's reference.
             Ok(bindings::NETDEV_UNREGISTER)
                 if device.addr() != port.own && device.addr() == port.primary.load(Relaxed) =>
             {
@@ -207,12 +219,12 @@ unsafe extern "C" fn notify(
         }
         // SAFETY: The RTNL lock keeps `primary` alive, if it is a device. The RDMA device is valid,
         // and the core checks the port and takes a reference. It cannot fail for a port that has
-        // been given a net device before.
+        // been given a netdev before.
         unsafe { bindings::ib_device_set_netdev(inner.ibdev, primary, number) };
-        // The core itself removes the GIDs of a net device that is unregistered.
+        // The core itself removes the GIDs of a netdev that is unregistered.
         if !primary.is_null() && inner.stage.cmpxchg(REGISTERING, OUTDATED, Full) == Err(REGISTERED)
         {
-            // SAFETY: That is the stage, and the port is one of the inner's.
+            // SAFETY: The stage is `REGISTERED`, and the port is one of the notifier's.
             unsafe { inner.update_gids(core::iter::once(number)) };
         }
     }

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The layout that the core's objects share with their Rust data.
+//! The memory layout of a verbs object, and the destroy path that all objects share.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! A C driver embeds the core's struct in its own, and uses `container_of()`. [`Object`] is that
+//! outer struct.
 
 use crate::{
     bindings,
@@ -17,14 +22,17 @@ use kernel::{
     types::Opaque, //
 };
 
-/// A core struct `C` followed by Rust data `T`.
+/// A struct `C` of the core, followed by Rust data `T`.
 ///
-/// The core allocates [`Self::SIZE`] zero bytes, which `kmalloc` aligns for any type of that size,
-/// and passes a `*mut C`. It writes to its own part at any time, so no reference to the whole is
-/// ever made. `T` is never pinned, as some of the core's error paths free without a callback.
+/// The core allocates [`Self::SIZE`] zeroed bytes, which `kmalloc()` aligns for any type of that
+/// size, and passes a `*mut C`. The core writes to `C` at any time, so no reference to the whole
+/// object is ever made. `T` is never pinned, as some of the core's error paths free the object
+/// without a callback.
 ///
-/// `kmalloc` rounds up to a power of two, and the core's CQ, QP and MR leave little room below one.
-/// A driver's data for those is therefore boxed, which saves hundreds of bytes on each.
+/// `kmalloc()` rounds up to a power of two, and `struct ib_cq`, `ib_qp` and `ib_mr` are each just
+/// below one. The driver's data for those is therefore boxed, which saves hundreds of bytes for
+/// each object.
+#[doc(alias = "INIT_RDMA_OBJ_SIZE")]
 #[repr(C)]
 pub(crate) struct Object<C, T> {
     core: Opaque<C>,
@@ -35,7 +43,7 @@ impl<C, T: Send + Sync> Object<C, T> {
     /// The size to declare in `ib_device_ops`.
     pub(crate) const SIZE: usize = size_of::<Self>();
 
-    /// Allocates an object of a kind that the core leaves to the driver, such as an MR.
+    /// Allocates an object that the core does not allocate itself, such as an MR.
     pub(crate) fn allocate(data: T) -> Result<*mut C> {
         let core = Opaque::zeroed();
         Ok(KBox::into_raw(KBox::new(Self { core, data }, GFP_KERNEL)?).cast())
@@ -57,7 +65,7 @@ impl<C, T: Send + Sync> Object<C, T> {
     ///
     /// `raw` must point to an allocation for a `Self`, whose data nobody else accesses.
     pub(crate) unsafe fn init(raw: *mut C, data: T) {
-        // SAFETY: The field is valid for writes, by the caller's promise.
+        // SAFETY: The field is valid for writes, by the safety requirements.
         unsafe { (&raw mut (*raw.cast::<Self>()).data).write(data) }
     }
 
@@ -67,7 +75,7 @@ impl<C, T: Send + Sync> Object<C, T> {
     ///
     /// `raw` must point to a `Self` whose data is initialised and not dropped during `'a`.
     pub(crate) unsafe fn get<'a>(raw: *mut C) -> &'a T {
-        // SAFETY: The field is a live `T`, by the caller's promise, and is only ever shared.
+        // SAFETY: The field is a live `T`, by the safety requirements, and is only ever shared.
         unsafe { &(*raw.cast::<Self>()).data }
     }
 
@@ -77,7 +85,7 @@ impl<C, T: Send + Sync> Object<C, T> {
     ///
     /// `raw` must point to a `Self` whose data is initialised, not borrowed and not used again.
     pub(crate) unsafe fn drop_data(raw: *mut C) {
-        // SAFETY: The field is a live `T` that is ours alone, by the caller's promise.
+        // SAFETY: The field is a live `T` that is ours alone, by the safety requirements.
         unsafe { (&raw mut (*raw.cast::<Self>()).data).drop_in_place() }
     }
 }

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Protection domains.
+//! Protection domains (PDs).
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! A PD outlives the QPs, MRs, MWs and AHs that were created in it. Both ops may sleep.
 
 use crate::{
     bindings,
@@ -15,14 +19,41 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// A driver's data for a protection domain.
+/// A driver's data for a PD.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use rdma::{pd::Pd, Caller, Driver};
+///
+/// trait Commands: Driver {
+///     fn alloc_pd(&self) -> Result<u32>;
+///     fn dealloc_pd(&self, pdn: u32) -> Result;
+/// }
+///
+/// struct MyPd(u32);
+///
+/// impl<D: Commands> Pd<D> for MyPd {
+///     fn new(dev: &D, _: &Caller<'_, D>) -> Result<Self> {
+///         dev.alloc_pd().map(Self)
+///     }
+///
+///     fn destroy(&self, dev: &D) -> Result {
+///         dev.dealloc_pd(self.0)
+///     }
+/// }
+/// ```
+#[doc(alias = "ib_pd")]
 pub trait Pd<D: Driver>: Send + Sync + Sized + 'static {
-    /// Allocates a protection domain.
+    /// Allocates a PD.
+    #[doc(alias = "alloc_pd")]
     fn new(driver: &D, caller: &Caller<'_, D>) -> Result<Self>;
 
-    /// Destroys the protection domain in the device, just before it is dropped.
+    /// Destroys the PD in the device, just before it is dropped.
     ///
-    /// After an error it must still work; see [the crate's notes](crate#objects).
+    /// After an error the PD must still work; see [Objects](crate#objects).
+    #[doc(alias = "dealloc_pd")]
     fn destroy(&self, _driver: &D) -> Result {
         Ok(())
     }
@@ -38,7 +69,7 @@ unsafe extern "C" fn alloc<D: Driver>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     let body = |driver: &D| {
-        // SAFETY: The udata is this callback's.
+        // SAFETY: The udata is valid, by the callback contract.
         let data = D::Pd::new(driver, &unsafe { Caller::new(udata) }?)?;
         // SAFETY: The core has just allocated the PD with our size, and has not published it.
         unsafe { PdObject::<D>::init(pd, data) };
@@ -55,7 +86,7 @@ unsafe extern "C" fn dealloc<D: Driver>(
     pd: *mut bindings::ib_pd,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The arguments are this op's, and the core has ended every verb on the object.
+    // SAFETY: The arguments are this callback's, and the core has ended every verb on the object.
     unsafe { PdObject::<D>::destroy(pd, Some(udata), D::Pd::destroy) }
 }
 

@@ -1,6 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Queue pairs.
+//! Queue pairs (QPs).
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! A QP is destroyed before its PD and CQs. All ops here may sleep, and the core does not serialise
+//! them; posting to a kernel QP is in [`kverbs`](crate::kverbs). Creating a QP with an SRQ or
+//! without a PD fails with `EOPNOTSUPP`.
+//!
+//! # Examples
+//!
+//! The checks in a typical `modify_qp`, for a driver that caches the attributes:
+//!
+//! ```
+//! use kernel::prelude::*;
+//! use rdma::qp::{QpAttr, QpModify, QpType};
+//!
+//! fn modify_qp(cached: &mut QpAttr, change: &QpModify) -> Result {
+//!     let from = change.cur_qp_state.unwrap_or(cached.qp_state);
+//!     let to = change.qp_state.unwrap_or(from);
+//!     if !QpType::Rc.allows(from, to, change.mask) {
+//!         return Err(EINVAL);
+//!     }
+//!     // The command to the device goes here.
+//!     cached.apply(change);
+//!     Ok(())
+//! }
+//! ```
 
 use crate::{
     bindings,
@@ -44,29 +70,30 @@ pub use attr::{
     QpType, //
 };
 
-/// The width of a queue pair's number.
+/// The width of a QP number.
 const NUMBER_BITS: u32 = 24;
 
-/// A request for a queue pair.
+/// The arguments of `create_qp`.
 ///
 /// # Invariants
 ///
-/// `table`, if there is one, is a finished indirection table of a `D` device, and lives for `'a`.
+/// `table`, if present, is a fully created indirection table of a `D` device, and lives for `'a`.
+#[doc(alias = "ib_qp_init_attr")]
 #[non_exhaustive]
 pub struct QpInit<'a, D: Driver> {
-    /// The service asked for.
+    /// The QP type.
     pub qp_type: QpType,
-    /// The least sizes that will do.
+    /// The minimum queue sizes.
     pub cap: QpCap,
-    /// The `IB_QP_CREATE_*` bits that are asked for.
+    /// The requested `IB_QP_CREATE_*` bits.
     pub create_flags: u32,
-    /// The protection domain.
+    /// The PD.
     pub pd: &'a D::Pd,
-    /// Where sends complete, unless there is no send queue.
+    /// The send CQ, unless the QP has no SQ.
     pub send_cq: Option<&'a D::Cq>,
-    /// Where receives complete, unless there is no receive queue.
+    /// The receive CQ, unless the QP has no RQ.
     pub recv_cq: Option<&'a D::Cq>,
-    /// The port, for the types that have one from the start, and otherwise zero.
+    /// The port of a QP type that is created with one, such as GSI. Otherwise zero.
     pub port_num: u32,
 
     pub(crate) table: Option<NonNull<bindings::ib_rwq_ind_table>>,
@@ -74,10 +101,10 @@ pub struct QpInit<'a, D: Driver> {
 }
 
 impl<D: Driver> QpInit<'_, D> {
-    /// Returns a handle that raises the queue pair's asynchronous events.
+    /// Returns a handle with which an IRQ handler raises the QP's asynchronous events.
     pub fn notifier(&self) -> Result<QpNotifier> {
-        // INVARIANT: The link only ever points to the QP that is being made, and is cut before that
-        // QP's state is dropped.
+        // INVARIANT: The target only ever points to the QP that is being created, and is revoked
+        // before that QP's state is dropped.
         Ok(QpNotifier {
             target: EventGuard::target(self.event_guard)?,
             count_fatal: count_fatal::<D>,
@@ -85,32 +112,37 @@ impl<D: Driver> QpInit<'_, D> {
     }
 }
 
-/// A driver's data for a queue pair.
+/// A driver's data for a QP.
+#[doc(alias = "ib_qp")]
 pub trait Qp<D: Driver>: Send + Sync + Sized + 'static {
-    /// Creates a queue pair in the reset state.
+    /// Creates a QP in the RESET state.
+    #[doc(alias = "create_qp")]
     fn new(driver: &D, init: &QpInit<'_, D>, caller: &Caller<'_, D>) -> Result<Self>;
 
-    /// Returns the number by which peers address the queue pair, which has 24 bits.
+    /// Returns the QP number. If it does not fit in 24 bits, the creation fails with `EIO`.
     fn qp_num(&self) -> u32;
 
-    /// Returns the sizes that the queue pair really has.
+    /// Returns the actual queue sizes.
     fn cap(&self) -> QpCap;
 
     /// Changes attributes. The core neither serialises calls nor checks the transition.
+    #[doc(alias = "modify_qp")]
     fn modify(&self, driver: &D, change: &QpModify, caller: &Caller<'_, D>) -> Result;
 
     /// Reports at least the attributes in `mask`.
+    #[doc(alias = "query_qp")]
     fn query(&self, driver: &D, mask: AttrMask, attr: &mut QpAttr) -> Result;
 
-    /// Destroys the queue pair in the device, just before it is dropped.
+    /// Destroys the QP in the device, just before it is dropped.
     ///
-    /// After an error it must still work; see [the crate's notes](crate#objects).
+    /// After an error the QP must still work; see [Objects](crate#objects).
+    #[doc(alias = "destroy_qp")]
     fn destroy(&self, driver: &D) -> Result;
 }
 
 pub(crate) struct State<D: Driver> {
     event_guard: Option<EventGuard<bindings::ib_qp>>,
-    /// Only the kernel's own QPs have one.
+    /// Present only for a kernel QP.
     pub(crate) tracker: Option<WrTracker>,
     pub(crate) events: QpEvents,
     pub(crate) data: KBox<D::Qp>,
@@ -184,7 +216,7 @@ unsafe extern "C" fn create<D: Driver>(
 /// `qp` must be a created QP of a `D` device. For all of `'a` it must not be destroyed, and a
 /// callback must run on the device.
 pub(crate) unsafe fn parts<'a, D: Driver>(qp: *mut bindings::ib_qp) -> (&'a D, &'a State<D>) {
-    // SAFETY: Both live for `'a`, by the caller's promise.
+    // SAFETY: Both live for `'a`, by the safety requirements.
     unsafe { (driver((*qp).device), QpObject::<D>::get(qp)) }
 }
 
@@ -197,7 +229,7 @@ unsafe fn count_fatal<D: Driver>(qp: *mut bindings::ib_qp) {
     counters.port_events.qp_failed(&state.events);
 }
 
-/// Runs `body` as a command on a QP, and counts its failure.
+/// Runs `body` on a QP, and counts an error in `qp_failed_cmds`.
 ///
 /// # Safety
 ///
@@ -231,8 +263,10 @@ unsafe extern "C" fn modify<D: Driver>(
             (change, Caller::new(udata)?)
         };
         if let Some(event_guard) = &state.event_guard {
-            // Not at creation, which the core may yet undo without discarding queued events.
-            // SAFETY: The QP is finished, and the event_guard is dropped before it is freed.
+            // Events are not enabled at creation, which the core may still undo without discarding
+            // queued events.
+            // SAFETY: The QP is fully created, and `destroy` revokes the guard before the QP is
+            // freed.
             unsafe { event_guard.activate(qp) };
         }
         state.data.modify(driver, &change, &caller)?;
@@ -241,7 +275,7 @@ unsafe extern "C" fn modify<D: Driver>(
             .modified(&state.events, change.port_num, change.qp_state);
         Ok(())
     };
-    // SAFETY: The QP is this callback's.
+    // SAFETY: The QP is valid, by the callback contract.
     errno(unsafe { run_command(qp, body) })
 }
 
@@ -273,7 +307,7 @@ unsafe extern "C" fn query<D: Driver>(
         }
         Ok(())
     };
-    // SAFETY: The QP is this callback's.
+    // SAFETY: The QP is valid, by the callback contract.
     errno(unsafe { run_command(qp, body) })
 }
 
@@ -284,11 +318,11 @@ unsafe extern "C" fn destroy<D: Driver>(
     qp: *mut bindings::ib_qp,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The QP is this op's.
+    // SAFETY: The QP is this callback's.
     let step =
         |_: &_, _: &D| unsafe { run_command::<D>(qp, |driver, qp, _| qp.data.destroy(driver)) };
-    // SAFETY: The arguments are this op's. The core has ended every verb on the QP and unbound it
-    // from its counter, so nothing uses the data once the events are revoked.
+    // SAFETY: The arguments are this callback's. The core has ended every verb on the QP and
+    // unbound it from its counter, so nothing uses the data once the events are revoked.
     errno(unsafe {
         QpObject::<D>::try_destroy(qp, Some(udata), step).map(|()| {
             if let Some(guard) = &QpObject::<D>::get(qp).event_guard {

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Making a device known to the RDMA core.
+//! Registering a device with the RDMA core.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! The core may call the driver from the start of [`Registration::new`] until the registration's
+//! drop returns. Both may sleep and may take the RTNL lock.
 
 use crate::{
     ah,
@@ -43,19 +48,23 @@ use kernel_ext::{
     raw_device, //
 };
 
-/// The protocol that a device's ports speak.
+/// The protocol of a device's ports.
+#[doc(alias("get_link_layer", "core_cap_flags"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Transport {
-    /// The vendor's own, with neither management datagrams nor a connection manager.
+    /// A vendor's own protocol, with neither MADs nor the CM.
+    #[doc(alias = "RDMA_NODE_UNSPECIFIED")]
     Vendor,
-    /// RoCE v2. Each port needs a net device, whose IP addresses become its GIDs.
+    /// RoCE v2. Each port needs a netdev, whose IP addresses become its GIDs.
+    #[doc(alias = "RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP")]
     RoceV2,
-    /// Ethernet frames that processes make and parse themselves. The ports have no GIDs.
+    /// Ethernet frames that user space builds and parses. The ports have no GIDs.
+    #[doc(alias = "RDMA_CORE_PORT_RAW_PACKET")]
     RawPacket,
 }
 
-/// What the core must know about a device before it can query it.
+/// The fields of `struct ib_device` that a driver sets before registration.
 #[non_exhaustive]
 pub struct Config<'a> {
     /// The stem of the device's name: `abc` gives `abc_0`, `abc_1` and so on.
@@ -66,14 +75,15 @@ pub struct Config<'a> {
     pub node_guid: [u8; 8],
     /// The number of ports, from 1 to 255.
     pub phys_port_cnt: u8,
-    /// The number of vectors over which CQs can spread their events, at least 1.
+    /// The number of completion vectors, at least 1.
     pub num_comp_vectors: u16,
-    /// A handle that is to raise events on the device while it is registered.
+    /// A handle that will raise events on the device while it is registered.
     pub events: Option<&'a DeviceEvents>,
-    /// The net device of each port in turn, for [`Transport::RoceV2`].
+    /// The netdev of each port, in order, for [`Transport::RoceV2`].
+    #[doc(alias = "ib_device_set_netdev")]
     pub netdevs: &'a [&'a dyn RawNetDevice],
-    /// Whether a port takes its GIDs from the master of its net device, such as a bond, while
-    /// that has one.
+    /// Whether a port whose netdev has a master, such as a bond, uses the master and its IP
+    /// addresses instead.
     pub use_master_netdev: bool,
     /// Whether this device has the driver's [`DEVICE_STATS`](Driver::DEVICE_STATS).
     pub device_stats: bool,
@@ -96,9 +106,29 @@ impl<'a> Config<'a> {
     }
 }
 
-/// A registered device. Dropping it removes the device, and then drops the driver's data.
+/// A registered RDMA device. Dropping it unregisters the device, and then drops the driver's data.
 ///
-/// A registration that is leaked ends when its parent is unbound.
+/// If it is leaked, devres unregisters the device when the parent is unbound.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use kernel::device::{Bound, Device};
+/// use rdma::{Config, Driver, Registration, Transport};
+///
+/// fn register<D: Driver>(parent: &Device<Bound>, data: D) -> Result<Registration<D>> {
+///     let mut config = Config::new("example", Transport::Vendor);
+///     config.num_comp_vectors = 4;
+///     Registration::new(parent, &config, data)
+/// }
+/// ```
+#[doc(alias(
+    "ib_device",
+    "ib_alloc_device",
+    "ib_register_device",
+    "ib_unregister_device"
+))]
 pub struct Registration<D: Driver> {
     _registered: Devres<Registered<D>>,
 }
@@ -112,11 +142,12 @@ impl<D: Driver> Registration<D> {
         })
     }
 
-    /// Registers a device that lasts no longer than `adev` is bound, and does its DMA through
-    /// `adev`'s parent.
+    /// Registers a device for an auxiliary driver. It is unregistered at the latest when `adev` is
+    /// unbound, and does its DMA through the parent of `adev`.
     ///
-    /// `dma` must be a handle on that parent, from the parent's own driver. Pinned memory keeps the
-    /// handle, and can outlive this module, whose code must by then have no part in the parent.
+    /// `dma` must be the handle on that parent that the parent's own driver created. A
+    /// [`Umem`](crate::umem::Umem) keeps the handle and can outlive this module, so the handle must
+    /// not depend on this module's code.
     #[cfg(CONFIG_AUXILIARY_BUS)]
     pub fn for_auxiliary(
         adev: &kernel::auxiliary::Device<Bound>,
@@ -134,7 +165,7 @@ impl<D: Driver> Registration<D> {
     }
 }
 
-/// An `ib_device` from `ib_alloc_device`, which this value owns.
+/// Owns a device from `ib_alloc_device()`.
 struct Allocation(NonNull<bindings::rdma_rs_device>);
 
 // SAFETY: Any thread may unregister and free a device.
@@ -159,7 +190,7 @@ impl Drop for Allocation {
 /// `device` is registered, and points to `_driver`, `_dma`, `_counters` and `_methods`.
 struct Registered<D: Driver> {
     events: Option<EventGuard<bindings::ib_device>>,
-    /// Before `device`, which it points to.
+    /// Declared before `device`, to which it points.
     notifier: Option<NetdevNotifier>,
     device: Allocation,
     _methods: method::Tables,
@@ -223,7 +254,8 @@ impl<D: Driver> Registered<D> {
             })?;
         }
         let notifier = config.use_master_netdev.then(|| {
-            // SAFETY: The ports are set, and the follower is dropped before `device` on every path.
+            // SAFETY: `phys_port_cnt` is set, and the notifier is dropped before `device` on every
+            // path.
             unsafe { NetdevNotifier::new(ibdev, config.netdevs) }
         });
         let notifier = notifier.transpose()?;
@@ -233,7 +265,8 @@ impl<D: Driver> Registered<D> {
         to_result(unsafe { bindings::ib_register_device(ibdev, name.as_char_ptr(), parent) })?;
 
         if let Some(notifier) = &notifier {
-            // SAFETY: The device is registered, and `drop` ends the follower before it is not.
+            // SAFETY: The device is registered, and `drop` drops the notifier before it unregisters
+            // the device.
             unsafe { notifier.registered() };
         }
 
@@ -248,7 +281,8 @@ impl<D: Driver> Registered<D> {
             _counters: counters,
         };
         if let Some(events) = config.events {
-            // SAFETY: The device is registered, and `drop` ends the event_guard before it is not.
+            // SAFETY: The device is registered, and `drop` drops the guard before it unregisters
+            // the device.
             this.events = Some(unsafe { events.subscribe(ibdev) }?);
         }
         Ok(this)
@@ -257,16 +291,16 @@ impl<D: Driver> Registered<D> {
 
 impl<D: Driver> Drop for Registered<D> {
     fn drop(&mut self) {
-        // Events are delivered by a work queue that unregistering flushes, so they stop first.
+        // Stop events first: they are delivered by a workqueue that unregistration flushes.
         self.events = None;
-        // Unregistering lets go of the net devices, so no other may be set from then on.
+        // Unregistration releases the netdevs, so the notifier must not set another afterwards.
         self.notifier = None;
         // SAFETY: The device is registered, by the type invariant.
         unsafe { bindings::ib_unregister_device(self.device.ib_device()) }
     }
 }
 
-/// Not inlined, as the table is a large part of a stack frame.
+/// Sets the device's ops. Not inlined, as `struct ib_device_ops` takes much of a stack frame.
 ///
 /// # Safety
 ///

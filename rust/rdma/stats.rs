@@ -1,6 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Statistics, as shown in `hw_counters` and by `rdma statistic`.
+//! Device and port statistics, as shown in `hw_counters` and by `rdma statistic`.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! A driver lists the names in [`Driver::DEVICE_STATS`] and [`Driver::PORT_STATS`], and returns
+//! values in the same order. The methods that read them may sleep.
+//!
+//! # Examples
+//!
+//! ```
+//! use kernel::prelude::*;
+//! use rdma::stats::{self, Stat};
+//!
+//! const PORT_STATS: [Stat; 2] = Stat::all([c"tx_pkts", c"rx_pkts"]);
+//!
+//! fn port_stats(values: &mut [u64], tx_pkts: u64, rx_pkts: u64) -> Result {
+//!     stats::fill(values, &[tx_pkts, rx_pkts])
+//! }
+//! ```
 
 use crate::{
     bindings,
@@ -14,11 +32,12 @@ use kernel::{
     str::as_char_ptr_in_const_context, //
 };
 
-/// The description of one counter.
+/// The description of one statistic.
 ///
 /// # Invariants
 ///
 /// The name is a `'static` C string.
+#[doc(alias = "rdma_stat_desc")]
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Stat(bindings::rdma_stat_desc);
@@ -30,7 +49,7 @@ unsafe impl Send for Stat {}
 unsafe impl Sync for Stat {}
 
 impl Stat {
-    /// Describes a counter that is always on.
+    /// Describes a statistic that is always enabled.
     pub const fn new(name: &'static CStr) -> Self {
         // INVARIANT: By the type of `name`.
         Self(bindings::rdma_stat_desc {
@@ -40,7 +59,7 @@ impl Stat {
         })
     }
 
-    /// Describes a counter for each name.
+    /// Describes one statistic for each name.
     pub const fn all<const N: usize>(names: [&'static CStr; N]) -> [Self; N] {
         let mut stats = [const { Self::new(c"") }; N];
         let mut index = 0;
@@ -52,7 +71,8 @@ impl Stat {
     }
 }
 
-/// Copies `values` to the slice that a statistics method was given.
+/// Copies `values` to `out`, the slice that a statistics method was given. Fails with `EINVAL` if
+/// their lengths differ.
 pub fn fill(out: &mut [u64], values: &[u64]) -> Result {
     if out.len() != values.len() {
         return Err(EINVAL);
@@ -63,7 +83,7 @@ pub fn fill(out: &mut [u64], values: &[u64]) -> Result {
 
 /// # Safety
 ///
-/// `stats` must last as long as the core can show the result.
+/// `stats` must outlive the returned `struct rdma_hw_stats`.
 unsafe fn allocate(stats: &[Stat]) -> *mut bindings::rdma_hw_stats {
     let Ok(count) = stats.len().try_into() else {
         return core::ptr::null_mut();

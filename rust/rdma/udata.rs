@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The driver-specific request and response of a user verb.
+//! The driver-specific request and response of a uverbs command.
+//!
+//! C header: [`include/rdma/uverbs_ioctl.h`](srctree/include/rdma/uverbs_ioctl.h)
+//!
+//! Every method accesses user memory, and so may sleep. A `&Udata` cannot leave the calling task.
 
 use crate::bindings;
 use kernel::{
@@ -11,13 +15,32 @@ use kernel::{
 };
 use zerocopy::Immutable;
 
-/// The buffers that a provider library passes to its driver with a verb.
+/// The buffers that a provider provider passes to its driver with a verb.
 ///
 /// Requests are copied in once, and responses have no padding that could leak kernel memory.
 ///
 /// # Invariants
 ///
 /// This is the `driver_udata` of a system call that the current task is making.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use core::mem::offset_of;
+/// use rdma::Udata;
+/// use rdma_bindings::uapi::{mana_ib_create_cq, mana_ib_create_cq_resp};
+///
+/// fn create_cq(udata: &Udata, create: impl Fn(u64) -> Result<u32>) -> Result {
+///     // An old provider's request ends before `comp_mask`.
+///     let req: mana_ib_create_cq = udata.read(offset_of!(mana_ib_create_cq, comp_mask))?;
+///     udata.respond(&mana_ib_create_cq_resp {
+///         cqid: create(req.buf_addr)?,
+///         ..Default::default()
+///     })
+/// }
+/// ```
+#[doc(alias = "ib_udata")]
 #[repr(transparent)]
 pub struct Udata(Opaque<bindings::ib_udata>);
 
@@ -27,7 +50,8 @@ impl Udata {
     /// `raw` must be null, or the udata that the core passed to a callback that runs for all `'a`.
     pub(crate) unsafe fn from_raw<'a>(raw: *mut bindings::ib_udata) -> Option<&'a Self> {
         // INVARIANT: The core passes no other udata, and `&Self` cannot leave the task.
-        // SAFETY: `Self` is a transparent wrapper, and the caller vouches for the pointer.
+        // SAFETY: `Self` is a transparent wrapper, and `raw` is null or valid for `'a` by the
+        // safety requirements.
         unsafe { raw.cast::<Self>().as_ref() }
     }
 
@@ -35,10 +59,11 @@ impl Udata {
         self.0.get()
     }
 
-    /// Reads a request that an older library may cut short, though not below `min_len` bytes.
+    /// Reads a request, which an older provider may truncate to no less than `min_len` bytes.
     ///
-    /// Missing fields read as zero. Gives `EINVAL` for a request that is too short, and
-    /// `EOPNOTSUPP` for one with anything but zeros after the fields of `T`.
+    /// Missing fields read as zero. Fails with `EINVAL` if the request is too short, and with
+    /// `EOPNOTSUPP` if it has a non-zero byte after the fields of `T`.
+    #[doc(alias = "ib_copy_validate_udata_in")]
     pub fn read<T: FromBytes + IntoBytes>(&self, min_len: usize) -> Result<T> {
         let mut request = T::new_zeroed();
         let bytes = request.as_mut_bytes();
@@ -54,11 +79,11 @@ impl Udata {
         Ok(request)
     }
 
-    /// Like [`Self::read`], for a request that a still older library leaves out, which reads as zero.
+    /// Like [`Self::read`], but also accepts an empty request, which reads as zeros.
     pub fn read_optional<T: FromBytes + IntoBytes>(&self, min_len: usize) -> Result<T> {
         // SAFETY: The udata is valid by the type invariant, and only this task uses it.
-        let absent = unsafe { (*self.as_raw()).inlen } == 0;
-        self.read(if absent { 0 } else { min_len })
+        let empty = unsafe { (*self.as_raw()).inlen } == 0;
+        self.read(if empty { 0 } else { min_len })
     }
 
     /// Reads a request of any length, and ignores what follows the fields of `T`.
@@ -75,19 +100,22 @@ impl Udata {
         Ok(request)
     }
 
-    /// Gives `EOPNOTSUPP` unless the request is absent or all zeros.
+    /// Fails with `EOPNOTSUPP` unless the request is empty or all zeros.
+    #[doc(alias = "ib_is_udata_in_empty")]
     pub fn expect_empty(&self) -> Result {
         // SAFETY: The udata is valid by the type invariant.
         to_result(unsafe { bindings::ib_is_udata_in_empty(self.as_raw()) })
     }
 
-    /// Like [`Self::expect_empty`], and fills the library's response buffer with zeros.
+    /// Like [`Self::expect_empty`], and also zeroes the response buffer.
+    #[doc(alias = "ib_no_udata_io")]
     pub fn expect_unused(&self) -> Result {
         // SAFETY: The udata is valid by the type invariant.
         to_result(unsafe { bindings::ib_no_udata_io(self.as_raw()) })
     }
 
-    /// Writes the response, cut or padded with zeros to the size of the library's buffer.
+    /// Writes the response, truncated or zero-padded to the size of the provider's buffer.
+    #[doc(alias = "ib_respond_udata")]
     pub fn respond<T: IntoBytes + Immutable>(&self, response: &T) -> Result {
         let bytes = response.as_bytes();
         // SAFETY: The udata is valid by the type invariant, and `bytes` is valid for reads.

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory of a process that is pinned and mapped for a device.
+//! User memory that is pinned and mapped for DMA.
+//!
+//! C headers: [`include/rdma/ib_umem.h`](srctree/include/rdma/ib_umem.h), [`include/rdma/iter.h`](srctree/include/rdma/iter.h)
+//!
+//! Pinning needs a [`User`], as it must run in the process that owns the memory. Pinning and
+//! unpinning may sleep.
 
 use crate::{
     bindings,
@@ -22,16 +27,17 @@ use kernel::{
 };
 use kernel_ext::dma::DmaDevice;
 
-/// Where memory of a process is.
+/// The origin of user memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Source {
-    /// In its address space.
+    /// The address space of the calling process.
     Virtual {
         /// The address of the first byte.
         address: u64,
     },
-    /// In a dma-buf.
+    /// A dma-buf.
+    #[doc(alias = "ib_umem_dmabuf")]
     DmaBuf {
         /// The dma-buf's file descriptor.
         fd: c_int,
@@ -41,7 +47,8 @@ pub enum Source {
 }
 
 impl<D: Driver> User<'_, D> {
-    /// Pins `length` bytes of the process's memory, and maps them for the device.
+    /// Pins `length` bytes of user memory, and maps them for DMA.
+    #[doc(alias("ib_umem_get_va", "ib_umem_dmabuf_get_pinned"))]
     pub fn pin(&self, source: Source, length: u64, access: Access) -> Result<Umem> {
         let ibdev = self.ib_device();
         let length = length.try_into()?;
@@ -67,14 +74,35 @@ impl<D: Driver> User<'_, D> {
 
 static_assert!(core::mem::offset_of!(bindings::ib_umem_dmabuf, umem) == 0);
 
-/// Pinned memory of a process. Dropping it unpins the memory, and may sleep.
+/// Pinned user memory. Dropping it unmaps and unpins the memory.
 ///
-/// It may outlive its context and the registration, so a driver can hold on to it until the device
-/// is known to have let go. If it also outlives the binding, it stays pinned.
+/// It may outlive its user context and the registration, so a driver can keep it until the device
+/// has stopped using the memory. If it is dropped after the DMA device was unbound, the memory
+/// stays pinned.
 ///
 /// # Invariants
 ///
-/// This value owns `raw`, which is mapped for DMA. It points to `_ib_device`, and that to `dma`.
+/// This value owns `raw`, which is mapped for DMA. `raw` points to `_ib_device`, whose DMA device
+/// is `dma`.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use kernel::dma::DmaAddress;
+/// use rdma::umem::Umem;
+///
+/// /// Returns the page shift and the page list for a device that has 4 KiB and 2 MiB pages.
+/// fn page_list(umem: &mut Umem, iova: u64) -> Result<(u32, KVec<DmaAddress>)> {
+///     let pages = umem.pages(1 << 12 | 1 << 21, iova)?;
+///     let (shift, mut list) = (pages.shift(), KVec::new());
+///     for address in pages {
+///         list.push(address, GFP_KERNEL)?;
+///     }
+///     Ok((shift, list))
+/// }
+/// ```
+#[doc(alias("ib_umem", "ib_umem_release"))]
 pub struct Umem {
     raw: NonNull<bindings::ib_umem>,
     _ib_device: ARef<Device>,
@@ -96,7 +124,7 @@ impl Umem {
         ibdev: *mut bindings::ib_device,
         raw: *mut bindings::ib_umem,
     ) -> Option<Self> {
-        // INVARIANT: Ownership comes from the caller. A umem points to its RDMA device, and that to
+        // INVARIANT: The caller passes ownership. A umem points to its RDMA device, which points to
         // the DMA device.
         NonNull::new(raw).map(|raw| Self {
             raw,
@@ -107,13 +135,15 @@ impl Umem {
         })
     }
 
-    /// Returns the address at which the device sees the first byte.
+    /// Returns the DMA address of the first byte.
+    #[doc(alias = "ib_umem_start_dma_addr")]
     pub fn start_address(&mut self) -> DmaAddress {
         // SAFETY: We own the umem, which is mapped.
         unsafe { bindings::ib_umem_start_dma_addr(self.raw.as_ptr()) }
     }
 
-    /// Returns the address at which the device sees the memory, if it sees it in one piece.
+    /// Returns the DMA address of the memory, if it is contiguous in DMA address space.
+    #[doc(alias = "ib_umem_is_contiguous")]
     pub fn contiguous_address(&mut self) -> Option<DmaAddress> {
         let raw = self.raw.as_ptr();
         // SAFETY: We own the umem, and have it to ourselves while the check writes its `iova`.
@@ -122,10 +152,11 @@ impl Umem {
         }
     }
 
-    /// Splits the memory into the largest pages with which the device can show it at `iova`.
+    /// Splits the memory into the largest pages with which the device can map it at `iova`.
     ///
-    /// `page_sizes` has a bit for each size that the device takes. If none fits, this gives
-    /// `EOPNOTSUPP`.
+    /// `page_sizes` is a bitmap of the sizes that the device supports. Fails with `EOPNOTSUPP` if
+    /// none fits.
+    #[doc(alias = "ib_umem_find_best_pgsz")]
     pub fn pages(&mut self, page_sizes: u64, iova: u64) -> Result<DevicePages<'_>> {
         let raw = self.raw.as_ptr();
         // SAFETY: We own the umem, and have it to ourselves while the search writes its `iova`.
@@ -159,6 +190,11 @@ impl Drop for Umem {
 /// # Invariants
 ///
 /// `iter` walks the scatterlist of a umem that lives for `'a`.
+#[doc(alias(
+    "ib_block_iter",
+    "rdma_umem_for_each_dma_block",
+    "ib_umem_num_dma_blocks"
+))]
 pub struct DevicePages<'a> {
     iter: bindings::ib_block_iter,
     remaining: usize,

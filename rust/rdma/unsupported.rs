@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! [`Unsupported`] stands for a kind of object that a driver does not have.
+//! A placeholder for the kinds of verbs object that a driver does not support.
 
 use crate::{
     ah::{

@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Receive work queues, and the indirection tables through which a QP spreads packets over them.
+//! Receive work queues (WQs), and the indirection tables through which an RSS QP spreads packets
+//! over them.
 //!
-//! Only processes have them. A table has no data of the driver's, which sees it when a QP is
-//! created on it.
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! Only user space has them, and all ops may sleep. A WQ outlives the tables that list it, and a
+//! table outlives its QPs. A driver has no data for a table, and first sees it in
+//! [`QpInit::rwq_ind_tbl`].
 
 use crate::{
     bindings,
@@ -24,33 +28,55 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// A driver that has work queues. It also lists [`OptionalOps::wq`].
+/// A driver that has WQs. It also lists [`OptionalOps::wq`].
 pub trait Verbs: Driver {
-    /// The data of a work queue.
+    /// The data of a WQ.
     type Wq: Wq<Self>;
 }
 
-/// A request for a work queue.
+/// The arguments of `create_wq`.
+#[doc(alias = "ib_wq_init_attr")]
 #[non_exhaustive]
 pub struct WqInit<'a, D: Driver> {
-    /// The most outstanding receives.
+    /// The maximum number of outstanding receives.
     pub max_wr: u32,
-    /// The most scatter-gather entries in a receive.
+    /// The maximum number of scatter-gather entries in a receive.
     pub max_sge: u32,
-    /// The `IB_WQ_FLAGS_*` bits that are asked for.
+    /// The requested `IB_WQ_FLAGS_*` bits.
     pub create_flags: u32,
-    /// The protection domain.
+    /// The PD.
     pub pd: &'a D::Pd,
 }
 
-/// A driver's data for a work queue.
+/// A driver's data for a WQ.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use rdma::{wq::{Wq, WqInit}, Driver, User};
+///
+/// struct MyWq {
+///     depth: u32,
+/// }
+///
+/// impl<D: Driver> Wq<D> for MyWq {
+///     fn new(_: &D, init: &WqInit<'_, D>, user: &User<'_, D>) -> Result<Self> {
+///         user.udata().expect_unused()?;
+///         Ok(Self { depth: init.max_wr })
+///     }
+/// }
+/// ```
+#[doc(alias = "ib_wq")]
 pub trait Wq<D: Driver>: Send + Sync + Sized + 'static {
-    /// Creates a work queue.
+    /// Creates a WQ.
+    #[doc(alias = "create_wq")]
     fn new(driver: &D, init: &WqInit<'_, D>, user: &User<'_, D>) -> Result<Self>;
 
-    /// Destroys the queue in the device, just before it is dropped.
+    /// Destroys the WQ in the device, just before it is dropped.
     ///
-    /// After an error it must still work; see [the crate's notes](crate#objects).
+    /// After an error the WQ must still work; see [Objects](crate#objects).
+    #[doc(alias = "destroy_wq")]
     fn destroy(&self, _driver: &D) -> Result {
         Ok(())
     }
@@ -67,20 +93,20 @@ impl<D: Verbs> OptionalOps<D> {
 type WqObject<D> = Object<bindings::ib_wq, <D as Verbs>::Wq>;
 
 impl<'a, D: Verbs> QpInit<'a, D> {
-    /// Returns the entries of the indirection table that the queue pair is to receive through, if
-    /// it is to have one: each a work queue and its CQ.
+    /// For an RSS QP, returns the entries of its indirection table: each a WQ and the WQ's CQ.
     ///
-    /// Their number is a power of two. A work queue may be in several entries, and several tables.
+    /// Their number is a power of two. A WQ may be in several entries, and in several tables.
+    #[doc(alias("ib_rwq_ind_table", "ind_tbl"))]
     pub fn rwq_ind_tbl(&self) -> Option<impl ExactSizeIterator<Item = (&'a D::Wq, &'a D::Cq)>> {
         let table = self.table?.as_ptr();
-        // SAFETY: By `QpInit`'s invariant the table is finished and lives for `'a`. Its array has
-        // this length, and never changes.
+        // SAFETY: By the invariant of `QpInit`, the table is fully created and lives for `'a`. Its
+        // array has this length, and never changes.
         let entries = unsafe {
             core::slice::from_raw_parts((*table).ind_tbl, 1 << (*table).log_ind_tbl_size)
         };
         Some(entries.iter().map(|&wq| {
-            // SAFETY: A table holds its work queues and those their CQs, all finished and of the
-            // same device. Only `create` makes such a device's work queues.
+            // SAFETY: A table holds references to its WQs, and each WQ to its CQ. All are fully
+            // created and on the same `D` device, whose WQs come only from `create`.
             unsafe { (WqObject::<D>::get(wq), cq::attach::<D>((*wq).cq)) }
         }))
     }
@@ -95,7 +121,7 @@ unsafe extern "C" fn create<D: Verbs>(
     udata: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_wq {
     let body = |driver: &D| {
-        // SAFETY: The arguments are this callback's.
+        // SAFETY: The arguments are valid, by the callback contract.
         let (caller, attr, pd) = unsafe { (Caller::new(udata)?, &*attr, PdObject::<D>::get(pd)) };
         if attr.wq_type != bindings::IB_WQT_RQ {
             return Err(EINVAL);
@@ -119,7 +145,7 @@ unsafe extern "C" fn destroy<D: Verbs>(
     wq: *mut bindings::ib_wq,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The arguments are this op's, and the core has ended every verb on the object.
+    // SAFETY: The arguments are this callback's, and the core has ended every verb on the object.
     unsafe { WqObject::<D>::destroy(wq, Some(udata), D::Wq::destroy) }
 }
 
@@ -131,7 +157,7 @@ unsafe extern "C" fn create_table(
     _: *mut bindings::ib_rwq_ind_table_init_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The udata is this callback's.
+    // SAFETY: The udata is valid, by the callback contract.
     errno(unsafe { Udata::from_raw(udata) }.map_or(Ok(()), Udata::expect_unused))
 }
 

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Macros and inline functions of the RDMA core, as functions that Rust can call. */
+/*
+ * Macros and inline functions of the RDMA core, as functions that Rust can call, and accessors for
+ * structs that are opaque to Rust. Rust sees each without its rdma_rs_helper_ prefix.
+ */
 
 #include <linux/ethtool.h>
 #include <linux/mm.h>
@@ -35,6 +38,7 @@ enum rdma_link_layer rdma_rs_helper_get_link_layer(struct ib_device *ibdev, u32 
 	return container_of(ibdev, struct rdma_rs_device, ibdev)->link_layer;
 }
 
+/* Forwards to struct rdma_rs_ops, as does rdma_rs_helper_modify_comp_cntr(). */
 int rdma_rs_helper_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 {
 	return container_of(cq->device, struct rdma_rs_device, ibdev)->ops.req_notify_cq(cq, flags);
@@ -45,13 +49,13 @@ struct net_device *rdma_rs_helper_netdev_notifier_info_to_dev(const void *info)
 	return netdev_notifier_info_to_dev(info);
 }
 
-/* A VRF is no master in this sense, as the addresses stay on its members. */
+/* Returns the master of @dev, or NULL. A VRF does not count: its members keep their addresses. */
 struct net_device *rdma_rs_helper_netdev_l2_master(struct net_device *dev)
 {
 	return netif_is_l3_slave(dev) ? NULL : netdev_master_upper_dev_get(dev);
 }
 
-/* In Mb/s, or 0 if it is unknown. */
+/* Returns the link speed in Mb/s, or 0 if it is unknown. Takes the RTNL lock. */
 u32 rdma_rs_helper_netdev_speed(struct net_device *dev)
 {
 	struct ethtool_link_ksettings settings;
@@ -65,8 +69,9 @@ u32 rdma_rs_helper_netdev_speed(struct net_device *dev)
 	return known ? settings.base.speed : 0;
 }
 
-/* Whether @dev, which is only compared, is the port's net device or above that. */
-bool rdma_rs_helper_port_serves(struct ib_device *ibdev, u32 port, struct net_device *dev)
+/* Returns whether @dev is the port's netdev or one of its upper devices. @dev is only compared. */
+bool rdma_rs_helper_port_has_netdev(struct ib_device *ibdev, u32 port,
+				    struct net_device *dev)
 {
 	struct net_device *own = ib_device_get_netdev(ibdev, port);
 	bool serves;
@@ -78,7 +83,7 @@ bool rdma_rs_helper_port_serves(struct ib_device *ibdev, u32 port, struct net_de
 	return serves;
 }
 
-/* NULL for an empty entry. No reference comes with it. */
+/* Returns the netdev of a GID entry without taking a reference, or NULL if the entry is empty. */
 struct net_device *rdma_rs_helper_gid_netdev(struct ib_device *ibdev, u32 port, int index)
 {
 	const struct ib_gid_attr *attr = rdma_get_gid_attr(ibdev, port, index);
@@ -159,6 +164,7 @@ struct ib_udata *rdma_rs_helper_uverbs_driver_udata(struct uverbs_attr_bundle *a
 	return &attrs->driver_udata;
 }
 
+/* A uobject joins its file's list only once its creation has succeeded. */
 bool rdma_rs_helper_uobject_is_committed(const struct ib_uobject *object)
 {
 	return !list_empty(&object->list);
@@ -211,6 +217,7 @@ pgprot_t rdma_rs_helper_vma_writecombine(struct vm_area_struct *vma)
 	return pgprot_writecombine(vma->vm_page_prot);
 }
 
+/* Returns the context's first mmap entry at or after page offset @index, or NULL. */
 struct rdma_user_mmap_entry *rdma_rs_helper_find_mmap_entry(struct ib_ucontext *context,
 							    unsigned long *index)
 {

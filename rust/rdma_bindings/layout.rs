@@ -16,7 +16,7 @@ extern "C" {
     fn rdma_rs_c_layout(name: *const c_char) -> c_long;
 }
 
-/// Returns whether C has the same `value` for `name`, and logs it if not.
+/// Returns whether `layout.c` has the same `value` for `name`, and logs a mismatch.
 fn agrees(name: &CStr, value: usize) -> bool {
     // SAFETY: The function only reads the C string.
     let in_c = unsafe { rdma_rs_c_layout(name.as_char_ptr()) };

@@ -2,9 +2,12 @@
 
 //! Generated bindings to the RDMA core and to the drivers' user-space ABIs.
 //!
-//! Drivers use [`uapi`] alone. The rest is for the `rdma` crate, which makes it safe.
+//! Drivers use only [`uapi`]. The rest is for the `rdma` crate, which wraps it in safe types.
+//! bindgen reads `helpers.c`, which includes `include/rdma_rs/core.h`, and
+//! `include/rdma_rs/uapi.h`.
 //!
-//! A type that `kernel::bindings` also has is a second, distinct type here, with the same layout.
+//! A C type that is also in `kernel::bindings` is a distinct Rust type here, with the same layout,
+//! so pointers to it are cast between the two.
 
 #[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 mod layout;

@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Turning the entries of a kernel CQ into completions.
+//! Polling and arming a kernel CQ.
+//!
+//! A CQE has the ID of its work queue and says whether that is an SQ. The two find the shadow
+//! queue, whose oldest request the CQE completes. The CQ raises one event each time that it is
+//! armed.
+//!
+//! C counterpart: `cq.c`.
 
 use super::shadow_queue::SharedQueue;
 use gdma::{
@@ -29,7 +35,7 @@ use rdma::{
     kverbs::Completions, //
 };
 
-/// A work queue as a CQ entry names it: whether it sends, and its id without the role bits.
+/// Identifies a work queue as a CQE does: whether it is an SQ, and its ID without the subtype bits.
 type Key = (bool, u32);
 
 fn key(is_send: bool, id: u32) -> Key {
@@ -38,15 +44,19 @@ fn key(is_send: bool, id: u32) -> Key {
 
 struct State {
     ring: CompletionQueue,
+    /// The work queues that complete on this CQ.
+    #[doc(alias("list_send_qp", "list_recv_qp"))]
     queues: RBTree<Key, SharedQueue>,
     /// Whether a queue may have requests to flush. Only then are all the queues walked.
     flushing: bool,
 }
 
+/// The ring of a kernel CQ, and the queues that complete on it.
 #[pin_data]
 pub(crate) struct KernelCq {
     notifier: CqNotifier,
     depth: usize,
+    #[doc(alias = "cq_lock")]
     #[pin]
     state: SpinLockIrq<State>,
 }
@@ -66,13 +76,16 @@ impl KernelCq {
         Arc::pin_init(init, GFP_KERNEL)
     }
 
+    #[doc(alias = "mana_ib_arm_cq")]
     pub(super) fn arm(&self) {
         self.state.lock().ring.arm();
     }
 
+    /// Reports the CQEs in the ring, and then flushes the queues that were drained.
+    #[doc(alias("mana_ib_poll_cq", "mana_handle_cqe", "mana_process_completions"))]
     pub(super) fn poll(&self, out: &mut Completions<'_>) -> Result {
         let mut state = self.state.lock();
-        // An entry need not give a completion, so the room alone does not bound the loop.
+        // A CQE need not yield a work completion, so the size of `out` does not bound the loop.
         for _ in 0..self.depth {
             if out.is_full() {
                 return Ok(());
@@ -80,7 +93,7 @@ impl KernelCq {
             let Some(cqe) = state.ring.pop() else {
                 break;
             };
-            // The entries of a QP that has been destroyed have no queue.
+            // The QP may have been destroyed since the CQE was written.
             let Some(queue) = state.queues.get(&key(cqe.info.is_send(), cqe.info.queue())) else {
                 continue;
             };
@@ -104,7 +117,8 @@ impl KernelCq {
     }
 }
 
-/// A queue that completes on a CQ, until this is dropped.
+/// A shadow queue that is listed in its CQ, until this value is dropped.
+#[doc(alias = "mana_remove_qp_from_cqs")]
 pub(super) struct AttachedQueue {
     pub(super) queue: SharedQueue,
     kernel_cq: Arc<KernelCq>,
@@ -112,7 +126,9 @@ pub(super) struct AttachedQueue {
 }
 
 impl AttachedQueue {
-    /// Gives `EEXIST` if the device has given the id to another of the CQ's queues.
+    /// Lists `queue` in the CQ. Fails with `EEXIST` if the device has given the same ID to another
+    /// of the CQ's queues.
+    #[doc(alias = "mana_add_qp_to_cqs")]
     pub(super) fn new(
         kernel_cq: &Arc<KernelCq>,
         is_send: bool,
@@ -132,7 +148,8 @@ impl AttachedQueue {
         })
     }
 
-    /// Gives up on the device, and has the queue's requests flushed.
+    /// Stops waiting for the device: raises a completion event, and has the next poll flush the
+    /// queue's requests.
     pub(super) fn drain(&self) {
         self.queue.lock().fail();
         self.kernel_cq.state.lock().flushing = true;

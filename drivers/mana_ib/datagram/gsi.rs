@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Watching the GSI QP's sends while the device is removed.
+//! A watchdog for the GSI QP's sends while the device is unregistered.
 //!
-//! Unregistering ends each `rdma_cm` connection with a disconnect request to the peer, and waits
-//! for all sends to complete. So the QP stays open during the removal, and its sends are flushed
+//! Unregistration ends each `rdma_cm` connection with a disconnect request to the peer, and waits
+//! for all sends to complete. So the GSI QP keeps working during removal, and its sends are flushed
 //! only if the device stops completing them.
+//!
+//! C counterpart: `mana_drain_gsi_sqs()` in `cq.c`.
 
 use super::cq::AttachedQueue;
 use kernel::{
@@ -36,12 +38,13 @@ const SEND_TIMEOUT: Delta = Delta::from_secs(2);
 
 #[derive(Default)]
 struct State {
-    /// The send queue of the GSI QP, while there is one.
+    /// The GSI QP's SQ, while the QP exists.
     sends: Option<Arc<AttachedQueue>>,
-    /// The sequence number of the oldest send at the timer's last run.
+    /// The PSN of the oldest outstanding send when the timer last fired.
     oldest: Option<u32>,
 }
 
+/// The GSI QP's SQ, and a timer that checks it for progress.
 #[pin_data]
 pub(crate) struct GsiWatchdog {
     #[pin]
@@ -65,19 +68,22 @@ impl GsiWatchdog {
         Arc::pin_init(this, GFP_KERNEL)
     }
 
+    /// Records the SQ when the GSI QP is created, and forgets it when the QP is destroyed.
     pub(super) fn set(&self, sends: Option<Arc<AttachedQueue>>) {
         // Dropped after the lock is released.
         let _old = core::mem::replace(&mut self.state.lock().sends, sends);
     }
 
-    /// Flushes the outstanding sends, and refuses further ones.
+    /// Flushes the outstanding sends, and makes later ones fail with `EIO`.
+    #[doc(alias = "mana_drain_gsi_sqs")]
     pub(crate) fn drain(&self) {
         if let Some(sends) = &self.state.lock().sends {
             sends.drain();
         }
     }
 
-    /// Closes the QP if a send takes too long, until the result is dropped.
+    /// Starts a timer that calls [`Self::drain`] if a send takes too long. Dropping the result
+    /// cancels it.
     pub(crate) fn start_timer(self: &Arc<Self>) -> ArcHrTimerHandle<Self> {
         self.clone().start(Delta::ZERO)
     }

@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Turning work requests into the entries of a datagram QP's rings.
+//! Posting work requests to a kernel UD or GSI QP.
+//!
+//! A send WQE has the opcode, PSN, destination QP and Q_Key in its inline out-of-band (OOB) data.
+//! Its first SGE points to an address vector (AV), which must stay in DMA memory until the send
+//! completes. The doorbell is rung once, after the last WQE of a list.
+//!
+//! C counterpart: `wr.c`.
 
 use super::{
     cq::AttachedQueue,
@@ -70,12 +76,14 @@ use rdma::{
     }, //
 };
 
-/// The distance between address avs, which keeps each within a cache line.
+/// The distance between AVs, which keeps each within a cache line.
+#[doc(alias = "MANA_AV_BUFFER_SIZE")]
 const AV_STRIDE: usize = size_of::<AddressVector>().next_power_of_two();
 
-/// Returns the depth and the entry size of the send ring and of the receive ring for `cap`.
+/// Returns the depth and the WQE size of the SQ and of the RQ, for `cap`.
 ///
-/// A request with no SGE gets a dummy one, and a send has one more for its address vector.
+/// A request with no SGE gets a dummy one, and a send has one more for its AV.
+#[doc(alias("mana_ib_queue_size", "mana_ib_wqe_size"))]
 fn ring_geometry(limits: &Limits, cap: &QpCap) -> Result<[(u32, usize); 2]> {
     let send_sges = (cap.max_send_sge.max(1) as usize).saturating_add(1);
     if cap.max_send_wr.max(cap.max_recv_wr) > limits.max_qp_wr
@@ -94,14 +102,16 @@ fn ring_geometry(limits: &Limits, cap: &QpCap) -> Result<[(u32, usize); 2]> {
     ])
 }
 
-/// The memory that the device reads for a QP.
+/// The DMA memory of a QP.
 pub(crate) struct Memory {
     rings: [Ring; 2],
-    /// One address vector for each outstanding send.
-    avs: Arc<CoherentBuffer>,
+    /// One AV for each outstanding send.
+    #[doc(alias = "av_pool")]
+    avs: CoherentBuffer,
 }
 
 impl Memory {
+    #[doc(alias = "mana_ib_create_kernel_queue")]
     pub(crate) fn new(mana: &Mana, cap: &QpCap) -> Result<Self> {
         let [sends, receives] = ring_geometry(&mana.common.limits, cap)?;
         let ring = |(depth, entry_size)| Ring::new(&mana.common.gd, depth, entry_size);
@@ -110,7 +120,7 @@ impl Memory {
             .ok_or(EINVAL)?;
         Ok(Self {
             rings: [ring(sends)?, ring(receives)?],
-            avs: Arc::new(mana.common.gd.dma().coherent(avs)?, GFP_KERNEL)?,
+            avs: mana.common.gd.dma().coherent(avs)?,
         })
     }
 
@@ -120,17 +130,18 @@ impl Memory {
     }
 }
 
-/// What a QP was created as.
+/// The attributes with which a QP was created.
 pub(crate) struct QpConfig {
     pub(crate) cap: QpCap,
     pub(crate) port: u32,
-    /// The key under which the PD takes DMA addresses.
+    /// The lkey of the PD's DMA MR, for the SGE of the AV.
+    #[doc(alias = "local_dma_lkey")]
     pub(crate) dma_key: u32,
 
     pub(crate) is_gsi: bool,
 }
 
-/// Appends a request's buffer to its entry, or gives `EINVAL` if it has more pieces than `limit`.
+/// Appends a request's SGEs to its WQE. Fails with `EINVAL` if there are more than `limit`.
 fn append<const N: usize>(wqe: &mut Wqe<N>, sges: &[kverbs::Sge], limit: u32) -> Result {
     if sges.len() > limit.max(1) as usize {
         return Err(EINVAL);
@@ -140,18 +151,19 @@ fn append<const N: usize>(wqe: &mut Wqe<N>, sges: &[kverbs::Sge], limit: u32) ->
         .map_err(|_| EINVAL)
 }
 
-/// The two queues of a QP.
+/// The SQ and the RQ of a kernel QP.
+#[doc(alias = "mana_ib_ud_qp")]
 pub(crate) struct Queues {
     config: QpConfig,
     port: Atomic<u32>,
-    avs: Arc<CoherentBuffer>,
     sends: Arc<AttachedQueue>,
     receives: AttachedQueue,
     gsi: Option<Arc<GsiWatchdog>>,
 }
 
 impl Queues {
-    /// Sets up the queues that the device has made on `memory`, and given `ids`.
+    /// Sets up the shadow queues, once the device has created the QP on `memory` and returned the
+    /// queue `ids`.
     pub(crate) fn new(
         mana: &Mana,
         config: QpConfig,
@@ -170,7 +182,6 @@ impl Queues {
         )?;
         let this = Self {
             port: Atomic::new(config.port),
-            avs: memory.avs.clone(),
             sends: Arc::new(AttachedQueue::new(send_cq, true, sq, sends)?, GFP_KERNEL)?,
             receives: AttachedQueue::new(recv_cq, false, rq, receives)?,
             gsi: config.is_gsi.then(|| mana.gsi.clone()),
@@ -182,7 +193,7 @@ impl Queues {
         Ok(this)
     }
 
-    /// Follows a change that the device has accepted.
+    /// Applies the port and the PSN of a `modify_qp` that the device has accepted.
     pub(crate) fn configure(&self, change: &QpModify) {
         if let Some(port) = change.port_num {
             self.port.store(port, Relaxed);
@@ -192,28 +203,42 @@ impl Queues {
         }
     }
 
-    /// Returns what has been sent and what has been received, as far as it has been polled.
+    /// Returns the traffic of the SQ and of the RQ, as far as their completions have been polled.
     pub(crate) fn traffic(&self) -> [Traffic; 2] {
         [&*self.sends, &self.receives].map(|attached| attached.queue.lock().traffic)
     }
 
-    /// Posts the whole list with one ring of the doorbell.
-    pub(super) fn post_send(&self, mana: &Mana, requests: &mut SendWrList<'_, Mana>) -> Result {
+    /// Posts a list of sends.
+    #[doc(alias = "mana_ib_post_send")]
+    pub(super) fn post_send(
+        &self,
+        mana: &Mana,
+        memory: &Memory,
+        requests: &mut SendWrList<'_, Mana>,
+    ) -> Result {
         let mtu = Mtu::fitting(mana.common.port(self.port.load(Relaxed))?.mtu());
         post_all(&mut self.sends.queue.lock(), |queue| {
             requests
                 .first()?
-                .map(|request| self.send(queue, request, mtu))
+                .map(|request| self.send(queue, &memory.avs, request, mtu))
                 .transpose()
         })
     }
 
-    fn send(&self, queue: &mut ShadowQueue, request: SendWr<'_, '_, Mana>, mtu: Mtu) -> Result {
+    /// Writes the AV and the WQE of one send.
+    #[doc(alias = "mana_ib_post_send_ud")]
+    fn send(
+        &self,
+        queue: &mut ShadowQueue,
+        avs: &CoherentBuffer,
+        request: SendWr<'_, '_, Mana>,
+        mtu: Mtu,
+    ) -> Result {
         let to = request.ud_dest().ok_or(EINVAL)?;
         let offset = queue.next_slot()? * AV_STRIDE;
-        self.avs.write(offset, to.ah.as_bytes())?;
-        let address = self.avs.dma_address().wrapping_add(offset as u64);
-        let vector = Sge::new(
+        avs.write(offset, to.ah.as_bytes())?;
+        let address = avs.dma_address().wrapping_add(offset as u64);
+        let av = Sge::new(
             address,
             self.config.dma_key,
             size_of::<AddressVector>() as u32,
@@ -239,7 +264,7 @@ impl Queues {
             .with_oob_in_sgl(true)
             .with_segment_size(mtu.bytes());
         let mut wqe = SendWqe::with_oob(header, &SendOob::new(control, &details));
-        wqe.push(vector).map_err(|_| EINVAL)?;
+        wqe.push(av).map_err(|_| EINVAL)?;
         append(&mut wqe, request.sges(), self.config.cap.max_send_sge)?;
         let lengths = request.sges().iter().map(|sge| u64::from(sge.length()));
         queue.post(&mut wqe, lengths.sum(), || request.accept())?;
@@ -247,7 +272,8 @@ impl Queues {
         Ok(())
     }
 
-    /// Posts the whole list with one ring of the doorbell.
+    /// Posts a list of receives.
+    #[doc(alias("mana_ib_post_recv", "mana_ib_post_recv_ud"))]
     pub(super) fn post_recv(&self, requests: &mut RecvWrList<'_>) -> Result {
         post_all(&mut self.receives.queue.lock(), |queue| {
             let Some(request) = requests.first() else {
@@ -268,7 +294,8 @@ impl Drop for Queues {
     }
 }
 
-/// Calls `post` until it fails or has nothing left, and announces whatever it has posted.
+/// Calls `post` until it fails or has no request left, and then rings the doorbell if anything was
+/// posted.
 ///
 /// The queue's depth bounds the loop.
 fn post_all(

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One direction of a datagram QP: its ring, and the requests that are in it.
+//! The SQ or RQ of a kernel UD QP: its ring, and a record of each work request in the ring.
+//!
+//! The driver expects one CQE for each WQE, in the order of posting. A WQE's space in the ring is
+//! free again once its CQE has been polled.
+//!
+//! C counterpart: `shadow_queue.h`.
 
 use gdma::WorkQueue;
 use kernel::{
@@ -28,14 +33,17 @@ use rdma::kverbs::{
     WcStatus, //
 };
 
-/// The room that a receive buffer has for the packet's IP header.
+/// The bytes at the start of a receive buffer that hold the packet's IP header.
 const GRH_SIZE: u32 = 40;
 
+/// A posted work request.
+#[doc(alias("shadow_wqe_header", "ud_sq_shadow_wqe", "ud_rq_shadow_wqe"))]
 struct ShadowWqe {
     request: PendingWr,
-    /// The room that it takes in the ring.
+    /// The size of the WQE in the ring.
+    #[doc(alias = "posted_wqe_size")]
     bytes: u32,
-    /// The size of a send's message.
+    /// The size of the message for a send, and zero for a receive.
     length: u64,
 }
 
@@ -43,22 +51,26 @@ struct ShadowWqe {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Traffic {
     pub(crate) packets: u64,
-    /// Without headers, as the device counts them for the port.
+    /// Payload bytes, without headers, as in the device's port statistics.
     pub(crate) bytes: u64,
 }
 
+/// A work queue and its outstanding requests.
+#[doc(alias = "shadow_queue")]
 pub(super) struct ShadowQueue {
     ring: WorkQueue,
     posted: Fifo<ShadowWqe>,
-    /// The device will complete nothing more, so what is posted is to be flushed.
+    /// Set when the queue is drained. Outstanding requests are then flushed, and new ones fail.
     failed: bool,
-    /// The sequence number of the next send.
+    /// The PSN of the next send.
+    #[doc(alias = "sq_psn")]
     pub(super) psn: u32,
     pub(super) traffic: Traffic,
 }
 
 pub(super) type SharedQueue = Arc<SpinLockIrq<ShadowQueue>>;
 
+/// Converts a CQE's vendor error to a work completion status.
 fn status(error: VendorError) -> WcStatus {
     match error {
         VendorError::OK => WcStatus::Success,
@@ -88,7 +100,11 @@ impl ShadowQueue {
         Arc::pin_init(new_spinlock_irq!(this), GFP_KERNEL)
     }
 
-    /// Returns a number below the depth that no other posted request has, if there is room.
+    /// Returns the slot of the next request: an index below the depth that no outstanding request
+    /// has.
+    ///
+    /// Fails with `ENOMEM` if the queue is full, and with `EIO` if it was drained.
+    #[doc(alias = "shadow_queue_full")]
     pub(super) fn next_slot(&self) -> Result<usize> {
         if self.failed {
             return Err(EIO);
@@ -96,7 +112,8 @@ impl ShadowQueue {
         self.posted.next_slot().ok_or(ENOMEM)
     }
 
-    /// Writes `wqe` to the ring, and only then calls `accept`. `length` is zero for a receive.
+    /// Writes `wqe` to the ring, and calls `accept` only if that succeeds. `length` is zero for a
+    /// receive.
     pub(super) fn post<const N: usize>(
         &mut self,
         wqe: &mut Wqe<N>,
@@ -113,12 +130,12 @@ impl ShadowQueue {
         })
     }
 
-    /// Tells the device of all that has been posted.
+    /// Rings the doorbell for all WQEs posted so far.
     pub(super) fn ring_doorbell(&mut self) {
         self.ring.ring_doorbell();
     }
 
-    /// Returns the sequence number of the oldest send that has not completed.
+    /// Returns the PSN of the oldest outstanding send.
     pub(super) fn oldest(&self) -> Option<u32> {
         (!self.posted.is_empty())
             .then(|| self.psn.wrapping_sub(self.posted.len() as u32) & PSN_MASK)
@@ -134,9 +151,10 @@ impl ShadowQueue {
         Some(posted)
     }
 
-    /// Ends the oldest request as `cqe` says.
+    /// Completes the oldest request with the status in `cqe`.
+    #[doc(alias("handle_ud_sq_cqe", "handle_ud_rq_cqe", "fill_verbs_from_shadow_wqe"))]
     pub(super) fn complete(&mut self, cqe: &Cqe) -> Option<(PendingWr, Wc)> {
-        // A send's completion starts as a receive's does.
+        // Send and receive CQEs start with the same header.
         let report: ReceiveCompletion = cqe.decode();
         let error = report.header.datagram_error(cqe.info.is_send());
         let mut wc = Wc::default();
@@ -158,7 +176,7 @@ impl ShadowQueue {
         Some((posted.request, wc))
     }
 
-    /// Ends the oldest request of a queue that has failed.
+    /// Completes the oldest request with a flush error, if the queue was drained.
     pub(super) fn flush(&mut self) -> Option<(PendingWr, Wc)> {
         let mut wc = Wc::default();
         wc.status = WcStatus::Flushed;

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Raw-packet QPs. They work from their creation on, and have no attributes to change.
+//! Raw-packet QPs. A QP works as soon as it is created, and has no attributes to modify.
+//!
+//! Creation configures the vport, creates the WQ objects (`MANA_CREATE_WQ_OBJ`), and for an RSS QP
+//! enables steering. Destruction runs in the reverse order.
+//!
+//! C counterpart: `mana_ib_create_qp_raw()` and `mana_ib_create_qp_rss()` in `qp.c`.
 
 use super::{
     ring::{
@@ -23,6 +28,7 @@ use super::{
     Raw,
     User, //
 };
+use crate::common::eq_for_vector;
 use gdma::{
     CqHandler,
     Object,
@@ -52,14 +58,15 @@ use rdma::qp::{
 };
 use rdma_bindings::uapi;
 
-/// The rings of a work queue and of its CQ.
+/// The rings of a work queue and of its CQ, in that order.
 type Rings = [ReservedRing; 2];
 
 fn reserve(work: &Arc<Ring>, cq: &Cq) -> Result<Rings> {
     Ok([ReservedRing::new(work)?, ReservedRing::new(&cq.ring)?])
 }
 
-/// A work queue and its CQ in the device. The fields are in teardown order.
+/// A WQ object: a work queue and its CQ in the device. The fields are in teardown order.
+#[doc(alias = "rx_object")]
 struct Queue {
     cq_handler: CqHandler,
     hw: Object<DestroyWq, (Rings, Parents, RingView)>,
@@ -68,7 +75,10 @@ struct Queue {
 
 impl Queue {
     fn new(raw: &Raw, port: &Vport, kind: QueueKind, rings: Rings, cq: &Cq) -> Result<Self> {
-        let (gd, eq) = (&raw.common.gd, port.event_queue(cq.vector)?);
+        let (gd, eq) = (
+            &raw.common.gd,
+            eq_for_vector(&port.event_queues, cq.vector)?,
+        );
         let [work, completions] = &rings;
         let request = CreateWq {
             port: port.claim.config().port,
@@ -94,7 +104,8 @@ impl Queue {
     }
 }
 
-/// The fields are in teardown order.
+/// A raw-packet QP. The fields are in teardown order.
+#[doc(alias = "mana_ib_qp")]
 pub(crate) struct Qp {
     steering: Option<Steering>,
     queues: KVec<Queue>,
@@ -104,6 +115,7 @@ pub(crate) struct Qp {
 }
 
 impl Qp {
+    /// Creates a QP that has a reference to the vport, and no queues yet.
     fn empty(
         raw: &Raw,
         init: &QpInit<'_, Raw>,
@@ -123,6 +135,7 @@ impl Qp {
         })
     }
 
+    /// Creates a WQ object on `rings`, and adds it to the QP.
     fn add(&mut self, raw: &Raw, kind: QueueKind, rings: Rings, cq: &Cq) -> Result<CreatedWq> {
         let queue = Queue::new(raw, self.vport.get()?, kind, rings, cq)?;
         let created = queue.created;
@@ -130,7 +143,8 @@ impl Qp {
         Ok(created)
     }
 
-    /// Creates a QP that has one send queue.
+    /// Creates a QP that has one SQ.
+    #[doc(alias = "mana_ib_create_qp_raw")]
     fn create_send(raw: &Raw, init: &QpInit<'_, Raw>, user: &User<'_>) -> Result<Self> {
         type Request = uapi::mana_ib_create_qp;
         let request: Request = user.udata().read(size_of::<Request>())?;
@@ -151,7 +165,8 @@ impl Qp {
         Ok(this)
     }
 
-    /// Creates a QP that spreads the port's frames over the queues of `table`.
+    /// Creates an RSS QP, which spreads the port's frames over the WQs of `table`.
+    #[doc(alias = "mana_ib_create_qp_rss")]
     fn create_rss<'a>(
         raw: &Raw,
         init: &QpInit<'_, Raw>,
@@ -172,7 +187,8 @@ impl Qp {
         let key = steering::key(request.rx_hash_key, request.rx_hash_key_len)?;
 
         let mut this = Self::empty(raw, init, request.port, Role::Rss, user)?;
-        // All at once, so that a table with a ring that cannot be had spends none.
+        // Reserve all rings first. A ring can be used only once, so if one is unavailable, none of
+        // the others should be used up.
         let mut entries = KVec::new();
         for (wq, cq) in table {
             entries.push((reserve(&wq.0, cq)?, cq), GFP_KERNEL)?;
@@ -205,7 +221,8 @@ impl rdma::qp::Qp<Raw> for Qp {
         }
     }
 
-    /// No peer addresses the QP, but `rdma resource` tells QPs apart by this.
+    /// Returns the ID of the first queue. No peer addresses a raw QP, but `rdma resource` tells QPs
+    /// apart by number.
     fn qp_num(&self) -> u32 {
         (self.queues.first()).map_or(0, |queue| queue.created.wq_id.get())
     }
@@ -223,7 +240,10 @@ impl rdma::qp::Qp<Raw> for Qp {
         Ok(())
     }
 
-    /// The QP keeps its port until all steps have succeeded. A retry skips those that have.
+    /// `mana_ib_destroy_qp_raw()` and `mana_ib_destroy_qp_rss()` in C.
+    ///
+    /// The QP keeps its vport until every step has succeeded. A retry skips the steps that already
+    /// have.
     fn destroy(&self, raw: &Raw) -> Result {
         let stop = self.steering.as_ref().map_or(Ok(()), Steering::stop);
         let destroy = |queue: &Queue| queue.cq_handler.destroy(&queue.hw);

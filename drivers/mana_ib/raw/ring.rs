@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! CQs and WQs, which are rings that wait for a QP.
+//! The CQs and WQs of the raw-packet device. Each is only a pinned ring until a QP uses it.
+//!
+//! Creating a WQ object passes the ring's DMA region to the device, which destroys the region along
+//! with the object. A ring can therefore be used by only one WQ object, once.
+//!
+//! C counterpart: `wq.c`, and the non-RNIC path of `cq.c`.
 
 use super::{
     Caller,
@@ -31,10 +36,11 @@ use rdma::{
 };
 use rdma_bindings::uapi;
 
-/// The id that the library takes to mean that a CQ has none yet.
+/// Tells the provider that the CQ has no ID yet.
+#[doc(alias = "INVALID_QUEUE_ID")]
 const NO_ID: u32 = u32::MAX;
 
-/// Memory for one queue. The device destroys its region along with that queue, so it serves once.
+/// The memory of one queue, and whether a WQ object has reserved or used it.
 pub(super) struct Ring {
     memory: UserMemory,
     size: u32,
@@ -55,7 +61,7 @@ impl Ring {
         Self::new(UserMemory::ring(raw, user, address, size)?, size)
     }
 
-    /// Destroys the region, unless a queue has it or has had it.
+    /// Destroys the DMA region, unless a WQ object owns it or has already destroyed it.
     fn destroy(&self, raw: &Raw) -> Result {
         match self.reserved.load(Acquire) {
             true => Ok(()),
@@ -64,11 +70,12 @@ impl Ring {
     }
 }
 
-/// A ring that is set aside for a queue. It is free again if that queue never comes to be.
+/// A ring that is reserved for a WQ object. If the object is not created, dropping this releases
+/// the ring.
 pub(super) struct ReservedRing(Arc<Ring>);
 
 impl ReservedRing {
-    /// Gives `EINVAL` if another queue has, or has had, the ring.
+    /// Reserves `ring`. Fails with `EINVAL` if it is reserved or was used before.
     pub(super) fn new(ring: &Arc<Ring>) -> Result<Self> {
         if ring.reserved.xchg(true, Acquire) {
             return Err(EINVAL);
@@ -93,8 +100,11 @@ impl Drop for ReservedRing {
     }
 }
 
+/// A CQ of the raw-packet device.
+#[doc(alias("mana_ib_cq", "mana_ib_create_cq", "mana_ib_destroy_cq"))]
 pub(crate) struct Cq {
     pub(super) ring: Arc<Ring>,
+    #[doc(alias = "comp_vector")]
     pub(super) vector: u32,
     pub(super) notifier: CqNotifier,
     entries: u32,
@@ -129,6 +139,8 @@ impl rdma::cq::Cq<Raw> for Cq {
     }
 }
 
+/// A receive WQ.
+#[doc(alias("mana_ib_wq", "mana_ib_create_wq", "mana_ib_destroy_wq"))]
 pub(crate) struct Wq(pub(super) Arc<Ring>);
 
 impl rdma::wq::Wq<Raw> for Wq {
@@ -139,7 +151,7 @@ impl rdma::wq::Wq<Raw> for Wq {
         }
         let request: Request = user.udata().read(size_of::<Request>())?;
         let ring = Ring::pin(raw, user, request.wq_buf_addr, request.wq_buf_size)?;
-        // There is no response, but the library's buffer for one must be cleared.
+        // There is no response, but the provider's response buffer must be zeroed.
         user.udata().respond(&())?;
         Ok(Self(ring))
     }

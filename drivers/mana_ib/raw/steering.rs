@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Leading a port's frames to the receive queues of an RSS QP.
+//! RX steering: directing a vport's frames to the RQs of an RSS QP.
+//!
+//! `MANA_CONFIG_VPORT_RX` sets the hash key and the indirection table, and enables reception.
+//! Reception must be disabled before the RQs are destroyed, or frames would complete on whichever
+//! CQs get the same IDs next.
+//!
+//! C counterpart: `mana_ib_cfg_vport_steering()` in `qp.c`.
 
 use gdma::GdmaDev;
 use kernel::{
@@ -29,7 +35,8 @@ use mana_wire::{
 
 pub(super) type Key = [u8; HASH_KEY_SIZE];
 
-/// Returns the key of `length` bytes that a request has. Without one it is the host's.
+/// Returns the Toeplitz key of a request: its first `length` bytes, zero-padded. If `length` is
+/// zero, returns the host's RSS key.
 pub(super) fn key(mut bytes: Key, length: u32) -> Result<Key> {
     if length == 0 {
         return Ok(netdev::rss_key());
@@ -38,18 +45,21 @@ pub(super) fn key(mut bytes: Key, length: u32) -> Result<Key> {
     Ok(bytes)
 }
 
-/// A port that receives. Dropping this stops it, and must come before its queues are destroyed:
-/// frames would otherwise complete on whichever CQs get their ids next.
+/// A vport on which reception is enabled. Dropping this disables it.
 pub(super) struct Steering {
     gd: Arc<GdmaDev>,
+    /// The request that disables reception.
     stop: ConfigureRx,
-    /// The table that follows `stop`, which is made beforehand so that stopping needs no memory.
+    /// The zeroed indirection table that follows `stop`. It is allocated in advance, so that
+    /// stopping cannot fail for lack of memory.
     blank: KVec<U64>,
     stopped: AtomicFlag,
 }
 
 impl Steering {
-    /// Spreads frames over the queues with these `handles`, whose number divides the table's size.
+    /// Enables reception, spread over the RQs with these `handles`. Their number must divide the
+    /// size of the indirection table.
+    #[doc(alias = "mana_ib_cfg_vport_steering")]
     pub(super) fn start(
         gd: &Arc<GdmaDev>,
         port: &PortConfig,
@@ -77,7 +87,8 @@ impl Steering {
             coalesce: 1,
             ..request(table.len())
         };
-        // Made first, as a request that times out may yet be carried out.
+        // Built before the request is sent, so that an error disables reception again: a request
+        // that timed out may still take effect.
         let this = Self {
             gd: gd.clone(),
             stop: ConfigureRx {
@@ -92,8 +103,9 @@ impl Steering {
         Ok(this)
     }
 
-    /// Stops reception, unless that is done. No fence can follow, as its completion would go to
-    /// the process.
+    /// Disables reception, unless that is already done. The RQs are not fenced afterwards, as the
+    /// fence CQE would go to a CQ that user space polls.
+    #[doc(alias = "mana_disable_vport_rx")]
     pub(super) fn stop(&self) -> Result {
         if !self.stopped.load(Relaxed) {
             self.gd.run_with(&self.stop, self.blank.as_bytes())?;
@@ -105,7 +117,7 @@ impl Steering {
 
 impl Drop for Steering {
     fn drop(&mut self) {
-        // A failure is logged.
+        // `run_with` logs a failure.
         let _ = self.stop();
     }
 }

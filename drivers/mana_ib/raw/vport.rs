@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A protection domain's hold on a port, which lasts from its first QP to its last.
+//! A PD's use of a vport, which lasts from the PD's first raw QP to its last.
+//!
+//! The first QP claims the port from the netdev, binds the vport to the PD and the doorbell page
+//! (`MANA_CONFIG_VPORT_TX`), and creates the EQs. The last QP releases them, after its WQ objects
+//! are destroyed. A PD can use only one port at a time.
+//!
+//! C counterpart: `mana_ib_cfg_vport()` and `mana_ib_uncfg_vport()` in `main.c`.
 
 use super::{
     Caller,
@@ -26,21 +32,23 @@ use kernel::{
 };
 use mana_wire::eth::ConfigureTx;
 
-/// The objects that the device uses for all queues of a port, and that those must not outlive.
+/// The PD and the doorbell page of a vport, which must outlive its WQ objects in the device.
 #[derive(Clone)]
 pub(super) struct Parents {
     _pd: HwPd,
     _doorbell: Arc<DoorbellPage>,
 }
 
-/// A port that is set up for one domain. The fields are in teardown order.
+/// A vport that is configured for one PD. The fields are in teardown order.
 pub(super) struct Vport {
-    /// One for each completion vector.
-    event_queues: KVec<EventQueue>,
+    /// One EQ for each completion vector.
+    pub(super) event_queues: KVec<EventQueue>,
     pub(super) claim: PortClaim,
     pub(super) parents: Parents,
-    /// What names the port in a send.
+    /// The value by which a send WQE selects this vport.
     pub(super) tx_vp_offset: u16,
+    /// The RDMA port number.
+    #[doc(alias = "vport_port")]
     number: u32,
 }
 
@@ -55,7 +63,7 @@ impl Vport {
             doorbell: doorbell.id().into(),
         })?;
         let mut event_queues = KVec::new();
-        // The first vector is for management.
+        // MSI-X vector 0 is the HWC's.
         for vector in 1..=gd.max_queues() {
             event_queues.push(EventQueue::new(gd, vector.into())?, GFP_KERNEL)?;
         }
@@ -70,25 +78,23 @@ impl Vport {
             number,
         })
     }
-
-    pub(super) fn event_queue(&self, vector: u32) -> Result<&EventQueue> {
-        (vector as usize)
-            .checked_rem(self.event_queues.len())
-            .and_then(|index| self.event_queues.get(index))
-            .ok_or(EINVAL)
-    }
 }
 
+/// A PD's vport and the QPs that use it.
 #[derive(Default)]
 struct State {
-    /// Present while there are leases.
+    /// Present while there is a [`VportRef`].
     port: Option<Arc<Vport>>,
+    #[doc(alias = "vport_use_count")]
     send_qps: usize,
     has_rss_qp: bool,
 }
 
+/// A PD of the raw-packet device.
+#[doc(alias = "mana_ib_pd")]
 pub(crate) struct Pd {
     pd: verbs::Pd,
+    #[doc(alias = "vport_mutex")]
     state: Arc<Mutex<State>>,
 }
 
@@ -111,27 +117,30 @@ impl rdma::pd::Pd<Raw> for Pd {
     }
 }
 
-/// What a QP does on its port.
+/// The kind of a raw QP.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
+    /// A QP with one SQ.
     Send,
-    /// It sets the port's steering, so there can be only one.
+    /// An RSS QP. It sets the vport's steering, so a vport can have only one.
     Rss,
 }
 
-/// One QP's share in its domain's port.
+/// One QP's reference to its PD's vport. Dropping the last one releases the port.
+#[doc(alias = "mana_ib_uncfg_vport")]
 pub(super) struct VportRef {
-    /// Present until the drop.
+    /// [`None`] only during the drop, which must release it under the lock.
     port: Option<Arc<Vport>>,
     state: Arc<Mutex<State>>,
     role: Role,
 }
 
 impl VportRef {
-    /// Sets the port up if this is the domain's first QP, which only a sender can be.
+    /// Takes a reference, and configures the vport for the PD's first QP.
     ///
-    /// Gives `EBUSY` if the net device or another domain has the port, or a receiver exists, and
-    /// `EINVAL` if the domain has another port.
+    /// Fails with `EBUSY` if the netdev or another PD has the port, or for a second RSS QP. Fails
+    /// with `EINVAL` if the PD uses another port, or if its first QP is an RSS QP.
+    #[doc(alias = "mana_ib_cfg_vport")]
     pub(super) fn new(
         raw: &Raw,
         pd: &Pd,
@@ -166,7 +175,7 @@ impl VportRef {
 
 impl Drop for VportRef {
     fn drop(&mut self) {
-        // The port is given up under the lock, so that the domain's next QP finds it free.
+        // The port is released under the lock, so that the PD's next QP finds it free.
         let mut state = self.state.lock();
         self.port = None;
         match self.role {

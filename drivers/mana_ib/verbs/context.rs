@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! User contexts.
+//! User contexts. Each has one doorbell page in BAR 0, which user space maps.
+//!
+//! The page is allocated from the device first. Every CQ and QP of the context is created with its
+//! ID, and keeps the page allocated.
+//!
+//! C counterpart: `main.c`.
 
 use crate::common::Device;
 use gdma::DoorbellPage;
@@ -22,7 +27,14 @@ use rdma::{
 };
 use rdma_bindings::uapi;
 
+/// A user context of either device.
+#[doc(alias(
+    "mana_ib_ucontext",
+    "mana_ib_alloc_ucontext",
+    "mana_ib_dealloc_ucontext"
+))]
 pub(crate) struct Context {
+    #[doc(alias = "mana_ib_mmap")]
     mapping: SetOnce<MmapEntry>,
     pub(crate) doorbell: Arc<DoorbellPage>,
 }
@@ -37,7 +49,8 @@ impl<D: Device> rdma::context::Context<D> for Context {
     }
 
     fn open(&self, device: &D, user: &User<'_, D>) -> Result {
-        // The library maps its doorbells at offset 0, which is the key of a first mapping.
+        // The provider maps the doorbell page at offset 0, which is the key of a context's first
+        // mmap entry.
         let offset = self.doorbell.offset();
         if offset % PAGE_SIZE as u64 != 0 {
             return Err(EPROTO);

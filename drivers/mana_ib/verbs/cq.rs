@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues.
+//! The RNIC's CQs.
+//!
+//! `MANA_IB_CREATE_CQ` takes the DMA region of the ring, an EQ and a doorbell page, and returns the
+//! CQ's ID. Completion events arrive on that EQ with the ID. A CQ is destroyed after its QPs, and
+//! before the adapter.
+//!
+//! C counterpart: `cq.c`.
 
 use super::{
     Caller,
@@ -8,7 +14,10 @@ use super::{
 };
 use crate::{
     adapter::HwAdapter,
-    common::Device,
+    common::{
+        eq_for_vector,
+        Device, //
+    },
     datagram::KernelCq,
     device::Mana, //
 };
@@ -40,6 +49,7 @@ use rdma_bindings::uapi::{
     mana_ib_create_cq as Request, //
 };
 
+/// The ring of a CQ. A user CQ also keeps its context's doorbell page.
 pub(super) enum Memory {
     User {
         ring: UserMemory,
@@ -48,7 +58,8 @@ pub(super) enum Memory {
     Kernel(Ring),
 }
 
-/// Pins the ring that a process has allocated for a CQ, and returns it with its size.
+/// Reads the udata request of `create_cq`, and pins the ring that it points to. Returns the ring
+/// and its size in bytes.
 pub(crate) fn pin_cq_ring<D: Device>(
     device: &D,
     init: &CqInit<'_>,
@@ -77,12 +88,15 @@ impl Memory {
     }
 }
 
+/// The CQ object in the device. Its QPs hold references to it.
+#[doc(alias("mana_ib_gd_create_cq", "mana_ib_gd_destroy_cq"))]
 pub(super) type HwCq = SharedObject<DestroyCq, (Memory, Arc<HwAdapter>)>;
 
-/// The fields are in teardown order.
+/// A CQ of the RoCE device. The fields are in teardown order.
+#[doc(alias("mana_ib_cq", "mana_ib_create_cq", "mana_ib_destroy_cq"))]
 pub(crate) struct Cq {
     cq_handler: CqHandler,
-    /// Only the kernel's own CQs have one.
+    /// Present only for a kernel CQ.
     kernel_cq: Option<Arc<KernelCq>>,
     pub(super) hw: HwCq,
     entries: u32,
@@ -96,13 +110,10 @@ impl Cq {
 
 impl rdma::cq::Cq<Mana> for Cq {
     fn new(mana: &Mana, init: &CqInit<'_>, caller: &Caller<'_>) -> Result<Self> {
-        let queues = &mana.adapter.event_queues;
-        let eq = (init.comp_vector() as usize)
-            .checked_rem(queues.len())
-            .and_then(|index| queues.get(index))
-            .ok_or(EINVAL)?;
+        let eq = eq_for_vector(&mana.adapter.event_queues, init.comp_vector())?;
         let memory = match caller {
-            // The depth is not held to `max_cqe`: rsockets asks for the sum of two full queues.
+            // The depth is not checked against `max_cqe`, as rsockets asks for the sum of two full
+            // queues.
             Caller::User(user) => Memory::User {
                 ring: pin_cq_ring(mana, init, user)?.0,
                 doorbell: user.context().doorbell.clone(),

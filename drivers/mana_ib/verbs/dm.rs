@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory in the device. It cannot be mapped, so only work requests reach it.
+//! Device memory. The CPU cannot map it, so only work requests reach it, through an MR.
+//!
+//! `GDMA_ALLOC_DM` allocates it, and `GDMA_DESTROY_DM` frees it after its last MR is destroyed.
+//!
+//! C counterpart: `mr.c`.
 
 use super::{
     mr::{
@@ -30,10 +34,18 @@ use rdma::dm::{
 
 pub(super) type HwDm = SharedObject<DestroyDm>;
 
+/// An allocation of device memory.
+#[doc(alias(
+    "mana_ib_dm",
+    "mana_ib_alloc_dm",
+    "mana_ib_reg_dm_mr",
+    "mana_ib_dealloc_dm"
+))]
 pub(crate) struct Dm(HwDm);
 
 impl rdma::dm::Dm<Mana> for Dm {
-    /// No message tells how much there is, so the device judges the size.
+    /// The device does not report how much memory it has, so the size is left for the device to
+    /// check.
     fn new(mana: &Mana, init: &DmInit, _: &User<'_>) -> Result<Self> {
         let request = AllocDm {
             length: init.length.into(),

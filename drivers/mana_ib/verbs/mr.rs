@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory regions.
+//! Memory regions (MRs).
+//!
+//! A user MR is created in two steps: a DMA region for the pinned pages, and then `GDMA_CREATE_MR`,
+//! which takes over the region and returns the keys. The pages stay pinned until `GDMA_DESTROY_MR`
+//! has succeeded, or the device is reset.
+//!
+//! C counterpart: `mr.c`.
 
 use super::{
     dm::HwDm,
@@ -34,7 +40,7 @@ use rdma::{
     User, //
 };
 
-/// What a region's addresses lead to.
+/// The memory behind an MR.
 pub(super) enum Backing {
     /// All DMA addresses.
     Physical,
@@ -44,12 +50,15 @@ pub(super) enum Backing {
     },
 }
 
+/// An MR of either device.
+#[doc(alias("mana_ib_mr", "mana_ib_dereg_mr", "mana_ib_gd_destroy_mr"))]
 pub(crate) struct Mr {
     hw: Object<DestroyMr, (Backing, HwPd)>,
     created: CreatedMr,
 }
 
-/// Returns the device's form of `access`, unless that asks for something that it lacks.
+/// Converts access flags to the device's. Returns [`None`] if a required flag is not supported.
+#[doc(alias = "mana_ib_verbs_to_gdma_access_flags")]
 pub(super) fn wire_access(access: Access) -> Option<wire::Access> {
     use AccessFlag::*;
 
@@ -66,6 +75,7 @@ pub(super) fn wire_access(access: Access) -> Option<wire::Access> {
 }
 
 impl Mr {
+    #[doc(alias = "mana_ib_gd_create_mr")]
     pub(super) fn create(
         common: &Common,
         pd: &Pd,
@@ -85,7 +95,8 @@ impl Mr {
         Ok(Self { hw, created })
     }
 
-    /// Creates the kernel's region over all DMA addresses, which peers can never reach.
+    /// Creates a kernel MR that covers all DMA addresses. Remote access is refused.
+    #[doc(alias = "mana_ib_get_dma_mr")]
     pub(crate) fn for_dma(mana: &Mana, pd: &Pd, access: Access) -> Result<Self> {
         if !Access::from(AccessFlag::LocalWrite).contains_all(access) {
             return Err(EINVAL);
@@ -98,6 +109,7 @@ impl Mr {
 }
 
 impl<D: Device> rdma::mr::Mr<D> for Mr {
+    /// `mana_ib_reg_user_mr()` and `mana_ib_reg_user_mr_dmabuf()` in C.
     fn new(device: &D, pd: &D::Pd, init: &MrInit, user: &User<'_, D>) -> Result<Self> {
         let (common, pd) = (device.common(), pd.as_ref());
         user.udata().expect_unused()?;

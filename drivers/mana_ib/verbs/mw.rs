@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory windows, which the device takes for a kind of memory region.
+//! Memory windows (MWs). To the device an MW is an MR of a special type, without memory, so
+//! `GDMA_CREATE_MR` and `GDMA_DESTROY_MR` serve for both.
+//!
+//! C counterpart: `mr.c`.
 
 use super::HwPd;
 use crate::common::Device;
@@ -17,6 +20,13 @@ use rdma::{
     User, //
 };
 
+/// An MW of either device.
+#[doc(alias(
+    "mana_ib_mw",
+    "mana_ib_alloc_mw",
+    "mana_ib_gd_create_mw",
+    "mana_ib_dealloc_mw"
+))]
 pub(crate) struct Mw {
     hw: Object<DestroyMr, HwPd>,
     rkey: u32,

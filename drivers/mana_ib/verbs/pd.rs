@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Protection domains.
+//! Protection domains (PDs).
+//!
+//! `GDMA_CREATE_PD` returns a handle for later commands, and a PD number. Only a kernel PD may have
+//! an MR over DMA addresses. A PD is destroyed after its MRs, MWs and QPs.
+//!
+//! C counterpart: `main.c`.
 
 use crate::common::Device;
 use gdma::{
@@ -22,16 +27,22 @@ use rdma_bindings::uapi::{
     mana_ib_alloc_pd as Request, //
 };
 
-/// With the number by which raw queues name it.
+/// The PD object in the device, with its PD number.
+#[doc(alias = "pd_handle")]
 pub(crate) type HwPd = SharedObject<DestroyPd, u32>;
 
+/// A PD of either device.
+#[doc(alias("mana_ib_pd", "mana_ib_alloc_pd", "mana_ib_dealloc_pd"))]
 pub(crate) struct Pd {
     pub(crate) hw: HwPd,
-    /// The key of the first DMA region, which the core makes with a kernel PD and destroys last.
+    /// The lkey of the first DMA MR, which the core creates with a kernel PD and destroys last.
+    #[doc(alias = "local_dma_lkey")]
     pub(super) dma_key: SetOnce<u32>,
 }
 
 impl Pd {
+    /// Returns the PD number, which `MANA_CONFIG_VPORT_TX` takes.
+    #[doc(alias = "pdn")]
     pub(crate) fn number(&self) -> Result<u32> {
         self.hw.live_handle().map(|_| *self.hw.resources())
     }

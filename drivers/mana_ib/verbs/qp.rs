@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Queue pairs: RC and UC for processes, UD and GSI for the kernel.
+//! The RNIC's QPs: RC and UC for user space, UD and GSI for the kernel.
+//!
+//! A QP is created on the DMA regions of its rings, after its PD and CQs, and is destroyed before
+//! them. `MANA_IB_SET_QP_STATE` modifies it, and the device checks the transition. No command reads
+//! the attributes back, so the driver caches them.
+//!
+//! C counterpart: `qp.c`.
 
 use super::{
     cq::HwCq,
@@ -10,7 +16,10 @@ use super::{
 };
 use crate::{
     adapter::QpFatalHandler,
-    datagram::Queues,
+    datagram::{
+        Memory,
+        Queues, //
+    },
     device::Mana, //
 };
 use kernel::{
@@ -50,7 +59,7 @@ use rdma::{
 mod connected;
 mod datagram;
 
-/// The objects that a QP must not outlive in the device.
+/// The CQs and the PD, which must outlive the QP in the device.
 struct Parents {
     cqs: [HwCq; 2],
     pd: HwPd,
@@ -64,6 +73,7 @@ impl Parents {
         })
     }
 
+    /// Returns the handles that a create command carries.
     fn handles(&self, mana: &Mana) -> Result<QpParents> {
         Ok(QpParents {
             adapter: mana.adapter.handle(),
@@ -88,7 +98,7 @@ fn limits(cap: &QpCap) -> QpLimits {
     }
 }
 
-/// Converts a path that the core has resolved, whose packets are to come from `source_port`.
+/// Converts an address vector that the core has resolved. `source_port` is the UDP source port.
 pub(crate) fn route(attr: &AhAttr, source_port: u16) -> Result<Route> {
     let roce = attr.roce.ok_or(EINVAL)?;
     Ok(Route {
@@ -103,28 +113,30 @@ pub(crate) fn route(attr: &AhAttr, source_port: u16) -> Result<Route> {
 
 enum Kind {
     Connected(connected::Qp),
-    Datagram(datagram::Qp),
+    Datagram(KBox<datagram::Qp>),
 }
 
-/// The fields are in teardown order.
+/// A QP of the RoCE device. The fields are in teardown order.
+#[doc(alias("mana_ib_qp", "mana_ib_create_qp"))]
 pub(crate) struct Qp {
     fatal: QpFatalHandler,
     kind: Kind,
     number: u32,
     cap: QpCap,
-    /// What the QP has been set to, since the device cannot be asked. Held during a change.
+    /// The cached attributes. The lock also serialises `modify_qp`.
     attr: Pin<KBox<Mutex<QpAttr>>>,
 }
 
 impl Qp {
-    /// Returns the queues of one of the kernel's own QPs.
-    pub(crate) fn queues(&self) -> Result<&Queues> {
+    /// Returns the queues and the DMA memory of a kernel QP. Fails with `EINVAL` for a user QP.
+    pub(crate) fn ud(&self) -> Result<(&Queues, &Memory)> {
         match &self.kind {
-            Kind::Datagram(qp) => Ok(&qp.queues),
+            Kind::Datagram(qp) => Ok((&qp.queues, &qp.hw.resources().0)),
             Kind::Connected(_) => Err(EINVAL),
         }
     }
 
+    #[doc(alias = "qp_handle")]
     fn handle(&self) -> U64 {
         match &self.kind {
             Kind::Connected(qp) => qp.handle().qp,
@@ -132,7 +144,7 @@ impl Qp {
         }
     }
 
-    /// Locks the attributes, and brings them up to date with any fatal event.
+    /// Locks the cached attributes, and first sets the state to error if there was a fatal event.
     fn attr(&self) -> kernel::sync::MutexGuard<'_, QpAttr> {
         let mut attr = self.attr.lock();
         if self.fatal.take_fatal() {
@@ -141,6 +153,7 @@ impl Qp {
         attr
     }
 
+    /// Returns the `ah_attr` of a modify command, which is zeroed unless `change` has `IB_QP_AV`.
     fn path(&self, mana: &Mana, port: u32, change: &QpModify) -> Result<Path> {
         let Some(attr) = &change.ah_attr else {
             return Ok(Path::default());
@@ -172,8 +185,8 @@ impl rdma::qp::Qp<Mana> for Qp {
             fatal: mana.adapter.on_qp_fatal(number, init.notifier()?)?,
             kind,
             number,
-            // The library ignores `IBV_SEND_INLINE` and posts the caller's unregistered address.
-            // Programs that heed this size, as rsockets does, then use registered buffers.
+            // The provider ignores `IBV_SEND_INLINE`, and posts the caller's unregistered address.
+            // Reporting no inline size makes programs such as rsockets use registered buffers.
             cap: QpCap {
                 max_inline_data: 0,
                 ..init.cap
@@ -190,6 +203,7 @@ impl rdma::qp::Qp<Mana> for Qp {
         self.cap
     }
 
+    /// `mana_ib_modify_qp()` and `mana_ib_gd_modify_qp()` in C.
     fn modify(&self, mana: &Mana, change: &QpModify, caller: &Caller<'_>) -> Result {
         if let Caller::User(user) = caller {
             user.udata().expect_unused()?;
@@ -200,7 +214,7 @@ impl rdma::qp::Qp<Mana> for Qp {
         let mut attr = self.attr();
         let word = |value: Option<u32>| value.unwrap_or(0).into();
         let widened = |value: Option<u8>| word(value.map(u32::from));
-        // The device numbers attributes, states and MTUs as InfiniBand does, and judges the change.
+        // The device uses InfiniBand's values for the mask, the state and the MTU.
         mana.common.gd.run(&ModifyQp {
             adapter: mana.adapter.handle(),
             qp: self.handle(),
@@ -234,8 +248,11 @@ impl rdma::qp::Qp<Mana> for Qp {
         Ok(())
     }
 
-    /// Always succeeds, as under the C driver, and leaves a refusal to the quarantine. The provider
-    /// takes the QP out of its tables before it asks, and a retry would corrupt those.
+    /// `mana_ib_destroy_qp()` in C.
+    ///
+    /// Always succeeds, as in C: the provider removes the QP from its tables before the call, so a
+    /// retry would corrupt them. The drop sends the command, and quarantines the QP's memory if
+    /// that fails.
     fn destroy(&self, _: &Mana) -> Result {
         Ok(())
     }

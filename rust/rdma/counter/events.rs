@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Counting what this crate sees happen to QPs. All of it may be done in any context.
+//! Software statistics: the QP events that this crate counts for each QP and each port.
+//!
+//! The counts are atomics, so they can be updated in any context.
 
 use crate::{
     qp::QpState,
@@ -14,7 +16,7 @@ use kernel::{
     }, //
 };
 
-/// Something that happens to a QP. Its value is its index in [`Self::STATS`].
+/// A QP event. Its value is its index in [`Self::STATS`].
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
     Bind,
@@ -51,16 +53,16 @@ impl EventCounts {
     }
 }
 
-/// The events of one QP.
+/// The event counts of one QP.
 pub(crate) struct QpEvents {
     events: EventCounts,
-    /// Zero until it is known.
+    /// The QP's port, or zero while it has none.
     port: Atomic<u32>,
     state: Atomic<u32>,
 }
 
 impl QpEvents {
-    /// Starts on a QP in the reset state. `port` is zero unless it has one from the start.
+    /// Creates the counts of a QP in RESET. `port` is zero unless the QP is created with a port.
     pub(crate) fn new(port: u32) -> Self {
         Self {
             events: EventCounts::new(),
@@ -74,7 +76,7 @@ impl QpEvents {
     }
 }
 
-/// The events of all the QPs of each port, bound to a counter or not.
+/// The event counts of each port, over all its QPs, bound to a counter or not.
 pub(crate) struct PortEvents {
     ports: KVec<EventCounts>,
     device_failures: Atomic<u64>,
@@ -111,13 +113,13 @@ impl PortEvents {
         }
     }
 
-    /// Notes that a QP has joined a counter of `port`.
+    /// Counts the bind of a QP to a counter of `port`.
     pub(super) fn bound(&self, qp: &QpEvents, port: u32) {
         qp.port.store(port, Relaxed);
         self.add(qp, Event::Bind);
     }
 
-    /// Notes a change that has been made to a QP.
+    /// Records a successful `modify_qp`.
     pub(crate) fn modified(&self, qp: &QpEvents, port: Option<u32>, state: Option<QpState>) {
         if let Some(port) = port {
             qp.port.store(port, Relaxed);
@@ -127,13 +129,13 @@ impl PortEvents {
         }
     }
 
-    /// Notes that the device has put a QP in the error state.
+    /// Counts a fatal event, which has put the QP in the error state.
     pub(crate) fn qp_failed(&self, qp: &QpEvents) {
         self.add(qp, Event::Fatal);
         self.modified(qp, None, Some(QpState::Error));
     }
 
-    /// Notes that the whole device has failed. That is one event for each port and each counter.
+    /// Counts a failure of the whole device, as one fatal event on each port and each counter.
     pub(crate) fn device_failed(&self) {
         self.device_failures.add(1, Relaxed);
         for port in &self.ports {

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The arithmetic of counters: each sums what its QPs have done while they were bound to it.
+//! The sums of a device's QP counters. Each covers what its QPs did while they were bound to it.
 //!
-//! A QP's statistics come from a `read` function, which is given zeros to fill in. A value that is
-//! below the last one is ignored, so a sum never falls, and the next read makes up for a failed
-//! one. Only when the last read of a QP fails is something lost.
+//! A QP's statistics come from a `read` closure, which is given zeros to fill in. A value below the
+//! previous one is ignored, so a sum never falls, and a later read makes up for a failed one.
+//! Counts are lost only if the read at unbind fails.
 
 use kernel::{
     prelude::*,
@@ -19,29 +19,29 @@ use kernel::{
 #[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 mod tests;
 
-/// The id of a counter that has had no QP yet.
+/// The ID of a counter before its first bind.
 pub(super) const NEW: u32 = 0;
 
-/// Tools print and parse ids as `int`.
+/// Tools print and parse IDs as `int`.
 const MAX_ID: u32 = i32::MAX as u32;
 
 struct Counter<Q> {
     totals: KVec<u64>,
-    /// Each QP with the values up to which it is in the totals.
+    /// Each bound QP, with its values as last added to `totals`.
     qps: RBTree<Q, KVec<u64>>,
-    /// When the last read of all the qps ended, unless one has joined since.
+    /// When all QPs were last read, or [`None`] if a QP has been bound since.
     read_at: Option<Instant<Monotonic>>,
 }
 
-/// The counters of a device, whose QPs are named by a `Q`.
+/// The counters of a device, by ID. `Q` identifies a QP.
 pub(super) struct CounterTable<Q> {
     counters: RBTree<u32, Counter<Q>>,
     last_id: u32,
-    /// Room for one reading, so that an unbind needs no memory.
+    /// A scratch buffer for one QP's values, so that an unbind never allocates.
     reading: KVec<u64>,
 }
 
-/// Reads a QP, and adds to `totals` what it has done since `last`.
+/// Reads a QP's values, adds their growth since `last` to `totals`, and updates `last`.
 fn accumulate(
     totals: &mut [u64],
     last: &mut [u64],
@@ -49,7 +49,7 @@ fn accumulate(
     read: impl FnOnce(&mut [u64]) -> Result,
 ) {
     reading.fill(0);
-    // What is missing is zero, and so ignored.
+    // A failed read leaves zeros, which add nothing.
     let _ = read(reading);
     for ((total, last), &now) in totals.iter_mut().zip(last).zip(&*reading) {
         *total = total.wrapping_add(now.saturating_sub(*last));
@@ -67,7 +67,8 @@ impl<Q: Copy + Ord> CounterTable<Q> {
         })
     }
 
-    /// Ids are reused as late as possible, so that a monitor does not take one counter for another.
+    /// Returns an unused ID. IDs are allocated cyclically, so that a monitor does not mistake a new
+    /// counter for an old one.
     fn free_id(&self) -> Result<u32> {
         (0..MAX_ID)
             .map(|step| (self.last_id + step) % MAX_ID + 1)
@@ -75,7 +76,8 @@ impl<Q: Copy + Ord> CounterTable<Q> {
             .ok_or(ENOSPC)
     }
 
-    /// Adds a QP to a counter, which may be [`NEW`], and returns the counter's id.
+    /// Binds a QP to the counter `id`, or to a new counter if `id` is [`NEW`]. Returns the
+    /// counter's ID.
     ///
     /// A failure changes nothing.
     pub(super) fn bind(
@@ -110,7 +112,7 @@ impl<Q: Copy + Ord> CounterTable<Q> {
         Ok(id)
     }
 
-    /// Reads a QP for the last time, and takes it out of its counter.
+    /// Reads a QP for the last time, and unbinds it from its counter.
     pub(super) fn unbind(&mut self, id: u32, qp: Q, read: impl FnOnce(Q, &mut [u64]) -> Result) {
         let Some(counter) = self.counters.get_mut(&id) else {
             return;
@@ -152,7 +154,7 @@ impl<Q: Copy + Ord> CounterTable<Q> {
         (!counter.qps.is_empty()).then_some(&counter.totals)
     }
 
-    /// Forgets a counter.
+    /// Frees a counter.
     pub(super) fn close(&mut self, id: u32) {
         self.counters.remove(&id);
     }

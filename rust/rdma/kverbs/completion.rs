@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Accepted work requests, and their completions.
+//! Posted work requests and their work completions.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! A work request completes at most once, on the CQ of its own queue, and never after a later
+//! request of that queue. Nothing here sleeps, except [`WrTracker::new`].
 
 use crate::bindings;
 use kernel::{
@@ -15,25 +20,27 @@ use kernel::{
     }, //
 };
 
-/// A QP and its CQs. The pointers are compared and completed on, but never followed.
+/// What a [`PendingWr`] knows of its QP. The pointers are compared and copied, but never
+/// dereferenced.
 struct TrackedQp {
     qp: *mut bindings::ib_qp,
     send_cq: *mut bindings::ib_cq,
     recv_cq: *mut bindings::ib_cq,
     sq_sig_all: bool,
     alive: AtomicFlag,
-    /// Of the sends and of the receives: how many were accepted, and how many are past completing.
+    /// The number of requests accepted on the SQ and on the RQ.
     accepted: [Atomic<u64>; 2],
+    /// For the SQ and the RQ, the position after the last request that completed.
     completed: [Atomic<u64>; 2],
 }
 
-// SAFETY: The pointers are never followed.
+// SAFETY: The pointers are never dereferenced.
 unsafe impl Send for TrackedQp {}
 
-// SAFETY: The pointers are never followed.
+// SAFETY: The pointers are never dereferenced.
 unsafe impl Sync for TrackedQp {}
 
-/// What a QP's [`PendingWr`] requests know of it. Dropping this voids them.
+/// Issues the [`PendingWr`]s of a kernel QP. Once it is dropped, they yield no completion.
 pub(crate) struct WrTracker(Arc<TrackedQp>);
 
 impl WrTracker {
@@ -41,7 +48,7 @@ impl WrTracker {
     ///
     /// `qp` must have its CQs set, and must not be freed before the tracker is dropped.
     pub(crate) unsafe fn new(qp: *mut bindings::ib_qp, sq_sig_all: bool) -> Result<Self> {
-        // SAFETY: The QP is valid, by the caller's promise.
+        // SAFETY: The QP is valid, by the safety requirements.
         let (send_cq, recv_cq) = unsafe { ((*qp).send_cq, (*qp).recv_cq) };
         let tracked = TrackedQp {
             qp,
@@ -88,7 +95,8 @@ impl Kind {
     }
 }
 
-/// A work request that the driver has accepted. Dropping it means that it gets no completion.
+/// A work request that the driver has posted. If it is dropped, the request gets no completion.
+#[doc(alias = "wr_id")]
 pub struct PendingWr {
     qp: Arc<TrackedQp>,
     position: u64,
@@ -96,43 +104,63 @@ pub struct PendingWr {
     kind: Kind,
 }
 
-/// How a work request ended.
+/// The status of a work completion.
+#[doc(alias = "ib_wc_status")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[repr(u32)]
 pub enum WcStatus {
-    /// It was carried out.
+    /// The request succeeded.
     #[default]
     Success = bindings::IB_WC_SUCCESS,
-    /// The message did not fit.
+    /// The message did not fit the buffer.
     LocalLength = bindings::IB_WC_LOC_LEN_ERR,
-    /// A key or an address was wrong.
+    /// An SGE had a bad key or address.
     LocalProtection = bindings::IB_WC_LOC_PROT_ERR,
-    /// The QP failed before its turn came.
+    /// The request was flushed because the QP is in the error state.
     Flushed = bindings::IB_WC_WR_FLUSH_ERR,
-    /// It failed for another reason.
+    /// Any other error.
     General = bindings::IB_WC_GENERAL_ERR,
 }
 
-/// What the device says of a work request.
+/// The fields of a work completion that come from the device. The rest come from the [`PendingWr`].
+#[doc(alias = "ib_wc")]
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Wc {
-    /// How it ended.
+    /// The status.
     pub status: WcStatus,
     /// The device's own code for an error.
     pub vendor_err: u32,
-    /// The bytes received, with any route header.
+    /// The number of bytes received, including any GRH.
     pub byte_len: u32,
-    /// The QP that sent a datagram. The buffer then starts with a 40-byte route header.
+    /// The source QP of a received datagram. If this is set, the buffer starts with a 40-byte GRH.
+    #[doc(alias = "IB_WC_GRH")]
     pub src_qp: Option<u32>,
 }
 
-/// The consumer's room for completions.
+/// The array of `struct ib_wc` that the consumer passed to `poll_cq`.
 ///
 /// # Invariants
 ///
 /// `entries` is valid for `room` writes, of which the first `count` have been made.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use rdma::kverbs::{Completions, PendingWr, Wc, WcStatus};
+///
+/// fn flush(mut posted: impl Iterator<Item = PendingWr>, out: &mut Completions<'_>) -> Result {
+///     let mut wc = Wc::default();
+///     wc.status = WcStatus::Flushed;
+///     while !out.is_full() {
+///         let Some(wr) = posted.next() else { break };
+///         out.push(wr, wc)?;
+///     }
+///     Ok(())
+/// }
+/// ```
 pub struct Completions<'a> {
     cq: *mut bindings::ib_cq,
     entries: *mut bindings::ib_wc,
@@ -150,7 +178,7 @@ impl<'a> Completions<'a> {
         room: c_int,
         count: &'a mut c_int,
     ) -> Self {
-        // INVARIANT: By the caller's promise.
+        // INVARIANT: By the safety requirements.
         Self {
             cq,
             entries,
@@ -164,12 +192,13 @@ impl<'a> Completions<'a> {
         *self.count >= self.room
     }
 
-    /// Completes `request`. Nothing is reported if its QP has been destroyed, or if it is a send
-    /// that succeeded and was not signalled.
+    /// Completes `request`. No entry is written if its QP has been destroyed, or if it is an
+    /// unsignalled send that succeeded. A `byte_len` beyond the request's buffers is reported as a
+    /// length error.
     ///
-    /// Gives `ENOSPC` if there is no room, and `EINVAL` if the request is for another CQ or a later
-    /// one has been completed, as its consumer may then have freed it. A length beyond the request's
-    /// buffers is reported as a length error.
+    /// Fails with `ENOSPC` if the array is full. Fails with `EINVAL` if the request belongs to
+    /// another CQ, or if a later request has completed, as the consumer may then have freed this
+    /// one.
     pub fn push(&mut self, request: PendingWr, mut wc: Wc) -> Result {
         let qp = &request.qp;
         let (cq, opcode, capacity) = match request.kind {

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The lists of work requests that a consumer posts.
+//! The lists of work requests that a kernel consumer passes to `post_send` and `post_recv`.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! A driver looks at the first request, writes its WQE, and then accepts the request, which
+//! advances the list. A request cannot be read after it is accepted. Nothing here sleeps.
 
 use super::{
     completion::{
@@ -20,12 +25,13 @@ use crate::{
 use core::marker::PhantomData;
 use kernel::prelude::*;
 
-/// One piece of a message's buffer.
+/// A scatter-gather entry.
+#[doc(alias = "ib_sge")]
 #[repr(transparent)]
 pub struct Sge(bindings::ib_sge);
 
 impl Sge {
-    /// Returns the address within the region.
+    /// Returns the address within the MR.
     pub fn addr(&self) -> u64 {
         self.0.addr
     }
@@ -35,29 +41,50 @@ impl Sge {
         self.0.length
     }
 
-    /// Returns the region's key.
+    /// Returns the MR's local key.
     pub fn lkey(&self) -> u32 {
         self.0.lkey
     }
 
     /// # Safety
     ///
-    /// If `count` is positive, `list` must point to that many entries that stay as they are for `'a`.
+    /// If `count` is positive, `list` must point to that many entries that stay as they are for
+    /// `'a`.
     unsafe fn list<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Self] {
         match usize::try_from(count) {
-            // SAFETY: By the caller's promise, and `Self` is a transparent wrapper.
+            // SAFETY: By the safety requirements, and `Self` is a transparent wrapper.
             Ok(count @ 1..) => unsafe { core::slice::from_raw_parts(list.cast(), count) },
             _ => &[],
         }
     }
 }
 
-/// The receives that have not been accepted yet.
+/// The receive requests that have not been accepted yet.
 ///
 /// # Invariants
 ///
 /// `next` is null or heads a list that was posted to `qp`. Each request stays as it is until it is
 /// accepted.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use rdma::kverbs::{PendingWr, RecvWrList, Sge};
+///
+/// trait Rq {
+///     fn write_wqe(&mut self, sges: &[Sge]) -> Result;
+///     fn remember(&mut self, wr: PendingWr);
+/// }
+///
+/// fn post_recv(rq: &mut impl Rq, list: &mut RecvWrList<'_>) -> Result {
+///     while let Some(wr) = list.first() {
+///         rq.write_wqe(wr.sges())?;
+///         rq.remember(wr.accept());
+///     }
+///     Ok(())
+/// }
+/// ```
 pub struct RecvWrList<'a> {
     next: &'a mut *const bindings::ib_recv_wr,
     qp: &'a WrTracker,
@@ -68,7 +95,7 @@ impl<'a> RecvWrList<'a> {
     ///
     /// The arguments must meet the type invariant.
     pub(super) unsafe fn new(next: &'a mut *const bindings::ib_recv_wr, qp: &'a WrTracker) -> Self {
-        // INVARIANT: By the caller's promise.
+        // INVARIANT: By the safety requirements.
         Self { next, qp }
     }
 
@@ -88,7 +115,8 @@ impl<'a> RecvWrList<'a> {
     }
 }
 
-/// A request to receive one message.
+/// A receive work request.
+#[doc(alias = "ib_recv_wr")]
 pub struct RecvWr<'list, 'a> {
     sges: &'a [Sge],
     raw: &'a bindings::ib_recv_wr,
@@ -96,12 +124,13 @@ pub struct RecvWr<'list, 'a> {
 }
 
 impl RecvWr<'_, '_> {
-    /// Returns the buffer, which may have no pieces.
+    /// Returns the scatter list, which may be empty.
+    #[doc(alias("sg_list", "num_sge"))]
     pub fn sges(&self) -> &[Sge] {
         self.sges
     }
 
-    /// Takes the request off the list. The consumer is told that it was posted.
+    /// Marks the request as posted, and advances the list.
     pub fn accept(self) -> PendingWr {
         // INVARIANT: The rest of a list is a list.
         *self.list.next = self.raw.next;
@@ -115,12 +144,12 @@ impl RecvWr<'_, '_> {
     }
 }
 
-/// The sends that have not been accepted yet.
+/// The send requests that have not been accepted yet.
 ///
 /// # Invariants
 ///
-/// `next` is null or heads a list that was posted to `qp`, a QP of a `D` device, whose requests each
-/// stay as they are until accepted. `datagrams` tells whether that is a UD or GSI QP.
+/// `next` is null or heads a list that was posted to `qp`, a QP of a `D` device, whose requests
+/// each stay as they are until accepted. `datagrams` tells whether that is a UD or GSI QP.
 pub struct SendWrList<'a, D> {
     next: &'a mut *const bindings::ib_send_wr,
     qp: &'a WrTracker,
@@ -137,7 +166,7 @@ impl<'a, D: Verbs> SendWrList<'a, D> {
         qp: &'a WrTracker,
         qp_type: bindings::ib_qp_type,
     ) -> Self {
-        // INVARIANT: By the caller's promise.
+        // INVARIANT: By the safety requirements.
         Self {
             next,
             qp,
@@ -148,7 +177,7 @@ impl<'a, D: Verbs> SendWrList<'a, D> {
 
     /// Returns the first request, which stays first until it is accepted.
     ///
-    /// Gives `EINVAL` if it is anything but a plain send.
+    /// Fails with `EINVAL` if the opcode is not `IB_WR_SEND`, or if `IB_SEND_INLINE` is set.
     pub fn first(&mut self) -> Result<Option<SendWr<'_, 'a, D>>> {
         // SAFETY: The request is valid, by the type invariant.
         let Some(raw) = (unsafe { self.next.as_ref() }) else {
@@ -161,35 +190,39 @@ impl<'a, D: Verbs> SendWrList<'a, D> {
     }
 }
 
-/// Where a datagram goes.
+/// The destination of a send on a UD or GSI QP.
+#[doc(alias = "ib_ud_wr")]
 #[non_exhaustive]
 pub struct UdDest<A> {
-    /// The path to the remote port.
+    /// The driver's data for the AH.
     pub ah: A,
-    /// The remote QP.
+    /// The destination QP number.
     pub remote_qpn: u32,
-    /// The key that the remote QP expects.
+    /// The Q_Key of the destination QP.
     pub remote_qkey: u32,
 }
 
-/// A request to send one message.
+/// A send work request.
 ///
 /// # Invariants
 ///
 /// `raw` is the head of `list`, and a plain send.
+#[doc(alias = "ib_send_wr")]
 pub struct SendWr<'list, 'a, D> {
     raw: &'a bindings::ib_send_wr,
     list: &'list mut SendWrList<'a, D>,
 }
 
 impl<D: Verbs> SendWr<'_, '_, D> {
-    /// Returns the message, which may have no pieces.
+    /// Returns the gather list, which may be empty.
+    #[doc(alias("sg_list", "num_sge"))]
     pub fn sges(&self) -> &[Sge] {
         // SAFETY: The request's entries stay as they are, by the list's invariant.
         unsafe { Sge::list(self.raw.sg_list, self.raw.num_sge) }
     }
 
-    /// Returns the destination, if this is a datagram.
+    /// Returns the destination, if the QP is a UD or GSI QP and the AH is a kernel AH.
+    #[doc(alias = "ud_wr")]
     pub fn ud_dest(&self) -> Option<UdDest<D::KernelAh>> {
         if !self.list.datagrams {
             return None;
@@ -212,21 +245,24 @@ impl<D: Verbs> SendWr<'_, '_, D> {
     }
 
     /// Returns whether the consumer wants a completion even on success.
+    #[doc(alias = "IB_SEND_SIGNALED")]
     pub fn signaled(&self) -> bool {
         self.list.qp.sq_sig_all() || self.has(bindings::IB_SEND_SIGNALED)
     }
 
     /// Returns whether the receiver is to get a solicited event.
+    #[doc(alias = "IB_SEND_SOLICITED")]
     pub fn solicited(&self) -> bool {
         self.has(bindings::IB_SEND_SOLICITED)
     }
 
     /// Returns whether the request must wait for earlier reads.
+    #[doc(alias = "IB_SEND_FENCE")]
     pub fn fenced(&self) -> bool {
         self.has(bindings::IB_SEND_FENCE)
     }
 
-    /// Takes the request off the list. The consumer is told that it was posted.
+    /// Marks the request as posted, and advances the list.
     pub fn accept(self) -> PendingWr {
         // INVARIANT: The rest of a list is a list.
         *self.list.next = self.raw.next;

@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Types, states and attributes of queue pairs.
+//! QP types, states and attributes.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! C uses `struct ib_qp_attr` with a mask in both directions. Here [`QpModify`] is the input of
+//! `modify_qp`, in which an attribute outside the mask cannot be read, and [`QpAttr`] is the output
+//! of `query_qp`. Both are plain values, for any context.
 
 use crate::{
     ah::AhAttr,
@@ -13,12 +19,13 @@ use kernel::{
     prelude::*, //
 };
 
-/// The service that a queue pair gives.
+/// The type of a QP.
+#[doc(alias = "ib_qp_type")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[repr(u32)]
 pub enum QpType {
-    /// General services, for management datagrams.
+    /// The general services interface (QP1), for MADs.
     Gsi = bindings::IB_QPT_GSI,
     /// Reliable connection.
     Rc = bindings::IB_QPT_RC,
@@ -28,7 +35,7 @@ pub enum QpType {
     Ud = bindings::IB_QPT_UD,
     /// Raw Ethernet frames.
     RawPacket = bindings::IB_QPT_RAW_PACKET,
-    /// A type that the driver's own request names.
+    /// A driver-specific type, given in the udata.
     Driver = bindings::IB_QPT_DRIVER,
 }
 
@@ -47,9 +54,11 @@ impl QpType {
         .ok_or(EOPNOTSUPP)
     }
 
-    /// Returns whether InfiniBand lets a queue pair of this type make the given change.
+    /// Returns whether the InfiniBand specification allows this transition with the attributes in
+    /// `mask`.
     ///
-    /// It has no rules for [`Self::Driver`], which is thus allowed nothing.
+    /// The core has no rules for [`Self::Driver`], so for that type the result is always `false`.
+    #[doc(alias = "ib_modify_qp_is_ok")]
     pub fn allows(self, from: QpState, to: QpState, mask: AttrMask) -> bool {
         self != Self::Driver
             // SAFETY: The states, and every other type, are within the core's table.
@@ -57,7 +66,8 @@ impl QpType {
     }
 }
 
-/// The state of a queue pair.
+/// The state of a QP.
+#[doc(alias = "ib_qp_state")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(u32)]
 pub enum QpState {
@@ -103,53 +113,55 @@ impl TryFrom<u32> for QpState {
 }
 
 impl_flags!(
-    /// A set of queue pair attributes. One from user space may have bits that [`Attr`] lacks.
+    /// A set of QP attributes. A set from user space may have bits that [`Attr`] lacks.
+    #[doc(alias = "qp_attr_mask")]
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct AttrMask(u32);
 
-    /// An attribute of a queue pair.
+    /// A QP attribute.
+    #[doc(alias = "ib_qp_attr_mask")]
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     #[non_exhaustive]
     pub enum Attr {
         /// The state to move to.
         State = bindings::IB_QP_STATE,
-        /// The state that the caller believes it is in.
+        /// The state that the caller assumes the QP is in.
         CurState = bindings::IB_QP_CUR_STATE,
-        /// Whether an event tells that the send queue has drained.
+        /// Whether to raise an event when the SQ has drained.
         EnSqdAsyncNotify = bindings::IB_QP_EN_SQD_ASYNC_NOTIFY,
-        /// The index of the partition key.
+        /// The P_Key index.
         PkeyIndex = bindings::IB_QP_PKEY_INDEX,
         /// The port.
         Port = bindings::IB_QP_PORT,
-        /// The key that incoming datagrams must carry.
+        /// The Q_Key that incoming datagrams must carry.
         Qkey = bindings::IB_QP_QKEY,
-        /// How often to retry when the receiver is not ready.
+        /// The number of retries after an RNR NAK.
         RnrRetry = bindings::IB_QP_RNR_RETRY,
-        /// The next sequence number to send.
+        /// The next PSN to send.
         SqPsn = bindings::IB_QP_SQ_PSN,
         /// The sizes of the queues.
         Cap = bindings::IB_QP_CAP,
-        /// What peers may do through the queue pair.
+        /// The remote operations that the QP allows.
         AccessFlags = bindings::IB_QP_ACCESS_FLAGS,
-        /// The most payload in a packet.
+        /// The path MTU.
         PathMtu = bindings::IB_QP_PATH_MTU,
-        /// How long to wait for an acknowledgement.
+        /// The local ACK timeout.
         Timeout = bindings::IB_QP_TIMEOUT,
-        /// How often to resend a packet that is not acknowledged.
+        /// The number of retries after a timeout or a sequence error.
         RetryCnt = bindings::IB_QP_RETRY_CNT,
-        /// The next sequence number to receive.
+        /// The next PSN to receive.
         RqPsn = bindings::IB_QP_RQ_PSN,
-        /// The most RDMA reads to have outstanding.
+        /// The maximum number of outstanding RDMA reads and atomics as requester.
         MaxQpRdAtomic = bindings::IB_QP_MAX_QP_RD_ATOMIC,
-        /// How long a sender must wait when no receive is posted.
+        /// The delay that the QP asks for in an RNR NAK.
         MinRnrTimer = bindings::IB_QP_MIN_RNR_TIMER,
-        /// The most RDMA reads to serve at once.
+        /// The maximum number of outstanding RDMA reads and atomics as responder.
         MaxDestRdAtomic = bindings::IB_QP_MAX_DEST_RD_ATOMIC,
-        /// The number of the peer's queue pair.
+        /// The destination QP number.
         DestQpn = bindings::IB_QP_DEST_QPN,
-        /// The most kilobits to send in a second.
+        /// The send rate limit, in kb/s.
         RateLimit = bindings::IB_QP_RATE_LIMIT,
-        /// The path to the peer.
+        /// The address vector of the primary path.
         Av = bindings::IB_QP_AV,
     }
 );
@@ -165,18 +177,19 @@ impl AttrMask {
     }
 }
 
-/// The sizes of a queue pair.
+/// The queue sizes of a QP.
+#[doc(alias = "ib_qp_cap")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct QpCap {
-    /// The most outstanding sends.
+    /// The maximum number of outstanding sends.
     pub max_send_wr: u32,
-    /// The most outstanding receives.
+    /// The maximum number of outstanding receives.
     pub max_recv_wr: u32,
-    /// The most scatter-gather entries in a send.
+    /// The maximum number of scatter-gather entries in a send.
     pub max_send_sge: u32,
-    /// The most scatter-gather entries in a receive.
+    /// The maximum number of scatter-gather entries in a receive.
     pub max_recv_sge: u32,
-    /// The most bytes that a send can carry inline.
+    /// The maximum number of bytes that a send can carry inline.
     pub max_inline_data: u32,
 }
 
@@ -200,11 +213,13 @@ impl QpCap {
     }
 }
 
-/// A request to change a queue pair. An attribute that is not in the mask is `None`.
+/// The arguments of `modify_qp`. An attribute that is not in the mask is [`None`].
+#[doc(alias = "ib_qp_attr")]
 #[derive(Default)]
 #[non_exhaustive]
 pub struct QpModify {
     /// The attributes to change, including any that have no field here.
+    #[doc(alias = "attr_mask")]
     pub mask: AttrMask,
     /// See [`Attr::State`].
     pub qp_state: Option<QpState>,
@@ -224,8 +239,8 @@ pub struct QpModify {
     pub sq_psn: Option<u32>,
     /// See [`Attr::AccessFlags`].
     pub qp_access_flags: Option<Access>,
-    /// See [`Attr::PathMtu`]. This is [`None`] too if the value is no MTU, so that a driver
-    /// without path MTUs can refuse the attribute whatever its value.
+    /// See [`Attr::PathMtu`]. Also [`None`] if the value is not a valid MTU, so that a driver
+    /// without path MTUs can reject the attribute with the same errno whatever its value.
     pub path_mtu: Option<Mtu>,
     /// See [`Attr::Timeout`].
     pub timeout: Option<u8>,
@@ -283,13 +298,15 @@ impl QpModify {
             max_dest_rd_atomic: field!(MaxDestRdAtomic, max_dest_rd_atomic),
             dest_qp_num: field!(DestQpn, dest_qp_num),
             rate_limit: field!(RateLimit, rate_limit),
-            // SAFETY: With the path in the mask, the core has resolved it and holds its source GID.
+            // SAFETY: With `IB_QP_AV` in the mask, the core has resolved the address and holds its
+            // source GID entry.
             ah_attr: field!(Av, ah_attr).map(|raw| unsafe { AhAttr::from_raw(&raw) }),
         })
     }
 }
 
-/// The attributes that a query of a queue pair reports, beside its sizes.
+/// The attributes that `query_qp` returns. The sizes come from [`Qp::cap`](super::Qp::cap).
+#[doc(alias = "ib_qp_attr")]
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct QpAttr {
@@ -330,7 +347,8 @@ pub struct QpAttr {
 }
 
 impl QpAttr {
-    /// Takes over what `change` sets, for a driver whose device cannot be asked.
+    /// Copies the attributes that `change` sets, for a driver whose device has no query command. A
+    /// move to RESET first clears all but the port.
     pub fn apply(&mut self, change: &QpModify) {
         macro_rules! take {
             ($($field:ident)*) => {

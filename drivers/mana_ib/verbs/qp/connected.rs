@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Creating the RC and UC queue pairs of a process, on rings that it has allocated.
+//! Creating RC and UC QPs, on rings that user space has allocated.
+//!
+//! An RC QP has a requester and a responder side, each with an SQ and an RQ. A UC QP has an SQ, an
+//! RQ, and a second SQ for memory management. The device returns an ID for each queue, and the ID
+//! of the responder's RQ is the QP number.
+//!
+//! C counterpart: `mana_ib_create_rc_qp()` and `mana_ib_create_uc_qp()` in `qp.c`.
 
 use super::{
     limits,
@@ -37,15 +43,24 @@ use mana_wire::{
 use rdma::qp::QpInit;
 use rdma_bindings::uapi;
 
+/// What must outlive an RC or UC QP in the device.
+#[doc(alias("mana_ib_rc_qp", "mana_ib_uc_qp"))]
 pub(super) struct Resources {
     rings: KVec<UserMemory>,
     parents: Parents,
     doorbell: Arc<DoorbellPage>,
 }
 
+/// An RC or UC QP in the device.
+#[doc(alias(
+    "mana_ib_destroy_rc_qp",
+    "mana_ib_destroy_uc_qp",
+    "mana_ib_gd_destroy_rnic_qp"
+))]
 pub(super) type Qp = Object<DestroyQp, Resources>;
 
-/// The device's slot for each ring of the library's RC request, which has no memory queue.
+/// For each ring of the udata request, its index in the device's command. User space supplies no
+/// FMR queue.
 const RC_SLOTS: [usize; 4] = [
     rc_queue::REQUESTER_SQ,
     rc_queue::RESPONDER_SQ,
@@ -68,7 +83,8 @@ impl Resources {
         })
     }
 
-    /// Returns the regions of the rings, each in its slot of the request.
+    /// Returns the DMA region handles for a create command. Ring `i` goes at index `slots[i]`, and
+    /// the rest are zero.
     fn regions<const N: usize>(&self, slots: &[usize]) -> [U64; N] {
         core::array::from_fn(|slot| {
             let ring = self
@@ -104,7 +120,8 @@ impl Resources {
     }
 }
 
-/// Creates an RC QP, and returns it with its number.
+/// Creates an RC QP, and returns it with its QP number.
+#[doc(alias("mana_ib_create_rc_qp", "mana_ib_gd_create_rc_qp"))]
 pub(super) fn create_rc(
     mana: &Mana,
     init: &QpInit<'_, Mana>,
@@ -131,7 +148,8 @@ pub(super) fn create_rc(
     ))
 }
 
-/// Creates a UC QP, and returns it with its number.
+/// Creates a UC QP, and returns it with its QP number.
+#[doc(alias("mana_ib_create_uc_qp", "mana_ib_gd_create_uc_qp"))]
 pub(super) fn create_uc(
     mana: &Mana,
     init: &QpInit<'_, Mana>,

@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Creating the kernel's UD and GSI queue pairs.
+//! Creating kernel UD and GSI QPs.
+//!
+//! The driver allocates the SQ and RQ rings, and passes their DMA regions to
+//! `MANA_IB_CREATE_UD_QP`. The device returns the two queue IDs, and the RQ's is the QP number.
+//! Only then can the queues be listed in their CQs.
+//!
+//! C counterpart: `mana_ib_create_ud_qp()` in `qp.c`.
 
 use super::{
     cqs,
@@ -29,13 +35,15 @@ use rdma::qp::{
     QpType, //
 };
 
-/// The fields are in teardown order.
+/// A kernel QP. The fields are in teardown order.
+#[doc(alias("mana_ib_destroy_ud_qp", "mana_ib_gd_destroy_ud_qp"))]
 pub(super) struct Qp {
     pub(super) queues: Queues,
     pub(super) hw: Object<DestroyUdQp, (Memory, Parents)>,
 }
 
-/// Creates a QP, and returns it with its number.
+/// Creates a UD or GSI QP, and returns it with its QP number.
+#[doc(alias("mana_ib_create_ud_qp", "mana_ib_gd_create_ud_qp"))]
 pub(super) fn create(mana: &Mana, init: &QpInit<'_, Mana>) -> Result<(Kind, u32)> {
     let [send_cq, recv_cq] = cqs(init)?;
     let kernel_cqs = [send_cq.kernel_cq()?, recv_cq.kernel_cq()?];
@@ -74,5 +82,6 @@ pub(super) fn create(mana: &Mana, init: &QpInit<'_, Mana>) -> Result<(Kind, u32)
 
     let ids = created.queues.map(|id| id.get());
     let queues = Queues::new(mana, config, memory, ids, kernel_cqs)?;
-    Ok((Kind::Datagram(Qp { queues, hw }), ids[ud_queue::RQ]))
+    let qp = KBox::new(Qp { queues, hw }, GFP_KERNEL)?;
+    Ok((Kind::Datagram(qp), ids[ud_queue::RQ]))
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Tests of the accounting, on QPs that are named by a letter and have two statistics.
+//! Tests of the counter table. A QP is a letter, and has two statistics.
 
 use super::*;
 
