@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Who has a port: its net device, or a process with raw queues. The device serves one at a time.
+//! Exclusive use of a vPort, by either its netdev or a process with raw QPs.
+//!
+//! A vPort has one PD, one doorbell page and one RSS table, so a second user would overwrite the
+//! first one's settings. A user must claim the vPort before it configures it, and keep the claim
+//! until its queues are destroyed. C counts users in `vport_use_count`.
 
 use crate::{
     context::GdmaContext,
@@ -15,13 +19,15 @@ use mana_wire::eth::PortConfig;
 #[derive(Clone)]
 pub(crate) struct Port {
     config: PortConfig,
+    #[doc(alias = "vport_use_count")]
     claimed: bool,
 }
 
 /// The state of each vPort by index, or `None` before [`GdmaDev::set_port_config`].
 pub(crate) type Claims = KVec<Option<Port>>;
 
-/// The sole right to set up a port's queues and steering, until this is dropped.
+/// The exclusive right to configure a vPort's queues and steering. Dropping it frees the vPort.
+#[doc(alias = "mana_uncfg_vport")]
 pub struct PortClaim {
     gc: Arc<GdmaContext>,
     index: usize,
@@ -29,7 +35,7 @@ pub struct PortClaim {
 }
 
 impl PortClaim {
-    /// Returns what the device had last said about the port when it was claimed.
+    /// Returns the vPort's configuration, as last recorded before the claim.
     pub fn config(&self) -> &PortConfig {
         &self.config
     }
@@ -44,7 +50,7 @@ impl Drop for PortClaim {
 }
 
 impl GdmaDev {
-    /// Records what the device has said about a port, for whoever claims it next.
+    /// Records a vPort's configuration, for the next [`Self::claim_port`].
     pub fn set_port_config(&self, index: u16, config: PortConfig) -> Result {
         let (index, mut ports) = (usize::from(index), self.gc.claims.lock());
         if ports.len() <= index {
@@ -56,7 +62,7 @@ impl GdmaDev {
         Ok(())
     }
 
-    /// Claims a port, counting from 0. Gives `EBUSY` if it is claimed already.
+    /// Claims a vPort, counting from 0. Gives `EBUSY` if it is already claimed.
     pub fn claim_port(&self, index: u16) -> Result<PortClaim> {
         let (index, mut ports) = (usize::from(index), self.gc.claims.lock());
         let port = ports

@@ -1,6 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Starting and stopping the PCI function.
+//! Starting and stopping the PCI function: the counterpart of `mana_gd_setup` and
+//! `mana_gd_cleanup`.
+//!
+//! The device demands this order:
+//!
+//! 1. Enable bus mastering and MSI-X, and request the IRQ of the HWC.
+//! 2. Establish the HWC.
+//! 3. Negotiate the protocol, and query the devices and the limits.
+//! 4. Request the other IRQs, up to the limit that the device has reported.
+//! 5. Register the Ethernet and RDMA devices.
 
 use crate::{
     claim::Claims,
@@ -137,7 +146,7 @@ impl GdmaGuard {
         let bus_master = &registers.bus_master;
         registers.layout().inspect_err(|_| bus_master.disable())?;
         bus_master.enable(pdev)?;
-        // They were about the last adapter.
+        // Discard the events from before the reset.
         for event in [
             Event::Reset,
             Event::FpgaReconfig,
@@ -147,10 +156,10 @@ impl GdmaGuard {
             resources.events.take(event);
         }
 
-        // One vector for management, and one for each CPU.
+        // One vector for the HWC, and one for each CPU.
         let msix = MsixVectors::new(pdev, system::online_cpus().min(MAX_QUEUES) + 1)
             .inspect_err(|error| dev_err!(dev, "cannot enable MSI-X: {:?}\n", error))?;
-        // Management shares the first queue's CPU only if the queues need all the others.
+        // The HWC shares a CPU with the first queue only if there are more vectors than CPUs.
         let shared = u32::from(msix.count() > system::online_cpus() as usize);
         let (mut vectors, mut irqs) = (KVec::new(), KVec::new());
         let mut request = |index: u32, name: kernel::fmt::Arguments<'_>| -> Result<_> {
@@ -205,19 +214,21 @@ impl GdmaGuard {
         })
     }
 
-    /// Handles the events whose interrupts were lost, and frees what waited for a late reply.
+    /// Handles the EQEs whose interrupts were lost, and frees quarantined memory whose late reply
+    /// has come.
     pub fn poll(&self) {
         self.gc.vectors.iter().for_each(|vector| vector.poll());
         self.gc.quarantine.sweep();
     }
 
-    /// Gives up on a device that does not answer: every request fails from now on.
+    /// Gives up on a failed device: all requests fail from now on, and the netdevs lose their
+    /// carrier.
     pub fn abandon(&self) {
         self.gc.hwc.abandon();
         self.gc.netdevs.fail_all();
     }
 
-    /// Adds the adapter's limits to its folder in debugfs.
+    /// Adds files for the protocol version and the limits to `dir`.
     pub fn add_debugfs(&self, dir: &mut DebugfsDir) {
         let Limits {
             protocol,
@@ -236,7 +247,8 @@ impl GdmaGuard {
         dir.number(c"max_num_queues", move || queues);
     }
 
-    /// Asks for the properties of the Ethernet function, whether that is registered or not.
+    /// Queries the Ethernet device's properties. The device need not be registered.
+    #[doc(alias = "mana_gd_query_device_cfg")]
     pub fn ethernet_config(&self) -> Result<DeviceConfig> {
         let (hwc, id) = (&self.gc.hwc, self.gc.limits.ethernet);
         let reply = hwc.exchange(id, &QueryDevice::current(), &[])?;
@@ -250,18 +262,19 @@ impl GdmaGuard {
         Ok(config)
     }
 
-    /// Registers the Ethernet function.
+    /// Registers the Ethernet device.
     pub fn register_ethernet(&self) -> Result<RegisteredDev> {
         RegisteredDev::new(&self.gc, self.gc.limits.ethernet)
     }
 
-    /// Registers the RDMA function, if there is one.
+    /// Registers the RDMA device, if there is one.
+    #[doc(alias = "mana_rdma_probe")]
     pub fn register_rdma(&self) -> Result<Option<RegisteredDev>> {
         let register = |id| RegisteredDev::new(&self.gc, id);
         self.gc.limits.rdma.map(register).transpose()
     }
 
-    /// Makes the ports' net devices follow the link, and shows them to the RDMA function.
+    /// Records the netdev of each vPort, for link events and for `mana_ib`.
     pub fn set_netdevs(&self, netdevs: KVec<ARef<netdev::Device>>) -> NetdevsGuard {
         self.gc.netdevs.set(netdevs)
     }

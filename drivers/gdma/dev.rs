@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The Ethernet and the RDMA function of an adapter.
+//! A GDMA device: the Ethernet or the RDMA part of the PCI function.
+//!
+//! A device must be registered before queues are created on it. Registering gives it a PD, a memory
+//! key and a doorbell page for the kernel's own queues. It is deregistered after its objects are
+//! destroyed, and before the HWC is. See `mana_gd_register_device`.
 
 use crate::{
     context::GdmaContext,
@@ -45,23 +49,29 @@ use mana_wire::{
     }, //
 };
 
-/// An object in the device, which the request `D` destroys, and the resources `R` that it uses.
+/// An object in the device. The request `D` destroys it, and `R` is the memory and the parent
+/// objects that it uses.
 pub type Object<D, R = ()> = HwObject<GdmaDev, D, R>;
 
 /// An [`Object`] that is the parent of others.
 pub type SharedObject<D, R = ()> = Shared<GdmaDev, D, R>;
 
-/// A function that is, or once was, registered.
+/// A GDMA device, through which a driver sends its requests.
+///
+/// A reference may outlive the registration and the HWC. Requests then fail.
+#[doc(alias = "gdma_dev")]
 pub struct GdmaDev {
+    #[doc(alias = "gdma_context")]
     pub(crate) gc: Arc<GdmaContext>,
     pub(crate) doorbell: Doorbell,
+    #[doc(alias = "dev_id")]
     pub(crate) id: DeviceId,
     registration: Registration,
     quarantine: Quarantine,
 }
 
 impl GdmaDev {
-    /// Returns a copy for another `module`, which stays loaded while its memory is in quarantine.
+    /// Returns a copy for `module`, which then stays loaded while it has memory in quarantine.
     pub(crate) fn for_module(&self, module: &'static ThisModule) -> Self {
         Self {
             gc: self.gc.clone(),
@@ -71,24 +81,27 @@ impl GdmaDev {
         }
     }
 
-    /// Sends a request, and sleeps until it is answered. A failure is logged, but for `EOPNOTSUPP`.
+    /// Sends a request, and sleeps until the response arrives. Logs each failure but `EOPNOTSUPP`
+    /// and `ENODEV`.
     ///
     /// # Errors
     ///
-    /// - `ETIME`: there was no reply in time, and the request may have been or yet be carried out.
+    /// - `ETIME`: no response came in time. The device may have run the request, or may yet run it.
     /// - `EOPNOTSUPP`: the device does not know the request.
-    /// - `EPROTO`: the device has refused it, or its reply is too long.
-    /// - `EIO`: it was not sent, as the device has not even read the one before.
-    /// - `ENODEV`: the adapter is stopped.
+    /// - `EPROTO`: the device refused the request, or the response is too long.
+    /// - `EIO`: the request was not sent, because the device has not read the previous one.
+    /// - `ENODEV`: the HWC is closed, or the device is unplugged.
+    #[doc(alias = "mana_gd_send_request")]
     pub fn run<R: Request>(&self, request: &R) -> Result<R::Response> {
         self.run_with(request, &[])
     }
 
-    /// Like [`Self::run`], for a request that a list follows.
+    /// Like [`Self::run`], for a request that ends in the variable-length list `tail`.
     pub fn run_with<R: Request>(&self, request: &R, tail: &[u8]) -> Result<R::Response> {
         Ok(self.exchange(request, tail)?.body)
     }
 
+    /// Returns the device id for the header of request `R`.
     fn target<R: Request>(&self) -> Result<DeviceId> {
         Ok(match R::TARGET {
             Target::Function => DeviceId::NONE,
@@ -98,11 +111,13 @@ impl GdmaDev {
         })
     }
 
+    /// Like [`Self::run_with`], but keeps the response's header and the kind of failure.
     pub(crate) fn exchange<R: Request>(&self, request: &R, tail: &[u8]) -> Outcome<R> {
         let target = self.target::<R>().map_err(Failure::Refused)?;
         self.gc.hwc.exchange(target, request, tail)
     }
 
+    /// Like [`Self::exchange`], for a batch of independent requests.
     pub(crate) fn exchange_all<R: Request>(
         &self,
         requests: &[(R, &[u8])],
@@ -110,89 +125,97 @@ impl GdmaDev {
         self.gc.hwc.exchange_all(self.target::<R>()?, requests)
     }
 
-    /// Waits for a `completion` that an event raises, even if its interrupt is lost.
+    /// Waits for a `completion` that an EQ callback completes, and polls the EQs in case the
+    /// interrupt is lost.
     ///
-    /// Gives `ETIME` after `timeout` or that of a request, or as soon as the adapter is stopped.
+    /// Gives `ETIME` after `timeout` or the HWC's timeout, whichever is shorter, or as soon as the
+    /// HWC is closed.
     pub fn wait(&self, completion: &TimedCompletion, timeout: Delta) -> Result {
         let (hwc, vectors) = (&self.gc.hwc, &self.gc.vectors);
         hwc.wait(completion, vectors, || hwc.timeout().min(timeout))
             .map(drop)
     }
 
-    /// Returns whether the adapter has been stopped or given up, or is gone, and so does no more work.
+    /// Returns whether the HWC is closed or the device is unplugged. No more work completes then.
     pub fn is_stopped(&self) -> bool {
         self.gc.hwc.is_closed() || self.gc.hwc.registers.bus_master.device_is_gone()
     }
 
-    /// Bounds all waits for the device as a whole, until the result is dropped.
+    /// Limits the total time of all waits for the device, until the result is dropped.
     pub fn begin_removal(&self) -> Removal {
         Removal::new(&self.gc.hwc)
     }
 
-    /// Returns whether this is a part of a physical function.
+    /// Returns whether the PCI function is a physical function.
     pub fn is_physical(&self) -> bool {
         self.gc.hwc.registers.is_physical()
     }
 
-    /// Returns where memory waits that the device has not let go of.
+    /// Returns the quarantine, which holds memory that the device may still access.
     pub fn quarantine(&self) -> &Quarantine {
         &self.quarantine
     }
 
-    /// Returns the PCI function's log.
+    /// Returns the PCI function's rate-limited log.
     pub fn log(&self) -> &RatelimitedLog {
         &self.gc.hwc.registers.log
     }
 
-    /// Returns the device to map memory for.
+    /// Returns the device for DMA allocations and mappings.
     pub fn dma(&self) -> &DmaDevice {
         &self.gc.dma
     }
 
-    /// Returns what the device can do.
+    /// Returns the PCI function's capability flags.
+    #[doc(alias = "pf_cap_flags1")]
     pub fn caps(&self) -> FunctionCaps {
         self.gc.limits.caps
     }
 
-    /// Returns how many MSI-X vectors there are: at least two, of which the first serves
-    /// management.
+    /// Returns the number of MSI-X vectors, which is at least two. The first is the HWC's.
+    #[doc(alias = "num_msix_usable")]
     pub fn vectors(&self) -> u32 {
         self.gc.limits.vectors
     }
 
-    /// Returns how many queues are worth spreading work over: at least one, and fewer than vectors.
+    /// Returns the most queues to use: at least one, and less than [`Self::vectors`].
+    #[doc(alias = "max_num_queues")]
     pub fn max_queues(&self) -> u16 {
         self.gc.limits.queues
     }
 
-    /// Returns the function's own protection domain.
+    /// Returns the number of the PD of the kernel's queues.
+    #[doc(alias = "pdid")]
     pub fn pd(&self) -> u32 {
         self.registration.pd.get()
     }
 
-    /// Returns the key under which SGEs in that domain hold DMA addresses.
+    /// Returns the memory key for SGEs in [`Self::pd`] that hold DMA addresses.
+    #[doc(alias = "gpa_mkey")]
     pub fn memory_key(&self) -> u32 {
         self.registration.memory_key.get()
     }
 
-    /// Returns the doorbell page of the queues that the kernel drives.
+    /// Returns the doorbell page of the kernel's queues.
+    #[doc(alias = "db_id")]
     pub fn doorbell_id(&self) -> u32 {
         self.registration.doorbell.get()
     }
 
-    /// Returns how many Ethernet ports there are.
+    /// Returns the number of vPorts.
     pub fn port_count(&self) -> usize {
         self.gc.netdevs.count()
     }
 
-    /// Says whether a port has failed, and so has no carrier whatever the link does.
+    /// Marks a vPort as failed or working. A failed one has no carrier, even if the link is up.
     pub fn set_port_failed(&self, index: u16, failed: bool) {
         self.gc.netdevs.set_failed(index.into(), failed);
     }
 
-    /// Returns the net device of a port, counting from 0.
+    /// Returns the netdev of a vPort, counting from 0.
     ///
-    /// Unbinding the adapter waits for the reference, so it must never go to the quarantine.
+    /// Unregistering the netdev waits for this reference, so it must never be put in quarantine.
+    #[doc(alias("mana_get_primary_netdev", "mana_ib_get_netdev"))]
     pub fn port(&self, index: usize) -> Option<ARef<netdev::Device>> {
         self.gc.netdevs.get(index)
     }
@@ -209,7 +232,8 @@ impl<R: Request> CommandQueue<R> for GdmaDev {
         &self.quarantine
     }
 
-    /// Only the objects with memory are checked. A test event proves the id of an event queue.
+    /// Checks only the handles of objects that own memory. An EQ's id is checked by its test EQE
+    /// instead.
     fn handle_key(destroy: &R) -> Option<HandleKey> {
         match R::TYPE {
             MessageType::DESTROY_QP
@@ -231,15 +255,17 @@ impl<R: Request> CommandQueue<R> for GdmaDev {
     }
 }
 
-/// A [`GdmaDev`] that is deregistered when this is dropped.
+/// The registration of a [`GdmaDev`]. Dropping it deregisters the device.
 pub struct RegisteredDev(Arc<GdmaDev>);
 
+#[doc(alias = "mana_gd_deregister_device")]
 fn deregister(gc: &GdmaContext, id: DeviceId) {
-    // A failure is logged, and stopping the adapter deregisters the function anyway.
+    // A failure is logged. The HWC's teardown deregisters the device in any case.
     let _ = gc.hwc.exchange(id, &DeregisterDevice {}, &[]);
 }
 
 impl RegisteredDev {
+    #[doc(alias = "mana_gd_register_device")]
     pub(crate) fn new(gc: &Arc<GdmaContext>, id: DeviceId) -> Result<Self> {
         let registration = gc.hwc.exchange(id, &RegisterDevice {}, &[])?.body;
         Doorbell::new(&gc.hwc.registers, registration.doorbell.get())

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Doorbell pages: the kernel's own, and those for processes.
+//! Doorbell pages in the BAR.
+//!
+//! A queue is tied to one doorbell page when it is created, so the page must exist first and
+//! outlive the queue. The kernel's queues use the page that came with the HWC or with the device's
+//! registration. Each user context allocates its own and maps it, as in
+//! `mana_gd_allocate_doorbell_page`.
 
 use crate::{
     registers::Registers,
@@ -27,7 +32,7 @@ pub(crate) struct Doorbell {
 }
 
 impl Doorbell {
-    /// Checks a page number that comes from the device.
+    /// Gives `EPROTO` if page `id`, which comes from the device, is outside the BAR.
     pub(crate) fn new(registers: &Arc<Registers>, id: u32) -> Result<Self> {
         let Some(offset) = registers.layout()?.doorbell_page(id) else {
             registers
@@ -41,7 +46,7 @@ impl Doorbell {
         })
     }
 
-    /// Rings the doorbell at `offset` in the page.
+    /// Writes `value` to the doorbell at `offset` in the page.
     pub(crate) fn ring(&self, offset: usize, value: u64) {
         self.registers
             .ring(self.offset.saturating_add(offset), value);
@@ -52,7 +57,8 @@ impl Doorbell {
     }
 }
 
-/// A doorbell page that has been allocated for a process.
+/// A doorbell page for a user context. Dropping it frees the page.
+#[doc(alias = "mana_gd_destroy_doorbell_page")]
 pub struct DoorbellPage {
     object: Object<DestroyRange>,
     offset: u64,
@@ -60,7 +66,8 @@ pub struct DoorbellPage {
 }
 
 impl DoorbellPage {
-    /// Allocates a page, aligned to the CPU's pages.
+    /// Allocates a doorbell page that is aligned to the CPU's page size. Sleeps.
+    #[doc(alias = "mana_gd_allocate_doorbell_page")]
     pub fn new(gd: &Arc<GdmaDev>) -> Result<Self> {
         let request = AllocateRange {
             kind: ResourceKind::DOORBELL_PAGE,
@@ -81,17 +88,17 @@ impl DoorbellPage {
         })
     }
 
-    /// Returns the number by which requests name the page.
+    /// Returns the page's index, which requests use.
     pub fn id(&self) -> u32 {
         self.object.handle().first.get()
     }
 
-    /// Returns where the page starts in [`mana_wire::BAR`].
+    /// Returns the page's offset in [`mana_wire::BAR`].
     pub fn offset(&self) -> u64 {
         self.offset
     }
 
-    /// Returns how many bytes the page has, all of them inside the BAR.
+    /// Returns the page's size in bytes. The whole page is inside the BAR.
     pub fn size(&self) -> u64 {
         self.size
     }

@@ -1,10 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Event queues, and the interrupts that they share.
+//! Event queues (EQs), and the MSI-X vectors that they share.
 //!
-//! Callbacks run with interrupts off, under the lock of their vector and then that of their
-//! queue. Taking a callback or a queue away takes the same lock, and so waits for a call in
-//! progress.
+//! The device posts an EQE when an armed CQ gets a CQE, or for an asynchronous event, and then
+//! raises the EQ's vector. The EQ raises no further interrupt until the driver arms it again
+//! through its doorbell. See `mana_gd_process_eq_events`.
+//!
+//! An EQ must be created before its CQs and destroyed after them. It is tested with a test EQE
+//! after its creation, and again before its destruction, which flushes the EQEs in flight.
+//!
+//! Callbacks run with IRQs off, under the vector's lock. A CQ's callback also runs under the lock
+//! of the EQ's CQ table. Removing an EQ or a CQ's callback takes the same lock, and so waits for a
+//! running callback. Only [`CqHandler::destroy`] calls a callback without the vector's lock.
 
 use crate::{
     doorbell::Doorbell,
@@ -64,9 +71,11 @@ use mana_wire::{
     }, //
 };
 
+#[doc(alias = "EQ_SIZE")]
 const ENTRIES: u32 = 2048;
+#[doc(alias = "LOG2_EQ_THROTTLE")]
 const LOG2_THROTTLE_LIMIT: u32 = 3;
-/// One lost interrupt does not condemn a vector.
+/// How many test EQEs are tried, so that one lost interrupt does not fail the test.
 const TEST_ATTEMPTS: usize = 3;
 
 /// What is called when a CQ may have a CQE.
@@ -95,7 +104,11 @@ impl Vector {
         self.irq.store(number, Relaxed);
     }
 
-    /// Handles the events that wait. A queue whose interrupt was lost stays unarmed until then.
+    /// Handles the pending EQEs of each EQ.
+    ///
+    /// This is the IRQ handler. It is also called periodically, because an EQ whose interrupt was
+    /// lost is never armed again otherwise.
+    #[doc(alias = "mana_gd_intr")]
     pub(crate) fn poll(&self) {
         self.eqs.lock().values_mut().for_each(EqConsumer::process);
     }
@@ -134,7 +147,7 @@ struct EqConsumer {
 }
 
 impl EqConsumer {
-    /// Handles at most one ring's worth of EQEs. If there are more, arming raises another interrupt.
+    /// Handles at most one lap of EQEs. If there are more, arming raises another interrupt.
     #[doc(alias = "mana_gd_process_eq_events")]
     fn process(&mut self) {
         let mut handled = 0;
@@ -296,20 +309,25 @@ impl CqHandler {
     }
 }
 
-/// An event queue. An object that is created on it must keep it, or at least [`Self::memory`].
+/// An EQ. Dropping it destroys the EQ, and sleeps.
+///
+/// An object whose CQ uses this EQ must keep the EQ, or at least [`Self::memory`].
+#[doc(alias("gdma_queue", "mana_eq", "mana_gd_destroy_eq"))]
+#[doc(alias = "mana_gd_disable_queue")]
+#[doc(alias = "mana_gd_destroy_queue")]
 pub struct EventQueue {
-    /// Before `object`, so that no doorbell follows the queue's destruction.
+    /// Comes before `object`, so that no doorbell is rung after the EQ is destroyed.
     irq: EqRegistration,
     object: Object<DisableQueue, Ring>,
 }
 
 impl EventQueue {
-    /// Creates a queue for completion events, on a vector below [`GdmaDev::vectors`].
+    /// Creates an EQ for completion events. `vector` must be below [`GdmaDev::vectors`].
     pub fn new(gd: &Arc<GdmaDev>, vector: u32) -> Result<Self> {
         Self::with_qp_fatal(gd, vector, |_| ())
     }
 
-    /// Allocates the memory of a queue.
+    /// Allocates the memory of an EQ.
     pub fn pages(gd: &GdmaDev) -> Result<RingPages> {
         RingPages::new(gd, ENTRIES, EQE_SIZE)
     }
@@ -319,7 +337,7 @@ impl EventQueue {
         Self::create(gd, vector, pages, |_| ())
     }
 
-    /// Creates a queue that also calls `fatal`, in hard interrupt context, with the number of each
+    /// Like [`Self::new`]. The EQ also calls `fatal`, in hard IRQ context, with the number of each
     /// QP that fails.
     pub fn with_qp_fatal(
         gd: &Arc<GdmaDev>,
@@ -329,6 +347,8 @@ impl EventQueue {
         Self::create(gd, vector, &Self::pages(gd)?, fatal)
     }
 
+    #[doc(alias("mana_gd_create_mana_eq", "mana_gd_create_eq"))]
+    #[doc(alias = "mana_gd_create_hw_eq")]
     fn create(
         gd: &Arc<GdmaDev>,
         vector: u32,
@@ -358,7 +378,8 @@ impl EventQueue {
             gd.create_on(&request, ring, |ring, each| each(ring.region()), undo)?;
         let ring = object.resources();
 
-        // Only the test event shows that the id is that of this ring.
+        // Only the test EQE proves that the id belongs to this ring. Without that proof, a
+        // confirmed destroy may be of another EQ, so the ring is kept until a reset.
         let distrust = |_: &Error| object.distrust();
         let id = u16::try_from(created.id.get())
             .map_err(|_| EPROTO)
@@ -376,23 +397,25 @@ impl EventQueue {
         Ok(Self { irq, object })
     }
 
-    /// Returns the number by which requests name the queue.
+    /// Returns the EQ's id, which requests use.
     pub fn id(&self) -> u32 {
         self.irq.shared.id.into()
     }
 
-    /// Returns a reference to the ring, for an object that may outlast the queue in the quarantine.
-    /// The device should then refuse to destroy the queue, but is not trusted to.
+    /// Returns a reference to the ring's memory, for an object that may outlive the EQ in
+    /// quarantine.
+    ///
+    /// The device should refuse to destroy an EQ that still has a CQ, but is not trusted to.
     pub fn memory(&self) -> RingView {
         self.object.resources().view()
     }
 
-    /// Returns how often the device has sent one event for all the completion queues.
+    /// Returns how many throttle EQEs the device has posted.
     pub fn throttled(&self) -> u64 {
         self.irq.shared.throttled.load(Relaxed)
     }
 
-    /// Fills the queue's folder in debugfs.
+    /// Adds the EQ's files to `dir`.
     pub fn add_debugfs(&self, dir: &mut DebugfsDir) {
         let irq = self.irq.vector.irq.load(Relaxed);
         dir.number(c"irq", move || irq);
@@ -400,7 +423,9 @@ impl EventQueue {
             .add_debugfs(dir, [c"head", c"tail", c"eq_dump"]);
     }
 
-    /// Calls `callback`, in hard interrupt context, when completion queue `cq` may have an entry.
+    /// Calls `callback`, in hard IRQ context, whenever CQ `cq` may have a CQE.
+    ///
+    /// Gives `EPROTO` if this EQ already has a CQ with that id.
     pub fn add_cq(&self, cq: u32, callback: impl Fn() + Send + 'static) -> Result<CqHandler> {
         self.irq.add_cq(cq, callback)
     }
@@ -408,7 +433,7 @@ impl EventQueue {
 
 impl Drop for EventQueue {
     fn drop(&mut self) {
-        // Lets the events in flight land. A failure is logged, and does not stop the destruction.
+        // Flush the EQEs in flight. A failure is logged, and the EQ is destroyed anyway.
         let gd = self.object.queue();
         let send = |request: &_| gd.run(request).map(drop);
         let _ = self.irq.test(&gd.gc.hwc, send);

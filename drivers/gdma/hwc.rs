@@ -1,9 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The management channel, which carries one request at a time unless the user asks for more.
+//! The hardware channel (HWC), which carries all requests to the device. See `hw_channel.c`.
 //!
-//! A caller first polls for its reply. The completion queue is armed only while one sleeps, or a
-//! late reply is awaited.
+//! The HWC has an SQ for requests, an RQ for replies, one CQ for both, and an EQ. A request
+//! occupies a slot, which is its message id, until its reply is collected. There is one slot unless
+//! the module parameter `hwc_depth` asks for more. The RQ must have a buffer before a reply
+//! arrives, or the reply is lost.
+//!
+//! A caller first busy-polls the CQ for its reply, and then sleeps. The CQ is armed only while a
+//! caller sleeps or a late reply is expected, which saves an interrupt and a doorbell for each
+//! quick request.
 
 use crate::{
     eq::Vector,
@@ -77,14 +83,15 @@ use tracker::{
     Tracker, //
 };
 
-/// The longest that the device can make a request wait.
+/// The upper limit for a timeout that the device suggests.
 const MAX_TIMEOUT_MS: u32 = 120_000;
-/// The longest wait while the device is silent, so that removing a dead device ends soon.
+/// The timeout once a request has timed out and no reply has come since. It keeps the removal of a
+/// dead device short.
 const SILENT_TIMEOUT_MS: u32 = 1000;
-/// How often a waiter looks for its event, in case the interrupt was lost.
+/// How often a sleeping caller polls the EQ, in case the interrupt was lost.
 const POLL_INTERVAL: Delta = Delta::from_millis(250);
 
-/// A request on its way out.
+/// A request that is about to be posted.
 struct Message<'a> {
     header: RequestHeader,
     body: &'a [u8],
@@ -94,15 +101,17 @@ struct Message<'a> {
 struct State {
     rings: Rings,
     tracker: Tracker,
-    /// A copy of each slot's reply, which the device cannot change while it is checked.
+    /// A copy of each slot's reply, so that the device cannot change it while it is parsed.
     replies: KVec<KVec<u8>>,
-    /// Whether the completion queue has been armed since its last event.
+    /// Whether the CQ has been armed since its last EQE.
     armed: bool,
+    /// Whether all requests fail.
     closed: bool,
     removal: Budget,
 }
 
 impl State {
+    /// Arms the CQ if a caller sleeps or a late reply is expected.
     fn arm_if_awaited(&mut self) {
         if !self.armed && !self.closed && (self.tracker.has_sleeper() || self.tracker.has_overdue())
         {
@@ -112,22 +121,29 @@ impl State {
     }
 }
 
+/// The HWC. It may outlive its [`HwcGuard`], and is then closed.
+#[doc(alias = "hw_channel_context")]
 #[pin_data]
 pub(crate) struct Hwc {
     pub(crate) registers: Arc<Registers>,
     vector: Arc<Vector>,
+    #[doc(alias = "max_req_msg_size")]
     max_request: usize,
+    #[doc(alias = "num_inflight_msg")]
     depth: usize,
+    #[doc(alias = "hwc_timeout")]
     timeout_ms: Atomic<u32>,
     busy_poll: BusyPoll,
-    /// Held while getting a slot, so that no caller is passed over for ever.
+    /// Held while waiting for a slot, so that callers get slots in turn and none starves.
     #[pin]
     send_lock: Mutex<()>,
     #[pin]
     state: SpinLockIrq<State>,
     #[pin]
     slot_freed: CondVar,
-    /// Raised once for the reply of a slot whose caller sleeps, under the lock of `state`.
+    /// One for each slot. It is completed, under the lock of `state`, when the reply for a sleeping
+    /// caller arrives.
+    #[doc(alias = "comp_event")]
     #[pin]
     answered: [TimedCompletion; MAX_DEPTH],
 }
@@ -179,7 +195,7 @@ impl Hwc {
         self.max_request
     }
 
-    /// Applies a timeout from the device, in which zero means that it has none to suggest.
+    /// Sets the timeout that the device suggests. 0 means no suggestion, and changes nothing.
     pub(crate) fn set_timeout(&self, millis: u32) {
         if millis != 0 {
             self.timeout_ms.store(millis.min(MAX_TIMEOUT_MS), Relaxed);
@@ -191,7 +207,7 @@ impl Hwc {
         Delta::from_millis(self.timeout_ms.load(Relaxed).into())
     }
 
-    /// Makes all later requests give `ENODEV`, and waits until those in progress have failed.
+    /// Like [`Self::abandon`], and then waits until no request is in flight.
     fn close(&self) {
         self.abandon();
         let mut state = self.state.lock();
@@ -200,11 +216,11 @@ impl Hwc {
         }
     }
 
-    /// Makes all later requests give `ENODEV`, and fails those in progress. May be called in any
+    /// Fails the requests in flight, and makes later ones give `ENODEV`. May be called in any
     /// context.
     pub(crate) fn abandon(&self) {
         self.state.lock().closed = true;
-        // No later request waits, so a spare signal does no harm.
+        // No later request waits, so an extra completion does no harm.
         self.answered.iter().for_each(TimedCompletion::complete);
         self.slot_freed.notify_all();
     }
@@ -213,8 +229,10 @@ impl Hwc {
         self.state.lock().closed
     }
 
-    /// Waits for `completion`, which an event on one of `vectors` raises, and returns whether it came
-    /// by an interrupt. Gives `ETIME` after `timeout`, or as soon as the device is lost.
+    /// Waits for `completion`, which an EQE on one of `vectors` completes.
+    ///
+    /// Returns `true` if an interrupt delivered the EQE, and `false` if polling found it. Gives
+    /// `ETIME` after `timeout`, or once the HWC is closed or the device is unplugged.
     pub(crate) fn wait(
         &self,
         completion: &TimedCompletion,
@@ -238,7 +256,8 @@ impl Hwc {
         Ok(true)
     }
 
-    /// Handles the completion queue's event, in hard interrupt context.
+    /// The CQ's callback. Runs in hard IRQ context.
+    #[doc(alias = "mana_hwc_comp_event")]
     fn handle_completions(&self) {
         let state = &mut *self.state.lock();
         self.reap(state);
@@ -246,7 +265,8 @@ impl Hwc {
         state.arm_if_awaited();
     }
 
-    /// Handles at most a lap of completions.
+    /// Handles at most one ring's worth of CQEs.
+    #[doc(alias = "mana_hwc_tx_event_handler")]
     fn reap(&self, state: &mut State) {
         for _ in 0..state.rings.cq.entries() {
             let Some(entry) = state.rings.cq.pop() else {
@@ -262,6 +282,8 @@ impl Hwc {
         }
     }
 
+    /// Passes a reply to the request that waits for it, and reposts the buffer.
+    #[doc(alias("mana_hwc_rx_event_handler", "mana_hwc_handle_resp"))]
     fn receive(&self, state: &mut State, oob: &Completion) -> Result {
         let len = oob.length.get() as usize;
         let mut awaited = false;
@@ -301,7 +323,8 @@ impl Hwc {
         outcome
     }
 
-    /// Posts a request and returns its slot, or gives `EBUSY` if there is none.
+    /// Posts a request without ringing the doorbell, and returns its slot. Gives `EBUSY` if no slot
+    /// is free.
     fn post(&self, state: &mut State, message: &Message<'_>) -> Result<usize> {
         let mut header = message.header;
         if header.request.size.get() as usize > self.max_request {
@@ -318,8 +341,10 @@ impl Hwc {
         })
     }
 
-    /// Waits for a slot and sends the first of `messages`, with as many more as find a slot at once.
-    /// Returns how many of `slots` they have taken.
+    /// Waits for a slot and posts the first of `messages`. Then posts more while slots are free,
+    /// and rings the doorbell.
+    ///
+    /// Stores each message's slot in `slots`, and returns how many messages were posted.
     fn send<'a>(
         &self,
         messages: &mut dyn Iterator<Item = Message<'a>>,
@@ -332,9 +357,9 @@ impl Hwc {
             *slot = loop {
                 match self.post(state, &message) {
                     Ok(slot) => break slot,
-                    // To wait for a second slot while holding one could deadlock.
+                    // Waiting for a second slot while holding one could deadlock.
                     Err(_) if count != 0 => break 'messages,
-                    // Each request ends within its timeout.
+                    // This wait is bounded, because each request in flight has a timeout.
                     Err(EBUSY) => self.slot_freed.wait(state),
                     Err(error) => {
                         self.slot_freed.notify_all();
@@ -348,8 +373,7 @@ impl Hwc {
         Ok(count)
     }
 
-    /// Sleeps until the reply in `slot` has come, or gives `ETIME` after at most `limit`
-    /// milliseconds.
+    /// Sleeps until the reply for `slot` arrives. Gives `ETIME` after at most `limit` milliseconds.
     fn sleep(&self, slot: usize, limit: u32, kind: MessageType) -> Result {
         let completion = self.answered.get(slot).ok_or(EINVAL)?;
         let timeout = || self.timeout().min(Delta::from_millis(limit.into()));
@@ -362,8 +386,9 @@ impl Hwc {
         Ok(())
     }
 
-    /// Waits for the reply in `slot`, copies its body to `out`, and returns the header and the
-    /// length of that body.
+    /// Waits for the reply for `slot`, copies its body to `out`, and frees the slot.
+    ///
+    /// Returns the reply's header and the length of its body.
     fn collect(
         &self,
         slot: usize,
@@ -373,7 +398,7 @@ impl Hwc {
         let mut late = None;
         let mut state = self.state.lock();
         self.reap(&mut state);
-        // While threads sleep on the channel, the processor is better spent on their next requests.
+        // Do not busy-poll while other callers sleep: the CPU is better spent on running them.
         if state.tracker.is_waiting(slot) && !state.tracker.has_sleeper() {
             drop(state);
             self.busy_poll.until(|| {
@@ -384,7 +409,7 @@ impl Hwc {
             state = self.state.lock();
         }
         if state.tracker.is_waiting(slot) {
-            // One may be left over from a reply that came just after its caller had timed out.
+            // A reply that came just after the previous caller's timeout may have completed it.
             if let Some(completion) = self.answered.get(slot).filter(|_| !state.closed) {
                 completion.reinit();
             }

@@ -1,17 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! GDMA, the part of the Microsoft Azure Network Adapter (MANA) that Ethernet and RDMA share.
+//! GDMA, the queue layer of the Microsoft Azure Network Adapter (MANA), which Ethernet and RDMA
+//! share.
 //!
-//! `mana` starts an [`GdmaGuard`] on the [`PciResources`], and registers each [`GdmaDev`] of it. It drives the Ethernet
-//! function itself, and offers both to `mana_ib` through [`rdma`]. Both modules have a copy
-//! of this crate, which keeps no state outside its values.
+//! This crate is the counterpart of `gdma_main.c`, `hw_channel.c` and `shm_channel.c`.
 //!
-//! A function sends management requests, and owns the queues that are made from it:
+//! C header: [`include/net/mana/gdma.h`](srctree/include/net/mana/gdma.h)
 //!
-//! - A [`Ring`] is memory that the device knows as a [`DmaRegion`].
-//! - A request makes an [`Object`] of one or more rings, and the response has their ids.
-//! - With those, a [`WorkQueue`] posts to a ring, and a [`CompletionQueue`] reads one.
-//! - An [`EventQueue`] tells a [`CqHandler`] when an armed completion queue has an entry.
+//! One PCI function has an Ethernet device and, optionally, an RDMA device. `mana` brings them up
+//! in this order, and takes them down in reverse:
+//!
+//! 1. [`PciResources`] maps the BAR. It lasts as long as the driver is bound.
+//! 2. [`GdmaGuard::setup`] requests the IRQs, and establishes the hardware channel (HWC) through
+//!    the shared memory channel (SMC). All later requests go over the HWC. This step and the
+//!    following ones are repeated after each reset or resume.
+//! 3. Each device is registered, which gives a [`GdmaDev`].
+//! 4. [`rdma::add_adev`] puts each device on the auxiliary bus, for `mana_ib`.
+//!
+//! A driver then creates its queues on a [`GdmaDev`]:
+//!
+//! 1. A [`Ring`] is memory that the device knows as a [`DmaRegion`].
+//! 2. A request creates an [`Object`] from one or more rings. The response has the queue ids.
+//! 3. With those ids, a [`WorkQueue`] posts WQEs to a ring, and a [`CompletionQueue`] reads CQEs.
+//! 4. An [`EventQueue`] calls a [`CqHandler`] when an armed CQ has a CQE.
+//!
+//! Anything that sends a request sleeps, and so does dropping an [`Object`]. Posting, polling and
+//! ringing doorbells do not.
 
 #![forbid(unsafe_code)]
 

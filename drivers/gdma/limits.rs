@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the driver and the device tell each other before any function is registered.
+//! The first requests on a new HWC: the protocol version, the timeout, the devices and the limits.
+//!
+//! The version must be negotiated first, because the driver's capability flags decide how the
+//! device behaves afterwards. All of this comes before a device is registered, as in
+//! `mana_gd_setup`.
 
 use crate::hwc::Hwc;
 use kernel::prelude::*;
@@ -25,17 +29,19 @@ use mana_wire::{
     }, //
 };
 
-/// The most queues that a port or the RDMA function spreads its work over.
+/// The most queues of a vPort, and the most completion vectors of the RDMA device.
+#[doc(alias = "MANA_MAX_NUM_QUEUES")]
 pub(crate) const MAX_QUEUES: u32 = 64;
 
-/// Returns a text field that holds as much of `text` as leaves room for a NUL.
+/// Copies `text` into a string field, truncated to leave room for a NUL.
 fn text(text: &CStr) -> [u8; 128] {
     let mut field = [0; 128];
     wire::copy_prefix(&mut field[..127], text.to_bytes());
     field
 }
 
-/// Not inlined, as the request is a large part of a stack frame.
+/// Negotiates the protocol. Not inlined, because the request takes much of a stack frame.
+#[doc(alias = "mana_gd_verify_vf_version")]
 #[inline(never)]
 fn verify_version(hwc: &Hwc) -> Result<VersionInfo> {
     let [_, major, minor, patch] = system::version_code().to_be_bytes().map(u32::from);
@@ -74,7 +80,9 @@ fn verify_version(hwc: &Hwc) -> Result<VersionInfo> {
     hwc.run(&request)
 }
 
-/// Returns how many of `allocated` vectors can be used, and how many queues they and `cpus` allow.
+/// Returns how many of the `allocated` vectors are usable, and how many queues there can be.
+/// Returns `None` if there is no room for one queue.
+#[doc(alias = "mana_gd_query_max_resources")]
 fn budget(resources: &MaxResources, allocated: u32, cpus: u32) -> Option<(u32, u16)> {
     let vectors = allocated.min(resources.max_vectors.get());
     let queues = [
@@ -84,7 +92,7 @@ fn budget(resources: &MaxResources, allocated: u32, cpus: u32) -> Option<(u32, u
         resources.max_rq,
     ]
     .into_iter()
-    // The first vector is for management.
+    // The first vector is the HWC's.
     .fold(
         vectors.saturating_sub(1).min(cpus).min(MAX_QUEUES),
         |queues, max| queues.min(max.get()),
@@ -92,19 +100,25 @@ fn budget(resources: &MaxResources, allocated: u32, cpus: u32) -> Option<(u32, u
     (queues != 0).then_some((vectors, queues as u16))
 }
 
+/// What the device has reported about itself.
 pub(crate) struct Limits {
+    #[doc(alias = "gdma_protocol_ver")]
     pub(crate) protocol: u64,
+    #[doc(alias = "pf_cap_flags1")]
     pub(crate) caps: FunctionCaps,
     pub(crate) ethernet: DeviceId,
     pub(crate) rdma: Option<DeviceId>,
-    /// At least two.
+    /// The usable MSI-X vectors: at least two.
+    #[doc(alias = "num_msix_usable")]
     pub(crate) vectors: u32,
-    /// At least one, and less than `vectors`.
+    /// The most queues: at least one, and less than `vectors`.
+    #[doc(alias = "max_num_queues")]
     pub(crate) queues: u16,
 }
 
 impl Limits {
-    /// Agrees on the protocol, and asks what the device has for a driver with so many `vectors`.
+    /// Sends the first requests. `vectors` is how many MSI-X vectors the driver has allocated.
+    #[doc(alias("mana_gd_detect_devices", "mana_gd_query_hwc_timeout"))]
     pub(crate) fn query(hwc: &Hwc, vectors: u32) -> Result<Self> {
         let VersionInfo { protocol, caps, .. } = verify_version(hwc)?;
         if caps.timeout_reconfig() {

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The adapter's net devices, and their carriers: the link that they share, unless a port has failed.
+//! The netdevs of the vPorts, and their carriers.
+//!
+//! All vPorts share one link. The device reports only changes of the link, on the HWC's EQ, so the
+//! link counts as up at first. A netdev has a carrier while the link is up and its vPort has not
+//! failed. C does this in `mana_link_state_handle`.
 
 use kernel::{
     prelude::*,
@@ -28,6 +32,7 @@ impl State {
     }
 }
 
+/// The netdevs and the link state, shared with the HWC's IRQ handler.
 #[derive(Clone)]
 pub(crate) struct Netdevs(Arc<SpinLockIrq<State>>);
 
@@ -58,12 +63,14 @@ impl Netdevs {
         state.update_carriers();
     }
 
+    /// Takes the carrier from every netdev, because the whole device has failed.
     pub(crate) fn fail_all(&self) {
         let mut state = self.0.lock();
         state.failed.fill(true);
         state.update_carriers();
     }
 
+    /// Holds a reference to each of `devices`, until the result is dropped.
     pub(crate) fn set(&self, devices: KVec<ARef<Device>>) -> NetdevsGuard {
         self.replace(devices);
         NetdevsGuard(self.clone())
@@ -84,7 +91,7 @@ impl Netdevs {
     }
 }
 
-/// The adapter's references to its net devices, which cannot be unregistered until this is dropped.
+/// Holds references to the netdevs. It must be dropped before they are unregistered.
 pub struct NetdevsGuard(Netdevs);
 
 impl Drop for NetdevsGuard {

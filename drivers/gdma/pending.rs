@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The device's events that cannot be handled in an interrupt.
+//! Events of the device that need process context.
+//!
+//! The device reports link changes, servicing and reset requests on the HWC's EQ. The IRQ handler
+//! records them here, and schedules the driver's work item. C queues a work item for each, in
+//! `mana_schedule_serv_work` and `mana_rdma_service_event`.
 
 use kernel::{
     prelude::*,
@@ -16,53 +20,56 @@ use kernel::{
 };
 use kernel_ext::pci::WorkHandle;
 
-/// Something that the device has announced.
+/// An event that the driver's work item handles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// It has stopped working, and must be started anew.
+    /// The device has failed or has asked for a reset, and must be restarted.
     Reset,
     /// The link is back.
     LinkUp,
-    /// The RDMA function goes away. This cancels an earlier [`Self::RdmaResume`].
+    /// The RDMA device is about to go away. This cancels a pending [`Self::RdmaResume`].
     RdmaSuspend,
-    /// The RDMA function is back.
+    /// The RDMA device is back.
     RdmaResume,
-    /// The reason for a [`Self::Reset`] is that its FPGA is being reprogrammed.
+    /// Comes with a [`Self::Reset`] whose cause is an update of the FPGA.
     FpgaReconfig,
 }
 
-/// The notices that have not been handled yet.
+/// The events that have not been handled yet. Repeats of an event are merged.
+#[doc(alias("mana_serv_work", "mana_service_work"))]
 pub struct PendingEvents {
     pending: [AtomicFlag; 5],
-    trigger: SetOnce<WorkHandle>,
+    work: SetOnce<WorkHandle>,
 }
 
 impl PendingEvents {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let this = Self {
             pending: [const { AtomicFlag::new(false) }; 5],
-            trigger: SetOnce::new(),
+            work: SetOnce::new(),
         };
         Ok(Arc::new(this, GFP_KERNEL)?)
     }
 
-    /// Pulls `trigger` now, and for each later notice. Only the first trigger is kept.
-    pub fn subscribe(&self, trigger: &WorkHandle) {
-        self.trigger.populate(trigger.clone());
-        trigger.schedule();
+    /// Schedules `work` now, and after each later event. Only the first caller's `work` is kept.
+    pub fn subscribe(&self, work: &WorkHandle) {
+        self.work.populate(work.clone());
+        work.schedule();
     }
 
+    /// Records `event`, and schedules the work item. May be called in any context.
+    #[doc(alias = "mana_schedule_serv_work")]
     pub(crate) fn post(&self, event: Event) {
         if event == Event::RdmaSuspend {
             self.take(Event::RdmaResume);
         }
         self.pending[event as usize].store(true, Release);
-        if let Some(trigger) = self.trigger.as_ref() {
-            trigger.schedule();
+        if let Some(work) = self.work.as_ref() {
+            work.schedule();
         }
     }
 
-    /// Returns whether `notice` has come since it was last taken.
+    /// Returns whether `event` is pending, and clears it.
     pub fn take(&self, event: Event) -> bool {
         self.pending[event as usize].xchg(false, Full)
     }

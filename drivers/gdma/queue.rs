@@ -1,6 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Work queues and completion queues that the kernel drives itself.
+//! The work queues and CQs that the kernel itself posts to and polls. See `struct gdma_queue`.
+//!
+//! A queue is a ring in host memory, whose size is a power of two. The ring is first described to
+//! the device as a DMA region. A request then creates the queue from the region, and returns the id
+//! for its doorbells.
+//!
+//! The device reads new WQEs only after the queue's doorbell is rung. It reports their completion
+//! in a CQ, and only then may their space be reused. No doorbell may be rung after the queue is
+//! destroyed, because another queue may have its id.
 
 use crate::{
     doorbell::Doorbell,
@@ -45,14 +53,15 @@ pub use memory::{
 pub(crate) use reader::Reader;
 use writer::Writer;
 
-/// Checks an id from the device against the 24 bits that a doorbell has for it.
+/// Gives `EPROTO` if a queue id from the device does not fit in a doorbell's 24 bits.
 fn queue_id(id: u32) -> Result<u32> {
     (id >> 24 == 0).then_some(id).ok_or(EPROTO)
 }
 
-/// Creates an Ethernet work queue and its completion queue, whose rings are among `resources`.
+/// Creates an Ethernet WQ object: an SQ or RQ with its CQ. Their rings are in `resources`.
 ///
-/// `regions` is as for [`GdmaDev::create_on`].
+/// See [`GdmaDev::create_on`] for `regions`.
+#[doc(alias = "mana_create_wq_obj")]
 pub fn create_wq<R: Send + 'static>(
     gd: &Arc<GdmaDev>,
     request: &CreateWq,
@@ -69,7 +78,10 @@ pub fn create_wq<R: Send + 'static>(
     })
 }
 
-/// The memory of a queue. It belongs among the resources of the [`Object`] that is made of it.
+/// The memory of a queue, with its DMA region.
+///
+/// It must be among the resources of the [`Object`] that is created from it.
+#[doc(alias = "mana_gd_create_mana_wq_cq")]
 pub struct Ring {
     region: DmaRegion,
     pub(crate) memory: Arc<RingMemory>,
@@ -77,13 +89,13 @@ pub struct Ring {
 }
 
 impl Ring {
-    /// Allocates the smallest ring with room for `entries` entries of `entry_size` bytes. May
-    /// sleep.
+    /// Allocates the smallest ring for `entries` entries of `entry_size` bytes. Sleeps.
     pub fn new(gd: &Arc<GdmaDev>, entries: u32, entry_size: usize) -> Result<Self> {
         Self::on(gd, &RingPages::new(gd, entries, entry_size)?)
     }
 
-    /// Tells the device of `pages`, which must be new or reclaimed. May sleep.
+    /// Creates a ring on `pages`, which must be new or reclaimed. Sleeps.
+    #[doc(alias = "mana_gd_create_dma_region")]
     pub fn on(gd: &Arc<GdmaDev>, pages: &RingPages) -> Result<Self> {
         let memory = pages.0.clone();
         let size = u32::try_from(memory.len())?;
@@ -102,12 +114,12 @@ impl Ring {
         })
     }
 
-    /// Returns the region by which requests name the ring.
+    /// Returns the ring's DMA region.
     pub fn region(&self) -> &DmaRegion {
         &self.region
     }
 
-    /// Returns a look at the ring.
+    /// Returns a reference to the ring's memory.
     pub fn view(&self) -> RingView {
         RingView(self.memory.clone())
     }
@@ -118,9 +130,10 @@ impl Ring {
     }
 }
 
-/// The driver's end of a send or receive queue. No method sleeps, but dropping it may.
+/// The driver's side of an SQ or RQ. No method sleeps, but dropping it may.
 ///
-/// It must not be rung once its object is destroyed.
+/// Its doorbell must not be rung after its object is destroyed.
+#[doc(alias = "gdma_queue")]
 pub struct WorkQueue {
     memory: Arc<RingMemory>,
     writer: Writer,
@@ -131,12 +144,12 @@ pub struct WorkQueue {
 }
 
 impl WorkQueue {
-    /// Drives the send queue `id`, which the device has made of `ring`.
+    /// Wraps SQ `id`, which the device has created from `ring`.
     pub fn new_sq(ring: &Ring, id: u32) -> Result<Self> {
         Self::new(&ring.memory, &ring.doorbell, doorbell::SQ, id)
     }
 
-    /// Drives the receive queue `id`, which the device has made of `ring`.
+    /// Wraps RQ `id`, which the device has created from `ring`.
     pub fn new_rq(ring: &Ring, id: u32) -> Result<Self> {
         Self::new(&ring.memory, &ring.doorbell, doorbell::RQ, id)
     }
@@ -162,23 +175,29 @@ impl WorkQueue {
     }
 
     /// Returns how many bytes are free.
+    #[doc(alias = "mana_gd_wq_avail_space")]
     pub fn space(&self) -> u32 {
         self.writer.space()
     }
 
-    /// Writes an entry and returns its size, or gives `ENOSPC`. One with no SGE gets a dummy.
+    /// Writes a WQE without ringing the doorbell, and returns its size in bytes.
+    ///
+    /// Gives `ENOSPC` if the ring is full. A WQE without SGEs gets a dummy one.
+    #[doc(alias("mana_gd_post_work_request", "mana_gd_post_and_ring"))]
     pub fn post<const N: usize>(&mut self, wqe: &mut Wqe<N>) -> Result<u32> {
         let size = self.writer.write(&*self.memory, wqe.finish())?;
         self.update_head_tail();
         Ok(size)
     }
 
-    /// Tells the device about all that has been posted.
+    /// Tells the device about all WQEs posted so far.
+    #[doc(alias = "mana_gd_wq_ring_doorbell")]
     pub fn ring_doorbell(&mut self) {
         let value = WorkDoorbell::posted(self.id, self.writer.posted());
         self.doorbell.ring(self.doorbell_offset, value.get());
     }
 
+    /// Updates the copies of the head and the tail that debugfs shows.
     #[inline]
     fn update_head_tail(&self) {
         let (posted, used) = (
@@ -191,7 +210,8 @@ impl WorkQueue {
         );
     }
 
-    /// Frees the oldest `bytes`, which the device has completed.
+    /// Frees the oldest `bytes` of the ring, whose WQEs have completed.
+    #[doc(alias = "mana_move_wq_tail")]
     #[inline]
     pub fn retire(&mut self, bytes: u32) {
         self.writer.retire(bytes);
@@ -199,10 +219,11 @@ impl WorkQueue {
     }
 }
 
-/// The driver's end of a completion queue. No method sleeps, but dropping it may.
+/// The driver's side of a CQ. No method sleeps, but dropping it may.
 ///
-/// It must not be read or armed once its object is destroyed. Doorbells take exclusive access, so
-/// they cannot reach the device out of order.
+/// It must not be polled or armed after its object is destroyed. Ringing the doorbell takes
+/// `&mut self`, so doorbells cannot reach the device out of order.
+#[doc(alias = "gdma_queue")]
 pub struct CompletionQueue {
     memory: Arc<RingMemory>,
     reader: Reader<Cqe>,
@@ -211,7 +232,7 @@ pub struct CompletionQueue {
 }
 
 impl CompletionQueue {
-    /// Drives the completion queue `id`, which the device has made of `ring`.
+    /// Wraps CQ `id`, which the device has created from `ring`.
     pub fn new(ring: &Ring, id: u32) -> Result<Self> {
         Self::on(&ring.memory, &ring.doorbell, id)
     }
@@ -235,7 +256,11 @@ impl CompletionQueue {
         self.reader.entries()
     }
 
-    /// Consumes the next entry, and rings as often as a queue that is never armed must.
+    /// Returns the next CQE, if there is one.
+    ///
+    /// This also rings the doorbell every few laps, which the device requires even if the CQ is
+    /// never armed.
+    #[doc(alias = "mana_gd_read_cqe")]
     pub fn pop(&mut self) -> Option<Cqe> {
         let entry = self.reader.pop(&*self.memory).unwrap_or_else(|_| {
             self.doorbell
@@ -249,7 +274,9 @@ impl CompletionQueue {
         entry
     }
 
-    /// Passes at most `budget` entries to `handle` and returns how many, and arms if they run out.
+    /// Passes at most `budget` CQEs to `handle`, and returns how many. Arms the CQ if there were
+    /// fewer.
+    #[doc(alias = "mana_gd_poll_cq")]
     pub fn poll(&mut self, budget: u32, mut handle: impl FnMut(&Cqe)) -> u32 {
         for done in 0..budget {
             let Some(entry) = self.pop() else {
@@ -261,18 +288,19 @@ impl CompletionQueue {
         budget
     }
 
-    /// Asks for one event when there is an entry, which comes at once if there already is.
+    /// Asks for one EQE when the CQ has a CQE. If it has one already, the EQE comes at once.
     pub fn arm(&mut self) {
         self.ring_doorbell(true);
     }
 
+    #[doc(alias = "mana_gd_ring_cq")]
     fn ring_doorbell(&mut self, arm: bool) {
         let value = self.reader.doorbell(self.id, arm);
         self.doorbell.ring(doorbell::CQ, value.get());
         self.memory.set_head_tail(value.position(), 0);
     }
 
-    /// Returns the means to delay the queue's events, on a device that has moderation.
+    /// Returns the CQ's moderation doorbell. The device must have the `moderation` capability.
     pub fn moderator(&self) -> Moderator {
         Moderator {
             doorbell: self.doorbell.clone(),
@@ -281,21 +309,25 @@ impl CompletionQueue {
     }
 }
 
-/// The moderation doorbell of a completion queue. It must not be used once that is destroyed.
+/// The interrupt moderation doorbell of a CQ. It must not be used after the CQ is destroyed.
 pub struct Moderator {
     doorbell: Doorbell,
     id: u32,
 }
 
 impl Moderator {
-    /// The least delay and count. With 0 for either, the device can hold an event back for ever.
+    /// The smallest delay and count. With 0 for either, the device may never post the EQE.
     pub const MIN: u32 = 1;
     /// The longest delay.
+    #[doc(alias = "MANA_INTR_MODR_USEC_MAX")]
     pub const MAX_MICROSECONDS: u32 = 1023;
     /// The highest count.
+    #[doc(alias = "MANA_INTR_MODR_COMP_MAX")]
     pub const MAX_COMPLETIONS: u32 = 255;
 
-    /// Lets an event wait so long, or for so many completions. Each is clamped to its range.
+    /// Lets the device delay an EQE until `microseconds` have passed or the CQ has `completions`
+    /// CQEs. Both are clamped to their ranges.
+    #[doc(alias = "mana_gd_ring_dim")]
     pub fn set(&self, microseconds: u32, completions: u32) {
         let value = ModerationDoorbell::default()
             .with_queue(self.id)

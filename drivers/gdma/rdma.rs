@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Handing the functions from `mana` to `mana_ib`, over the auxiliary bus.
+//! The auxiliary devices through which `mana` passes each [`GdmaDev`] to `mana_ib`.
 //!
-//! The bus compares only a `TypeId`, which is the same in builds whose layouts differ. Kbuild and
-//! `same_build.c` therefore let `mana_ib` load only beside the `mana` that it was built with.
+//! As in C they are `mana.rdma` and `mana.eth`. Each is added after its GDMA device is registered
+//! and the netdevs exist, and is removed before either goes.
+//!
+//! The auxiliary bus compares only a `TypeId`, which is the same even in builds whose layouts
+//! differ. So the build must make sure that `mana_ib` loads only beside the `mana` that it was
+//! built with.
 
 use crate::{
     GdmaDev,
@@ -26,10 +30,10 @@ use mana_wire::message::DeviceKind;
 const NAME: &CStr = c"rdma";
 const ETHERNET_NAME: &CStr = c"eth";
 
-/// The id that a driver of the RDMA function binds to.
+/// The auxiliary device id of the RDMA device.
 pub const DEVICE_ID: auxiliary::DeviceId = auxiliary::DeviceId::new(MODULE, NAME);
 
-/// The id that a driver of the Ethernet function's raw queues binds to.
+/// The auxiliary device id of the Ethernet device, which `mana_ib` uses for raw QPs.
 pub const ETHERNET_ID: auxiliary::DeviceId = auxiliary::DeviceId::new(MODULE, ETHERNET_NAME);
 
 /// A [`GdmaDev`] on the auxiliary bus. Dropping it unbinds `mana_ib`.
@@ -47,7 +51,7 @@ pub fn add_adev(pdev: &pci::Device<Bound>, gd: &RegisteredDev) -> Result<AuxDev>
     Registration::new(pdev.as_ref(), MODULE, name, Arc::clone(gd))
 }
 
-/// Returns the function that `adev` stands for. It is registered while `adev` is bound.
+/// Returns the GDMA device of `adev`, which stays registered while `adev` is bound.
 ///
 /// `module` must be the caller's.
 pub fn gdma_dev(
@@ -60,7 +64,7 @@ pub fn gdma_dev(
     )?)
 }
 
-/// Returns the PCI function that `adev` is a part of.
+/// Returns the PCI function that `adev` belongs to.
 pub fn parent(adev: &auxiliary::Device<Bound>) -> Result<&pci::Device<Bound>> {
     adev.parent().try_into()
 }

@@ -1,6 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! DMA regions, which is how the device is told about memory.
+//! DMA regions: the lists of pages from which the device creates queues and MRs.
+//!
+//! One request creates the region with as many pages as fit in a message, and further requests add
+//! the rest. Each response but the last has the status `MORE_ENTRIES`. See
+//! `mana_ib_gd_create_dma_region`.
+//!
+//! A request that creates a queue or an MR transfers the region to that object. From then on the
+//! region must not be destroyed by itself, and the device may reuse its handle. So the order is
+//! [`DmaRegion::begin_transfer`], and then [`GdmaDev::create_on`].
 
 use crate::{
     hwc::Outcome,
@@ -28,12 +36,13 @@ use mana_wire::{
     U64, //
 };
 
-/// How a region lies in its pages.
+/// The position of a region's bytes in its pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RegionLayout {
     /// The number of bytes.
     pub length: u64,
-    /// Where in the first page they start.
+    /// The offset of the first byte in the first page.
+    #[doc(alias = "offset_in_page")]
     pub offset: u32,
     /// The size of each page, a power of two of at least 4 KiB.
     pub page_size: u64,
@@ -41,11 +50,11 @@ pub struct RegionLayout {
 
 /// A list of pages that the device knows by a handle.
 ///
-/// The device reaches the pages only through an object that has taken the region over, so the
-/// memory belongs among that object's resources, along with this.
+/// The device accesses the pages only through the object to which the region is transferred. So
+/// both the memory and this value must be among that object's resources.
 pub struct DmaRegion(Object<DestroyRegion>);
 
-/// Takes as many of `pages` as fit in an `R`, and returns the status that the device is to give.
+/// Takes as many of `pages` as fit in request `R`. Also returns the status to expect.
 fn next_list<R: Request>(
     gd: &GdmaDev,
     pages: &mut impl ExactSizeIterator<Item = u64>,
@@ -69,7 +78,8 @@ fn next_list<R: Request>(
     ))
 }
 
-/// The first request for a region.
+/// The request that creates a region, with its first pages.
+#[doc(alias = "mana_ib_gd_first_dma_region")]
 struct FirstRequest {
     request: CreateRegion,
     list: KVec<U64>,
@@ -104,7 +114,8 @@ impl FirstRequest {
 }
 
 impl DmaRegion {
-    /// Describes `pages`, by their DMA addresses, in as many requests as that takes.
+    /// Creates a region from the DMA addresses in `pages`. Sleeps.
+    #[doc(alias = "mana_ib_gd_create_dma_region")]
     pub fn new(
         gd: &Arc<GdmaDev>,
         layout: RegionLayout,
@@ -115,7 +126,8 @@ impl DmaRegion {
         Self::complete(gd, outcome, first.expected, &mut pages)
     }
 
-    /// Makes a region of each of `parts`, sooner than one by one.
+    /// Creates a region for each of `parts`. The first requests share a doorbell if the HWC's depth
+    /// allows.
     pub fn new_batch(
         gd: &Arc<GdmaDev>,
         parts: &mut [(RegionLayout, impl ExactSizeIterator<Item = u64>)],
@@ -129,7 +141,7 @@ impl DmaRegion {
         for first in &firsts {
             requests.push((first.request, first.list.as_bytes()), GFP_KERNEL)?;
         }
-        // All are taken over even after a failure, so that they are destroyed.
+        // Take ownership of every region even after a failure, so that each is destroyed.
         let mut result = Ok(());
         let outcomes = gd.exchange_all(&requests)?;
         for (outcome, (first, (_, pages))) in outcomes.into_iter().zip(firsts.iter().zip(parts)) {
@@ -139,7 +151,9 @@ impl DmaRegion {
         result.map(|()| regions)
     }
 
-    /// Takes over what an [`FirstRequest`] has made, and adds the other `pages`.
+    /// Takes ownership of the region that a [`FirstRequest`] has created, and adds the remaining
+    /// `pages`.
+    #[doc(alias = "mana_ib_gd_add_dma_region")]
     fn complete(
         gd: &Arc<GdmaDev>,
         outcome: Outcome<CreateRegion>,
@@ -174,43 +188,49 @@ impl DmaRegion {
         Ok(Self(object))
     }
 
-    /// Returns the handle for a request that takes the region over, after which the device may give
-    /// it to another.
+    /// Returns the handle, for a request that transfers the region to a new object.
     ///
-    /// Gives `EPROTO` if another region may have it too, whose pages the request might take, and
-    /// `EINVAL` if the region may have been destroyed.
+    /// The handle is no longer checked for duplicates, because the device may reuse it as soon as
+    /// it has run that request.
+    ///
+    /// Gives `EPROTO` if another region may have the same handle, since the object could get that
+    /// region's pages. Gives `EINVAL` if the region may have been destroyed.
     pub fn begin_transfer(&self) -> Result<u64> {
         self.0.stop_checking()?;
         Ok(self.0.live_handle()?.region.get())
     }
 
-    /// Undoes [`Self::begin_transfer`], and returns `false` if an object has taken the region over.
+    /// Undoes [`Self::begin_transfer`]. Returns `false` if the region has been transferred or
+    /// destroyed.
     pub fn cancel_transfer(&self) -> bool {
         self.0.resume_checking();
         self.0.is_live()
     }
 
-    /// Returns the handle. No request may take the region over before [`Self::begin_transfer`].
+    /// Returns the handle. Call [`Self::begin_transfer`] before sending it in a create request.
+    #[doc(alias = "dma_region_handle")]
     pub fn handle(&self) -> u64 {
         self.0.handle().region.get()
     }
 
-    /// Destroys a region that no object has taken over, ahead of the drop.
+    /// Destroys a region that has not been transferred, for a caller that needs the errno.
+    #[doc(alias = "mana_gd_destroy_dma_region")]
     pub fn destroy(&self) -> Result {
         self.0.destroy()
     }
 
-    /// Notes that an object has taken the region over, and will destroy it along with itself.
+    /// Records that an object owns the region now, and that the device destroys the two together.
     fn finish_transfer(&self) {
         self.0.disown();
     }
 }
 
 impl GdmaDev {
-    /// Creates an object of DMA regions that have been offered to it.
+    /// Creates an object from DMA regions on which [`DmaRegion::begin_transfer`] has been called.
     ///
-    /// `regions` passes each of those among the `resources` to its second argument. `undo` makes the
-    /// destroy request, unless the response has no valid handle. Both also serve a late reply.
+    /// `regions` must call its second argument with each of those regions in `resources`. `undo`
+    /// builds the destroy request from the response, or returns `None` if the handle is invalid. If
+    /// the request times out, both are called when a late response reports success.
     pub fn create_on<Q: Request, D: Request + Send + 'static, R: Send + 'static>(
         self: &Arc<Self>,
         request: &Q,

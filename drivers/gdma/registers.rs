@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The BAR, and where in it the mailbox and the doorbell pages are.
+//! BAR 0, which holds a few read-only registers, the SMC and the doorbell pages.
+//!
+//! The registers give the offsets of the other two, so they are read first. Those offsets come from
+//! the device, and are checked against the size of the BAR. C does this in
+//! `mana_gd_init_registers`.
 
 use kernel::{
     device::Device,
@@ -27,12 +31,16 @@ use mana_wire::{
     PCI_DEVICE_VF, //
 };
 
-/// What the registers say about the BAR.
+/// Where the doorbell pages and the SMC are in the BAR.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {
+    #[doc(alias = "bar0_size")]
     size: u64,
+    #[doc(alias = "db_page_off")]
     doorbells: u64,
+    #[doc(alias = "db_page_size")]
     pub(crate) page_size: u32,
+    #[doc(alias = "shm_base")]
     mailbox: u64,
 }
 
@@ -64,6 +72,7 @@ pub(crate) struct Registers {
     layout: SetOnce<Layout>,
     device_id: u16,
     size: u64,
+    #[doc(alias = "bar0_va")]
     bar: DevresBar<{ regs::SIZE }>,
     #[pin]
     pub(crate) log: RatelimitedLog,
@@ -148,8 +157,9 @@ impl Registers {
 
     /// Writes a doorbell, after all earlier writes to coherent memory. May be called in any
     /// context.
+    #[doc(alias = "mana_gd_ring_doorbell")]
     pub(crate) fn ring(&self, offset: usize, value: u64) {
-        // Offsets are checked when a page is named, and the BAR outlives every queue.
+        // `Doorbell::new` has checked the offset, and the BAR outlives every queue.
         self.bar
             .try_access_with(|bar| bar.try_write64(value, offset));
     }

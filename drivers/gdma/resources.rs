@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the driver has of the PCI function for as long as it is bound.
+//! The resources of the PCI function that last from probe to unbind.
+//!
+//! The BAR stays mapped and the HWC's memory stays allocated across resets and suspends, because a
+//! device that has not confirmed the HWC's teardown may still write to that memory. C maps the BAR
+//! in `mana_gd_probe`.
 
 use crate::{
     hwc::MAX_DEPTH,
@@ -23,7 +27,8 @@ use kernel_ext::{
     }, //
 };
 
-/// A PCI function, on which one [`GdmaGuard`](crate::GdmaGuard) after another may run.
+/// The BAR, the DMA set-up and the HWC's memory. One [`GdmaGuard`](crate::GdmaGuard) at a time uses
+/// them.
 pub struct PciResources {
     pub(crate) smc: Arc<Smc>,
     pub(crate) dma: DmaDevice,
@@ -33,7 +38,8 @@ pub struct PciResources {
 }
 
 impl PciResources {
-    /// Maps the registers and sets up DMA, and returns the device that `probe` has held back.
+    /// Maps the BAR and sets the DMA mask. Also returns the PCI device, which `probe` holds back
+    /// until the mask is set.
     ///
     /// A request polls for its reply for up to `poll_us` microseconds before it sleeps. Up to
     /// `hwc_depth` requests are in flight, if the device allows that many.
@@ -64,20 +70,23 @@ impl PciResources {
         Ok((this, pdev))
     }
 
-    /// Returns whether the device has confirmed its last stop.
+    /// Returns whether the device is known to have no HWC, and so does no DMA.
     pub fn is_stopped(&self) -> bool {
         !self.smc.is_established()
     }
 
-    /// Lets go of a function on which no adapter runs. If that has not confirmed its stop and the
-    /// PCI core cannot reset it, the memory that it may still use is leaked.
+    /// Releases the resources. Any [`GdmaGuard`](crate::GdmaGuard) must have been dropped.
+    ///
+    /// If the device has not confirmed the HWC's teardown, this resets the PCI function. If that
+    /// fails too, the memory that the device may still use is leaked.
+    #[doc(alias = "mana_gd_dev_reset")]
     pub fn finish(self, pdev: &pci::Device<Core<'_>>) {
         if !self.is_stopped() && reset_function(pdev).is_ok() {
             self.smc.was_reset(false);
         }
     }
 
-    /// Returns what the running adapter has announced.
+    /// Returns the events that wait for the driver's work item.
     pub fn events(&self) -> &PendingEvents {
         &self.events
     }

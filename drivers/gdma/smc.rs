@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! FirstRequest and closing the management channel.
+//! The shared memory channel (SMC), which establishes and destroys the HWC. See `shm_channel.c`.
 //!
-//! The device forgets all objects when it confirms either request. Until it has, it may use their
-//! memory, and that of the channel.
+//! The SMC is eight words in the BAR, owned in turn by the driver and the device. The driver waits
+//! until it owns them, writes a request with the header last, and polls for the response.
+//!
+//! When the device confirms either request, it has forgotten all objects. Until then it may access
+//! their memory and the HWC's. So that memory is freed only after a confirmation, a reset of the
+//! PCI function or an unplug.
 
 use crate::{
     hwc::BUFFERS,
@@ -38,6 +42,7 @@ use mana_wire::{
     }, //
 };
 
+/// How long the device may keep the SMC.
 const TIMEOUT: Delta = Delta::from_secs(30);
 const POLL: Delta = Delta::from_millis(1);
 

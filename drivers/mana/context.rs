@@ -1,6 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A device at work. Its net devices outlast it, across a suspend or a reset.
+//! The device between a start and a stop: the counterpart of `mana_probe` and `mana_remove`.
+//!
+//! A start has this order, and a stop the reverse:
+//!
+//! 1. Set up GDMA, and register the Ethernet device.
+//! 2. Query each vPort, and register its netdev. After a reset or a resume the netdev exists
+//!    already, and is attached again.
+//! 3. Add the Ethernet auxiliary device.
+//! 4. Register the RDMA device, and add its auxiliary device.
 
 use crate::{
     debugfs,
@@ -31,7 +39,7 @@ use mana_wire::eth::{
     ALL_STATS, //
 };
 
-/// The net devices, by the index of their ports.
+/// The netdevs, by vPort index. They outlive a [`ManaContext`] across a reset or a suspend.
 pub(crate) type Ports = KVec<netdev::Registration<Port>>;
 
 /// What `mana_ib` sees of the device. The fields are in teardown order.
@@ -45,7 +53,8 @@ struct AuxDevs {
     _netdevs: NetdevsGuard,
 }
 
-/// The fields are in teardown order, and the ports are stopped after the first.
+/// A started device. The fields are in teardown order, and the netdevs are stopped after `aux`.
+#[doc(alias = "mana_context")]
 pub(crate) struct ManaContext {
     aux: Option<AuxDevs>,
     debugfs: DebugfsDir,
@@ -54,7 +63,8 @@ pub(crate) struct ManaContext {
 }
 
 impl ManaContext {
-    /// Starts the device, and creates `ports` if there are none yet.
+    /// Starts the device. Registers the netdevs if `ports` is empty, or else attaches them again.
+    #[doc(alias = "mana_probe")]
     pub(crate) fn start(
         pdev: &pci::Device<Bound>,
         resources: &PciResources,
@@ -65,7 +75,8 @@ impl ManaContext {
             Properties::parse(&gdma.ethernet_config()?)
                 .inspect_err(|_| dev_err!(pdev, "the device has no port, or too small an MTU\n"))
         };
-        // A device that is of no use is not registered. One that is may then report other values.
+        // Query first, so that an unusable device is never registered. Query again afterwards,
+        // because registering may change the values.
         query()?;
         let ethernet = gdma.register_ethernet()?;
         let properties = query()?;
@@ -96,14 +107,16 @@ impl ManaContext {
         Ok(this)
     }
 
-    /// Takes traffic back on the ports that have failed over, as far as they can be started.
+    /// Moves traffic back to each netdev that has failed over, if its queues can be started.
     fn fail_back(&self, pdev: &pci::Device<Bound>, ports: &Ports) {
         for port in ports {
-            // It is tried again at the next poll.
+            // After a failure, the work item tries again at its next run.
             let _ = port.fail_back(pdev.as_ref(), Port::restart_if_failed);
         }
     }
 
+    /// Registers or attaches the netdevs, and then adds the auxiliary devices.
+    #[doc(alias = "mana_probe_port")]
     fn attach(
         &self,
         pdev: &pci::Device<Bound>,
@@ -140,29 +153,34 @@ impl ManaContext {
         })
     }
 
-    /// Stops the device, and leaves the net devices detached.
+    /// Stops the device, and leaves the netdevs registered but detached.
     pub(crate) fn stop(mut self, pdev: &pci::Device<Bound>, ports: &Ports) {
         let _removal = self.ethernet.begin_removal();
         self.aux = None;
         for port in ports {
-            // It fails only for another parent.
+            // This fails only if `pdev` is not the netdev's parent.
             let _ = port.with_locked(pdev.as_ref(), Port::detach);
         }
     }
 
-    /// Stops the device, and unregisters the net devices.
+    /// Stops the device, and unregisters the netdevs.
+    #[doc(alias("mana_remove", "mana_rdma_remove"))]
     pub(crate) fn remove(mut self, ports: Ports) {
         let _removal = self.ethernet.begin_removal();
         self.aux = None;
         drop(ports);
     }
 
-    /// Makes stopping a device that no longer answers quick.
+    /// Makes all requests fail at once, so that stopping a failed device does not wait for
+    /// timeouts.
     pub(crate) fn abandon(&self) {
         self.gdma.abandon();
     }
 
-    /// Acts on `notices` and reads the device's counters, which gives `ETIME` if it has failed.
+    /// Handles the link and RDMA events, and queries the device's counters.
+    ///
+    /// Gives `ETIME` if the device has failed.
+    #[doc(alias("mana_query_gf_stats", "mana_rdma_service_handle"))]
     pub(crate) fn service(
         &mut self,
         pdev: &pci::Device<Bound>,
@@ -195,7 +213,7 @@ impl ManaContext {
                 error => error,
             })
         };
-        // One lost reply is not worth a reset.
+        // Retry once, because a single lost reply is not worth a reset.
         let counters = read().or_else(|error| if error == ETIME { read() } else { Err(error) });
         if counters != Err(ETIME) {
             self.fail_back(pdev, ports);

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The files of an adapter and of a port in debugfs, under the names that the C driver gives them.
+//! The debugfs files of the PCI function and of each vPort, with the C driver's names.
 //!
-//! Each queue adds its own. No file takes a lock under which its folder is removed.
+//! Each queue adds its own files. Removing a directory waits for its files' readers, so no file may
+//! take a lock that is held during the removal.
 
 use crate::{
     properties::Properties,
@@ -31,45 +32,50 @@ use kernel_ext::debugfs::{
 #[doc(alias = "mana_debugfs_root")]
 static ROOT: DebugfsRoot = DebugfsRoot::new(c"mana");
 
-/// What a port shows, and the one thing that it is told.
+/// The values behind a vPort's files that can change.
 #[derive(Default)]
 pub(crate) struct Status {
-    /// That of a physical function changes when it is registered.
+    /// The vPort's handle. On a physical function it changes when the vPort is registered.
+    #[doc(alias = "port_handle")]
     pub(crate) handle: Gauge,
-    pub(crate) receives: Gauge,
-    pub(crate) spreads: Gauge,
-    pub(crate) updated_table: Gauge,
-    pub(crate) coalesces: Gauge,
-    /// In Mb/s, with the shaper's limit.
+    pub(crate) steer_rx: Gauge,
+    pub(crate) steer_rss: Gauge,
+    pub(crate) steer_update_tab: Gauge,
+    pub(crate) steer_cqe_coalescing: Gauge,
+    /// The speed in Mb/s, after the shaper's limit.
     pub(crate) speed: Gauge,
-    /// Whether a stalled queue is left as it is, to be examined.
-    pub(crate) keeps_stalls: Gauge,
+    /// Set by the user: a TX timeout does not reset the queues, so that they can be examined.
+    pub(crate) tx_timeout_skip_reset: Gauge,
 }
 
 fn write_flag(f: &mut fmt::Formatter<'_>, flag: &Gauge) -> fmt::Result {
     f.write_str(if flag.get() != 0 { "Y" } else { "N" })
 }
 
-struct KeepsStalls(Arc<Status>);
+struct SkipResetFile(Arc<Status>);
 
-impl Writer for KeepsStalls {
+impl Writer for SkipResetFile {
     fn write(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_flag(f, &self.0.keeps_stalls)?;
+        write_flag(f, &self.0.tx_timeout_skip_reset)?;
         f.write_str("\n")
     }
 }
 
-impl Reader for KeepsStalls {
+impl Reader for SkipResetFile {
     fn read_from_slice(&self, reader: &mut UserSliceReader) -> Result {
         // Two characters tell "on" from "off".
         let mut text = [0; 2];
         let len = reader.len().min(text.len());
         reader.read_slice(&mut text[..len])?;
-        self.0.keeps_stalls.set(kstrtobool_bytes(&text[..len])?);
+        self.0
+            .tx_timeout_skip_reset
+            .set(kstrtobool_bytes(&text[..len])?);
         Ok(())
     }
 }
 
+/// Creates the directory of the PCI function.
+#[doc(alias = "mana_pci_debugfs")]
 pub(crate) fn pci_dir(pdev: &pci::Device, gdma: &GdmaGuard, properties: Properties) -> DebugfsDir {
     let dev: &Device = pdev.as_ref();
     let mut dir = ROOT.subdir(dev.name());
@@ -82,6 +88,8 @@ pub(crate) fn pci_dir(pdev: &pci::Device, gdma: &GdmaGuard, properties: Properti
     dir
 }
 
+/// Adds a vPort's files to `dir`.
+#[doc(alias = "mana_port_debugfs")]
 pub(crate) fn port(dir: &mut DebugfsDir, vport: &Vport, status: &Arc<Status>) {
     let (config, table_size) = (*vport.config(), vport.table_size() as u64);
     status.handle.set(config.port.get());
@@ -93,13 +101,15 @@ pub(crate) fn port(dir: &mut DebugfsDir, vport: &Vport, status: &Arc<Status>) {
         dir.number(name, move || select(&status).get());
     };
     show(c"port_handle", |status| &status.handle);
-    show(c"steer_rx", |status| &status.receives);
-    show(c"steer_rss", |status| &status.spreads);
-    show(c"steer_cqe_coalescing", |status| &status.coalesces);
+    show(c"steer_rx", |status| &status.steer_rx);
+    show(c"steer_rss", |status| &status.steer_rss);
+    show(c"steer_cqe_coalescing", |status| {
+        &status.steer_cqe_coalescing
+    });
     show(c"current_speed", |status| &status.speed);
     let shared = status.clone();
     dir.text(c"steer_update_tab", move |f| {
-        write_flag(f, &shared.updated_table)
+        write_flag(f, &shared.steer_update_tab)
     });
-    dir.setting(c"tx_timeout_skip_reset", KeepsStalls(status.clone()));
+    dir.setting(c"tx_timeout_skip_reset", SkipResetFile(status.clone()));
 }

@@ -1,6 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The life of one PCI function: probe, suspend, reset, shutdown and removal.
+//! The PCI driver: probe, removal, suspend, shutdown and recovery. See `gdma_main.c`.
+//!
+//! The host services the device while the guest runs. The device then asks for a reset, refuses
+//! requests or stops answering, and needs about 10 s before it can be started again.
+//!
+//! One work item handles all of these. Every 2 s it queries the device's counters. If the device
+//! has failed, the work item stops it, and tries to start it every 10 s. The driver stays bound and
+//! the netdevs stay registered. A probe that meets such a device also stays bound, and leaves the
+//! start to the work item. Only an FPGA update removes and rescans the PCI device.
 
 use crate::{
     context::{
@@ -39,9 +47,11 @@ use kernel_ext::pci::{
     Probe, //
 };
 
-/// How often the device's counters are read, which also shows that it is alive.
+/// The period of the work item, whose query of the counters also shows that the device is alive.
+#[doc(alias = "MANA_GF_STATS_PERIOD")]
 const POLL_MS: Msecs = 2000;
-/// How long the device needs after it has asked for a reset.
+/// The delay before each attempt to start a failed device.
+#[doc(alias = "MANA_SERVICE_PERIOD")]
 const RESTART_DELAY_SECS: u32 = 10;
 
 /// Returns whether a probe that failed with `error` should stay bound and start the device later.
@@ -54,10 +64,11 @@ fn is_transient(error: Error, resources: &PciResources) -> bool {
 }
 
 struct State {
+    /// `None` while the device is stopped.
     context: Option<ManaContext>,
     ports: Ports,
     resources: PciResources,
-    /// Since when the device has been stopped, if it is to be started again after a pause.
+    /// When the delay before the next start began, or `None` if no start is planned.
     restart_wait: Option<Instant<Monotonic>>,
 }
 
@@ -69,15 +80,15 @@ impl State {
         }
     }
 
-    /// Moves traffic off the ports of a device that has failed.
+    /// Moves traffic off the netdevs of a device that has failed.
     fn fail_over(&self, pdev: &pci::Device<Bound>) {
         for port in &self.ports {
-            // It fails only for another parent.
+            // This fails only if `pdev` is not the netdev's parent.
             let _ = port.fail_over(pdev.as_ref());
         }
     }
 
-    /// Starts the device, or else has that tried again after a pause.
+    /// Stops and starts the device. If that fails, the work item tries again after the delay.
     fn restart(&mut self, pdev: &pci::Device<Bound>) -> Result {
         self.stop(pdev);
         let outcome = ManaContext::start(pdev, &self.resources, &mut self.ports)
@@ -94,9 +105,12 @@ impl State {
         outcome
     }
 
+    /// The work item: checks a running device, stops a failed one, or restarts a stopped one.
+    #[doc(alias("mana_do_service", "mana_serv_reset", "mana_serv_fpga"))]
+    #[doc(alias = "mana_gf_stats_work_handler")]
     fn service(&mut self, pdev: &pci::Device<Bound>) {
         if self.context.is_none() {
-            // A port may have been given a master since.
+            // A netdev may have been enslaved since the device failed.
             self.fail_over(pdev);
         }
         if let Some(context) = &mut self.context {
@@ -118,14 +132,14 @@ impl State {
                 );
             }
             context.abandon();
-            // First, as stopping waits for the users of the RDMA devices.
+            // Fail over first, because stopping waits for the users of the RDMA devices.
             self.fail_over(pdev);
             self.stop(pdev);
-            // Stopping has detached the net devices.
+            // And again, because stopping has detached the netdevs.
             self.fail_over(pdev);
-            // Only now is the interrupt handler sure to have posted it.
+            // The IRQ handler is sure to have posted this event only now that it is freed.
             let reprogrammed = self.resources.events().take(Event::FpgaReconfig);
-            // Without a bridge to scan for, a reset has to do.
+            // If the bridge cannot be rescanned, restart the device in place.
             let replaced =
                 recover && reprogrammed && rescan_bridge(pdev, RESTART_DELAY_SECS).is_ok();
             self.restart_wait = (recover && !replaced).then(Instant::now);
@@ -139,7 +153,8 @@ impl State {
     }
 }
 
-/// A bound device, whose state is gone after a shutdown.
+/// The data of a bound PCI function. `state` is `None` after a shutdown.
+#[doc(alias = "mana_driver")]
 pub(crate) struct ManaPci {
     _work: DeviceWork,
     state: Arc<Mutex<Option<State>>>,
@@ -150,7 +165,7 @@ impl ManaPci {
         (*self.state.lock()).as_mut().map_or(Ok(()), body)
     }
 
-    /// Stops the device for good, and unregisters its net devices.
+    /// Stops the device for good, and unregisters its netdevs.
     fn remove(&self) -> Option<PciResources> {
         let state = self.state.lock().take()?;
         if let Some(context) = state.context {
@@ -165,6 +180,7 @@ impl Driver for ManaPci {
     const SUSPENDS: bool = true;
     const HAS_VIRTUAL_FUNCTIONS: bool = true;
 
+    /// The counterpart of `mana_gd_probe`.
     fn probe(probe: Probe<'_, '_>) -> Result<Self> {
         let (resources, pdev) = PciResources::new(
             probe,
@@ -205,17 +221,20 @@ impl Driver for ManaPci {
         Ok(Self { _work: work, state })
     }
 
+    /// The counterpart of `mana_gd_shutdown`.
     fn shutdown(&self) {
         self.remove();
     }
 
+    /// The counterpart of `mana_gd_remove`.
     fn unbind(&self, pdev: &pci::Device<Core<'_>>) {
-        // The service cannot be running, as it needs the lock that the bus holds.
+        // The work item cannot be running, because it needs the device lock that the bus holds.
         if let Some(resources) = self.remove() {
             resources.finish(pdev);
         }
     }
 
+    /// The counterpart of `mana_gd_suspend`.
     fn suspend(&self, pdev: &pci::Device<Bound>) -> Result {
         self.with_state(|state| {
             state.stop(pdev);
@@ -223,6 +242,7 @@ impl Driver for ManaPci {
         })
     }
 
+    /// The counterpart of `mana_gd_resume`.
     fn resume(&self, pdev: &pci::Device<Bound>) -> Result {
         self.with_state(|state| state.restart(pdev))
     }

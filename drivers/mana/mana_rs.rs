@@ -2,11 +2,18 @@
 
 //! Ethernet driver for the Microsoft Azure Network Adapter (MANA).
 //!
-//! It owns the PCI function, makes a net device of each port, and offers the RDMA function to
-//! `mana_ib`. The management channel, interrupts and rings are in the crate `gdma`.
+//! The driver binds the PCI function, registers a netdev for each vPort, and adds auxiliary devices
+//! for `mana_ib`. It is the counterpart of `drivers/net/ethernet/microsoft/mana`. The HWC, the IRQs
+//! and the rings are in the crate `gdma`.
 //!
-//! Each layer calls only those below it: [`driver`], then [`context`], then [`port`], then
-//! [`queues`], then [`tx`] and [`rx`], then [`vport`] and [`memory`].
+//! Each layer calls only those after it:
+//!
+//! 1. [`driver`]: the PCI callbacks, and recovery.
+//! 2. [`context`]: the device between a start and a stop.
+//! 3. [`port`]: a netdev.
+//! 4. [`queues`]: the queues of a netdev that is up.
+//! 5. [`tx`] and [`rx`]: the data path.
+//! 6. [`vport`] and [`memory`]: a vPort's requests, and the memory of its rings.
 
 #![forbid(unsafe_code)]
 

@@ -303,7 +303,7 @@ impl Driver for Port {
 
     /// `mana_tx_timeout()` in C.
     fn tx_timeout(&self, queue: u32) -> bool {
-        let keep = self.status.keeps_stalls.get() != 0;
+        let keep = self.status.tx_timeout_skip_reset.get() != 0;
         if keep {
             self.log.error(fmt!(
                 "leaving transmit queue {} stalled, as debugfs asks\n",

@@ -237,15 +237,15 @@ impl Queues {
             handles.push(queue.handle(), GFP_KERNEL)?;
         }
         let config = self.vport.steer(&handles, steering)?;
-        self.status.receives.set(steering.is_some());
+        self.status.steer_rx.set(steering.is_some());
         self.status
-            .spreads
+            .steer_rss
             .set(steering.is_some() && handles.len() > 1);
         self.status
-            .updated_table
+            .steer_update_tab
             .set(steering.is_some_and(|(_, changes)| changes.table));
         self.status
-            .coalesces
+            .steer_cqe_coalescing
             .set(steering.is_some_and(|(steering, _)| steering.rx_cqe_frames > 1));
         // A failed fence is logged, and loses at most some frames. Stop at the first, so as to wait
         // for only one timeout.

@@ -87,7 +87,7 @@ records! {
     /// Asks for the Ethernet device's properties. The device need not be registered.
     #[doc(alias = "mana_query_device_cfg_req")]
     struct QueryDevice {
-        /// 0. No flag is known.
+        /// 0, like `mn_drv_cap_flags2` to `mn_drv_cap_flags4`, which follow. No flag is known.
         #[doc(alias = "mn_drv_cap_flags1")]
         driver_caps: U64, _ reserved: 24,
         /// See [`PROTOCOL_VERSION`].

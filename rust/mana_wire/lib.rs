@@ -17,8 +17,8 @@
 //! 4. The queues that those create use [`wqe`], [`ring`] and [`doorbell`].
 //!
 //! An item's name in the C drivers is its doc alias. A request or response here is only the body:
-//! the C struct's `hdr` is sent separately. What has no alias either has the same name in C, or is
-//! not used by the C drivers of Linux 7.3.
+//! the C struct's `hdr` is sent separately. An item without an alias has the same name in C, or
+//! has no name in Linux 7.3.
 //!
 //! # Examples
 //!

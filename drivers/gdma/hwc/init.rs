@@ -1,6 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The events in which the device describes a new management channel.
+//! Establishing the HWC. See `mana_hwc_establish_channel`.
+//!
+//! 1. The SMC gives the device the addresses of the four rings.
+//! 2. The device posts the queue ids and the limits as EQEs, ending with `HWC_INIT_DONE`. The
+//!    driver polls for them, because it cannot arm the EQ before it knows the EQ's id and doorbell
+//!    page.
+//! 3. The driver fills the RQ, and hands the EQ to the IRQ handler.
+//! 4. A test EQE proves that requests and interrupts work.
 
 use super::Hwc;
 use crate::{
@@ -43,10 +50,11 @@ use mana_wire::{
 /// The MSI-X vector of the HWC's EQ.
 pub(crate) const HWC_VECTOR: u16 = 0;
 
+/// How long the device may take to post `HWC_INIT_DONE`.
 const TIMEOUT: Delta = Delta::from_secs(60);
 const POLL: Delta = Delta::from_millis(1);
 
-/// What the device has said so far.
+/// The parameters that the device has posted so far.
 #[derive(Default)]
 struct InitState {
     ids: Option<InitIds>,
@@ -61,6 +69,7 @@ struct InitState {
 }
 
 impl InitState {
+    #[doc(alias = "mana_hwc_init_event_handler")]
     fn update(&mut self, event: &Eqe) {
         let data = InitData::new(event.detail.get());
         let value = Some(data.value());
@@ -84,22 +93,25 @@ impl InitState {
     }
 }
 
-/// The names of the channel's queues, and its limits. They never change.
+/// The ids of the HWC's queues, and its limits. They do not change while it is established.
 pub(super) struct Parameters {
     eq: u16,
     pub(super) cq: u32,
     pub(super) rq: u32,
     pub(super) sq: u32,
     pub(super) doorbell: Doorbell,
+    #[doc(alias = "gpa_mkey")]
     pub(super) key: u32,
+    #[doc(alias = "hwc_init_max_req_msg_size")]
     pub(super) max_request: usize,
     /// How many requests may be in flight: at least one.
+    #[doc(alias = "hwc_init_q_depth_max")]
     pub(super) depth: usize,
     pub(super) destination: Destination,
 }
 
 impl Parameters {
-    /// Polls the event queue, which no interrupt handler can serve before its id is known.
+    /// Polls the EQ until `HWC_INIT_DONE`. Gives `EPROTO` if a required parameter is missing.
     ///
     /// The depth is `max_depth`, unless the device allows less.
     fn read(smc: &Smc, reader: &mut Reader<Eqe>, max_depth: usize) -> Result<Self> {
@@ -113,7 +125,7 @@ impl Parameters {
                 init.update(&event);
                 count += 1;
             }
-            // The device holds events back if too many are unacknowledged.
+            // The device throttles the EQ while too many EQEs are unacknowledged.
             if let (Some(ids), 1.., false) = (init.ids, count, init.done) {
                 let page = Doorbell::new(&smc.registers, ids.doorbell().into())?;
                 page.ring(

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Bounding a removal as a whole.
+//! A time limit for a whole unbind, suspend or module unload. C has no counterpart.
 //!
-//! A removal sends a request for each object, so a timeout for each request is no bound. All slow
-//! requests of a removal therefore share one budget. When that is spent the channel is closed, and
-//! the objects that are left go with the device's next reset.
+//! A removal sends one request for each object, so the timeout of a single request does not bound
+//! it. All slow requests of a removal therefore share one budget. When the budget is spent the HWC
+//! is closed, and the remaining objects are freed at the device's next reset.
 
 use super::Hwc;
 use kernel::{
@@ -13,19 +13,20 @@ use kernel::{
     time::Delta, //
 };
 
-/// What a removal may wait beyond one timeout, so that a few lost replies cause no reset.
+/// The budget is the HWC's timeout plus this, so that a few lost replies cause no reset.
 const SLACK: Delta = Delta::from_secs(5);
 
+/// The waiting time of the removals in progress.
 #[derive(Default)]
 pub(super) struct Budget {
     /// How many [`Removal`]s there are.
     removals: u32,
-    /// The milliseconds that have been charged since the first of them began.
+    /// The milliseconds waited since the first of the removals began.
     spent: i64,
 }
 
 impl Budget {
-    /// Notes that the device has kept a caller waiting.
+    /// Adds `time` to the time waited, if a removal is in progress.
     pub(super) fn charge(&mut self, time: Delta) {
         if self.removals != 0 {
             self.spent = self.spent.saturating_add(time.as_millis());

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Typed requests on the channel, and the checks of their replies.
+//! Typed requests on the HWC, and the checks of their replies. See `mana_hwc_send_request`.
+//!
+//! A failure says whether the device may have run the request. That decides whether the memory in
+//! the request can be freed, or must go to the quarantine.
 
 use super::{
     Hwc,
@@ -18,13 +21,13 @@ use mana_wire::message::{
     Status, //
 };
 
-/// The answer to a request that has succeeded.
+/// The reply to a request that has succeeded.
 pub(crate) struct Reply<T> {
     pub(crate) header: ResponseHeader,
     pub(crate) body: T,
 }
 
-/// What has come of the request `R`.
+/// The result of request `R`.
 pub(crate) type Outcome<R> = Result<Reply<<R as Request>::Response>, Failure>;
 
 fn message<'a, R: Request>(device: DeviceId, request: &'a R, tail: &'a [u8]) -> Message<'a> {
@@ -36,9 +39,11 @@ fn message<'a, R: Request>(device: DeviceId, request: &'a R, tail: &'a [u8]) -> 
 }
 
 impl Hwc {
-    /// Fetches and checks the reply to a request that was `sent` in a slot.
+    /// Collects and checks a reply. `sent` is the request's slot, or the error from sending it.
     ///
-    /// Older firmware gives shorter replies, so the bytes of `out` that a reply lacks stay as they are.
+    /// Older firmware gives shorter replies. The bytes of `out` past the end of the reply are not
+    /// changed.
+    #[doc(alias = "mana_hwc_verify_resp_msg")]
     fn check(
         &self,
         kind: MessageType,
@@ -50,7 +55,7 @@ impl Hwc {
             .map_err(Failure::Refused)
             .and_then(|slot| self.collect(slot, kind, out))
             .map_err(|failure| match failure.error() {
-                // It will never carry the request out.
+                // An unplugged device will never run the request.
                 ETIME if self.registers.bus_master.device_is_gone() => Failure::Refused(ENODEV),
                 _ => failure,
             })
@@ -88,7 +93,8 @@ impl Hwc {
         Ok(Reply { header, body })
     }
 
-    /// Sends `request` and `tail` to `device`, and sleeps until they are answered.
+    /// Sends `request`, followed by `tail`, to `device`. Sleeps until the reply arrives.
+    #[doc(alias = "mana_hwc_send_request")]
     pub(crate) fn exchange<R: Request>(
         &self,
         device: DeviceId,
@@ -103,8 +109,9 @@ impl Hwc {
         self.reply::<R>(sent.map(|_| slots[0]))
     }
 
-    /// Like [`Self::exchange`], for requests that do not depend on each other and so can share a
-    /// doorbell. Returns the outcome of each, unless none was sent.
+    /// Like [`Self::exchange`], for independent requests, which can share a doorbell.
+    ///
+    /// Returns the outcome of each request. An error means that none was sent.
     pub(crate) fn exchange_all<R: Request>(
         &self,
         device: DeviceId,
@@ -117,7 +124,7 @@ impl Hwc {
                 .iter()
                 .map(|(request, tail)| message(device, request, tail));
             let sent = self.send(&mut messages, &mut slots);
-            // An error is that of the first.
+            // An error from `send` is about the first request only.
             for &slot in slots.iter().take(sent.unwrap_or(1)) {
                 outcomes.push_within_capacity(self.reply::<R>(sent.map(|_| slot)))?;
             }
@@ -125,7 +132,7 @@ impl Hwc {
         Ok(outcomes)
     }
 
-    /// Like [`Self::exchange`], for a request that has no tail and names no device.
+    /// Like [`Self::exchange`], for a request to the PCI function as a whole that has no tail.
     pub(crate) fn run<R: Request>(&self, request: &R) -> Result<R::Response> {
         Ok(self.exchange(DeviceId::NONE, request, &[])?.body)
     }

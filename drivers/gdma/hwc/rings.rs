@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The management channel's queues. A doorbell costs as much as a request, so each is rung only
-//! when it has to be.
+//! The HWC's SQ, RQ and CQ, with their message buffers.
+//!
+//! The device uses the RQ's buffers in order, and only those that a doorbell has told it of. A
+//! doorbell costs about as much as a request. So buffers are reposted at once, but the RQ's
+//! doorbell is rung only when the device is about to run out.
 
 use super::{
     tracker::MAX_DEPTH,
@@ -38,13 +41,15 @@ use mana_wire::{
     }, //
 };
 
-/// A power of two.
+/// The number of buffers on the RQ. A power of two.
 const RECEIVES: usize = 2 * MAX_DEPTH;
-/// The receives that the device knows of beyond the awaited replies, for late and repeated ones.
+/// How many RQ buffers the device must have beyond one for each request in flight. They take late
+/// and repeated replies.
 const SPARE_RECEIVES: usize = 3;
-/// One for each receive, and after them one for each slot's request.
+/// The number of message buffers: those of the RQ, and then one for each slot's request.
 pub(crate) const BUFFERS: usize = RECEIVES + MAX_DEPTH;
 
+#[doc(alias("hwc_wq", "hwc_cq"))]
 pub(super) struct Rings {
     sq: WorkQueue,
     rq: WorkQueue,
@@ -52,13 +57,14 @@ pub(super) struct Rings {
     buffers: Arc<KVec<CoherentBuffer>>,
     key: u32,
     destination: Destination,
-    /// Counts the replies, and so tells the receive that the next one uses.
+    /// The number of replies so far, which gives the buffer of the next one.
     received: u32,
-    /// The receives that have been posted since their last doorbell.
+    /// The buffers posted to the RQ since its last doorbell.
     rq_unrung: usize,
 }
 
 impl Rings {
+    #[doc(alias("mana_hwc_init_queues", "mana_gd_create_hwc_queue"))]
     pub(super) fn new(smc: &Smc, parameters: &Parameters) -> Result<Self> {
         let page = &parameters.doorbell;
         let mut this = Self {
@@ -87,6 +93,7 @@ impl Rings {
         ))
     }
 
+    #[doc(alias = "mana_hwc_post_rx_wqe")]
     fn post_receive(&mut self, index: usize) -> Result {
         let mut wqe = ReceiveWqe::new();
         wqe.push(self.sge(index, MAX_MESSAGE_SIZE)?)
@@ -96,9 +103,10 @@ impl Rings {
         Ok(())
     }
 
-    /// Posts the request that is made of `parts`. With it, `in_flight` requests await a reply.
+    /// Posts the concatenation of `parts` to the SQ. `in_flight` counts this request too.
     ///
-    /// The device must have read the last request of this `slot`.
+    /// The device must have read the previous request of `slot`, whose buffer is overwritten.
+    #[doc(alias = "mana_hwc_post_tx_wqe")]
     pub(super) fn post(&mut self, slot: usize, parts: [&[u8]; 3], in_flight: usize) -> Result {
         let (index, mut size) = (RECEIVES + slot, 0);
         for part in parts {
@@ -112,10 +120,10 @@ impl Rings {
         let mut wqe = SendWqe::with_oob(WqeHeader::default(), &oob);
         wqe.push(self.sge(index, size)?).map_err(|_| EINVAL)?;
         let posted = self.sq.post(&mut wqe)?;
-        // The ring has room for an unread request of each slot.
+        // The space can be retired at once, as the ring has room for one unread WQE of each slot.
         self.sq.retire(posted);
 
-        // A reply that finds no receive is lost.
+        // A reply that finds no buffer on the RQ is lost.
         if RECEIVES.saturating_sub(self.rq_unrung) < in_flight + SPARE_RECEIVES {
             self.ring_rq_doorbell();
         }
@@ -126,20 +134,21 @@ impl Rings {
         self.sq.ring_doorbell();
     }
 
-    /// Tells the device of every receive, as it may send more replies than are awaited.
+    /// Rings the RQ's doorbell, if buffers have been posted since the last time.
     pub(super) fn ring_rq_doorbell(&mut self) {
         if core::mem::take(&mut self.rq_unrung) != 0 {
             self.rq.ring_doorbell();
         }
     }
 
-    /// Shows `take` the buffer of a receive that has completed, and posts that again.
+    /// Calls `take` with the RQ buffer that `completion` is for, and reposts the buffer.
     pub(super) fn receive(
         &mut self,
         completion: &Completion,
         take: impl FnOnce(&CoherentBuffer) -> Result,
     ) -> Result {
-        // Receives complete in order. To believe any other would put all later replies out of step.
+        // RQ WQEs complete in order. Accepting any other offset would pair all later replies with
+        // the wrong buffers.
         let expected = self.received.wrapping_mul(UNIT as u32);
         if (completion.wqe_offset.get() ^ expected) as usize % RING_SIZE != 0 {
             return Err(EPROTO);

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Matching replies to the requests that are waiting.
+//! Matching the HWC's replies to requests.
 //!
-//! A reply belongs to the request in the slot that it names, as under the C driver. Each request also
-//! has an activity id of its own. If the device echoes that, a late or repeated reply is never taken
-//! for the reply to a later request in the same slot.
+//! A reply carries the slot (`hwc_msg_id`) of its request, which is all that the C driver checks. A
+//! slot is reused after a timeout, so a late reply could be taken for the next request's. Each
+//! request therefore also gets a unique `activity_id`. If the device echoes that, a late or
+//! repeated reply is always recognised. If not, the opcode is compared.
+//!
+//! A request is "overdue" from its timeout until its late reply arrives.
 
 use hwobj::LateReply;
 use kernel::prelude::*;
@@ -13,49 +16,55 @@ use mana_wire::message::{
     ResponseHeader, //
 };
 
-/// The most requests in flight. Their completions fit in a ring of one page.
+/// The most requests in flight. Their CQEs fit in a ring of one page. C allows only one.
+#[doc(alias = "HW_CHANNEL_VF_BOOTSTRAP_QUEUE_DEPTH")]
 pub(crate) const MAX_DEPTH: usize = 8;
 
-/// The most requests whose late replies are awaited. The oldest is forgotten first.
+/// The most overdue requests that are remembered. The oldest is forgotten first.
 const MAX_OVERDUE: usize = 256;
 
-/// Far from the values that a device which echoes no activity id may leave in that field.
+/// Where activity ids start. It is far from the small values that a device which does not echo the
+/// field may leave there.
 const FIRST_ACTIVITY: u32 = 0x4000_0000;
 
-/// How many of the latest activity ids are known as this driver's own.
+/// A reply's activity id counts as an echo if it is among this many of the latest.
 const ACTIVITY_WINDOW: u32 = 1 << 16;
 
-/// What a reply is for.
+/// The request that a reply belongs to.
 pub(super) enum Match {
-    /// The request in this slot. The flag says that its caller has to be woken.
+    /// The request in this slot. The flag is set if its caller sleeps and must be woken.
     Waiting(usize, bool),
-    /// A request that has timed out.
+    /// An overdue request.
     Overdue(LateReply),
     None,
 }
 
+#[doc(alias = "hwc_caller_ctx")]
 #[derive(Clone, Copy, Default)]
 enum Slot {
     #[default]
     Free,
-    /// The flag says that the caller has to be woken.
+    /// The request has no reply yet. The flag is set if its caller sleeps.
     Waiting(RequestHeader, bool),
-    /// The header and the length of the reply, until the caller fetches them.
+    /// The header and the length of the reply, until the caller collects it.
     Answered(ResponseHeader, usize),
+    /// The request has timed out. The slot is reusable once the device has read the request.
     GivenUp(RequestHeader),
 }
 
+/// The state of each slot, and the overdue requests.
+#[doc(alias = "inflight_msg_res")]
 pub(super) struct Tracker {
     slots: [Slot; MAX_DEPTH],
     /// How many of the slots the device allows.
     depth: usize,
-    /// The requests that have timed out and have had no reply, from the oldest.
+    /// The overdue requests, oldest first.
     overdue: KVec<(RequestHeader, Option<LateReply>)>,
     /// The activity id of the last request.
     sent: u32,
     /// The activity id of the last request that the device has finished reading.
     read: u32,
-    /// Whether no reply at all has come since a request was given up.
+    /// Whether a request has timed out and no reply of any kind has come since.
     silent: bool,
 }
 
@@ -71,14 +80,17 @@ impl Tracker {
         })
     }
 
-    /// Returns how many requests have a caller.
+    /// Returns how many slots have a caller.
     pub(super) fn in_flight(&self) -> usize {
         let busy = |slot: &&Slot| matches!(slot, Slot::Waiting(..) | Slot::Answered(..));
         self.slots.iter().filter(busy).count()
     }
 
-    /// Gives a request its number and a slot, and returns that. Gives `EBUSY` if it has to wait
-    /// for another request, and `EIO` if the device may yet read the buffer of every slot.
+    /// Assigns a slot and an activity id to `header`, and returns the slot.
+    ///
+    /// Gives `EBUSY` if the caller must wait for a request in flight. Gives `EIO` if every slot has
+    /// a timed-out request that the device has not read, so that no buffer can be reused.
+    #[doc(alias = "mana_hwc_get_msg_index")]
     pub(super) fn begin(&mut self, header: &mut RequestHeader) -> Result<usize> {
         let slots = || self.slots.iter().take(self.depth);
         let was_read = |old: &RequestHeader| self.read.wrapping_sub(old.activity.get()) as i32 >= 0;
@@ -94,6 +106,7 @@ impl Tracker {
         Ok(index)
     }
 
+    /// Records an SQ completion. The device reads requests in order.
     pub(super) fn request_was_read(&mut self) {
         self.read = self.read.wrapping_add(1);
     }
@@ -106,7 +119,7 @@ impl Tracker {
         matches!(self.slots.get(index), Some(Slot::Waiting(..)))
     }
 
-    /// Notes that the caller of a request has to be woken.
+    /// Records that the caller in slot `index` is going to sleep.
     pub(super) fn sleep(&mut self, index: usize) {
         if let Some(Slot::Waiting(_, asleep)) = self.slots.get_mut(index) {
             *asleep = true;
@@ -124,7 +137,7 @@ impl Tracker {
         !self.overdue.is_empty()
     }
 
-    /// Notes a reply of `len` bytes.
+    /// Finds the request for a reply of `len` bytes, and records the reply.
     pub(super) fn accept(&mut self, reply: &ResponseHeader, len: usize) -> Match {
         self.silent = false;
         let (index, activity) = (usize::from(reply.response.slot.get()), reply.activity.get());
@@ -144,8 +157,10 @@ impl Tracker {
             Slot::Waiting(request, asleep)
                 if may_answer(&request) || (!echoed && late.is_none()) =>
             {
-                // The reply may be the overdue request's, so the next one proves nothing about that
-                // request. Its entry stays, to keep that reply from a request of another type.
+                // Without an echo, this reply may be the overdue request's. Neither it nor the next
+                // one then says what became of that request, so its `LateReply` is dropped. The
+                // entry stays, so that a second reply is not given to a request with another
+                // opcode.
                 if let Some((_, place)) = late.and_then(|position| self.overdue.get_mut(position)) {
                     *place = None;
                 }
@@ -159,8 +174,10 @@ impl Tracker {
         place.map_or(Match::None, Match::Overdue)
     }
 
-    /// Ends a wait, and returns the header and the length of the reply if that has come. Otherwise
-    /// the reply is to go to `late`.
+    /// Ends the wait in slot `index`, and returns the reply's header and length.
+    ///
+    /// If there is no reply yet, the request becomes overdue, and a late reply will go to `late`.
+    #[doc(alias = "mana_hwc_put_msg_index")]
     pub(super) fn finish(
         &mut self,
         index: usize,
@@ -199,7 +216,7 @@ mod tests {
         }, //
     };
 
-    /// Sends an `R`, and returns the reply that it is due.
+    /// Sends an `R`, and returns the header of the reply that it should get.
     fn send<R: Request>(tracker: &mut Tracker) -> Result<ResponseHeader> {
         let mut request = RequestHeader::new::<R>(DeviceId::NONE, 0);
         tracker.begin(&mut request)?;
@@ -296,7 +313,7 @@ mod tests {
         assert!(matches!(tracker.accept(&own, 48), Match::Waiting(0, false)));
         tracker.finish(0, None);
 
-        // If the first reply was only late, a second one comes.
+        // If the first request's reply was late rather than lost, a second reply comes.
         send::<DestroyPd>(&mut tracker)?;
         assert!(matches!(tracker.accept(&own, 48), Match::None));
         assert!(tracker.is_waiting(0) && !tracker.has_overdue());

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The memory of a ring, which need not be contiguous.
+//! The coherent memory of a ring. See `mana_gd_alloc_memory`.
+//!
+//! The device sees a ring as a list of 4 KiB pages, so the memory need not be contiguous. One
+//! allocation is tried first, because it is faster to access. A ring must be zeroed before the
+//! device gets it, so that no stale owner bits look like a new entry.
 
 use crate::GdmaDev;
 use core::{
@@ -33,8 +37,10 @@ use kernel_ext::{
 };
 use mana_wire::wqe::ring_size;
 
-/// Splits `len` bytes at `offset` among chunks of `size` bytes. Each piece is the index of a chunk,
-/// an offset in that, and a range of the bytes.
+/// Splits an access of `len` bytes at `offset` among chunks of `size` bytes.
+///
+/// Each item is a chunk's index, the offset in that chunk, and the range within the `len` bytes.
+#[doc(alias = "mana_gd_ring_contig_avail")]
 fn pieces(
     size: NonZeroUsize,
     offset: usize,
@@ -48,17 +54,21 @@ fn pieces(
     })
 }
 
+/// The memory of a ring.
+#[doc(alias = "gdma_mem_info")]
 pub(crate) struct RingMemory {
-    /// One for the whole ring, or else one for each page.
+    /// One allocation for the whole ring, or else one for each page.
+    #[doc(alias("pages_va", "pages_dma"))]
     chunks: KVVec<CoherentBuffer>,
     chunk_size: NonZeroUsize,
-    /// Copies of the driver's positions, for debugfs.
+    /// Copies of the driver's head and tail, for debugfs.
     head: Atomic<u32>,
     tail: Atomic<u32>,
 }
 
 impl RingMemory {
-    /// Allocates `size` zero bytes, which is a power of two.
+    /// Allocates `size` zeroed bytes. `size` must be a power of two.
+    #[doc(alias = "mana_gd_alloc_memory")]
     pub(crate) fn new(dma: &DmaDevice, size: usize) -> Result<Arc<Self>> {
         let allocate = |chunk_size| -> Result<_> {
             let chunk_size = NonZeroUsize::new(chunk_size).ok_or(EINVAL)?;
@@ -84,7 +94,7 @@ impl RingMemory {
         self.chunks.len() * self.chunk_size.get()
     }
 
-    /// Returns where the device finds `offset`, which is inside the ring.
+    /// Returns the DMA address of `offset`, which must be inside the ring.
     pub(crate) fn address(&self, offset: usize) -> DmaAddress {
         let chunk = self.chunks.get(offset / self.chunk_size);
         chunk.map_or(0, |chunk| {
@@ -128,19 +138,20 @@ impl DmaMemory for RingMemory {
     }
 }
 
-/// Zeroed memory for a ring, which can be allocated before the device is told of it.
+/// Zeroed memory for a ring. It can be allocated ahead of the [`Ring`](crate::Ring).
 pub struct RingPages(pub(crate) Arc<RingMemory>);
 
 impl RingPages {
-    /// Allocates the smallest ring with room for `entries` entries of `entry_size` bytes. May
-    /// sleep.
+    /// Allocates memory for `entries` entries of `entry_size` bytes, rounded up. May sleep.
     pub fn new(gd: &GdmaDev, entries: u32, entry_size: usize) -> Result<Self> {
         let size = ring_size(entries, entry_size).ok_or(EINVAL)?;
         RingMemory::new(gd.dma(), size as usize).map(Self)
     }
 
-    /// Zeroes the memory for another ring, unless the last one still has it. A ring whose
-    /// destruction the device has not confirmed does.
+    /// Zeroes the memory for reuse by another ring.
+    ///
+    /// Returns `None` if the previous ring still holds the memory, as it does while the device has
+    /// not confirmed its destruction.
     pub fn reclaim(self) -> Option<Self> {
         static ZEROS: [u8; mana_wire::PAGE_SIZE] = [0; mana_wire::PAGE_SIZE];
         let memory: Arc<RingMemory> = Arc::into_unique_or_drop(self.0)?.into();
@@ -152,12 +163,12 @@ impl RingPages {
     }
 }
 
-/// A look at a ring, which keeps its memory allocated.
+/// A reference to a ring's memory, which keeps it allocated.
 #[derive(Clone)]
 pub struct RingView(pub(crate) Arc<RingMemory>);
 
 impl RingView {
-    /// Adds files with these names for the driver's two positions and for the contents.
+    /// Adds files with the given names for the head, the tail and the ring's contents.
     pub fn add_debugfs(self, dir: &mut DebugfsDir, [head, tail, dump]: [&CStr; 3]) {
         let (first, second) = (self.0.clone(), self.0.clone());
         dir.number(head, move || first.head.load(Relaxed));
@@ -167,6 +178,7 @@ impl RingView {
 }
 
 impl BinaryWriter for RingView {
+    /// The counterpart of `mana_gd_read_ring`.
     fn write_to_slice(&self, writer: &mut UserSliceWriter, offset: &mut Offset) -> Result<usize> {
         let start = usize::try_from(*offset)?;
         let len = self

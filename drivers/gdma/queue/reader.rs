@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reading a ring that the device fills.
+//! Reading a CQ or EQ. See `mana_gd_read_cqe`.
+//!
+//! The device has no producer index. Instead it writes the number of its pass over the ring (the
+//! lap) into three owner bits of each entry, after the rest of the entry. So the driver reads those
+//! bits first, then issues a read barrier, and then reads the entry. The driver must also report
+//! its position through the doorbell at least once every eight laps.
 
 use core::marker::PhantomData;
 use kernel::{
@@ -21,10 +26,10 @@ use mana_wire::{
     Wire, //
 };
 
-/// The place of a consumer of `E`s, each of which has its owner bits at the top of its last byte.
+/// The read position in a ring of `E`s. The owner bits are the top bits of an `E`'s last byte.
 pub(crate) struct Reader<E> {
     cursor: Cursor,
-    /// The position in the last doorbell.
+    /// The position that was last written to the doorbell.
     last_doorbell: u32,
     _entry: PhantomData<E>,
 }
@@ -48,7 +53,8 @@ impl<E: Wire> Reader<E> {
         self.cursor.index() * size_of::<E>()
     }
 
-    /// Returns whether there is an entry, or `EOVERFLOW` if the device has overwritten it.
+    /// Returns whether there is a new entry. Gives `EOVERFLOW` if the device has overwritten unread
+    /// entries.
     fn is_ready(&self, memory: &impl DmaMemory) -> Result<bool> {
         let last: u8 = memory.load(self.offset() + size_of::<E>() - 1)?;
         match self.cursor.check(last >> 5) {
@@ -69,12 +75,13 @@ impl<E: Wire> Reader<E> {
         Ok(Some(entry))
     }
 
-    /// Returns whether half of the laps that the device allows between two doorbells are used up.
+    /// Returns whether a doorbell is due, which it is after half the laps that the device allows.
     pub(crate) fn needs_doorbell(&self) -> bool {
         self.cursor.since(self.last_doorbell) >= LAPS / 2 * self.entries()
     }
 
-    /// Returns the doorbell that tells queue `id` how far it has been read.
+    /// Returns the doorbell value that reports the position of queue `id`. The caller must write
+    /// it.
     pub(crate) fn doorbell(&mut self, id: u32, arm: bool) -> RingDoorbell {
         self.last_doorbell = self.cursor.position();
         self.cursor.doorbell(id, arm)

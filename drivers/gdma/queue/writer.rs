@@ -1,16 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Filling a ring that the device reads.
+//! Writing WQEs to an SQ or RQ. See `mana_gd_post_work_request`.
+//!
+//! WQEs vary in size and follow each other without gaps, so one may wrap around the end of the
+//! ring. The doorbell takes the number of bytes ever posted. The driver counts the bytes in use,
+//! so that it never overwrites a WQE that has not completed.
 
 use kernel::prelude::*;
 use kernel_ext::dma::DmaMemory;
 
-/// The place of a producer, in counts of bytes that run freely.
+/// The write position in a ring.
 pub(super) struct Writer {
-    /// A power of two, so that the counts wrap at the end of the ring.
+    /// The ring's size in bytes. It is a power of two, so `posted` wraps together with the ring.
     size: u32,
+    /// The bytes ever written, modulo 2^32.
     posted: u32,
-    /// Never more than `size`.
+    /// The bytes that have not been retired. Never more than `size`.
     used: u32,
 }
 
@@ -33,7 +38,8 @@ impl Writer {
         self.size - self.used
     }
 
-    /// Appends an entry, which continues at the start of the ring if need be, and returns its size.
+    /// Appends a WQE, wrapping around the end of the ring, and returns its size.
+    #[doc(alias = "mana_gd_get_wqe_ptr")]
     pub(super) fn write(&mut self, memory: &impl DmaMemory, entry: &[u8]) -> Result<u32> {
         let len = u32::try_from(entry.len())?;
         if len > self.space() {

@@ -101,7 +101,7 @@ records! {
         #[doc(alias = "offset_in_page")]
         offset: U32,
         /// Base-two logarithm of the page size, less [`PAGE_SHIFT`](crate::PAGE_SHIFT).
-        #[doc(alias = "gdma_page_type")]
+        #[doc(alias("gdma_page_type", "GDMA_PAGE_TYPE_4K"))]
         page_order: U32,
         /// Pages in the region.
         page_count: U32,
