@@ -137,15 +137,19 @@ await_late_start() {
 	work
 }
 
-# unconfirmed_stop_in_probe: the driver stays bound, and starts the device later.
+# unconfirmed_stop_in_probe: a device without queues fails its probe for good. If it also refuses to
+# stop, the driver stays bound, and starts the device later.
 unconfirmed_stop_in_probe() {
 	unbind_device
-	order fail@query_device fail@teardown
+	order set@query_max_resources:max_sq=0
+	[[ $({ echo "$address" >"/sys/bus/pci/drivers/$module/bind"; } 2>&1) == *"No space left on device" ]] || false
+	[ ! -e "$pci/driver" ]
+	order set@query_max_resources:max_sq=0 fail@teardown
 	echo "$address" >"/sys/bus/pci/drivers/$module/bind"
 	await_late_start
 }
 
-# unreadable_registers_in_probe: the same, when the registers read as all ones at first.
+# unreadable_registers_in_probe: the driver stays bound to a device whose registers read as all ones.
 unreadable_registers_in_probe() {
 	unbind_device
 	order vanish
