@@ -119,7 +119,7 @@ impl Adapter {
     }
 
     /// Passes the fatal events of the QP `number` to `notifier`, until the result is dropped.
-    #[doc(alias = "mana_table_store_qp")]
+    #[doc(alias("mana_table_store_qp", "mana_table_store_qp_qid"))]
     pub(crate) fn on_qp_fatal(&self, number: u32, notifier: QpNotifier) -> Result<QpFatalHandler> {
         let state = QpFatalState {
             failed: AtomicFlag::new(false),
@@ -134,7 +134,11 @@ impl Adapter {
 }
 
 /// A QP's entry in the adapter's table. Dropping it waits for a running event handler.
-#[doc(alias = "mana_table_remove_qp")]
+#[doc(alias(
+    "mana_table_remove_qp",
+    "mana_table_remove_qp_qid",
+    "mana_table_drain_qp_ref"
+))]
 pub(crate) struct QpFatalHandler {
     _entry: IrqEntry<Arc<QpFatalState>>,
     state: Arc<QpFatalState>,

@@ -36,8 +36,7 @@ mod shadow_queue;
 pub(crate) use cq::KernelCq;
 pub(crate) use gsi::GsiWatchdog;
 pub(crate) use post::{
-    Memory,
-    QpConfig, //
+    Memory, //
     Queues,
 };
 pub(crate) use shadow_queue::Traffic;

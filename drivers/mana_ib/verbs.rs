@@ -62,7 +62,7 @@ type Caller<'a> = rdma::Caller<'a, Mana>;
 /// Pinned user memory and its DMA region. The region is destroyed before the memory is unpinned.
 #[doc(alias("mana_ib_queue", "mana_ib_destroy_queue"))]
 pub(crate) struct UserMemory {
-    #[doc(alias = "gdma_region")]
+    #[doc(alias("gdma_region", "mana_ib_gd_destroy_dma_region"))]
     pub(crate) region: DmaRegion,
     _umem: Umem,
 }
@@ -94,7 +94,12 @@ fn pin_ring<D: Device>(user: &rdma::User<'_, D>, address: u64, size: u32) -> Res
 
 impl UserMemory {
     /// Creates a DMA region for `length` bytes of `umem`, to be mapped at `iova`.
-    #[doc(alias("mana_ib_create_dma_region", "mana_ib_gd_create_dma_region"))]
+    #[doc(alias(
+        "mana_ib_create_dma_region",
+        "mana_ib_gd_create_dma_region",
+        "mana_ib_gd_first_dma_region",
+        "mana_ib_gd_add_dma_region"
+    ))]
     fn new(common: &Common, mut umem: Umem, length: u64, iova: u64) -> Result<Self> {
         let (layout, pages) = lay_out(common, &mut umem, length, iova)?;
         let region = DmaRegion::new(&common.gd, layout, pages)?;
@@ -113,12 +118,8 @@ impl UserMemory {
         address: u64,
         size: u32,
     ) -> Result<Self> {
-        Self::new(
-            device.common(),
-            pin_ring(user, address, size)?,
-            size.into(),
-            0,
-        )
+        let umem = pin_ring(user, address, size)?;
+        Self::new(device.common(), umem, size.into(), 0)
     }
 
     /// Like [`Self::ring`], for all the rings of a QP at once.

@@ -79,6 +79,11 @@ impl Udata {
         Ok(request)
     }
 
+    /// Like [`Self::read`], for a request that must have every field of `T`.
+    pub fn read_whole<T: FromBytes + IntoBytes>(&self) -> Result<T> {
+        self.read(size_of::<T>())
+    }
+
     /// Like [`Self::read`], but also accepts an empty request, which reads as zeros.
     pub fn read_optional<T: FromBytes + IntoBytes>(&self, min_len: usize) -> Result<T> {
         // SAFETY: The udata is valid by the type invariant, and only this task uses it.

@@ -2,7 +2,8 @@
 
 //! User memory that is pinned and mapped for DMA.
 //!
-//! C headers: [`include/rdma/ib_umem.h`](srctree/include/rdma/ib_umem.h), [`include/rdma/iter.h`](srctree/include/rdma/iter.h)
+//! C headers: [`include/rdma/ib_umem.h`](srctree/include/rdma/ib_umem.h) and
+//! [`include/rdma/iter.h`](srctree/include/rdma/iter.h)
 //!
 //! Pinning needs a [`User`], as it must run in the process that owns the memory. Pinning and
 //! unpinning may sleep.

@@ -72,7 +72,9 @@ use rdma::{
     },
     qp::{
         QpCap,
-        QpModify, //
+        QpInit,
+        QpModify,
+        QpType, //
     }, //
 };
 
@@ -125,20 +127,10 @@ impl Memory {
     }
 
     /// Returns the rings in the order of [`ud_queue`].
+    #[doc(alias = "mana_ib_queue_type")]
     pub(crate) fn rings(&self) -> [&Ring; 2] {
         self.rings.each_ref()
     }
-}
-
-/// The attributes with which a QP was created.
-pub(crate) struct QpConfig {
-    pub(crate) cap: QpCap,
-    pub(crate) port: u32,
-    /// The lkey of the PD's DMA MR, for the SGE of the AV.
-    #[doc(alias = "local_dma_lkey")]
-    pub(crate) dma_key: u32,
-
-    pub(crate) is_gsi: bool,
 }
 
 /// Appends a request's SGEs to its WQE. Fails with `EINVAL` if there are more than `limit`.
@@ -154,10 +146,13 @@ fn append<const N: usize>(wqe: &mut Wqe<N>, sges: &[kverbs::Sge], limit: u32) ->
 /// The SQ and the RQ of a kernel QP.
 #[doc(alias = "mana_ib_ud_qp")]
 pub(crate) struct Queues {
-    config: QpConfig,
+    cap: QpCap,
+    /// The lkey of the PD's DMA MR, for the SGE of the AV.
+    dma_key: u32,
     port: Atomic<u32>,
     sends: Arc<AttachedQueue>,
     receives: AttachedQueue,
+    /// Present only for the GSI QP.
     gsi: Option<Arc<GsiWatchdog>>,
 }
 
@@ -166,26 +161,24 @@ impl Queues {
     /// queue `ids`.
     pub(crate) fn new(
         mana: &Mana,
-        config: QpConfig,
+        init: &QpInit<'_, Mana>,
+        dma_key: u32,
         memory: &Memory,
         ids: [u32; 2],
         [send_cq, recv_cq]: [&Arc<KernelCq>; 2],
     ) -> Result<Self> {
         let (sq, rq) = (ids[ud_queue::SQ], ids[ud_queue::RQ]);
-        let sends = ShadowQueue::new(
-            WorkQueue::new_sq(&memory.rings[ud_queue::SQ], sq)?,
-            config.cap.max_send_wr,
-        )?;
-        let receives = ShadowQueue::new(
-            WorkQueue::new_rq(&memory.rings[ud_queue::RQ], rq)?,
-            config.cap.max_recv_wr,
-        )?;
+        let send_ring = WorkQueue::new_sq(&memory.rings[ud_queue::SQ], sq)?;
+        let sends = ShadowQueue::new(send_ring, init.cap.max_send_wr)?;
+        let recv_ring = WorkQueue::new_rq(&memory.rings[ud_queue::RQ], rq)?;
+        let receives = ShadowQueue::new(recv_ring, init.cap.max_recv_wr)?;
         let this = Self {
-            port: Atomic::new(config.port),
+            port: Atomic::new(init.port_num),
             sends: Arc::new(AttachedQueue::new(send_cq, true, sq, sends)?, GFP_KERNEL)?,
             receives: AttachedQueue::new(recv_cq, false, rq, receives)?,
-            gsi: config.is_gsi.then(|| mana.gsi.clone()),
-            config,
+            gsi: (init.qp_type == QpType::Gsi).then(|| mana.gsi.clone()),
+            cap: init.cap,
+            dma_key,
         };
         if let Some(gsi) = &this.gsi {
             gsi.set(Some(this.sends.clone()));
@@ -238,11 +231,7 @@ impl Queues {
         let offset = queue.next_slot()? * AV_STRIDE;
         avs.write(offset, to.ah.as_bytes())?;
         let address = avs.dma_address().wrapping_add(offset as u64);
-        let av = Sge::new(
-            address,
-            self.config.dma_key,
-            size_of::<AddressVector>() as u32,
-        );
+        let av = Sge::new(address, self.dma_key, size_of::<AddressVector>() as u32);
 
         let control = SendControl::default()
             .with_opcode(Opcode::UD_SEND)
@@ -251,13 +240,9 @@ impl Queues {
             .with_solicited(request.solicited())
             .with_psn(queue.psn)
             .with_qpn_or_ssn(to.remote_qpn);
+        let qkey = self.gsi.as_ref().map_or(to.remote_qkey, |_| GSI_QKEY);
         let details = DatagramDetails {
-            qkey: if self.config.is_gsi {
-                GSI_QKEY
-            } else {
-                to.remote_qkey
-            }
-            .into(),
+            qkey: qkey.into(),
             ..Default::default()
         };
         let header = WqeHeader::default()
@@ -265,7 +250,7 @@ impl Queues {
             .with_segment_size(mtu.bytes());
         let mut wqe = SendWqe::with_oob(header, &SendOob::new(control, &details));
         wqe.push(av).map_err(|_| EINVAL)?;
-        append(&mut wqe, request.sges(), self.config.cap.max_send_sge)?;
+        append(&mut wqe, request.sges(), self.cap.max_send_sge)?;
         let lengths = request.sges().iter().map(|sge| u64::from(sge.length()));
         queue.post(&mut wqe, lengths.sum(), || request.accept())?;
         queue.psn = queue.psn.wrapping_add(1) & PSN_MASK;
@@ -280,7 +265,7 @@ impl Queues {
                 return Ok(None);
             };
             let mut wqe = ReceiveWqe::new();
-            append(&mut wqe, request.sges(), self.config.cap.max_recv_sge)?;
+            append(&mut wqe, request.sges(), self.cap.max_recv_sge)?;
             queue.post(&mut wqe, 0, || request.accept()).map(Some)
         })
     }

@@ -75,10 +75,8 @@ struct Queue {
 
 impl Queue {
     fn new(raw: &Raw, port: &Vport, kind: QueueKind, rings: Rings, cq: &Cq) -> Result<Self> {
-        let (gd, eq) = (
-            &raw.common.gd,
-            eq_for_vector(&port.event_queues, cq.vector)?,
-        );
+        let gd = &raw.common.gd;
+        let eq = eq_for_vector(&port.event_queues, cq.vector)?;
         let [work, completions] = &rings;
         let request = CreateWq {
             port: port.claim.config().port,
@@ -146,8 +144,7 @@ impl Qp {
     /// Creates a QP that has one SQ.
     #[doc(alias = "mana_ib_create_qp_raw")]
     fn create_send(raw: &Raw, init: &QpInit<'_, Raw>, user: &User<'_>) -> Result<Self> {
-        type Request = uapi::mana_ib_create_qp;
-        let request: Request = user.udata().read(size_of::<Request>())?;
+        let request: uapi::mana_ib_create_qp = user.udata().read_whole()?;
         let (limits, cq) = (&raw.common.limits, init.send_cq.ok_or(EINVAL)?);
         if init.cap.max_send_wr > limits.max_qp_wr || init.cap.max_send_sge > limits.max_send_sge {
             return Err(EINVAL);
@@ -173,8 +170,7 @@ impl Qp {
         table: impl ExactSizeIterator<Item = (&'a Wq, &'a Cq)>,
         user: &User<'_>,
     ) -> Result<Self> {
-        type Request = uapi::mana_ib_create_qp_rss;
-        let request: Request = user.udata().read(size_of::<Request>())?;
+        let request: uapi::mana_ib_create_qp_rss = user.udata().read_whole()?;
         let limits = &raw.common.limits;
         // The device chooses the fields to hash, whatever the request's mask says.
         if init.cap.max_recv_wr > limits.max_qp_wr

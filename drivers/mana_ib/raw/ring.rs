@@ -145,11 +145,10 @@ pub(crate) struct Wq(pub(super) Arc<Ring>);
 
 impl rdma::wq::Wq<Raw> for Wq {
     fn new(raw: &Raw, init: &WqInit<'_, Raw>, user: &User<'_>) -> Result<Self> {
-        type Request = uapi::mana_ib_create_wq;
         if init.create_flags != 0 {
             return Err(EOPNOTSUPP);
         }
-        let request: Request = user.udata().read(size_of::<Request>())?;
+        let request: uapi::mana_ib_create_wq = user.udata().read_whole()?;
         let ring = Ring::pin(raw, user, request.wq_buf_addr, request.wq_buf_size)?;
         // There is no response, but the provider's response buffer must be zeroed.
         user.udata().respond(&())?;

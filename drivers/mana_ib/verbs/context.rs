@@ -36,6 +36,7 @@ use rdma_bindings::uapi;
 pub(crate) struct Context {
     #[doc(alias = "mana_ib_mmap")]
     mapping: SetOnce<MmapEntry>,
+    #[doc(alias("mana_gd_allocate_doorbell_page", "mana_gd_destroy_doorbell_page"))]
     pub(crate) doorbell: Arc<DoorbellPage>,
 }
 

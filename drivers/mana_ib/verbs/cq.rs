@@ -70,13 +70,10 @@ pub(crate) fn pin_cq_ring<D: Device>(
         return Err(EOPNOTSUPP);
     }
     let size = init.cqe().checked_mul(CQE_SIZE as u32).ok_or(EINVAL)?;
-    match init.user_buffer(size as usize)? {
-        Some(_) => Err(EOPNOTSUPP),
-        None => Ok((
-            UserMemory::ring(device, user, request.buf_addr, size)?,
-            size,
-        )),
+    if init.user_buffer(size as usize)?.is_some() {
+        return Err(EOPNOTSUPP);
     }
+    UserMemory::ring(device, user, request.buf_addr, size).map(|ring| (ring, size))
 }
 
 impl Memory {
@@ -95,6 +92,8 @@ pub(super) type HwCq = SharedObject<DestroyCq, (Memory, Arc<HwAdapter>)>;
 /// A CQ of the RoCE device. The fields are in teardown order.
 #[doc(alias("mana_ib_cq", "mana_ib_create_cq", "mana_ib_destroy_cq"))]
 pub(crate) struct Cq {
+    /// The CQ's entry in its EQ's table, through which completion events reach the consumer.
+    #[doc(alias("mana_ib_install_cq_cb", "mana_ib_remove_cq_cb", "mana_ib_cq_handler"))]
     cq_handler: CqHandler,
     /// Present only for a kernel CQ.
     kernel_cq: Option<Arc<KernelCq>>,

@@ -32,6 +32,8 @@ use rdma::dm::{
     DmMrInit, //
 };
 
+/// The allocation in the device. Its MRs hold references to it.
+#[doc(alias("mana_ib_gd_alloc_dm", "mana_ib_gd_destroy_dm"))]
 pub(super) type HwDm = SharedObject<DestroyDm>;
 
 /// An allocation of device memory.

@@ -28,7 +28,7 @@ use rdma_bindings::uapi::{
 };
 
 /// The PD object in the device, with its PD number.
-#[doc(alias = "pd_handle")]
+#[doc(alias("pd_handle", "mana_gd_destroy_pd"))]
 pub(crate) type HwPd = SharedObject<DestroyPd, u32>;
 
 /// A PD of either device.

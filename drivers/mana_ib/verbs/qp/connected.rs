@@ -86,14 +86,11 @@ impl Resources {
     /// Returns the DMA region handles for a create command. Ring `i` goes at index `slots[i]`, and
     /// the rest are zero.
     fn regions<const N: usize>(&self, slots: &[usize]) -> [U64; N] {
-        core::array::from_fn(|slot| {
-            let ring = self
-                .rings
-                .iter()
-                .zip(slots)
-                .find(|(_, wanted)| **wanted == slot);
-            ring.map_or(0, |(ring, _)| ring.region.handle()).into()
-        })
+        let mut regions = [U64::ZERO; N];
+        for (ring, &slot) in self.rings.iter().zip(slots) {
+            regions[slot] = ring.region.handle().into();
+        }
+        regions
     }
 
     fn create<R: Request<Response: 'static>>(
@@ -127,8 +124,7 @@ pub(super) fn create_rc(
     init: &QpInit<'_, Mana>,
     user: &User<'_>,
 ) -> Result<(Kind, u32)> {
-    type Rings = uapi::mana_ib_create_rc_qp;
-    let rings: Rings = user.udata().read(size_of::<Rings>())?;
+    let rings: uapi::mana_ib_create_rc_qp = user.udata().read_whole()?;
     let resources = Resources::new(mana, init, user, &rings.queue_buf, &rings.queue_size)?;
     let request = CreateRcQp {
         parents: resources.parents.handles(mana)?,
@@ -142,10 +138,8 @@ pub(super) fn create_rc(
     user.udata().respond(&uapi::mana_ib_create_rc_qp_resp {
         queue_id: RC_SLOTS.map(|slot| created.queues[slot].get()),
     })?;
-    Ok((
-        Kind::Connected(qp),
-        created.queues[rc_queue::RESPONDER_RQ].get(),
-    ))
+    let qp_num = created.queues[rc_queue::RESPONDER_RQ].get();
+    Ok((Kind::Connected(qp), qp_num))
 }
 
 /// Creates a UC QP, and returns it with its QP number.
@@ -155,8 +149,7 @@ pub(super) fn create_uc(
     init: &QpInit<'_, Mana>,
     user: &User<'_>,
 ) -> Result<(Kind, u32)> {
-    type Rings = uapi::mana_ib_create_uc_qp;
-    let rings: Rings = user.udata().read(size_of::<Rings>())?;
+    let rings: uapi::mana_ib_create_uc_qp = user.udata().read_whole()?;
     if rings.comp_mask != 0 {
         return Err(EOPNOTSUPP);
     }

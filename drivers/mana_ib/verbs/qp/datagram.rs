@@ -17,7 +17,6 @@ use super::{
 use crate::{
     datagram::{
         Memory,
-        QpConfig,
         Queues, //
     },
     device::Mana, //
@@ -48,13 +47,7 @@ pub(super) fn create(mana: &Mana, init: &QpInit<'_, Mana>) -> Result<(Kind, u32)
     let [send_cq, recv_cq] = cqs(init)?;
     let kernel_cqs = [send_cq.kernel_cq()?, recv_cq.kernel_cq()?];
     let is_gsi = init.qp_type == QpType::Gsi;
-    let config = QpConfig {
-        cap: init.cap,
-        port: init.port_num,
-        dma_key: init.pd.dma_key.copy().ok_or(EINVAL)?,
-
-        is_gsi,
-    };
+    let dma_key = init.pd.dma_key.copy().ok_or(EINVAL)?;
     let memory = Memory::new(mana, &init.cap)?;
     let parents = Parents::new(init)?;
 
@@ -81,7 +74,7 @@ pub(super) fn create(mana: &Mana, init: &QpInit<'_, Mana>) -> Result<(Kind, u32)
     let memory = &hw.resources().0;
 
     let ids = created.queues.map(|id| id.get());
-    let queues = Queues::new(mana, config, memory, ids, kernel_cqs)?;
+    let queues = Queues::new(mana, init, dma_key, memory, ids, kernel_cqs)?;
     let qp = KBox::new(Qp { queues, hw }, GFP_KERNEL)?;
     Ok((Kind::Datagram(qp), ids[ud_queue::RQ]))
 }
