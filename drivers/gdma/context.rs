@@ -91,9 +91,10 @@ pub(crate) struct GdmaContext {
 
 impl GdmaContext {
     /// Treats the device as failed: all requests fail, and the driver's work item resets it.
-    pub(crate) fn request_reset(&self) {
+    pub(crate) fn fail_on_duplicate_handle(&self) {
         self.hwc.abandon();
         self.netdevs.fail_all();
+        self.events.post(Event::DuplicateHandle);
         self.events.post(Event::Reset);
     }
 }
@@ -150,6 +151,7 @@ impl GdmaGuard {
         for event in [
             Event::Reset,
             Event::FpgaReconfig,
+            Event::DuplicateHandle,
             Event::RdmaSuspend,
             Event::RdmaResume,
         ] {

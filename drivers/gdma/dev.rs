@@ -251,7 +251,7 @@ impl<R: Request> CommandQueue<R> for GdmaDev {
             "the device has given two objects one handle for {:?}\n",
             R::TYPE
         ));
-        self.gc.request_reset();
+        self.gc.fail_on_duplicate_handle();
     }
 }
 

@@ -33,19 +33,21 @@ pub enum Event {
     RdmaResume,
     /// Comes with a [`Self::Reset`] whose cause is an update of the FPGA.
     FpgaReconfig,
+    /// Comes with a [`Self::Reset`] whose cause is that two live objects have one handle.
+    DuplicateHandle,
 }
 
 /// The events that have not been handled yet. Repeats of an event are merged.
 #[doc(alias("mana_serv_work", "mana_service_work"))]
 pub struct PendingEvents {
-    pending: [AtomicFlag; 5],
+    pending: [AtomicFlag; 6],
     work: SetOnce<WorkHandle>,
 }
 
 impl PendingEvents {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let this = Self {
-            pending: [const { AtomicFlag::new(false) }; 5],
+            pending: [const { AtomicFlag::new(false) }; 6],
             work: SetOnce::new(),
         };
         Ok(Arc::new(this, GFP_KERNEL)?)

@@ -117,6 +117,9 @@ impl State {
             let events = self.resources.events();
             let silent = context.service(pdev, events, &self.ports) == Err(ETIME);
             let cause = match events.take(Event::Reset) {
+                true if events.take(Event::DuplicateHandle) => {
+                    "it has given out a duplicate handle"
+                }
                 true => "it has asked for a reset",
                 false if silent => "it does not answer",
                 false => return,
