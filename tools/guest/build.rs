@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Generates bindings from the installed rdma-core and kernel headers.
+//! Generates bindings from the installed rdma-core and kernel headers, and compiles the XDP
+//! programs.
 //!
 //! This runs the `bindgen` program, which the kernel build needs anyway,
 //! because the crate of that name takes minutes to compile.
@@ -9,7 +10,8 @@ use std::{env, fs, path::PathBuf, process::Command};
 
 const ITEMS: &str =
     "_*(ibv|IBV|efa|EFA|manadv|MANADV|ib_uverbs|IB_USER_VERBS|uverbs|UVERBS|rdma_driver_id|\
-    rdma_nl|RDMA_NL|udmabuf|UDMABUF|RAI_).*|\
+    rdma_nl|RDMA_NL|udmabuf|UDMABUF|RAI_|NET_SHAPER_|NETDEV_A_DEV|NETDEV_CMD).*|\
+    net_shaper_scope|bpf_(cmd|prog_type|attach_type)|\
     rdma_((get|free)addrinfo|(create|destroy)_ep|listen|get_request|accept|(dis)?connect)";
 
 fn run(command: &mut Command) {
@@ -39,6 +41,18 @@ fn main() {
     run(Command::new("ar")
         .current_dir(&out)
         .args(["crs", "libverbs_inline.a", "inline.o"]));
+
+    let multiarch = format!("-I/usr/include/{}-linux-gnu", env::consts::ARCH);
+    run(Command::new("clang")
+        .args(["--target=bpfel", "-O2", "-Werror", "-c", "xdp.bpf.c"])
+        .args([&multiarch, "-o"])
+        .arg(out.join("xdp.o")));
+    let sections = ["pass", "drop", "abort", "reflect", "redirect"];
+    run(Command::new("llvm-objcopy")
+        .current_dir(&out)
+        .args(sections.map(|name| format!("--dump-section={name}={name}.bpf")))
+        .arg("xdp.o"));
+    println!("cargo::rerun-if-changed=xdp.bpf.c");
 
     let depfile = fs::read_to_string(out.join("bindings.d")).expect("bindgen wrote it");
     for input in depfile.split_whitespace().skip(1) {

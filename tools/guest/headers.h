@@ -4,6 +4,9 @@
 #include <infiniband/efadv.h>
 #include <infiniband/manadv.h>
 #include <infiniband/verbs.h>
+#include <linux/bpf.h>
+#include <linux/net_shaper.h>
+#include <linux/netdev.h>
 #include <linux/udmabuf.h>
 #include <rdma/efa-abi.h>
 #include <rdma/ib_user_verbs.h>

@@ -7,10 +7,10 @@ use std::io;
 use anyhow::{Context as _, Result};
 
 use crate::sys::*;
-use crate::verbs::{Channel, Context, Cq, Mr, Operation, Payload, Pd, Qp, PORT};
+use crate::verbs::{qp_cap, Channel, Context, Cq, Mr, Operation, Payload, Pd, Qp, PORT};
 use crate::{efa, roce, sysfs};
 
-/// Each vendor offers programs two types of QP.
+/// The two QP types that each vendor offers to user space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     /// SRD or RC.
@@ -20,17 +20,17 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Both of them.
+    /// Both kinds.
     pub const ALL: [Self; 2] = [Self::Reliable, Self::Unreliable];
 
-    fn on_efa(self) -> efa::Transport {
+    fn efa_transport(self) -> efa::Transport {
         match self {
             Self::Reliable => efa::Transport::Srd,
             Self::Unreliable => efa::Transport::Ud,
         }
     }
 
-    fn on_roce(self) -> u32 {
+    fn roce_qp_type(self) -> u32 {
         match self {
             Self::Reliable => IBV_QPT_RC,
             Self::Unreliable => IBV_QPT_UC,
@@ -43,7 +43,7 @@ pub fn is_efa(device: &str) -> Result<bool> {
     Ok(sysfs::driver(device)? == "efa")
 }
 
-/// Two QPs, of which the first can send to the second.
+/// A sending QP and a receiving QP.
 pub enum Pair {
     /// On EFA.
     Efa(efa::Link),
@@ -52,23 +52,23 @@ pub enum Pair {
 }
 
 impl Pair {
-    /// Makes a QP on each of two devices, which may be the same.
+    /// Creates a QP on each of two devices, which may be the same.
     pub fn open(device: &str, peer: &str, kind: Kind) -> Result<Self> {
         if is_efa(device)? {
             let options = efa::Options {
-                transport: kind.on_efa(),
+                transport: kind.efa_transport(),
                 ..Default::default()
             };
             return efa::Link::open(device, peer, options).map(Self::Efa);
         }
         let options = roce::Options {
-            kind: kind.on_roce(),
+            kind: kind.roce_qp_type(),
             ..Default::default()
         };
         roce::Link::open(device, peer, options).map(Self::Roce)
     }
 
-    /// Makes two reliable QPs on `device`, and returns the channel of the receiver's CQ too.
+    /// Creates two reliable QPs on `device`. Also returns the completion channel of the receive CQ.
     pub fn with_events(device: &str) -> Result<(Self, Channel)> {
         if !is_efa(device)? {
             let link = roce::Link::open(device, device, Default::default())?;
@@ -84,7 +84,7 @@ impl Pair {
         Ok((Self::Efa(link), channel))
     }
 
-    /// The sender's memory and CQ, and then the receiver's.
+    /// The sender's MR and send CQ, and then the receiver's MR and receive CQ.
     pub fn ends(&self) -> [(&Mr, &Cq); 2] {
         match self {
             Self::Efa(efa::Link { local, remote, .. }) => {
@@ -96,7 +96,7 @@ impl Pair {
         }
     }
 
-    /// Posts a request of the sender's.
+    /// Posts a work request on the sender.
     pub fn post(&self, id: u64, operation: Operation, local: ibv_sge) -> io::Result<()> {
         match self {
             Self::Efa(link) => link.post(id, operation, Payload::Gather(&[local])),
@@ -104,7 +104,7 @@ impl Pair {
         }
     }
 
-    /// Posts a receive.
+    /// Posts a receive on the receiver.
     pub fn post_recv(&self, id: u64, room: ibv_sge) -> io::Result<()> {
         match self {
             Self::Efa(link) => link.remote.qp.post_recv(id, &[room]),
@@ -112,7 +112,7 @@ impl Pair {
         }
     }
 
-    /// The numbers of the sender and the receiver.
+    /// The QP numbers of the sender and the receiver.
     pub fn numbers(&self) -> [u32; 2] {
         match self {
             Self::Efa(link) => [link.local.qp.number(), link.remote.qp.number()],
@@ -129,7 +129,7 @@ impl Pair {
     }
 }
 
-/// Makes QPs that carry no traffic, and so can share a PD and a CQ.
+/// Creates QPs that carry no traffic, and so can share a PD and a CQ.
 pub struct Pool {
     /// The device.
     pub context: Context,
@@ -166,33 +166,19 @@ impl Pool {
             if let Some((index, gid)) = route {
                 return roce::connect(qp, index, (gid, qp.number()), Default::default());
             }
-            for (qp_state, mask) in [(IBV_QPS_RTR, 0), (IBV_QPS_RTS, IBV_QP_SQ_PSN)] {
-                qp.modify(
-                    ibv_qp_attr {
-                        qp_state,
-                        ..Default::default()
-                    },
-                    IBV_QP_STATE | mask,
-                )?;
-            }
-            Ok(())
+            qp.set_state(IBV_QPS_RTR, 0)?;
+            Ok(qp.set_state(IBV_QPS_RTS, IBV_QP_SQ_PSN)?)
         })
     }
 
     /// Creates a QP in the reset state.
     pub fn create_idle(&self, kind: Kind) -> io::Result<Qp> {
-        let mut cap = ibv_qp_cap {
-            max_send_wr: 1,
-            max_recv_wr: 1,
-            max_send_sge: 1,
-            max_recv_sge: 1,
-            max_inline_data: 0,
-        };
+        let mut cap = qp_cap(1, 1, 0);
         let (pd, cqs) = (&self.pd, [&self.cq; 2]);
         match (self.efa, kind) {
             (true, Kind::Reliable) => efa::create_srd_qp(pd, IBV_QP_EX_WITH_SEND, cqs, cap),
             (true, Kind::Unreliable) => pd.create_qp(IBV_QPT_UD, IBV_QP_EX_WITH_SEND, cqs, cap),
-            (false, _) => pd.create_connected_qp(kind.on_roce(), cqs, &mut cap),
+            (false, _) => pd.create_connected_qp(kind.roce_qp_type(), cqs, &mut cap),
         }
     }
 

@@ -1,16 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Memory that a device may change at any time, and the files behind it.
+//! DMA target memory: anonymous mappings, huge pages and dma-bufs.
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::atomic::{AtomicU32, AtomicU8, Ordering};
 use std::{ptr, slice};
 
 use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::fcntl::{fallocate, fcntl, FallocateFlags, FcntlArg, SealFlag};
+use nix::libc;
+use nix::sys::memfd::{memfd_create, MFdFlags};
 
 use crate::sys;
+use crate::verbs::status;
 
 /// The size of a small page.
 pub const PAGE: usize = 4096;
@@ -19,7 +24,7 @@ pub const HUGE_PAGE: usize = 2 << 20;
 
 const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 
-/// A mapping, accessed only by copying.
+/// A mapping that a device may write at any time, so it is accessed only by copying.
 pub struct Buffer {
     address: usize,
     len: usize,
@@ -44,11 +49,15 @@ impl Buffer {
     pub fn new(len: usize) -> io::Result<Self> {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         let buffer = Self::map(len, flags, -1, 0)?;
-        // SAFETY: The range is ours, and the advice leaves its contents alone.
-        if unsafe { libc::madvise(buffer.address as _, len, libc::MADV_NOHUGEPAGE) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
+        buffer.advise(0, len, libc::MADV_NOHUGEPAGE)?;
         Ok(buffer)
+    }
+
+    /// Calls `madvise()` on a part of the buffer. Panics if it is out of bounds.
+    pub fn advise(&self, offset: usize, len: usize, advice: i32) -> io::Result<()> {
+        let start = self.bytes()[offset..][..len].as_ptr();
+        // SAFETY: The range is in the buffer, whose contents may change at any time.
+        status(unsafe { libc::madvise(start as _, len, advice) })
     }
 
     /// Maps part of a file so that stores reach the file.
@@ -120,34 +129,22 @@ impl HugePages {
         // Surplus pages go back to the kernel when the file is closed.
         fs::write("/proc/sys/vm/nr_overcommit_hugepages", "64")
             .context("cannot allow huge pages; run as root")?;
-        let flags = libc::MFD_CLOEXEC | libc::MFD_HUGETLB | libc::MFD_ALLOW_SEALING;
-        // SAFETY: The name is a C string, and the call returns a new descriptor.
-        let fd = unsafe { owned_fd(libc::memfd_create(c"rdma-guest".as_ptr(), flags)) };
-        let file = File::from(fd.context("memfd_create")?);
-        let fd = file.as_raw_fd();
-        // SAFETY: Neither call touches our memory. udmabuf demands the seal.
-        let failed = unsafe {
-            libc::fallocate(fd, 0, 0, (count * HUGE_PAGE) as _) != 0
-                || libc::fcntl(fd, libc::F_ADD_SEALS, libc::F_SEAL_SHRINK) != 0
-        };
-        if failed {
-            return Err(io::Error::last_os_error())
-                .with_context(|| format!("no room for {count} huge pages; add guest memory"));
-        }
+        let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_HUGETLB | MFdFlags::MFD_ALLOW_SEALING;
+        let file = File::from(memfd_create(c"rdma-guest", flags).context("memfd_create")?);
+        fallocate(&file, FallocateFlags::empty(), 0, (count * HUGE_PAGE) as _)
+            .with_context(|| format!("no room for {count} huge pages; add guest memory"))?;
+        // udmabuf requires this seal.
+        fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;
         Ok(Self(file))
     }
 
     /// Maps the huge pages with the given indices end to end. An index may
-    /// repeat, so a vast buffer needs little memory.
+    /// repeat, so a very large buffer needs little memory.
     pub fn map(&self, pages: &[usize]) -> io::Result<Buffer> {
         let len = pages.len() * HUGE_PAGE;
         // Mapping the file picks an aligned range; every part is then replaced.
-        let buffer = Buffer::map(
-            len,
-            libc::MAP_PRIVATE | libc::MAP_NORESERVE,
-            self.0.as_raw_fd(),
-            0,
-        )?;
+        let fd = self.0.as_raw_fd();
+        let buffer = Buffer::map(len, libc::MAP_PRIVATE | libc::MAP_NORESERVE, fd, 0)?;
         let size = self.0.metadata()?.len() as usize;
         for (slot, page) in pages.iter().enumerate() {
             assert!(page * HUGE_PAGE < size, "no huge page {page}");
@@ -155,9 +152,9 @@ impl HugePages {
             let flags = libc::MAP_SHARED | libc::MAP_FIXED;
             let offset = (page * HUGE_PAGE) as _;
             // SAFETY: This replaces only a part of `buffer`, which is unused so far.
-            let mapped =
-                unsafe { libc::mmap(at, HUGE_PAGE, READ_WRITE, flags, self.0.as_raw_fd(), offset) };
-            if mapped == libc::MAP_FAILED {
+            if unsafe { libc::mmap(at, HUGE_PAGE, READ_WRITE, flags, fd, offset) }
+                == libc::MAP_FAILED
+            {
                 return Err(io::Error::last_os_error());
             }
         }
@@ -165,7 +162,7 @@ impl HugePages {
     }
 
     /// Exports the small pages with the given indices, in that order, as a
-    /// dma-buf. Returns it with a mapping of it.
+    /// dma-buf. Returns the dma-buf and a mapping of it.
     pub fn export<const N: usize>(&self, pages: [usize; N]) -> Result<(File, Buffer)> {
         #[repr(C)]
         struct Request<const N: usize>(sys::udmabuf_create_list, [sys::udmabuf_create_item; N]);
@@ -185,24 +182,11 @@ impl HugePages {
         );
         let device = File::open("/dev/udmabuf").context("cannot open /dev/udmabuf")?;
         let code = sys::UDMABUF_CREATE_LIST_REQUEST.into();
-        // SAFETY: The header is followed by `count` items, and the call returns
-        // a new descriptor.
-        let fd = unsafe { owned_fd(libc::ioctl(device.as_raw_fd(), code, &request)) };
-        let file = File::from(fd.context("UDMABUF_CREATE_LIST")?);
+        // SAFETY: The header is followed by `count` items.
+        let fd = Errno::result(unsafe { libc::ioctl(device.as_raw_fd(), code, &request) });
+        // SAFETY: The descriptor is new, and has no other owner.
+        let file = unsafe { File::from_raw_fd(fd.context("UDMABUF_CREATE_LIST")?) };
         let buffer = Buffer::shared(&file, 0, N * PAGE).context("cannot map the dma-buf")?;
         Ok((file, buffer))
     }
-}
-
-/// Takes the result of a system call that makes a descriptor.
-///
-/// # Safety
-///
-/// `fd` is negative, or an open descriptor that nothing else owns.
-unsafe fn owned_fd(fd: i32) -> io::Result<OwnedFd> {
-    if fd < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: The caller promises it.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }

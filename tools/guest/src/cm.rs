@@ -64,7 +64,7 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        // SAFETY: The id is live, and is not used again. This ends its connection too.
+        // SAFETY: The id is live, and is not used again. Destroying it also disconnects.
         unsafe { sys::rdma_destroy_ep(self.0) }
     }
 }

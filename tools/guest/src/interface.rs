@@ -1,17 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Setting up a network interface. Unlike `ip` and `ethtool`, this starts no process.
+//! Configuring a netdev through ioctls. Starting `ip` or `ethtool` is slow under emulation.
 
 use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::{io, mem};
+
+use nix::libc;
 
 use crate::verbs::status;
 
 /// An interface, by its name.
 pub struct Interface {
     socket: UdpSocket,
-    /// It holds the name, and zeros.
+    /// A template with only `ifr_name` set.
     request: libc::ifreq,
 }
 
@@ -36,15 +38,15 @@ impl Interface {
         status(unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::SIOCETHTOOL, &mut request) })
     }
 
-    /// Gives it `ipv4`, with the mask of its class, brings it up, and then adds `ipv6`/64.
-    pub fn raise(&self, ipv4: Ipv4Addr, ipv6: Ipv6Addr) -> io::Result<()> {
+    /// Sets `ipv4` with its classful netmask, brings the netdev up, and then adds `ipv6`/64.
+    pub fn bring_up(&self, ipv4: Ipv4Addr, ipv6: Ipv6Addr) -> io::Result<()> {
         let mut request = self.request;
         let control = |code, request: &mut libc::ifreq| {
             // SAFETY: Each code below takes one `ifreq`, and follows no pointer in it.
             status(unsafe { libc::ioctl(self.socket.as_raw_fd(), code, request) })
         };
         let mut sa_data = [0; 14];
-        // The port comes first.
+        // `sin_addr` follows `sin_port`.
         sa_data[2..6].copy_from_slice(&ipv4.octets().map(|byte| byte as _));
         request.ifr_ifru.ifru_addr = libc::sockaddr {
             sa_family: libc::AF_INET as _,

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! What the programs inside the guest share: safe wrappers over the stock
-//! libibverbs, the raw uverbs ABI, netlink and sysfs. Only [`efa`] and [`mana`]
-//! know a vendor, and [`any`] chooses between [`efa`] and [`roce`].
+//! libibverbs, the raw uverbs ABI, netlink and sysfs. [`efa`] and [`mana`] are
+//! vendor-specific, and [`any`] chooses between [`efa`] and [`roce`] at run time.
 
 pub mod any;
 pub mod buffer;
@@ -14,10 +14,12 @@ pub mod netlink;
 pub mod orders;
 pub mod pattern;
 pub mod roce;
+pub mod slot;
 pub mod statistic;
 pub mod sysfs;
 pub mod uverbs;
 pub mod verbs;
+pub mod wait;
 pub mod worker;
 pub mod xdp;
 

@@ -10,11 +10,13 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::{io, ptr};
 
+use nix::libc;
+
 use crate::buffer::PAGE;
 use crate::sys;
 use crate::verbs::{status, Context, Cq, Handle, Parent, Pd};
 
-/// Asks `manadv_init_obj` about one object, and returns the answer.
+/// Calls `manadv_init_obj` for one object, and returns its `manadv_*` struct.
 macro_rules! describe {
     ($field:ident, $kind:ident, $object:expr) => {{
         let (mut out, mut objects) = (Default::default(), sys::manadv_obj::default());
@@ -53,11 +55,11 @@ extern "C" fn allocate(size: usize, _: *mut c_void) -> *mut c_void {
 ///
 /// `memory` is null, or comes from [`allocate`] and is no longer in use.
 unsafe extern "C" fn free(memory: *mut c_void, _: *mut c_void) {
-    // SAFETY: The caller promises it.
+    // SAFETY: By the safety requirements, `memory` is null or an unused result of `memalign`.
     unsafe { libc::free(memory) }
 }
 
-/// Opens a device, and gives the provider the allocator without which it makes no raw queue.
+/// Opens a device, and sets the buffer allocator that the provider needs for raw queues.
 pub fn open_raw(device: &str) -> io::Result<Context> {
     let context = Context::open(device)?;
     let mut allocators = sys::manadv_ctx_allocators {
@@ -71,7 +73,7 @@ pub fn open_raw(device: &str) -> io::Result<Context> {
     Ok(context)
 }
 
-/// A PD together with a port number, from which raw QPs are made.
+/// A parent domain that names the port of the raw QPs created in it.
 pub struct Port(Pd);
 
 /// A raw QP, with either a send queue or an indirection table.
@@ -85,7 +87,7 @@ pub struct Wq(Arc<Handle<sys::ibv_wq>>);
 pub struct Table(Arc<Handle<sys::ibv_rwq_ind_table>>);
 
 impl Port {
-    /// Names a port, counting from 1. The kernel is not asked yet.
+    /// Ports count from 1. The kernel sees the number only when a QP is created.
     pub fn new(pd: &Pd, number: u32) -> io::Result<Self> {
         let mut attr = sys::ibv_parent_domain_init_attr {
             pd: pd.0.raw(),
@@ -106,7 +108,7 @@ impl Port {
         unsafe { (*self.0 .0.raw()).context }
     }
 
-    /// Creates a QP that sends, for `depth` requests of `sges` SGEs.
+    /// Creates a raw QP with a send queue for `depth` requests of `sges` SGEs.
     pub fn sender(&self, cq: &Cq, depth: u32, sges: u32) -> io::Result<RawQp> {
         let mut attr = sys::ibv_qp_init_attr {
             send_cq: cq.0.raw(),
@@ -169,7 +171,7 @@ impl Port {
         Ok(Table(Arc::new(handle?)))
     }
 
-    /// Creates a QP that spreads frames over `table`, by an `IBV_RX_HASH_FUNC_*` function.
+    /// Creates an RSS QP that spreads frames over `table`, by an `IBV_RX_HASH_FUNC_*` function.
     pub fn receiver(&self, table: &Table, function: u32, mut key: [u8; 40]) -> io::Result<RawQp> {
         let mut attr = sys::ibv_qp_init_attr_ex {
             qp_type: sys::IBV_QPT_RAW_PACKET,
@@ -200,7 +202,7 @@ impl Port {
 }
 
 impl RawQp {
-    /// Asks for another state.
+    /// Moves to an `IBV_QPS_*` state.
     pub fn enter(&self, state: u32) -> io::Result<()> {
         let mut attr = sys::ibv_qp_attr {
             qp_state: state,
@@ -211,14 +213,4 @@ impl RawQp {
     }
 }
 
-impl crate::verbs::Destroy for RawQp {
-    fn destroy(&mut self) -> io::Result<()> {
-        self.0.destroy()
-    }
-}
-
-impl crate::verbs::Destroy for Wq {
-    fn destroy(&mut self) -> io::Result<()> {
-        Handle::destroy_parent(&mut self.0)
-    }
-}
+crate::verbs::impl_destroy!(RawQp: 0, Wq: 0);

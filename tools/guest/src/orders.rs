@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Ordering faults from an emulated device, through the end of its configuration space.
+//! Sending fault orders to an emulated device, through a mailbox at the end of its PCI
+//! configuration space. Documentation/faults.rst lists the orders.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -10,11 +11,11 @@ use anyhow::{ensure, Context, Result};
 const TEXT: u64 = 0xc0;
 const STATUS: u64 = 0xfc;
 
-/// Where one device takes orders.
+/// The fault mailbox of one device.
 pub struct Mailbox(File);
 
 impl Mailbox {
-    /// Opens that of `device`, which is the name of an RDMA device or a PCI address.
+    /// Opens the mailbox of `device`, which is the name of an RDMA device or a PCI address.
     pub fn open(device: &str) -> Result<Self> {
         let path = match device.contains(':') {
             true => format!("/sys/bus/pci/devices/{device}/config"),
@@ -31,7 +32,7 @@ impl Mailbox {
         Ok(status)
     }
 
-    /// Gives one order.
+    /// Sends one order, and fails if the model rejects it.
     pub fn order(&self, text: &str) -> Result<()> {
         let line = format!("{text}\n");
         ensure!(
@@ -46,14 +47,14 @@ impl Mailbox {
         Ok(())
     }
 
-    /// How many commands, register accesses and interrupts there have been. Each count wraps.
+    /// The device's counts of commands, register accesses and interrupts. Each count wraps.
     pub fn activity(&self) -> Result<[u32; 3]> {
         let mut words = [[0; 4]; 3];
         self.0.read_exact_at(words.as_flattened_mut(), TEXT)?;
         Ok(words.map(u32::from_le_bytes))
     }
 
-    /// How many orders wait for their occasion.
+    /// The number of orders that have not fired yet.
     pub fn pending(&self) -> Result<u16> {
         let [_, _, low, high] = self.status()?;
         Ok(u16::from_le_bytes([low, high]))

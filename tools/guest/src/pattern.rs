@@ -1,19 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Test data in which a misplaced, repeated or stale byte range shows.
+//! Test data that reveals misplaced, repeated or stale bytes.
 
 use anyhow::{bail, ensure, Result};
+use rdma_random::Random;
 
 /// Returns `len` pseudo-random bytes that depend only on `seed`.
 pub fn pattern(seed: usize, len: usize) -> Vec<u8> {
-    let mut state = (seed as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let next = || {
-        state ^= state << 13;
-        state ^= state >> 7;
-        state ^= state << 17;
-        (state >> 32) as u8
-    };
-    std::iter::repeat_with(next).take(len).collect()
+    let mut random = Random::new(seed as u64);
+    (0..len).map(|_| random.next_u64() as u8).collect()
 }
 
 /// Fails, naming the first difference, unless `got` equals `want`.

@@ -9,9 +9,9 @@ use anyhow::{ensure, Context as _, Result};
 use crate::buffer::Buffer;
 use crate::pattern::{pattern, verify};
 use crate::sys::*;
-use crate::verbs::{Channel, Completion, Context, Cq, Gid, Mr, Operation, Pd, Qp, PORT};
+use crate::verbs::{qp_cap, Channel, Completion, Context, Cq, Gid, Mr, Operation, Pd, Qp, PORT};
 
-/// Every right that a region or a QP can give without atomics.
+/// All access flags of an MR or a QP, except atomics.
 pub const ALL_ACCESS: u32 =
     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
 /// The path MTU in bytes, which is the largest that fits a default Ethernet frame.
@@ -21,12 +21,12 @@ pub const FIRST_PSN: u32 = 0xff_fff0;
 /// The size of an endpoint's region.
 const MEMORY: usize = 128 << 10;
 
-/// How both ends of a [`Link`] are made.
+/// How both ends of a [`Link`] are created.
 #[derive(Clone, Copy)]
 pub struct Options {
     /// `IBV_QPT_RC` or `IBV_QPT_UC`.
     pub kind: u32,
-    /// The requests that each queue holds.
+    /// The depth of each work queue.
     pub depth: u32,
     /// The most SGEs in a request.
     pub sges: u32,
@@ -48,7 +48,7 @@ impl Default for Options {
     }
 }
 
-/// A QP with all that it needs.
+/// An RC or UC QP with its own context, PD, CQs and MR.
 pub struct Endpoint {
     pub qp: Qp,
     pub mr: Mr,
@@ -76,7 +76,7 @@ pub(crate) fn find_gid(context: &Context, ipv6: bool) -> Result<(u8, Gid)> {
         .context("the port has no such GID; give its interface an address")
 }
 
-/// Moves `qp` from INIT to RTS, towards the QP with a number at an address.
+/// Moves `qp` from INIT to RTS, connected to the QP number `peer` at `gid`.
 pub(crate) fn connect(
     qp: &Qp,
     gid_index: u8,
@@ -133,13 +133,7 @@ impl Endpoint {
         let (pd, channel) = (context.alloc_pd()?, context.create_channel()?);
         let send_cq = context.create_cq(options.depth, None)?;
         let recv_cq = context.create_cq(options.depth, Some((&channel, 0)))?;
-        let mut cap = ibv_qp_cap {
-            max_send_wr: options.depth,
-            max_recv_wr: options.depth,
-            max_send_sge: options.sges,
-            max_recv_sge: options.sges,
-            max_inline_data: 0,
-        };
+        let mut cap = qp_cap(options.depth, options.sges, 0);
         let qp = pd.create_connected_qp(options.kind, [&send_cq, &recv_cq], &mut cap);
         let endpoint = Self {
             qp: qp.context("cannot create a QP")?,
@@ -188,7 +182,7 @@ impl Endpoint {
         self.options.kind == IBV_QPT_RC
     }
 
-    /// The first `len` bytes of the region, in two pieces if the QP takes two.
+    /// SGEs for the first `len` bytes of the MR: two if the QP takes two.
     fn list(&self, len: usize) -> Vec<ibv_sge> {
         let cut = if self.options.sges > 1 { len / 3 } else { 0 };
         let pieces = [self.mr.sge(0, cut), self.mr.sge(cut, len - cut)];
@@ -196,7 +190,7 @@ impl Endpoint {
     }
 }
 
-/// Two endpoints. `local` makes the requests.
+/// A requester, `local`, and a responder.
 pub struct Link {
     pub local: Endpoint,
     pub remote: Endpoint,
@@ -224,7 +218,7 @@ impl Link {
         self.remote.connect(&self.local)
     }
 
-    /// Carries out a request on `len` bytes, checks the completions, and checks
+    /// Runs a work request of `len` bytes, checks the completions, and checks
     /// that those bytes arrived and no others.
     fn transfer(&self, operation: Operation, len: usize) -> Result<()> {
         let Self { local, remote } = self;
@@ -263,7 +257,7 @@ impl Link {
             .with_context(|| format!("a send of {len} bytes"))
     }
 
-    /// Writes `len` verified bytes. UC needs an immediate, to show their arrival.
+    /// Writes `len` verified bytes. UC needs immediate data, or nothing shows their arrival.
     pub fn write(&self, len: usize, immediate: Option<u32>) -> Result<()> {
         self.transfer(Operation::Write(self.remote.mr.remote(0), immediate), len)
             .with_context(|| format!("a write of {len} bytes"))
@@ -275,7 +269,7 @@ impl Link {
             .with_context(|| format!("a read of {len} bytes"))
     }
 
-    /// Moves `len` verified bytes in each way that the QPs can.
+    /// Transfers `len` verified bytes with each opcode that the QP type has.
     pub fn exercise(&self, len: usize) -> Result<()> {
         self.send(len, None)?;
         self.send(len, Some(0x0102_0304))?;

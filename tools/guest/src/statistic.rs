@@ -21,11 +21,11 @@ pub(crate) fn rdma(arguments: &str) -> Result<Vec<Value>> {
         .args(arguments.split(' '))
         .output()
         .context("cannot run rdma")?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
+    let stderr = String::from_utf8_lossy(&output.stderr);
     ensure!(
-        output.status.success() && complaint.is_empty(),
+        output.status.success() && stderr.is_empty(),
         "rdma {arguments}: {}",
-        complaint.trim()
+        stderr.trim()
     );
     let text = String::from_utf8_lossy(&output.stdout);
     if text.trim().is_empty() {
@@ -47,10 +47,10 @@ fn values(object: &Value) -> Values {
         .collect()
 }
 
-/// A group of QPs that are counted together.
+/// An `rdma_counter`: a group of QPs that are counted together.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Counter {
-    /// Its number on the device.
+    /// The counter's id (`cntn`).
     pub id: u32,
     /// The type of its QPs, if auto mode groups by that.
     pub qp_type: Option<String>,
@@ -58,7 +58,7 @@ pub struct Counter {
     pub process: Option<(u32, String)>,
     /// The numbers of its QPs, sorted.
     pub qps: Vec<u32>,
-    /// What they have done while they were bound.
+    /// The statistics of its QPs while they were bound.
     pub values: Values,
 }
 
@@ -110,7 +110,7 @@ impl Port {
         self.qp("bind", &format!("lqpn {qp} {counter}")).map(drop)
     }
 
-    /// Takes a QP from the counter `id`.
+    /// Unbinds a QP from the counter `id`.
     pub fn unbind(&self, qp: u32, id: u32) -> Result<()> {
         self.qp("unbind", &format!("cntn {id} lqpn {qp}")).map(drop)
     }
@@ -118,11 +118,12 @@ impl Port {
     /// The live counters, oldest first, with values that are not from a cache.
     pub fn counters(&self) -> Result<Vec<Counter>> {
         thread::sleep(CACHE_EXPIRY);
-        let parse = |object| Counter::parse(object).with_context(|| format!("odd: {object}"));
+        let parse =
+            |object| Counter::parse(object).with_context(|| format!("not a counter: {object}"));
         self.qp("show", "")?.iter().map(parse).collect()
     }
 
-    /// The one live counter.
+    /// The live counter. Fails unless there is exactly one.
     pub fn only_counter(&self) -> Result<Counter> {
         let mut counters = self.counters()?;
         ensure!(counters.len() == 1, "not one counter: {counters:?}");

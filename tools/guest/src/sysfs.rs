@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What the kernel says about an RDMA device in `/sys`.
+//! An RDMA device's driver and hardware counters in `/sys/class/infiniband`.
 
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
@@ -39,18 +39,17 @@ pub fn driver(device: &str) -> Result<String> {
         .into())
 }
 
-/// Whether that driver is the Rust one. The C driver has the same name, and no such version.
+/// Whether `device` has the Rust driver. Only the module's version tells it from the C driver.
 pub fn has_rust_driver(device: &str) -> bool {
     fs::read_to_string(directory(device).join("device/driver/module/version"))
         .is_ok_and(|version| version.ends_with("-rust\n"))
 }
 
-/// Takes `device` away from its driver, and returns once the driver has let go.
-pub fn unbind(device: &str) -> Result<()> {
+/// The PCI address of `device`.
+pub fn pci_address(device: &str) -> Result<String> {
     let parent = fs::canonicalize(directory(device).join("device"))?;
-    let address = parent.file_name().unwrap_or_default().as_encoded_bytes();
-    fs::write(parent.join("driver/unbind"), address)
-        .with_context(|| format!("cannot unbind {device}"))
+    let name = parent.file_name().unwrap_or_default();
+    Ok(name.to_string_lossy().into())
 }
 
 /// One directory of hardware counters.

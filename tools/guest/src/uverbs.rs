@@ -11,6 +11,8 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::{ptr, slice};
 
+use nix::libc;
+
 use crate::sys;
 use crate::verbs::status;
 
@@ -107,13 +109,13 @@ requests! {
 
 /// An attribute of an ioctl, with its id.
 pub enum Attribute<'a> {
-    /// The object that the method makes. It comes first.
+    /// The object that the method creates. It must be the first attribute.
     New(u32),
     /// An object that exists, by its handle.
     Object(u32, u32),
     /// Bytes for the kernel to read.
     Input(u32, &'a [u8]),
-    /// Room for the kernel to write.
+    /// A buffer for the kernel to write.
     Output(u32, &'a mut [u8]),
 }
 
@@ -122,7 +124,7 @@ impl Attribute<'_> {
         let (id, len, data) = match self {
             Self::New(id) => (*id, 0, 0),
             Self::Object(id, handle) => (*id, 0, u64::from(*handle)),
-            // A short input takes the place of its address.
+            // An input of up to 8 bytes is passed inline, in place of its address.
             Self::Input(id, bytes) if bytes.len() <= 8 => {
                 let pack = |data, &byte| data << 8 | u64::from(byte);
                 (*id, bytes.len(), bytes.iter().rfold(0, pack))
@@ -141,7 +143,7 @@ impl Attribute<'_> {
 }
 
 impl Uverbs {
-    /// Calls a method of a kind of object, and returns the handle of what it made, if anything.
+    /// Calls `method` of the object type `object`. Returns the new handle, if it creates an object.
     ///
     /// Memory that an input describes must be a [`Buffer`](crate::buffer::Buffer).
     pub fn ioctl(&self, object: u32, method: u32, attributes: &mut [Attribute]) -> io::Result<u32> {
@@ -213,7 +215,7 @@ impl Uverbs {
 }
 
 /// The kernel offers this `write()` command only to drivers with a `create_cq`
-/// operation, and EFA has only `create_user_cq`. So it goes by ioctl, without a
+/// operation, and EFA has only `create_user_cq`. So this uses the ioctl, without a
 /// completion channel.
 impl Request for sys::ib_uverbs_create_cq {
     const COMMAND: u32 = sys::UVERBS_METHOD_CQ_CREATE;
@@ -224,12 +226,12 @@ impl Request for sys::ib_uverbs_create_cq {
     }
 }
 
-/// What a response buffer holds before the call.
+/// Fills a response buffer before the call.
 const POISON: u8 = 0xa5;
-/// How many bytes past a response buffer are watched.
+/// How many bytes past a response buffer are checked for overruns.
 const GUARD: usize = 64;
 
-/// An open uverbs node. Closing it destroys all that was made through it.
+/// An open uverbs node. Closing it destroys the objects of its context.
 pub struct Uverbs {
     file: File,
     driver_id: u32,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A second process that holds QPs and sends on them when it is told to.
+//! A child process that creates QPs and sends on them on request, for counters in `pid` mode.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{self, Child, ChildStdout, Command, Stdio};
@@ -10,7 +10,7 @@ use anyhow::{bail, ensure, Context, Result};
 
 use crate::any::{Kind, Pair};
 
-/// In a worker's environment: its name, its device and its peer.
+/// The environment variable that gives a worker its name, its device and its peer.
 const ROLE: &str = "RDMA_GUEST_WORKER";
 
 /// A running worker. Its QPs are gone once it has been dropped.
@@ -46,7 +46,7 @@ impl Worker {
         Ok(reply)
     }
 
-    /// Makes a [`Pair`], and returns its numbers.
+    /// Creates a [`Pair`], and returns its QP numbers.
     pub fn open(&mut self, kind: Kind) -> Result<[u32; 2]> {
         let reply = self.ask(&format!("open {}", kind as usize))?;
         Ok(serde_json::from_str(&reply)?)
@@ -60,8 +60,11 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        // This closes its input first, which ends it.
-        let _ = self.child.wait();
+        // `wait` closes the worker's stdin, upon which the worker destroys its objects and exits.
+        if !self.child.wait().is_ok_and(|status| status.success()) {
+            eprintln!("worker {} has failed", self.pid());
+            process::exit(1);
+        }
     }
 }
 

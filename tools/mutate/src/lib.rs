@@ -3,12 +3,14 @@
 //! A library for `LD_PRELOAD` that turns one of a program's uverbs requests into malformed ones.
 //!
 //! With `MUTATE="INDEX SEED COUNT"` the program runs up to its request number INDEX, counting its
-//! ioctls and mappings from 0. That request names live objects, so COUNT damaged copies of it get
+//! ioctls and mappings from 0. That request has valid handles, so COUNT mutated copies of it get
 //! far into the driver. The library then prints `mutants: ACCEPTED REFUSED` and ends the program.
-//! If the kernel answers as it must not, it says how and exits with 3.
+//! If the kernel gives a forbidden errno, overruns a buffer or leaks an address, the library reports
+//! that and exits with 3.
 
+mod distort;
 mod mapping;
-mod random;
+
 mod request;
 
 use std::ffi::{c_int, c_ulong, c_void};
@@ -16,12 +18,14 @@ use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 use std::sync::LazyLock;
 use std::{env, io};
 
-use random::Random;
+use distort::distort;
+use nix::libc;
+use rdma_random::Random;
 
 /// `RDMA_VERBS_IOCTL`.
 const UVERBS_IOCTL: c_ulong = 0xc018_1b01;
 
-/// The reasons for which a request may be refused. The drivers' `ETIME` and `EIO` are not among
+/// The errnos with which a request may be refused. The drivers' `ETIME` and `EIO` are not among
 /// them. `ENETUNREACH`, `ENODEV` and `ETIMEDOUT` are the core's, for a GID without a route, an
 /// interface or a neighbour.
 const REFUSALS: [c_int; 18] = [
@@ -45,7 +49,7 @@ const REFUSALS: [c_int; 18] = [
     libc::ETIMEDOUT,
 ];
 
-/// What the kernel has answered, or else what was wrong with that.
+/// The result of the system call, or else a description of the kernel's misbehaviour.
 type Outcome = Result<io::Result<()>, String>;
 
 static PLAN: LazyLock<Option<[u64; 3]>> = LazyLock::new(|| {
@@ -59,7 +63,7 @@ static REQUESTS: AtomicU64 = AtomicU64::new(0);
 static NODE: AtomicI32 = AtomicI32::new(c_int::MIN);
 
 fn exit(status: c_int) -> ! {
-    // SAFETY: It has no requirements. The program's objects may be gone, so it must not go on.
+    // SAFETY: `_exit` has no requirements. It skips destructors, whose objects may be gone.
     unsafe { libc::_exit(status) }
 }
 
@@ -76,28 +80,28 @@ fn intercept(mut send_mutant: impl FnMut(&mut Random) -> Outcome) {
     };
     let (mut random, mut accepted) = (Random::new(seed), 0);
     for number in 0..count {
-        let flaw = match send_mutant(&mut random) {
+        let problem = match send_mutant(&mut random) {
             Ok(Ok(())) => {
                 accepted += 1;
                 continue;
             }
             Ok(Err(error)) if REFUSALS.contains(&error.raw_os_error().unwrap_or(0)) => continue,
             Ok(Err(error)) => format!("it gave {error}"),
-            Err(flaw) => flaw,
+            Err(problem) => problem,
         };
         fail(&format!(
-            "mutant {number} of request {index}, with seed {seed}: {flaw}"
+            "mutant {number} of request {index}, with seed {seed}: {problem}"
         ));
     }
     println!("mutants: {accepted} {}", count - accepted);
     exit(0)
 }
 
-/// Stands in for libc's, whose variable argument is passed as a fixed one is.
+/// Replaces libc's `ioctl`. The ABI passes its variadic argument like a fixed one.
 ///
 /// # Safety
 ///
-/// As for libc's.
+/// The same as for libc's `ioctl`.
 #[no_mangle]
 pub unsafe extern "C" fn ioctl(fd: c_int, code: c_ulong, argument: *mut c_void) -> c_int {
     if code == UVERBS_IOCTL {
@@ -105,15 +109,15 @@ pub unsafe extern "C" fn ioctl(fd: c_int, code: c_ulong, argument: *mut c_void) 
         // SAFETY: The caller passes a valid request.
         intercept(|random| unsafe { request::send_mutant(fd, argument.cast(), random) });
     }
-    // SAFETY: This is the call that the caller vouches for.
+    // SAFETY: These are the caller's arguments, which meet the requirements of `ioctl`.
     unsafe { libc::syscall(libc::SYS_ioctl, fd, code, argument) as c_int }
 }
 
-/// Stands in for libc's.
+/// Replaces libc's `mmap`.
 ///
 /// # Safety
 ///
-/// As for libc's.
+/// The same as for libc's `mmap`.
 #[no_mangle]
 pub unsafe extern "C" fn mmap(
     address: *mut c_void,
@@ -126,6 +130,6 @@ pub unsafe extern "C" fn mmap(
     if fd == NODE.load(Relaxed) && flags & libc::MAP_ANONYMOUS == 0 && mapping::is_node(fd) {
         intercept(|random| mapping::send_mutant(fd, len, protection, key as u64, random));
     }
-    // SAFETY: This is the call that the caller vouches for.
+    // SAFETY: These are the caller's arguments, which meet the requirements of `mmap`.
     unsafe { libc::syscall(libc::SYS_mmap, address, len, protection, flags, fd, key) as _ }
 }

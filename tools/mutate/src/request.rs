@@ -1,21 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Damaged copies of an ioctl, in memory that shows what the kernel has written.
+//! Mutated copies of a uverbs ioctl. Their buffers have guard bytes, which show kernel overruns.
 
 use std::ffi::c_int;
 use std::ops::Range;
 use std::{io, slice};
 
-use crate::{Outcome, Random, UVERBS_IOCTL};
+use nix::libc;
+
+use crate::{distort, Outcome, Random, UVERBS_IOCTL};
 
 /// Where Linux puts a program's heap, mappings and stack.
 const USER: Range<u64> = 0x5500_0000_0000..0x8000_0000_0000;
-/// Where it has its own data, and its code.
+/// The kernel's data, and its code.
 const KERNEL: [Range<u64>; 2] = [
     0xffff_8800_0000_0000..0xffff_eb00_0000_0000,
     0xffff_ffff_8000_0000..0xffff_ffff_f000_0000,
 ];
-/// Nothing, an unmapped page, no address at all, and one that the kernel keeps unused.
+/// NULL, an unmapped page, a non-canonical address, and an unused kernel address.
 const BAD_ADDRESSES: [u64; 4] = [0, 0x1000, 1 << 62, 0xffff_8000_0000_0000];
 
 const MAX_ATTRIBUTES: usize = 32;
@@ -57,7 +59,7 @@ struct Argument {
     memory: Option<Vec<u8>>,
 }
 
-/// An address becomes a bad one or stays near, so that no device writes into the program.
+/// A user address becomes invalid or moves by a few bytes, so that no DMA overwrites the program.
 fn distort_word(word: u64, random: &mut Random) -> u64 {
     match (USER.contains(&word), random.below(2)) {
         (true, 0) => random.pick(&BAD_ADDRESSES),
@@ -65,7 +67,7 @@ fn distort_word(word: u64, random: &mut Random) -> u64 {
         (false, _) => {
             let bits = random.pick(&[8, 16, 32, 32, 64]);
             let (shift, mask) = (random.below(64 / bits) * bits, u64::MAX >> (64 - bits));
-            word & !(mask << shift) | (random.distort(word >> shift & mask, bits) & mask) << shift
+            word & !(mask << shift) | (distort(random, word >> shift & mask, bits) & mask) << shift
         }
     }
 }
@@ -73,29 +75,29 @@ fn distort_word(word: u64, random: &mut Random) -> u64 {
 impl Argument {
     /// # Safety
     ///
-    /// If the attribute has a length and looks like an address, it must be that of so many bytes.
+    /// If `attribute.len` is not 0 and `attribute.data` is in [`USER`], it must point to `len` bytes.
     unsafe fn new(attribute: Attribute) -> Self {
         let len = usize::from(attribute.len);
         let memory = (len > 0 && USER.contains(&attribute.data)).then(|| {
-            // SAFETY: The caller vouches for it.
+            // SAFETY: By the safety requirements, `data` points to `len` readable bytes.
             let bytes = unsafe { slice::from_raw_parts(attribute.data as *const u8, len) };
             [bytes, &[POISON; 2 * SLACK]].concat()
         });
         Self { attribute, memory }
     }
 
-    fn damage(&mut self, random: &mut Random) {
+    fn mutate(&mut self, random: &mut Random) {
         let Self { attribute, memory } = self;
         let len = usize::from(attribute.len);
         match (random.below(16), memory.as_mut()) {
-            (0, _) => attribute.id = random.distort(attribute.id.into(), 16) as u16,
+            (0, _) => attribute.id = distort(random, attribute.id.into(), 16) as u16,
             (1, _) => attribute.flags ^= 1 << random.below(3),
-            (2, _) => attribute.details = random.distort(0, 16) as u16,
+            (2, _) => attribute.details = distort(random, 0, 16) as u16,
             (3..6, Some(bytes)) => {
                 let longest = bytes.len() - SLACK;
                 let (any, longer) = (random.below(longest + 1), (len + 8).min(longest));
                 let new = random.pick(&[any, longer, len.saturating_sub(4), len / 2]);
-                // Zeroes are how a newer library looks.
+                // A newer library would send zeroes in the fields that the kernel does not know.
                 if new > len && random.below(2) == 0 {
                     bytes[len..new].fill(0);
                 }
@@ -107,7 +109,7 @@ impl Argument {
                 let word = &mut bytes.as_chunks_mut().0[random.below(len.div_ceil(8).max(1))];
                 *word = distort_word(u64::from_ne_bytes(*word), random).to_ne_bytes();
             }
-            (_, None) if len == 0 => attribute.data = random.distort(attribute.data, 32),
+            (_, None) if len == 0 => attribute.data = distort(random, attribute.data, 32),
             (_, None) => attribute.data = distort_word(attribute.data, random),
         }
     }
@@ -123,7 +125,7 @@ impl Argument {
                 "the kernel wrote past the {len} bytes of attribute {id:#x}"
             ));
         }
-        // An address would have changed a word's highest byte.
+        // Writing a kernel address changes a word's highest byte.
         let words = now.as_chunks().0.iter().zip(then.as_chunks::<8>().0);
         let mut written = words
             .filter(|(now, then)| now[7] != then[7])
@@ -137,19 +139,19 @@ impl Argument {
     }
 }
 
-fn damage(header: &mut Header, arguments: &mut Vec<Argument>, random: &mut Random) {
+fn mutate(header: &mut Header, arguments: &mut Vec<Argument>, random: &mut Random) {
     let index = random.below(arguments.len().max(1));
     match (random.below(32), arguments.get_mut(index)) {
-        (0, _) => header.object = random.distort(header.object.into(), 16) as u16,
-        (1, _) | (_, None) => header.method = random.distort(header.method.into(), 16) as u16,
-        (2, _) => header.driver = random.distort(header.driver.into(), 32) as u32,
+        (0, _) => header.object = distort(random, header.object.into(), 16) as u16,
+        (1, _) | (_, None) => header.method = distort(random, header.method.into(), 16) as u16,
+        (2, _) => header.driver = distort(random, header.driver.into(), 32) as u32,
         (3, _) => drop(arguments.remove(index)),
         (4, Some(argument)) => {
             let mut other = argument.clone();
             other.attribute.id = other.attribute.id.wrapping_add(random.below(4) as u16);
             arguments.push(other);
         }
-        (_, Some(argument)) => argument.damage(random),
+        (_, Some(argument)) => argument.mutate(random),
     }
 }
 
@@ -167,7 +169,7 @@ pub unsafe fn send_mutant(fd: c_int, original: *const Header, random: &mut Rando
         )
     };
     for _ in 0..random.pick(&[1, 1, 2, 3]) {
-        damage(&mut header, &mut arguments, random);
+        mutate(&mut header, &mut arguments, random);
     }
     header.count = arguments.len() as u16;
     header.length = (size_of::<Header>() + arguments.len() * size_of::<Attribute>()) as u16;
@@ -180,14 +182,14 @@ pub unsafe fn send_mutant(fd: c_int, original: *const Header, random: &mut Rando
             .map_or(attribute.data, |bytes| bytes.as_mut_ptr() as u64);
         *slot = Attribute { data, ..*attribute };
     }
-    // SAFETY: Each address is a bad one, or that of a copy which is longer than its attribute says.
+    // SAFETY: Each address is invalid, or points to a copy that is longer than its attribute says.
     let answer = match unsafe { libc::syscall(libc::SYS_ioctl, fd, UVERBS_IOCTL, &raw mut ioctl) } {
         -1 => Err(io::Error::last_os_error()),
         _ => Ok(()),
     };
     for (now, then) in arguments.iter().zip(&before) {
         now.check(then)
-            .map_err(|flaw| format!("{flaw}, after {header:?}"))?;
+            .map_err(|problem| format!("{problem}, after {header:?}"))?;
     }
     Ok(answer)
 }

@@ -6,17 +6,18 @@
 //! a device option, the control socket or the guest's [`Mailbox`]. This module only decides what
 //! is due. Each model applies the faults in its own hardware's terms.
 
+mod corrupt;
 mod field;
 mod mailbox;
 mod network;
 mod order;
-mod random;
 
+pub(crate) use corrupt::{corrupt, garble};
 pub(crate) use field::ReplyFormat;
 pub(crate) use mailbox::Mailbox;
 pub(crate) use network::Delivery;
 pub(crate) use order::{FaultSupport, Order};
-pub(crate) use random::Random;
+use rdma_random::Random;
 
 use network::Network;
 use std::{cell::Cell, mem, time::Duration};

@@ -1,20 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Orders faults from an emulated device, inside the guest.
+//! Sends fault orders to an emulated device, from inside the guest.
 
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::Parser;
 use rdma_guest::orders::Mailbox;
 
-const USAGE: &str = "\
-Usage: rdma-fault DEVICE [ORDER...]
+/// Gives orders, such as fatal or drop@create_qp, to an emulated device. Without any, prints how
+/// many are waiting.
+#[derive(Parser)]
+#[command(name = "rdma-fault")]
+struct Arguments {
+    /// The name of an RDMA device, or a PCI address.
+    device: String,
+    #[arg(value_name = "ORDER")]
+    orders: Vec<String>,
+}
 
-Gives orders, such as fatal or drop@create_qp, to an emulated device. Without any, prints
-how many are waiting. DEVICE is the name of an RDMA device, or a PCI address.";
-
-fn run(device: &str, orders: &[String]) -> Result<()> {
-    let mailbox = Mailbox::open(device)?;
+fn run(Arguments { device, orders }: Arguments) -> Result<()> {
+    let mailbox = Mailbox::open(&device)?;
     if orders.is_empty() {
         println!("{}", mailbox.pending()?);
     }
@@ -22,19 +28,6 @@ fn run(device: &str, orders: &[String]) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    let arguments: Vec<_> = std::env::args().skip(1).collect();
-    match arguments.as_slice() {
-        [flag] if flag == "--help" || flag == "-h" => println!("{USAGE}"),
-        [device, orders @ ..] => {
-            if let Err(error) = run(device, orders) {
-                eprintln!("rdma-fault: {error:#}");
-                return ExitCode::FAILURE;
-            }
-        }
-        [] => {
-            eprintln!("{USAGE}");
-            return ExitCode::from(2);
-        }
-    }
-    ExitCode::SUCCESS
+    let outcome = run(Arguments::parse()).inspect_err(|error| eprintln!("rdma-fault: {error:#}"));
+    u8::from(outcome.is_err()).into()
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A QP with all that it needs, and two of them addressed to each other.
+//! An EFA QP with its PD, CQs and MR, and pairs of such endpoints with AHs for each other.
 
 use std::io;
 
@@ -9,9 +9,11 @@ use anyhow::{ensure, Context as _, Result};
 use crate::buffer::{Buffer, PAGE};
 use crate::pattern::{pattern, verify};
 use crate::sys::*;
-use crate::verbs::{Completion, Context, Cq, Destination, Mr, Operation, Payload, Pd, Qp, PORT};
+use crate::verbs::{
+    qp_cap, Completion, Context, Cq, Destination, Mr, Operation, Payload, Pd, Qp, PORT,
+};
 
-/// The queue key of every endpoint.
+/// The Q_Key of every endpoint.
 pub const QKEY: u32 = 0x1badcafe;
 /// Every kind of access that EFA supports.
 pub const ALL_ACCESS: u32 =
@@ -27,10 +29,10 @@ pub enum Transport {
 }
 
 impl Transport {
-    /// Both of them.
+    /// Both transports.
     pub const ALL: [Self; 2] = [Self::Ud, Self::Srd];
 
-    /// The bytes that a receive buffer holds before the message.
+    /// The size of the GRH that precedes the message in a receive buffer.
     pub fn header(self) -> usize {
         match self {
             Self::Ud => size_of::<ibv_grh>(),
@@ -64,11 +66,21 @@ impl Default for Options {
             transport: Transport::Srd,
             depth: 16,
             inline: 0,
-            // One page is registered the same way wherever it lies.
+            // The page list of a single page does not depend on its physical address.
             memory: PAGE,
             rnr_retry: None,
             flags: 0,
             service_level: 0,
+        }
+    }
+}
+
+impl Options {
+    /// The defaults, for a QP of `transport`.
+    pub fn of(transport: Transport) -> Self {
+        Self {
+            transport,
+            ..Self::default()
         }
     }
 }
@@ -91,18 +103,20 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Opens `device` and makes an endpoint that is ready to send.
+    /// Opens `device` and creates an endpoint in RTS.
     pub fn open(device: &str, options: Options) -> Result<Self> {
-        let context = Context::open(device)?;
-        let recv_cq = context
-            .create_cq(options.depth, None)
-            .context("create CQ")?;
-        let endpoint = Self::new(context, recv_cq, options)?;
+        let endpoint = Self::in_reset(&Context::open(device)?, options)?;
         endpoint.activate()?;
         Ok(endpoint)
     }
 
-    /// Makes an endpoint around `recv_cq`, with its QP in the reset state.
+    /// Creates an endpoint in RESET.
+    pub fn in_reset(context: &Context, options: Options) -> Result<Self> {
+        let recv_cq = context.create_cq(options.depth, None);
+        Self::new(context.clone(), recv_cq.context("create CQ")?, options)
+    }
+
+    /// Creates an endpoint in RESET that receives on `recv_cq`.
     pub fn new(context: Context, recv_cq: Cq, options: Options) -> Result<Self> {
         let mut operations = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
         let mut rdma = 0;
@@ -124,13 +138,7 @@ impl Endpoint {
         let mr = pd
             .register(Buffer::new(options.memory)?, access)
             .context("register memory")?;
-        let cap = ibv_qp_cap {
-            max_send_wr: options.depth,
-            max_recv_wr: options.depth,
-            max_send_sge: 2,
-            max_recv_sge: 2,
-            max_inline_data: options.inline,
-        };
+        let cap = qp_cap(options.depth, 2, options.inline);
         let cqs = [&send_cq, &recv_cq];
         let qp = match options.transport {
             Transport::Ud => pd.create_qp(IBV_QPT_UD, operations, cqs, cap),
@@ -152,8 +160,8 @@ impl Endpoint {
         })
     }
 
-    /// Moves the QP to an `IBV_QPS_*` state. From the state before it on the
-    /// way to RTS, this also sets what the step requires.
+    /// Moves the QP to an `IBV_QPS_*` state, with the attributes that RESET to INIT and RTR to RTS
+    /// require.
     pub fn enter(&self, state: u32) -> io::Result<()> {
         let attr = ibv_qp_attr {
             qp_state: state,
@@ -171,7 +179,7 @@ impl Endpoint {
         self.qp.modify(attr, IBV_QP_STATE | mask)
     }
 
-    /// Takes the QP from reset to ready to send.
+    /// Moves the QP from RESET to RTS.
     pub fn activate(&self) -> Result<()> {
         for state in [IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS] {
             self.enter(state)
@@ -180,7 +188,7 @@ impl Endpoint {
         Ok(())
     }
 
-    /// Makes the address through which this endpoint reaches `peer`.
+    /// Creates an AH for `peer`, and returns it with the peer's QP number.
     pub fn route_to(&self, peer: &Self) -> Result<Destination> {
         let ah = self
             .pd
@@ -194,11 +202,11 @@ impl Endpoint {
     }
 }
 
-/// Two endpoints, of which the first makes the requests.
+/// A requester and a responder.
 pub struct Link {
-    /// The requester's address for the responder.
+    /// The requester's AH for the responder.
     pub forward: Destination,
-    /// The responder's address for the requester, without which it refuses RDMA.
+    /// The responder's AH for the requester. Without it, the device refuses RDMA reads and writes.
     pub backward: Option<Destination>,
     /// The requester.
     pub local: Endpoint,
@@ -232,7 +240,7 @@ impl Link {
         self.local.qp.post(id, operation, payload, &self.forward)
     }
 
-    /// Posts a request on one piece of memory, and waits for its success.
+    /// Posts a request with one SGE, and waits for its success.
     pub fn run(&self, operation: Operation, local: ibv_sge) -> Result<()> {
         self.post(1, operation, Payload::Gather(&[local]))?;
         self.local.send_cq.expect(1).map(drop)
@@ -245,7 +253,7 @@ impl Link {
         data: &[u8],
         immediate: Option<u32>,
     ) -> Result<Completion> {
-        // These need all 64 bits to come back.
+        // These work request ids show whether all 64 bits are returned.
         const SEND: u64 = 0x1122_3344_5566_7788;
         const RECV: u64 = !SEND;
         const SLACK: [u8; 16] = [0xee; 16];
@@ -288,8 +296,8 @@ impl Link {
             .map(drop)
     }
 
-    /// Writes `len` bytes at `offset` of the responder's `mr`, checks them
-    /// there, and checks that a read returns what is then put in their place.
+    /// Verifies an RDMA write of `len` bytes to `offset` in the responder's `mr`, and then an RDMA
+    /// read of different data from there.
     pub fn write_and_read(&self, mr: &Mr, offset: usize, len: usize) -> Result<()> {
         let local = &self.local.mr;
         let data = pattern(offset + len, len);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What is particular to EFA: libefa's direct verbs and ready-made endpoints.
+//! Safe wrappers over libefa's direct verbs (`efadv_*`), and EFA endpoints.
 
 mod endpoint;
 
@@ -25,7 +25,7 @@ plain!(
     efa_ibv_create_qp_resp,
 );
 
-/// The size that libefa's calls take to tell the versions of a struct apart.
+/// The `inlen` argument, by which libefa tells the versions of a struct apart.
 fn size<T>() -> u32 {
     size_of::<T>() as u32
 }
@@ -37,13 +37,11 @@ pub fn attributes(context: &Context) -> io::Result<sys::efadv_device_attr> {
     query(|out| unsafe { sys::efadv_query_device(context.0.raw(), out, size) })
 }
 
-/// The device's own number for an address handle.
+/// The device's number for an AH (`ahn`).
 pub fn ah_number(ah: &Ah) -> io::Result<u16> {
     // SAFETY: The AH is live and `out` has the stated size.
-    Ok(
-        query(|out| unsafe { sys::efadv_query_ah(ah.0.raw(), out, size::<sys::efadv_ah_attr>()) })?
-            .ahn,
-    )
+    query(|out| unsafe { sys::efadv_query_ah(ah.0.raw(), out, size::<sys::efadv_ah_attr>()) })
+        .map(|attr| attr.ahn)
 }
 
 /// The interconnects through which the device reaches a region.
@@ -91,7 +89,7 @@ pub fn create_srd_qp_with(
     }
 }
 
-/// Creates a CQ whose ring is the zeroed `dma_buf`, of which `ring` is a view.
+/// Creates a CQ whose ring is the zeroed `dma_buf`, which `ring` maps.
 pub fn create_external_cq(
     context: &Context,
     depth: u32,
@@ -128,7 +126,7 @@ pub fn create_external_cq(
 }
 
 /// Creates a counter whose successes and errors are at `offsets` in `dma_buf`,
-/// of which `view` is a mapping.
+/// which `view` maps.
 pub fn create_external_counter(
     context: &Context,
     dma_buf: &File,
@@ -167,22 +165,22 @@ pub fn create_external_counter(
     Ok(CompCounter(Arc::new(handle?)))
 }
 
-/// A CQ that also shows what only EFA's completions have.
-pub struct DetailedCq(Cq);
+/// An extended CQ that also reports the source GID and whether a write was unsolicited.
+pub struct ExtendedCq(Cq);
 
-/// A successful receive on a [`DetailedCq`].
+/// A successful receive on a [`ExtendedCq`].
 #[derive(Debug, PartialEq)]
-pub struct Arrival {
+pub struct ExtendedWc {
     /// The bytes received or written.
     pub len: usize,
-    /// The sender's address, if the receiver has no AH for it.
+    /// The sender's GID, if the receiver has no AH for it.
     pub source: Option<Gid>,
-    /// Whether it consumed no receive.
+    /// Whether this RDMA write with immediate data consumed no receive WQE.
     pub unsolicited: bool,
 }
 
-impl DetailedCq {
-    /// Creates one with room for `depth` completions.
+impl ExtendedCq {
+    /// Creates a CQ with room for `depth` completions.
     pub fn new(context: &Context, depth: u32) -> io::Result<Self> {
         let mut attr = sys::ibv_cq_init_attr_ex {
             cqe: depth,
@@ -208,8 +206,8 @@ impl DetailedCq {
         self.0.clone()
     }
 
-    /// Takes the next completion, which must be there and be a success.
-    pub fn take(&self) -> io::Result<Arrival> {
+    /// Takes the next completion. Fails if there is none, or if it is an error completion.
+    pub fn take(&self) -> io::Result<ExtendedWc> {
         let cq = self.0 .0.raw().cast::<sys::ibv_cq_ex>();
         let mut gid = sys::ibv_gid::default();
         // SAFETY: `new` made this an extended EFA CQ with each of the fields that
@@ -218,7 +216,7 @@ impl DetailedCq {
             status(sys::ibv_start_poll(cq, &mut Default::default()))?;
             let efa = sys::efadv_cq_from_ibv_cq_ex(cq);
             let arrival = match (*cq).status {
-                sys::IBV_WC_SUCCESS => Ok(Arrival {
+                sys::IBV_WC_SUCCESS => Ok(ExtendedWc {
                     len: sys::ibv_wc_read_byte_len(cq) as usize,
                     source: (sys::efadv_wc_read_sgid(efa, &mut gid) == 0).then_some(gid.raw),
                     unsolicited: sys::efadv_wc_is_unsolicited(efa),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Posting to raw queues and reading their completions, once a QP has been made of them.
+//! Posting to raw queues and reading their completions, after a QP has been created on them.
 
 use std::ffi::c_void;
 use std::marker::PhantomData;
@@ -23,7 +23,7 @@ pub struct Queue<'a> {
     id: u32,
     posted: u32,
     doorbell: *mut u64,
-    /// What starts each request of a send queue.
+    /// The out-of-band data of each WQE, if this is a send queue.
     oob: Option<TxShortOob>,
     completions: *const Cqe,
     cursor: Cursor,
@@ -67,7 +67,7 @@ impl<'a> Queue<'a> {
         Self::new((info.buf, info.size, info.wq_id), doorbell, cq, None)
     }
 
-    /// Posts one frame, or room for one.
+    /// Posts a frame to send or a receive buffer, and rings the doorbell.
     pub fn post(&mut self, buffer: sys::ibv_sge) {
         let sge = Sge::new(buffer.addr, buffer.lkey, buffer.length);
         let entry = match &self.oob {
@@ -93,7 +93,7 @@ impl<'a> Queue<'a> {
         fence(Ordering::SeqCst);
     }
 
-    /// Takes the next completion, if there is one.
+    /// Takes the next CQE, if there is one.
     pub fn poll(&mut self) -> Result<Option<Cqe>> {
         // SAFETY: The CQ is live, the index is within it, and any bytes are an entry.
         let read = || unsafe { self.completions.add(self.cursor.index()).read_volatile() };

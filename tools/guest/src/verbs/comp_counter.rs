@@ -8,12 +8,12 @@ use std::sync::Arc;
 use super::{query, status, Context, Handle};
 use crate::sys;
 
-/// A pair of counts: of work that succeeded, and of work that failed.
+/// An `ibv_comp_cntr`, which counts successful and failed work requests.
 #[derive(Clone)]
 pub struct CompCounter(pub(crate) Arc<Handle<sys::ibv_comp_cntr>>);
 
 impl Context {
-    /// What the device's completion counters can do.
+    /// The capabilities of the device's completion counters.
     pub fn comp_counter_caps(&self) -> io::Result<sys::ibv_comp_cntr_caps> {
         // SAFETY: The context is live and `out` has the right type.
         query(|out| unsafe { sys::ibv_query_comp_cntr_caps(self.0.raw(), out) })
@@ -61,8 +61,4 @@ impl CompCounter {
     }
 }
 
-impl super::Destroy for CompCounter {
-    fn destroy(&mut self) -> io::Result<()> {
-        Handle::destroy_parent(&mut self.0)
-    }
-}
+super::impl_destroy!(CompCounter: 0);

@@ -14,7 +14,7 @@ use crate::sys;
 /// A port's address.
 pub type Gid = [u8; 16];
 
-/// Calls `visit` with the name of each device and a pointer valid meanwhile.
+/// Calls `visit` with the name of each device and a pointer that is valid during the call.
 fn each_device(mut visit: impl FnMut(String, *mut sys::ibv_device)) -> io::Result<()> {
     let mut count = 0;
     // SAFETY: The list holds `count` devices with terminated names until freed.
@@ -127,11 +127,8 @@ impl Context {
     pub fn alloc_pd(&self) -> io::Result<Pd> {
         // SAFETY: The context is live, and is the new object's only parent.
         let handle = unsafe {
-            Handle::new(
-                sys::ibv_alloc_pd(self.0.raw()),
-                sys::ibv_dealloc_pd,
-                vec![self.0.clone()],
-            )
+            let pd = sys::ibv_alloc_pd(self.0.raw());
+            Handle::new(pd, sys::ibv_dealloc_pd, vec![self.0.clone()])
         };
         Ok(Pd(Arc::new(handle?)))
     }
@@ -173,7 +170,7 @@ impl Pd {
 pub struct Mw(Handle<sys::ibv_mw>);
 
 impl Mw {
-    /// Returns the key for peers.
+    /// The window's remote key.
     pub fn rkey(&self) -> u32 {
         // SAFETY: The window is live.
         unsafe { (*self.0.raw()).rkey }
@@ -183,20 +180,4 @@ impl Mw {
 /// An address handle.
 pub struct Ah(pub(crate) Handle<sys::ibv_ah>);
 
-impl super::Destroy for Pd {
-    fn destroy(&mut self) -> io::Result<()> {
-        Handle::destroy_parent(&mut self.0)
-    }
-}
-
-impl super::Destroy for Mw {
-    fn destroy(&mut self) -> io::Result<()> {
-        self.0.destroy()
-    }
-}
-
-impl super::Destroy for Ah {
-    fn destroy(&mut self) -> io::Result<()> {
-        self.0.destroy()
-    }
-}
+super::impl_destroy!(Pd: 0, Mw: 0, Ah: 0);

@@ -19,7 +19,7 @@ pub struct Completion {
     pub id: u64,
     /// An `IBV_WC_*` status.
     pub status: u32,
-    /// The device's own status.
+    /// The `vendor_err`.
     pub vendor_status: u32,
     /// An `IBV_WC_*` opcode.
     pub opcode: u32,
@@ -50,7 +50,7 @@ impl Context {
         Ok(Channel(Arc::new(handle?)))
     }
 
-    /// Creates a CQ, with events going to a channel through a vector if given.
+    /// Creates a CQ. `events` gives its completion channel and its completion vector.
     pub fn create_cq(&self, depth: u32, events: Option<(&Channel, u32)>) -> io::Result<Cq> {
         let mut parents: Vec<Parent> = vec![self.0.clone()];
         let (mut channel, mut vector) = (ptr::null_mut(), 0);
@@ -69,9 +69,9 @@ impl Context {
 }
 
 impl Cq {
-    /// How long to wait for something that should happen at once. It is
-    /// generous because guests are emulated and hosts are busy.
-    pub const PATIENCE: Duration = Duration::from_secs(30);
+    /// The timeout for a completion or an event that is due at once. It is
+    /// long because guests are emulated and hosts are busy.
+    pub const TIMEOUT: Duration = Duration::from_secs(30);
 
     /// Takes the next completion, if there is one.
     pub fn poll(&self) -> io::Result<Option<Completion>> {
@@ -97,14 +97,14 @@ impl Cq {
     /// Waits for the next completion, whatever its status.
     pub fn wait(&self) -> Result<Completion> {
         let start = Instant::now();
-        while start.elapsed() < Self::PATIENCE {
+        while start.elapsed() < Self::TIMEOUT {
             if let Some(completion) = self.poll()? {
                 return Ok(completion);
             }
-            // Leave the host's processor to the device model.
+            // Leave the host's CPU to the device model.
             thread::sleep(Duration::from_micros(200));
         }
-        bail!("no completion within {:?}", Self::PATIENCE)
+        bail!("no completion within {:?}", Self::TIMEOUT)
     }
 
     /// Waits for the next completion, which must be the success of request `id`.
@@ -135,7 +135,7 @@ impl Cq {
 
 impl Channel {
     /// Waits up to `timeout` for an event, which must be for `cq`, and
-    /// acknowledges it. Returns whether there was one.
+    /// acknowledges it. Returns whether an event came.
     pub fn wait(&self, cq: &Cq, timeout: Duration) -> Result<bool> {
         // SAFETY: The channel is live.
         if !readable(unsafe { (*self.0.raw()).fd }, timeout)? {
@@ -157,8 +157,4 @@ impl Channel {
     }
 }
 
-impl super::Destroy for Cq {
-    fn destroy(&mut self) -> io::Result<()> {
-        Handle::destroy_parent(&mut self.0)
-    }
-}
+super::impl_destroy!(Cq: 0);

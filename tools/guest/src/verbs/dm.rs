@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Memory in the device.
+//! Device memory (`ibv_dm`) and its MRs.
 
 use std::io;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::sys;
 /// Device memory.
 pub struct Dm(Arc<Handle<sys::ibv_dm>>);
 
-/// A registered part of a [`Dm`], which is addressed from 0.
+/// A zero-based MR on a part of a [`Dm`].
 pub struct DmMr(Handle<sys::ibv_mr>);
 
 impl Context {
@@ -50,7 +50,7 @@ impl Pd {
 }
 
 impl DmMr {
-    /// Describes a place for a peer's work request.
+    /// The rkey and address of `offset`, for a peer's RDMA read or write.
     pub fn remote(&self, offset: usize) -> RemoteAddress {
         RemoteAddress {
             // SAFETY: The region is live.
@@ -60,8 +60,4 @@ impl DmMr {
     }
 }
 
-impl super::Destroy for Dm {
-    fn destroy(&mut self) -> io::Result<()> {
-        Handle::destroy_parent(&mut self.0)
-    }
-}
+super::impl_destroy!(Dm: 0);

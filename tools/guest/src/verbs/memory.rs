@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
-use super::{Handle, Pd};
+use super::{Handle, Parent, Pd};
 use crate::buffer::Buffer;
 use crate::sys;
 
@@ -36,7 +36,7 @@ impl Pd {
         self.register_range(buffer, 0..len, iova, access)
     }
 
-    /// Registers `range` of `buffer`, which the device will know as `iova`.
+    /// Registers `range` of `buffer`, at the device address `iova`.
     pub fn register_range(
         &self,
         buffer: impl Into<Arc<Buffer>>,
@@ -52,7 +52,7 @@ impl Pd {
         self.adopt(register, buffer, range, iova)
     }
 
-    /// Registers `range` of a dma-buf, of which `mapping` is a view.
+    /// Registers `range` of a dma-buf, which `mapping` maps.
     pub fn register_dma_buf(
         &self,
         (dma_buf, mapping): (File, Buffer),
@@ -76,11 +76,8 @@ impl Pd {
     ) -> io::Result<Mr> {
         // SAFETY: Both callers register `buffer` in this PD.
         let handle = unsafe {
-            Handle::new(
-                register(),
-                sys::ibv_dereg_mr,
-                vec![self.0.clone(), buffer.clone()],
-            )
+            let parents: Vec<Parent> = vec![self.0.clone(), buffer.clone()];
+            Handle::new(register(), sys::ibv_dereg_mr, parents)
         }?;
         Ok(Mr {
             handle,
@@ -107,7 +104,7 @@ impl Mr {
         self.buffer.write(self.range.start + offset, data);
     }
 
-    /// Describes bytes for a local work request. The device checks the bounds.
+    /// An SGE for a part of the MR. Only the device checks its bounds.
     pub fn sge(&self, offset: usize, len: usize) -> sys::ibv_sge {
         // SAFETY: The region is live.
         let lkey = unsafe { (*self.handle.raw()).lkey };
@@ -118,7 +115,7 @@ impl Mr {
         }
     }
 
-    /// Describes a place for a peer's work request.
+    /// The rkey and address of `offset`, for a peer's RDMA read or write.
     pub fn remote(&self, offset: usize) -> RemoteAddress {
         // SAFETY: The region is live.
         let rkey = unsafe { (*self.handle.raw()).rkey };
@@ -127,10 +124,6 @@ impl Mr {
             address: self.iova + offset as u64,
         }
     }
-
-    /// Deregisters now. After a failure the region is still usable; after a
-    /// success, using its keys panics.
-    pub fn deregister(&mut self) -> io::Result<()> {
-        self.handle.destroy()
-    }
 }
+
+super::impl_destroy!(Mr: handle);

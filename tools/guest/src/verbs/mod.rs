@@ -2,8 +2,8 @@
 
 //! Safe, vendor-neutral wrappers over libibverbs.
 //!
-//! Each object keeps the objects it was made from alive, so they can be dropped
-//! in any order. Attributes are libibverbs' own plain structs. Failures carry
+//! Each object holds a reference to its parents (an MR to its PD, say), so they
+//! can be dropped in any order. Attributes are libibverbs' own plain structs. Failures carry
 //! the errno that the library reported.
 
 mod comp_counter;
@@ -19,23 +19,45 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nix::libc;
+
 pub use comp_counter::CompCounter;
 pub use context::{device_names, Ah, Context, Gid, Mw, Pd};
 pub use cq::{Channel, Completion, Cq};
 pub use dm::{Dm, DmMr};
 pub use memory::{Mr, RemoteAddress};
-pub use qp::{Destination, Operation, Payload, Qp};
+pub use qp::{qp_cap, Destination, Operation, Payload, Qp};
 
 /// The port that every program uses.
 pub const PORT: u8 = 1;
 
-/// Something that must outlive a [`Handle`].
+/// An object that must outlive a [`Handle`].
 pub(crate) type Parent = Arc<dyn Any + Send + Sync>;
 
-/// An object whose destruction can be tried before the drop.
+/// An object that can be destroyed before its drop, to see the errno.
 pub trait Destroy {
     /// After a failure the object is still usable. After a success, any use panics.
     fn destroy(&mut self) -> io::Result<()>;
+}
+
+/// Implements [`Destroy`] for wrappers, given the field that holds their [`Handle`].
+macro_rules! impl_destroy {
+    ($($type:ty: $field:tt),*) => {$(
+        impl $crate::verbs::Destroy for $type {
+            fn destroy(&mut self) -> std::io::Result<()> {
+                self.$field.destroy()
+            }
+        }
+    )*};
+}
+pub(crate) use impl_destroy;
+
+/// A shared object can be destroyed only when its children and clones are gone.
+impl<T> Destroy for Arc<Handle<T>> {
+    fn destroy(&mut self) -> io::Result<()> {
+        let this = Arc::get_mut(self).ok_or_else(|| io::Error::other("the object is in use"))?;
+        this.destroy()
+    }
 }
 
 /// Owns one libibverbs object.
@@ -83,17 +105,11 @@ impl<T> Handle<T> {
         self.object = None;
         Ok(())
     }
-
-    /// The same for an object that may have children, which must all be gone.
-    pub(crate) fn destroy_parent(this: &mut Arc<Self>) -> io::Result<()> {
-        let this = Arc::get_mut(this).ok_or_else(|| io::Error::other("the object is in use"))?;
-        this.destroy()
-    }
 }
 
 impl<T> Drop for Handle<T> {
     fn drop(&mut self) {
-        // A failed destroy is a finding, so it must not pass unnoticed.
+        // A failed destroy must fail the check, and `drop` cannot return an error.
         if let Some(Err(error)) = self.object.map(|_| self.destroy()) {
             eprintln!("cannot destroy {}: {error}", std::any::type_name::<T>());
             std::process::exit(1);

@@ -31,11 +31,11 @@ pub enum Payload<'a> {
 
 /// The address of a datagram's receiver.
 pub struct Destination {
-    /// The receiver's port.
+    /// The AH of the receiver's port.
     pub ah: Ah,
     /// The receiver's QP number.
     pub qpn: u32,
-    /// The receiver's queue key.
+    /// The receiver's Q_Key.
     pub qkey: u32,
 }
 
@@ -44,6 +44,17 @@ pub struct Qp {
     handle: Handle<sys::ibv_qp>,
     /// The `IBV_QP_EX_WITH_*` operations that the provider has filled in.
     operations: u32,
+}
+
+/// QP capacities with the same depth and number of SGEs in both queues.
+pub fn qp_cap(depth: u32, sges: u32, max_inline_data: u32) -> sys::ibv_qp_cap {
+    sys::ibv_qp_cap {
+        max_send_wr: depth,
+        max_recv_wr: depth,
+        max_send_sge: sges,
+        max_recv_sge: sges,
+        max_inline_data,
+    }
 }
 
 impl Pd {
@@ -103,7 +114,7 @@ impl Pd {
 }
 
 impl Qp {
-    /// The QP's number on its device.
+    /// The `qp_num`.
     pub fn number(&self) -> u32 {
         // SAFETY: The QP is live.
         unsafe { (*self.handle.raw()).qp_num }
@@ -113,6 +124,15 @@ impl Qp {
     pub fn modify(&self, mut attr: sys::ibv_qp_attr, mask: u32) -> io::Result<()> {
         // SAFETY: The QP is live and `attr` holds no pointers.
         status(unsafe { sys::ibv_modify_qp(self.handle.raw(), &mut attr, mask as i32) })
+    }
+
+    /// Moves to an `IBV_QPS_*` state, and sets the attributes in `mask` to 0.
+    pub fn set_state(&self, qp_state: u32, mask: u32) -> io::Result<()> {
+        let attr = sys::ibv_qp_attr {
+            qp_state,
+            ..Default::default()
+        };
+        self.modify(attr, sys::IBV_QP_STATE | mask)
     }
 
     /// Reads the attributes named by the `IBV_QP_*` bits of `mask`.
@@ -145,7 +165,7 @@ impl Qp {
             num_sge: scatter.len() as i32,
         };
         // SAFETY: The QP is live, and the list is only read. The device can
-        // reach nothing but registered `Buffer`s.
+        // access only registered `Buffer`s.
         status(unsafe { sys::ibv_post_recv(self.handle.raw(), &mut wr, &mut ptr::null_mut()) })
     }
 
@@ -171,7 +191,7 @@ impl Qp {
 
         // SAFETY: The QP and AH are live, the operation's callback exists, and
         // `ibv_wr_start` locks the QP. The payload is only read, and the device
-        // can reach nothing but registered `Buffer`s.
+        // can access only registered `Buffer`s.
         status(unsafe {
             let qp = sys::ibv_qp_to_qp_ex(self.handle.raw());
             sys::ibv_wr_start(qp);
@@ -196,10 +216,6 @@ impl Qp {
             sys::ibv_wr_complete(qp)
         })
     }
-
-    /// Destroys the QP now. After a failure it is still usable; after a
-    /// success, any use panics.
-    pub fn destroy(&mut self) -> io::Result<()> {
-        self.handle.destroy()
-    }
 }
+
+super::impl_destroy!(Qp: handle);

@@ -160,7 +160,7 @@ impl Efa {
         let (ring, mut entry) = (random.below(1 + self.objects.eqs.len()), EqEntry::default());
         // Any of the groups after `FATAL_ERROR`.
         let group = AenqGroup::new(2 + random.below(8) as u16);
-        random.corrupt(entry.as_mut_bytes());
+        crate::fault::corrupt(random, entry.as_mut_bytes());
         let Some(eq) = self.objects.eqs.values_mut().nth(ring) else {
             self.post_event(group);
             return;

@@ -59,10 +59,10 @@ impl Mana {
                 RESPONSE_HEADER_SIZE => status..status + size_of::<u32>(),
                 length => RESPONSE_HEADER_SIZE..length,
             };
-            faults.random.corrupt(&mut response[part]);
+            crate::fault::corrupt(&mut faults.random, &mut response[part]);
         }
         if faults.injects(Action::Garble) {
-            faults.random.garble(response);
+            crate::fault::garble(&mut faults.random, response);
         }
         self.bus.sent_bad_data |= faults.alters_reply();
     }

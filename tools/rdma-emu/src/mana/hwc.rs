@@ -108,7 +108,7 @@ impl Mana {
         if self.bus.faults.injects(Action::Corrupt) {
             let random = &mut self.bus.faults.random;
             let index = random.below(events.len());
-            random.corrupt(events[index].1.as_mut_bytes());
+            crate::fault::corrupt(random, events[index].1.as_mut_bytes());
             self.bus.sent_bad_data = true;
         }
         events.push((EventKind::HWC_INIT_DONE, 0));

@@ -187,13 +187,13 @@ impl Rings {
                 EventKind::new(0xff),
             ];
             let (kind, mut detail) = (kinds[random.below(kinds.len())], random.below(8) as u32);
-            random.corrupt(detail.as_mut_bytes());
+            crate::fault::corrupt(random, detail.as_mut_bytes());
             self.post_event(bus, id, kind, detail);
         } else if let Some((&id, cq)) = self.cqs.iter().nth(ring - self.eqs.len()) {
             // Start from a real CQE if there is one, to get past the driver's first checks.
             let invented = Cqe::new(random.below(QUEUE_IDS as usize) as u32, false, &0u8);
             let mut entry = cq.ring.last(bus).unwrap_or(invented);
-            bus.faults.random.corrupt(entry.as_mut_bytes());
+            crate::fault::corrupt(&mut bus.faults.random, entry.as_mut_bytes());
             self.complete(bus, id, entry);
         }
     }

@@ -16,7 +16,7 @@ use meter::Meter;
 
 const USAGE: &str = "usage: rdma-bench rows|scale efa|mana ROUNDS [PART-OF-A-NAME]";
 
-/// Unloads the drivers of `kind`, loads these, and waits until the devices are ready.
+/// Replaces the drivers of `kind` with the `c` or `rust` ones, and waits until the devices are ready.
 fn load(kind: &str, driver: &str) -> Result<()> {
     let status = Command::new("/src/tools/bench/load")
         .args([kind, driver])
@@ -36,7 +36,7 @@ fn interleave(
     let mut loaded = "";
     let turns = ["c", "rust", "rust", "c"].into_iter().cycle();
     for driver in turns.take(2 * rounds.parse::<usize>()?) {
-        // A pass that has probed leaves MANA without its addresses.
+        // The probe row leaves MANA's netdev without its IP addresses.
         if loaded != driver || kind == "mana" {
             load(kind, driver)?;
         }

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Measuring time, and the counts that do not depend on it.
+//! Measuring time, CPU time, and the device's counts of commands, accesses and interrupts.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use nix::time::ClockId;
 use rdma_guest::orders::Mailbox;
 use serde_json::json;
 
@@ -14,12 +15,12 @@ pub const ADDRESSES: [&str; 2] = ["0000:00:08.0", "0000:00:09.0"];
 /// How long a row repeats its operation in each round.
 const BUDGET: Duration = Duration::from_millis(120);
 
-/// What some operations have cost together.
+/// The total cost of a number of operations.
 #[derive(Default)]
 pub struct Cost {
     pub operations: usize,
     time: Duration,
-    /// This process's time on a processor, which includes a driver's polling.
+    /// This process's CPU time, which includes a driver's polling.
     cpu: Duration,
     /// Commands, register accesses and interrupts.
     activity: [u64; 3],
@@ -27,14 +28,8 @@ pub struct Cost {
     pub memory: Option<i64>,
 }
 
-fn cpu_time() -> Duration {
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: The call only fills `time` in.
-    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+fn cpu_time() -> Result<Duration> {
+    Ok(ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?.into())
 }
 
 /// Measures rows under one driver.
@@ -67,7 +62,7 @@ impl Meter {
         row.contains(&self.filter)
     }
 
-    /// Adds what `work` costs to `cost`. It returns how many operations it has done.
+    /// Adds what `work` costs to `cost`. `work` returns its number of operations.
     pub fn time(&self, cost: &mut Cost, work: impl FnOnce() -> Result<usize>) -> Result<()> {
         let activity = || {
             self.mailboxes
@@ -75,10 +70,10 @@ impl Meter {
                 .map(Mailbox::activity)
                 .collect::<Result<Vec<_>>>()
         };
-        let (before, cpu, start) = (activity()?, cpu_time(), Instant::now());
+        let (before, cpu, start) = (activity()?, cpu_time()?, Instant::now());
         cost.operations += work()?;
         cost.time += start.elapsed();
-        cost.cpu += cpu_time() - cpu;
+        cost.cpu += cpu_time()? - cpu;
         for (now, then) in activity()?.into_iter().zip(before) {
             for (index, total) in cost.activity.iter_mut().enumerate() {
                 *total += u64::from(now[index].wrapping_sub(then[index]));
@@ -103,7 +98,8 @@ impl Meter {
         println!("{line}");
     }
 
-    /// Reports a row whose `lap` times a part of itself. A short first lap only warms up.
+    /// Repeats `lap`, which calls [`Meter::time`] on the part to measure, and reports the row. The
+    /// first lap only warms up, unless it uses the whole budget.
     pub fn laps(&self, row: &str, mut lap: impl FnMut(&mut Cost) -> Result<()>) -> Result<()> {
         if self.wants(row) {
             let mut cost = Cost::default();

@@ -1,17 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The rows that need two MANA devices. The second's interface is in the namespace `far`.
+//! The rows that need two MANA devices. The second netdev is in the namespace `far`.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
-use std::os::fd::AsRawFd;
+
 use std::process::Command;
 use std::sync::mpsc;
 use std::time::Duration;
-use std::{env, mem, thread};
+use std::{env, thread};
 
 use anyhow::{anyhow, ensure, Result};
+use nix::sched::{sched_setaffinity, setns, CloneFlags, CpuSet};
+use nix::unistd::Pid;
 use rdma_guest::{cm, xdp};
 
 use crate::meter::Meter;
@@ -28,32 +30,14 @@ const MIB: usize = 1 << 20;
 
 fn enter_far() -> Result<()> {
     let namespace = File::open("/run/netns/far")?;
-    // SAFETY: The call touches no memory.
-    let status = unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) };
-    ensure!(
-        status == 0,
-        "cannot enter the namespace: {}",
-        io::Error::last_os_error()
-    );
-    Ok(())
+    Ok(setns(namespace, CloneFlags::CLONE_NEWNET)?)
 }
 
-/// Keeps this thread, and those that it starts, on these processors.
-fn run_on(processors: &[usize]) -> Result<()> {
-    // SAFETY: A zeroed set is empty, and the call only reads it.
-    let status = unsafe {
-        let mut set = mem::zeroed();
-        processors
-            .iter()
-            .for_each(|&processor| libc::CPU_SET(processor, &mut set));
-        libc::sched_setaffinity(0, size_of_val(&set), &set)
-    };
-    ensure!(
-        status == 0,
-        "cannot choose processors: {}",
-        io::Error::last_os_error()
-    );
-    Ok(())
+/// Pins this thread, and those that it starts, to `cpus`.
+fn run_on(cpus: &[usize]) -> Result<()> {
+    let mut set = CpuSet::new();
+    cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
+    Ok(sched_setaffinity(Pid::from_raw(0), &set)?)
 }
 
 /// Runs `work` in the peer's namespace.
@@ -66,7 +50,7 @@ fn tcp(meter: &Meter) -> Result<()> {
     let listener = far(|| Ok(TcpListener::bind((PEER, 0))?))?;
     let mut sender = TcpStream::connect(listener.local_addr()?)?;
     let (mut receiver, _) = listener.accept()?;
-    // It ends when the receiver closes.
+    // The writer ends when the receiver closes.
     let writer = thread::spawn(move || while sender.write_all(&[0; 1 << 16]).is_ok() {});
     let mut buffer = vec![0; MIB];
     meter.repeat("TCP, 1 MiB", || receiver.read_exact(&mut buffer))?;
@@ -95,7 +79,7 @@ fn datagrams(meter: &Meter) -> Result<()> {
     receiver.set_read_timeout(Some(Duration::from_secs(5)))?;
     let port = receiver.local_addr()?.port();
     let receive = || receiver.recv(&mut [0; 32]).map(drop);
-    // The first finds the peer's address.
+    // The first datagram resolves the peer's MAC address.
     sender.send_to(&[0], (PEER, port))?;
     receive()?;
     meter.laps("UDP, small packet", |cost| {
@@ -108,14 +92,13 @@ fn datagrams(meter: &Meter) -> Result<()> {
 
     let row = "XDP drop";
     if meter.wants(row) {
-        // SAFETY: The name is a C string.
-        let _link = far(|| xdp::attach(unsafe { libc::if_nametoindex(c"eth1".as_ptr()) }, "drop"))?;
+        let _link = far(|| xdp::attach("eth1", "drop"))?;
         let (before, mut sent) = (xdp_drops()?, 0);
         meter.laps(row, |cost| {
             sent += BURST;
             meter.time(cost, || {
                 burst(&sender, DISCARD)?;
-                // One that passes shows that the receiver has caught up.
+                // A datagram that XDP passes shows that the receiver has caught up.
                 sender.send_to(&[0], (PEER, port))?;
                 receive()?;
                 Ok(BURST)
@@ -130,7 +113,7 @@ fn datagrams(meter: &Meter) -> Result<()> {
     Ok(())
 }
 
-/// It has a process of its own, as librdmacm never closes a device.
+/// Runs in a process of its own, as librdmacm never closes a device.
 pub fn connections(meter: &Meter) -> Result<()> {
     let (address, port) = (c"192.0.2.2", c"7471");
     let (tell, told) = mpsc::channel();
@@ -152,7 +135,7 @@ pub fn connections(meter: &Meter) -> Result<()> {
 }
 
 pub fn rows(meter: &Meter) -> Result<()> {
-    // The queues' interrupts are on processor 0.
+    // The queues' IRQs are on CPU 0.
     run_on(&[1])?;
     datagrams(meter)?;
     if meter.wants("TCP, 1 MiB") {

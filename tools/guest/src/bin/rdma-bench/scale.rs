@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The time and the kernel memory that each of many objects takes.
+//! The time and the kernel memory for each object, when many objects exist at once.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -90,14 +90,8 @@ pub fn rows(meter: &Meter) -> Result<()> {
         hold(meter, count, "QPs", || pool.create_idle(Kind::Reliable))?;
     }
     for count in [1000, 10_000] {
-        let register = || {
-            pd.register_range(
-                page.clone(),
-                0..PAGE,
-                page.address(),
-                IBV_ACCESS_LOCAL_WRITE,
-            )
-        };
+        let (iova, access) = (page.address(), IBV_ACCESS_LOCAL_WRITE);
+        let register = || pd.register_range(page.clone(), 0..PAGE, iova, access);
         hold(meter, count, "MRs", register)?;
     }
     Ok(())

@@ -10,6 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{anyhow, Result};
+use nix::libc;
 use rdma_guest::any::{Kind, Pool};
 use rdma_guest::buffer::{Buffer, HugePages, HUGE_PAGE, PAGE};
 use rdma_guest::sys::IBV_ACCESS_LOCAL_WRITE;
@@ -19,9 +20,9 @@ use rdma_guest::verbs::{Context, Qp};
 use crate::meter::{Meter, ADDRESSES};
 
 const GIB: usize = 1 << 30;
-/// A little more than the guest kernel's.
+/// A little more than a jiffy of the guest kernel.
 const TICK: Duration = Duration::from_millis(5);
-/// The GiB of huge pages repeats so many, which saves clearing the rest.
+/// The GiB of huge pages maps this many distinct pages repeatedly, which saves zeroing the rest.
 const HUGE_PAGES: usize = 16;
 
 /// A GiB of huge pages and one of small ones, which all rounds share.
@@ -51,14 +52,9 @@ fn regions(meter: &Meter, context: &Context, memory: &Memory) -> Result<()> {
             let row = format!("MR of {label}, {pages} pages");
             if meter.wants(&row) {
                 let buffer = &memory.get()?[index];
-                meter.repeat(&row, || {
-                    pd.register_range(
-                        buffer.clone(),
-                        0..size,
-                        buffer.address(),
-                        IBV_ACCESS_LOCAL_WRITE,
-                    )
-                })?;
+                let (iova, access) = (buffer.address(), IBV_ACCESS_LOCAL_WRITE);
+                let register = || pd.register_range(buffer.clone(), 0..size, iova, access);
+                meter.repeat(&row, register)?;
             }
         }
     }
@@ -84,7 +80,7 @@ fn queue_pairs(meter: &Meter, pool: &Pool) -> Result<()> {
         (0..32).map(one).collect()
     };
     meter.laps("8 x 32 QPs at once", |cost| {
-        // They are destroyed when the clock has stopped.
+        // The QPs are destroyed when the clock has stopped.
         let mut qps = Vec::new();
         meter.time(cost, || {
             thread::scope(|scope| {
@@ -110,7 +106,7 @@ pub fn rows(meter: &Meter, memory: &Memory) -> Result<()> {
     queue_pairs(meter, &pool)?;
     regions(meter, context, memory)?;
 
-    // A read of one counter has the driver fetch them all, unless it has in this tick.
+    // Reading one counter makes the driver fetch all of them, at most once in a jiffy.
     Counters::port(device).set_lifespan(0)?;
     let counter = File::open(format!(
         "/sys/class/infiniband/{device}/ports/1/hw_counters/rx_bytes"
@@ -121,7 +117,7 @@ pub fn rows(meter: &Meter, memory: &Memory) -> Result<()> {
     })
 }
 
-/// Nothing may hold the device. This leaves MANA's interface without its addresses.
+/// The device must not be open. This leaves MANA's netdev without its IP addresses.
 pub fn probe(meter: &Meter) -> Result<()> {
     let (address, state) = (
         ADDRESSES[0],

@@ -5,6 +5,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use nix::libc;
 use rdma_guest::sys::*;
 use rdma_guest::uverbs::Uverbs;
 
@@ -12,7 +13,7 @@ use crate::expect::errno;
 use crate::{Check, Target};
 
 pub const CHECKS: &[Check] = checks! {
-    "raw-pd", raw_pd, "the example driver, on uverbs0, has a PD and no region";
+    "raw-pd", raw_pd, "the example driver, on uverbs0, allocates a PD and refuses an MR";
 };
 
 fn raw_pd(_: &Target) -> Result<()> {

@@ -9,7 +9,7 @@
 /// the tests of `make test` that run the check. "Adding a test" in Documentation/testing.rst gives
 /// the syntax of a test.
 macro_rules! checks {
-    ($($synopsis:literal, $run:path, $about:literal $(, $test:literal)*;)*) => {
+    ($($synopsis:literal, $run:expr, $about:literal $(, $test:literal)*;)*) => {
         &[$(Check { synopsis: $synopsis, about: $about, run: $run, tests: &[$($test),*] }),*]
     };
 }
@@ -23,7 +23,7 @@ mod mana;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{ensure, Result};
 use clap::{error::ErrorKind, CommandFactory, Parser};
 use rdma_guest::verbs::device_names;
 
@@ -56,6 +56,14 @@ pub struct Target {
     peer: String,
     /// One number for each parameter of the check.
     numbers: Vec<u32>,
+}
+
+impl Target {
+    /// Returns a parameter that counts rounds or objects. With 0, a check would prove nothing.
+    fn count(&self, index: usize) -> Result<u32> {
+        ensure!(self.numbers[index] > 0, "a count must be at least 1");
+        Ok(self.numbers[index])
+    }
 }
 
 /// A check, or a part of a check.

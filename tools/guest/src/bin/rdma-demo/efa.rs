@@ -11,7 +11,7 @@ use rdma_guest::sys;
 use rdma_guest::sysfs::Counters;
 use rdma_guest::verbs::{Context, Payload};
 
-use crate::{introduce, row, show_changes, state};
+use crate::{print_heading, row, show_changes, state};
 
 const TEXT: &str =
     "These bytes rode inside the send queue entry, from one SRD queue pair to another";
@@ -24,7 +24,7 @@ fn text(chars: &[c_char]) -> String {
         .collect()
 }
 
-/// Prints what `name` is, and returns its longest inline message.
+/// Prints the attributes of the device `name`, and returns its extended inline size.
 fn describe(name: &str) -> Result<u32> {
     let context = Context::open(name)?;
     let (device, port) = (context.attributes()?, context.port()?);
@@ -37,7 +37,7 @@ fn describe(name: &str) -> Result<u32> {
         }
     };
 
-    introduce(name, &device)?;
+    print_heading(name, &device)?;
     row("firmware", text(&device.fw_ver));
     row("address", Ipv6Addr::from(context.gid()?).to_string());
     row(

@@ -17,8 +17,8 @@ fn row(label: &str, value: String) {
     println!("  {label:<22}{value}");
 }
 
-/// Starts the description of the device `name`.
-fn introduce(name: &str, device: &sys::ibv_device_attr) -> Result<()> {
+/// Prints the heading, the driver and the PCI ids of the device `name`.
+fn print_heading(name: &str, device: &sys::ibv_device_attr) -> Result<()> {
     let driver = sysfs::driver(name)?;
     let language = if sysfs::has_rust_driver(name) {
         "Rust"

@@ -12,7 +12,7 @@ use anyhow::{ensure, Context as _, Result};
 use rdma_guest::roce::{Endpoint, Link, Options};
 use rdma_guest::sysfs::{self, Counters};
 
-use crate::{introduce, row, show_changes, state};
+use crate::{print_heading, row, show_changes, state};
 
 const LEN: usize = 100_000;
 
@@ -46,7 +46,7 @@ fn run(line: &str) -> Result<()> {
 
 fn describe(name: &str, end: &Endpoint) -> Result<()> {
     let (device, port) = (end.context.attributes()?, end.context.port()?);
-    introduce(name, &device)?;
+    print_heading(name, &device)?;
     row(
         "interface",
         format!("{}, {}", interface(name)?, address(end)),
@@ -70,7 +70,7 @@ fn stream(from: &str, to: &str, flags: &str) -> Result<()> {
     let line = format!("rdma-stream server --bind {to}{flags}");
     let mut server = command(&line).stdout(Stdio::piped()).spawn()?;
     let mut output = BufReader::new(server.stdout.take().context("the server has no output")?);
-    // Its first line says that it listens.
+    // The server prints its first line when it listens.
     output.read_line(&mut String::new())?;
     let result = run(&format!(
         "rdma-stream client {to} --bind {from} --count 16{flags}"

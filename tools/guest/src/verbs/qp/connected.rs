@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Connected queue pairs through the classic calls, which every provider has.
+//! RC and UC QPs, through `ibv_create_qp` and `ibv_post_send`. MANA's provider lacks `ibv_wr_*`.
 
 use std::time::Duration;
 use std::{io, ptr};
@@ -29,11 +29,13 @@ impl Pd {
         };
         // SAFETY: The PD and both CQs are live, and are the parents.
         let handle = unsafe {
-            Handle::new(
-                sys::ibv_create_qp(self.0.raw(), &mut attr),
-                sys::ibv_destroy_qp,
-                vec![self.0.clone(), send.0.clone(), recv.0.clone()],
-            )
+            let qp = sys::ibv_create_qp(self.0.raw(), &mut attr);
+            let parents = vec![
+                self.0.clone() as _,
+                send.0.clone() as _,
+                recv.0.clone() as _,
+            ];
+            Handle::new(qp, sys::ibv_destroy_qp, parents)
         }?;
         *cap = attr.cap;
         Ok(Qp {
@@ -72,7 +74,7 @@ impl Qp {
             wr.wr.rdma.rkey = at.rkey;
         }
         // SAFETY: The QP is live, and the list is only read. The device can
-        // reach nothing but registered `Buffer`s.
+        // access only registered `Buffer`s.
         status(unsafe { sys::ibv_post_send(self.handle.raw(), &mut wr, &mut ptr::null_mut()) })
     }
 

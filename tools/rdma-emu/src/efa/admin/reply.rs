@@ -37,7 +37,7 @@ impl Efa {
         };
         faults.set_fields(reply.payload.as_mut_bytes());
         if faults.injects(Action::Corrupt) {
-            faults.random.corrupt(reply.payload.as_mut_bytes());
+            crate::fault::corrupt(&mut faults.random, reply.payload.as_mut_bytes());
         }
         self.bus.sent_bad_data |= faults.alters_reply();
         vec![reply; faults.copies()]
@@ -55,7 +55,7 @@ impl Efa {
             let mut completion =
                 protocol.encode_completion(reply.id, ring.phase(), reply.status, reply.payload);
             if reply.garbled {
-                self.bus.faults.random.garble(completion.as_mut_bytes());
+                crate::fault::garble(&mut self.bus.faults.random, completion.as_mut_bytes());
             }
             let flags = offset_of!(Completion, flags);
             ring.push(&mut self.bus, completion.as_bytes(), flags);

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What a counter holds.
+//! The values of QP counters.
 
 use anyhow::Result;
+use nix::libc;
 use rdma_guest::any::{Kind, Pair, Pool};
 use rdma_guest::roce::{Link, Options};
 use rdma_guest::sys::*;
@@ -10,31 +11,15 @@ use rdma_guest::verbs::{Cq, Operation, Qp, PORT};
 use rdma_guest::worker::Worker;
 
 use super::{expect_values, growth};
-use crate::expect::equal;
+use crate::expect::{equal, errno};
 use crate::Target;
 
-fn enter(qp: &Qp, state: u32) -> std::io::Result<()> {
-    let attr = ibv_qp_attr {
-        qp_state: state,
-        ..Default::default()
-    };
-    qp.modify(attr, IBV_QP_STATE)
-}
-
-/// Makes one state change, from INIT.
-pub fn reset(qp: &Qp) -> Result<()> {
-    Ok(enter(qp, IBV_QPS_RESET)?)
-}
-
-/// Makes one failed command, in RESET or INIT.
+/// Causes one failed command: a QP in RESET or INIT cannot move straight to RTS.
 fn fail(qp: &Qp) -> Result<()> {
-    equal(
-        "the success of a jump",
-        enter(qp, IBV_QPS_RTS).is_ok(),
-        false,
-    )
+    errno("a jump to RTS", qp.set_state(IBV_QPS_RTS, 0), libc::EINVAL)
 }
 
+/// The statistics that the driver keeps itself, not the device.
 fn driver_side(binds: u64, changes: u64, failed: u64, fatal: u64) -> [(&'static str, u64); 4] {
     [
         ("qp_binds", binds),
@@ -68,17 +53,17 @@ pub fn events(target: &Target) -> Result<()> {
     let id = port.only_counter()?.id;
     port.bind(b.number(), Some(id))?;
     (0..3).try_for_each(|_| fail(&b))?;
-    reset(&b)?;
-    holds("the counter of two", driver_side(2, 1, 3, 0))?;
+    b.set_state(IBV_QPS_RESET, 0)?;
+    holds("the counter with two QPs", driver_side(2, 1, 3, 0))?;
 
     port.unbind(b.number(), id)?;
     fail(&b)?;
-    holds("the counter that one left", driver_side(2, 1, 3, 0))?;
+    holds("the counter after an unbind", driver_side(2, 1, 3, 0))?;
     port.bind(b.number(), Some(id))?;
     fail(&b)?;
     drop(b);
-    reset(&a)?;
-    holds("the counter after a return", driver_side(3, 2, 4, 0))?;
+    a.set_state(IBV_QPS_RESET, 0)?;
+    holds("the counter after a second bind", driver_side(3, 2, 4, 0))?;
 
     drop(a);
     let grown = growth(&totals, port.totals()?);
@@ -97,7 +82,7 @@ pub fn qp_fatal(target: &Target) -> Result<()> {
     place.rkey = !place.rkey;
     let write = Operation::Write(place, None);
     local.qp.post_send(1, write, &[local.mr.sge(0, 8)])?;
-    let event = remote.qp.wait_for_event(Cq::PATIENCE)?;
+    let event = remote.qp.wait_for_event(Cq::TIMEOUT)?;
     equal("the responder's event", event, Some(IBV_EVENT_QP_FATAL))?;
 
     let counters = port.counters()?;
@@ -122,7 +107,7 @@ pub fn device_fatal(target: &Target) -> Result<()> {
     let create = || pool.create(Kind::Reliable, PORT);
     let qps = [create()?, create()?];
     qps[0].query(IBV_QP_STATE)?;
-    let event = pool.context.event(Cq::PATIENCE)?;
+    let event = pool.context.event(Cq::TIMEOUT)?;
     equal("the event", event, Some(IBV_EVENT_DEVICE_FATAL))?;
 
     let _late = pool.create(Kind::Unreliable, PORT)?;
@@ -137,7 +122,7 @@ pub fn processes(target: &Target) -> Result<()> {
     const WORK: [(Kind, u64, u64); 2] = [(Kind::Reliable, 7, 1000), (Kind::Unreliable, 12, 33)];
     let counted = u64::from(target.numbers[0] != 0);
     let port = target.port();
-    // The port has a past, and a bystander, that belong to neither process.
+    // This pair's traffic, before and during auto mode, must show in neither process's counter.
     let bystander = Pair::open(&target.device, &target.device, Kind::Reliable)?;
     bystander.send(3, 500)?;
 

@@ -5,11 +5,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use libc::{EBUSY, EINVAL};
+use nix::libc::{EBUSY, EINVAL};
 use rdma_guest::any::{is_efa, Kind, Pool};
-use rdma_guest::netlink::Netlink;
+use rdma_guest::netlink::nldev::Nldev;
 use rdma_guest::statistic::Port;
-use rdma_guest::sys::{RDMA_COUNTER_MASK_PID, RDMA_COUNTER_MASK_QP_TYPE};
+use rdma_guest::sys::{IBV_QPS_RESET, RDMA_COUNTER_MASK_PID, RDMA_COUNTER_MASK_QP_TYPE};
 use rdma_guest::verbs::PORT;
 use rdma_guest::worker::Worker;
 
@@ -23,7 +23,7 @@ fn groups(port: &Port) -> Result<Vec<Vec<u32>>> {
     Ok(counters.map(|counter| counter.qps).collect())
 }
 
-/// Two processes make two QPs of each type.
+/// Two processes create two QPs of each type, which auto mode must group by `criteria`.
 fn group_by(target: &Target, criteria: &str) -> Result<()> {
     let types = match is_efa(&target.device)? {
         true => ["DRIVER", "UD"],
@@ -80,7 +80,7 @@ pub fn off(target: &Target) -> Result<()> {
     port.bind(second.number(), None)?;
     let both = vec![vec![first.number()], vec![second.number()]];
     equal("the grouping", groups(&port)?, both)?;
-    super::accounting::reset(&first)?;
+    first.set_state(IBV_QPS_RESET, 0)?;
     let grown = growth(&counter.values, port.counters()?.remove(0).values);
     equal("new state changes", grown["qp_state_changes"], 1)?;
 
@@ -112,7 +112,7 @@ pub fn refusals(target: &Target) -> Result<()> {
     const TYPE: u32 = RDMA_COUNTER_MASK_QP_TYPE;
     const PID: u32 = RDMA_COUNTER_MASK_PID;
     let (port, pool) = (target.port(), Pool::open(&target.device)?);
-    let netlink = Netlink::open(&target.device, PORT)?;
+    let netlink = Nldev::open(&target.device, PORT)?;
     let refused = |what, request: &dyn Fn() -> std::io::Result<()>, want| {
         let before = (port.mode()?, port.counters()?);
         errno(what, request(), want)?;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Counters while much is going on.
+//! QP counters under concurrent use, and with many QPs.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::thread;
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Result};
 use rdma_guest::any::{is_efa, Kind, Pair, Pool};
-use rdma_guest::netlink::Netlink;
+use rdma_guest::netlink::nldev::Nldev;
 use rdma_guest::statistic::Values;
 use rdma_guest::sysfs::{self, Counters};
 use rdma_guest::verbs::PORT;
@@ -19,7 +19,7 @@ use crate::Target;
 /// The core's default.
 const LIFESPAN_MS: u32 = 10;
 
-/// Reads the port through sysfs and netlink in turn, until `done`.
+/// Reads the port's totals through sysfs and netlink in turn, until `done`. None may decrease.
 fn watch(target: &Target, done: &AtomicBool) -> Result<()> {
     let packets = match is_efa(&target.device)? {
         true => "tx_pkts",
@@ -32,7 +32,8 @@ fn watch(target: &Target, done: &AtomicBool) -> Result<()> {
         ensure!(value >= last, "{name} went back from {last} to {value}");
         Ok(())
     };
-    while !done.load(Relaxed) {
+    // Even if this thread starts late, it makes two passes and so compares each total.
+    for _ in (0..).take_while(|&pass| pass < 2 || !done.load(Relaxed)) {
         for name in [packets, "qp_binds"].repeat(20) {
             see(name, sysfs.peek(name)?)?;
         }
@@ -43,7 +44,7 @@ fn watch(target: &Target, done: &AtomicBool) -> Result<()> {
     Ok(())
 }
 
-/// Sends on QPs that come and go, while the totals are watched.
+/// Creates QPs, sends on them and destroys them, while another thread runs [`watch`].
 fn churn(target: &Target) -> Result<()> {
     let (sysfs, done) = (Counters::port(&target.device), AtomicBool::new(false));
     sysfs.set_lifespan(0)?;
@@ -93,10 +94,10 @@ pub fn cost(target: &Target) -> Result<()> {
     let kinds = Kind::ALL
         .into_iter()
         .cycle()
-        .take(target.numbers[0] as usize);
+        .take(target.count(0)? as usize);
     let qps = kinds.map(|kind| pool.create(kind, PORT));
     let qps = qps.collect::<Result<Vec<_>, _>>()?;
-    // The core asks again for a counter that does not fit the rest of a message.
+    // The core reads a counter again if it did not fit in a netlink message. Its cache hides that.
     let sysfs = Counters::port(&target.device);
     sysfs.set_lifespan(10_000)?;
 
@@ -117,11 +118,11 @@ pub fn cost(target: &Target) -> Result<()> {
     )
 }
 
-/// A reader with a larger buffer than iproute2's can list it.
-pub fn crowd(target: &Target) -> Result<()> {
+/// A counter of 256 QPs can be listed by a reader with a larger buffer than iproute2's.
+pub fn many_qps(target: &Target) -> Result<()> {
     const BYTES_PER_QP: usize = 12;
     let (port, pool) = (target.port(), Pool::open(&target.device)?);
-    let netlink = Netlink::open(&target.device, PORT)?;
+    let netlink = Nldev::open(&target.device, PORT)?;
     let _auto = port.auto("type")?;
     let create = |_| pool.create(Kind::Reliable, PORT);
     let _first = create(0)?;
@@ -131,21 +132,22 @@ pub fn crowd(target: &Target) -> Result<()> {
     equal("the list's growth", growth, others.len() * BYTES_PER_QP)
 }
 
-/// Prints a line once each activity has succeeded often, for the caller to unload the driver.
+/// Runs each activity on a thread until the device is gone. Prints a line when each has succeeded
+/// `ENOUGH` times, upon which the caller removes the device.
 pub fn storm(target: &Target) -> Result<()> {
-    const PATIENCE: Duration = Duration::from_secs(240);
-    const OFTEN: u32 = 30;
+    const TIMEOUT: Duration = Duration::from_secs(240);
+    const ENOUGH: u32 = 30;
     const ACTIVITIES: [&str; 5] = ["auto binds", "binds by hand", "modes", "dumps", "totals"];
-    // Destroying an object of a device that has gone is then no error.
+    // Makes libibverbs report success for destroying an object of a disassociated device.
     std::env::set_var("RDMAV_ALLOW_DISASSOC_DESTROY", "1");
     let device = &target.device;
     let sysfs = Counters::port(device);
     sysfs.set_lifespan(0)?;
-    let sockets = ACTIVITIES.iter().map(|_| Netlink::open(device, PORT));
+    let sockets = ACTIVITIES.iter().map(|_| Nldev::open(device, PORT));
     let sockets = sockets.collect::<Result<Vec<_>>>()?;
     let pools = [Pool::open(device)?, Pool::open(device)?];
     let successes = ACTIVITIES.map(|_| AtomicU32::new(0));
-    let (start, announced) = (Instant::now(), AtomicBool::new(false));
+    let (start, reported) = (Instant::now(), AtomicBool::new(false));
     let binds_before = sysfs.peek("qp_binds")?;
 
     let step = |activity: usize, round: usize| -> Result<()> {
@@ -164,11 +166,11 @@ pub fn storm(target: &Target) -> Result<()> {
         for round in (0..).take_while(|_| sysfs::exists(device)) {
             let counts = successes.each_ref().map(|count| count.load(Relaxed));
             ensure!(
-                start.elapsed() < PATIENCE,
+                start.elapsed() < TIMEOUT,
                 "the device is still there after {counts:?} {ACTIVITIES:?}"
             );
-            if counts.iter().all(|&count| count >= OFTEN) && !announced.swap(true, Relaxed) {
-                println!("raging");
+            if counts.iter().all(|&count| count >= ENOUGH) && !reported.swap(true, Relaxed) {
+                println!("ready");
             }
             if step(activity, round).is_ok() && activity != 0 {
                 successes[activity].fetch_add(1, Relaxed);
@@ -186,6 +188,6 @@ pub fn storm(target: &Target) -> Result<()> {
         }
         Ok(())
     })?;
-    ensure!(announced.load(Relaxed), "the device went too early");
+    ensure!(reported.load(Relaxed), "the device went too early");
     Ok(())
 }

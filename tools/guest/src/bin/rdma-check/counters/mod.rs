@@ -32,17 +32,17 @@ pub const CHECKS: &[Check] = checks! {
         "counters::mana::fatal_event";
     "counters-device-fatal", accounting::device_fatal, "Rust only: needs fault=fatal@query_qp",
         "counters::efa::fatal_event --on efa,fault=fatal@query_qp";
-    "counters-processes COUNTED", accounting::processes, "Rust only: each one's traffic, or 0",
+    "counters-processes COUNTED", accounting::processes, "Rust only: each process's traffic, or none if COUNTED is 0",
         "counters::efa::traffic_by_process : check 1",
         "counters::mana::no_traffic_is_invented : check 0";
     "counters-by-hand", accounting::by_hand, "Rust only: EFA counts from bind to unbind",
         "counters::efa::traffic_from_bind_to_unbind";
     "counters-totals STAGE", load::totals, "Rust only: prints totals at stage 0, 1 or 2";
     "counters-cost QPS", load::cost, "Rust only: two reads, with a new PD around each";
-    "counters-crowd", load::crowd, "Rust only: one counter of 256 QPs",
+    "counters-crowd", load::many_qps, "Rust only: one counter of 256 QPs",
         "counters::efa::one_counter_of_256_qps",
         "counters::mana::one_counter_of_256_qps";
-    "counters-storm", load::storm, "Rust only: does everything until the device is gone";
+    "counters-storm", load::storm, "Rust only: binds, changes modes and reads until the device is gone";
 };
 
 impl Target {

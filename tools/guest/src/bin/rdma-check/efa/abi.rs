@@ -5,7 +5,7 @@
 use std::mem::offset_of;
 
 use anyhow::{Context as _, Result};
-use libc::{EINVAL, ENOMEM};
+use nix::libc::{EINVAL, ENOMEM};
 use rdma_guest::buffer::Buffer;
 use rdma_guest::pattern::{pattern, verify};
 use rdma_guest::sys::*;
@@ -58,14 +58,14 @@ pub fn inline_bound(target: &Target) -> Result<()> {
     let session = Session::open(&Context::open(&target.device)?)?;
     let counters = Counters::device(&target.device);
     let device_errors = counters.get("cmds_err")?;
-    // The last would pass if the request were cut to the field's 16 bits.
+    // The last row would pass if the request were cut to the field's 16 bits.
     for (inline, want) in [
         (0, ACCEPTED),
         (limit, ACCEPTED),
         (limit + 1, EINVAL),
         (1 << 16, EINVAL),
     ] {
-        // The ring suits the limit, so that only the driver has cause to refuse.
+        // The ring is sized for the limit, so the inline size is the only reason to refuse.
         let mut call = session.inline_qp_call(limit);
         call.core.max_inline_data = inline;
         errno(
@@ -78,7 +78,7 @@ pub fn inline_bound(target: &Target) -> Result<()> {
 }
 
 /// The C driver gives the same errno, but makes the page allocator warn.
-pub fn vast_ring(target: &Target) -> Result<()> {
+pub fn oversized_ring(target: &Target) -> Result<()> {
     let session = Session::open(&Context::open(&target.device)?)?;
     for size in [(4 << 20) + 1, u32::MAX] {
         let mut call = session.qp_call();

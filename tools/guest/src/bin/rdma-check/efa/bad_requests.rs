@@ -6,7 +6,7 @@
 //! to the one thing that its row changes.
 
 use anyhow::Result;
-use libc::{EFAULT, EINVAL, EOPNOTSUPP};
+use nix::libc::{EFAULT, EINVAL, EOPNOTSUPP};
 use rdma_guest::buffer::{Buffer, PAGE};
 use rdma_guest::efa::{self, ALL_ACCESS};
 use rdma_guest::sys::*;
@@ -351,11 +351,11 @@ impl Run {
                 EINVAL,
             ),
         ];
-        let stranger = open_node(&self.context)?;
-        context_call().issue_into(&stranger, 24)?;
+        let other_context = open_node(&self.context)?;
+        context_call().issue_into(&other_context, 24)?;
         let issue = |run: &Self, map: Map| {
             let node = if map.foreign {
-                &stranger
+                &other_context
             } else {
                 &run.session.node
             };
@@ -418,7 +418,7 @@ pub fn check(target: &Target) -> Result<()> {
     run.qps()?;
     run.mrs()?;
     run.mappings()?;
-    // The device's refusal is also EINVAL, and would hide a missing check.
+    // A refusal by the device is also EINVAL, and would hide a check that the driver lacks.
     let reached = run.counters.get("cmds_err")? - device_errors;
     run.table.row(equal(
         "the number of bad requests that reached the device",

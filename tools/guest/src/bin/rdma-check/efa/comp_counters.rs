@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context as _, Result};
-use libc::{EBUSY, EINVAL, ENOMEM, EOPNOTSUPP};
+use nix::libc::{EBUSY, EINVAL, ENOMEM, EOPNOTSUPP};
 use rdma_guest::buffer::{Buffer, HugePages, PAGE};
 use rdma_guest::efa::{self, Endpoint, Link, Options, Transport};
 use rdma_guest::sys::*;
@@ -28,16 +28,10 @@ const OPERATIONS: [u32; 6] = [SEND, RECV, READ, WRITE, REMOTE_READ, REMOTE_WRITE
 /// The model's limit.
 const MAX_VALUE: u64 = (1 << 31) - 1;
 
-/// An endpoint whose QP is still in the reset state.
-fn idle(context: &Context, options: Options) -> Result<Endpoint> {
-    let cq = context.create_cq(options.depth, None)?;
-    Endpoint::new(context.clone(), cq, options)
-}
-
-/// A running endpoint with a counter for each of [`OPERATIONS`].
+/// An endpoint in RTS with a counter for each of [`OPERATIONS`].
 fn counted(device: &str, options: Options) -> Result<(Endpoint, Vec<CompCounter>)> {
     let context = Context::open(device)?;
-    let mut end = idle(&context, options)?;
+    let mut end = Endpoint::in_reset(&context, options)?;
     let attach = |operation| {
         let counter = context.create_comp_counter().context("create")?;
         end.qp.attach(&counter, operation).context("attach")?;
@@ -53,7 +47,7 @@ fn expect(what: &str, counters: &[CompCounter], want: &[[u64; 2]]) -> Result<()>
     equal(what, &*got.collect::<Result<Vec<_>, _>>()?, want)
 }
 
-/// Each operation is done, and fails, a different number of times.
+/// Each operation succeeds and fails a different number of times, so that a swap shows.
 pub fn counting(target: &Target) -> Result<()> {
     // Several packets, which must count as one request.
     const LONG: usize = 5 * PAGE;
@@ -80,7 +74,8 @@ pub fn counting(target: &Target) -> Result<()> {
     ] {
         for _ in 0..times {
             link.post(1, operation, Payload::Gather(&[memory]))?;
-            link.local.send_cq.wait()?;
+            let failed = link.local.send_cq.wait()?.status != IBV_WC_SUCCESS;
+            equal("the failure of a bad request", failed, true)?;
         }
     }
     for id in 0..4 {
@@ -106,12 +101,9 @@ fn shared(context: &Context) -> Result<()> {
 
     let offsets = [PAGE + 24, PAGE - 8];
     let counter = create(offsets).context("create in a dma-buf")?;
-    let options = Options {
-        transport: Transport::Ud,
-        ..Options::default()
-    };
+    let options = Options::of(Transport::Ud);
     let end = || {
-        let mut end = idle(context, options)?;
+        let mut end = Endpoint::in_reset(context, options)?;
         end.enter(IBV_QPS_INIT)?;
         end.qp.attach(&counter, SEND | RECV).context("attach")?;
         end.activate().map(|()| end)
@@ -149,7 +141,7 @@ pub fn rules(target: &Target) -> Result<()> {
     // All 64 bits must reach the device.
     errno("a value over the limit", counter.set([1 << 32, 0]), EINVAL)?;
 
-    let mut end = idle(&context, Options::default())?;
+    let mut end = Endpoint::in_reset(&context, Options::default())?;
     end.qp.attach(&counter, SEND | READ)?;
     let other = context.create_comp_counter()?;
     errno("an overlap", end.qp.attach(&other, READ | WRITE), EBUSY)?;
@@ -177,13 +169,13 @@ pub fn failures(target: &Target) -> Result<()> {
     errno("a second counter", context.create_comp_counter(), ENOMEM)?;
     equal("pinned memory", pinned()?, before)?;
 
-    let mut end = idle(&context, Options::default())?;
+    let mut end = Endpoint::in_reset(&context, Options::default())?;
     errno(
         "a refused attachment",
         end.qp.attach(&counter, SEND),
         EINVAL,
     )?;
-    // The device takes this only if the first half has been undone.
+    // The device accepts this only if the driver has undone the first command of the failed try.
     end.qp.attach(&counter, SEND).context("the second try")?;
     end.activate()?;
     Link::new(end, Endpoint::open(&target.peer, Options::default())?)?.exchange(8)?;

@@ -7,12 +7,12 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{ensure, Context as _, Result};
-use libc::EINVAL;
+use nix::libc::EINVAL;
 use rdma_guest::buffer::{Buffer, HugePages, PAGE};
 use rdma_guest::efa::{self, Endpoint, Link, Options, Transport, ALL_ACCESS};
 use rdma_guest::pattern::{pattern, verify};
 use rdma_guest::sys::*;
-use rdma_guest::verbs::{Context, Cq, Operation, Payload, RemoteAddress};
+use rdma_guest::verbs::{Context, Cq, Destroy, Operation, Payload, RemoteAddress};
 
 use crate::expect::{equal, errno, Table};
 use crate::Target;
@@ -32,7 +32,7 @@ const UNKNOWN_PEER: Status = (IBV_WC_REM_OP_ERR, 14);
 
 const SEND: Operation = Operation::Send(None);
 
-/// Posts a request and returns how it ended.
+/// Posts a request and returns the status of its completion.
 fn outcome(link: &Link, operation: Operation, local: ibv_sge) -> Result<Status> {
     link.post(9, operation, Payload::Gather(&[local]))?;
     let completion = link.local.send_cq.wait()?;
@@ -74,10 +74,7 @@ pub fn rnr(target: &Target) -> Result<()> {
     verify(&remote.mr.read(0, 64), &data)?;
 
     // UD drops the message, so the next receive gets the next one.
-    let link = target.link(Options {
-        transport: Transport::Ud,
-        ..Options::default()
-    })?;
+    let link = target.link(Options::of(Transport::Ud))?;
     link.run(SEND, link.local.mr.sge(0, 8))?;
     thread::sleep(QUIET);
     link.exchange(64).context("after a dropped datagram")
@@ -255,7 +252,7 @@ pub fn events(target: &Target) -> Result<()> {
             }
             link.exchange(8 + round)?;
             ensure!(
-                channel.wait(&cq, Cq::PATIENCE)?,
+                channel.wait(&cq, Cq::TIMEOUT)?,
                 "no event {round} on vector {vector}"
             );
         }

@@ -17,7 +17,7 @@ use rdma_guest::verbs::{Context, PORT};
 use super::raw::*;
 use crate::Target;
 
-/// A handle that names nothing.
+/// The handle of no object.
 const STALE: u32 = 999;
 
 fn show<T>(what: &str, result: io::Result<T>) {
@@ -47,7 +47,7 @@ impl Objects {
         show(what, self.session.node.call(request, &[], 0));
     }
 
-    /// A method that exists misses its attributes, and one that does not is unknown.
+    /// Calls every method without attributes. The errno shows whether the method exists.
     fn methods(&self) {
         for object in 0..=OBJECT_COUNTER {
             for method in (0..10).chain(0x1000..0x1002) {
@@ -186,7 +186,7 @@ impl Objects {
     fn counters(&self) -> Result<()> {
         let (session, node) = (&self.session, &self.session.node);
         let word = |offset| describe(&self.memory, offset, 8);
-        let spoilt = |byte: usize, value| {
+        let with_byte = |byte: usize, value| {
             let mut buffer = word(8);
             buffer[byte] = value;
             buffer
@@ -196,10 +196,10 @@ impl Objects {
             ("of 4 bytes", describe(&self.memory, 8, 4)),
             ("of no bytes", describe(&self.memory, 8, 0)),
             ("that is unaligned", word(12)),
-            ("outside the process", spoilt(23, 0x7f)),
-            ("of an unknown type", spoilt(0, 2)),
-            ("in a file that is no dma-buf", spoilt(0, 0)),
-            ("with an unknown flag", spoilt(8, 1)),
+            ("outside the process", with_byte(23, 0x7f)),
+            ("of an unknown type", with_byte(0, 2)),
+            ("in a file that is no dma-buf", with_byte(0, 0)),
+            ("with an unknown flag", with_byte(8, 1)),
             ("described by too few bytes", word(8)[..24].into()),
         ] {
             let result = session.create_counter(&[word(0), second]);

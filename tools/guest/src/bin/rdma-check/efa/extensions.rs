@@ -3,9 +3,9 @@
 //! The options of QPs and CQs that only EFA has.
 
 use anyhow::{ensure, Context as _, Result};
-use libc::EINVAL;
+use nix::libc::EINVAL;
 use rdma_guest::buffer::{Buffer, PAGE};
-use rdma_guest::efa::{Arrival, DetailedCq, Endpoint, Link, Options};
+use rdma_guest::efa::{Endpoint, ExtendedCq, ExtendedWc, Link, Options};
 use rdma_guest::pattern::{pattern, verify};
 use rdma_guest::sys::*;
 use rdma_guest::uverbs::Plain;
@@ -15,10 +15,10 @@ use super::raw::Session;
 use crate::expect::{equal, errno};
 use crate::Target;
 
-/// A link whose responder has a [`DetailedCq`].
-fn detailed_link(target: &Target, options: Options) -> Result<(Link, DetailedCq)> {
+/// A link whose responder has a [`ExtendedCq`].
+fn extended_link(target: &Target, options: Options) -> Result<(Link, ExtendedCq)> {
     let context = Context::open(&target.peer)?;
-    let cq = DetailedCq::new(&context, options.depth)?;
+    let cq = ExtendedCq::new(&context, options.depth)?;
     let remote = Endpoint::new(context, cq.cq(), options)?;
     remote.activate()?;
     let local = Endpoint::open(&target.device, options)?;
@@ -63,7 +63,7 @@ pub fn unsolicited_write(target: &Target) -> Result<()> {
             rnr_retry: Some(0),
             ..Options::default()
         };
-        let (link, cq) = detailed_link(target, options)?;
+        let (link, cq) = extended_link(target, options)?;
         let Link { local, remote, .. } = &link;
         if !unsolicited {
             remote.qp.post_recv(2, &[remote.mr.sge(0, 1)])?;
@@ -73,7 +73,7 @@ pub fn unsolicited_write(target: &Target) -> Result<()> {
         let write = Operation::Write(remote.mr.remote(0), Some(5));
         link.run(write, local.mr.sge(0, LEN))?;
         verify(&remote.mr.read(0, LEN), &data)?;
-        let want = Arrival {
+        let want = ExtendedWc {
             len: LEN,
             source: None,
             unsolicited,
@@ -84,7 +84,7 @@ pub fn unsolicited_write(target: &Target) -> Result<()> {
 }
 
 pub fn source_gid(target: &Target) -> Result<()> {
-    let (mut link, cq) = detailed_link(target, Options::default())?;
+    let (mut link, cq) = extended_link(target, Options::default())?;
     for source in [None, Some(link.local.context.gid()?)] {
         link.remote.qp.post_recv(2, &[link.remote.mr.sge(0, 64)])?;
         link.run(Operation::Send(None), link.local.mr.sge(0, 24))?;
@@ -110,8 +110,8 @@ pub fn port_speed(target: &Target) -> Result<()> {
     equal("the speed", speed, u64::from(target.numbers[0]) * 10)
 }
 
-/// The provider asks for no CQ in its own address space, nor for 16-byte
-/// entries. So this posts receives by hand, and has them flushed.
+/// The provider never creates a CQ at a user address, or with 16-byte entries. So this uses the raw
+/// ABI, writes two receive descriptors itself, and flushes them to get completions.
 pub fn cq_at_address(target: &Target) -> Result<()> {
     const ENTRY: usize = 16;
     const IDS: [u16; 2] = [0x1234, 0x5678];

@@ -1,17 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Rings on a machine that has free memory, but no 32 KiB of it together.
+//! Allocating CQ rings when there is free memory, but no contiguous 32 KiB.
 
 use std::{fs, io};
 
 use anyhow::{ensure, Context as _, Result};
+use nix::libc;
 use rdma_guest::buffer::{Buffer, PAGE};
 use rdma_guest::verbs::Context;
 
 use crate::expect::errno;
 use crate::Target;
 
-/// How much memory is left as it is.
+/// How much memory is not fragmented.
 const SPARE: usize = 96 << 20;
 /// The largest ring for which `GFP_KERNEL` would call the OOM killer.
 const RING_PAGES: usize = 8;
@@ -24,28 +25,21 @@ fn meminfo(field: &str) -> Result<usize> {
     Ok(kilobytes.context("no such field")?.parse::<usize>()? << 10)
 }
 
-fn advise(buffer: &Buffer, offset: usize, len: usize, advice: i32) -> io::Result<()> {
-    // SAFETY: The range is in the buffer, whose contents may change at any time.
-    match unsafe { libc::madvise((buffer.address() as usize + offset) as _, len, advice) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
-/// The guest is left in a bad way, and the process would be the OOM killer's choice.
+/// If a ring allocation invokes the OOM killer, it kills this process. The guest's memory stays
+/// fragmented, so the test needs a boot of its own.
 pub fn check(Target { device, .. }: &Target) -> Result<()> {
     let context = Context::open(device)?;
     let limit = context.attributes()?.max_cq as usize;
     let size = (meminfo("MemAvailable:")? - SPARE) / (RING_PAGES * PAGE) * (RING_PAGES * PAGE);
     let buffer = Buffer::new(size)?;
     fs::write("/proc/sys/vm/compact_unevictable_allowed", "0")?;
-    advise(&buffer, 0, size, libc::MADV_NOHUGEPAGE)?;
+
     // SAFETY: The range is the buffer's.
     let locked = unsafe { libc::mlock(buffer.address() as _, size) };
     ensure!(locked == 0, "mlock: {}", io::Error::last_os_error());
     // The pages around each hole cannot be moved.
     for offset in (0..size).step_by(RING_PAGES * PAGE) {
-        advise(&buffer, offset, 4 * PAGE, libc::MADV_DONTNEED_LOCKED)?;
+        buffer.advise(offset, 4 * PAGE, libc::MADV_DONTNEED_LOCKED)?;
     }
 
     let mut cqs = Vec::with_capacity(limit);
@@ -54,6 +48,7 @@ pub fn check(Target { device, .. }: &Target) -> Result<()> {
         let outcome = (0..).try_for_each(|_| create().map(|cq| cqs.push(cq)));
         errno(&format!("a ring of {pages} pages"), outcome, libc::ENOMEM)?;
     }
+    ensure!(!cqs.is_empty(), "no CQ could be created at all");
     ensure!(cqs.len() < limit, "the device ran out of CQs first");
     let free = meminfo("MemFree:")?;
     ensure!(free > size / 4, "only {free} bytes are free");

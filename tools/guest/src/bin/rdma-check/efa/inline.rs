@@ -3,11 +3,11 @@
 //! Inline sends, through the stock provider.
 
 use anyhow::{Context as _, Result};
-use libc::EINVAL;
+use nix::libc::EINVAL;
 use rdma_guest::efa::{self, Options, Transport};
 use rdma_guest::pattern::pattern;
 use rdma_guest::sys::*;
-use rdma_guest::verbs::{Context, Operation, Payload};
+use rdma_guest::verbs::{qp_cap, Context, Operation, Payload};
 
 use crate::expect::{equal, errno};
 use crate::Target;
@@ -51,13 +51,7 @@ pub fn check(target: &Target) -> Result<()> {
     }
 
     let cq = context.create_cq(16, None)?;
-    let cap = ibv_qp_cap {
-        max_send_wr: 16,
-        max_recv_wr: 16,
-        max_send_sge: 1,
-        max_recv_sge: 1,
-        max_inline_data: size_ex + 1,
-    };
+    let cap = qp_cap(16, 1, size_ex + 1);
     let qp = efa::create_srd_qp(&context.alloc_pd()?, IBV_QP_EX_WITH_SEND, [&cq, &cq], cap);
     errno(
         &format!("a QP for {} inline bytes", size_ex + 1),

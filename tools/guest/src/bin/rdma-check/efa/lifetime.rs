@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Objects under concurrency, refusal and sudden death.
+//! Object lifetimes under concurrent use, refused destroys, unbinding and killed processes.
 
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
@@ -9,26 +9,28 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, mem, thread};
 
 use anyhow::{ensure, Context as _, Result};
-use libc::{EINVAL, EIO};
+use nix::libc;
+use nix::libc::{EINVAL, EIO};
 use rdma_guest::buffer::{HugePages, PAGE};
 use rdma_guest::efa::{self, Endpoint, Link, Options, Transport, ALL_ACCESS};
+use rdma_guest::slot::Slot;
 use rdma_guest::sys::*;
 use rdma_guest::sysfs::{self, Counters};
-use rdma_guest::verbs::{Context, Cq, Operation, Payload};
+use rdma_guest::verbs::{Context, Cq, Destroy, Operation, Payload};
 
 use super::memory::IOVA;
 use crate::expect::{equal, errno, in_parallel};
 use crate::Target;
 
 /// More than the 32 slots of the admin queue.
-const CROWD: usize = 48;
+const THREADS: usize = 48;
 
 pub fn ah_sharing(target: &Target) -> Result<()> {
     let mut link = target.link(Options::default())?;
     let (context, gid) = (link.local.context.clone(), link.remote.context.gid()?);
     let counters = Counters::device(&target.device);
 
-    // A handle that is shared costs no command, and outlives its first user.
+    // A second AH for the same PD and GID sends no command, and outlives the first AH.
     let commands = counters.get("submitted_cmds")?;
     let second = link.local.route_to(&link.remote)?;
     equal(
@@ -52,13 +54,13 @@ pub fn ah_sharing(target: &Target) -> Result<()> {
     }
     drop(others);
 
-    // Nothing else holds this one, so its last user often races a new first one.
+    // No other AH of this PD has the GID, so the last destroy often races with the next create.
     in_parallel(16, |_| {
         for _ in 0..20 {
             let first = pd.create_ah(gid).context("create AH")?;
             let second = pd.create_ah(gid).context("create AH")?;
             equal(
-                "a live twin's number",
+                "the number of a second AH",
                 efa::ah_number(&second)?,
                 efa::ah_number(&first)?,
             )?;
@@ -69,7 +71,7 @@ pub fn ah_sharing(target: &Target) -> Result<()> {
     })
 }
 
-/// Each thread must get the answers to its own commands.
+/// Each thread must get the replies to its own commands.
 pub fn many_commands(target: &Target) -> Result<()> {
     const ROUNDS: usize = 5;
     /// Four objects are made and destroyed, and the QP is moved to INIT.
@@ -78,7 +80,7 @@ pub fn many_commands(target: &Target) -> Result<()> {
     let cq = context.create_cq(16, None)?;
     let counters = Counters::device(&target.device);
     let before = counters.snapshot()?;
-    in_parallel(CROWD, |index| {
+    in_parallel(THREADS, |index| {
         let end = Endpoint::new(context.clone(), cq.clone(), Options::default())?;
         end.enter(IBV_QPS_INIT)?;
         let qp = &end.qp;
@@ -96,7 +98,7 @@ pub fn many_commands(target: &Target) -> Result<()> {
     })?;
     let (after, commands) = (
         counters.snapshot()?,
-        (CROWD * (2 * ROUNDS + OTHER_COMMANDS)) as u64,
+        (THREADS * (2 * ROUNDS + OTHER_COMMANDS)) as u64,
     );
     equal(
         "the counters' growth",
@@ -112,11 +114,7 @@ pub fn many_commands(target: &Target) -> Result<()> {
 
 pub fn refused_destroy(target: &Target) -> Result<()> {
     let mut link = target.link(Options::default())?;
-    errno(
-        "the first deregistration",
-        link.local.mr.deregister(),
-        EINVAL,
-    )?;
+    errno("the first deregistration", link.local.mr.destroy(), EINVAL)?;
     errno("the first destroy", link.local.qp.destroy(), EINVAL)?;
     link.exchange(100).context("after the refusals")?;
     equal(
@@ -125,16 +123,12 @@ pub fn refused_destroy(target: &Target) -> Result<()> {
         IBV_QPS_RTS,
     )?;
     link.local.qp.destroy().context("the second destroy")?;
-    link.local
-        .mr
-        .deregister()
-        .context("the second deregistration")
+    link.local.mr.destroy().context("the second deregistration")
 }
 
 /// An endpoint whose QP alone keeps a completion counter alive.
 fn counted_endpoint(context: &Context) -> Result<Endpoint> {
-    let cq = context.create_cq(16, None)?;
-    let mut end = Endpoint::new(context.clone(), cq, Options::default())?;
+    let mut end = Endpoint::in_reset(context, Options::default())?;
     let counter = context.create_comp_counter()?;
     end.qp.attach(&counter, IBV_QP_ATTACH_COMP_CNTR_OP_RECV)?;
     end.activate()?;
@@ -161,16 +155,16 @@ pub fn unbind_in_use(target: &Target) -> Result<()> {
     } = &link.local;
     link.exchange(64)?;
     let counted = counted_endpoint(context)?;
-    sysfs::unbind(&target.device)?;
+    Slot::new(&sysfs::pci_address(&target.device)?, &target.device)?.unbind()?;
 
     equal(
         "the event",
-        context.event(Cq::PATIENCE)?,
+        context.event(Cq::TIMEOUT)?,
         Some(IBV_EVENT_DEVICE_FATAL),
     )?;
     errno("a new PD", context.alloc_pd(), EIO)?;
     errno("a query of the QP", qp.query(IBV_QP_STATE), EIO)?;
-    // The rings and doorbells can still be touched, but lead nowhere.
+    // The rings and doorbells can still be written, but no longer reach the device.
     qp.post_recv(1, &[mr.sge(0, 64)])?;
     link.post(2, Operation::Send(None), Payload::Gather(&[mr.sge(0, 64)]))?;
     equal("a completion", send_cq.poll()?.map(|c| c.id), None)?;
@@ -181,10 +175,7 @@ pub fn unbind_in_use(target: &Target) -> Result<()> {
 
 /// Holds every kind of object, with work pending and commands in flight.
 pub fn hold(target: &Target) -> Result<()> {
-    let _ud = target.link(Options {
-        transport: Transport::Ud,
-        ..Options::default()
-    })?;
+    let _ud = target.link(Options::of(Transport::Ud))?;
     let link = target.link(Options {
         memory: 8 * PAGE,
         ..Options::default()
@@ -214,9 +205,9 @@ pub fn hold(target: &Target) -> Result<()> {
         process::exit(0);
     });
     let busy = AtomicUsize::new(0);
-    in_parallel(CROWD, |_| {
+    in_parallel(THREADS, |_| {
         context.alloc_pd()?;
-        if busy.fetch_add(1, Ordering::Relaxed) == CROWD - 1 {
+        if busy.fetch_add(1, Ordering::Relaxed) == THREADS - 1 {
             println!("busy");
         }
         loop {
@@ -225,7 +216,7 @@ pub fn hold(target: &Target) -> Result<()> {
     })
 }
 
-/// That nothing is left behind shows in the model; here, the device must live on.
+/// The device must work after the kill. The harness checks in the trace that no object is left.
 pub fn killed(target: &Target) -> Result<()> {
     let mut child = Command::new(env::current_exe()?)
         .args(["hold", "--device", &target.device, "--peer", &target.peer])

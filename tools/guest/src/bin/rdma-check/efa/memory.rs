@@ -2,14 +2,14 @@
 
 //! Memory regions and their page lists.
 //!
-//! Only the device sees a page list's form. Each check prints a line
+//! Only the device sees whether a page list is inline, direct or chained. Each check prints a line
 //! `region LABEL LKEY`, by which a test finds the command in the model's trace.
 
 use std::ops::Range;
 use std::{fs, io};
 
 use anyhow::{Context as _, Result};
-use libc::ENOMEM;
+use nix::libc::ENOMEM;
 use rdma_guest::buffer::{Buffer, HugePages, HUGE_PAGE, PAGE};
 use rdma_guest::efa::{self, Link, Options, ALL_ACCESS};
 use rdma_guest::sys::*;
@@ -34,8 +34,8 @@ fn link_to_device(target: &Target) -> Result<Link> {
     Link::open(&target.peer, &target.device, Options::default())
 }
 
-/// Moves data through the first, middle and last pages of `mr`, and announces it.
-fn prove(link: &Link, label: &str, mr: &Mr) -> Result<()> {
+/// Moves data through the first, middle and last pages of `mr`, and prints its lkey.
+fn verify_region(link: &Link, label: &str, mr: &Mr) -> Result<()> {
     let len = mr.size().min(3000);
     // The middle transfer crosses a page boundary if the region has one there.
     for offset in [0, (mr.size() - len) / 2, mr.size() - len] {
@@ -75,15 +75,15 @@ pub fn small(target: &Target) -> Result<()> {
     }
     regions
         .iter()
-        .try_for_each(|(label, mr)| prove(&link, label, mr))
+        .try_for_each(|(label, mr)| verify_region(&link, label, mr))
 }
 
 /// A list of more than 4 MiB cannot be contiguous, so every driver chains it.
 /// That takes over 2 GiB of small pages, here one huge page mapped many times.
 pub fn chained(target: &Target) -> Result<()> {
-    // A page of the list covers one slot, and a link of the chain 510 of them.
+    // A slot is 2 MiB, which one page of the list describes. A chunk of the chain has 510 slots.
     const SLOTS: usize = 1026;
-    // Only these have memory to themselves, so that a wrong entry shows.
+    // These slots have a huge page each, so that a wrong entry shows. The others share one.
     const DISTINCT: [usize; 8] = [0, 509, 510, 512, 513, 1019, 1020, SLOTS - 1];
 
     let mut layout = [DISTINCT.len(); SLOTS];
@@ -101,7 +101,7 @@ pub fn chained(target: &Target) -> Result<()> {
     for link_start in [510, 1020] {
         link.write_and_read(&mr, link_start * HUGE_PAGE - 1000, 2000)?;
     }
-    prove(&link, "chained", &mr)
+    verify_region(&link, "chained", &mr)
 }
 
 pub fn huge(target: &Target) -> Result<()> {
@@ -109,11 +109,11 @@ pub fn huge(target: &Target) -> Result<()> {
     let (pd, memory) = (&link.remote.pd, HugePages::new(5)?);
     // The repeated page rules out any larger page size.
     let inline = pd.register(memory.map(&[1, 0, 0, 2])?, ALL_ACCESS)?;
-    prove(&link, "huge-inline", &inline)?;
+    verify_region(&link, "huge-inline", &inline)?;
     let buffer = memory.map(&[4, 1, 1, 3, 0, 2])?;
     let range = 12345..buffer.size() - 54321;
     let direct = pd.register_range(buffer, range, IOVA + 12345, ALL_ACCESS)?;
-    prove(&link, "huge-direct", &direct)
+    verify_region(&link, "huge-direct", &direct)
 }
 
 pub fn dma_buf(target: &Target) -> Result<()> {
@@ -125,7 +125,7 @@ pub fn dma_buf(target: &Target) -> Result<()> {
         .pd
         .register_dma_buf(dma_buf, range, IOVA + 200, ALL_ACCESS)
         .context("register")?;
-    prove(&link, "dma-buf", &mr)
+    verify_region(&link, "dma-buf", &mr)
 }
 
 /// Prints `interconnects LKEY RECV READ WRITE`, with `-` for an invalid id.
@@ -185,10 +185,10 @@ pub fn budget(target: &Target) -> Result<()> {
     let mr = pd
         .register(HugePages::new(3)?.map(&[2, 0])?, ALL_ACCESS)
         .context("4 MiB of huge pages")?;
-    prove(&link, "within-budget", &mr)
+    verify_region(&link, "within-budget", &mr)
 }
 
-/// The model's trace shows what the driver has made of the flag.
+/// The model's trace shows whether the driver passed the flag on.
 pub fn relaxed_ordering(target: &Target) -> Result<()> {
     let pd = Context::open(&target.device)?.alloc_pd()?;
     for hint in [0, IBV_ACCESS_RELAXED_ORDERING] {

@@ -76,7 +76,7 @@ pub const CHECKS: &[Check] = checks! {
         "efa::comp_counters::two_devices --peer efa_1";
     "comp-rules", comp_counters::rules, "limits, changes, attachment and external memory",
         "efa::comp_counters::rules --debug-slice";
-    "comp-failures", comp_counters::failures, "needs max-event-counters=3,refuse=attach_event_counter:2",
+    "comp-failures", comp_counters::failures, "a failed creation or attachment is undone",
         "efa::comp_counters::failures --on efa,max-event-counters=3,refuse=attach_event_counter:2,link-speed=0";
     "comp-absent", comp_counters::absent, "needs a device without event counters",
         "efa::comp_counters::absent --on efa,queue-attr-2=off";
@@ -89,31 +89,31 @@ pub const CHECKS: &[Check] = checks! {
     "mr-huge", memory::huge, "huge pages";
     "mr-dma-buf", memory::dma_buf, "a region in a dma-buf";
     "mr-query", memory::query, "prints a region's interconnect ids";
-    "page-budget", memory::budget, "needs max-pages=64";
-    "port-statistics", statistics::port, "names, order and values; needs another --peer",
+    "page-budget", memory::budget, "an MR above the device's page limit; needs max-pages=64";
+    "port-statistics", statistics::port, "the port counters' names, order and values; needs another --peer",
         "efa::port_statistics --peer efa_1";
-    "device-statistics", statistics::device, "names, order and values",
+    "device-statistics", statistics::device, "the device counters' names, order and values",
         "efa::device_statistics --peer efa_1";
     "ah-sharing", lifetime::ah_sharing, "one address from 16 threads",
         "efa::ah_sharing --debug-slice";
     "many-commands", lifetime::many_commands, "commands from 48 threads",
         "efa::many_commands --peer efa_1";
-    "refused-destroy", lifetime::refused_destroy, "needs refuse=destroy_qp:1,refuse=dereg_mr:1",
+    "refused-destroy", lifetime::refused_destroy, "a QP and an MR work after a refused destroy",
         "efa::refused_destroy --on efa,refuse=destroy_qp:1,refuse=dereg_mr:1";
     "stale-mappings", abi::stale_mappings, "mappings that outlive their QP",
         "efa::stale_mappings --debug-slice";
-    "vast-ring", abi::vast_ring, "a receive ring too large to allocate; Rust driver only",
+    "vast-ring", abi::oversized_ring, "Rust only: a receive ring too large to allocate",
         "efa::vast_ring --driver rust";
-    "unbind-in-use", lifetime::unbind_in_use, "unbinds the open device; Rust driver only";
+    "unbind-in-use", lifetime::unbind_in_use, "Rust only: unbinds the open device";
     "abandon", lifetime::abandon, "exits without destroying its objects";
     "killed", lifetime::killed, "kills a busy process that holds every kind of object",
         "efa::killed --debug-slice";
-    "hold", lifetime::hold, "that process; it stops when its input ends";
+    "hold", lifetime::hold, "the busy process of `killed`; it exits at the end of its input";
     "efa-holder", recovery::holder, "holds the device until it is killed, and reports a fatal event";
     "efa-late-replies", recovery::late_replies, "Rust only, with admin-timeout-ms=1500";
     "efa-refused-cq", recovery::refused_cq, "Rust only: a CQ has events after a refused destroy";
-    "efa-relaxed-ordering", memory::relaxed_ordering, "registers a region without it, then one with";
-    "efa-fragmented", fragmented::check, "Rust only: rings until no memory is contiguous",
+    "efa-relaxed-ordering", memory::relaxed_ordering, "registers an MR without relaxed ordering, then an MR with it";
+    "efa-fragmented", fragmented::check, "Rust only: creates CQs until no memory is contiguous",
         "efa::fragmented_memory --on efa,max-cq=2048 --driver rust --alone --long";
 };
 

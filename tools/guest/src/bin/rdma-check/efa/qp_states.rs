@@ -3,7 +3,7 @@
 //! Modifying and querying QPs. The provider passes these straight through.
 
 use anyhow::{Context as _, Result};
-use libc::{EINVAL, EOPNOTSUPP};
+use nix::libc::{EINVAL, EOPNOTSUPP};
 use rdma_guest::efa::{Endpoint, Link, Options, Transport, QKEY};
 use rdma_guest::sys::*;
 use rdma_guest::sysfs::Counters;
@@ -14,12 +14,6 @@ use crate::Target;
 
 const TO_INIT: u32 = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;
 const TO_RTS: u32 = IBV_QP_STATE | IBV_QP_SQ_PSN;
-
-fn in_reset(target: &Target, options: Options) -> Result<Endpoint> {
-    let context = Context::open(&target.device)?;
-    let cq = context.create_cq(options.depth, None)?;
-    Endpoint::new(context, cq, options)
-}
 
 fn towards(state: u32) -> ibv_qp_attr {
     ibv_qp_attr {
@@ -42,7 +36,7 @@ pub fn walk(target: &Target) -> Result<()> {
             inline: 24,
             ..Options::default()
         };
-        let end = in_reset(target, options)?;
+        let end = Endpoint::in_reset(&Context::open(&target.device)?, options)?;
         let step = |attr: ibv_qp_attr, mask| {
             end.qp
                 .modify(attr, mask)
@@ -165,7 +159,7 @@ pub fn refusals(target: &Target) -> Result<()> {
         } else {
             EINVAL
         };
-        // One walk: a refused row leaves the QP where it was.
+        // The rows run in order on one QP. A refused row must leave its state unchanged.
         let rows = [
             ("RESET to RTR", rtr, STATE, EINVAL),
             ("RESET to RTS", rts, TO_RTS, EINVAL),
@@ -263,13 +257,7 @@ pub fn refusals(target: &Target) -> Result<()> {
             ("ERR to INIT", init, TO_INIT, EINVAL),
             ("ERR to RESET", reset, STATE, ACCEPTED),
         ];
-        let end = in_reset(
-            target,
-            Options {
-                transport,
-                ..Options::default()
-            },
-        )?;
+        let end = Endpoint::in_reset(&Context::open(&target.device)?, Options::of(transport))?;
         let mut current = IBV_QPS_RESET;
         for (what, attr, mask, want) in rows {
             let what = format!("{transport:?} {what}");

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Well-formed raw requests, for checks to use or to spoil.
+//! Well-formed raw requests, which checks send as they are or make invalid.
 
 use std::io;
 
@@ -75,7 +75,7 @@ pub type ContextCall = Call<ib_uverbs_get_context, efa_ibv_alloc_ucontext_cmd>;
 pub type CqCall = Call<ib_uverbs_create_cq, efa_ibv_create_cq>;
 pub type QpCall = Call<ib_uverbs_create_qp, efa_ibv_create_qp>;
 
-/// Opens the node of `context` anew, so with no context yet.
+/// Opens the uverbs node of `context` again. The new file has no ucontext yet.
 pub fn open_node(context: &Context) -> io::Result<Uverbs> {
     Uverbs::open(&context.node(), RDMA_DRIVER_EFA)
 }
@@ -128,7 +128,6 @@ impl Session {
         Call::new(
             ib_uverbs_create_cq {
                 cqe: DEPTH,
-
                 ..Default::default()
             },
             efa_ibv_create_cq {

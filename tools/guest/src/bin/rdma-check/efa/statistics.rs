@@ -28,14 +28,11 @@ fn compare(table: &mut Table, owner: &str, got: &[(&str, u64)], want: &[(&str, u
     }
 }
 
-/// Gives most counters a value of their own, so that a swap shows.
+/// Gives most counters a distinct value, so that swapped counters show.
 fn workload(target: &Target) -> Result<()> {
     const SEND: Operation = Operation::Send(None);
     // Nothing is posted to receive this.
-    let ud = target.link(Options {
-        transport: Transport::Ud,
-        ..Options::default()
-    })?;
+    let ud = target.link(Options::of(Transport::Ud))?;
     ud.run(SEND, ud.local.mr.sge(0, 60))?;
 
     let link = target.link(Options {
@@ -137,10 +134,10 @@ pub fn device(target: &Target) -> Result<()> {
     for _ in 0..5 {
         context.alloc_pd()?;
     }
-    // The device sends keep-alives in its own time.
+    // Keep-alives come on the device's timer.
     let (start, alive) = (Instant::now(), counters.get("keep_alive_rcvd")?);
     while counters.get("keep_alive_rcvd")? == alive {
-        ensure!(start.elapsed() < Cq::PATIENCE, "no keep-alive is counted");
+        ensure!(start.elapsed() < Cq::TIMEOUT, "no keep-alive is counted");
     }
     let after = counters.snapshot()?;
     let got = after.since(&before);

@@ -124,7 +124,7 @@ pub fn ring_wrap(target: &Target) -> Result<()> {
                 )?;
             }
 
-            // Neither transport promises order, so the immediate names the message.
+            // Neither transport promises order, so the immediate data identifies the message.
             let (mut sent, mut received) = (Vec::new(), Vec::new());
             for n in batch.clone() {
                 let completion = local.send_cq.wait()?;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Workloads for tests that watch the driver from outside.
+//! Workloads for the tests that compare traces, inject faults or reload the driver.
 
 use anyhow::{ensure, Result};
 use rdma_guest::buffer::{HugePages, HUGE_PAGE, PAGE};
@@ -14,7 +14,7 @@ use super::memory::{register_small_pages, IOVA};
 use crate::expect::equal;
 use crate::Target;
 
-/// Moves data in each way that an SRD QP can.
+/// Transfers verified data with an inline send, a send, an RDMA write and an RDMA read.
 fn exercise(link: &Link, inline: u32) -> Result<()> {
     let data = pattern(0, inline as usize);
     link.deliver(Payload::Inline(&data), &data, Some(1))?;
@@ -69,13 +69,13 @@ pub fn each_verb(target: &Target) -> Result<()> {
     remote.recv_cq.arm()?;
     exercise(&link, inline)?;
     ensure!(
-        channel.wait(&remote.recv_cq, Cq::PATIENCE)?,
+        channel.wait(&remote.recv_cq, Cq::TIMEOUT)?,
         "no completion event"
     );
 
     equal("the counts", counter.read()?, [43, 60])?;
 
-    // A second handle for one address, which costs no command.
+    // A second AH for the same GID, which sends no command.
     drop(link.local.route_to(remote)?);
 
     let memory = HugePages::new(1)?;
@@ -110,12 +110,7 @@ pub fn each_verb(target: &Target) -> Result<()> {
             state,
         )?;
     }
-    target
-        .link(Options {
-            transport: Transport::Ud,
-            ..Options::default()
-        })?
-        .exchange(100)?;
+    target.link(Options::of(Transport::Ud))?.exchange(100)?;
     ensure!(
         Counters::port(&target.device).get("rx_pkts")? > 0,
         "no packet was counted"

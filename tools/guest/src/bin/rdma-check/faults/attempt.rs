@@ -2,20 +2,42 @@
 
 //! Running a part of a workload in a forked process.
 //!
-//! A part that cannot destroy an object exits at once, which leaves the rest to the kernel. It is
-//! not a program of its own, because loading one takes longer under emulation than most parts do.
+//! A part that fails to destroy an object exits at once, and leaves the cleanup to the kernel.
+//! The child does not exec, because under emulation that takes longer than most parts do.
 
-use std::os::unix::process::ExitStatusExt;
-use std::process::{self, ExitStatus};
 use std::time::Duration;
-use std::{io, thread};
+use std::{fs, process, thread};
 
-use anyhow::{bail, Result};
+use anyhow::{bail, ensure, Result};
+use nix::sys::signal::{raise, SIGKILL};
+use nix::sys::wait::{waitpid, WaitStatus};
+use nix::unistd::{fork, ForkResult};
+use rdma_guest::orders::Mailbox;
+use rdma_guest::slot::Slot;
+use rdma_guest::sysfs;
+use rdma_guest::verbs::device_names;
 
-use super::slot::Slot;
 use crate::{efa, mana, Run, Target};
 
-/// Returns the parts of the run through every verb.
+/// Prepares a registered device for many binds and forked attempts.
+pub fn open(device: &str) -> Result<(Slot, Mailbox)> {
+    // This loads the providers once, for all children.
+    device_names()?;
+    let mut slot = Slot::new(&sysfs::pci_address(device)?, device)?;
+    // MANA's minimum. Mapping the default 1,024 buffers is most of the cost of a bind.
+    slot.ring_size = Some(128);
+    Ok((slot, Mailbox::open(device)?))
+}
+
+/// Unbinds the device, and fails if a huge page of an earlier attempt stays pinned.
+pub fn unbind(slot: &Slot) -> Result<()> {
+    slot.unbind()?;
+    let pages = fs::read("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages")?;
+    ensure!(pages == b"0\n", "a huge page is still pinned");
+    Ok(())
+}
+
+/// Returns the parts of the `each-verb` workload.
 pub fn parts(slot: &Slot) -> &'static [Run] {
     match slot.is_efa() {
         true => efa::EACH_VERB,
@@ -24,37 +46,30 @@ pub fn parts(slot: &Slot) -> &'static [Run] {
 }
 
 /// Runs `body` in a child. The caller must have no other thread.
-fn in_child(body: impl FnOnce() -> bool) -> Result<ExitStatus> {
-    // SAFETY: This program has no other thread, so the child may do anything.
-    let child = unsafe { libc::fork() };
-    if child == 0 {
-        process::exit((!body()).into());
+fn in_child(body: impl FnOnce() -> bool) -> Result<WaitStatus> {
+    // SAFETY: This program has no other thread, so the child may call any function.
+    match unsafe { fork() }? {
+        ForkResult::Child => process::exit((!body()).into()),
+        ForkResult::Parent { child } => Ok(waitpid(child, None)?),
     }
-    let mut status = 0;
-    // SAFETY: `status` is valid for the write.
-    if child < 0 || unsafe { libc::waitpid(child, &mut status, 0) } < 0 {
-        return Err(io::Error::last_os_error().into());
-    }
-    Ok(ExitStatus::from_raw(status))
 }
 
-/// Says whether `part` has succeeded. It must not crash.
+/// Runs `part` in a child, and returns whether it succeeded. A crash is an error.
 pub fn attempt(part: Run, target: &Target) -> Result<bool> {
     let report = |error: &anyhow::Error| eprintln!("an attempt: {error:#}");
     let status = in_child(|| part(target).inspect_err(report).is_ok())?;
-    match status.code() {
-        Some(code @ (0 | 1)) => Ok(code == 0),
-        _ => bail!("an attempt has ended with {status}"),
+    match status {
+        WaitStatus::Exited(_, code @ (0 | 1)) => Ok(code == 0),
+        _ => bail!("an attempt has ended with {status:?}"),
     }
 }
 
-/// Runs `part`, which may fail in any way, and kills it after `limit`.
-pub fn venture(part: Run, target: &Target, limit: Duration) -> Result<()> {
+/// Runs `part` in a child for at most `limit`, and ignores how it ends.
+pub fn run_unchecked(part: Run, target: &Target, limit: Duration) -> Result<()> {
     let body = || {
         thread::spawn(move || {
             thread::sleep(limit);
-            // SAFETY: The call takes no pointers.
-            unsafe { libc::raise(libc::SIGKILL) };
+            raise(SIGKILL)
         });
         part(target).is_ok()
     };

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Making objects when memory, room in the device or time runs out.
+//! Creating objects under allocation failures, device limits, concurrency and timeouts.
 
 use std::fs::{self, File};
 use std::io;
@@ -8,19 +8,20 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{ensure, Context as _, Result};
+use nix::libc;
 use rdma_guest::any::is_efa;
 use rdma_guest::orders::Mailbox;
 use rdma_guest::statistic::Port;
 use rdma_guest::verbs::{Context, PORT};
 
 use super::exchange;
-use super::objects::{makers, Maker};
+use super::objects::{factories, Factory};
 use crate::expect::{equal, errno, in_parallel};
 use crate::Target;
 
 /// Runs `make` with its `first` allocation or user copy failing, then with each `stride`-th after
-/// that, and at last with none. Returns how many faults struck.
-fn starve<T>([first, stride]: [u32; 2], make: impl Fn() -> io::Result<T>) -> Result<u32> {
+/// that, and at last with none. Returns how many faults fired.
+fn fail_allocations<T>([first, stride]: [u32; 2], make: impl Fn() -> io::Result<T>) -> Result<u32> {
     let path = "/proc/thread-self/fail-nth";
     let file = File::options().read(true).write(true).open(path)?;
     let (mut faults, mut failures) = (0, 0);
@@ -28,11 +29,11 @@ fn starve<T>([first, stride]: [u32; 2], make: impl Fn() -> io::Result<T>) -> Res
         let nth = first + faults * stride;
         file.write_at(nth.to_string().as_bytes(), 0)?;
         let result = make();
-        // The read's own copy may be the one that fails.
+        // The fault may instead hit this read's own copy to user space.
         let mut left = [0; 2];
-        let struck = file.read_at(&mut left, 0).is_ok() && left == *b"0\n";
+        let fired = file.read_at(&mut left, 0).is_ok() && left == *b"0\n";
         while file.write_at(b"0", 0).is_err() {}
-        if !struck {
+        if !fired {
             result.with_context(|| format!("it fails after {faults} faults"))?;
             ensure!(failures > 0, "it never failed; is fault injection on?");
             return Ok(faults);
@@ -45,8 +46,8 @@ fn starve<T>([first, stride]: [u32; 2], make: impl Fn() -> io::Result<T>) -> Res
 pub fn allocations(Target { device, .. }: &Target) -> Result<()> {
     let port = Port::new(device, PORT);
     let _auto = port.auto("type")?;
-    for maker in makers(device)? {
-        starve([1, 1], || maker.make()).context(maker.name)?;
+    for factory in factories(device)? {
+        fail_allocations([1, 1], || factory.make()).context(factory.name)?;
     }
     exchange(device).map(drop)
 }
@@ -65,12 +66,8 @@ impl Drop for Binding<'_> {
 }
 
 /// Takes a PCI address or an auxiliary device's name. Leaves the device without a driver, and
-/// prints how many faults struck.
-pub fn probe(
-    Target {
-        device, numbers, ..
-    }: &Target,
-) -> Result<()> {
+/// prints how many faults fired.
+pub fn probe(target @ Target { device, .. }: &Target) -> Result<()> {
     let bus = match device.contains(':') {
         true => "pci",
         false => "auxiliary",
@@ -82,19 +79,19 @@ pub fn probe(
         name: device,
     };
     drop(binding());
-    let faults = starve([numbers[0], numbers[1]], || {
+    let faults = fail_allocations([target.numbers[0], target.numbers[1]], || {
         bind.write_at(device.as_bytes(), 0).map(|_| binding())
     })?;
     println!("{faults}");
     Ok(())
 }
 
-/// Returns how many objects there was room for.
-fn exhaust(maker: &Maker, refusal: i32) -> Result<usize> {
+/// Creates objects until the device refuses with `refusal`, and returns how many it accepted.
+fn exhaust(factory: &Factory, refusal: i32) -> Result<usize> {
     // More than any limit that the tests set, and than EFA's for contexts.
     const ENOUGH: usize = 1100;
     let mut held = Vec::new();
-    let outcome = (0..ENOUGH).try_for_each(|_| maker.make().map(|object| held.push(object)));
+    let outcome = (0..ENOUGH).try_for_each(|_| factory.make().map(|object| held.push(object)));
     errno("one too many", outcome, refusal)?;
     ensure!(!held.is_empty(), "there is room for none");
     Ok(held.len())
@@ -107,30 +104,26 @@ pub fn limits(Target { device, .. }: &Target) -> Result<()> {
     } else {
         libc::EPROTO
     };
-    for maker in makers(device)? {
-        let count = || exhaust(&maker, refusal).context(maker.name);
-        equal(maker.name, count()?, count()?).context("the second count differs")?;
+    for factory in factories(device)? {
+        let count = || exhaust(&factory, refusal).context(factory.name);
+        equal(factory.name, count()?, count()?).context("the second count differs")?;
     }
     exchange(device).map(drop)
 }
 
-pub fn threads(
-    Target {
-        device, numbers, ..
-    }: &Target,
-) -> Result<()> {
-    let makers = makers(device)?;
+pub fn threads(target @ Target { device, .. }: &Target) -> Result<()> {
+    let (factories, rounds) = (factories(device)?, target.count(0)? as usize);
     in_parallel(16, |thread| {
-        let turns = makers.iter().cycle().skip(thread);
-        for maker in turns.take(numbers[0] as usize * makers.len()) {
-            maker.make().context(maker.name)?;
+        let turns = factories.iter().cycle().skip(thread);
+        for factory in turns.take(rounds * factories.len()) {
+            factory.make().context(factory.name)?;
         }
         Ok(())
     })?;
     exchange(device).map(drop)
 }
 
-/// The reply to the first request comes while the second waits for its own.
+/// The late reply to the first request comes while the second request waits for its own reply.
 pub fn late_reply(Target { device, .. }: &Target) -> Result<()> {
     let (context, mailbox) = (Context::open(device)?, Mailbox::open(device)?);
     mailbox.order("delay-1700@create_pd")?;

@@ -5,19 +5,21 @@
 use std::fs;
 
 use anyhow::{ensure, Context as _, Result};
-use libc::{EBUSY, EINVAL, EPROTO, ETIME};
+use nix::libc::{EBUSY, EINVAL, EPROTO, ETIME};
 use rdma_guest::any::{is_efa, Kind, Pool};
 use rdma_guest::buffer::{Buffer, PAGE};
 use rdma_guest::orders::Mailbox;
 use rdma_guest::sys::*;
-use rdma_guest::verbs::{Context, Destroy, PORT};
+use rdma_guest::verbs::{qp_cap, Context, Destroy, PORT};
+use rdma_guest::wait::wait_until;
 
 use super::removal::await_fatal_event;
-use super::slot::wait_until;
+
 use crate::expect::{equal, errno, ACCEPTED};
-use crate::mana::raw::Tenant;
+use crate::mana::raw::RawPd;
 use crate::Target;
 
+/// Makes the device refuse destroy commands.
 struct Refuser {
     mailbox: Mailbox,
     errno: i32,
@@ -70,22 +72,22 @@ pub fn refused(Target { device, .. }: &Target) -> Result<()> {
 
 /// The interface of port 1 must be down.
 pub fn refused_raw(Target { device, .. }: &Target) -> Result<()> {
-    let (tenant, rival) = (Tenant::new(device, 1)?, Tenant::new(device, 1)?);
+    let (raw, other_pd) = (RawPd::new(device, 1)?, RawPd::new(device, 1)?);
     let refuser = Refuser::open(device)?;
-    refuser.check("destroy_pd", tenant.context.alloc_pd()?)?;
-    refuser.check("destroy_region", tenant.cq()?)?;
-    refuser.check("destroy_region", tenant.wqs(1)?.remove(0))?;
+    refuser.check("destroy_pd", raw.context.alloc_pd()?)?;
+    refuser.check("destroy_region", raw.cq()?)?;
+    refuser.check("destroy_region", raw.wqs(1)?.remove(0))?;
 
-    let mut sender = tenant.sender()?;
-    let mut receiver = tenant.receiver(&tenant.wqs(2)?)?;
+    let mut sender = raw.sender()?;
+    let mut receiver = raw.receiver(&raw.wqs(2)?)?;
     refuser.refuse("configure_rx", &mut receiver)?;
     refuser.refuse("destroy_wq:2", &mut receiver)?;
     refuser.retry("destroy_wq", &mut receiver)?;
 
     refuser.refuse("destroy_wq", &mut sender)?;
-    errno("a QP beside the one that stays", rival.sender(), EBUSY)?;
+    errno("another PD's QP on the held port", other_pd.sender(), EBUSY)?;
     refuser.retry("destroy_wq", &mut sender)?;
-    errno("a QP on the free port", rival.sender(), ACCEPTED)
+    errno("a QP on the free port", other_pd.sender(), ACCEPTED)
 }
 
 /// Returns how many pages are pinned in the whole guest.
@@ -99,12 +101,9 @@ fn pinned() -> Result<i64> {
     Ok(count("nr_foll_pin_acquired")? - count("nr_foll_pin_released")?)
 }
 
-/// MS must be above the device's timeout. Each step leaves the PD to be destroyed after its child.
-pub fn late_memory(
-    Target {
-        device, numbers, ..
-    }: &Target,
-) -> Result<()> {
+/// MS must be above the device's timeout. In each step a command on a child of a PD times out, and
+/// the process then frees the PD. The driver must destroy both when the late reply comes.
+pub fn late_memory(target @ Target { device, .. }: &Target) -> Result<()> {
     let (mailbox, context) = (Mailbox::open(device)?, Context::open(device)?);
     let efa = is_efa(device)?;
     let [register, deregister, free_pd] = match efa {
@@ -112,8 +111,8 @@ pub fn late_memory(
         false => ["create_mr", "destroy_mr", "destroy_pd"],
     };
     let before = pinned()?;
-    let delay = |command: &str| mailbox.order(&format!("delay-{}@{command}", numbers[0]));
-    // The PD is the last to go. A device refuses it until the child has been destroyed.
+    let delay = |command: &str| mailbox.order(&format!("delay-{}@{command}", target.numbers[0]));
+    // `watch_pd` adds an order that fires on the PD's destroy command, which the driver sends last.
     let await_release = || wait_until(|| Ok(mailbox.pending()? == 0 && pinned()? == before));
     let watch_pd = || mailbox.order(&format!("delay-1@{free_pd}"));
 
@@ -128,15 +127,15 @@ pub fn late_memory(
             errno(command, region, ETIME)?;
         } else {
             let mut region = region?;
-            errno(command, region.deregister(), ETIME)?;
-            region.deregister()?;
+            errno(command, region.destroy(), ETIME)?;
+            region.destroy()?;
         }
         watch_pd()?;
         pd.destroy()?;
         await_release()?;
     }
 
-    // Only MANA's QPs have rings of the process.
+    // Only MANA's QPs pin rings in user memory.
     if !efa {
         let pool = Pool::open(device)?;
         delay("create_rc_qp")?;
@@ -183,33 +182,23 @@ pub fn stale_handles(Target { device, .. }: &Target) -> Result<()> {
         ("a QP in the PD", &stale_pd, &cq),
         ("a QP on the CQ", &pd, &stale_cq),
     ] {
-        let mut cap = ibv_qp_cap {
-            max_send_wr: 1,
-            max_recv_wr: 1,
-            ..Default::default()
-        };
-        errno(
-            what,
-            pd.create_connected_qp(IBV_QPT_RC, [cq, cq], &mut cap),
-            EINVAL,
-        )?;
+        let qp = pd.create_connected_qp(IBV_QPT_RC, [cq, cq], &mut qp_cap(1, 0, 0));
+        errno(what, qp, EINVAL)?;
     }
 
-    let tenant = Tenant::new(&device.replace("mana", "manae"), 1)?;
-    let (_sender, mut wqs) = (tenant.sender()?, tenant.wqs(1)?);
+    let raw = RawPd::new(&device.replace("mana", "manae"), 1)?;
+    let (_sender, mut wqs) = (raw.sender()?, raw.wqs(1)?);
     time_out("destroy_region", &mut wqs[0])?;
-    errno("a QP on the WQ", tenant.receiver(&wqs), EINVAL)
+    errno("a QP on the WQ", raw.receiver(&wqs), EINVAL)
 }
 
-pub fn hold(
-    Target {
-        device, numbers, ..
-    }: &Target,
-) -> Result<()> {
+pub fn hold(target @ Target { device, .. }: &Target) -> Result<()> {
     let context = Context::open(device)?;
     let pd = context.alloc_pd()?;
     let region = |_| pd.register(Buffer::new(PAGE)?, IBV_ACCESS_LOCAL_WRITE);
-    let _regions: Vec<_> = (0..numbers[0]).map(region).collect::<Result<_, _>>()?;
+    let _regions: Vec<_> = (0..target.numbers[0])
+        .map(region)
+        .collect::<Result<_, _>>()?;
     println!("ready");
     await_fatal_event(&context)?;
     // The objects can no longer be destroyed.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Transfers that meet faults.
+//! Transfers under lost interrupts, lost packets and delayed completions.
 
 use std::thread;
 use std::time::Duration;
@@ -16,19 +16,19 @@ use rdma_guest::verbs::{Cq, Operation};
 use crate::expect::equal;
 use crate::Target;
 
-/// How many messages are on their way at once.
+/// How many messages are in flight at once.
 const WINDOW: usize = 8;
 
 pub fn lost_interrupt(Target { device, .. }: &Target) -> Result<()> {
     let ((pair, channel), mailbox) = (Pair::with_events(device)?, Mailbox::open(device)?);
     let [_, (_, cq)] = pair.ends();
-    // The first might be one of the network interface's.
+    // Twice, as on MANA the first lost interrupt might be the netdev's.
     for _ in 0..2 {
         cq.arm()?;
         mailbox.order("lose-interrupt")?;
         pair.send(1, 100)?;
         equal("the count of waiting faults", mailbox.pending()?, 0)?;
-        ensure!(channel.wait(cq, Cq::PATIENCE)?, "no completion event came");
+        ensure!(channel.wait(cq, Cq::TIMEOUT)?, "no completion event came");
     }
     Ok(())
 }
@@ -98,11 +98,7 @@ fn write_and_read(pair: &Pair, seed: usize) -> Result<()> {
     Ok(())
 }
 
-pub fn lossy(
-    Target {
-        device, numbers, ..
-    }: &Target,
-) -> Result<()> {
+pub fn lossy(target @ Target { device, .. }: &Target) -> Result<()> {
     let names: &[_] = match is_efa(device)? {
         true => &["retrans_pkts", "retrans_bytes", "retrans_timeout_events"],
         false => &["requester_timeout", "responder_dup_request"],
@@ -121,7 +117,7 @@ pub fn lossy(
     }
     // One receive is always spare, so that a message that came twice would show.
     post_receive(&pair, 0)?;
-    for round in 0..numbers[0] as usize {
+    for round in 0..target.count(0)? as usize {
         post_window(&pair, round * WINDOW)?;
         check_window(&pair, round * WINDOW)?;
         write_and_read(&pair, round)?;
@@ -135,16 +131,12 @@ pub fn lossy(
     Ok(())
 }
 
-pub fn armed(
-    Target {
-        device, numbers, ..
-    }: &Target,
-) -> Result<()> {
+pub fn armed(target @ Target { device, .. }: &Target) -> Result<()> {
     let mailbox = Mailbox::open(device)?;
-    for round in 0..numbers[0] {
+    for round in 0..target.count(0)? {
         let (pair, _) = Pair::with_events(device)?;
         pair.ends()[1].1.arm()?;
-        // This moves the completions across the time that the destruction takes.
+        // The varying lag and sleep make the completions arrive at different points of the destroy.
         mailbox.order(&format!("lag-{}", round % 8))?;
         post_window(&pair, 0)?;
         thread::sleep(Duration::from_micros(u64::from(round % 5) * 300));

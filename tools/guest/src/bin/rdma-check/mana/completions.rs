@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Events, and requests that wait or fail.
+//! Completion events, RNR retries, flushes and fatal QP errors.
 
 use std::thread;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::expect::equal;
 use crate::Target;
 
 /// How long to watch for something that must not happen.
-const MOMENT: Duration = Duration::from_millis(50);
+const QUIET: Duration = Duration::from_millis(50);
 
 fn expect_status(cq: &Cq, id: u64, status: u32) -> Result<()> {
     let got = cq.wait()?;
@@ -32,22 +32,22 @@ pub fn rearm(target: &Target) -> Result<()> {
     cq.arm()?;
     for receive in 1..=3 {
         cq.arm()?;
-        ensure!(!channel.wait(cq, MOMENT)?, "an idle CQ raised an event");
+        ensure!(!channel.wait(cq, QUIET)?, "an idle CQ raised an event");
         link.send(8, None)?;
         ensure!(
-            channel.wait(cq, Cq::PATIENCE)?,
+            channel.wait(cq, Cq::TIMEOUT)?,
             "no event for receive {receive}"
         );
     }
     link.send(8, None)?;
-    ensure!(!channel.wait(cq, MOMENT)?, "an unarmed CQ raised an event");
+    ensure!(!channel.wait(cq, QUIET)?, "an unarmed CQ raised an event");
     Ok(())
 }
 
 pub fn rnr(target: &Target) -> Result<()> {
     let Link { local, remote } = connect(target, Options::default())?;
     local.qp.post_send(1, Operation::Send(Some(5)), &[])?;
-    thread::sleep(MOMENT);
+    thread::sleep(QUIET);
     ensure!(
         local.send_cq.poll()?.is_none(),
         "a send ended without a receive"
@@ -60,11 +60,11 @@ pub fn rnr(target: &Target) -> Result<()> {
         Some(5),
     )?;
 
-    let impatient = Options {
+    let one_retry = Options {
         rnr_retry: 1,
         ..Options::default()
     };
-    let link = connect(target, impatient)?;
+    let link = connect(target, one_retry)?;
     link.local.qp.post_send(3, Operation::Send(None), &[])?;
     expect_status(&link.local.send_cq, 3, IBV_WC_RNR_RETRY_EXC_ERR)
 }
@@ -100,14 +100,14 @@ pub fn qp_fatal(target: &Target) -> Result<()> {
     local.qp.post_send(1, write, &[local.mr.sge(0, 8)])?;
 
     expect_status(&local.send_cq, 1, IBV_WC_REM_ACCESS_ERR)?;
-    let event = remote.qp.wait_for_event(Cq::PATIENCE)?;
+    let event = remote.qp.wait_for_event(Cq::TIMEOUT)?;
     equal("the responder's event", event, Some(IBV_EVENT_QP_FATAL))?;
     equal("the responder's memory", remote.mr.read(0, 8), vec![0; 8])?;
 
     bystander.exercise(100)?;
     equal(
         "another QP's event",
-        bystander.remote.qp.wait_for_event(MOMENT)?,
+        bystander.remote.qp.wait_for_event(QUIET)?,
         None,
     )
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What bad requests end in, for a test that compares the drivers.
+//! Prints the errno of each bad request, for a test that compares the drivers.
 
 use std::io;
 
@@ -10,9 +10,9 @@ use rdma_guest::mana::Port;
 use rdma_guest::roce::{Endpoint, Options, ALL_ACCESS};
 use rdma_guest::sys::*;
 use rdma_guest::uverbs::Uverbs;
-use rdma_guest::verbs::Context;
+use rdma_guest::verbs::{qp_cap, Context};
 
-use super::raw::{key, Tenant, DEPTH, TOEPLITZ};
+use super::raw::{key, RawPd, DEPTH, TOEPLITZ};
 use crate::Target;
 
 /// Prints the outcomes of one device.
@@ -25,17 +25,7 @@ impl Report<'_> {
     }
 }
 
-fn cap(depth: u32, sges: u32) -> ibv_qp_cap {
-    ibv_qp_cap {
-        max_send_wr: depth,
-        max_recv_wr: depth,
-        max_send_sge: sges,
-        max_recv_sge: sges,
-        max_inline_data: 0,
-    }
-}
-
-/// The verbs that both devices have.
+/// The verbs that both the RoCE and the raw-packet device have.
 fn shared(report: &Report) -> Result<()> {
     let context = Context::open(report.0)?;
     let (pd, channel) = (context.alloc_pd()?, context.create_channel()?);
@@ -156,9 +146,9 @@ fn roce(report: &Report) -> Result<()> {
     let end = Endpoint::open(report.0, Options::default())?;
     let (pd, cqs) = (&end.pd, [&end.send_cq, &end.recv_cq]);
     for (what, kind, mut cap) in [
-        ("rc qp too deep", IBV_QPT_RC, cap(8192, 1)),
-        ("rc qp with too many sges", IBV_QPT_RC, cap(1, 31)),
-        ("uc qp too deep", IBV_QPT_UC, cap(8192, 1)),
+        ("rc qp too deep", IBV_QPT_RC, qp_cap(8192, 1, 0)),
+        ("rc qp with too many sges", IBV_QPT_RC, qp_cap(1, 31, 0)),
+        ("uc qp too deep", IBV_QPT_UC, qp_cap(8192, 1, 0)),
     ] {
         report.row(what, pd.create_connected_qp(kind, cqs, &mut cap));
     }
@@ -188,37 +178,37 @@ fn roce(report: &Report) -> Result<()> {
         let mr = pd.register_dm(&dm, offset, PAGE, access);
         report.row(&format!("dm mr {what}"), mr);
     }
-    report.row("wq", Tenant::new(report.0, 1)?.wqs(1));
+    report.row("wq", RawPd::new(report.0, 1)?.wqs(1));
     Ok(())
 }
 
 /// The device has two ports, of which only the second is free.
 fn raw(report: &Report) -> Result<()> {
     for number in [0, 1, 3] {
-        let sender = Tenant::new(report.0, number)?.sender();
+        let sender = RawPd::new(report.0, number)?.sender();
         report.row(&format!("raw qp on port {number}"), sender);
     }
-    let tenant = Tenant::new(report.0, 2)?;
-    let (port, cq, wqs) = (&tenant.port, tenant.cq()?, tenant.wqs(2)?);
+    let raw = RawPd::new(report.0, 2)?;
+    let (port, cq, wqs) = (&raw.port, raw.cq()?, raw.wqs(2)?);
     report.row("raw qp too deep", port.sender(&cq, 4096, 1));
     report.row("raw qp with too many sges", port.sender(&cq, DEPTH, 31));
-    let odd = tenant.context.create_cq(100, None)?;
+    let odd = raw.context.create_cq(100, None)?;
     report.row("raw qp on a cq of 100", port.sender(&odd, DEPTH, 1));
-    report.row("rss qp before a raw qp", tenant.receiver(&wqs));
+    report.row("rss qp before a raw qp", raw.receiver(&wqs));
 
     let sender = port.sender(&cq, DEPTH, 1)?;
     report.row("modify a raw qp", sender.enter(IBV_QPS_RTS));
-    let (other, table) = (Port::new(&tenant.pd, 1)?, port.table(&wqs)?);
-    let spare = tenant.cq()?;
+    let (other, table) = (Port::new(&raw.pd, 1)?, port.table(&wqs)?);
+    let spare = raw.cq()?;
     report.row("raw qp on a second port", other.sender(&spare, DEPTH, 1));
     report.row(
         "rss qp on a second port",
         other.receiver(&table, TOEPLITZ, key()),
     );
     report.row("rss qp with another hash", port.receiver(&table, 2, key()));
-    report.row("rss qp of 128", tenant.receiver(&vec![wqs[0].clone(); 128]));
+    report.row("rss qp of 128", raw.receiver(&vec![wqs[0].clone(); 128]));
     let _receiver = port.receiver(&table, TOEPLITZ, key())?;
-    report.row("second rss qp", tenant.receiver(&tenant.wqs(1)?));
+    report.row("second rss qp", raw.receiver(&raw.wqs(1)?));
     let flagged = port.wq(&spare, DEPTH, IBV_WQ_FLAGS_SCATTER_FCS);
     report.row("wq with a flag", flagged);
     Ok(())

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The kinds of memory that a peer can reach, beyond a plain region.
+//! Device memory, zero-based MRs, dma-buf MRs, memory windows and short PD numbers.
 
 use anyhow::{ensure, Result};
 use rdma_guest::buffer::{Buffer, HugePages, PAGE};
@@ -39,7 +39,7 @@ fn expect_read(link: &Link, from: RemoteAddress, want: &[u8]) -> Result<()> {
     verify(&data, want)
 }
 
-/// The connection is of no use afterwards.
+/// Expects a remote access error, which leaves both QPs in the error state.
 fn expect_denied(link: &Link, from: RemoteAddress, len: usize) -> Result<()> {
     let (status, _) = try_read(link, from, len)?;
     equal("a forbidden read's status", status, IBV_WC_REM_ACCESS_ERR)
@@ -108,7 +108,7 @@ pub fn windows(target: &Target) -> Result<()> {
     Ok(())
 }
 
-/// Prints the number, so that a test can hold it against the device's.
+/// Prints the PD number, so that a test can compare it with the model's trace.
 pub fn short_pd(target: &Target) -> Result<()> {
     let (_pd, number) = alloc_short_pd(&Context::open(&target.device)?)?;
     ensure!(u16::try_from(number).is_ok(), "the number is {number}");

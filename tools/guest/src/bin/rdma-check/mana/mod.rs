@@ -45,17 +45,17 @@ pub const CHECKS: &[Check] = checks! {
         "mana::memory::zero_based --peer mana_1";
     "mana-dma-buf", memory::dma_buf, "a region of a dma-buf whose pages are out of order",
         "mana::memory::dma_buf --peer mana_1";
-    "mana-windows", memory::windows, "memory windows have keys of their own, which open nothing",
+    "mana-windows", memory::windows, "unbound memory windows have distinct rkeys, which give no access",
         "mana::memory::windows --peer mana_1";
     "mana-short-pd", memory::short_pd, "a PD with a 16-bit number";
-    "mana-raw-rss QUEUES", raw::rss, "frames from raw port 1 reach the queue of port 2 that their hash names";
+    "mana-raw-rss QUEUES", raw::rss, "frames from raw port 1 reach the queue of port 2 that their hash selects";
     "mana-raw-each-verb", raw::each_verb, "every verb of the raw-packet device, in a fixed order";
     "mana-raw-exclusive", raw::exclusive, "a port serves either its interface or one PD",
         "mana::raw::one_owner_of_a_port --device manae_0";
     "mana-raw-exit", raw::exit, "receives on raw port 1, and exits without destroying anything";
     "mana-raw-unbind", raw::unbind, "unbinding the driver under raw QPs frees their port",
         "mana::raw::unbind_in_use --device manae_0 --debug-slice";
-    "mana-raw-misuse", raw::misuse, "requests that the C driver passes on to the device; Rust only",
+    "mana-raw-misuse", raw::misuse, "Rust only: invalid requests that the C driver passes on to the device",
         "mana::raw::misuse --device manae_0 --peer mana_0 --driver rust";
     "mana-errnos", errnos::print, "prints the errno of each bad request; --peer is the raw-packet device";
 };

@@ -7,21 +7,21 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use anyhow::{bail, ensure, Context as _, Result};
-use libc::{EBUSY, EINVAL, EOPNOTSUPP};
 use mana_wire::eth::{CqeHeader, CqeKind, RxCompletion};
+use nix::libc::{EBUSY, EINVAL, EOPNOTSUPP};
 use rdma_guest::buffer::Buffer;
 use rdma_guest::mana::ring::Queue;
 use rdma_guest::mana::{open_raw, Port, RawQp, Wq};
 use rdma_guest::pattern::{pattern, verify};
 use rdma_guest::sys::*;
-use rdma_guest::verbs::{Channel, Context, Cq, Mr, Pd};
+use rdma_guest::verbs::{qp_cap, Channel, Context, Cq, Mr, Pd};
 
 use crate::expect::{equal, errno, Table, ACCEPTED};
 use crate::Target;
 
 /// The entries of every queue.
 pub const DEPTH: u32 = 128;
-/// The room for one frame.
+/// The buffer size for one frame.
 const SLOT: usize = 2048;
 pub const TOEPLITZ: u32 = IBV_RX_HASH_FUNC_TOEPLITZ;
 
@@ -29,14 +29,14 @@ pub fn key() -> [u8; 40] {
     std::array::from_fn(|index| (index as u8).wrapping_mul(73) ^ 0x6d)
 }
 
-/// A PD that is about to use a port.
-pub struct Tenant {
+/// A context and a PD on the raw-packet device, with the port that its QPs will claim.
+pub struct RawPd {
     pub context: Context,
     pub pd: Pd,
     pub port: Port,
 }
 
-impl Tenant {
+impl RawPd {
     pub fn new(device: &str, number: u32) -> io::Result<Self> {
         let context = open_raw(device)?;
         let pd = context.alloc_pd()?;
@@ -68,22 +68,22 @@ impl Tenant {
     }
 }
 
-/// A receive queue with its buffers and its events.
-struct Inbox {
+/// A WQ with its CQ, its completion channel and its buffers.
+struct RxQueue {
     wq: Wq,
     cq: Cq,
     channel: Channel,
     frames: Mr,
 }
 
-impl Inbox {
-    fn new(tenant: &Tenant, vector: u32) -> Result<Self> {
-        let (context, channel) = (&tenant.context, tenant.context.create_channel()?);
+impl RxQueue {
+    fn new(raw: &RawPd, vector: u32) -> Result<Self> {
+        let (context, channel) = (&raw.context, raw.context.create_channel()?);
         let vector = vector % context.completion_vectors();
         let cq = context.create_cq(DEPTH, Some((&channel, vector)))?;
         Ok(Self {
-            wq: tenant.port.wq(&cq, DEPTH, 0)?,
-            frames: tenant.frames()?,
+            wq: raw.port.wq(&cq, DEPTH, 0)?,
+            frames: raw.frames()?,
             cq,
             channel,
         })
@@ -104,7 +104,7 @@ impl Inbox {
                 if frames.len() >= count {
                     return Ok(frames);
                 }
-                let late = start.elapsed() > Cq::PATIENCE;
+                let late = start.elapsed() > Cq::TIMEOUT;
                 ensure!(!late, "only {} of {count} frames came", frames.len());
                 thread::sleep(Duration::from_millis(1));
                 continue;
@@ -123,7 +123,7 @@ impl Inbox {
     }
 }
 
-/// Returns the name and the address of a port's interface.
+/// Returns the name and the MAC address of a port's netdev.
 fn interface(device: &str, port: u32) -> Result<(String, Vec<u8>)> {
     for entry in fs::read_dir(format!("/sys/class/infiniband/{device}/device/net"))? {
         let entry = entry?;
@@ -157,7 +157,7 @@ fn datagram(addresses: &[u8], flow: u8) -> (Vec<u8>, [u8; 12]) {
     (frame.concat(), tuple)
 }
 
-/// Bit by bit, as it is defined.
+/// The Toeplitz hash, bit by bit as in its definition.
 fn toeplitz(key: &[u8], input: &[u8]) -> u32 {
     let bit = |bytes: &[u8], index: usize| u32::from(bytes[index / 8] >> (7 - index % 8) & 1);
     let window = |start| (start..start + 32).fold(0, |word, index| word << 1 | bit(key, index));
@@ -166,37 +166,37 @@ fn toeplitz(key: &[u8], input: &[u8]) -> u32 {
 
 pub fn rss(target: &Target) -> Result<()> {
     const FLOWS: u8 = 64;
-    let (device, count) = (&target.device, target.numbers[0]);
-    let (from, to) = (Tenant::new(device, 1)?, Tenant::new(device, 2)?);
-    let (send_cq, outbox) = (from.cq()?, from.frames()?);
+    let (device, count) = (&target.device, target.count(0)?);
+    let (from, to) = (RawPd::new(device, 1)?, RawPd::new(device, 2)?);
+    let (send_cq, tx_frames) = (from.cq()?, from.frames()?);
     let sender = from.port.sender(&send_cq, DEPTH, 1)?;
     let _owner = to.sender()?;
-    let inboxes = (0..count).map(|index| Inbox::new(&to, index));
-    let inboxes = inboxes.collect::<Result<Vec<_>>>()?;
-    let wqs: Vec<_> = inboxes.iter().map(|inbox| inbox.wq.clone()).collect();
+    let rxqs = (0..count).map(|index| RxQueue::new(&to, index));
+    let rxqs = rxqs.collect::<Result<Vec<_>>>()?;
+    let wqs: Vec<_> = rxqs.iter().map(|rxq| rxq.wq.clone()).collect();
     let _receiver = to.receiver(&wqs)?;
     let mut queues = Vec::new();
-    for inbox in &inboxes {
-        queues.push(inbox.start()?);
-        inbox.cq.arm()?;
+    for rxq in &rxqs {
+        queues.push(rxq.start()?);
+        rxq.cq.arm()?;
     }
 
     let addresses = [interface(device, 2)?.1, interface(device, 1)?.1].concat();
     let mut send_queue = Queue::send(&sender, &send_cq)?;
-    let mut expected = vec![Vec::new(); inboxes.len()];
+    let mut expected = vec![Vec::new(); rxqs.len()];
     for flow in 0..FLOWS {
         let ((frame, tuple), at) = (datagram(&addresses, flow), usize::from(flow) * SLOT);
-        outbox.write(at, &frame);
-        send_queue.post(outbox.sge(at, frame.len()));
+        tx_frames.write(at, &frame);
+        send_queue.post(tx_frames.sge(at, frame.len()));
         let hash = toeplitz(&key(), &tuple);
         expected[(hash % count) as usize].push((frame, hash));
     }
 
-    for ((inbox, queue), want) in inboxes.iter().zip(&mut queues).zip(expected) {
+    for ((rxq, queue), want) in rxqs.iter().zip(&mut queues).zip(expected) {
         ensure!(!want.is_empty(), "no flow is meant for one of the queues");
-        let raised = inbox.channel.wait(&inbox.cq, Cq::PATIENCE)?;
+        let raised = rxq.channel.wait(&rxq.cq, Cq::TIMEOUT)?;
         ensure!(raised, "a queue raised no completion event");
-        let got = inbox.collect(queue, want.len())?;
+        let got = rxq.collect(queue, want.len())?;
         equal("the number of a queue's frames", got.len(), want.len())?;
         for ((frame, hash), (want_frame, want_hash)) in got.into_iter().zip(want) {
             verify(&frame, &want_frame)?;
@@ -214,62 +214,70 @@ pub fn rss(target: &Target) -> Result<()> {
 
 /// Issues the same commands on every run.
 pub fn each_verb(target: &Target) -> Result<()> {
-    let tenant = Tenant::new(&target.device, 1)?;
-    let _objects = (tenant.frames()?, tenant.pd.alloc_mw(IBV_MW_TYPE_2)?);
-    let senders = [tenant.sender()?, tenant.sender()?];
-    drop(tenant.receiver(&tenant.wqs(1)?)?);
-    let inboxes = [Inbox::new(&tenant, 0)?, Inbox::new(&tenant, 1)?];
-    let receiver = tenant.receiver(&inboxes.each_ref().map(|inbox| inbox.wq.clone()))?;
-    // The receiver is left to give up the port, and the last WQ never becomes a queue.
+    let raw = RawPd::new(&target.device, 1)?;
+    let _objects = (raw.frames()?, raw.pd.alloc_mw(IBV_MW_TYPE_2)?);
+    let senders = [raw.sender()?, raw.sender()?];
+    drop(raw.receiver(&raw.wqs(1)?)?);
+    let rxqs = [RxQueue::new(&raw, 0)?, RxQueue::new(&raw, 1)?];
+    let receiver = raw.receiver(&rxqs.each_ref().map(|rxq| rxq.wq.clone()))?;
+    // The RSS QP is destroyed last, so it releases the port. The last WQ is never used by a QP.
     drop(senders);
     drop(receiver);
-    tenant.wqs(1)?;
+    raw.wqs(1)?;
     Ok(())
 }
 
-/// Sets an interface `up` or `down`, and returns what `ip` complains of.
-fn set_link(name: &str, state: &str) -> Result<String> {
+/// Sets a netdev `up` or `down`. The error is what `ip` printed.
+fn set_link(name: &str, state: &str) -> Result<()> {
     let mut ip = Command::new("ip");
     let output = ip.args(["link", "set", name, state]).output()?;
-    Ok(String::from_utf8_lossy(&output.stderr).trim().into())
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let succeeded = output.status.success() && stderr.is_empty();
+    ensure!(succeeded, "cannot set {name} {state}: {}", stderr.trim());
+    Ok(())
 }
 
 pub fn exclusive(target: &Target) -> Result<()> {
     let (device, name) = (&target.device, &interface(&target.device, 1)?.0);
-    let (tenant, rival) = (Tenant::new(device, 1)?, Tenant::new(device, 1)?);
-    equal("raising a free port", &*set_link(name, "up")?, "")?;
-    errno("a QP on a port that is up", tenant.sender(), EBUSY)?;
-    equal("lowering it", &*set_link(name, "down")?, "")?;
+    let (raw, other_pd) = (RawPd::new(device, 1)?, RawPd::new(device, 1)?);
+    set_link(name, "up")?;
+    errno("a QP on a port that is up", raw.sender(), EBUSY)?;
+    set_link(name, "down")?;
 
     let expect_held = || {
-        errno("another PD's QP", rival.sender(), EBUSY)?;
-        let complaint = set_link(name, "up")?;
-        ensure!(complaint.ends_with("busy"), "ip says {complaint:?}");
+        errno("another PD's QP", other_pd.sender(), EBUSY)?;
+        let outcome = set_link(name, "up").map_err(|error| error.to_string());
+        let busy = outcome.as_ref().is_err_and(|error| error.ends_with("busy"));
+        ensure!(busy, "bringing the held port up gave {outcome:?}");
         Ok(())
     };
-    let sender = tenant.sender()?;
+    let sender = raw.sender()?;
     expect_held()?;
-    let receiver = tenant.receiver(&tenant.wqs(2)?)?;
+    let receiver = raw.receiver(&raw.wqs(2)?)?;
     drop(sender);
     expect_held()?;
     drop(receiver);
-    errno("a QP on a port that was given up", rival.sender(), ACCEPTED)
+    errno(
+        "a QP on a port that was given up",
+        other_pd.sender(),
+        ACCEPTED,
+    )
 }
 
 pub fn exit(target: &Target) -> Result<()> {
-    let tenant = Tenant::new(&target.device, 1)?;
-    let _sender = tenant.sender()?;
-    let inbox = Inbox::new(&tenant, 0)?;
-    let _receiver = tenant.receiver(std::slice::from_ref(&inbox.wq))?;
-    inbox.collect(&mut inbox.start()?, 5)?;
+    let raw = RawPd::new(&target.device, 1)?;
+    let _sender = raw.sender()?;
+    let rxq = RxQueue::new(&raw, 0)?;
+    let _receiver = raw.receiver(std::slice::from_ref(&rxq.wq))?;
+    rxq.collect(&mut rxq.start()?, 5)?;
     std::process::exit(0)
 }
 
 pub fn unbind(target: &Target) -> Result<()> {
     let (device, name) = (&target.device, &interface(&target.device, 1)?.0);
-    let tenant = Tenant::new(device, 1)?;
-    let _qps = (tenant.sender()?, tenant.receiver(&tenant.wqs(2)?)?);
-    let _unused = tenant.wqs(1)?;
+    let raw = RawPd::new(device, 1)?;
+    let _qps = (raw.sender()?, raw.receiver(&raw.wqs(2)?)?);
+    let _unused = raw.wqs(1)?;
 
     let parts = fs::read_dir(format!("/sys/class/infiniband/{device}/device"))?;
     let is_ethernet = |part: &fs::DirEntry| part.file_name().to_string_lossy().contains(".eth.");
@@ -277,40 +285,36 @@ pub fn unbind(target: &Target) -> Result<()> {
     let part = part.context("the function has no auxiliary device for Ethernet")?;
     let driver = part.path().join("driver").canonicalize()?;
     fs::write(driver.join("unbind"), part.file_name().as_encoded_bytes())?;
-    let event = tenant.context.event(Cq::PATIENCE)?;
+    let event = raw.context.event(Cq::TIMEOUT)?;
     equal("the event", event, Some(IBV_EVENT_DEVICE_FATAL))?;
-    equal("raising the port", &*set_link(name, "up")?, "")?;
-    equal("lowering it", &*set_link(name, "down")?, "")?;
+    set_link(name, "up")?;
+    set_link(name, "down")?;
     fs::write(driver.join("bind"), part.file_name().as_encoded_bytes())?;
-    Tenant::new(device, 1)?.sender()?;
+    RawPd::new(device, 1)?.sender()?;
     // The first objects can no longer be destroyed.
     std::process::exit(0)
 }
 
 pub fn misuse(target: &Target) -> Result<()> {
-    let (tenant, mut table) = (Tenant::new(&target.device, 1)?, Table::default());
-    let (port, cq) = (&tenant.port, tenant.cq()?);
+    let (raw, mut table) = (RawPd::new(&target.device, 1)?, Table::default());
+    let (port, cq) = (&raw.port, raw.cq()?);
     let _sender = port.sender(&cq, DEPTH, 1)?;
     table.row(errno("a shared CQ", port.sender(&cq, DEPTH, 1), EINVAL));
 
-    let wqs = tenant.wqs(2)?;
+    let wqs = raw.wqs(2)?;
     let twice = [wqs[0].clone(), wqs[0].clone()];
-    table.row(errno("a WQ twice", tenant.receiver(&twice), EINVAL));
-    table.row(errno("that WQ once", tenant.receiver(&wqs), ACCEPTED));
-    table.row(errno("a used WQ", tenant.receiver(&wqs), EINVAL));
+    table.row(errno("a WQ twice", raw.receiver(&twice), EINVAL));
+    table.row(errno("that WQ once", raw.receiver(&wqs), ACCEPTED));
+    table.row(errno("a used WQ", raw.receiver(&wqs), EINVAL));
 
-    let flagged = port.wq(&tenant.cq()?, DEPTH, IBV_WQ_FLAGS_SCATTER_FCS);
+    let flagged = port.wq(&raw.cq()?, DEPTH, IBV_WQ_FLAGS_SCATTER_FCS);
     table.row(errno("a WQ flag", flagged, EOPNOTSUPP));
-    let mut cap = ibv_qp_cap {
-        max_send_wr: 1,
-        max_recv_wr: 1,
-        ..Default::default()
-    };
+
     let context = Context::open(&target.device)?;
     let (pd, cq) = (context.alloc_pd()?, context.create_cq(DEPTH, None)?);
-    let connected = pd.create_connected_qp(IBV_QPT_RC, [&cq, &cq], &mut cap);
+    let connected = pd.create_connected_qp(IBV_QPT_RC, [&cq, &cq], &mut qp_cap(1, 0, 0));
     table.row(errno("an RC QP", connected, EOPNOTSUPP));
-    let roce = Tenant::new(&target.peer, 1)?;
+    let roce = RawPd::new(&target.peer, 1)?;
     table.row(errno("a raw QP on RoCE", roce.sender(), EOPNOTSUPP));
     table.finish()
 }

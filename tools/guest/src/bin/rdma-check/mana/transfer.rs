@@ -48,7 +48,7 @@ fn empty_requests(target: &Target, kind: u32) -> Result<()> {
     (0..DEPTH).try_for_each(|id| remote.qp.post_recv(id, &[]))?;
     link.connect()?;
 
-    // No key is checked for a length of zero, and rsockets relies on that.
+    // The rkey is not checked for a length of zero, and rsockets relies on that.
     let nowhere = RemoteAddress {
         rkey: 0xdead_beef,
         address: 1,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Workloads for tests that watch the driver from outside, and what it reports.
+//! Workloads for the tests that compare traces or inject faults, and checks of QP attributes.
 
 use std::process::Command;
 
@@ -10,7 +10,7 @@ use rdma_guest::mana::alloc_short_pd;
 use rdma_guest::roce::{Endpoint, Link, Options, ALL_ACCESS, FIRST_PSN};
 use rdma_guest::sys::*;
 use rdma_guest::sysfs::Counters;
-use rdma_guest::verbs::{Context, Cq, Pd};
+use rdma_guest::verbs::{qp_cap, Context, Cq, Pd};
 
 use super::connect;
 use crate::expect::equal;
@@ -34,7 +34,7 @@ pub fn each_verb(target: &Target) -> Result<()> {
     EACH_VERB.iter().try_for_each(|part| part(target))
 }
 
-/// An address that is aligned to nothing larger keeps the pages small.
+/// Registers an MR whose IOVA is aligned so that the driver must use 4 KiB pages.
 fn register(pd: &Pd, pages: usize, access: u32) -> Result<()> {
     let buffer = Buffer::new(pages * PAGE)?;
     pd.register_range(buffer, 8..pages * PAGE, 0x7000_1008, access)?;
@@ -66,7 +66,7 @@ fn queries_and_memory(target: &Target) -> Result<()> {
     Ok(())
 }
 
-/// It takes several messages to list its pages.
+/// The page list of this MR takes several HWC requests.
 fn large_region(target: &Target) -> Result<()> {
     let pd = Context::open(&target.device)?.alloc_pd()?;
     register(&pd, 1200, ALL_ACCESS)
@@ -82,7 +82,7 @@ fn transfers(target: &Target, kind: ibv_qp_type, ipv6: bool) -> Result<()> {
     let remote = &link.remote;
     remote.recv_cq.arm()?;
     link.exercise(3000)?;
-    let raised = remote.channel.wait(&remote.recv_cq, Cq::PATIENCE)?;
+    let raised = remote.channel.wait(&remote.recv_cq, Cq::TIMEOUT)?;
     ensure!(raised, "no completion event");
     remote.enter(IBV_QPS_ERR)?;
     remote.enter(IBV_QPS_RESET)?;
@@ -95,13 +95,7 @@ pub fn inline(target: &Target) -> Result<()> {
     let context = Context::open(&target.device)?;
     let (pd, cq) = (context.alloc_pd()?, context.create_cq(2, None)?);
     for kind in [IBV_QPT_RC, IBV_QPT_UC] {
-        let mut cap = ibv_qp_cap {
-            max_send_wr: 1,
-            max_recv_wr: 1,
-            max_send_sge: 1,
-            max_recv_sge: 1,
-            max_inline_data: 64,
-        };
+        let mut cap = qp_cap(1, 1, 64);
         pd.create_connected_qp(kind, [&cq, &cq], &mut cap)?;
         equal("the inline size", cap.max_inline_data, target.numbers[0])?;
     }

@@ -1,72 +1,56 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Binding and unbinding one of the lab's devices, for the checks that do so hundreds of times.
+//! Binding and unbinding one of the lab's PCI devices. Scripts reach this through `rdma-slot`.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::time::Duration;
-use std::{fs, io, thread};
+use std::{fs, io};
 
-use anyhow::{ensure, Context, Result};
-use rdma_guest::any::is_efa;
-use rdma_guest::interface::Interface;
-use rdma_guest::orders::Mailbox;
-use rdma_guest::sysfs;
-use rdma_guest::verbs::{device_names, Context as Device};
+use anyhow::{Context, Result};
 
-/// The least that MANA takes. Mapping the usual 1,024 buffers is most of the cost of a bind.
-const RING: u32 = 128;
-
-/// Waits without a limit of its own. The test that runs the check has one.
-pub fn wait_until(mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
-    while !holds()? {
-        thread::sleep(Duration::from_millis(20));
-    }
-    Ok(())
-}
+use crate::interface::Interface;
+use crate::sysfs;
+use crate::verbs::Context as Device;
+use crate::wait::wait_until;
 
 /// A PCI function. If it is a MANA, each MANA of the guest must have one port.
 pub struct Slot {
-    pub mailbox: Mailbox,
+    /// The ring size to set on MANA's netdev at each bind, in place of the driver's default.
+    pub ring_size: Option<u32>,
     device: String,
     address: String,
     folder: PathBuf,
     driver: PathBuf,
-    /// MANA's interface, and the last byte of its addresses.
+    /// MANA's netdev, and the last byte of its IP addresses.
     network: Option<(Interface, u8)>,
 }
 
 impl Slot {
-    /// Takes the name of an RDMA device that is registered.
-    pub fn open(device: &str) -> Result<Self> {
-        // This loads the providers, so that forked attempts need not.
-        device_names()?;
-        let folder = fs::canonicalize(format!("/sys/class/infiniband/{device}/device"))?;
-        let address = folder.file_name().unwrap_or_default().to_string_lossy();
-        let network = match is_efa(device)? {
-            true => None,
-            false => {
-                let index: u8 = device.trim_start_matches("mana_").parse()?;
-                Some((Interface::new(&format!("eth{index}"))?, index + 1))
-            }
+    /// Takes a PCI address, and the `efa_N` or `mana_N` that it has while it is bound.
+    pub fn new(address: &str, device: &str) -> Result<Self> {
+        let (driver, number) = device.split_once('_').context("not efa_N or mana_N")?;
+        let network = match (driver, number.parse::<u8>()?) {
+            ("mana", number) => Some((Interface::new(&format!("eth{number}"))?, number + 1)),
+            _ => None,
         };
         Ok(Self {
-            mailbox: Mailbox::open(&address)?,
+            ring_size: None,
             device: device.into(),
             address: address.into(),
-            driver: fs::canonicalize(folder.join("driver"))?,
-            folder,
+            folder: format!("/sys/bus/pci/devices/{address}").into(),
+            driver: format!("/sys/bus/pci/drivers/{driver}").into(),
             network,
         })
     }
 
+    /// Whether the device is an EFA.
     pub fn is_efa(&self) -> bool {
         self.network.is_none()
     }
 
-    /// What differs each time that the device is registered, or an EFA is restarted in place,
-    /// which gives it new interrupts.
+    /// A number that changes each time that the driver restarts the device. It is the sysfs inode
+    /// of an MSI-X vector for EFA, which stays registered, and of the RDMA device for MANA.
     pub fn generation(&self) -> Option<u64> {
         let path = match self.is_efa() {
             true => fs::read_dir(self.folder.join("msi_irqs"))
@@ -107,30 +91,36 @@ impl Slot {
             && read("gids/2").trim().parse() == Ok(ipv6)
     }
 
-    /// Probes the device and raises its interface, but waits for neither.
+    /// Probes the device and brings its netdev up, without waiting for the port.
     pub fn try_to_bind(&self) -> io::Result<()> {
         fs::write(self.driver.join("bind"), &self.address)?;
         let Some((interface, number)) = &self.network else {
             return Ok(());
         };
         let (ipv4, ipv6) = Self::addresses(*number);
-        interface.set_rings(RING, RING)?;
-        interface.raise(ipv4, ipv6)
+        if let Some(size) = self.ring_size {
+            interface.set_rings(size, size)?;
+        }
+        interface.bring_up(ipv4, ipv6)
     }
 
-    pub fn bind(&self) -> Result<()> {
-        self.try_to_bind().context("cannot bind the device")?;
+    /// Waits until [`Slot::is_ready`].
+    pub fn await_ready(&self) -> Result<()> {
         wait_until(|| Ok(self.is_ready()))
     }
 
-    /// Unbinds the device, and fails if it keeps a huge page.
+    /// Probes the device, and waits until it is ready.
+    pub fn bind(&self) -> Result<()> {
+        self.try_to_bind().context("cannot bind the device")?;
+        self.await_ready()
+    }
+
+    /// Unbinds the device, if it has a driver.
     pub fn unbind(&self) -> Result<()> {
         if self.folder.join("driver").exists() {
             fs::write(self.driver.join("unbind"), &self.address)
                 .context("cannot unbind the device")?;
         }
-        let pages = fs::read("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages")?;
-        ensure!(pages == b"0\n", "a huge page is still pinned");
         Ok(())
     }
 }

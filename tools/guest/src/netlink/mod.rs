@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Netlink requests that iproute2 cannot make. `netlink-packet-core` encodes and decodes them.
+
+pub mod nldev;
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+
+use anyhow::{Context, Result};
+use netlink_packet_core::{
+    parse_u16, DefaultMessage, DefaultNla, Emitable, NetlinkMessage, NetlinkPayload, NlasIterator,
+    NLM_F_ACK, NLM_F_REQUEST,
+};
+use nix::libc::{CTRL_ATTR_FAMILY_ID, CTRL_ATTR_FAMILY_NAME, CTRL_CMD_GETFAMILY, GENL_ID_CTRL};
+use nix::sys::socket::{socket, AddressFamily, SockFlag, SockProtocol, SockType};
+
+use crate::verbs::status;
+
+/// Encodes an attribute.
+pub fn attribute(kind: u32, value: &[u8]) -> Vec<u8> {
+    let (mut bytes, list) = (Vec::new(), [DefaultNla::new(kind as u16, value.into())]);
+    list.emit(&mut bytes).expect("the value is short");
+    bytes
+}
+
+/// Returns the value of the first attribute of type `kind`.
+pub fn find(attributes: &[u8], kind: u32) -> Result<&[u8]> {
+    let found = NlasIterator::new(attributes)?.find(|nla| nla.kind_bare() == kind as u16);
+    let found = found.with_context(|| format!("the reply has no attribute {kind}"))?;
+    Ok(found.value())
+}
+
+struct Socket(File);
+
+impl Socket {
+    fn open(protocol: SockProtocol) -> io::Result<Self> {
+        let flags = SockFlag::SOCK_CLOEXEC;
+        let fd = socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)?;
+        Ok(Self(fd.into()))
+    }
+
+    /// Sends a request with `NLM_F_ACK` or `NLM_F_DUMP`, and returns the replies' payloads, joined.
+    fn request(&self, kind: u16, flags: u16, payload: Vec<u8>) -> io::Result<Vec<u8>> {
+        let mut request = NetlinkMessage::from(DefaultMessage::new(kind, payload));
+        request.header.flags = NLM_F_REQUEST | flags;
+        let (mut bytes, mut replies) = (Vec::new(), Vec::new());
+        request.emit(&mut bytes).map_err(io::Error::other)?;
+        (&self.0).write_all(&bytes)?;
+
+        // The kernel sizes the messages of a dump by the reader's buffer.
+        let mut buffer = vec![0; 32 << 10];
+        loop {
+            let len = (&self.0).read(&mut buffer)?;
+            let mut rest = &buffer[..len];
+            while !rest.is_empty() {
+                let reply = NetlinkMessage::<DefaultMessage>::deserialize(rest);
+                let (header, payload) = reply.map_err(io::Error::other)?.into_parts();
+                rest = &rest[(header.length as usize).next_multiple_of(4).min(rest.len())..];
+                match payload {
+                    NetlinkPayload::InnerMessage(reply) => replies.extend(reply.payload()),
+                    NetlinkPayload::Error(ack) => return status(-ack.code).map(|()| replies),
+                    NetlinkPayload::Done(done) => {
+                        return status(-done.code.unwrap_or(0)).map(|()| replies)
+                    }
+                    other => return Err(io::Error::other(format!("unexpected {other:?}"))),
+                }
+            }
+        }
+    }
+}
+
+/// Sends a command to a generic netlink family, and returns the attributes of the reply.
+pub fn generic(family: &str, command: u32, attributes: &[Vec<u8>]) -> Result<Vec<u8>> {
+    let socket = Socket::open(SockProtocol::NetlinkGeneric)?;
+    let call = |id, command, attributes: &[u8]| {
+        // `struct genlmsghdr`, for version 1.
+        let header = [command, 1, 0, 0];
+        let reply = socket.request(id, NLM_F_ACK, [&header, attributes].concat())?;
+        io::Result::Ok(reply.get(header.len()..).unwrap_or_default().to_vec())
+    };
+    let name = attribute(CTRL_ATTR_FAMILY_NAME as _, format!("{family}\0").as_bytes());
+    let reply = call(GENL_ID_CTRL as _, CTRL_CMD_GETFAMILY as _, &name)
+        .with_context(|| format!("the kernel has no family {family}"))?;
+    let id = parse_u16(find(&reply, CTRL_ATTR_FAMILY_ID as _)?)?;
+    Ok(call(id, command as u8, &attributes.concat())?)
+}
