@@ -6,6 +6,8 @@ make               build the tools, and the modules for the lab's kernel
 make KDIR=DIR      build the modules against the kernel tree DIR, into build/external;
                    DRIVERS=efa or mana builds only that one
 make KDIR=DIR modules_install
+make intree KDIR=DIR
+                   add the drivers to the Linux 7.3 source tree DIR
 make demo          boot a guest, load the Rust drivers and show traffic
 make test          lint, host tests, KUnit and guest tests, a slice on the debug kernel
 make test T=NAME   the test NAME, or else the tests whose names contain NAME
@@ -14,17 +16,18 @@ make test-long     the tests that take too long for make test
 make kunit         print the KUnit results as KTAP; T=NAME runs only such suites
 make test-debug    all guest tests on the debug kernel; takes T=NAME too
 make test-arm64    cross-build the modules, and try them in an arm64 guest
+make test-intree   build the drivers inside a kernel tree, and run kunit.py and guests
 make stress        all fault tests, on both kernels
 make bench         Rust against C, side by side; T=NAME runs only such rows
 make dist          pack the modules, the emulator and the guest kernel, into build/dist
 make lint          only the lint checks
-make rustdoc       document the library crates; takes KDIR=DIR too
+make rustdoc       document the library crates and compile their examples; takes KDIR=DIR too
 make rust-analyzer write rust-project.json; takes KDIR=DIR too
 make clean         remove build/; the cache outside the checkout stays
 endef
 
-.PHONY: all modules_install rustdoc rust-analyzer demo dist clean help
-.PHONY: test test-long test-debug test-arm64 kunit stress bench lint
+.PHONY: all modules_install intree rustdoc rust-analyzer demo dist clean help
+.PHONY: test test-long test-debug test-arm64 test-intree kunit stress bench lint
 .NOTPARALLEL:
 
 # The recipes take these from the environment, which keeps their spaces and quotes.
@@ -49,6 +52,9 @@ rustdoc rust-analyzer:
 	@scripts/enter scripts/external /src/build/release/kernel $@
 endif
 
+intree:
+	@scripts/intree "$$KDIR"
+
 demo:
 	@scripts/lab run --device efa --device efa --device mana --device mana \
 		--driver rust --timeout 300 -- rdma-demo </dev/null
@@ -68,6 +74,11 @@ test-debug:
 
 test-arm64:
 	@scripts/test arm64::
+
+test-intree:
+	@scripts/setup release
+	@scripts/build tools
+	@scripts/enter tools/tests/intree/run "$$T"
 
 stress:
 	@scripts/test stress:: faults::

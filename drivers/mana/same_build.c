@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The symbol that only the mana_ib of this build asks for. Kbuild names it. */
+/* Exports the symbol that only the mana_ib.ko of this build imports. Kbuild generates its name. */
 
 #include <linux/export.h>
 

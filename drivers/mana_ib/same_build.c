@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Has the module loader refuse this module unless the mana of the same build is loaded, and keep
- * that one loaded. Any other lays out the values behind its auxiliary devices differently.
+ * Makes the module loader refuse this module beside a mana from another build. The imported Rust
+ * symbols would have the same names there, but the shared types may have other layouts.
  */
 
 #include <linux/compiler.h>

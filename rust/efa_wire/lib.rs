@@ -19,9 +19,9 @@
 //! assert_eq!(entry.as_bytes().len(), 128);
 //! ```
 
-// Kbuild sets `MODULE` and adds `no_std` itself.
+// Kbuild adds `no_std` itself.
 #![allow(unexpected_cfgs)]
-#![cfg_attr(not(MODULE), no_std)]
+#![cfg_attr(not(CONFIG_RUST), no_std)]
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]
 #![warn(clippy::arithmetic_side_effects, clippy::indexing_slicing)]

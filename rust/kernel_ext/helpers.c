@@ -19,14 +19,11 @@
 #include <linux/utsname.h>
 #include <linux/version.h>
 #include <linux/workqueue.h>
-
-/* The modules have the C drivers' names, so this is what tells them apart. */
-#define VERSION "0.1.0-rust"
-MODULE_VERSION(VERSION);
+#include <rdma_rs/version.h>
 
 void rdma_rs_helper_announce_driver(const char *name)
 {
-	pr_info("%s: Rust driver, version " VERSION "\n", name);
+	pr_info("%s: Rust driver, version " RDMA_RS_VERSION "\n", name);
 }
 
 static DEFINE_IDA(auxiliary_ids);
@@ -159,6 +156,16 @@ struct mutex *rdma_rs_helper_module_exit_lock(void)
 	return &module_exit_lock;
 }
 
+/* A module whose initialisation fails is freed in spite of any reference. */
+static bool this_module_is_live(void)
+{
+#ifdef MODULE
+	return READ_ONCE(THIS_MODULE->state) == MODULE_STATE_LIVE;
+#else
+	return true;
+#endif
+}
+
 struct job {
 	void (*run)(void *data);
 	void *data;
@@ -182,8 +189,7 @@ int rdma_rs_helper_spawn(void (*run)(void *data), void *data)
 	if (!job)
 		return -ENOMEM;
 	*job = (struct job){ run, data };
-	/* A module whose initialisation fails is freed in spite of any reference. */
-	if (READ_ONCE(THIS_MODULE->state) == MODULE_STATE_LIVE && try_module_get(THIS_MODULE)) {
+	if (this_module_is_live() && try_module_get(THIS_MODULE)) {
 		err = PTR_ERR_OR_ZERO(kthread_run(run_job, job, "rdma_rs_rescan"));
 		if (!err)
 			return 0;

@@ -13,9 +13,9 @@
 //! A crate that uses the macros depends on `zerocopy` and `zerocopy_derive`, and has a feature
 //! `inspect` that turns on this crate's feature of the same name.
 
-// Kbuild sets `MODULE` and adds `no_std` itself.
+// Kbuild adds `no_std` itself.
 #![allow(unexpected_cfgs)]
-#![cfg_attr(not(MODULE), no_std)]
+#![cfg_attr(not(CONFIG_RUST), no_std)]
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]
 #![warn(clippy::arithmetic_side_effects, clippy::indexing_slicing)]

@@ -30,6 +30,12 @@ check_kernel-clippy() {
 	[ "$status" -eq 0 ] && ! grep -qi 'warning[:[]' <<<"$output"
 }
 
+# Reuses the crates that were built for the guests.
+check_kernel-rustdoc() {
+	rm -rf build/release/modules/doc
+	MO=/src/build/release/modules RDMA_RS_KUNIT=y make -j"$(nproc)" KDIR=/src/build/release/kernel rustdoc
+}
+
 check_shellcheck() {
 	sources -path './scripts/*' ! -path './scripts/config/*' ! -name '*.py' -o -path ./.ci/run -o -path './tools/*' -perm -u+x -o -name '*.sh' |
 		xargs -0 shellcheck --external-sources

@@ -16,7 +16,7 @@ pub fn cases() -> Result<Vec<Case>> {
     let checks = output_of(Command::new(LINT).arg("--list"))?;
     let case = |check: &str| {
         let (name, check) = (format!("lint::{check}"), check.to_owned());
-        let needs_kernel = check == "kernel-clippy";
+        let needs_kernel = check.starts_with("kernel-");
         let run = move || output_of(Command::new(LINT).arg(&check)).map(drop);
         if needs_kernel {
             Case::lab(name, move |_| run()).kernel(Kernel::Release)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What users do beside the tests: their own kernel, the example, captures, KTAP and gdb.
+//! What users do outside the test suite: their own kernel, the example, captures, KTAP and gdb.
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
@@ -16,8 +16,8 @@ use super::host::output_of;
 use super::lab::{expect, lab_bash, on_host};
 use crate::harness::{Case, Lab, Session};
 
-/// Each spoils one thing in a copy of the files that the check reads, and names the cure.
-const UNSUITABLE: [(&str, &str); 10] = [
+/// A command that breaks a copy of the files that `scripts/external` reads, and the advice expected.
+const UNSUITABLE: [(&str, &str); 11] = [
     ("rm include/config/auto.conf", "set KDIR to one"),
     (
         "echo 7.30.1 >include/config/kernel.release",
@@ -51,6 +51,10 @@ const UNSUITABLE: [(&str, &str); 10] = [
     (
         "sed -i /^CONFIG_MICROSOFT_MANA=/s/m$/y/ include/config/auto.conf",
         "CONFIG_MICROSOFT_MANA=m",
+    ),
+    (
+        "echo CONFIG_INFINIBAND_EFA_RUST=y >>include/config/auto.conf",
+        "with make intree",
     ),
 ];
 
@@ -90,6 +94,29 @@ fn unsuitable_trees(lab: &mut Lab) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// `make intree` on stand-ins for a source tree. `make test-intree` uses a real one.
+fn intree(lab: &mut Lab) -> Result<()> {
+    let script = r#"
+        refused() {
+            if make -s -C /src intree KDIR="$1" 2>error; then false; fi
+            [ "$(grep -vcF '***' error)" = 1 ]; grep -q "$2" error; [ ! -e tree/drivers/rdma_rs ]
+        }
+        refused "" "add KDIR=DIR"
+        refused $PWD/tree "not a kernel source tree"
+        mkdir -p tree/{drivers,rust/kernel}; cp "$source"/drivers/{Kconfig,Makefile} tree/drivers
+        sed 's/^PATCHLEVEL = 3/&0/' "$source/Makefile" >tree/Makefile
+        refused $PWD/tree "is Linux 7.30"
+        cp "$source/Makefile" tree
+        refused $PWD/tree "the full source"
+        touch tree/rust/kernel/lib.rs
+        make -s -C /src intree KDIR=$PWD/tree; cp -R tree first
+        touch tree/drivers/rdma_rs/stale
+        make -s -C /src intree KDIR=$PWD/tree; diff -r first tree
+        cmp /src/Kbuild tree/drivers/rdma_rs/Kbuild"#;
+    let source = paths::kernel(Kernel::Release).join("source");
+    bash(&lab.folder, &format!("source={}{script}", source.display())).map(drop)
 }
 
 /// Builds EFA alone and without KUnit, installs it and loads it.
@@ -158,7 +185,7 @@ fn not_root(_: &mut Lab) -> Result<()> {
     Ok(())
 }
 
-/// The example takes the emulated EFA, and never touches it.
+/// The example driver binds to the emulated EFA, and never accesses it.
 fn example(guest: &mut Session) -> Result<()> {
     let address = pci_address(0);
     let state = guest.run(&format!(
@@ -243,7 +270,7 @@ fn ktap(lab: &mut Lab) -> Result<()> {
     Ok(())
 }
 
-/// Speaks just enough of gdb's protocol to see that the guest is held, and to let it go.
+/// Uses gdb's remote protocol to check that the guest is halted, and to resume it.
 fn gdb(_: &mut Lab) -> Result<()> {
     let socket = Path::new("/host/tmp").join(format!("lab-gdb-{}", std::process::id()));
     let flags = format!("--gdb {}", paths::on_host(&socket).display());
@@ -284,6 +311,7 @@ pub fn cases() -> Vec<Case> {
     };
     vec![
         lab("unsuitable_trees", unsuitable_trees),
+        lab("intree", intree),
         lab("own_kernel", own_kernel).long(),
         lab("own_tree_in_the_lab", own_tree_in_the_lab).long(),
         lab("not_root", not_root),
