@@ -7,11 +7,11 @@ cache=${LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rust-rdma}
 suite=forky
 root=$cache/root-$suite
 export top cache root
-# Only root has chroot and depmod on the path.
+# chroot and depmod are not on an ordinary user's path.
 PATH=$PATH:/usr/sbin:/sbin
 
-# Runs a command as root, with mounts of its own. Another user is root in a user
-# namespace, where Debian's packages need subordinate ids for their files' owners.
+# The prefix that runs a command as root in a new mount namespace. Other users also get a user
+# namespace, in which Debian's packages need subordinate ids for their files' owners.
 as_root=(unshare --mount)
 has_more_ids() {
 	command -v newuidmap >/dev/null && grep -Eqs "^($UID|$(id -un)):" /etc/subuid

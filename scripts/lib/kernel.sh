@@ -86,8 +86,8 @@ build_kernel() {
 		"${make[@]}" modules_install INSTALL_MOD_PATH="/cache/$2/install"
 }
 
-# prepare_kernel release|debug|arm64: leaves build/FLAVOUR/kernel pointing at the
-# build tree, as it is seen from inside the root.
+# prepare_kernel release|debug|arm64: builds the kernel, and makes build/FLAVOUR/kernel a
+# link to its build tree. The link is valid only inside the root.
 prepare_kernel() {
 	local flavour=$1 source wanted name flags=(LLVM=) configs=("$top/scripts/config"/{base,"$1"}.config)
 	case $flavour in

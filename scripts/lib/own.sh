@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash disable=SC2154 # common.sh sets the paths.
-# Makes a user's kernel tree fit for booting in the lab.
+# Prepares a user's kernel tree for booting in the lab.
 
 # check_own TREE: refuses a kernel that could not start the guest.
 check_own() {
@@ -20,7 +20,7 @@ prepare_own() {
 	# The locks and logs belong to the checkout, but the root stays where it is.
 	local enter=(env LAB_CACHE="$cache" "$top/scripts/enter") cache=$top/build
 	local folder=$top/build/$2 stamp=$top/build/$2/kernel/installed refusal
-	# The host's compilers are used, unless only the root's fit the tree.
+	# Use the host's compilers, unless only the root's match those that built the tree.
 	local run=(env) tree=$1 checkout=$top
 	if ! refusal=$("$top/scripts/external" "$1" check 2>&1); then
 		if "${enter[@]}" scripts/external "/host$1" check 2>/dev/null; then

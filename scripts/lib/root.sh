@@ -10,7 +10,7 @@ check_host() {
 	die "cannot create a mount namespace; give this container CAP_SYS_ADMIN"
 }
 
-# Sees to it that this user can create a Debian root.
+# Installs or checks for what this user needs to create a Debian root.
 prepare_host() {
 	if [ "$UID" -eq 0 ]; then
 		command -v mmdebstrap >/dev/null || step host "installing mmdebstrap" install_host_packages
@@ -79,7 +79,7 @@ prepare_root() {
 	[ -d "$root" ] || step root "creating a Debian $suite root in $cache" \
 		bootstrap "$root" --variant=apt --include=ca-certificates
 	step packages "installing compilers, QEMU and RDMA user space" install_packages
-	# What is compiled in the root is keyed on this file.
+	# The kernels, modules and tools are rebuilt when this file changes.
 	"$top/scripts/enter" dpkg-query -W bindgen clang gcc rustc >"$root/.toolchain"
 	touch "$stamp"
 }

@@ -31,7 +31,7 @@ def own_crates(output: Path) -> dict[str, tuple[str, list[str]]]:
 
 
 def on_host(text: str) -> str:
-    """Turns the paths of the lab's root, if this runs there, into those that an editor sees."""
+    """Turns paths in the lab's root into host paths, if this script runs in that root."""
     if "LAB_ROOT" not in os.environ:
         return text
     places = {
@@ -52,7 +52,7 @@ def on_host(text: str) -> str:
 def main(checkout: Path, output: Path) -> None:
     project = json.loads((output / "rust-project.json").read_text())
     crates: list[Crate] = project["crates"]
-    # The kernel's generator guesses at external crates, and puts them last.
+    # The kernel's generator appends wrong entries for external crates.
     while Path(crates[-1]["root_module"]).is_relative_to(checkout):
         crates.pop()
     kernel = next(crate for crate in crates if crate["display_name"] == "kernel")

@@ -19,9 +19,9 @@ use results::{Results, Row};
 const EFA: &str = "efa,max-qp=1024,max-cq=2048,max-pd=2048,max-mr=16384";
 const MANA: &str = "mana,max-qp=2048,max-pd=2048";
 const LATENCIES_US: [u32; 2] = [0, 100];
-/// The row that a deeper MANA channel is for.
+/// The row that is repeated with `hwc_depth=8`.
 const PARALLEL: &str = "8 x 32 QPs at once";
-/// It only has to catch a hang.
+/// The time limit of a script, which only has to catch a hang.
 const LIMIT: Duration = Duration::from_secs(1200);
 
 /// Runs the benchmarks. Use it through `make bench`.
@@ -30,7 +30,7 @@ struct Arguments {
     /// How often each driver runs each row.
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
-    /// Runs only the rows whose names contain this, and nothing beside them.
+    /// Runs only the rows whose names contain this, and no extra measurements.
     #[arg(default_value = "", hide_default_value = true)]
     row: String,
 }
@@ -57,7 +57,7 @@ fn measure(mut guest: Guest, label: &str, script: &str) -> Result<Vec<Row>> {
     results::summarise(label, &String::from_utf8_lossy(&output.stdout))
 }
 
-/// Runs `rdma-bench MODE` on a device, which for MANA has a twin as its peer.
+/// Runs `rdma-bench MODE` on a device, with a second MANA as the peer of a MANA.
 fn bench(device: &str, label: &str, mode: &str, rounds: u8, row: &str) -> Result<Vec<Row>> {
     let (kind, _) = device
         .split_once(',')

@@ -26,11 +26,11 @@ struct Sample {
     cost: Cost,
 }
 
-/// A row under one driver.
+/// One driver's results for a row.
 #[derive(Serialize)]
 pub struct Summary {
     pub median: Cost,
-    /// The median distance of the times from their median, as a part of that.
+    /// The median absolute deviation of the times, divided by their median.
     pub spread: f64,
     times_us: Vec<f64>,
 }
@@ -41,7 +41,7 @@ pub struct Row {
     pub setting: String,
     pub name: String,
     pub c: Summary,
-    /// Missing for a driver that has no Rust twin.
+    /// `None` for a driver that has no Rust version.
     pub rust: Option<Summary>,
 }
 
@@ -49,7 +49,7 @@ pub struct Row {
 pub struct Results {
     version: u32,
     rounds: u8,
-    /// Those that make up the mean.
+    /// The rows that make up the mean.
     pub rows: Vec<Row>,
     /// With eight management requests in flight on MANA.
     pub deep: Vec<Row>,
@@ -79,7 +79,7 @@ impl Results {
 }
 
 impl Row {
-    /// Rust's time as a part of C's.
+    /// Rust's time divided by C's.
     pub fn ratio(&self) -> Option<f64> {
         Some(self.rust.as_ref()?.median.time_us / self.c.median.time_us)
     }

@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What a guest is made of.
+//! A guest's configuration.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 
+use anyhow::{anyhow, ensure, Result};
 use clap::ValueEnum;
+use rdma_emu::options::DeviceOptions;
 
 use crate::protocol::Place;
+use crate::qemu::MAX_DEVICES;
 use crate::{paths, pci_address};
 
 /// Which implementation drives the devices.
@@ -76,7 +78,7 @@ pub struct Config {
     /// The guest's memory, such as `512M` or `4G`.
     #[arg(long)]
     pub memory: Option<String>,
-    /// The processors, as for QEMU's `-smp`. There are two by default.
+    /// The CPUs, as for QEMU's `-smp`. There are two by default.
     #[arg(long)]
     pub cpus: Option<String>,
     /// Puts the devices behind an IOMMU, so that they reach only what is mapped for them.
@@ -85,7 +87,7 @@ pub struct Config {
     /// Puts a bridge at each device's address, and the device behind it. Interfaces stay down.
     #[arg(skip)]
     pub bridges: bool,
-    /// Has the guest's processors take turns in one thread of the host.
+    /// Runs all of the guest's CPUs on one host thread.
     #[arg(skip)]
     pub one_thread: bool,
     /// More words for the kernel's command line.
@@ -100,16 +102,30 @@ pub struct Config {
     /// Makes the first guest wait for a debugger on this socket, with no limit on its boot.
     #[arg(long)]
     pub gdb: Option<PathBuf>,
-    /// Where to keep the logs. Without it they vanish with the guest.
+    /// Where to keep the logs. By default they are deleted with the guest.
     #[arg(skip)]
     pub logs: Option<PathBuf>,
 }
 
-fn kind(device: &str) -> &str {
-    device.split_once(',').map_or(device, |(kind, _)| kind)
+fn is_mana(device: &str) -> bool {
+    matches!(device.parse(), Ok(DeviceOptions::Mana(_)))
 }
 
 impl Config {
+    /// Fails if the emulator would refuse a device, or a guest has no PCI slot for it.
+    pub fn check_devices(&self) -> Result<()> {
+        for device in &self.devices {
+            device
+                .parse::<DeviceOptions>()
+                .map_err(|cause| anyhow!("--device {device}: {cause}"))?;
+        }
+        ensure!(
+            self.all_devices().count() <= MAX_DEVICES,
+            "a guest has slots for {MAX_DEVICES} devices; give fewer"
+        );
+        Ok(())
+    }
+
     pub(crate) fn guest_count(&self) -> u8 {
         self.guests.unwrap_or(1)
     }
@@ -128,7 +144,7 @@ impl Config {
     }
 
     fn has_mana(&self) -> bool {
-        self.devices.iter().any(|device| kind(device) == "mana")
+        self.devices.iter().any(|device| is_mana(device))
     }
 
     /// The devices of each guest. Several guests need MANA, the only network adapter.
@@ -137,14 +153,15 @@ impl Config {
         self.devices.iter().map(String::as_str).chain(network)
     }
 
-    fn kinds(&self) -> impl Iterator<Item = &str> {
-        self.all_devices().map(kind)
-    }
-
-    /// The driver modules that the devices need, each once, in loading order.
+    /// The driver modules that the devices need, in loading order.
     pub(crate) fn modules(&self) -> Vec<String> {
-        let kinds: BTreeSet<_> = self.kinds().collect();
-        let mut modules: Vec<_> = kinds.into_iter().map(String::from).collect();
+        let mut modules = Vec::new();
+        if !self.all_devices().all(is_mana) {
+            modules.push("efa".into());
+        }
+        if self.all_devices().any(is_mana) {
+            modules.push("mana".into());
+        }
         // An adapter that is there only for the network does not become an RDMA device.
         if self.has_mana() {
             modules.push("mana_ib".into());
@@ -154,9 +171,9 @@ impl Config {
 
     /// The PCI addresses of the devices that have network interfaces.
     pub(crate) fn network_adapters(&self) -> Vec<String> {
-        self.kinds()
+        self.all_devices()
             .enumerate()
-            .filter(|&(_, kind)| kind == "mana")
+            .filter(|(_, device)| is_mana(device))
             .map(|(index, _)| pci_address(index))
             .collect()
     }

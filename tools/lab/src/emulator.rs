@@ -9,8 +9,8 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{bail, Context, Result};
+use nix::sys::signal::Signal;
 use rdma_emu::report::{DeviceReport, Report};
-use rustix::process::Signal;
 
 use crate::findings::Tail;
 use crate::process::Process;
@@ -24,7 +24,7 @@ pub(crate) struct Emulator {
     process: Process,
     log: Tail,
     /// The lines of the log that are not violations.
-    remarks: Vec<String>,
+    other_lines: Vec<String>,
     report: PathBuf,
 }
 
@@ -60,7 +60,7 @@ impl Emulator {
         let mut emulator = Self {
             process: Process::spawn(command, || Ok(()))?,
             log,
-            remarks: Vec::new(),
+            other_lines: Vec::new(),
             report,
         };
 
@@ -79,7 +79,7 @@ impl Emulator {
         for line in self.log.lines() {
             match Finding::in_model_log(&line) {
                 Some(finding) => found.push(finding),
-                None => self.remarks.push(line),
+                None => self.other_lines.push(line),
             }
         }
         found
@@ -93,11 +93,16 @@ impl Emulator {
     /// Ends the models, adds their last violations to `findings`, and returns
     /// their report.
     pub(crate) fn finish(mut self, findings: &mut Vec<Finding>) -> Result<Vec<DeviceReport>> {
-        self.process.signal(Signal::TERM);
+        self.process.signal(Signal::SIGTERM);
         let status = self.process.wait(EXIT_LIMIT);
         findings.extend(self.violations());
         let status = status.context("rdma-emu did not exit")?;
-        let failure = || format!("rdma-emu failed ({status}): {}", self.remarks.join("\n"));
+        let failure = || {
+            format!(
+                "rdma-emu failed ({status}): {}",
+                self.other_lines.join("\n")
+            )
+        };
         // Status 1 stands for violations, and those have been passed on.
         if !matches!(status.code(), Some(0 | 1)) {
             bail!(failure());

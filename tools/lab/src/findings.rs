@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::time::Duration;
 
-/// A reason to distrust a run.
+/// A failure that the lab has detected.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Finding {
     /// The headline of a warning, an oops, a panic or a checker's report.
@@ -56,7 +56,7 @@ const HEADLINES: &[&str] = &[
 ];
 
 impl Finding {
-    /// Judges a line of the kernel's console.
+    /// Returns the finding in a line of the kernel's console, if any.
     pub fn in_console(line: &str) -> Option<Self> {
         let message = match line.split_once("] ") {
             Some((time, message)) if time.starts_with('[') => message,
@@ -74,7 +74,7 @@ impl Finding {
             .then(|| Self::Kernel(message.to_owned()))
     }
 
-    /// Judges a line of the model's stderr.
+    /// Returns the finding in a line of the emulator's stderr, if any.
     pub(crate) fn in_model_log(line: &str) -> Option<Self> {
         line.strip_prefix("rdma-emu: violation: ")
             .map(|text| Self::Violation(text.to_owned()))

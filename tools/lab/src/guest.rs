@@ -37,7 +37,7 @@ pub trait Observer {
     fn finding(&mut self, finding: Finding);
 }
 
-/// All that a command did.
+/// A command's exit status, output and findings.
 #[derive(Clone, Debug, Default)]
 pub struct Output {
     /// The exit status as a shell gives it, or `None` if the command never ended.
@@ -71,7 +71,7 @@ pub struct Shutdown {
     pub findings: Vec<Finding>,
     /// The models' reports, in the order of [`Config::devices`], guest by guest.
     pub devices: Vec<DeviceReport>,
-    /// All that the console showed.
+    /// The console's lines.
     pub kernel_log: Vec<String>,
 }
 
@@ -92,7 +92,7 @@ impl Remote {
         }
     }
 
-    /// Copies `input` to the command, sending each piece once the last is taken.
+    /// Copies `input` to the command, sending a chunk only after the agent has taken the last.
     fn feed(&self, mut input: impl Read, taken: &Receiver<()>) {
         let mut buffer = vec![0; CHUNK];
         while let Ok(length @ 1..) = input.read(&mut buffer) {
@@ -125,10 +125,10 @@ impl Drop for Scratch {
     }
 }
 
-/// A booted guest, which runs one command at a time. Dropping it pulls the plug.
+/// A booted guest, which runs one command at a time. Dropping it kills QEMU.
 ///
-/// The first of several guests stands for them all: it has the models, and the
-/// others' findings and kernel logs become its own.
+/// With several guests, the first one owns the emulator and the other guests, and reports
+/// their findings and kernel logs too.
 pub struct Guest {
     place: Place,
     others: Vec<Guest>,
@@ -154,8 +154,9 @@ impl Guest {
     /// A device that fails to probe is not an error. Findings made during the
     /// boot come with the first command.
     pub fn boot(config: &Config) -> Result<Self> {
+        config.check_devices()?;
         let scratch = Arc::new(Scratch::create()?);
-        // All start at once, and the first starts the models.
+        // The guests boot in parallel. Starting the first one also starts the emulator.
         let mut guests = Place::all(config.guest_count())
             .map(|place| Self::start(config, place, &scratch))
             .collect::<Result<Vec<_>>>()?
@@ -175,7 +176,7 @@ impl Guest {
             adapters: config.network_adapters(),
             place: self.place,
         };
-        let status = self.follow(
+        let status = self.relay_events(
             Some(prepare),
             config.gdb.is_none().then_some(BOOT_LIMIT),
             None,
@@ -269,7 +270,7 @@ impl Guest {
             }
             None => self.remote.send(&Request::EndOfInput),
         }
-        let status = self.follow(None, timeout, Some(acknowledge), observer);
+        let status = self.relay_events(None, timeout, Some(acknowledge), observer);
         if status.is_err() {
             self.stop();
         }
@@ -278,7 +279,7 @@ impl Guest {
 
     /// Passes events on until the current request is done. `on_hello` is sent
     /// when the agent first speaks.
-    fn follow(
+    fn relay_events(
         &mut self,
         on_hello: Option<Request>,
         timeout: Option<Duration>,
@@ -331,8 +332,8 @@ impl Guest {
         Some(Finding::Stopped(format!("{}: {cause}", self.place.name())))
     }
 
-    /// Takes over what another guest has logged and found.
-    fn absorb(&mut self, other: &mut Self) {
+    /// Moves another guest's kernel log and findings to this one.
+    fn collect_from(&mut self, other: &mut Self) {
         other.read_logs();
         self.findings.append(&mut other.findings);
         let name = other.place.name();
@@ -356,7 +357,7 @@ impl Guest {
         })
     }
 
-    /// The model also ends when QEMU does, and then is not the cause.
+    /// Says why the emulator has exited. It also exits when QEMU does, and QEMU is then the cause.
     fn explain_exit_of_model(&mut self) -> Finding {
         match self.qemu.wait(Duration::from_secs(2)) {
             Some(_) => self.explain_exit(),
@@ -390,7 +391,7 @@ impl Guest {
             self.findings.extend(emulator.violations());
         }
         let mut others = mem::take(&mut self.others);
-        others.iter_mut().for_each(|other| self.absorb(other));
+        others.iter_mut().for_each(|other| self.collect_from(other));
         self.others = others;
     }
 
@@ -440,7 +441,7 @@ impl Guest {
                 other.power_off();
             }
             other.stop();
-            self.absorb(&mut other);
+            self.collect_from(&mut other);
         }
         self.power_off();
         self.read_logs();

@@ -10,7 +10,7 @@
 //! The kernel's console and the model's stderr go to files, which are watched
 //! for [`Finding`]s.
 //!
-//! Several guests are a QEMU each, and share one `rdma-emu`.
+//! With several guests, each has its own QEMU, and all share one `rdma-emu`.
 
 mod config;
 mod emulator;
@@ -21,6 +21,7 @@ pub mod paths;
 mod process;
 pub mod protocol;
 mod qemu;
+pub mod sys;
 
 pub use config::{Config, Driver, Kernel};
 pub use findings::Finding;

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{ensure, Context, Result};
-use rustix::mount::{mount, mount_bind, MountFlags};
 
+use crate::sys::{bind_mount, mount};
 use crate::Driver;
 
-/// What goes into the tree.
+/// The sources of a guest's `/lib/modules`.
 pub(crate) struct Tree {
     /// The kernel's build tree, with its modules installed under `install`.
     pub kernel: PathBuf,
@@ -30,12 +30,12 @@ impl Tree {
             .context("the kernel's modules are not installed")??;
         let top = root.join("usr/lib/modules");
         fs::create_dir_all(&top)?;
-        mount("tmpfs", &top, "tmpfs", MountFlags::empty(), c"mode=755")?;
+        mount("tmpfs", &top, "tmpfs", "mode=755")?;
         let tree = top.join(installed.file_name());
         let installed = installed.path();
 
         fs::create_dir_all(tree.join("kernel"))?;
-        mount_bind(installed.join("kernel"), tree.join("kernel"))?;
+        bind_mount(installed.join("kernel"), tree.join("kernel"))?;
         for list in ["order", "builtin", "builtin.modinfo"] {
             let name = format!("modules.{list}");
             fs::copy(installed.join(&name), tree.join(&name))?;
@@ -65,7 +65,7 @@ impl Tree {
         Ok(fs::remove_file(rules)?)
     }
 
-    /// Copies the modules of the last build, and none that an earlier one has left.
+    /// Copies the modules in `modules.order`, which leaves out stale ones from earlier builds.
     fn install_updates(&self, updates: &Path) -> Result<()> {
         fs::create_dir(updates)?;
         let order = match fs::read_to_string(self.modules.join("modules.order")) {

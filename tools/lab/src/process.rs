@@ -3,7 +3,6 @@
 //! Child processes that cannot outlive this one.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
 use std::sync::mpsc::{self, Receiver};
@@ -11,11 +10,14 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::process::{self, Pid, PidfdFlags, Signal};
+use nix::sys::{prctl, signal::Signal};
+use nix::unistd::{getpid, getppid};
+
+use crate::sys::PidFd;
 
 /// A child that is killed when this value is dropped or this process dies.
 pub(crate) struct Process {
-    pidfd: OwnedFd,
+    pidfd: PidFd,
     ended: Receiver<ExitStatus>,
     status: Option<ExitStatus>,
 }
@@ -30,10 +32,10 @@ impl Process {
         mut command: Command,
         prepare: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Result<Self> {
-        let parent = process::getpid();
+        let parent = getpid();
         let tie_to_parent = move || {
-            process::set_parent_process_death_signal(Some(Signal::KILL))?;
-            if process::getppid() != Some(parent) {
+            prctl::set_pdeathsig(Signal::SIGKILL)?;
+            if getppid() != parent {
                 return Err(io::ErrorKind::NotFound.into());
             }
             Ok(())
@@ -41,7 +43,7 @@ impl Process {
         // SAFETY: The closure only makes system calls: it takes no lock and
         // does not allocate.
         unsafe { command.pre_exec(tie_to_parent) };
-        // Keep Ctrl-C from it, lest its death be taken for a fault.
+        // A child that died of the user's Ctrl-C would be reported as a failure.
         command.process_group(0);
 
         let (report_start, started) = mpsc::channel();
@@ -52,7 +54,7 @@ impl Process {
                 let child = command
                     .spawn()
                     .with_context(|| format!("cannot start {:?}", command.get_program()))?;
-                let pidfd = process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
+                let pidfd = PidFd::open(&child)?;
                 anyhow::Ok((child, pidfd))
             };
             match start() {
@@ -72,22 +74,22 @@ impl Process {
         })
     }
 
-    /// Returns how the process ended, or `None` if it outlasts `patience`.
-    pub(crate) fn wait(&mut self, patience: Duration) -> Option<ExitStatus> {
+    /// Returns how the process ended, or `None` if it still runs after `timeout`.
+    pub(crate) fn wait(&mut self, timeout: Duration) -> Option<ExitStatus> {
         if self.status.is_none() {
-            self.status = self.ended.recv_timeout(patience).ok();
+            self.status = self.ended.recv_timeout(timeout).ok();
         }
         self.status
     }
 
     /// Sends `signal`, unless the process has ended.
     pub(crate) fn signal(&self, signal: Signal) {
-        let _ = process::pidfd_send_signal(&self.pidfd, signal);
+        self.pidfd.signal(signal);
     }
 
     /// Ends the process and waits until it is gone.
     pub(crate) fn kill(&mut self) {
-        self.signal(Signal::KILL);
+        self.signal(Signal::SIGKILL);
         self.wait(Duration::MAX);
     }
 }

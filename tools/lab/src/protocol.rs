@@ -64,28 +64,28 @@ pub enum Request {
     Prepare {
         share: bool,
         modules: Vec<String>,
-        /// Whether those must be the Rust drivers.
+        /// Whether `modules` must be the Rust drivers.
         rust: bool,
         adapters: Vec<String>,
         place: Place,
     },
     /// Starts a command. Ends with [`Event::Done`].
     Run(Command),
-    /// Data for the command's stdin. The next waits for [`Event::InputTaken`],
+    /// Data for the command's stdin. The sender waits for [`Event::InputTaken`],
     /// so that a command that reads nothing cannot block the channel.
     Input(ByteBuf),
     /// Closes the command's stdin.
     EndOfInput,
     /// Resizes the command's terminal.
     Resize(WindowSize),
-    /// Reboots in order, which ends QEMU.
+    /// Reboots, which runs the drivers' shutdown hooks and ends QEMU.
     Shutdown,
 }
 
 /// From the agent to the host.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
-    /// The agent listens.
+    /// The agent is ready for requests.
     Hello,
     Stdout(ByteBuf),
     Stderr(ByteBuf),

@@ -10,15 +10,15 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{ensure, Context, Result};
-use rustix::mount::{mount, mount_bind, MountFlags};
-use rustix::thread::{unshare_unsafe, UnshareFlags};
+use anyhow::{Context, Result};
+use nix::sched::{unshare, CloneFlags};
 use serde_json::json;
 
 use crate::emulator::Emulator;
 use crate::modules::Tree;
 use crate::process::Process;
 use crate::protocol::Place;
+use crate::sys::{bind_mount, mount};
 use crate::{paths, Config, Kernel};
 
 /// The PCI address of the device with this index in [`Config::devices`].
@@ -34,7 +34,7 @@ const FIRST_SLOT: usize = 8;
 /// unless the device is PCI Express and says that it keeps its state.
 const VIRTIO: &str = "bus=virtio,x-pcie-pm-no-soft-reset=on";
 /// Slot 31 belongs to the chipset.
-const MAX_DEVICES: usize = 31 - FIRST_SLOT;
+pub(crate) const MAX_DEVICES: usize = 31 - FIRST_SLOT;
 
 const KERNEL_ARGUMENTS: &[&str] = &[
     "root=/dev/root rootfstype=9p ro",
@@ -47,7 +47,7 @@ const KERNEL_ARGUMENTS: &[&str] = &[
     "no_timer_check tsc=reliable",
     // Creating these unused devices would take a third of a debug boot.
     "pty.legacy_count=0 8250.nr_uarts=1",
-    // Only a cache that is not shared can be chosen for fault injection.
+    // failslab can select only a slab cache that has not been merged with others.
     "slab_nomerge",
     "kunit.enable=1 kunit.autorun=0",
 ];
@@ -56,8 +56,8 @@ const KERNEL_ARGUMENTS: &[&str] = &[
 /// those objects from kmemleak. A cache with a debug option has no such arrays.
 const DEBUG_ARGUMENTS: &str = "slab_debug=P,kmalloc-*,skbuff*";
 
-/// QEMU passes mappings on to a model only in caching mode, and the kernel withdraws them at
-/// once only in strict mode.
+/// QEMU passes IOMMU mappings on to a model only in caching mode, and the kernel invalidates
+/// them at once only in strict mode.
 const IOMMU: &str = "intel-iommu,caching-mode=on";
 const IOMMU_ARGUMENTS: &str = "intel_iommu=on iommu.strict=1";
 
@@ -72,10 +72,6 @@ pub(crate) fn start(
     log: &Path,
 ) -> Result<Process> {
     let devices = config.all_devices().count();
-    ensure!(
-        devices <= MAX_DEVICES,
-        "a guest has slots for {MAX_DEVICES} devices; give fewer"
-    );
     let root = paths::root()?;
     let [kernel, modules] = config.kernel_and_modules();
     let memory = config.memory.as_deref().unwrap_or(match config.kernel {
@@ -135,7 +131,7 @@ pub(crate) fn start(
     .arg(with_path("file,id=console,append=on", console))
     .args(["-serial", "chardev:console"])
     .args(["-chardev", "socket,id=agent,fd=0"])
-    // It must come before the devices that it serves.
+    // The IOMMU must come before the devices behind it.
     .args(config.iommu.then_some(["-device", IOMMU]).iter().flatten())
     .args(["-device", "pcie-root-port,id=virtio,addr=1,hotplug=off"])
     .args([
@@ -184,7 +180,7 @@ pub(crate) fn start(
 
     // The modules are missing if only the C drivers have been used so far.
     fs::create_dir_all(&modules)?;
-    let grafts = [
+    let folders = [
         (PathBuf::from(paths::CHECKOUT), paths::CHECKOUT),
         (paths::tools()?, paths::GUEST_TOOLS),
         (modules.clone(), paths::GUEST_MODULES),
@@ -195,7 +191,7 @@ pub(crate) fn start(
         driver: config.driver_at(place),
     };
     Process::spawn(qemu, move || {
-        graft(&root, &grafts)?;
+        mount_folders(&root, &folders)?;
         tree.mount(&root)
             .context("cannot make the guest's /lib/modules")
     })
@@ -220,22 +216,15 @@ fn with_path(options: &str, path: &Path) -> OsString {
     OsString::from_vec(text)
 }
 
-/// Mounts each folder at its place under `root`, for this thread and its
+/// Bind-mounts each folder at its guest path under `root`, for this thread and its
 /// children only.
-fn graft(root: &Path, grafts: &[(PathBuf, &str)]) -> Result<()> {
-    // SAFETY: The table of file descriptors stays shared with other threads.
-    unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.context("cannot create a mount namespace")?;
-    mount(
-        "tmpfs",
-        root.join("opt"),
-        "tmpfs",
-        MountFlags::empty(),
-        c"mode=755",
-    )?;
-    for (source, place) in grafts {
+fn mount_folders(root: &Path, folders: &[(PathBuf, &str)]) -> Result<()> {
+    unshare(CloneFlags::CLONE_NEWNS).context("cannot create a mount namespace")?;
+    mount("tmpfs", root.join("opt"), "tmpfs", "mode=755")?;
+    for (source, place) in folders {
         let target = root.join(place.trim_start_matches('/'));
         fs::create_dir_all(&target)?;
-        mount_bind(source, &target)
+        bind_mount(source, &target)
             .with_context(|| format!("cannot give the guest {}", source.display()))?;
     }
     Ok(())

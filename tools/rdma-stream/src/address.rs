@@ -2,13 +2,13 @@
 
 //! Turns an address in one of four formats into socket addresses.
 
-use std::ffi::CString;
 use std::fs;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
 use anyhow::{ensure, Context, Result};
 use clap::ValueEnum;
+use nix::net::if_::if_nametoindex;
 
 /// How addresses are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -46,10 +46,8 @@ pub fn local_gids() -> Vec<LocalGid> {
     let read = |port: &Path, entry: PathBuf| {
         let gid = fs::read_to_string(&entry).ok()?.trim().parse().ok()?;
         let name = fs::read_to_string(port.join("gid_attrs/ndevs").join(entry.file_name()?));
-        let name = CString::new(name.ok()?.trim()).ok()?;
-        // SAFETY: The name is terminated.
-        let interface = unsafe { libc::if_nametoindex(name.as_ptr()) };
-        (interface != 0).then_some(LocalGid { gid, interface })
+        let interface = if_nametoindex(name.ok()?.trim()).ok()?;
+        Some(LocalGid { gid, interface })
     };
     ports()
         .flat_map(|port| entries(&port.join("gids")).filter_map(move |entry| read(&port, entry)))

@@ -12,6 +12,7 @@ use std::process::ExitCode;
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use clap::{value_parser, Args, Parser};
+use nix::libc;
 
 use address::Format;
 use rsocket::{Setting, Socket};
@@ -101,7 +102,7 @@ impl Options {
         Ok(socket)
     }
 
-    /// Creates a socket that is bound to the first usable meaning of `text`.
+    /// Creates a socket that is bound to the first usable address that `text` resolves to.
     fn bound(&self, text: &str, port: u16) -> Result<Socket> {
         for address in self.resolve(text, port)? {
             let socket = self.socket(address)?;
@@ -147,7 +148,7 @@ impl Options {
         for address in self.resolve(text, self.port)? {
             match self.connect_to(address)? {
                 Ok(socket) => return Ok(socket),
-                // An address that was reached says more than one that was not.
+                // Prefer the error of a reachable address, which is more specific.
                 Err(error) if is_unreachable(&failure) => failure = error,
                 Err(_) => {}
             }

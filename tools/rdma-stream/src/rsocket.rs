@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::ptr;
 use std::sync::atomic::{AtomicU8, Ordering};
 
-use libc::{off_t, sockaddr, socklen_t};
+use nix::libc::{self, off_t, sockaddr, socklen_t};
 use socket2::SockAddr;
 
 #[link(name = "rdmacm")]
@@ -70,7 +70,7 @@ pub enum Setting {
     IomapSize = 3,
 }
 
-/// Repeats `call` while it asks to be, and turns -1 into the errno. Even a
+/// Repeats `call` after `EINTR` or `EAGAIN`, and turns -1 into the errno. Even a
 /// blocking socket reports `EAGAIN` until its connection is fully accepted.
 fn retry<T: TryInto<usize>>(mut call: impl FnMut() -> T) -> io::Result<usize> {
     loop {
@@ -94,7 +94,7 @@ pub struct Socket {
 }
 
 impl Socket {
-    fn adopt(fd: usize) -> Self {
+    fn from_fd(fd: usize) -> Self {
         Self {
             fd: fd as c_int,
             window: Box::default(),
@@ -104,7 +104,7 @@ impl Socket {
     /// Creates a socket for the family of `address`.
     pub fn new(address: SocketAddr) -> io::Result<Self> {
         let family = SockAddr::from(address).family().into();
-        checked(rsocket(family, libc::SOCK_STREAM, 0)).map(Self::adopt)
+        checked(rsocket(family, libc::SOCK_STREAM, 0)).map(Self::from_fd)
     }
 
     /// Asks for a value, which librdmacm may change when it connects.
@@ -146,7 +146,7 @@ impl Socket {
     /// Waits for a connection.
     pub fn accept(&self) -> io::Result<Self> {
         // SAFETY: The socket is open, and the peer's address is optional.
-        retry(|| unsafe { raccept(self.fd, ptr::null_mut(), ptr::null_mut()) }).map(Self::adopt)
+        retry(|| unsafe { raccept(self.fd, ptr::null_mut(), ptr::null_mut()) }).map(Self::from_fd)
     }
 
     /// Gives the peer `len` bytes to write, from offset 0 on. The peer learns of

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What the two ends say to each other.
+//! The protocol between client and server.
 //!
 //! The client announces a [`Plan`]. Then, for each [`Method`], the client sends
 //! all its messages and the server sends all of its own. The receiver checks
@@ -16,7 +16,7 @@ use crate::rsocket::Socket;
 
 /// The longest message.
 pub const MAX_SIZE: u32 = 1 << 28;
-/// Opens a plan. The last byte is the protocol's version.
+/// The first bytes of a plan. The last byte is the protocol's version.
 const MAGIC: [u8; 4] = *b"RST\x01";
 /// How many bytes of messages are written before the receiver checks them.
 const WINDOW: usize = 1 << 20;
@@ -73,7 +73,7 @@ impl Method {
     }
 }
 
-/// Fills `message` with bytes that depend on their place and on `serial`, so
+/// Fills `message` with bytes that depend on their offset and on `serial`, so
 /// that a misplaced, repeated or stale range shows.
 fn fill(message: &mut [u8], serial: u64) {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;

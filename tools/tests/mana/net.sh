@@ -36,8 +36,6 @@ await_port() {
 isolate() {
 	[ -e /sys/class/net/eth1 ] || return 0
 	printf '%s\n' "netns add far" "link set eth1 netns far" | ip -batch -
-	# Or a third interface that routes a packet from eth0's address would claim it by ARP.
-	echo 2 >/proc/sys/net/ipv4/conf/all/arp_announce
 	$FAR sh -c 'echo 0 >/proc/sys/net/ipv6/conf/eth1/accept_dad'
 	{ echo "link set lo up" && address_commands 2; } | $FAR ip -batch -
 }

@@ -12,10 +12,10 @@ use std::{env, thread};
 use anyhow::{bail, Context, Result};
 use rdma_lab::protocol::{self, Command, Event, Request, CHUNK, RSH_PORT};
 
-/// As for `ssh`.
+/// The exit status after a failure of `lab-rsh` itself, as for `ssh`.
 const FAILED: u8 = 255;
 
-/// Copies stdin to the command, sending each piece once the last is taken.
+/// Copies stdin to the command, sending a chunk only after the agent has taken the last.
 fn feed(agent: &TcpStream, taken: &Receiver<()>) -> Result<()> {
     let mut buffer = vec![0; CHUNK];
     while let Ok(length @ 1..) = io::stdin().read(&mut buffer) {

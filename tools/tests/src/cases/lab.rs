@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What `scripts/lab` promises, tried from the host as a user would.
+//! Tests of `scripts/lab`, run from the host as a user would.
 
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Write};
@@ -22,7 +22,7 @@ use crate::harness::{Case, Lab};
 pub(super) fn on_host(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("chroot");
     command
-        // A suite that was started in the background has inherited a deaf ear for Ctrl-C.
+        // A suite that was started in the background ignores SIGINT, and children inherit that.
         .args(["/host", "env", "--default-signal=INT"])
         .arg(program)
         .env(
@@ -198,7 +198,6 @@ fn bad_flags(lab: &mut Lab) -> Result<()> {
         ("run --fast -- true", "unknown flag '--fast'"),
         ("run --device", "--device needs a value"),
         ("run --device -- true", "--device needs a value"),
-        ("run --device=mlx5,a=b -- true", "unknown device 'mlx5'"),
         ("run --driver go -- true", "unknown driver 'go'"),
         ("run --guests 9 -- true", "from 1 to 8"),
         ("run --kernel fast -- true", "unknown kernel 'fast'"),
@@ -229,8 +228,21 @@ fn bad_flags(lab: &mut Lab) -> Result<()> {
             cause,
         )?;
     }
-    one_line(&mut lab_run("--device efa,colour=red -- true"), "colour")?;
-    one_line(&mut lab_run("--device mana,ports=0 -- true"), "ports")
+    // The emulator's parser needs the tools, but no kernel. The kernel's set-up would refuse
+    // this LAB_LINUX first.
+    for (flags, cause) in [
+        ("--device=mlx5,a=b", "'mlx5'; use efa or mana"),
+        ("--device efa,colour=red", "colour"),
+        ("--device mana,ports=0", "ports"),
+        (&"--device efa ".repeat(24), "slots for 23 devices"),
+    ] {
+        let mut command = lab_run(flags);
+        one_line(
+            command.args(["--", "true"]).env("LAB_LINUX", "/no/such"),
+            cause,
+        )?;
+    }
+    Ok(())
 }
 
 fn only_the_share_is_writable(lab: &mut Lab) -> Result<()> {
@@ -274,7 +286,7 @@ fn nothing_is_left_after(signal: i32) -> Result<()> {
     let mut run = start(command.process_group(0))?;
     let pid = run.id().to_string();
     let children = output_of(Command::new("pgrep").args(["--parent", &pid]))?;
-    // Its sockets are in its /run, which must be one that ends with its processes.
+    // The run's sockets are in /run, which must be a private tmpfs that ends with the run.
     let device_of = |path: &str| output_of(Command::new("stat").args(["--format=%d", path]));
     let private = device_of(&format!("/proc/{pid}/root/run"))?
         != device_of(&format!("/proc/{pid}/root/usr"))?;
@@ -324,7 +336,7 @@ fn two_at_once(lab: &mut Lab) -> Result<()> {
 }
 
 fn shell_has_a_terminal(_: &mut Lab) -> Result<()> {
-    // The lab is typed at only once it shows a prompt, and so is in raw mode.
+    // Send keys only after a prompt, when the lab's terminal is in raw mode.
     let typist = r#"
 import os, pty, sys
 pid, terminal = pty.fork()
@@ -363,7 +375,7 @@ fn unknown_test_name(_: &mut Lab) -> Result<()> {
     .map(drop)
 }
 
-/// Ends with a panic in the last guest, which nothing but the lab's watching can notice.
+/// Ends with a panic in the last guest, which only the lab's check of the consoles can detect.
 fn several_guests(_: &mut Lab) -> Result<()> {
     let script = r#"
         for guest in lab1 lab2 lab3; do

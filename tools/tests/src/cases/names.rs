@@ -26,7 +26,7 @@ fn in_sysfs(guest: &mut Session) -> Result<()> {
     Ok(())
 }
 
-/// Fails unless each module says in sysfs that it is the driver's.
+/// Fails unless each module says in sysfs that it is the C or the Rust one, as `driver` says.
 fn expect_loaded(guest: &mut Session, modules: &[&str], driver: Driver) -> Result<()> {
     let wanted = if driver == Driver::Rust { VERSION } else { "" };
     for module in modules {
@@ -38,7 +38,7 @@ fn expect_loaded(guest: &mut Session, modules: &[&str], driver: Driver) -> Resul
     Ok(())
 }
 
-/// `modprobe` finds the chosen driver, and only the Rust one says that it is.
+/// `modprobe` finds the chosen driver, and only the Rust one identifies itself as Rust.
 fn identity(guest: &mut Session) -> Result<()> {
     let driver = guest.driver();
     let rust = driver == Driver::Rust;
@@ -81,7 +81,7 @@ fn foreign_mana_ib(guest: &mut Session) -> Result<()> {
         }
         rmmod mana_ib
         refused $(c mana_ib) mana_
-        # What another build makes. outside::own_tree_in_the_lab has a real one.
+        # Imitate another build. outside::own_tree_in_the_lab uses a real one.
         LC_ALL=C sed -E 's/(same_build_)[0-9a-f]{16}/\10123456789abcdef/g' $rust/mana_ib.ko >/tmp/mana_ib.ko
         refused /tmp/mana_ib.ko mana_of_the_same_build
         rmmod mana; insmod $(c mana)
@@ -136,6 +136,29 @@ fn switch(guest: &mut Session) -> Result<()> {
     let cause = format!("has refused {other} (see dmesg); the old driver is back");
     ensure!(said.contains(&cause), "{said}");
     expect_loaded(guest, &MODULES, Driver::Rust)?;
+
+    // The C mana takes the device, and only the C mana_ib fails its probe.
+    let said = guest.run(&format!(
+        "rdma-fault {mana} fail@create_adapter
+        if /src/scripts/switch c {mana} 2>&1; then false; fi
+        [ -e /sys/class/infiniband/mana_0 ]"
+    ))?;
+    let cause = format!("mana_ib has refused {mana} (see dmesg); the old driver is back");
+    ensure!(said.contains(&cause), "{said}");
+    expect_loaded(guest, &MODULES, Driver::Rust)
+}
+
+/// `mana_ib` imports the shared crates from `mana`, and `efa` needs neither.
+fn dependencies(guest: &mut Session) -> Result<()> {
+    let found = guest.run(
+        "for module in efa mana mana_ib; do
+            echo $module: $(modinfo -F depends $module | tr , '\\n' | grep -E '^(efa|mana)')
+        done
+        grep -E 'rdma_rs_helper_(page_pool_create|announce_driver)[[:space:]]+.mana' /proc/kallsyms |
+            awk '$3 ~ /^rdma_rs/ { print $4 }'",
+    )?;
+    let wanted = "efa:\nmana:\nmana_ib: mana\n[mana]\n[mana]\n";
+    ensure!(found == wanted, "expected:\n{wanted}found:\n{found}");
     Ok(())
 }
 
@@ -143,10 +166,11 @@ pub fn cases() -> Vec<Case> {
     let case = |name: &str, body: fn(&mut Session) -> Result<()>| {
         Case::guest(format!("names::{name}"), body).devices(&["efa", "mana", "efa"])
     };
-    // The last two load modules anew, so they come after those that look at the boot.
+    // The last two reload modules, so they come after the cases that read the boot log.
     vec![
         case("in_sysfs", in_sysfs),
         case("identity", identity),
+        case("dependencies", dependencies).driver(Driver::Rust),
         case("foreign_mana_ib", foreign_mana_ib).driver(Driver::Rust),
         case("switch", switch).driver(Driver::Rust),
     ]

@@ -13,7 +13,7 @@ use rdma_lab::{paths, Kernel};
 use super::host::output_of;
 use crate::harness::{Case, Lab};
 
-/// The default of `CONFIG_FRAME_WARN` on 64-bit machines, which rustc does not heed.
+/// The default of `CONFIG_FRAME_WARN` on 64-bit machines, which rustc ignores.
 const MAX_FRAME: u32 = 2048;
 /// The return address, and the most registers that a function saves.
 const SAVED: u32 = 8 + 6 * 8;

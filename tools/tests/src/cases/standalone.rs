@@ -13,7 +13,7 @@ use super::lab::{expect, on_host};
 use super::outside::bash;
 use crate::harness::{Case, Lab};
 
-/// The manual's literal block that has `part`.
+/// Returns the literal block of `standalone.rst` that contains `part`.
 fn from_manual(part: &str) -> Result<String> {
     let page = fs::read_to_string("Documentation/standalone.rst")?;
     let mut blocks = page.split("\n\n").filter(|text| text.starts_with("    "));
@@ -21,7 +21,7 @@ fn from_manual(part: &str) -> Result<String> {
     Ok(block.context("the manual lacks the commands")?.into())
 }
 
-/// Judges what a guest with the archive's `init` has printed.
+/// Checks the console output of a guest that ran the archive's `init`.
 fn check_console(console: &str) -> Result<()> {
     let report = console.lines().find_map(Finding::in_console);
     ensure!(
@@ -63,7 +63,7 @@ fn archive_has_both_drivers(_: &mut Lab) -> Result<()> {
 fn installed_emulator(lab: &mut Lab) -> Result<()> {
     make_dist()?;
 
-    // The commit need not have all that is in the checkout, so make a repository that does.
+    // The checkout may have uncommitted changes, so install from a new repository of its files.
     let from_git = format!(
         "export GIT_DIR=$PWD/repository; git init -q
         git -C /src --work-tree=/src add rust tools

@@ -4,7 +4,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Child};
 use std::sync::mpsc::{self, Sender};
@@ -12,11 +12,15 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use nix::errno::Errno;
+use nix::fcntl::{fcntl, FcntlArg, OFlag};
+use nix::poll::{poll, PollFd, PollFlags, PollTimeout};
+use nix::sys::signal::{killpg, Signal};
+use nix::sys::stat::Mode;
+use nix::unistd::Pid;
+use nix::{libc, pty};
 use rdma_lab::protocol::{Command, Event, WindowSize, CHUNK};
-use rustix::event::{poll, PollFd, PollFlags};
-use rustix::process::{self as sys, Pid, PidfdFlags, Signal};
-use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{tcsetwinsize, Winsize};
+use rdma_lab::sys::PidFd;
 use serde_bytes::ByteBuf;
 
 use crate::Host;
@@ -46,7 +50,7 @@ impl Stream {
 pub struct Job {
     input: Option<Sender<Vec<u8>>>,
     terminal: Option<File>,
-    pidfd: Option<OwnedFd>,
+    pidfd: Option<Arc<PidFd>>,
 }
 
 impl Job {
@@ -82,8 +86,8 @@ impl Job {
         };
         let child = process.spawn()?;
         drop(process);
-        let pidfd = sys::pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
-        job.pidfd = Some(pidfd.try_clone()?);
+        let pidfd = Arc::new(PidFd::open(&child)?);
+        job.pidfd = Some(pidfd.clone());
         let (feeder, host) = (host.clone(), host.clone());
 
         let (input, pieces) = mpsc::channel::<Vec<u8>>();
@@ -117,19 +121,16 @@ impl Job {
     /// Ends the command, and so its process group, unless it has ended.
     pub fn kill(&self) {
         if let Some(pidfd) = &self.pidfd {
-            let _ = sys::pidfd_send_signal(pidfd, Signal::KILL);
+            pidfd.signal(Signal::SIGKILL);
         }
     }
 
     pub fn resize(&self, size: WindowSize) {
-        let size = Winsize {
-            ws_row: size.rows,
-            ws_col: size.columns,
-            ws_xpixel: 0,
-            ws_ypixel: 0,
-        };
+        // The fields of a `struct winsize`.
+        let size = [size.rows, size.columns, 0, 0];
         if let Some(terminal) = &self.terminal {
-            let _ = tcsetwinsize(terminal, size);
+            // SAFETY: `TIOCSWINSZ` reads one `struct winsize`.
+            unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSWINSZ, &size) };
         }
     }
 }
@@ -152,40 +153,37 @@ fn attach_pipes(process: &mut process::Command) -> io::Result<(File, Vec<Stream>
 
 /// Gives `process` a new controlling terminal, and returns its master side.
 fn attach_terminal(process: &mut process::Command) -> io::Result<File> {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let master = pty::openpt(flags)?;
+    let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+    let master = pty::posix_openpt(flags)?;
     pty::unlockpt(&master)?;
-    let slave = pty::ioctl_tiocgptpeer(&master, flags)?;
-    process
-        .stdin(slave.try_clone()?)
-        .stdout(slave.try_clone()?)
-        .stderr(slave.try_clone()?);
-    let take_terminal = move || {
-        sys::setsid()?;
-        Ok(sys::ioctl_tiocsctty(&slave)?)
+    let slave = nix::fcntl::open(&*pty::ptsname_r(&master)?, flags, Mode::empty())?;
+    // SAFETY: `login_tty` only makes system calls: it takes no lock and does not allocate. It
+    // closes `slave` in the child, which never drops the closure.
+    unsafe {
+        process.pre_exec(move || Ok(Errno::result(libc::login_tty(slave.as_raw_fd())).map(drop)?))
     };
-    // SAFETY: The closure only makes system calls: it takes no lock and does
-    // not allocate.
-    unsafe { process.pre_exec(take_terminal) };
-    Ok(master.into())
+    Ok(OwnedFd::from(master).into())
 }
 
 /// Relays the streams until `child` ends, and returns its status.
 fn supervise(
     mut child: Child,
-    pidfd: &OwnedFd,
+    pidfd: &PidFd,
     mut streams: Vec<Stream>,
     host: &Host,
 ) -> io::Result<u8> {
-    let group = Pid::from_child(&child);
+    let group = Pid::from_raw(child.id() as i32);
     let status = loop {
         let mut fds: Vec<_> = streams
             .iter()
-            .map(|s| PollFd::new(&s.0, PollFlags::IN))
+            .map(|s| PollFd::new(s.0.as_fd(), PollFlags::POLLIN))
             .collect();
-        fds.push(PollFd::new(pidfd, PollFlags::IN));
-        rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
-        let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+        fds.push(PollFd::new(pidfd.as_fd(), PollFlags::POLLIN));
+        match poll(&mut fds, PollTimeout::NONE) {
+            Err(Errno::EINTR) => continue,
+            result => result?,
+        };
+        let ready: Vec<_> = fds.iter().map(|fd| fd.any() != Some(false)).collect();
         let mut ready = ready.into_iter();
         streams.retain_mut(|stream| ready.next() == Some(false) || stream.relay(host));
         if ready.next() == Some(true) {
@@ -193,13 +191,13 @@ fn supervise(
         }
     };
 
-    // Wait for the stragglers, so that their teardown counts against this command.
-    while sys::kill_process_group(group, Signal::KILL).is_ok() {
+    // Wait for the rest of the process group, so that its teardown counts against this command.
+    while killpg(group, Signal::SIGKILL).is_ok() {
         thread::sleep(Duration::from_millis(5));
     }
     // A daemon may hold the streams open, so take only what is there.
     for stream in &mut streams {
-        rustix::io::ioctl_fionbio(&stream.0, true)?;
+        fcntl(&stream.0, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         while stream.relay(host) {}
     }
     let by_signal = status.signal().map(|signal| 128 + signal);

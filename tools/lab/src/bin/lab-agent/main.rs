@@ -17,9 +17,10 @@ use std::time::Duration;
 use std::{env, process, thread};
 
 use anyhow::{bail, Context, Result};
+use nix::sys::reboot::{reboot, RebootMode};
+use nix::sys::wait::wait;
+use nix::unistd::{sync, Pid};
 use rdma_lab::protocol::{self, Event, Place, Request};
-use rustix::process::{wait, Pid, WaitOptions};
-use rustix::system::{reboot, RebootCommand};
 
 use job::Job;
 
@@ -31,7 +32,7 @@ struct Host {
 }
 
 impl Host {
-    /// A failure means that the host is gone, and the guest is about to be.
+    /// Ignores a failure, which means that the host side has exited and QEMU is being killed.
     fn send(&self, event: &Event) {
         if let Ok(port) = self.port.lock() {
             let _ = protocol::send(&*port, event);
@@ -72,7 +73,7 @@ fn open_port() -> Result<File> {
 }
 
 fn connect(adapters: &[String], place: Place) -> Result<()> {
-    let interfaces = network::raise(adapters, place)?;
+    let interfaces = network::bring_up(adapters, place)?;
     if place.count > 1 {
         network::name_guests(place, interfaces)?;
         rsh::listen()?;
@@ -87,7 +88,7 @@ fn serve() -> Result<()> {
         requests_done: Some(AtomicU64::new(0)),
     });
     // A write waits for the host's side to open, whereas a read would see an
-    // end of file. So the agent speaks first.
+    // end of file. So the agent sends first.
     host.send(&Event::Hello);
 
     let mut requests = BufReader::new(port);
@@ -111,8 +112,8 @@ fn serve() -> Result<()> {
             Request::EndOfInput => job.end_input(),
             Request::Resize(size) => job.resize(size),
             Request::Shutdown => {
-                rustix::fs::sync();
-                reboot(RebootCommand::Restart)?;
+                sync();
+                reboot(RebootMode::RB_AUTOBOOT)?;
             }
         }
     }
@@ -128,8 +129,8 @@ fn init() -> Result<()> {
         .envs(system::environment())
         .process_group(0)
         .spawn()?;
-    let server = Pid::from_child(&server);
-    while !matches!(wait(WaitOptions::empty()), Ok(Some((pid, _))) if pid == server) {}
+    let server = Pid::from_raw(server.id().try_into()?);
+    while !wait().is_ok_and(|status| status.pid() == Some(server)) {}
     bail!("the lab's agent ended")
 }
 

@@ -12,16 +12,19 @@ use std::{fs, thread};
 use anyhow::{ensure, Context, Result};
 use rdma_lab::protocol::Place;
 
-/// How long the RDMA core may take to follow an interface, on a very busy host.
+/// How long the RDMA core may take to update a port's state and GIDs, on a very busy host.
 const PORT_LIMIT: Duration = Duration::from_secs(60);
 
 /// Under `/proc/sys/net`, with `*` for the interface.
 const SETTINGS: &[(&str, &str)] = &[
     ("ipv6/conf/*/accept_dad", "0"),
     // All interfaces share a subnet. With these two, each answers ARP for its
-    // own address only, and does so even if the question comes from this guest.
+    // own address only, and does so even if the request comes from this guest.
     ("ipv4/conf/*/arp_ignore", "1"),
     ("ipv4/conf/*/accept_local", "1"),
+    // An ARP request must not carry another interface's address, or the peer would learn the
+    // wrong MAC for it. `all` also covers interfaces that a test creates later.
+    ("ipv4/conf/all/arp_announce", "2"),
 ];
 
 struct Interface {
@@ -42,7 +45,7 @@ fn attribute<T: std::str::FromStr>(path: &Path) -> Option<T> {
     fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 
-/// The address of a guest's interface. The guests are alike, so each has `count` of them.
+/// The address of a guest's interface. Every guest has `count` interfaces.
 fn address(place: Place, count: usize, index: usize) -> Result<Ipv4Addr> {
     let number = (u8::try_from(usize::from(place.index) * count + index + 1).ok())
         .filter(|&number| number < u8::MAX)
@@ -50,13 +53,13 @@ fn address(place: Place, count: usize, index: usize) -> Result<Ipv4Addr> {
     Ok(Ipv4Addr::new(192, 0, 2, number))
 }
 
-/// Names this guest, and makes each guest's name stand for the first of its `interfaces`.
+/// Sets the host name, and adds each guest's first address to `/etc/hosts`.
 pub fn name_guests(place: Place, interfaces: usize) -> Result<()> {
     ensure!(
         interfaces > 0,
         "no network interface leads to the other guests"
     );
-    rustix::system::sethostname(place.name().as_bytes())?;
+    nix::unistd::sethostname(place.name())?;
     let mut hosts = fs::read_to_string("/etc/hosts")?;
     for guest in Place::all(place.count) {
         writeln!(hosts, "{} {}", address(guest, interfaces, 0)?, guest.name())?;
@@ -98,7 +101,7 @@ impl Interface {
     }
 
     /// Whether `port` has both addresses as GIDs, and is active if the link is up.
-    fn is_followed_by(&self, port: &Path) -> bool {
+    fn is_ready_on(&self, port: &Path) -> bool {
         let gids: Vec<Ipv6Addr> = entries(&port.join("gids"))
             .iter()
             .filter_map(|gid| attribute(gid))
@@ -112,8 +115,8 @@ impl Interface {
 }
 
 /// Brings the n-th interface of the fabric up at 192.0.2.n/24 and fd00::n/64, if it is
-/// one of `adapters`. Returns how many they have.
-pub fn raise(adapters: &[String], place: Place) -> Result<usize> {
+/// one of `adapters`. Returns the number of this guest's interfaces.
+pub fn bring_up(adapters: &[String], place: Place) -> Result<usize> {
     let interfaces = Interface::find(adapters, place)?;
     if interfaces.is_empty() {
         return Ok(0);
@@ -146,7 +149,7 @@ pub fn raise(adapters: &[String], place: Place) -> Result<usize> {
         let Some(port) = interface.port() else {
             continue;
         };
-        while !interface.is_followed_by(&port) {
+        while !interface.is_ready_on(&port) {
             ensure!(
                 start.elapsed() < PORT_LIMIT,
                 "the RDMA port of {} did not become active with its GIDs",

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Brings the guest to the state that commands are promised.
+//! Mounts the guest's file systems and loads its drivers.
 
-use std::ffi::CStr;
 use std::net::UdpSocket;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
@@ -11,24 +10,25 @@ use std::process::Command;
 use std::{env, fs, io, mem};
 
 use anyhow::{ensure, Context, Result};
+use nix::libc;
+use nix::sys::resource::{setrlimit, Resource, RLIM_INFINITY};
 use rdma_lab::paths::{GUEST_SHARE, GUEST_TOOLS};
-use rustix::mount::{self, MountFlags};
-use rustix::process::{setrlimit, Resource, Rlimit};
+use rdma_lab::sys::{bind_mount, mount};
 
 const HOSTNAME: &str = "lab";
 
-/// Type, place and options of each file system besides the root and `/dev`.
-const MOUNTS: &[(&str, &str, &CStr)] = &[
-    ("proc", "/proc", c""),
-    ("sysfs", "/sys", c""),
-    ("debugfs", "/sys/kernel/debug", c""),
-    ("devpts", "/dev/pts", c""),
-    ("hugetlbfs", "/dev/hugepages", c""),
-    ("tmpfs", "/dev/shm", c""),
-    ("tmpfs", "/run", c"mode=755"),
-    ("tmpfs", "/root", c"mode=700"),
-    ("tmpfs", "/tmp", c""),
-    ("tmpfs", "/var/tmp", c""),
+/// Type, mount point and options of each file system besides the root and `/dev`.
+const MOUNTS: &[(&str, &str, &str)] = &[
+    ("proc", "/proc", ""),
+    ("sysfs", "/sys", ""),
+    ("debugfs", "/sys/kernel/debug", ""),
+    ("devpts", "/dev/pts", ""),
+    ("hugetlbfs", "/dev/hugepages", ""),
+    ("tmpfs", "/dev/shm", ""),
+    ("tmpfs", "/run", "mode=755"),
+    ("tmpfs", "/root", "mode=700"),
+    ("tmpfs", "/tmp", ""),
+    ("tmpfs", "/var/tmp", ""),
 ];
 
 /// The whole environment of a command.
@@ -45,8 +45,7 @@ pub fn environment() -> [(&'static str, String); 4] {
 pub fn boot() -> Result<()> {
     for &(kind, place, options) in MOUNTS {
         fs::create_dir_all(place)?;
-        mount::mount(kind, place, kind, MountFlags::empty(), options)
-            .with_context(|| format!("cannot mount {place}"))?;
+        mount(kind, place, kind, options).with_context(|| format!("cannot mount {place}"))?;
     }
     // No command can now hide a report from the console by lowering its level.
     fs::write("/sys/module/printk/parameters/ignore_loglevel", "1")?;
@@ -56,24 +55,20 @@ pub fn boot() -> Result<()> {
         symlink(format!("/proc/self/fd/{fd}"), format!("/dev/{name}"))?;
     }
 
-    rustix::system::sethostname(HOSTNAME.as_bytes())?;
+    nix::unistd::sethostname(HOSTNAME)?;
     fs::write(
         "/run/hosts",
         format!("127.0.0.1 localhost {HOSTNAME}\n::1 ip6-localhost\n"),
     )?;
-    mount::mount_bind("/run/hosts", "/etc/hosts")?;
-    raise_loopback().context("cannot bring lo up")?;
+    bind_mount("/run/hosts", "/etc/hosts")?;
+    bring_up_loopback().context("cannot bring lo up")?;
 
-    let unlimited = Rlimit {
-        current: None,
-        maximum: None,
-    };
-    setrlimit(Resource::Memlock, unlimited)?;
+    setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY)?;
     Ok(env::set_current_dir("/tmp")?)
 }
 
 /// Starting `ip` for this would add a tenth to the time of a boot.
-fn raise_loopback() -> io::Result<()> {
+fn bring_up_loopback() -> io::Result<()> {
     let socket = UdpSocket::bind("0.0.0.0:0")?;
     // SAFETY: `ifreq` is plain data, for which all zeros are valid.
     let mut request: libc::ifreq = unsafe { mem::zeroed() };
@@ -89,9 +84,8 @@ fn raise_loopback() -> io::Result<()> {
 /// The part of the set-up that the host chooses.
 pub fn prepare(share: bool, modules: &[String], rust: bool) -> Result<()> {
     if share {
-        let options = c"trans=virtio,version=9p2000.L,msize=512000";
-        mount::mount("share", GUEST_SHARE, "9p", MountFlags::empty(), options)
-            .context("cannot mount the shared folder")?;
+        let options = "trans=virtio,version=9p2000.L,msize=512000";
+        mount("share", GUEST_SHARE, "9p", options).context("cannot mount the shared folder")?;
         env::set_current_dir(GUEST_SHARE)?;
     }
     let output = Command::new("modprobe")

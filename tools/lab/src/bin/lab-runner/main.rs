@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The part of `scripts/lab` that runs inside the root, once all is built.
+//! The part of `scripts/lab` that runs inside the root, after the build.
 
 mod terminal;
 
@@ -12,13 +12,14 @@ use std::{env, fs};
 
 use anyhow::Result;
 use clap::Parser;
+use nix::sys::signal::{signal, SigHandler, Signal};
 use rdma_lab::protocol::Command;
 use rdma_lab::{paths, Config, Finding, Guest, Observer};
 
 /// The exit statuses of the lab itself, which follow `timeout` and `env`.
 const TIMED_OUT: u8 = 124;
 const FAILED: u8 = 125;
-const BROKEN_PIPE: u8 = 128 + libc::SIGPIPE as u8;
+const BROKEN_PIPE: u8 = 128 + Signal::SIGPIPE as u8;
 
 /// How much of a kernel report is shown.
 const REPORT_LINES: usize = 80;
@@ -34,6 +35,9 @@ struct Arguments {
     /// Gives the command a terminal, if this program has one.
     #[arg(long)]
     terminal: bool,
+    /// Only checks the devices, which needs no kernel.
+    #[arg(long)]
+    check: bool,
     /// The program to run, and its arguments.
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
@@ -87,6 +91,9 @@ fn show_kernel_report(log: &[String]) -> Result<()> {
 }
 
 fn run(arguments: Arguments) -> Result<u8> {
+    if arguments.check {
+        return arguments.config.check_devices().map(|()| 0);
+    }
     let timeout = arguments
         .timeout
         .map(Duration::try_from_secs_f64)
@@ -126,7 +133,7 @@ fn main() -> ExitCode {
     // In a background job, reading the terminal now ends the command's input
     // instead of stopping the lab.
     // SAFETY: Ignoring a signal installs no handler.
-    unsafe { libc::signal(libc::SIGTTIN, libc::SIG_IGN) };
+    let _ = unsafe { signal(Signal::SIGTTIN, SigHandler::SigIgn) };
     ExitCode::from(run(Arguments::parse()).unwrap_or_else(|error| {
         eprintln!("lab: {error:#}");
         FAILED

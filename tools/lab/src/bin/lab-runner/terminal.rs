@@ -6,9 +6,11 @@ use std::io::{self, stdin};
 use std::thread;
 use std::time::Duration;
 
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::termios::{self, SetArg, Termios};
 use rdma_lab::protocol::WindowSize;
 use rdma_lab::Remote;
-use rustix::termios::{self, OptionalActions, Termios};
 
 /// While this lives, every key goes to the guest, Ctrl-C included.
 pub struct RawMode(Termios);
@@ -17,24 +19,25 @@ impl RawMode {
     pub fn enter() -> io::Result<Self> {
         let saved = termios::tcgetattr(stdin())?;
         let mut raw = saved.clone();
-        raw.make_raw();
-        termios::tcsetattr(stdin(), OptionalActions::Drain, &raw)?;
+        termios::cfmakeraw(&mut raw);
+        termios::tcsetattr(stdin(), SetArg::TCSADRAIN, &raw)?;
         Ok(Self(saved))
     }
 }
 
 impl Drop for RawMode {
     fn drop(&mut self) {
-        let _ = termios::tcsetattr(stdin(), OptionalActions::Drain, &self.0);
+        let _ = termios::tcsetattr(stdin(), SetArg::TCSADRAIN, &self.0);
     }
 }
 
 pub fn size() -> io::Result<WindowSize> {
-    let size = termios::tcgetwinsize(stdin())?;
-    Ok(WindowSize {
-        rows: size.ws_row,
-        columns: size.ws_col,
-    })
+    // The fields of a `struct winsize`.
+    let mut size = [0u16; 4];
+    // SAFETY: `TIOCGWINSZ` writes one `struct winsize`.
+    Errno::result(unsafe { libc::ioctl(libc::STDIN_FILENO, libc::TIOCGWINSZ, &mut size) })?;
+    let [rows, columns, ..] = size;
+    Ok(WindowSize { rows, columns })
 }
 
 /// Keeps the guest's terminal as large as the user's.
