@@ -159,11 +159,14 @@ impl Model for Efa {
     }
 
     fn receive(&mut self, frame: Frame) -> Option<Frame> {
-        self.respond(frame.into_efa()?).map(Frame::Efa)
+        match frame {
+            Frame::Efa(packet) => self.respond(packet).map(Frame::Efa),
+            _ => None,
+        }
     }
 
     fn transmitted(&mut self, response: Option<Frame>) {
-        self.receive_response(response.and_then(Frame::into_efa));
+        self.receive_response(response);
     }
 
     fn deadline(&self) -> Option<Duration> {

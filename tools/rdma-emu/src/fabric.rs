@@ -14,7 +14,6 @@ use crate::pci::{ConfigSpace, PciFunction};
 use crate::report::{DeviceReport, Report};
 use crate::{efa, mana, trace::Trace};
 use serde_json::json;
-use std::sync::{Arc, Mutex};
 use std::{io, mem, time::Duration};
 
 /// How long a reordered frame is held at most, and how many can be held for one device.
@@ -33,20 +32,6 @@ impl Frame {
     /// Whether the frame models a real packet, so that network faults apply to it.
     fn is_wire_packet(&self) -> bool {
         !matches!(self, Self::Efa(packet) if packet.is_rnr_wakeup())
-    }
-
-    pub(crate) fn into_efa(self) -> Option<efa::Packet> {
-        match self {
-            Self::Efa(packet) => Some(packet),
-            _ => None,
-        }
-    }
-
-    pub(crate) fn into_roce(self) -> Option<mana::Packet> {
-        match self {
-            Self::Roce(packet) => Some(packet),
-            _ => None,
-        }
     }
 }
 
@@ -115,7 +100,7 @@ struct Device {
 pub struct Fabric {
     devices: Vec<Device>,
     /// Records each Ethernet frame as it is sent, even if it is then lost.
-    pub capture: Arc<Mutex<Option<Pcap>>>,
+    pub capture: Pcap,
 }
 
 impl Fabric {
@@ -137,7 +122,7 @@ impl Fabric {
         });
         Ok(Self {
             devices: devices.collect::<io::Result<_>>()?,
-            capture: Arc::default(),
+            capture: Pcap::default(),
         })
     }
 
@@ -273,9 +258,7 @@ impl Fabric {
             let device = &mut self.devices[sender];
             let bus = device.model.bus();
             if let Frame::Ethernet(ethernet) = &frame {
-                if let Ok(Some(pcap)) = self.capture.lock().as_deref_mut() {
-                    pcap.record(bus.now, &ethernet.0);
-                }
+                self.capture.record(bus.now, &ethernet.0);
             }
             let delivery = match frame.is_wire_packet() {
                 true => bus.faults.network.delivery(&mut bus.faults.random),

@@ -11,7 +11,6 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex};
 use std::thread;
 
 /// Serves models of RDMA adapters to QEMU's vfio-user-pci device.
@@ -101,7 +100,7 @@ fn run(args: Args) -> Result<bool, String> {
     for device in 0..args.device.len() {
         fabric.bus(device).on_violation = Some(print_violation);
     }
-    let capture = Arc::new(Mutex::new(create(&args.pcap)?.map(Pcap::new)));
+    let capture = create(&args.pcap)?.map(Pcap::new).unwrap_or_default();
     fabric.capture = capture.clone();
     let mut transport = Transport::listen(fabric, &args.socket_dir.unwrap_or_default())?;
     if let Some(path) = &args.control {
@@ -122,13 +121,8 @@ fn run(args: Args) -> Result<bool, String> {
             .map_err(cannot("write the report"))?;
     }
     trace.finish().map_err(cannot("write the trace"))?;
-    let pcap = capture.lock().ok().and_then(|mut pcap| pcap.take());
-    pcap.map_or(Ok(()), Pcap::finish)
-        .map_err(cannot("write the capture"))?;
-    Ok(report
-        .devices
-        .iter()
-        .all(|device| device.violations.is_empty()))
+    capture.finish().map_err(cannot("write the capture"))?;
+    Ok(report.devices.iter().all(|dev| dev.violations.is_empty()))
 }
 
 /// Joins the first paragraph of a usage error into one line.

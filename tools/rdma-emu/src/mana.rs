@@ -149,7 +149,7 @@ impl Model for Mana {
     }
 
     fn transmitted(&mut self, response: Option<Frame>) {
-        self.receive_response(response.and_then(Frame::into_roce));
+        self.receive_response(response);
     }
 
     fn deadline(&self) -> Option<Duration> {

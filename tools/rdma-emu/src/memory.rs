@@ -28,27 +28,6 @@ pub enum Access {
     Write,
 }
 
-/// Cuts an access, `offset` bytes into a list of pages, at page boundaries,
-/// into DMA addresses and the parts of the access that they serve.
-pub(crate) fn page_pieces(
-    pages: &[u64],
-    page_shift: u32,
-    offset: u64,
-    length: usize,
-) -> impl Iterator<Item = (u64, Range<usize>)> + '_ {
-    let page_size = 1 << page_shift;
-    let mut done = 0;
-    std::iter::from_fn(move || {
-        (done < length).then(|| {
-            let at = offset + done as u64;
-            let within = at % page_size;
-            let part = done..length.min(done + (page_size - within) as usize);
-            done = part.end;
-            (pages[(at >> page_shift) as usize] + within, part)
-        })
-    })
-}
-
 /// A whole file, mapped shared.
 pub struct SharedMemory {
     file: Arc<File>,

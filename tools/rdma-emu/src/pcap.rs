@@ -2,6 +2,7 @@
 
 //! `--pcap`: writes the fabric's Ethernet frames in the format that tcpdump and Wireshark read.
 
+use crate::sink::Sink;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -12,35 +13,28 @@ const VERSION: u32 = 4 << 16 | 2;
 const LONGEST_FRAME: u32 = 65535;
 const ETHERNET: u32 = 1;
 
-/// A capture file. Its clock starts with the fabric.
-pub struct Pcap(io::Result<Box<dyn Write + Send>>);
+/// The writer of a capture, whose clock starts with the fabric. The default discards frames.
+#[derive(Clone, Default)]
+pub struct Pcap(Sink);
 
 impl Pcap {
-    /// Starts a capture. Each frame is written at once, so a killed run leaves a usable one.
+    /// Starts a capture. Each frame is written at once, so a killed run leaves a usable file.
     pub fn new(output: impl Write + Send + 'static) -> Self {
-        let mut this = Self(Ok(Box::new(output)));
-        this.write(&[MAGIC, VERSION, 0, 0, LONGEST_FRAME, ETHERNET], &[]);
-        this
+        let sink = Sink::new(output);
+        let header = [MAGIC, VERSION, 0, 0, LONGEST_FRAME, ETHERNET];
+        sink.write(|| header.map(u32::to_le_bytes).concat());
+        Self(sink)
     }
 
-    fn write(&mut self, header: &[u32], data: &[u8]) {
-        let header = header.iter().flat_map(|word| word.to_le_bytes());
-        let record: Vec<_> = header.chain(data.iter().copied()).collect();
-        if let Ok(Err(error)) = self.0.as_mut().map(|output| output.write_all(&record)) {
-            self.0 = Err(error);
-        }
-    }
-
-    pub(crate) fn record(&mut self, time: Duration, frame: &[u8]) {
+    pub(crate) fn record(&self, time: Duration, frame: &[u8]) {
         let length = frame.len() as u32;
-        self.write(
-            &[time.as_secs() as u32, time.subsec_micros(), length, length],
-            frame,
-        );
+        let header = [time.as_secs() as u32, time.subsec_micros(), length, length];
+        self.0
+            .write(|| [header.map(u32::to_le_bytes).as_flattened(), frame].concat());
     }
 
-    /// Tells whether all of the capture was written.
-    pub fn finish(self) -> io::Result<()> {
-        self.0?.flush()
+    /// Ends the capture. Fails if any of it could not be written.
+    pub fn finish(&self) -> io::Result<()> {
+        self.0.finish()
     }
 }

@@ -2,6 +2,8 @@
 
 //! The report that `--report` writes at exit: violations, live objects and counters.
 
+use crate::describe::describe;
+use efa_wire::inspect::Inspect;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -37,4 +39,11 @@ pub(crate) fn counts<'a>(pairs: impl IntoIterator<Item = (&'a str, u64)>) -> Cou
         .into_iter()
         .map(|(name, count)| (name.to_owned(), count))
         .collect()
+}
+
+/// Adds each number in the statistics struct `stats` to `counts`, as `prefix` and its field name.
+pub(crate) fn add_stats(counts: &mut Counts, prefix: &str, stats: &dyn Inspect) {
+    for (name, value) in describe(stats).as_object().into_iter().flatten() {
+        counts.extend(value.as_u64().map(|n| (format!("{prefix}{name}"), n)));
+    }
 }

@@ -8,53 +8,36 @@ mod readable;
 pub use normalise::normalise;
 pub use readable::readable;
 
+use crate::sink::Sink;
 use serde_json::Value;
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex};
 
 /// The first line of a trace.
 pub const HEADER: &str = r#"{"format":"rdma-emu-trace","version":1}"#;
 
-/// The output, or the error that ended it.
-type Sink = io::Result<Box<dyn Write + Send>>;
-
-/// Where events go. The default drops them. Clones share one output.
+/// The writer of the trace. The default discards events. Clones share one output.
 #[derive(Clone, Default)]
-pub struct Trace(Option<Arc<Mutex<Sink>>>);
+pub struct Trace(Sink);
 
 impl Trace {
-    /// Starts a trace. Each line is written at once, so a killed run leaves a usable one.
+    /// Starts a trace. Each line is written at once, so a killed run leaves a usable file.
     pub fn new(output: impl Write + Send + 'static) -> Self {
-        let trace = Self(Some(Arc::new(Mutex::new(Ok(Box::new(output))))));
-        trace.line(|| format!("{HEADER}\n"));
-        trace
+        let sink = Sink::new(output);
+        sink.write(|| format!("{HEADER}\n").into());
+        Self(sink)
     }
 
     pub(crate) fn event(&self, device: usize, event: &str, fields: impl FnOnce() -> Value) {
-        self.line(|| {
+        self.0.write(|| {
             let mut fields = fields();
             fields["device"] = device.into();
             fields["event"] = event.into();
-            format!("{fields}\n")
+            format!("{fields}\n").into()
         });
     }
 
-    fn line(&self, line: impl FnOnce() -> String) {
-        let Some(Ok(mut sink)) = self.0.as_deref().map(Mutex::lock) else {
-            return;
-        };
-        if let Ok(output) = &mut *sink {
-            if let Err(error) = output.write_all(line().as_bytes()) {
-                *sink = Err(error);
-            }
-        }
-    }
-
-    /// Ends the trace, and tells whether all of it was written.
+    /// Ends the trace. Fails if any of it could not be written.
     pub fn finish(&self) -> io::Result<()> {
-        match self.0.as_deref().map(Mutex::lock) {
-            Some(Ok(mut sink)) => std::mem::replace(&mut *sink, Ok(Box::new(io::sink())))?.flush(),
-            _ => Ok(()),
-        }
+        self.0.finish()
     }
 }

@@ -154,17 +154,16 @@ impl Transport {
 }
 
 fn irqs(function: &PciFunction) -> Vec<IrqInfo> {
-    let irq = |index| match index {
-        VFIO_PCI_MSIX_IRQ_INDEX => IrqInfo {
+    let irq = |index| {
+        let (flags, count) = match index {
+            VFIO_PCI_MSIX_IRQ_INDEX => (VFIO_IRQ_INFO_EVENTFD, function.msix.vectors.into()),
+            _ => (0, 0),
+        };
+        IrqInfo {
             index,
-            flags: VFIO_IRQ_INFO_EVENTFD,
-            count: function.msix.vectors.into(),
-        },
-        _ => IrqInfo {
-            index,
-            flags: 0,
-            count: 0,
-        },
+            flags,
+            count,
+        }
     };
     (0..VFIO_PCI_NUM_IRQS).map(irq).collect()
 }

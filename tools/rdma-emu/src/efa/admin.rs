@@ -167,10 +167,8 @@ impl Efa {
             self.counters.max_commands_in_flight.max(in_flight as u64);
 
         while commands.count() != submitted {
-            let (mut entry, phase) = (
-                vec![0; self.config.protocol.command_size()],
-                commands.phase(),
-            );
+            let mut entry = vec![0; self.config.protocol.command_size()];
+            let phase = commands.phase();
             if self.bus.read(commands.advance(), &mut entry).is_err() {
                 continue;
             }

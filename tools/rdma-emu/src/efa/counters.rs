@@ -2,7 +2,7 @@
 
 //! The statistics that `get_stats` returns, and the model's own counters for the report.
 
-use crate::report::{counts, Counts};
+use crate::report::{add_stats, counts, Counts};
 use efa_wire::stats::*;
 
 /// The statistics of the port, or of one QP.
@@ -61,54 +61,24 @@ impl Counters {
 
     /// The counters for the report. The port's have their sysfs names.
     pub(super) fn by_name(&self) -> Counts {
-        let Traffic {
-            basic,
-            messages,
-            reads,
-            writes,
-            network,
-        } = self.port;
-        let port = [
-            ("tx_bytes", basic.tx_bytes),
-            ("tx_pkts", basic.tx_pkts),
-            ("rx_bytes", basic.rx_bytes),
-            ("rx_pkts", basic.rx_pkts),
-            ("rx_drops", basic.rx_drops),
-            ("qkey_violations", basic.qkey_violations),
-            ("send_bytes", messages.send_bytes),
-            ("send_wrs", messages.send_wrs),
-            ("recv_bytes", messages.recv_bytes),
-            ("recv_wrs", messages.recv_wrs),
-            ("rdma_read_wrs", reads.wrs),
-            ("rdma_read_bytes", reads.bytes),
-            ("rdma_read_wr_err", reads.wr_errors),
-            ("rdma_read_resp_bytes", reads.response_bytes),
-            ("rdma_write_wrs", writes.wrs),
-            ("rdma_write_bytes", writes.bytes),
-            ("rdma_write_wr_err", writes.wr_errors),
-            ("rdma_write_recv_bytes", writes.recv_bytes),
-            ("retrans_bytes", network.retrans_bytes),
-            ("retrans_pkts", network.retrans_pkts),
-            ("retrans_timeout_events", network.retrans_timeout_events),
-            (
-                "unresponsive_remote_events",
-                network.unresponsive_remote_events,
-            ),
-            (
-                "impaired_remote_conn_events",
-                network.impaired_remote_conn_events,
-            ),
-        ];
-        let own = [
+        let Traffic { reads, writes, .. } = self.port;
+        let mut all = counts([
+            ("rdma_read_wrs", reads.wrs.get()),
+            ("rdma_read_bytes", reads.bytes.get()),
+            ("rdma_read_wr_err", reads.wr_errors.get()),
+            ("rdma_read_resp_bytes", reads.response_bytes.get()),
+            ("rdma_write_wrs", writes.wrs.get()),
+            ("rdma_write_bytes", writes.bytes.get()),
+            ("rdma_write_wr_err", writes.wr_errors.get()),
+            ("rdma_write_recv_bytes", writes.recv_bytes.get()),
             ("completion_events", self.completion_events),
             ("keep_alives", self.keep_alives),
             ("lost_reads", self.lost_reads),
             ("max_commands_in_flight", self.max_commands_in_flight),
-        ];
-        counts(
-            port.map(|(name, count)| (name, count.get()))
-                .into_iter()
-                .chain(own),
-        )
+        ]);
+        add_stats(&mut all, "", &self.port.basic);
+        add_stats(&mut all, "", &self.port.messages);
+        add_stats(&mut all, "", &self.port.network);
+        all
     }
 }

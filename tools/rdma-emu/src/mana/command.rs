@@ -13,13 +13,13 @@ mod qp;
 mod resources;
 
 use super::config::MAX_RING_SIZE;
-use super::memory::Region;
 use super::state::{Handle, State};
 use super::Mana;
 use crate::command::{self, StatusCode};
 use crate::describe::{code_name, describe};
 use crate::fault::ReplyFormat;
 use crate::memory::Access;
+use crate::region::DmaRegion;
 use crate::table::Table;
 use mana_wire::inspect::Inspect;
 use mana_wire::message::*;
@@ -116,7 +116,7 @@ impl State {
     }
 
     /// Looks up a DMA region, which must have all its pages.
-    fn region(&self, handle: U64) -> Outcome<&Region> {
+    fn region(&self, handle: U64) -> Outcome<&DmaRegion> {
         let region = &self.memory.regions[&find(&self.memory.regions, Handle::Region, handle)?];
         require!(region.missing() == 0, "the DMA region lacks pages");
         Ok(region)
@@ -124,7 +124,7 @@ impl State {
 
     /// Removes a DMA region from the table, for an object to own. The handle must have been
     /// checked.
-    fn take_region(&mut self, handle: U64) -> Region {
+    fn take_region(&mut self, handle: U64) -> DmaRegion {
         let region = self.memory.regions.remove(&(handle.get() as u32));
         region.expect("the region was found before")
     }

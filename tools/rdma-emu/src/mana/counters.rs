@@ -2,10 +2,8 @@
 
 //! The Ethernet and RoCE statistics, and the model's own counters. A reset keeps them.
 
-use crate::describe::describe;
-use crate::report::{counts, Counts};
+use crate::report::{add_stats, counts, Counts};
 use mana_wire::eth::Stats;
-use mana_wire::inspect::Inspect;
 use mana_wire::rdma::PortCounters;
 
 #[derive(Default)]
@@ -47,12 +45,8 @@ impl Counters {
             ("qp_fatal_events", self.qp_fatal_events),
             ("roce_looped_packets", self.roce_looped),
         ]);
-        let layouts: [(_, &dyn Inspect); 2] = [("ethernet", &self.ethernet), ("roce", &self.roce)];
-        for (prefix, layout) in layouts {
-            for (name, value) in describe(layout).as_object().into_iter().flatten() {
-                all.extend(value.as_u64().map(|n| (format!("{prefix}_{name}"), n)));
-            }
-        }
+        add_stats(&mut all, "ethernet_", &self.ethernet);
+        add_stats(&mut all, "roce_", &self.roce);
         all.remove("ethernet_selection");
         all
     }

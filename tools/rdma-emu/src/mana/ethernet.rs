@@ -22,7 +22,7 @@ pub(super) use coalescing::TIMEOUT as COALESCING_TIMEOUT;
 use mana_wire::eth::*;
 use mana_wire::ring::Cqe;
 use mana_wire::wqe::{MAX_SEND_SIZE, UNIT};
-use mana_wire::{Mac, U64};
+use mana_wire::Mac;
 use offload::Headers;
 pub(super) use offload::{checksum, IPV4_HEADER, UDP};
 use std::collections::{BTreeMap, VecDeque};
@@ -106,16 +106,24 @@ impl Ethernet {
     }
 }
 
-/// Counts `frame` in `total` bytes, and in the packets and bytes of its class of destination.
-fn count(frame: &[u8], total: &mut U64, [unicast, broadcast, multicast]: [[&mut U64; 2]; 3]) {
-    let [packets, bytes] = match frame {
-        [0xff, 0xff, 0xff, 0xff, 0xff, 0xff, ..] => broadcast,
-        [first, ..] if first & 1 != 0 => multicast,
-        _ => unicast,
+/// Counts a sent or received frame, in total and by its class of destination address.
+fn count(stats: &mut Stats, direction: Direction, frame: &[u8]) {
+    let (broadcast, multicast) = (frame.starts_with(&[0xff; 6]), frame[0] & 1 != 0);
+    let (length, sent, s) = (frame.len() as u64, direction == Direction::Send, stats);
+    let (packets, bytes) = match (sent, broadcast, multicast) {
+        (true, true, _) => (&mut s.tx_broadcast_packets, &mut s.tx_broadcast_bytes),
+        (true, _, true) => (&mut s.tx_multicast_packets, &mut s.tx_multicast_bytes),
+        (true, ..) => (&mut s.tx_unicast_packets, &mut s.tx_unicast_bytes),
+        (false, true, _) => (&mut s.rx_broadcast_packets, &mut s.rx_broadcast_bytes),
+        (false, _, true) => (&mut s.rx_multicast_packets, &mut s.rx_multicast_bytes),
+        (false, ..) => (&mut s.rx_unicast_packets, &mut s.rx_unicast_bytes),
     };
     *packets += 1;
-    *bytes += frame.len() as u64;
-    *total += frame.len() as u64;
+    *bytes += length;
+    match direction {
+        Direction::Send => s.tx_bytes += length,
+        Direction::Receive => s.rx_bytes += length,
+    }
 }
 
 /// The completion type of a dropped send, and the violation if the driver is at fault.
@@ -288,19 +296,7 @@ impl Mana {
                 frame.splice(ETHERTYPE..ETHERTYPE, tag);
             }
             frame.resize(frame.len().max(MIN_FRAME), 0);
-            let stats = &mut self.counters.ethernet;
-            let kinds = [
-                [&mut stats.tx_unicast_packets, &mut stats.tx_unicast_bytes],
-                [
-                    &mut stats.tx_broadcast_packets,
-                    &mut stats.tx_broadcast_bytes,
-                ],
-                [
-                    &mut stats.tx_multicast_packets,
-                    &mut stats.tx_multicast_bytes,
-                ],
-            ];
-            count(&frame, &mut stats.tx_bytes, kinds);
+            count(&mut self.counters.ethernet, Direction::Send, &frame);
             ethernet.outbox.push_back(EthernetFrame(frame.into()));
         }
         Ok(oob.short)
@@ -365,30 +361,14 @@ impl Mana {
             packets: vec![(frame.len() as u16, hash)],
             capacity,
         };
-        let kinds = [
-            [&mut stats.rx_unicast_packets, &mut stats.rx_unicast_bytes],
-            [
-                &mut stats.rx_broadcast_packets,
-                &mut stats.rx_broadcast_bytes,
-            ],
-            [
-                &mut stats.rx_multicast_packets,
-                &mut stats.rx_multicast_bytes,
-            ],
-        ];
-        count(wire, &mut stats.rx_bytes, kinds);
+        count(stats, Direction::Receive, wire);
         if whole {
             return self.coalesce(slot, batch);
         }
         self.complete_batch(slot);
-        let header = CqeHeader::of(CqeKind::RX_TRUNCATED);
-        self.complete_receive(
-            slot,
-            &RxCompletion {
-                header,
-                ..batch.completion()
-            },
-        );
+        let mut completion = batch.completion();
+        completion.header = CqeHeader::of(CqeKind::RX_TRUNCATED);
+        self.complete_receive(slot, &completion);
     }
 }
 

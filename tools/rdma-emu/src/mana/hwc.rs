@@ -9,16 +9,18 @@
 //! The C driver's side is `hw_channel.c`.
 
 use super::config::{CQ_IDS, ESTABLISH, TEARDOWN};
-use super::memory::{device_key, total_length, AccessKind, Region};
+use super::memory::{device_key, total_length, AccessKind};
 use super::queue::{queue_id, Direction, WorkQueue, Wqe, HWC_SLOT};
 use super::ring::{Cq, Eq, Ring};
 use super::{command, state::reserved_id, Mana};
 use crate::fault::Action;
 use crate::memory::Access;
+use crate::region::DmaRegion;
 use mana_wire::hwc::*;
 use mana_wire::mailbox::Establish;
 use mana_wire::message::{DeviceKind, MessageType, RequestHeader};
 use mana_wire::ring::{Cqe, EventKind, CQE_SIZE, EQE_SIZE};
+use mana_wire::{PAGE_SHIFT, PAGE_SIZE};
 use std::time::Duration;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -62,7 +64,13 @@ impl Hwc {
 impl Mana {
     pub(super) fn establish_hwc(&mut self, request: &Establish) -> Result<(), String> {
         let addresses = request.rings();
-        let regions = [addresses.eq, addresses.cq, addresses.rq, addresses.sq].map(Region::page);
+        let regions =
+            [addresses.eq, addresses.cq, addresses.rq, addresses.sq].map(|page| DmaRegion {
+                length: PAGE_SIZE as u64,
+                offset: 0,
+                page_shift: PAGE_SHIFT,
+                pages: vec![page],
+            });
         for region in &regions {
             region.check(&self.bus, Access::Write)?;
         }

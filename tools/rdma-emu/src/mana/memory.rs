@@ -9,11 +9,12 @@
 use super::state::{reserved_id, FIRST_USER_ID};
 use super::Config;
 use crate::bus::Bus;
-use crate::memory::{page_pieces, Access as Dma, Unmapped};
+use crate::memory::Unmapped;
+use crate::region::DmaRegion;
 use crate::table::Table;
 use mana_wire::gdma::{Access, PdFlags};
 use mana_wire::message::DeviceKind;
-use mana_wire::{wqe::Sge, PAGE_SHIFT, PAGE_SIZE};
+use mana_wire::wqe::Sge;
 use std::ops::Range;
 
 // The low byte of a key gives its kind, to catch a driver that mixes keys up.
@@ -31,62 +32,12 @@ pub(super) fn device_key(device: DeviceKind) -> u32 {
     reserved_id(device) << 8 | DEVICE_KEY
 }
 
-/// Guest memory as a list of pages.
-pub(super) struct Region {
-    pub(super) length: u64,
-    /// Where in the first page it starts.
-    pub(super) offset: u64,
-    pub(super) page_shift: u32,
-    /// The pages given so far.
-    pub(super) pages: Vec<u64>,
-}
-
-impl Region {
-    /// One page.
-    pub(super) fn page(address: u64) -> Self {
-        Self {
-            length: PAGE_SIZE as u64,
-            offset: 0,
-            page_shift: PAGE_SHIFT,
-            pages: vec![address],
-        }
-    }
-
-    /// Pages still to be given.
-    pub(super) fn missing(&self) -> u64 {
-        (self.offset + self.length).div_ceil(1 << self.page_shift) - self.pages.len() as u64
-    }
-
-    fn pieces(&self, at: u64, length: usize) -> impl Iterator<Item = (u64, Range<usize>)> + '_ {
-        page_pieces(&self.pages, self.page_shift, self.offset + at, length)
-    }
-
-    /// The DMA address of the byte at `at`.
-    pub(super) fn address(&self, at: u64) -> u64 {
-        self.pieces(at, 1).next().map_or(0, |(address, _)| address)
-    }
-
-    /// Checks that the device can reach all of the region.
-    pub(super) fn check(&self, bus: &Bus, access: Dma) -> Result<(), String> {
-        let mut pieces = self.pieces(0, self.length as usize);
-        match pieces.find(|(address, part)| !bus.reaches(*address, part.len(), access)) {
-            Some((address, _)) => Err(format!("the page at {address:#x} is not mapped for DMA")),
-            None => Ok(()),
-        }
-    }
-
-    pub(super) fn read(&self, bus: &mut Bus, at: u64, data: &mut [u8]) -> Result<(), Unmapped> {
-        self.pieces(at, data.len())
-            .try_for_each(|(address, part)| bus.read(address, &mut data[part]))
-    }
-}
-
 /// The memory behind an MR.
 pub(super) enum Backing {
     Physical,
     Pages {
         base: u64,
-        region: Region,
+        region: DmaRegion,
     },
     Device {
         dm: u32,
@@ -129,13 +80,13 @@ impl From<Unmapped> for AccessError {
 /// The result of translating an SGE.
 enum Target<'a> {
     Bus(u64),
-    Region(&'a Region, u64),
+    Region(&'a DmaRegion, u64),
     Device(u32, usize),
 }
 
 pub(super) struct Memory {
     /// The DMA regions that no MR or queue owns yet.
-    pub(super) regions: Table<Region>,
+    pub(super) regions: Table<DmaRegion>,
     pub(super) pds: Table<PdFlags>,
     pub(super) mrs: Table<Mr>,
     pub(super) dms: Table<Vec<u8>>,
@@ -258,9 +209,7 @@ impl Memory {
             let data = &bytes[part];
             match self.resolve(pd, &sge, kind)? {
                 Target::Bus(address) => bus.write(address, data)?,
-                Target::Region(region, at) => region
-                    .pieces(at, data.len())
-                    .try_for_each(|(address, part)| bus.write(address, &data[part]))?,
+                Target::Region(region, at) => region.write(bus, at, data)?,
                 Target::Device(dm, at) => {
                     let memory = self.dms.get_mut(&dm).ok_or(AccessError::Key)?;
                     memory[at..at + data.len()].copy_from_slice(data);

@@ -9,8 +9,8 @@
 //! doorbell identifies the owner. No SQ has the id of an RQ.
 
 use super::config::MAX_WQ;
-use super::memory::Region;
 use crate::bus::Bus;
+use crate::region::DmaRegion;
 use mana_wire::rdma::QUEUE_ROLE_MASK;
 use mana_wire::wqe::*;
 use mana_wire::Wire;
@@ -72,7 +72,7 @@ pub(super) struct Malformed;
 pub(super) struct WorkQueue {
     pub(super) id: u32,
     pub(super) doorbell: u32,
-    region: Region,
+    region: DmaRegion,
     /// Free-running counts of bytes.
     posted: u32,
     consumed: u32,
@@ -80,7 +80,7 @@ pub(super) struct WorkQueue {
 
 impl WorkQueue {
     /// A queue that fills `region`, whose length is a power of two.
-    pub(super) fn new(id: u32, region: Region, doorbell: u32) -> Self {
+    pub(super) fn new(id: u32, region: DmaRegion, doorbell: u32) -> Self {
         Self {
             id,
             doorbell,

@@ -103,25 +103,19 @@ impl Mana {
         let body = Establish::read_from_bytes(body).unwrap_or_default();
         let header = Header::read_from_bytes(header).unwrap_or_default();
         let kind = header.kind();
-        let mut refused = false;
+        // `Ok(false)` is an injected refusal, and an error is a violation.
         let outcome = match kind {
             _ if header.with_reset(false) != Header::request(kind) => {
                 Err(format!("the header {header:?} is not a request's"))
             }
-            Kind::ESTABLISH if self.begin_establish() => self.establish_hwc(&body),
-            Kind::ESTABLISH => {
-                refused = true;
-                Ok(())
-            }
-            Kind::DESTROY => {
-                refused = !self.teardown_hwc();
-                Ok(())
-            }
+            Kind::ESTABLISH if self.begin_establish() => self.establish_hwc(&body).map(|()| true),
+            Kind::ESTABLISH => Ok(false),
+            Kind::DESTROY => Ok(self.teardown_hwc()),
             _ => Err(format!("there is no request {kind}")),
         };
         let response = Header::request(kind)
             .with_is_response(true)
-            .with_status((refused || outcome.is_err()).into());
+            .with_status((outcome != Ok(true)).into());
         self.mailbox[mailbox::HEADER_OFFSET..].copy_from_slice(response.as_bytes());
         self.bus.trace("mailbox", || {
             json!({
@@ -130,7 +124,9 @@ impl Mana {
                 "status": response.status(),
             })
         });
-        outcome.map_err(|cause| format!("mailbox: {cause}"))
+        outcome
+            .map(drop)
+            .map_err(|cause| format!("mailbox: {cause}"))
     }
 
     fn ring(&mut self, page: u32, offset: usize, value: u64) -> Result<(), String> {

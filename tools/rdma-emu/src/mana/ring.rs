@@ -9,9 +9,9 @@
 //! The C driver's side is `mana_gd_poll_cq`, `mana_gd_ring_cq` and `mana_gd_process_eq_events`.
 
 use super::config::{CQ_IDS, MAX_EQ};
-use super::memory::Region;
 use super::queue::QUEUE_IDS;
 use crate::bus::Bus;
+use crate::region::DmaRegion;
 use crate::table::Table;
 use mana_wire::doorbell::{ModerationDoorbell, RingDoorbell};
 use mana_wire::message::DeviceKind;
@@ -29,7 +29,7 @@ pub(super) struct Moderation {
 
 /// The ring of a CQ or EQ, and the state that its doorbell sets.
 pub(super) struct Ring {
-    region: Region,
+    region: DmaRegion,
     pub(super) doorbell: u32,
     producer: Cursor,
     /// Entries written past the position of the last doorbell.
@@ -50,7 +50,7 @@ pub(super) enum DoorbellResult {
 
 impl Ring {
     /// An armed ring that fills `region`, which must hold a power of two of entries.
-    pub(super) fn new(region: Region, entry_size: usize, doorbell: u32) -> Self {
+    pub(super) fn new(region: DmaRegion, entry_size: usize, doorbell: u32) -> Self {
         let entries = (region.length / entry_size as u64) as u32;
         Self {
             producer: Cursor::new(entries).expect("the size of a ring is checked"),

@@ -21,7 +21,7 @@ use super::memory::Memory;
 use super::queue::{slot_of, QP_SLOTS};
 use super::ring::Rings;
 use super::{Config, Mana};
-use crate::{bus::Bus, table::Table};
+use crate::{bus::Bus, fabric::Frame, table::Table};
 use mana_wire::doorbell::PsnDoorbell;
 use mana_wire::rdma::Route;
 use mana_wire::{Gid, Mac};
@@ -179,11 +179,14 @@ impl Mana {
     }
 
     /// Handles the response, if any, to the last packet sent.
-    pub(super) fn receive_response(&mut self, packet: Option<Packet>) {
+    pub(super) fn receive_response(&mut self, frame: Option<Frame>) {
         let Some(slot) = self.state.roce.sender.take() else {
             return;
         };
-        let response = packet.and_then(|packet| {
+        let response = frame.and_then(|frame| {
+            let Frame::Roce(packet) = frame else {
+                return None;
+            };
             self.count_arrival(&packet);
             match packet.body {
                 Body::Response(response) => Some(response),

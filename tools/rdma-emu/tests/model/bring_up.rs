@@ -82,7 +82,7 @@ fn a_slow_device_completes_late_and_in_reverse() {
             .get()
     };
     assert_eq!((device.interrupts(0), slots.map(pd)), (1, [2, 1, 0]));
-    assert_eq!(device.report().counters["max_commands_in_flight"], 3);
+    assert_eq!(device.counter("max_commands_in_flight"), 3);
     device.assert_violation("the id 7");
 }
 

@@ -13,13 +13,17 @@ fn process(options: &str) -> Process {
     Process::new(boot(options), srd)
 }
 
+/// Runs `command` after `edit` has changed it, and returns the status if it fails.
+fn failure<C: Command>(p: &mut Process, mut command: C, edit: fn(&mut C)) -> Option<Status> {
+    edit(&mut command);
+    p.device.try_run(command).err()
+}
+
 /// Destroys the QP, and then what it used.
 fn tear_down(p: &mut Process) -> [Result<Empty, Status>; 6] {
     let CreateQp { pd, uar, .. } = p.create_qp;
     [
-        p.device.try_run(DestroyQp {
-            qp_handle: p.qp.qp_handle,
-        }),
+        p.destroy_qp(),
         p.device.try_run(DeregMr { lkey: p.mr.lkey }),
         p.device.try_run(DestroyCq {
             cq: p.cq.cq,
@@ -80,9 +84,7 @@ fn a_refused_destroy_is_not_held_against_the_driver() {
         tear_down(&mut p),
         [Err(Status::UNKNOWN_ERROR), ok, busy, busy, busy, ok]
     );
-    p.device.run(DestroyQp {
-        qp_handle: p.qp.qp_handle,
-    });
+    p.destroy_qp().unwrap();
     p.device.assert_clean();
 }
 
@@ -110,9 +112,7 @@ fn limits_refuse_without_a_violation() {
     assert_eq!(failures, [Some(Status::RESOURCE_ALLOCATION_FAILURE); 5]);
     p.device.run(DeregMr { lkey: p.mr.lkey });
     assert_ne!(p.device.run(two_pages).lkey, p.mr.lkey);
-    p.device.run(DestroyQp {
-        qp_handle: p.qp.qp_handle,
-    });
+    p.destroy_qp().unwrap();
     assert_ne!(p.device.run(p.create_qp).qp_num, p.qp.qp_num);
     p.device.assert_clean();
 }
@@ -120,50 +120,16 @@ fn limits_refuse_without_a_violation() {
 #[test]
 fn values_from_users_are_refused_without_a_violation() {
     let mut p = process("efa");
-    let qp = p.create_qp;
+    let (qp, cq) = (p.create_qp, p.create_cq);
+    let modify = p.modify(ModifyMask::default().with_rnr_retry(true));
     let failures = [
-        p.device
-            .try_run(CreateQp {
-                sq_depth: 24.into(),
-                ..qp
-            })
-            .err(),
-        p.device
-            .try_run(CreateQp {
-                sq_depth: 0.into(),
-                ..qp
-            })
-            .err(),
-        p.device
-            .try_run(CreateQp {
-                sq_ring_size: 512.into(),
-                ..qp
-            })
-            .err(),
-        p.device
-            .try_run(CreateQp {
-                rq_ring_size: 0.into(),
-                ..qp
-            })
-            .err(),
-        p.device
-            .try_run(CreateQp {
-                service_level: 16,
-                ..qp
-            })
-            .err(),
-        p.device
-            .try_run(CreateCq {
-                sub_cq_depth: 3.into(),
-                ..p.create_cq
-            })
-            .err(),
-        p.device
-            .try_run(ModifyQp {
-                rnr_retry: 8,
-                ..p.modify(ModifyMask::default().with_rnr_retry(true))
-            })
-            .err(),
+        failure(&mut p, qp, |qp| qp.sq_depth.set(24)),
+        failure(&mut p, qp, |qp| qp.sq_depth.set(0)),
+        failure(&mut p, qp, |qp| qp.sq_ring_size.set(512)),
+        failure(&mut p, qp, |qp| qp.rq_ring_size.set(0)),
+        failure(&mut p, qp, |qp| qp.service_level = 16),
+        failure(&mut p, cq, |cq| cq.sub_cq_depth.set(3)),
+        failure(&mut p, modify, |modify| modify.rnr_retry = 8),
         p.device.try_run(Device::region(qp.pd, 0, ALL_ACCESS)).err(),
     ];
     assert_eq!(failures, [Some(Status::ILLEGAL_PARAMETER); 8]);
@@ -183,112 +149,28 @@ fn older_firmware_has_no_wide_wqe() {
 
 #[test]
 fn values_that_a_driver_must_check_are_violations() {
-    type Attempt = fn(&mut Process) -> bool;
-    let attempts: [(Attempt, &str); 9] = [
-        (
-            |p| {
-                p.device
-                    .try_run(CreateQp {
-                        pd: 9.into(),
-                        ..p.create_qp
-                    })
-                    .is_ok()
-            },
-            "no PD 9",
-        ),
-        (
-            |p| {
-                p.device
-                    .try_run(CreateQp {
-                        recv_cq: 9.into(),
-                        ..p.create_qp
-                    })
-                    .is_ok()
-            },
-            "no CQ 9",
-        ),
-        (
-            |p| {
-                p.device
-                    .try_run(CreateQp {
-                        sq_depth: 8192.into(),
-                        ..p.create_qp
-                    })
-                    .is_ok()
-            },
-            "over the limit",
-        ),
-        (
-            |p| {
-                p.device
-                    .try_run(CreateQp {
-                        flags: QpFlags::new(0x80),
-                        ..p.create_qp
-                    })
-                    .is_ok()
-            },
-            "reserved",
-        ),
-        (
-            |p| {
-                p.device
-                    .try_run(CreateQp {
-                        rq_address: MEMORY_SIZE.into(),
-                        ..p.create_qp
-                    })
-                    .is_ok()
-            },
-            "not mapped",
-        ),
-        (
-            |p| {
-                p.device
-                    .try_run(CreateCq {
-                        sub_cq_count: 2.into(),
-                        ..p.create_cq
-                    })
-                    .is_ok()
-            },
-            "1 sub-CQs",
-        ),
-        (
-            |p| {
-                p.device
-                    .try_run(CreateCq {
-                        eqn: 9.into(),
-                        ..p.create_cq
-                    })
-                    .is_ok()
-            },
-            "no EQ 9",
-        ),
-        (
-            |p| {
-                p.device
-                    .try_run(QueryQp {
-                        qp_handle: u32::from(p.qp.qp_num).into(),
-                    })
-                    .is_ok()
-            },
-            "no QP",
-        ),
-        (
-            |p| {
-                p.device
-                    .try_run(ModifyQp {
-                        state: QpState::INIT,
-                        ..p.modify(ModifyMask::new(1))
-                    })
-                    .is_ok()
-            },
-            "from RTS to INIT",
-        ),
-    ];
-    for (attempt, text) in attempts {
+    /// Checks that the command from `base`, changed by `edit`, is a violation that mentions `text`.
+    #[track_caller]
+    fn check<C: Command>(base: fn(&Process) -> C, edit: fn(&mut C), text: &str) {
         let mut p = process("efa");
-        assert!(!attempt(&mut p));
+        let command = base(&p);
+        assert!(failure(&mut p, command, edit).is_some());
         p.device.assert_violation(text);
     }
+    let (qp, cq) = (|p: &Process| p.create_qp, |p: &Process| p.create_cq);
+    check(qp, |qp| qp.pd.set(9), "no PD 9");
+    check(qp, |qp| qp.recv_cq.set(9), "no CQ 9");
+    check(qp, |qp| qp.sq_depth.set(8192), "over the limit");
+    check(qp, |qp| qp.flags = QpFlags::new(0x80), "reserved");
+    check(qp, |qp| qp.rq_address.set(MEMORY_SIZE), "not mapped");
+    check(cq, |cq| cq.sub_cq_count.set(2), "1 sub-CQs");
+    check(cq, |cq| cq.eqn.set(9), "no EQ 9");
+    let by_number = |p: &Process| QueryQp {
+        qp_handle: u32::from(p.qp.qp_num).into(),
+    };
+    check(by_number, |_| {}, "no QP");
+    let modify = |p: &Process| p.modify(ModifyMask::new(1));
+    check(modify, |qp| qp.state = QpState::INIT, "from RTS to INIT");
 }
 
 #[test]
@@ -343,39 +225,16 @@ fn bad_page_lists_are_violations() {
             address: address.into(),
         })
     };
+    use ControlData::{Direct, Indirect, None};
+    let inline = |page| PageList::inline([page; 4]);
     for (control, pages, count, text) in [
-        (
-            ControlData::None,
-            PageList::inline([PAGE; 4]),
-            5,
-            "do not fit",
-        ),
-        (
-            ControlData::None,
-            PageList::inline([PAGE; 4]),
-            3,
-            "more than 3",
-        ),
-        (
-            ControlData::None,
-            PageList::inline([PAGE + 8; 4]),
-            4,
-            "not aligned",
-        ),
-        (
-            ControlData::None,
-            PageList::inline([MEMORY_SIZE; 4]),
-            4,
-            "not mapped",
-        ),
-        (ControlData::Direct, external(32, PAGE), 5, "not 40"),
-        (
-            ControlData::Direct,
-            external(40, MEMORY_SIZE),
-            5,
-            "stray DMA",
-        ),
-        (ControlData::Indirect, external(8, PAGE), 5, "not 20"),
+        (None, inline(PAGE), 5, "do not fit"),
+        (None, inline(PAGE), 3, "more than 3"),
+        (None, inline(PAGE + 8), 4, "not aligned"),
+        (None, inline(MEMORY_SIZE), 4, "not mapped"),
+        (Direct, external(32, PAGE), 5, "not 40"),
+        (Direct, external(40, MEMORY_SIZE), 5, "stray DMA"),
+        (Indirect, external(8, PAGE), 5, "not 20"),
     ] {
         let mut device = boot("efa");
         let pd = device.run(AllocPd {}).pd;

@@ -8,10 +8,6 @@ use efa_wire::feature::{DeviceAttr, GetFeature, NetworkAttr};
 use rdma_emu::{fabric::Region, options::DeviceOptions};
 use std::time::Duration;
 
-fn order(device: &Device, text: &str) {
-    device.fabric().inject(0, text).unwrap();
-}
-
 /// Sends the first command of the run, and returns the address of its completion.
 fn send(options: &str, command: impl Command) -> (Device, u64) {
     let mut device = boot(options);
@@ -43,7 +39,7 @@ fn a_reply_can_be_dropped_repeated_or_sent_without_an_interrupt() {
         let (device, address) = send(&format!("efa,fault={action}"), AllocPd::default());
         assert_eq!(replies(&device, address), want, "{action}");
         assert_eq!(device.report().objects["pd"], 1);
-        assert_eq!(device.report().counters["faults"], 1);
+        assert_eq!(device.counter("faults"), 1);
     }
 }
 
@@ -90,8 +86,8 @@ fn commands_share_their_latency_and_are_counted() {
 fn commands_are_counted_from_the_order() {
     let mut device = boot("efa");
     device.run(AllocPd::default());
-    order(&device, "fail@alloc_pd:2");
-    order(&device, "fail@any:5");
+    device.inject("fail@alloc_pd:2");
+    device.inject("fail@any:5");
     let mut outcomes = Vec::new();
     for _ in 0..3 {
         outcomes.push(device.try_run(AllocPd::default()).is_ok());
@@ -152,9 +148,9 @@ fn a_vanished_device_reads_as_ones_and_returns_reset() {
         device.fabric().read(0, Region::Config, 0, &mut id);
         u16::from_le_bytes(id)
     };
-    order(&device, "vanish");
+    device.inject("vanish");
     assert_eq!(vendor(&device), 0xffff);
-    order(&device, "return");
+    device.inject("return");
     assert_eq!(vendor(&device), efa_wire::PCI_VENDOR);
     assert_eq!(device.report().objects["pd"], 0);
 }
@@ -198,16 +194,16 @@ fn set_changes_one_field_of_the_nth_reply() {
     let mut device = boot("efa,fault=set@alloc_pd:2:pd=0x1234");
     let pds = [(); 3].map(|()| device.run(AllocPd::default()).pd.get());
     assert_eq!(pds, [0, 0x1234, 2]);
-    assert_eq!(device.report().counters["faults"], 1);
+    assert_eq!(device.counter("faults"), 1);
 
     // Only the queries of the feature that has the field count.
     let (mut attr, mut network) = (
         device.feature::<DeviceAttr>(),
         device.feature::<NetworkAttr>(),
     );
-    order(&device, "set@get_feature:network_attr.gid=2080::1");
-    order(&device, "set@get_feature:device_attr.caps.rnr_retry=0");
-    order(&device, "set@get_feature:device_attr.guid=0102030405060708");
+    device.inject("set@get_feature:network_attr.gid=2080::1");
+    device.inject("set@get_feature:device_attr.caps.rnr_retry=0");
+    device.inject("set@get_feature:device_attr.guid=0102030405060708");
     (attr.caps, attr.guid) = (attr.caps.with_rnr_retry(false), [1, 2, 3, 4, 5, 6, 7, 8]);
     network.gid = (0x2080_u128 << 112 | 1).to_be_bytes();
     assert_eq!(device.feature::<DeviceAttr>(), attr);
@@ -219,8 +215,8 @@ fn refuse_survives_clear_and_is_not_counted_as_a_fault() {
     let mut device = boot("efa,refuse=alloc_pd:1,refuse=alloc_pd:3");
     let mut pending = [0xff; 2];
     device.fabric().read(0, Region::Config, 0xfe, &mut pending);
-    order(&device, "clear");
+    device.inject("clear");
     let outcomes = [(); 4].map(|()| device.try_run(AllocPd::default()).is_ok());
     assert_eq!(outcomes, [false, true, false, true]);
-    assert_eq!((pending, device.report().counters["faults"]), ([0; 2], 0));
+    assert_eq!((pending, device.counter("faults")), ([0; 2], 0));
 }

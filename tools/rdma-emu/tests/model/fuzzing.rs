@@ -10,7 +10,7 @@ use crate::verbs::{self, srd};
 use crate::{malformed, mana};
 use efa_wire::admin::{ControlData, Opcode};
 use efa_wire::feature::NetworkAttr;
-use efa_wire::io::{Operation, SendHeader};
+use efa_wire::io::SendHeader;
 use mana_wire::doorbell::{self, WorkDoorbell};
 use mana_wire::wqe::Sge;
 use proptest::{collection::vec, prelude::*};
@@ -93,17 +93,9 @@ impl<'a> FuzzInput<'a> {
                 self.now += step;
                 slot.fabric().advance(self.now);
             }
-            _ => {
-                let order = ORDERS[self.below(ORDERS.len())];
-                slot.fabric().inject(slot.index, order).unwrap();
-            }
+            _ => slot.inject(ORDERS[self.below(ORDERS.len())]),
         }
     }
-}
-
-/// Clears the fault orders, which would survive a reset.
-fn clear_faults(slot: &Slot) {
-    slot.fabric().inject(slot.index, "clear").unwrap();
 }
 
 pub fn efa(bytes: &[u8]) {
@@ -128,19 +120,7 @@ pub fn efa(bytes: &[u8]) {
                 p.device.ring();
             }
             2 | 3 => {
-                let operation = input.below(3) as u8;
-                let flags = header.flags.with_operation(Operation::new(operation));
-                let header = SendHeader {
-                    flags,
-                    length: 1.into(),
-                    ..header
-                };
-                let remote = if operation == 0 {
-                    &[]
-                } else {
-                    remote.as_bytes()
-                };
-                let mut wqe = [header.as_bytes(), remote, p.local(0, 64).as_bytes()].concat();
+                let mut wqe = malformed::wqe(p, header, input.below(3) as u8, remote);
                 input.mutate(&mut wqe);
                 let (header, body) = SendHeader::read_from_prefix(&wqe).unwrap();
                 p.post(header, body);
@@ -161,7 +141,8 @@ pub fn efa(bytes: &[u8]) {
             _ => input.random_step(&p.device),
         }
     });
-    clear_faults(&a.device);
+    // Orders survive a reset.
+    a.device.inject("clear");
     a.device.reset(efa_wire::regs::ResetReason::NORMAL);
     a.device.start();
     assert_eq!(a.device.feature::<NetworkAttr>().mtu, 8928);
@@ -238,7 +219,7 @@ fn ethernet(bytes: &[u8]) {
 }
 
 fn reopen(slot: &Slot) {
-    clear_faults(slot);
+    slot.inject("clear");
     mana::GdmaContext::open(slot).run(mana_wire::gdma::CreatePd::default());
 }
 

@@ -26,15 +26,7 @@ pub struct Device {
 /// Makes a fabric, and brings up its devices.
 pub fn boot_traced<const N: usize>(options: [&str; N], trace: &Trace) -> [Device; N] {
     Slot::plug_in(options, trace).map(|slot| {
-        let mut device = Device {
-            protocol: Protocol::V0_1,
-            read_response: slot.allocate(PAGE),
-            commands: 0,
-            completions: 0,
-            aenq: 0,
-            submitted: 0,
-            slot,
-        };
+        let mut device = Device::new(slot);
         device.reset(regs::ResetReason::NORMAL);
         device.start();
         device
@@ -55,6 +47,19 @@ impl Deref for Device {
 }
 
 impl Device {
+    /// Wraps a device without accessing it.
+    pub fn new(slot: Slot) -> Self {
+        Self {
+            protocol: Protocol::V0_1,
+            read_response: slot.allocate(PAGE),
+            commands: 0,
+            completions: 0,
+            aenq: 0,
+            submitted: 0,
+            slot,
+        }
+    }
+
     pub fn write(&self, register: usize, value: u32) {
         self.store(0, register as u64, &value.to_le_bytes());
     }
@@ -64,42 +69,44 @@ impl Device {
         self.write(register + 4, (address >> 32) as u32);
     }
 
-    pub fn read(&self, register: usize) -> u32 {
+    /// Reads a register. Returns `None` if the device does not respond.
+    fn read(&self, register: usize) -> Option<u32> {
         let id = self.load::<regs::ReadResponse>(self.read_response).id.get() + 1;
+        let request = regs::ReadRequest::default().with_id(id);
         self.write(
             regs::READ_REQUEST,
-            regs::ReadRequest::default()
-                .with_id(id)
-                .with_offset(register as u16)
-                .get(),
+            request.with_offset(register as u16).get(),
         );
         let response: regs::ReadResponse = self.load(self.read_response);
-        assert_eq!(
-            (response.id.get(), response.offset.get()),
-            (id, register as u16)
-        );
-        response.value.get()
+        (response.id == id).then(|| {
+            assert_eq!(response.offset, register as u16);
+            response.value.get()
+        })
+    }
+
+    /// The status register's reset bit, or `None` if the read gets no response.
+    pub fn in_reset(&self) -> Option<bool> {
+        Some(regs::Status::new(self.read(regs::STATUS)?).reset_in_progress())
+    }
+
+    pub fn begin_reset(&self, reason: regs::ResetReason) {
+        let control = regs::Control::default().with_reset(true);
+        self.write(regs::CONTROL, control.with_reason(reason).get());
+        self.write_address(regs::READ_RESPONSE_LO, self.read_response);
     }
 
     pub fn reset(&self, reason: regs::ResetReason) {
-        self.write(
-            regs::CONTROL,
-            regs::Control::default()
-                .with_reset(true)
-                .with_reason(reason)
-                .get(),
-        );
-        self.write_address(regs::READ_RESPONSE_LO, self.read_response);
-        assert!(regs::Status::new(self.read(regs::STATUS)).reset_in_progress());
+        self.begin_reset(reason);
+        assert_eq!(self.in_reset(), Some(true));
         self.write(regs::CONTROL, 0);
-        let status = regs::Status::new(self.read(regs::STATUS));
+        let status = regs::Status::new(self.read(regs::STATUS).unwrap());
         assert!(status.ready() && !status.reset_in_progress());
     }
 
     /// Sets up the management rings.
     pub fn start(&mut self) {
-        self.protocol =
-            Protocol::from_version(regs::Version::new(self.read(regs::VERSION))).unwrap();
+        let version = regs::Version::new(self.read(regs::VERSION).unwrap());
+        self.protocol = Protocol::from_version(version).unwrap();
         [self.commands, self.completions, self.aenq] = [PAGE; 3].map(|size| self.allocate(size));
         self.submitted = 0;
         let entry_size = self.protocol.command_size() as u16;

@@ -39,6 +39,18 @@ pub fn payload(p: &Process, opcode: Opcode) -> [u8; MAX_COMMAND_PAYLOAD] {
     payload.try_into().unwrap()
 }
 
+/// A valid send WQE for 64 bytes of `p`. Operation 0 is a send, which ignores `remote`.
+pub fn wqe(p: &Process, mut header: SendHeader, operation: u8, remote: RemoteBuffer) -> Vec<u8> {
+    header.flags = header.flags.with_operation(Operation::new(operation));
+    header.length = 1.into();
+    let remote = if operation == 0 {
+        &[]
+    } else {
+        remote.as_bytes()
+    };
+    [header.as_bytes(), remote, p.local(0, 64).as_bytes()].concat()
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 
@@ -66,10 +78,7 @@ proptest! {
             apply(&descriptor_mutations, descriptor.as_mut_bytes());
             b.device.memory.write(address, descriptor.as_bytes()).unwrap();
 
-            let header = SendHeader { flags: header.flags.with_operation(Operation::new(operation)), length: 1.into(), ..header };
-            let remote = b.remote(0, 64);
-            let remote = if operation == 0 { &[] } else { remote.as_bytes() };
-            let mut wqe = [header.as_bytes(), remote, a.local(0, 64).as_bytes()].concat();
+            let mut wqe = wqe(&a, header, operation, b.remote(0, 64));
             apply(&wqe_mutations, &mut wqe);
             let (header, body) = SendHeader::read_from_prefix(&wqe).unwrap();
             a.post(SendHeader { flags: header.flags.with_signaled(true), ..header }, body);

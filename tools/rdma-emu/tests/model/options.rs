@@ -29,17 +29,13 @@ fn giving_a_listed_default_changes_nothing() {
 }
 
 #[test]
-fn the_manual_has_every_option() {
-    let path = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../../Documentation/emulator.rst"
-    );
-    let manual = std::fs::read_to_string(path).unwrap();
+fn the_manual_has_every_option_with_its_default() {
+    let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let manual = std::fs::read_to_string(path.join("../../Documentation/emulator.rst")).unwrap();
     let (efa, mana) = manual.split_once("\nMANA options\n").unwrap();
     for (kind, option) in listed() {
-        let (key, _) = option.split_once('=').unwrap();
         let part = if kind == "efa" { efa } else { mana };
-        assert!(part.contains(&format!("``{key}``")), "{kind} {key}");
+        assert!(part.contains(&format!("``{option}``")), "{kind} {option}");
     }
 }
 

@@ -9,50 +9,22 @@ use efa_wire::{admin::*, page_list::PageList, regs};
 use rdma_emu::trace::Trace;
 use std::time::Duration;
 
-/// A device that no driver has initialised, and the address for its register read responses.
-struct Uninitialised(Slot, u64);
-
-impl Uninitialised {
-    /// Creates the device, and starts a reset.
-    fn new(options: &str) -> Self {
-        let [slot] = Slot::plug_in([options], &Trace::default());
-        let response = slot.allocate(8);
-        let this = Self(slot, response);
-        this.write(
-            regs::CONTROL,
-            regs::Control::default().with_reset(true).get(),
-        );
-        this.write(regs::READ_RESPONSE_HI, 0);
-        this.write(regs::READ_RESPONSE_LO, response as u32);
-        this
-    }
-
-    fn write(&self, register: usize, value: u32) {
-        self.0.store(0, register as u64, &value.to_le_bytes());
-    }
-
-    /// The status register's reset bit, or `None` if the read gets no response.
-    fn in_reset(&self) -> Option<bool> {
-        let response = || self.0.load::<regs::ReadResponse>(self.1);
-        let id = response().id.get() + 1;
-        let request = regs::ReadRequest::default().with_id(id);
-        self.write(
-            regs::READ_REQUEST,
-            request.with_offset(regs::STATUS as u16).get(),
-        );
-        (response().id == id).then(|| regs::Status::new(response().value.get()).reset_in_progress())
-    }
+/// A device whose first reset has begun.
+fn resetting(options: &str) -> Device {
+    let [device] = Slot::plug_in([options], &Trace::default()).map(Device::new);
+    device.begin_reset(regs::ResetReason::NORMAL);
+    device
 }
 
 #[test]
 fn a_slow_reset_ends_after_its_time() {
-    let device = Uninitialised::new("efa,reset-ms=170");
+    let device = resetting("efa,reset-ms=170");
     device.write(regs::CONTROL, 0);
     for (ms, in_reset) in [(0, true), (169, true), (170, false)] {
-        device.0.fabric().advance(Duration::from_millis(ms));
+        device.fabric().advance(Duration::from_millis(ms));
         assert_eq!(device.in_reset(), Some(in_reset));
     }
-    device.0.assert_clean();
+    device.assert_clean();
 }
 
 #[test]
@@ -65,11 +37,11 @@ fn reads_are_lost_at_both_ends_of_a_reset() {
         ),
         ("efa,mute-in-reset=on", [None; 3], [Some(false); 3]),
     ] {
-        let device = Uninitialised::new(options);
+        let device = resetting(options);
         assert_eq!([(); 3].map(|()| device.in_reset()), during);
         device.write(regs::CONTROL, 0);
         assert_eq!([(); 3].map(|()| device.in_reset()), after);
-        device.0.assert_clean();
+        device.assert_clean();
     }
 }
 

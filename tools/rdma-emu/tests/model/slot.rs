@@ -83,6 +83,14 @@ impl Slot {
             .write(self.index, Region::Bar(bar), offset, data);
     }
 
+    pub fn inject(&self, order: &str) {
+        self.fabric().inject(self.index, order).unwrap();
+    }
+
+    pub fn counter(&self, name: &str) -> u64 {
+        self.report().counters[name]
+    }
+
     /// Interrupts on `vector` since the last call.
     pub fn interrupts(&self, vector: usize) -> u32 {
         self.interrupts[vector].swap(0, Ordering::Relaxed)

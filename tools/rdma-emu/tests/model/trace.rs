@@ -4,7 +4,7 @@
 
 use crate::guest::{boot_traced, Device};
 use crate::verbs::{srd, ud, Process};
-use efa_wire::admin::{CreateQp, DestroyQp};
+use efa_wire::admin::CreateQp;
 use rdma_emu::memory::SharedMemory;
 use rdma_emu::trace::{normalise, Trace};
 use serde_json::{json, Value};
@@ -30,9 +30,7 @@ fn record(workload: impl FnOnce(Device)) -> String {
 
 fn make_qp(device: Device, adjust: fn(&mut CreateQp)) {
     let mut p = Process::new(device, adjust);
-    p.device.run(DestroyQp {
-        qp_handle: p.qp.qp_handle,
-    });
+    p.destroy_qp().unwrap();
 }
 
 pub fn command(events: &[Value], name: &str) -> Value {

@@ -4,7 +4,7 @@
 
 use crate::guest::boot;
 use crate::verbs::*;
-use efa_wire::admin::{AllocPd, DestroyAh, DestroyQp, Permissions, QpState};
+use efa_wire::admin::{AllocPd, DestroyAh, Permissions, QpState};
 use efa_wire::io::{CompletionStatus as Status, *};
 use efa_wire::regs;
 use efa_wire::stats::{GetStats, MessageStats};
@@ -155,7 +155,7 @@ fn counts_wrap_and_ids_are_echoed_whole() {
         ),
         (70_000, 210_000, 0)
     );
-    assert_eq!(a.device.report().counters["send_bytes"], 210_000);
+    assert_eq!(a.device.counter("send_bytes"), 210_000);
 }
 
 #[test]
@@ -244,85 +244,32 @@ fn bad_requests_complete_in_error_and_leave_the_qp_usable() {
         .rkey;
     let nobody = a.create_ah([9; 16]);
 
+    let [mut bad_ah, mut unreachable, mut bad_qkey, mut bad_qpn] = [header; 4];
+    bad_ah.ah.set(99);
+    unreachable.ah = nobody;
+    bad_qkey.qkey.set(1);
+    bad_qpn.dest_qp_num.set(256);
+    let past_the_end = a.local(BUFFER_SIZE - 7, 8);
     for (header, local, status) in [
         (header, foreign, Status::LOCAL_INVALID_LKEY),
-        (
-            header,
-            a.local(BUFFER_SIZE - 7, 8),
-            Status::LOCAL_INVALID_LKEY,
-        ),
+        (header, past_the_end, Status::LOCAL_INVALID_LKEY),
         (header, a.local(0, 8929), Status::LOCAL_BAD_LENGTH),
-        (
-            SendHeader {
-                ah: 99.into(),
-                ..header
-            },
-            local,
-            Status::LOCAL_INVALID_AH,
-        ),
-        (
-            SendHeader {
-                ah: nobody,
-                ..header
-            },
-            local,
-            Status::LOCAL_UNREACHABLE_REMOTE,
-        ),
-        (
-            SendHeader {
-                qkey: 1.into(),
-                ..header
-            },
-            local,
-            Status::REMOTE_BAD_QPN,
-        ),
-        (
-            SendHeader {
-                dest_qp_num: 256.into(),
-                ..header
-            },
-            local,
-            Status::REMOTE_BAD_QPN,
-        ),
+        (bad_ah, local, Status::LOCAL_INVALID_AH),
+        (unreachable, local, Status::LOCAL_UNREACHABLE_REMOTE),
+        (bad_qkey, local, Status::REMOTE_BAD_QPN),
+        (bad_qpn, local, Status::REMOTE_BAD_QPN),
     ] {
         a.send(header, &[local]);
         assert_eq!(a.send_status(), Some(status));
     }
+    let [private, by_lkey] = [private, b.mr.lkey].map(|rkey| RemoteBuffer { rkey, ..remote });
+    let too_long = b.remote(0, 9);
     for (operation, local, remote, status) in [
         (Op::RDMA_READ, read_only, remote, Status::LOCAL_INVALID_LKEY),
-        (
-            Op::RDMA_READ,
-            local,
-            RemoteBuffer {
-                rkey: private,
-                ..remote
-            },
-            Status::REMOTE_BAD_ADDRESS,
-        ),
-        (
-            Op::RDMA_WRITE,
-            local,
-            RemoteBuffer {
-                rkey: private,
-                ..remote
-            },
-            Status::REMOTE_BAD_ADDRESS,
-        ),
-        (
-            Op::RDMA_WRITE,
-            local,
-            RemoteBuffer {
-                rkey: b.mr.lkey,
-                ..remote
-            },
-            Status::REMOTE_BAD_ADDRESS,
-        ),
-        (
-            Op::RDMA_WRITE,
-            local,
-            b.remote(0, 9),
-            Status::LOCAL_BAD_LENGTH,
-        ),
+        (Op::RDMA_READ, local, private, Status::REMOTE_BAD_ADDRESS),
+        (Op::RDMA_WRITE, local, private, Status::REMOTE_BAD_ADDRESS),
+        (Op::RDMA_WRITE, local, by_lkey, Status::REMOTE_BAD_ADDRESS),
+        (Op::RDMA_WRITE, local, too_long, Status::LOCAL_BAD_LENGTH),
         (Op::new(3), local, remote, Status::LOCAL_UNSUPPORTED_OP),
         (Op::RDMA_WRITE, read_only, remote, Status::OK),
     ] {
@@ -348,7 +295,7 @@ fn ud_drops_in_silence_and_has_no_rdma() {
     a.send(header, &[]);
     b.receive(0, &[b.local(0, 40)]);
     assert_eq!((a.send_status(), b.recv_status()), (OK, None));
-    assert_eq!(b.device.report().counters["rx_drops"], 1);
+    assert_eq!(b.device.counter("rx_drops"), 1);
     a.rdma(header, Operation::RDMA_READ, a.local(0, 1), b.remote(0, 1));
     assert_eq!(a.send_status(), Some(Status::LOCAL_UNSUPPORTED_OP));
 }
@@ -382,9 +329,7 @@ fn endless_rnr_needs_no_timer_blocks_nothing_and_ends_with_the_peer() {
     );
     a.rdma(header, Operation::RDMA_WRITE, a.local(0, 1), b.remote(0, 1));
     assert_eq!(a.send_status(), OK);
-    b.device.run(DestroyQp {
-        qp_handle: b.qp.qp_handle,
-    });
+    b.destroy_qp().unwrap();
     assert_eq!(a.send_status(), Some(Status::REMOTE_BAD_QPN));
 }
 
@@ -443,11 +388,11 @@ fn an_interrupt_needs_both_the_cq_and_the_eq_armed() {
     assert_eq!(a.device.interrupts(1), 1);
 
     a.send(header, &[]);
-    assert_eq!(a.device.report().counters["completion_events"], 1);
+    assert_eq!(a.device.counter("completion_events"), 1);
     arm_cq(&a, 2);
     assert_eq!(
         (
-            a.device.report().counters["completion_events"],
+            a.device.counter("completion_events"),
             a.device.interrupts(1)
         ),
         (2, 0)

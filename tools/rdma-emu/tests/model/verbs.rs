@@ -183,6 +183,11 @@ impl Process {
         });
     }
 
+    pub fn destroy_qp(&mut self) -> Result<Empty, Status> {
+        let qp_handle = self.qp.qp_handle;
+        self.device.try_run(DestroyQp { qp_handle })
+    }
+
     pub fn create_ah(&mut self, gid: Gid) -> U16 {
         self.device
             .run(CreateAh {
@@ -260,44 +265,27 @@ impl Process {
         self.doorbell(self.qp.sq_doorbell_offset, self.sends.into());
     }
 
-    pub fn send(&mut self, header: SendHeader, buffers: &[SendBuffer]) {
-        self.post(
-            SendHeader {
-                length: (buffers.len() as u16).into(),
-                ..header
-            },
-            buffers.as_bytes(),
-        );
+    pub fn send(&mut self, mut header: SendHeader, buffers: &[SendBuffer]) {
+        header.length = (buffers.len() as u16).into();
+        self.post(header, buffers.as_bytes());
     }
 
-    pub fn send_inline(&mut self, header: SendHeader, data: &[u8]) {
-        let flags = header.flags.with_inline(true);
-        self.post(
-            SendHeader {
-                flags,
-                length: (data.len() as u16).into(),
-                ..header
-            },
-            data,
-        );
+    pub fn send_inline(&mut self, mut header: SendHeader, data: &[u8]) {
+        header.flags = header.flags.with_inline(true);
+        header.length = (data.len() as u16).into();
+        self.post(header, data);
     }
 
     pub fn rdma(
         &mut self,
-        header: SendHeader,
+        mut header: SendHeader,
         operation: Operation,
         local: SendBuffer,
         remote: RemoteBuffer,
     ) {
-        let flags = header.flags.with_operation(operation);
-        self.post(
-            SendHeader {
-                flags,
-                length: 1.into(),
-                ..header
-            },
-            &[remote.as_bytes(), local.as_bytes()].concat(),
-        );
+        header.flags = header.flags.with_operation(operation);
+        header.length = 1.into();
+        self.post(header, &[remote.as_bytes(), local.as_bytes()].concat());
     }
 
     pub fn receive(&mut self, request_id: u16, buffers: &[SendBuffer]) {

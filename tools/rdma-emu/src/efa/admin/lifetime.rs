@@ -205,24 +205,18 @@ impl Efa {
         let objects = &mut self.objects;
         require!(objects.exists(object), "there is no {object}");
         let users = objects.users(object);
+        let in_use = |user| format!("{object} is still used by {user}");
         if let Some(user) = users
             .iter()
             .find(|user| !objects.undestroyed.contains(user))
         {
-            return Err(Failure::violation(
-                Status::RESOURCE_BUSY,
-                format!("{object} is still used by {user}"),
-            ));
+            return Err(Failure::violation(Status::RESOURCE_BUSY, in_use(user)));
         }
         // Not a violation: the driver tried to destroy these users first, and the device refused.
         if let Some(user) = users.first() {
             objects.undestroyed.insert(object);
-            return Err(Failure::refusal(
-                Status::RESOURCE_BUSY,
-                format!("{object} is still used by {user}"),
-            ));
+            return Err(Failure::refusal(Status::RESOURCE_BUSY, in_use(user)));
         }
-
         objects.undestroyed.remove(&object);
         match object {
             Object::Ah(id) => {
@@ -239,10 +233,8 @@ impl Efa {
             }
             Object::EventCounter(id) => drop(objects.event_counters.remove(&id)),
             Object::Mr(lkey) => {
-                objects.pages -= objects
-                    .mrs
-                    .remove(&lkey)
-                    .map_or(0, |mr| mr.pages.len() as u64)
+                let mr = objects.mrs.remove(&lkey);
+                objects.pages -= mr.map_or(0, |mr| mr.region.pages.len() as u64);
             }
             Object::Pd(id) => objects.pds.remove(&id).unwrap_or_default(),
             Object::Qp(handle) => {

@@ -79,10 +79,8 @@ impl Efa {
 
 impl Handler for CreateQp {
     fn run(&self, efa: &mut Efa, _: ControlData) -> Outcome<CreateQpResponse> {
-        let (pd, uar) = (
-            efa.check_exists(Object::Pd, self.pd)?,
-            efa.check_exists(Object::Uar, self.uar)?,
-        );
+        let pd = efa.check_exists(Object::Pd, self.pd)?;
+        let uar = efa.check_exists(Object::Uar, self.uar)?;
         let send_cq = efa.check_exists(Object::Cq, self.send_cq)?;
         let recv_cq = efa.check_exists(Object::Cq, self.recv_cq)?;
         let (config, flags) = (&efa.config, self.flags);

@@ -6,9 +6,9 @@
 //! to. The C driver's side is `efa_com_register_mr`, and `pbl_create` in `efa_verbs.c`.
 
 use super::{describe, is_zero, Efa, Failure, Handler, Object, Outcome};
-use crate::bus::Bus;
 use crate::efa::config::PAGE_SIZES;
 use crate::efa::mr::{Mr, RKEY_TAG};
+use crate::{bus::Bus, memory::Access, region::DmaRegion};
 use efa_wire::admin::*;
 use efa_wire::page_list::{self, Link, PageList, ADDRESS_SIZE, INLINE_PAGES, LIST_PAGE_ENTRIES};
 use efa_wire::U64;
@@ -134,31 +134,29 @@ impl Handler for RegMr {
         }
 
         let pages = read_list(&mut efa.bus, &self.pages, control, count as usize)?;
-        if let Some(page) = pages
-            .iter()
-            .find(|page| page.trailing_zeros() < page_shift.into())
-        {
-            return Err(
-                format!("the page at {page:#x} is not aligned to 2^{page_shift} bytes").into(),
+        for page in &pages {
+            require!(
+                page.trailing_zeros() >= page_shift.into(),
+                "the page at {page:#x} is not aligned to 2^{page_shift} bytes"
             );
         }
-        let mr = Mr {
-            pd,
-            iova,
+        let region = DmaRegion {
             length,
-            permissions,
-            page_shift,
+            offset: iova % (1 << page_shift),
+            page_shift: page_shift.into(),
             pages,
         };
-        if let Some(address) = mr.first_unreachable(&efa.bus) {
-            return Err(format!("the page at {address:#x} is not mapped for DMA").into());
+        match permissions.local_write() || permissions.remote_write() {
+            true => region.check(&efa.bus, Access::Write)?,
+            false => region.check(&efa.bus, Access::Read)?,
         }
-
-        let lkey = efa
-            .objects
-            .mrs
-            .add(|_| mr)
-            .ok_or_else(|| Failure::exhausted("MRs"))?;
+        let lkey = efa.objects.mrs.add(|_| Mr {
+            pd,
+            iova,
+            permissions,
+            region,
+        });
+        let lkey = lkey.ok_or_else(|| Failure::exhausted("MRs"))?;
         efa.objects.pages += count;
         // The lkey and the rkey differ, to catch a driver that mixes them up.
         Ok(RegMrResponse {

@@ -12,6 +12,7 @@ use super::Qp;
 use crate::efa::config::{MAX_RDMA_SIZE, MTU};
 use crate::efa::event_counter::send_event;
 use crate::efa::{counters::Traffic, mr::Mr, objects::Objects, Efa};
+use crate::fabric::Frame;
 use efa_wire::admin::{Permissions, QpState, QpType};
 use efa_wire::io::{CompletionStatus as Status, *};
 use efa_wire::Gid;
@@ -78,12 +79,8 @@ fn local_region<'a>(
 
 /// Updates the statistics for a WR that has completed with `status`.
 fn count_wr(traffic: &mut Traffic, wr: &SendWr, status: Status) {
-    let Traffic {
-        reads,
-        writes,
-        messages,
-        ..
-    } = traffic;
+    let (reads, writes) = (&mut traffic.reads, &mut traffic.writes);
+    let messages = &mut traffic.messages;
     let (wrs, bytes, errors) = match wr.operation() {
         Operation::RDMA_READ => (&mut reads.wrs, &mut reads.bytes, Some(&mut reads.wr_errors)),
         Operation::RDMA_WRITE => (
@@ -230,13 +227,16 @@ impl Efa {
     }
 
     /// Handles the response to the last packet, or its absence.
-    pub(in crate::efa) fn receive_response(&mut self, response: Option<Packet>) {
+    pub(in crate::efa) fn receive_response(&mut self, response: Option<Frame>) {
         let Some((slot, length)) = self.scheduler.in_flight.take() else {
             return;
         };
         let qp = self.objects.qp(slot);
-        let outcome = match response.map(|packet| packet.body) {
-            Some(Body::Response(outcome)) => outcome,
+        let outcome = match response {
+            Some(Frame::Efa(Packet {
+                body: Body::Response(outcome),
+                ..
+            })) => outcome,
             _ if qp.qp_type == QpType::UD => Ok(Vec::new()),
             _ if qp.sq.ready[0].sequence.is_some() && qp.sq.ready[0].timeouts < MAX_TIMEOUTS => {
                 return self.time_out(slot);

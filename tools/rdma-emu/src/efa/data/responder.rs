@@ -99,14 +99,8 @@ impl Efa {
         self.expect_receive(slot, sender)?;
         let qp = self.objects.qp(slot);
         let receive = qp.rq.take(&mut self.bus).ok_or(Status::REMOTE_RNR)?;
-        let (pd, skip) = (
-            qp.pd,
-            if qp.qp_type == QpType::UD {
-                GRH_SIZE
-            } else {
-                0
-            },
-        );
+        let (pd, ud) = (qp.pd, qp.qp_type == QpType::UD);
+        let skip = if ud { GRH_SIZE } else { 0 };
         let buffers = receive.buffers.ok_or(Status::LOCAL_QP_ERROR);
         let status = buffers
             .and_then(|buffers| self.scatter(pd, &buffers, skip, &request.data))

@@ -47,25 +47,20 @@ impl SendWr {
         if header.flags.operation() != Operation::SEND {
             (remote, rest) = RemoteBuffer::read_from_prefix(rest).unwrap_or_default();
         }
-        let (local, validity) = match check_header(&header, wide_ids)
-            .and_then(|()| decode_local(&header, rest, inline_limit))
-        {
-            Ok(local) => (local, Ok(())),
-            Err(cause) => (SendData::Invalid, Err(cause)),
+        let local = check_header(&header, wide_ids)
+            .and_then(|()| decode_local(&header, rest, inline_limit));
+        let validity = local.as_ref().map(drop).map_err(String::clone);
+        let wr = Self {
+            header,
+            remote,
+            local: local.unwrap_or(SendData::Invalid),
+            done: 0,
+            rnr_deadline,
+            retrying: false,
+            sequence: None,
+            timeouts: 0,
         };
-        (
-            Self {
-                header,
-                remote,
-                local,
-                done: 0,
-                rnr_deadline,
-                retrying: false,
-                sequence: None,
-                timeouts: 0,
-            },
-            validity,
-        )
+        (wr, validity)
     }
 
     pub(super) fn operation(&self) -> Operation {

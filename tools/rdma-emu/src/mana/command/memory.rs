@@ -9,8 +9,9 @@
 use super::{find, Failure, Handler, Outcome, RequestContext};
 use crate::describe::describe;
 use crate::mana::config::{DEVICE_MEMORY, MAX_REGION_PAGES};
-use crate::mana::memory::{keys, Backing, Mr, Region};
+use crate::mana::memory::{keys, Backing, Mr};
 use crate::mana::{state::Handle, Mana};
+use crate::region::DmaRegion;
 use crate::{bus::Bus, memory::Access as Dma};
 use mana_wire::gdma::*;
 use mana_wire::inspect::Inspect;
@@ -20,7 +21,7 @@ use mana_wire::{PAGE_SHIFT, U64};
 use serde_json::{json, Value};
 
 /// Appends the request's page list to `region`.
-fn add_pages(region: &mut Region, bus: &Bus, context: &mut RequestContext) -> Outcome<()> {
+fn add_pages(region: &mut DmaRegion, bus: &Bus, context: &mut RequestContext) -> Outcome<()> {
     require!(
         (1..=region.missing()).contains(&(context.list.len() as u64)),
         "it has {} pages for a region that lacks {}",
@@ -73,7 +74,7 @@ impl Handler for CreateRegion {
             self.page_count.get() <= MAX_REGION_PAGES,
             "the region has too many pages"
         );
-        let mut region = Region {
+        let mut region = DmaRegion {
             length,
             offset,
             page_shift,

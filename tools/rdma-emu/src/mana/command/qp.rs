@@ -129,13 +129,10 @@ impl Handler for CreateRcQp {
             idle,
         };
         let slot = init.run(mana)?;
-        let ([a, b, c], [d, e]) = (
-            [0, 1, 2].map(|role| send_id(slot, role)),
-            [1, 0].map(|role| receive_id(slot, role)),
-        );
+        let (sq, rq) = (|role| send_id(slot, role), |role| receive_id(slot, role));
         Ok(CreatedRcQp {
             qp: Handle::Qp.of(slot).into(),
-            queues: [a, b, c, d, e],
+            queues: [sq(0), sq(1), sq(2), rq(1), rq(0)],
             ..Default::default()
         })
     }
@@ -215,11 +212,8 @@ impl Handler for DestroyUdQp {
 
 /// The required and the optional attributes of a state transition, or `None` if it is invalid.
 fn transition(service: Service, from: QpState, to: QpState) -> Option<(QpMask, QpMask)> {
-    let (none, rc, ud) = (
-        QpMask::default(),
-        service == Service::Rc,
-        service == Service::Ud,
-    );
+    let none = QpMask::default();
+    let (rc, ud) = (service == Service::Rc, service == Service::Ud);
     let protection = none.with_qkey(ud).with_access(!ud);
     Some(match (from, to) {
         (_, QpState::RESET) => (none, none),
@@ -326,14 +320,8 @@ impl Handler for ModifyQp {
         }
         let slot = find(&state.roce.qps, Handle::Qp, self.qp)?;
         let qp = &state.roce.qps[&slot];
-        let (from, to) = (
-            qp.state,
-            if self.mask.state() {
-                self.state
-            } else {
-                qp.state
-            },
-        );
+        let from = qp.state;
+        let to = if self.mask.state() { self.state } else { from };
         let rules = transition(qp.service, from, to);
         let (needed, allowed) =
             rules.ok_or_else(|| Failure::invalid(format!("a QP cannot go from {from} to {to}")))?;

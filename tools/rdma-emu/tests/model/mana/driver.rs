@@ -54,10 +54,6 @@ impl Slot {
         self.memory.read(address, &mut bytes).unwrap();
         bytes
     }
-
-    pub fn counter(&self, name: &str) -> u64 {
-        self.report().counters[name]
-    }
 }
 
 /// A queue of one page.

@@ -151,6 +151,17 @@ impl Port {
         )
     }
 
+    /// Sets the interrupt moderation of the first RQ's CQ.
+    fn moderate(&self, microseconds: u16, completions: u8) {
+        let moderation = doorbell::ModerationDoorbell::default()
+            .with_queue(self.wqs[1].cq.id)
+            .with_microseconds(microseconds)
+            .with_set_microseconds(true)
+            .with_completions(completions)
+            .with_set_completions(true);
+        self.wqs[1].cq.ring(doorbell::MODERATION, moderation.get());
+    }
+
     fn tcp_oob(&self) -> TxShortOob {
         self.oob
             .with_ipv4(true)
@@ -327,13 +338,7 @@ fn packets_share_a_completion_until_it_is_full_or_due() {
 #[test]
 fn a_moderated_event_waits_for_its_count_or_its_time() {
     let [mut a, mut b] = ports();
-    let moderation = doorbell::ModerationDoorbell::default()
-        .with_queue(b.wqs[1].cq.id)
-        .with_microseconds(100)
-        .with_set_microseconds(true)
-        .with_completions(3)
-        .with_set_completions(true);
-    b.wqs[1].cq.ring(doorbell::MODERATION, moderation.get());
+    b.moderate(100, 3);
     let frame = a.frame_to(b.config.mac, 60);
     for events in [0, 0, 1] {
         a.send_plain(&frame);
@@ -357,13 +362,7 @@ fn a_moderation_of_zero_can_starve_a_cq() {
         boot_traced(["mana", "mana,starve-cqs=on"], &Default::default()).map(Port::new);
     let frame = a.frame_to(b.config.mac, 60);
     for (microseconds, completions, events) in [(0, 0, 0), (1, 0, 0), (0, 1, 0), (1, 1, 1)] {
-        let moderation = doorbell::ModerationDoorbell::default()
-            .with_queue(b.wqs[1].cq.id)
-            .with_microseconds(microseconds)
-            .with_set_microseconds(true)
-            .with_completions(completions)
-            .with_set_completions(true);
-        b.wqs[1].cq.ring(doorbell::MODERATION, moderation.get());
+        b.moderate(microseconds, completions);
         a.send_plain(&frame);
         assert_eq!(b.eq.events().len(), events);
     }

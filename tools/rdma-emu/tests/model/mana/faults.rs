@@ -10,10 +10,6 @@ use mana_wire::message::DeviceKind;
 use mana_wire::ring::EventKind;
 use std::time::Duration;
 
-fn order(function: &GdmaContext, text: &str) {
-    function.fabric().inject(function.index, text).unwrap();
-}
-
 fn create_pd(function: &mut GdmaContext) -> Option<Vec<u8>> {
     function.exchange(&encode(DeviceKind::NONE, CreatePd::default(), &[]))
 }
@@ -40,9 +36,9 @@ fn the_periodic_request_counts_only_by_name() {
     let stats = QueryStats {
         selection: ALL_STATS.into(),
     };
-    order(&function, "fail");
+    function.inject("fail");
     assert!(function.try_run(stats).is_ok());
-    order(&function, "fail@query_stats");
+    function.inject("fail@query_stats");
     assert!(function.try_run(stats).is_err());
     assert!(function.try_run(CreatePd::default()).is_err());
 }
@@ -52,7 +48,7 @@ fn a_failed_device_is_silent_until_it_is_opened_anew() {
     for (fault, announced) in [("fatal", true), ("silence", false)] {
         let mut function = boot("mana");
         function.eq.events();
-        order(&function, fault);
+        function.inject(fault);
         let kinds: Vec<_> = function
             .eq
             .events()
@@ -70,7 +66,7 @@ fn a_lagging_network_holds_packets_back() {
     let [mut a, mut b] = pair("mana", Service::Uc, |_| {});
     let ((source, _), (sink, _)) = (a.rnic.register(&[1; 8], 15), b.rnic.register(&[0; 8], 15));
     b.rq.receive(&[sink]);
-    order(&a.rnic.function, "lag-5");
+    a.rnic.function.inject("lag-5");
     a.send(&[source]);
     assert_eq!(b.outcomes(), []);
     a.fabric().advance(Duration::from_millis(5));
@@ -83,7 +79,7 @@ fn a_lost_datagram_stays_lost() {
     let ((source, _), (sink, _)) = (a.rnic.register(&[1; 8], 15), b.rnic.register(&[0; 8], 15));
     b.rq.receive(&[sink]);
     for (fault, arrivals) in [("loss-100", 0), ("clear", 1)] {
-        order(&a.rnic.function, fault);
+        a.rnic.function.inject(fault);
         a.send(&[source]);
         assert_eq!((a.outcomes().len(), b.outcomes().len()), (1, arrivals));
     }
@@ -93,7 +89,7 @@ fn a_lost_datagram_stays_lost() {
 fn set_reaches_an_element_of_an_array() {
     let mut function = boot("mana");
     let mut want = function.run(ListDevices {});
-    order(&function, "set@list_devices:devices.2.instance=7");
+    function.inject("set@list_devices:devices.2.instance=7");
     want.devices[2].instance = 7.into();
     assert_eq!(function.run(ListDevices {}), want);
     let whole = function.fabric().inject(0, "set@list_devices:devices=0");

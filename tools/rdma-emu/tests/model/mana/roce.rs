@@ -154,8 +154,8 @@ fn retries_run_out() {
 
 #[test]
 fn a_bad_remote_access_kills_both_ends() {
-    type Spoil = fn(Sge, Sge) -> Sge;
-    let cases: [(u32, Spoil); 3] = [
+    type Corrupt = fn(Sge, Sge) -> Sge;
+    let cases: [(u32, Corrupt); 3] = [
         (ALL, |local, _| local),
         (ALL, |_, remote| Sge {
             address: remote.address + 1,
@@ -163,12 +163,12 @@ fn a_bad_remote_access_kills_both_ends() {
         }),
         (7, |_, remote| remote),
     ];
-    for (access, spoil) in cases {
+    for (access, corrupt) in cases {
         let [mut a, mut b] = rc();
         let (source, _) = a.rnic.register(&[1; 2000], ALL);
         let (local, remote) = b.rnic.register(&[0; 2000], access);
         b.rq.receive(&[]);
-        a.write(&[source], spoil(local, remote), None);
+        a.write(&[source], corrupt(local, remote), None);
         assert_eq!(a.outcomes(), [(CqeKind::ERROR, VendorError::NAK_ACCESS)]);
         assert_eq!(b.outcomes(), [FLUSHED]);
         assert_eq!(fatal_events(&mut b), [b.rq.id]);
