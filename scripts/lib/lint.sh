@@ -41,13 +41,27 @@ check_shellcheck() {
 		xargs -0 shellcheck --external-sources
 }
 
+# forbid PATTERN PATH...: prints the lines that match, and fails if there are any.
+forbid() {
+	grep -rnP "$@" || return $(($? != 1))
+	return 1
+}
+
+# Even under `set -e`, bash ignores the status of `! COMMAND` and of the left side of `&&`. This
+# finds the first in the tests' scripts and Rust strings, and the second in their scripts.
+check_errexit() {
+	local quoted='\(\(.*?\)\)|\[\[.*?\]\]|"[^"]*"'
+	forbid '(^|[;{"]|&&|\|\||\b(do|then|else))\s*! [\w{$](?!.*\|\|)' tools/tests tools/guest/src
+	forbid "^(?!\s*(#|if |until |while ))(?>$quoted|.)*?&&(?!.*\|\|)" tools/tests/{common.sh,faults,mana}
+}
+
 check_ruff() {
 	sources -name '*.py' | xargs -0r ruff check --no-cache
 	sources -name '*.py' | xargs -0r ruff format --no-cache --diff
 }
 
 check_mypy() {
-	mypy --strict --cache-dir=/dev/null scripts/lib/*.py
+	mypy --strict --cache-dir=/dev/null scripts/lib/*.py tools/tests/*/*.py
 }
 
 check_docs() {

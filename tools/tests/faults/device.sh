@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash
-# Handling one emulated device of either kind. It is sourced inside the guest.
+# Binds, unbinds and injects faults into one emulated EFA or MANA. It is sourced inside the guest.
 
 # shellcheck source=tools/tests/mana/net.sh
 . /src/tools/tests/mana/net.sh
 
-# target INDEX: names the device that the other functions work on. The guest's
+# target INDEX: selects the device that the other functions work on. The guest's
 # devices must be of one kind.
 target() {
 	index=$1 address=$(printf '0000:00:%02x.0' $((8 + $1)))
@@ -25,13 +25,13 @@ order() {
 	rdma-fault "$address" "$@"
 }
 
-# pending: prints how many faults wait for their occasion.
+# pending: prints how many fault orders have not fired yet.
 pending() {
 	rdma-fault "$address"
 }
 
-# work [SECONDS]: runs every verb.
-work() {
+# run_verbs [SECONDS]: runs every verb.
+run_verbs() {
 	timeout -s KILL "${1:-600}" rdma-check "$workload" --device "$device"
 }
 
@@ -54,7 +54,8 @@ unbind_device() {
 
 # try_to_bind: probes the device and raises its interface, but waits for neither.
 try_to_bind() {
-	echo "$address" >"/sys/bus/pci/drivers/$module/bind" && raise
+	echo "$address" >"/sys/bus/pci/drivers/$module/bind" || return
+	raise
 }
 
 bind_device() {
@@ -87,12 +88,8 @@ generation() {
 	[ "$kind" = mana ] || stat -c %i "$pci"/msi_irqs/* 2>/dev/null || echo none
 }
 
-# await_watchdog: waits for EFA's first keep-alive, without which none is missed.
+# await_watchdog: waits for EFA's first keep-alive. Until then the driver's keep-alive check is off.
 await_watchdog() {
 	local counter=/sys/class/infiniband/$device/hw_counters/keep_alive_rcvd
 	[ "$kind" = mana ] || until [ "$(<"$counter")" -gt 0 ]; do sleep 0.05; done
-}
-
-await_message() {
-	until [[ $(dmesg) == *"$1"* ]]; do sleep 0.1; done
 }

@@ -1,17 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
-# shellcheck shell=bash
-# The bodies of the cases on EFA's recovery. It is sourced inside the guest.
+# shellcheck shell=bash enable=check-set-e-suppressed
+# The tests of EFA's recovery. It is sourced inside the guest.
 
 # shellcheck source=tools/tests/faults/cases.sh
 . /src/tools/tests/faults/cases.sh
 
-fails() {
-	if "$@"; then return 1; fi
-}
-
-# hold: starts a program, $holder, that keeps the device open with 40 PDs. It prints "told" to
-# /tmp/holder at a fatal event. From here on the device must not be reset until `release`.
-hold() {
+# start_holder: starts a program, $holder, that keeps the device open with 40 PDs. It prints "told"
+# to /tmp/holder on IBV_EVENT_DEVICE_FATAL. The device must not be reset until `release_device`.
+start_holder() {
 	dmesg --clear
 	held=$(generation) registered=$(registration)
 	: >/tmp/holder
@@ -32,9 +28,9 @@ end_holder() {
 	wait "$holder" || [ $? -eq 143 ]
 }
 
-# release: ends the holder, under which there must have been no reset.
-release() {
-	# The driver looks at its device once a second.
+# release_device: checks that the device has not been reset since `start_holder`, and ends the holder.
+release_device() {
+	# The driver's health check runs once a second.
 	sleep 2
 	[ "$(generation)" = "$held" ]
 	end_holder
@@ -42,116 +38,106 @@ release() {
 
 # await_restart CAUSE: the device must be reset for that cause, stay registered, and work.
 await_restart() {
-	await_message "$address: the device has recovered"
-	[[ $(dmesg) == *"$address: resetting the device: $1"* ]]
+	await logged "$address: the device has recovered"
+	logged "$address: resetting the device: $1"
 	[ "$(generation)" != "$held" ]
 	[ "$(registration)" = "$registered" ]
-	work
-}
-
-# expect_no_restart: for a device that has just become idle.
-expect_no_restart() {
-	sleep 2
-	[ "$(generation)" = "$held" ]
-}
-
-# drop_all COMMAND: the next 60 such commands get no reply.
-drop_all() {
-	local nth orders=()
-	for ((nth = 1; nth <= 60; nth++)); do orders+=("drop@$1:$nth"); done
-	order "${orders[@]}"
+	run_verbs
 }
 
 fatal_event() {
 	local counter=/sys/class/infiniband/$device/hw_counters/submitted_cmds commands
-	hold
+	start_holder
 	order fatal
 	await_holder told
-	await_message "held by process $holder (rdma-check)"
-	work
-	release
+	await logged "held by process $holder (rdma-check)"
+	run_verbs
+	release_device
 	commands=$(<"$counter")
 	await_restart "it has reported a fatal error"
 	(($(<"$counter") > commands))
 }
 
 lost_reply() {
-	hold
+	start_holder
 	order drop@create_qp
-	fails work
-	work
-	release
+	fails run_verbs
+	run_verbs
+	release_device
 	fails grep told /tmp/holder
 	await_restart "a command has not been answered"
 }
 
-# late_replies CHECK...: once its replies have come, nothing is left that would need a reset.
+# late_replies CHECK...: once the late replies have arrived, the idle device needs no reset.
 late_replies() {
-	hold
+	start_holder
 	rdma-check "$@" --device "$device"
-	release
-	expect_no_restart
+	release_device
+	sleep 2
+	[ "$(generation)" = "$held" ]
 }
 
-# stall: the device answers nothing for a while, not even the driver's ping, and then goes on.
+# stall: the device answers nothing for a while, not even the driver's ping, and then resumes.
 stall() {
-	hold
+	start_holder
 	order delay-6000@any delay-6000@any:2
-	fails work
-	await_message "no commands will be sent until the device answers"
-	until work; do sleep 0.2; done
-	release
+	fails run_verbs
+	await logged "no commands will be sent until the device answers"
+	await run_verbs
+	release_device
 	fails grep told /tmp/holder
-	# The late replies may still be to come, and the idle device be reset for them.
-	start_afresh
+	# A late reply may still be missing, in which case the driver would reset the idle device.
+	rebind_device
 }
 
-# no_answer: programs are told, and the holder's exit does not wait for each of its PDs.
+# no_answer: programs get the fatal event, and the holder's exit does not wait for each PD.
 no_answer() {
-	hold
-	drop_all any
-	fails work
+	start_holder
+	order drop@any:{1..60}
+	fails run_verbs
 	await_holder told
-	await_message "held by process $holder"
+	await logged "held by process $holder"
 	# One command and two pings.
-	[ "$(pending)" -eq 57 ]
+	assert "$(pending) == 57"
 	order clear
-	release
+	release_device
 	await_restart "it does not answer"
 }
 
-# silent_unbind COMMAND: the 40 PDs of an unbind in use share one timeout.
+# silent_unbind COMMAND: an unbind with 40 PDs in use waits for one timeout, not for 40.
 silent_unbind() {
-	hold
-	drop_all "$1"
+	local left
+	start_holder
+	order "drop@$1:"{1..60}
 	unbind_device
-	(($(pending) >= 58))
+	left=$(pending)
+	assert "$left >= 58 && $left < 60"
 	await_holder told
 	end_holder
 	order clear
 	bind_device
-	work
+	run_verbs
 }
 
-# away: the device is gone for five restarts, of which the last is 15 s after the first.
-away() {
-	hold
+# device_vanishes: the device is off the bus for five attempts to restart it, which span 15 s.
+device_vanishes() {
+	start_holder
 	order vanish
 	await_holder told
-	release
-	until (($(dmesg | grep -c "cannot restart the device") >= 5)); do sleep 0.5; done
+	release_device
+	until [ "$(dmesg | grep -c "cannot restart the device")" -ge 5 ]; do sleep 0.5; done
 	order return
 	await_restart "it has dropped off the bus"
 }
 
 # refused_restart: the device refuses a command of its first restart.
 refused_restart() {
-	hold
+	start_holder
 	order fatal
 	await_holder told
 	order fail@create_eq:2
-	release
-	await_message "cannot restart the device, and will try again"
+	release_device
+	await logged "cannot restart the device, and will try again"
 	await_restart "it has reported a fatal error"
 }
 
@@ -162,10 +148,10 @@ new_address() {
 	[[ $(<"$gid") == fe80:* ]]
 	# This seed sets the first byte of the fourth feature, the network attributes, to 32.
 	order seed-21338 corrupt@get_feature:4 fatal
-	await_message "$address: the device has recovered"
+	await logged "$address: the device has recovered"
 	[[ $(<"$gid") == 2080:* ]]
-	start_afresh
-	work
+	rebind_device
+	run_verbs
 }
 
 # job_runs: waits until the other device has received more of the job's packets.
@@ -175,8 +161,8 @@ job_runs() {
 	until (($(<"$counter") > before + 20)); do sleep 0.2; done
 }
 
-# bystander: a libfabric job, which reads no asynchronous events, goes on through every fault
-# of the management side.
+# bystander: a libfabric job, which reads no asynchronous events, keeps running through every
+# fault of the admin queue and the AENQ.
 bystander() {
 	local job=(fi_pingpong -p efa -e rdm -S 64 -I 100000000) server
 	export FI_EFA_ENABLE_SHM_TRANSFER=0
@@ -191,13 +177,14 @@ bystander() {
 	job_runs
 
 	order silence delay-6000@alloc_pd
-	fails work
+	fails run_verbs
 	job_runs
-	await_message "keep-alives have stopped"
+	await logged "keep-alives have stopped"
 	job_runs
-	[[ $(dmesg) != *"has failed"* ]]
+	fails logged "has failed"
 	order fatal
-	await_message "held by process $holder (fi_pingpong)"
+	await logged "held by process $holder (fi_pingpong)"
+	logged "has failed"
 	sleep 2
 	job_runs
 	[ "$(generation)" = "$held" ]
@@ -209,7 +196,7 @@ bystander() {
 
 # idle_silence: a device that nobody holds is reset when its keep-alives stop.
 idle_silence() {
-	start_afresh
+	rebind_device
 	await_watchdog
 	dmesg --clear
 	held=$(generation) registered=$(registration)
@@ -241,7 +228,7 @@ identity() {
 	for index in 1 0; do
 		target "$index"
 		order fatal
-		await_message "$address: the device has recovered"
+		await logged "$address: the device has recovered"
 	done
 	diff <(echo "$before") <(describe_identities)
 	rdma-check traffic --device rdmap0
@@ -252,18 +239,19 @@ identity() {
 open_during_reset() {
 	dmesg --clear
 	order fatal
+	ibv_devinfo -d "$device" >/dev/null
 	until [[ $(dmesg) == *"resetting the device"* ]]; do ibv_devinfo -d "$device" >/dev/null; done
-	work
-	[[ $(dmesg) == *"the device has recovered"* ]]
+	run_verbs
+	logged "the device has recovered"
 }
 
 rmmod_in_use() {
-	hold
-	fails rmmod efa
-	work
+	start_holder
+	fails_with "in use" rmmod efa
+	run_verbs
 	end_holder
 	rmmod efa
 	modprobe efa
 	await_ready
-	work
+	run_verbs
 }

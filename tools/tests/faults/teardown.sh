@@ -1,19 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
-# shellcheck shell=bash
-# The bodies of the cases that remove, stop or suspend a MANA. It is sourced inside the guest.
+# shellcheck shell=bash enable=check-set-e-suppressed
+# The tests that remove, stop or suspend a MANA. It is sourced inside the guest.
 
 # shellcheck source=tools/tests/faults/cases.sh
 . /src/tools/tests/faults/cases.sh
-
-# pinned: prints how many pages are pinned in the whole guest.
-pinned() {
-	echo 1 >/proc/sys/vm/stat_refresh
-	awk '/nr_foll_pin_acquired/ { n += $2 } /nr_foll_pin_released/ { n -= $2 } END { print n }' /proc/vmstat
-}
-
-await_orders() {
-	until [ "$(pending)" -eq 0 ]; do sleep 0.1; done
-}
 
 # unbind_rdma and bind_rdma: the same as unbind_device and bind_device, for the RoCE device alone.
 unbind_rdma() {
@@ -26,17 +16,19 @@ bind_rdma() {
 	await_ready
 }
 
-# holding COUNT COMMAND...: runs COMMAND, which takes the device from a program with COUNT regions.
-holding() {
+# with_mrs COUNT COMMAND...: runs COMMAND, which removes or resets the device, while a program
+# has COUNT MRs registered.
+with_mrs() {
 	rdma-check faults-hold --device "$device" "$1" | {
 		read -r
+		assert "$(pinned_pages) > 0"
 		"${@:2}"
 		cat
 	}
 }
 
-# connected COMMAND...: runs COMMAND while an idle rdma_cm connection joins the two devices.
-connected() {
+# with_connection COMMAND...: runs COMMAND while an idle rdma_cm connection joins the two devices.
+with_connection() {
 	local server client
 	isolate
 	await_port 1
@@ -44,10 +36,10 @@ connected() {
 	: >/tmp/server
 	$FAR stdbuf -oL rping -s -d -a 192.0.2.2 >/tmp/server 2>&1 &
 	server=$!
-	until listens_cm; do sleep 0.1; done
+	await listens_cm
 	rping -c -a 192.0.2.2 >/dev/null 2>&1 &
 	client=$!
-	until grep -q 'rdma write complete' /tmp/server; do sleep 0.1; done
+	await grep -q 'rdma write complete' /tmp/server
 	kill -STOP "$client"
 	"$@"
 	kill -KILL "$server" "$client" 2>/dev/null || true
@@ -57,44 +49,45 @@ connected() {
 }
 
 unbind_and_await_disconnect() {
+	fails grep -q EVENT_DISCONNECTED /tmp/server
 	"$1"
-	until grep -q EVENT_DISCONNECTED /tmp/server; do sleep 0.1; done
+	await grep -q EVENT_DISCONNECTED /tmp/server
 }
 
 # peer_is_told UNBIND BIND: the peer of a device that is removed must get a disconnect event.
 peer_is_told() {
-	connected unbind_and_await_disconnect "$1"
+	with_connection unbind_and_await_disconnect "$1"
 	"$2"
 }
 
-# The order makes the device forget its queues unnoticed, so no send of the removal completes.
-forget_and_unbind() {
+# `return` resets the device without telling the driver, so no send that the removal posts completes.
+reset_and_unbind() {
 	order return
 	unbind_device
 }
 
 unbind_dead_under_connection() {
-	connected forget_and_unbind
+	with_connection reset_and_unbind
 	bind_device
-	work
+	run_verbs
 }
 
-# ignore_regions UNBIND: the device leaves each request to destroy a region unanswered. The
-# driver must give up long before the last.
-ignore_regions() {
-	local orders
-	mapfile -t orders < <(seq -f drop@destroy_mr:%g 40)
-	order "${orders[@]}"
+# drop_mr_destroys UNBIND: the device answers no destroy_mr. The driver must give up after at most
+# 10 of the 40.
+drop_mr_destroys() {
+	local left
+	order drop@destroy_mr:{1..40}
 	"$1"
-	(($(pending) >= 30))
+	left=$(pending)
+	assert "$left >= 30 && $left < 40"
 	order clear
 }
 
 silent_unbind() {
-	holding 40 ignore_regions unbind_device
-	[ "$(pinned)" -eq 0 ]
+	with_mrs 40 drop_mr_destroys unbind_device
+	assert "$(pinned_pages) == 0"
 	bind_device
-	work
+	run_verbs
 }
 
 reload_rdma() {
@@ -102,12 +95,12 @@ reload_rdma() {
 	modprobe mana_ib
 }
 
-# silent_rdma_removal REMOVE: the regions that are left go with a reset.
+# silent_rdma_removal REMOVE: the MRs that could not be destroyed are freed by a reset.
 silent_rdma_removal() {
-	holding 40 ignore_regions "$1"
+	with_mrs 40 drop_mr_destroys "$1"
 	await_ready
-	[ "$(pinned)" -eq 0 ]
-	work
+	assert "$(pinned_pages) == 0"
+	run_verbs
 }
 
 # unplug_behind_hyperv: the device must have cached-ids=on.
@@ -115,26 +108,27 @@ unplug_behind_hyperv() {
 	order vanish
 	[ "$(setpci -s "$address" 0.w 4.w | xargs)" = "1414 ffff" ]
 	echo 1 >"$pci/remove"
-	[ "$(pinned)" -eq 0 ]
+	assert "$(pinned_pages) == 0"
 	plug
 }
 
-# unconfirmed_stop: memory that the device may use after a refused stop is freed at the next start.
+# unconfirmed_stop: the device refuses to stop, so its memory stays pinned until it next starts.
 unconfirmed_stop() {
-	holding 1 order fail@teardown fatal
-	await_orders
-	(($(pinned) > 0))
+	with_mrs 1 order fail@teardown fatal
+	await all_orders_fired
+	assert "$(pinned_pages) > 0"
 	await_ready
-	[ "$(pinned)" -eq 0 ]
-	work
+	assert "$(pinned_pages) == 0"
+	run_verbs
 }
 
 # await_late_start: the driver must start a device that it has bound but not started.
 await_late_start() {
-	until [ -e "/sys/class/net/eth$index" ]; do sleep 0.1; done
+	await test -e "/sys/class/net/eth$index"
+	all_orders_fired
 	raise
 	await_ready
-	work
+	run_verbs
 }
 
 # unconfirmed_stop_in_probe: a device without queues fails its probe for good. If it also refuses to
@@ -152,21 +146,22 @@ unconfirmed_stop_in_probe() {
 # unreadable_registers_in_probe: the driver stays bound to a device whose registers read as all ones.
 unreadable_registers_in_probe() {
 	unbind_device
+	dmesg --clear
 	order vanish
 	echo "$address" >"/sys/bus/pci/drivers/$module/bind"
-	await_message "impossible BAR"
+	await logged "impossible BAR"
 	rdma-fault "$(printf '0000:00:%02x.0' $((9 - index)))" "$index return"
 	await_late_start
 }
 
-# suspend_while_waiting: suspends once all orders have struck. The driver then waits for a reply for
-# longer than the freezer waits for the driver.
+# suspend_while_waiting: suspends once all orders have fired. The driver is then waiting for a reply,
+# and its timeout is longer than the freezer's.
 suspend_while_waiting() {
 	echo 0 >/sys/module/suspend/parameters/pm_test_delay
 	echo 0 >/sys/power/pm_async
 	echo devices >/sys/power/pm_test
 	echo 4000 >/sys/power/pm_freeze_timeout
-	await_orders
+	await all_orders_fired
 	echo freeze >/sys/power/state
 }
 
@@ -183,13 +178,12 @@ suspend_in_restart() {
 	order silence@query_device fatal
 	suspend_while_waiting
 	await_ready
-	work
+	run_verbs
 }
 
-# reload_with OPTION...: loads the drivers again, and says whether they have taken the device.
+# reload_with OPTION...: reloads the drivers with these module parameters.
 reload_with() {
 	rmmod mana_ib mana
 	modprobe mana "$@"
 	modprobe mana_ib
-	[ -e "$pci/driver" ]
 }

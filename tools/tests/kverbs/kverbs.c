@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
  * A kernel consumer that sends datagrams to itself, on the RDMA device that
- * the "device" parameter names. It loads only if each check holds.
+ * the "device" parameter names. The module loads only if every check passes.
  */
 
 #define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
@@ -14,8 +14,8 @@
 #define DEPTH		8
 #define QKEY		0x11111111
 #define GRH		sizeof(struct ib_grh)
-#define PIECE		100
-/* Several laps of the smallest rings. */
+#define SGE_LEN		100
+/* Enough to wrap the smallest rings several times. */
 #define ROUNDS		300
 /* The lab's guests have their IPv4 address here. */
 #define GID_INDEX	1
@@ -36,11 +36,11 @@ MODULE_PARM_DESC(pause, "Stop before and after the first QP's traffic, each time
 } while (0)
 
 struct buffers {
-	u8 out[2 * PIECE];
-	u8 in[GRH + 2 * PIECE];
+	u8 out[2 * SGE_LEN];
+	u8 in[GRH + 2 * SGE_LEN];
 };
 
-struct bench {
+struct fixture {
 	struct ib_pd *pd;
 	struct ib_ah *ah;
 	struct ib_cq *send_cq;
@@ -50,33 +50,33 @@ struct bench {
 	dma_addr_t dma;
 };
 
-static struct ib_sge piece(struct bench *b, size_t offset, u32 length)
+static struct ib_sge make_sge(struct fixture *f, size_t offset, u32 length)
 {
-	return (struct ib_sge){ b->dma + offset, length, b->pd->local_dma_lkey };
+	return (struct ib_sge){ f->dma + offset, length, f->pd->local_dma_lkey };
 }
 
-static int post_recv(struct bench *b, u64 id, struct ib_sge *sges, int count)
+static int post_recv(struct fixture *f, u64 id, struct ib_sge *sges, int count)
 {
 	struct ib_recv_wr wr = { .wr_id = id, .sg_list = sges, .num_sge = count };
 
-	return ib_post_recv(b->qp, &wr, NULL);
+	return ib_post_recv(f->qp, &wr, NULL);
 }
 
-static int post_send(struct bench *b, u64 id, struct ib_sge *sges, int count, int flags)
+static int post_send(struct fixture *f, u64 id, struct ib_sge *sges, int count, int flags)
 {
 	struct ib_ud_wr wr = {
 		.wr = {
 			.wr_id = id, .sg_list = sges, .num_sge = count,
 			.opcode = IB_WR_SEND, .send_flags = flags,
 		},
-		.ah = b->ah, .remote_qpn = b->qp->qp_num, .remote_qkey = QKEY,
+		.ah = f->ah, .remote_qpn = f->qp->qp_num, .remote_qkey = QKEY,
 	};
 
-	return ib_post_send(b->qp, &wr.wr, NULL);
+	return ib_post_send(f->qp, &wr.wr, NULL);
 }
 
 /* Returns whether the next completion is this QP's, with this id and status. */
-static bool completes(struct bench *b, struct ib_cq *cq, u64 id, enum ib_wc_status status,
+static bool completes(struct fixture *f, struct ib_cq *cq, u64 id, enum ib_wc_status status,
 		      struct ib_wc *wc)
 {
 	for (int tries = 0; ib_poll_cq(cq, 1, wc) != 1; tries++) {
@@ -84,57 +84,57 @@ static bool completes(struct bench *b, struct ib_cq *cq, u64 id, enum ib_wc_stat
 			return false;
 		msleep(10);
 	}
-	if (wc->qp == b->qp && wc->wr_id == id && wc->status == status)
+	if (wc->qp == f->qp && wc->wr_id == id && wc->status == status)
 		return true;
 	pr_err("got id %llu with status %d\n", wc->wr_id, wc->status);
 	return false;
 }
 
-/* Both SGE limits are 0. An empty datagram still brings its route header. */
-static int no_sges(struct bench *b)
+/* Both SGE limits are 0. The receiver of an empty datagram still gets a GRH. */
+static int no_sges(struct fixture *f)
 {
-	struct ib_sge header = piece(b, offsetof(struct buffers, in), GRH);
+	struct ib_sge header = make_sge(f, offsetof(struct buffers, in), GRH);
 	struct ib_wc wc;
 
 	for (u64 id = 0; id < ROUNDS; id++) {
-		CHECK(!post_recv(b, id, &header, 1));
-		CHECK(!post_send(b, id, NULL, 0, IB_SEND_SIGNALED));
-		CHECK(completes(b, b->send_cq, id, IB_WC_SUCCESS, &wc));
-		CHECK(completes(b, b->recv_cq, id, IB_WC_SUCCESS, &wc));
-		CHECK(wc.byte_len == GRH && wc.src_qp == b->qp->qp_num);
+		CHECK(!post_recv(f, id, &header, 1));
+		CHECK(!post_send(f, id, NULL, 0, IB_SEND_SIGNALED));
+		CHECK(completes(f, f->send_cq, id, IB_WC_SUCCESS, &wc));
+		CHECK(completes(f, f->recv_cq, id, IB_WC_SUCCESS, &wc));
+		CHECK(wc.byte_len == GRH && wc.src_qp == f->qp->qp_num);
 	}
 
-	/* Empty receives fill the queue. They have no room for that header. */
+	/* Empty receives fill the queue. They have no room for the GRH. */
 	for (u64 id = 0; id < DEPTH; id++)
-		CHECK(!post_recv(b, id, NULL, 0));
-	CHECK(post_recv(b, DEPTH, NULL, 0) == -ENOMEM);
-	CHECK(!post_send(b, 1, NULL, 0, IB_SEND_SIGNALED));
-	CHECK(completes(b, b->send_cq, 1, IB_WC_SUCCESS, &wc));
-	CHECK(completes(b, b->recv_cq, 0, IB_WC_LOC_LEN_ERR, &wc));
+		CHECK(!post_recv(f, id, NULL, 0));
+	CHECK(post_recv(f, DEPTH, NULL, 0) == -ENOMEM);
+	CHECK(!post_send(f, 1, NULL, 0, IB_SEND_SIGNALED));
+	CHECK(completes(f, f->send_cq, 1, IB_WC_SUCCESS, &wc));
+	CHECK(completes(f, f->recv_cq, 0, IB_WC_LOC_LEN_ERR, &wc));
 	return 0;
 }
 
-/* Both SGE limits are 2, which makes entries of a size that wraps mid-entry. */
-static int two_sges(struct bench *b)
+/* Both SGE limits are 2, so a WQE can wrap around the end of the ring. */
+static int two_sges(struct fixture *f)
 {
 	const size_t in = offsetof(struct buffers, in);
-	struct ib_sge from[] = { piece(b, PIECE, PIECE), piece(b, 0, PIECE), piece(b, 0, 1) };
-	struct ib_sge to[] = { piece(b, in, GRH + 1), piece(b, in + GRH + 1, 2 * PIECE - 1) };
+	struct ib_sge from[] = { make_sge(f, SGE_LEN, SGE_LEN), make_sge(f, 0, SGE_LEN), make_sge(f, 0, 1) };
+	struct ib_sge to[] = { make_sge(f, in, GRH + 1), make_sge(f, in + GRH + 1, 2 * SGE_LEN - 1) };
 	struct ib_wc wc;
 
-	CHECK(post_send(b, 0, from, 3, 0) == -EINVAL);
+	CHECK(post_send(f, 0, from, 3, 0) == -EINVAL);
 	for (u64 id = 0; id < ROUNDS; id++) {
 		bool signaled = id & 1;
 
-		get_random_bytes(b->buffers->out, 2 * PIECE);
-		CHECK(!post_recv(b, id, to, 2));
-		CHECK(!post_send(b, id, from, 2, signaled ? IB_SEND_SIGNALED : 0));
-		CHECK(completes(b, b->recv_cq, id, IB_WC_SUCCESS, &wc));
-		CHECK(wc.byte_len == GRH + 2 * PIECE && (wc.wc_flags & IB_WC_GRH));
-		CHECK(!memcmp(b->buffers->in + GRH, b->buffers->out + PIECE, PIECE));
-		CHECK(!memcmp(b->buffers->in + GRH + PIECE, b->buffers->out, PIECE));
+		get_random_bytes(f->buffers->out, 2 * SGE_LEN);
+		CHECK(!post_recv(f, id, to, 2));
+		CHECK(!post_send(f, id, from, 2, signaled ? IB_SEND_SIGNALED : 0));
+		CHECK(completes(f, f->recv_cq, id, IB_WC_SUCCESS, &wc));
+		CHECK(wc.byte_len == GRH + 2 * SGE_LEN && (wc.wc_flags & IB_WC_GRH));
+		CHECK(!memcmp(f->buffers->in + GRH, f->buffers->out + SGE_LEN, SGE_LEN));
+		CHECK(!memcmp(f->buffers->in + GRH + SGE_LEN, f->buffers->out, SGE_LEN));
 		/* The send before this one must have given no completion. */
-		CHECK(!signaled || completes(b, b->send_cq, id, IB_WC_SUCCESS, &wc));
+		CHECK(!signaled || completes(f, f->send_cq, id, IB_WC_SUCCESS, &wc));
 	}
 	return 0;
 }
@@ -148,9 +148,9 @@ static int await_release(void)
 	return 0;
 }
 
-static int two_sges_with_pauses(struct bench *b)
+static int two_sges_with_pauses(struct fixture *f)
 {
-	int err = await_release() ?: two_sges(b);
+	int err = await_release() ?: two_sges(f);
 
 	WRITE_ONCE(pause, true);
 	return err ?: await_release();
@@ -168,19 +168,19 @@ static int make_ready(struct ib_qp *qp)
 	return 0;
 }
 
-static int with_qp(struct bench *b, u32 max_sge, int (*test)(struct bench *b))
+static int with_qp(struct fixture *f, u32 max_sge, int (*test)(struct fixture *f))
 {
 	struct ib_qp_init_attr init = {
 		.qp_type = IB_QPT_UD, .sq_sig_type = IB_SIGNAL_REQ_WR,
-		.send_cq = b->send_cq, .recv_cq = b->recv_cq,
+		.send_cq = f->send_cq, .recv_cq = f->recv_cq,
 		.cap = { DEPTH, DEPTH, max_sge, max_sge },
 	};
 	int err;
 
-	b->qp = ib_create_qp(b->pd, &init);
-	CHECK(!IS_ERR(b->qp));
-	err = make_ready(b->qp) ?: test(b);
-	ib_destroy_qp(b->qp);
+	f->qp = ib_create_qp(f->pd, &init);
+	CHECK(!IS_ERR(f->qp));
+	err = make_ready(f->qp) ?: test(f);
+	ib_destroy_qp(f->qp);
 	return err;
 }
 
@@ -203,28 +203,28 @@ static struct ib_ah *ah_to_self(struct ib_pd *pd)
 static int run(struct ib_device *ibdev, bool pauses)
 {
 	struct ib_cq_init_attr cq_attr = { .cqe = DEPTH };
-	struct bench b = { .pd = ib_alloc_pd(ibdev, 0) };
+	struct fixture f = { .pd = ib_alloc_pd(ibdev, 0) };
 	int err = -ENOMEM;
 
-	CHECK(!IS_ERR(b.pd));
-	b.ah = ah_to_self(b.pd);
-	b.send_cq = ib_create_cq(ibdev, NULL, NULL, NULL, &cq_attr);
-	b.recv_cq = ib_create_cq(ibdev, NULL, NULL, NULL, &cq_attr);
-	b.buffers = dma_alloc_coherent(ibdev->dma_device, sizeof(*b.buffers), &b.dma, GFP_KERNEL);
+	CHECK(!IS_ERR(f.pd));
+	f.ah = ah_to_self(f.pd);
+	f.send_cq = ib_create_cq(ibdev, NULL, NULL, NULL, &cq_attr);
+	f.recv_cq = ib_create_cq(ibdev, NULL, NULL, NULL, &cq_attr);
+	f.buffers = dma_alloc_coherent(ibdev->dma_device, sizeof(*f.buffers), &f.dma, GFP_KERNEL);
 
-	if (b.buffers && !IS_ERR(b.ah) && !IS_ERR(b.send_cq) && !IS_ERR(b.recv_cq))
-		err = with_qp(&b, 2, pauses ? two_sges_with_pauses : two_sges) ?:
-		      with_qp(&b, 0, no_sges);
+	if (f.buffers && !IS_ERR(f.ah) && !IS_ERR(f.send_cq) && !IS_ERR(f.recv_cq))
+		err = with_qp(&f, 2, pauses ? two_sges_with_pauses : two_sges) ?:
+		      with_qp(&f, 0, no_sges);
 
-	if (b.buffers)
-		dma_free_coherent(ibdev->dma_device, sizeof(*b.buffers), b.buffers, b.dma);
-	if (!IS_ERR(b.recv_cq))
-		ib_destroy_cq(b.recv_cq);
-	if (!IS_ERR(b.send_cq))
-		ib_destroy_cq(b.send_cq);
-	if (!IS_ERR(b.ah))
-		rdma_destroy_ah(b.ah, 0);
-	ib_dealloc_pd(b.pd);
+	if (f.buffers)
+		dma_free_coherent(ibdev->dma_device, sizeof(*f.buffers), f.buffers, f.dma);
+	if (!IS_ERR(f.recv_cq))
+		ib_destroy_cq(f.recv_cq);
+	if (!IS_ERR(f.send_cq))
+		ib_destroy_cq(f.send_cq);
+	if (!IS_ERR(f.ah))
+		rdma_destroy_ah(f.ah, 0);
+	ib_dealloc_pd(f.pd);
 	return err;
 }
 

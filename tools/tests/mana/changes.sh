@@ -1,18 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
-# shellcheck shell=bash
-# A change of a MANA port's settings is all or nothing, and what its buffers cost. It is
-# sourced inside the guest after ethernet.sh, with eth1 isolated.
+# shellcheck shell=bash enable=check-set-e-suppressed
+# Tests that a change of a MANA port's settings is all or nothing, and of the memory that its
+# buffers use. It is sourced inside the guest, with eth1 in the namespace "far".
+
+# shellcheck source=tools/tests/mana/ethernet.sh
+. /src/tools/tests/mana/ethernet.sh
 
 settings() {
 	ethtool -g eth0
 	ethtool -l eth0
 	ethtool --show-priv-flags eth0
-	cat /sys/class/net/eth0/{mtu,carrier_changes} "$(folder eth0)"/vport0/RX-*/rq_nbuf
+	cat /sys/class/net/eth0/{mtu,carrier_changes} "$(debugfs_dir eth0)"/vport0/RX-*/rq_nbuf
 	ls /sys/class/net/eth0/queues
 }
 
-# works_at_once [MTU]: the deadline is well short of the 15 s after which the watchdog would
-# mend the port.
+# works_at_once [MTU]: the deadline is well short of the 15 s after which the transmit watchdog
+# would restart the port.
 works_at_once() {
 	ping -q -c 1 -w 8 -M "do" -s $((${1:-1500} - 28)) -I eth0 192.0.2.2 >/dev/null
 }
@@ -31,66 +34,67 @@ refused_changes() {
 		generate_test_event:3 create_wq:{1,2}; do
 		fault eth0 "fail@$request"
 		# shellcheck disable=SC2086 # It is a command.
-		refused "Protocol error" ${changes[turn++ % ${#changes[@]}]}
+		fails_with "Protocol error" ${changes[turn++ % ${#changes[@]}]}
 		works_at_once
 		diff <(echo "$before") <(settings)
 	done
 }
 
-# The old jumbo buffers are used again, as no new ones can be had.
-way_back() {
+# A failed change must reuse the old jumbo buffers, because new ones cannot be allocated.
+rollback() {
 	local before
 	ip link set eth0 mtu 9000
 	before=$(settings)
 	fault eth0 fail@create_wq:4
-	refused "Protocol error" without_contiguous_pages 2 ip link set eth0 mtu 1500
+	fails_with "Protocol error" without_contiguous_pages 2 ip link set eth0 mtu 1500
 	works_at_once
 	diff <(echo "$before") <(settings)
-	refused "Cannot allocate memory" without_contiguous_pages 2 ethtool -G eth0 rx 128
+	fails_with "Cannot allocate memory" without_contiguous_pages 2 ethtool -G eth0 rx 128
 	works_at_once
-	copy "$FAR" "" 192.0.2.1
+	tcp_copy "$FAR" "" 192.0.2.1
 	ip link set eth0 mtu 1500
 }
 
-# Neither the removal of a program nor the end of the old queues may fail.
+# Detaching an XDP program and destroying the old queues must succeed even if the device refuses.
 refused_teardown() {
 	local device
-	device=$(folder eth0)
+	device=$(debugfs_dir eth0)
 	net-tool xdp eth0 drop rdma-fault "${device##*/}" fail@create_wq
+	all_faults_fired eth0
 	works_at_once
 	fault eth0 fail@destroy_wq
 	ethtool -G eth0 rx 256
+	all_faults_fired eth0
 	works_at_once
 	fault eth0 fail@configure_rx
 	ip link set eth0 down
+	all_faults_fired eth0
 	ethtool -G eth0 rx 1024
 	address_commands 1 | ip -batch -
-	soon answers
+	eventually can_ping
 }
 
 # failed_allocations STRIDE: each STRIDE-th allocation of a change of the MTU fails in turn.
 failed_allocations() {
-	local nth mtu=1500 wanted refusals=0 left=0 knobs=/sys/kernel/debug
-	echo N | tee $knobs/{failslab,fail_page_alloc}/ignore-gfp-wait >/dev/null
-	echo 0 | tee $knobs/{failslab,fail_page_alloc,fail_usercopy}/verbose \
-		$knobs/fail_page_alloc/min-order >/dev/null
-	echo -1 >$knobs/fail_page_alloc/times
+	local nth mtu=1500 wanted refusals=0 left=0
+	allow_allocations_to_fail
+	echo -1 >/sys/kernel/debug/fail_page_alloc/times
 	ethtool -L eth0 combined 1
 	ethtool -G eth0 rx 128 tx 128
 	for ((nth = 1; left == 0; nth += $1)); do
 		wanted=$((2900 - mtu))
-		read -r mtu left < <(python3 /src/tools/tests/mana/starve.py eth0 $wanted $nth)
+		read -r mtu left < <(python3 /src/tools/tests/mana/set_mtu.py eth0 $wanted $nth)
 		refusals=$((refusals + (mtu != wanted)))
 		works_at_once "$mtu"
 	done
-	holds "$refusals * $1 >= 50"
+	assert "$refusals * $1 >= 50"
 	ip link set eth0 mtu 1500
 	ethtool -G eth0 rx 1024 tx 256
 	ethtool -L eth0 combined 2
 }
 
-# hold_memory: leaves about 150 MiB available, until the script ends.
-hold_memory() {
+# exhaust_memory: leaves about 150 MiB available, until the script ends.
+exhaust_memory() {
 	local available
 	read -r _ available _ < <(grep MemAvailable /proc/meminfo)
 	python3 -c "import os, signal
@@ -100,15 +104,15 @@ signal.pause()" >/dev/null 2>&1 &
 	holder=$!
 	trap 'kill $holder' EXIT
 	echo 1000 >/proc/$holder/oom_score_adj
-	soon test -e /tmp/held
+	eventually test -e /tmp/held
 }
 
 # The new buffers would take 256 MiB.
 low_memory() {
 	local before
 	before=$(settings)
-	hold_memory
-	refused "Cannot allocate memory" ethtool -G eth0 rx 8192
+	exhaust_memory
+	fails_with "Cannot allocate memory" ethtool -G eth0 rx 8192
 	works_at_once
 	diff <(echo "$before") <(settings)
 	grep -qx 'oom_kill 0' /proc/vmstat
@@ -119,26 +123,26 @@ low_memory_at_open() {
 	ip link set eth0 down
 	ethtool -G eth0 rx 8192
 	rm -f /tmp/held
-	hold_memory
-	refused "Cannot allocate memory" ip link set eth0 up
+	exhaust_memory
+	fails_with "Cannot allocate memory" ip link set eth0 up
 	grep -qx 'oom_kill 0' /proc/vmstat
 	ethtool -G eth0 rx 1024
 	address_commands 1 | ip -batch -
-	soon answers
+	eventually can_ping
 }
 
 # Under swiotlb=force, with the default pool of 32768 slots of 2 KiB.
 bounce_buffers() {
 	local used=/sys/kernel/debug/swiotlb/io_tlb_used mtu idle socket address
-	is /sys/kernel/debug/swiotlb/io_tlb_nslabs 32768
+	file_is /sys/kernel/debug/swiotlb/io_tlb_nslabs 32768
 	echo $((64 << 20)) >/proc/sys/net/core/rmem_default
 	for mtu in 1500 9000; do
 		ip link set eth0 mtu $mtu
 		$FAR ip link set eth1 mtu $mtu
-		copy "$FAR" "" 192.0.2.1
+		tcp_copy "$FAR" "" 192.0.2.1
 		idle=$(<$used)
-		# Two ports of two queues, each with 1024 buffers, and a few slots that are not theirs.
-		holds "$idle >= 4096 && $idle <= 4096 * (($mtu + 14 + 2047) / 2048) + 1536"
+		# Two ports of two queues, each with 1024 buffers, and a few slots for other mappings.
+		assert "$idle >= 4096 && $idle <= 4096 * (($mtu + 14 + 2047) / 2048) + 1536"
 
 		exec {socket}<>/dev/udp/192.0.2.2/7777
 		read -r _ address _ < <(grep ':1E61 ' /proc/net/udp)
@@ -148,28 +152,30 @@ sender.bind(('', 7777))
 for _ in range(500):
     sender.sendto(bytes(1000), ('192.0.2.1', 0x${address#*:}))
     time.sleep(0.001)"
-		soon has_unread $((400 * 1000))
-		holds "$(<$used) <= $idle + 64"
+		eventually has_unread $((400 * 1000))
+		assert "$(<$used) <= $idle + 64"
 		exec {socket}>&-
 	done
-	[[ $(dmesg) != *"swiotlb buffer is full"* ]]
+	fails logged "swiotlb buffer is full"
 }
 
-# has_unread BYTES: whether the socket that is connected to port 7777 is charged so much.
+# has_unread BYTES: whether the socket that is connected to port 7777 is charged at least BYTES.
 has_unread() {
 	local queues
 	read -r _ _ _ _ queues _ < <(grep ':1E61 ' /proc/net/udp)
 	((16#${queues#*:} >= $1))
 }
 
-# budget_zero MODULE: frames keep arriving while the module polls.
+# budget_zero MODULE: MODULE polls with a NAPI budget of 0 while frames keep arriving.
 budget_zero() {
-	local sender
-	soon answers
+	local sender before
+	eventually can_ping
+	before=$(counter 'rx_?_packets')
 	$FAR ping -q -i 0.01 -w 120 192.0.2.1 >/dev/null &
 	sender=$!
+	eventually counter_reaches 'rx_?_packets' $((before + 5))
 	insmod "$1" interface=eth0
 	kill $sender
 	rmmod netpoll
-	soon answers
+	eventually can_ping
 }

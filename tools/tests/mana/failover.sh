@@ -1,38 +1,37 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
-# shellcheck shell=bash
-# Traffic leaves a MANA that has failed, and comes back. It is sourced inside the guest
-# after ethernet.sh, with eth1 isolated.
+# shellcheck shell=bash enable=check-set-e-suppressed
+# Tests that traffic leaves a MANA that has failed, and comes back when it recovers. It is sourced
+# inside the guest, with eth1 in the namespace "far".
+
+# shellcheck source=tools/tests/mana/ethernet.sh
+. /src/tools/tests/mana/ethernet.sh
 
 HOST=/sys/module/netvsc/parameters
 
-# fail_device INTERFACE: its device asks for a reset, and then does not start until `mend`.
+# fail_device INTERFACE: its device asks for a reset, and then does not start until `clear_faults`.
 fail_device() {
 	fault "$1" fail@establish:{1..20} fatal
 }
 
-# fail_port INTERFACE: its device works, but refuses to start the port again until `mend`.
+# fail_port INTERFACE: its device works, but refuses to start the port again until `clear_faults`.
 fail_port() {
 	fault "$1" fail@configure_tx:{1..100}
-	refused "Protocol error" ethtool -G "$1" rx 512
+	fails_with "Protocol error" ethtool -G "$1" rx 512
 }
 
-# fail_resume INTERFACE: its device does not start after a suspend, until `mend`.
+# fail_resume INTERFACE: its device does not start after a suspend, until `clear_faults`.
 fail_resume() {
 	fault "$1" fail@establish:{1..20}
 	suspend_devices
 }
 
-mend() {
+clear_faults() {
 	fault "$1" clear
 }
 
-# is_up INTERFACE: whether it is administratively up.
-is_up() {
-	(($(<"/sys/class/net/$1/flags") & 1))
-}
-
-is_down() {
-	! is_up "$1"
+# assert_down INTERFACE: it must be administratively down.
+assert_down() {
+	assert "($(<"/sys/class/net/$1/flags") & 1) == 0"
 }
 
 configuration() {
@@ -41,18 +40,18 @@ configuration() {
 	ip -6 route show dev eth0
 }
 
-# alone FAILURE: an interface without a master loses its carrier, and nothing else.
-alone() {
+# without_master FAILURE: an interface without a master loses its carrier, and nothing else.
+without_master() {
 	local before
 	ip route add 198.51.100.0/24 via 192.0.2.2 dev eth0
 	ip route add fd01::/64 via fd00::2 dev eth0
 	before=$(configuration)
 	"$1" eth0
-	soon is /sys/class/net/eth0/operstate down
+	eventually file_is /sys/class/net/eth0/operstate down
 	[[ $(ip route show 198.51.100.0/24) == *linkdown* ]]
-	mend eth0
-	soon is /sys/class/net/eth0/operstate up
-	soon answers
+	clear_faults eth0
+	eventually file_is /sys/class/net/eth0/operstate up
+	eventually can_ping
 	diff <(echo "$before") <(configuration)
 	ip route delete 198.51.100.0/24
 	ip route delete fd01::/64
@@ -72,9 +71,9 @@ make_bond() {
 }
 
 bond_uses() {
-	soon is /sys/class/net/bond0/bonding/active_slave "$1"
+	eventually file_is /sys/class/net/bond0/bonding/active_slave "$1"
 	$FAR ip neighbour flush all
-	soon answers bond0
+	eventually can_ping bond0
 }
 
 # bond FAILURE
@@ -82,7 +81,7 @@ bond() {
 	make_bond
 	"$1" eth2
 	bond_uses eth3
-	mend eth2
+	clear_faults eth2
 	bond_uses eth2
 	ip link delete bond0
 }
@@ -99,16 +98,16 @@ load_netvsc() {
 }
 
 uses_vf() {
-	soon is $HOST/host_uses_vf Y
-	soon answers syn
+	eventually file_is $HOST/host_uses_vf Y
+	eventually can_ping syn
 }
 
 uses_synthetic_path() {
 	local before
-	soon is $HOST/host_uses_vf N
+	eventually file_is $HOST/host_uses_vf N
 	before=$(<$HOST/synthetic_frames)
 	ping -q -b -c 5 -i 0.01 -W 0.1 -I syn 192.0.2.255 >/dev/null 2>&1 || true
-	holds "$(<$HOST/synthetic_frames) >= $before + 5"
+	assert "$(<$HOST/synthetic_frames) >= $before + 5"
 }
 
 # netvsc MODULE FAILURE
@@ -116,53 +115,55 @@ netvsc() {
 	load_netvsc "$1"
 	"$2" eth4
 	uses_synthetic_path
-	[ "$2" = fail_port ] || stopped eth4
-	# hv_netvsc tries to open its VF here, and must not be given a dead one.
+	[ "$2" = fail_port ] || await_stopped eth4
+	# hv_netvsc tries to open its VF here, which must fail while the VF is down.
 	ip link set syn down
 	ip link set syn up
 	uses_synthetic_path
 	ip link set syn mtu 4000
-	mend eth4
+	clear_faults eth4
 	uses_vf
-	holds "$(od -An -tu4 -j28 -N4 "$(folder eth4)/vport0/RX-0/rxq_dump") == 4014"
+	assert "$(od -An -tu4 -j28 -N4 "$(debugfs_dir eth4)/vport0/RX-0/rxq_dump") == 4014"
 	ip link set syn mtu 1500
 	rmmod netvsc
 }
 
-# restarted INTERFACE: waits for its device to start again, and for the driver's next two polls.
-restarted() {
-	soon test -e "$(folder "$1")/vport0"
+# await_restarted INTERFACE: waits for its device to start again, and for the driver's next two polls.
+await_restarted() {
+	eventually test -e "$(debugfs_dir "$1")/vport0"
 	fault "$1" delay-1@query_stats:2
-	soon has_no_faults "$1"
+	eventually all_faults_fired "$1"
 }
 
-has_no_faults() {
-	(($(fault "$1") == 0))
+await_stopped() {
+	eventually test ! -e "$(debugfs_dir "$1")/vport0"
 }
 
-stopped() {
-	soon test ! -e "$(folder "$1")/vport0"
-}
-
-# administrator_wins MODULE: what was taken down before or during a failure stays down.
+# administrator_wins MODULE: an interface that was set down before or during a failure stays down.
 administrator_wins() {
 	local name
 	load_netvsc "$1"
 	# As for DPDK.
 	ip link set eth4 down
-	for name in eth0 eth4; do fail_device $name && stopped $name; done
+	for name in eth0 eth4; do
+		fail_device $name
+		await_stopped $name
+	done
 	ip link set eth0 down
-	for name in eth0 eth4; do mend $name; done
-	for name in eth0 eth4; do restarted $name && is_down $name || return; done
+	for name in eth0 eth4; do clear_faults $name; done
+	for name in eth0 eth4; do
+		await_restarted $name
+		assert_down $name
+	done
 
 	ip link set eth4 up
 	uses_vf
 	fail_device eth4
-	stopped eth4
+	await_stopped eth4
 	ip link set syn down
-	mend eth4
-	restarted eth4
-	is_down eth4
+	clear_faults eth4
+	await_restarted eth4
+	assert_down eth4
 	ip link set syn up
 	uses_vf
 	rmmod netvsc
@@ -177,32 +178,33 @@ without_recovery() {
 	fault eth4 fatal
 	bond_uses eth3
 	uses_synthetic_path
-	[[ $(dmesg) == *"recovery is off"* ]]
+	logged "recovery is off"
 	ip link delete bond0
 	rmmod netvsc
 }
 
 # The next send of eth5 after `ethtool -S` ends with a completion of type 42.
 disabled_queue() {
+	dmesg --clear
 	ethtool -L eth5 combined 1
-	soon answers eth5
+	eventually can_ping eth5
 	ethtool -S eth5 >/dev/null
-	answers eth5 || true
-	soon answers eth5
-	is /sys/class/net/eth5/statistics/tx_errors 1
-	is /sys/class/net/eth5/queues/tx-0/tx_timeout 0
-	# The driver does not wait its 10 s for the sends that the queue still has.
-	[[ $(dmesg) != *"discarding packets"* ]]
+	ping -q -c 1 -W 2 -I eth5 192.0.2.2 >/dev/null || true
+	eventually can_ping eth5
+	file_is /sys/class/net/eth5/statistics/tx_errors 1
+	file_is /sys/class/net/eth5/queues/tx-0/tx_timeout 0
+	# The driver must not wait 10 s for the disabled SQ to drain.
+	fails logged "discarding packets"
 }
 
-# eth5 raises no event for a completion queue that is moderated with a 0.
+# eth5's device raises no event for a CQ whose moderation has a 0 in it.
 moderation_floor() {
 	local setting
 	ethtool -C eth5 adaptive-rx off adaptive-tx off
 	for setting in {rx,tx}-{usecs,frames}; do
 		[[ $(ethtool -c eth5) =~ $setting:[[:space:]]+1$'\n' ]]
-		refused "Invalid argument" ethtool -C eth5 "$setting" 0
+		fails_with "Invalid argument" ethtool -C eth5 "$setting" 0
 	done
 	ethtool -G eth5 tx 512
-	soon answers eth5
+	eventually can_ping eth5
 }

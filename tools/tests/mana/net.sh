@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash
-# What the MANA cases' scripts share. It is sourced inside the guest.
+# Network set-up and client-server runs for MANA tests. It is sourced inside the guest.
 
 # Prefix for a command that runs in the second interface's namespace.
 FAR="nsenter --net=/run/netns/far"
 
-# address_commands N: prints the `ip -batch` lines that raise the N-th interface.
+# address_commands N: prints the `ip -batch` lines that address the N-th interface and set it up.
 address_commands() {
 	local name=eth$(($1 - 1))
 	echo "address replace 192.0.2.$1/24 dev $name"
@@ -18,10 +18,9 @@ address_commands() {
 port_is_ready() {
 	local port state ipv4 ipv6
 	for port in /sys/class/infiniband/mana_*/ports/*; do
-		{
-			read -r state <"$port/state" && read -r ipv4 <"$port/gids/1" &&
-				read -r ipv6 <"$port/gids/2"
-		} || continue
+		read -r state <"$port/state" || continue
+		read -r ipv4 <"$port/gids/1" || continue
+		read -r ipv6 <"$port/gids/2" || continue
 		[[ $state != *ACTIVE || $ipv4 != *:c000:020$1 || $ipv6 != fd00:*:000$1 ]] || return 0
 	done 2>/dev/null
 	return 1
@@ -37,7 +36,7 @@ isolate() {
 	[ -e /sys/class/net/eth1 ] || return 0
 	printf '%s\n' "netns add far" "link set eth1 netns far" | ip -batch -
 	$FAR sh -c 'echo 0 >/proc/sys/net/ipv6/conf/eth1/accept_dad'
-	{ echo "link set lo up" && address_commands 2; } | $FAR ip -batch -
+	{ echo "link set lo up"; address_commands 2; } | $FAR ip -batch -
 }
 
 # rejoin: undoes isolate, and leaves eth1 down if it had to be moved.
@@ -83,7 +82,9 @@ serving() {
 			growth=$((growth + sign * count))
 		done
 	done
-	[ "$growth" -ge "$2" ] || { echo "$1 received only $growth requests" >&2 && false; }
+	((growth < $2)) || return 0
+	echo "$1 received only $growth requests" >&2
+	return 1
 }
 
 # no_inline_rsockets: gives rsockets an inline size of 0 until the script ends.

@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash
 # Prints what a MANA Ethernet driver shows to user space, for two drivers to be
-# compared. Each mask names a value that follows from traffic or from chance.
+# compared. Values that depend on traffic or on chance are left out.
 
-# show COMMAND...: prints its output, or else only its errno, as the explanation
-# before that is prose.
+# show COMMAND...: prints its output. If it fails, prints only the errno, because the drivers
+# word their explanations differently.
 show() {
 	local output
 	echo "\$ $*"
@@ -17,13 +17,15 @@ settings() {
 	for option in -g -l -c --show-priv-flags; do show ethtool $option "$1"; done
 }
 
-# files FOLDER MASKED: the mode of each file, and the contents of those whose paths
-# do not match MASKED.
+# files FOLDER MASKED: prints the mode of each file. Unless its path matches MASKED, also prints
+# its contents, or the error that reading it gives.
 files() {
-	local mode path
+	local mode path text
 	find "$1/" -type f -printf '%m %p\n' | sort -k 2 | while read -r mode path; do
 		echo "$mode $path"
-		[[ $path =~ $2 ]] || { echo "$(<"$path")" || echo unreadable; } 2>/dev/null
+		text=
+		# The status is 1 at the end of the file too.
+		[[ $path =~ $2 ]] || IFS= read -rd '' text 2>&1 <"$path" || echo "$text"
 	done
 }
 

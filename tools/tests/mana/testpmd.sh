@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash
 # Has dpdk-testpmd, on the first device, answer pings from the second interface.
-# It is sourced after net.sh, with eth0 down and eth1 isolated.
+# It is sourced after common.sh and net.sh, with eth0 down and eth1 isolated.
 
 testpmd_answers() (
 	local drivers address
@@ -22,14 +22,13 @@ testpmd_answers() (
 		--total-num-mbufs=2048 --no-mlockall </tmp/testpmd.in >>/tmp/testpmd.out 2>&1 &
 	exec 3>/tmp/testpmd.in
 	until [[ $(</tmp/testpmd.out) == *'Press enter to exit'* ]]; do
-		kill -0 $! || { cat /tmp/testpmd.out && false; }
+		kill -0 $! || die "$(</tmp/testpmd.out)"
 		sleep 0.2
 	done
 
 	# The addresses hash to both queues. No interface has any of them.
 	for address in 192.0.2.{101..108}; do
-		$FAR ping -c 3 -i 0.01 -W 30 -p 5aa5c3 -s 1400 "$address" ||
-			{ cat /tmp/testpmd.out && false; }
+		$FAR ping -c 3 -i 0.01 -W 30 -p 5aa5c3 -s 1400 "$address" || die "$(</tmp/testpmd.out)"
 	done
 	echo >&3
 	wait $!

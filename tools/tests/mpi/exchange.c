@@ -18,7 +18,7 @@ static const int lengths[] = { 0, 1, 500, 5000, 30000, MAX_WORDS };
 static uint64_t out[MAX_WORDS], in[MAX_WORDS];
 static int rank, ranks;
 
-/* No two senders, steps or places have the same word. */
+/* Returns a word that is unique to the sender, the step and the index. */
 static uint64_t word(int sender, int step, int index)
 {
 	return ((uint64_t)(sender + 1) << 48 | (uint64_t)step << 32 | index) * 0x9e3779b97f4a7c15;

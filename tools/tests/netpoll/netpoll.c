@@ -13,9 +13,9 @@
 
 #define FRAMES 8
 #define ROUND_MS 10
-/* The least are for frames to arrive in. */
-#define LEAST_ROUNDS 50
-#define MOST_ROUNDS 2000
+/* Poll for at least this long, so that frames arrive meanwhile. */
+#define MIN_ROUNDS 50
+#define MAX_ROUNDS 2000
 
 static char *interface = "";
 module_param(interface, charp, 0);
@@ -81,7 +81,7 @@ static int check(struct net_device *dev)
 		pr_err("frames were freed without a poll\n");
 		return -EINVAL;
 	}
-	for (n = 0; n < LEAST_ROUNDS || (n < MOST_ROUNDS && atomic_read(&freed) < FRAMES); n++) {
+	for (n = 0; n < MIN_ROUNDS || (n < MAX_ROUNDS && atomic_read(&freed) < FRAMES); n++) {
 		msleep(ROUND_MS);
 		work += poll_without_budget(dev);
 	}
@@ -113,7 +113,7 @@ static int __init netpoll_test_init(void)
 	netdev_unlock(dev);
 	dev_put(dev);
 	/* After a failure, frames may still point to the destructor. */
-	for (n = 0; n < MOST_ROUNDS && atomic_read(&freed) < FRAMES; n++)
+	for (n = 0; n < MAX_ROUNDS && atomic_read(&freed) < FRAMES; n++)
 		msleep(ROUND_MS);
 	return err;
 }

@@ -137,7 +137,7 @@ int netvsc_send(struct net_device *dev, struct hv_netvsc_packet *packet,
 	return 0;
 }
 
-/* The rest needs nothing from this host. */
+/* hv_netvsc links against these, but the tests do not depend on what they do. */
 
 int netvsc_workqueue_init(void)
 {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * Makes one mistake when loaded, to show that the kernel's checkers are on and
+ * Triggers one deliberate bug when loaded, to show that the kernel's checkers are on and
  * that the lab notices their reports. For the lab's guests only.
  */
 #include <linux/dma-mapping.h>

@@ -70,7 +70,7 @@ def main() -> None:
             os.ftruncate(output, 0)
             random.seed(int(seed))
             verdict = run(name)
-            # Destroy what the test left behind while it can still be blamed.
+            # Destroy leftover objects now, so that a kernel report fails this test.
             gc.collect()
             sys.stdout.flush()
             print(verdict, file=reply)

@@ -14,7 +14,7 @@ use clap::Parser;
 
 use harness::Test;
 
-/// Tests whose names begin with one of these run only if a given name begins so too.
+/// Tests whose names begin with one of these run only if a name on the command line does too.
 const ON_REQUEST: [&str; 2] = ["stress::", ARM64];
 const ARM64: &str = "arm64::";
 
@@ -52,12 +52,12 @@ fn select(arguments: &Arguments) -> Result<Vec<Test>> {
     if arguments.long || !arguments.debug && arguments.names == [""] {
         tests.retain(|test| test.long == arguments.long);
     }
-    // Cargo has to build its tests to list them, so ask only if they may be meant.
-    let may_be_meant = arguments.names.iter().any(|name| {
+    // Cargo has to build its tests to list them, so ask only if a name may refer to one.
+    let wants_cargo_tests = arguments.names.iter().any(|name| {
         let found = tests.iter().any(|test| test.name.contains(name));
         !found || name.starts_with("host::") || (name.is_empty() && !arguments.kernels)
     });
-    if may_be_meant && !arguments.debug && !arguments.long {
+    if wants_cargo_tests && !arguments.debug && !arguments.long {
         tests.extend(harness::expand(cases::host::cases()?, false));
     }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Which processors the interrupts take, on four cores of two threads.
+//! IRQ affinity, in a guest with four cores of two threads.
 
 use std::collections::BTreeSet;
 
@@ -12,8 +12,8 @@ use crate::harness::{Case, Session};
 /// A MANA with a queue for each core, and a MANA and an EFA with one for each thread.
 const DEVICES: [&str; 3] = ["mana,vectors=5", "mana,vectors=9", "efa"];
 
-/// The processor that each of a device's interrupts of that name goes to, in the vectors' order.
-fn processors(guest: &mut Session, name: &str, device: usize) -> Result<Vec<u32>> {
+/// The CPU of each of a device's IRQs whose name begins with `name`, in the order of the vectors.
+fn irq_cpus(guest: &mut Session, name: &str, device: usize) -> Result<Vec<u32>> {
     let script = format!(
         "grep '{name}[0-9]*@pci:{}' /proc/interrupts | while read -r number _; do
             echo $(</proc/irq/${{number%:}}/smp_affinity_list)
@@ -21,7 +21,7 @@ fn processors(guest: &mut Session, name: &str, device: usize) -> Result<Vec<u32>
         pci_address(device)
     );
     let cpus = guest.run(&script)?;
-    // The C `mana` names both threads of a core.
+    // The C `mana` sets the affinity to both threads of a core.
     let first = |list: &str| list.split('-').next().unwrap_or_default().parse();
     Ok(cpus.lines().map(first).collect::<Result<_, _>>()?)
 }
@@ -34,12 +34,12 @@ fn cores_before_siblings(guest: &mut Session) -> Result<()> {
         "the cores are {siblings}"
     );
     let mut rows = vec![("mana_msi", 0, 4)];
-    // The C drivers number these by processor, so that the first four share two cores.
+    // The C drivers assign these in CPU order, which puts the first four on two cores.
     if guest.driver() == Driver::Rust {
         rows.extend([("mana_msi", 1, 8), ("efa-comp", 2, 8)]);
     }
     for (name, device, count) in rows {
-        let cpus = processors(guest, name, device)?;
+        let cpus = irq_cpus(guest, name, device)?;
         let cores = BTreeSet::from_iter(cpus.iter().take(4).map(|cpu| cpu / 2));
         ensure!(
             cpus.len() == count && cores.len() == 4 && BTreeSet::from_iter(&cpus).len() == count,

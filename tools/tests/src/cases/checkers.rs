@@ -12,8 +12,8 @@ use rdma_lab::{paths, Driver, Finding, Guest, Kernel};
 use super::host::output_of;
 use crate::harness::{Case, Lab, Session, UNLOCKED_NETDEV};
 
-/// Each mistake of `provoke.ko`, and a part of the report that it must cause.
-/// Most reports turn lockdep off, so that one comes first.
+/// Each deliberate bug in `provoke.ko`, and a part of the report that it must cause.
+/// Most reports turn lockdep off, so lockdep's comes first.
 const MISTAKES: &[(&str, &str)] = &[
     ("lock-inversion", "possible circular locking dependency"),
     ("use-after-free", "KASAN: slab-use-after-free"),
@@ -26,7 +26,7 @@ const MISTAKES: &[(&str, &str)] = &[
 
 /// Builds the module in `tools/tests/NAME`, and returns its path in the guest.
 pub fn build_module(name: &str, kernel: Kernel) -> Result<String> {
-    // Tests that run side by side may want the same module.
+    // Tests that run in parallel may need the same module.
     static BUILDING: Mutex<()> = Mutex::new(());
     let _building = BUILDING.lock();
     let out = paths::build().join(format!("{kernel}/{name}"));
@@ -65,7 +65,7 @@ fn reports_are_noticed(lab: &mut Lab) -> Result<()> {
     provoke("leak", Session::LEAK_SCAN, "new suspected memory leaks")
 }
 
-/// Once this fails, the harness must stop excusing the report.
+/// Once this fails, the harness must stop ignoring the warning.
 fn c_mana_lacks_a_lock(guest: &mut Session) -> Result<()> {
     guest.run("rmmod mana_ib mana")?;
     let log = guest.kernel_log().join("\n");

@@ -47,7 +47,7 @@ fn subject(test: &Declaration) -> Result<(Vec<&'static [&'static str]>, Runner)>
     let far = test.peer.as_deref() == Some("mana_1");
     Ok(match test.test.split("::").collect::<Vec<_>>()[..] {
         ["efa", ..] => (
-            vec![&["efa"; 2], &efa::Special::DEVICES],
+            vec![&["efa"; 2], &efa::Variant::DEVICES],
             efa::verbs::run_without_leaks,
         ),
         ["mana", "raw", ..] => (vec![&mana::DEVICES], run_raw),

@@ -27,15 +27,15 @@ pub const DEVICES: [&str; 6] = [
 struct Vendor {
     name: &'static str,
     module: &'static str,
-    /// The place of its first device in [`DEVICES`].
+    /// The index of its first device in [`DEVICES`].
     index: usize,
-    /// The command that makes a PD.
+    /// The command that allocates a PD.
     pd_command: &'static str,
-    /// The commands that it takes to read a QP, and the port.
+    /// How many commands it takes to read a QP's counters, and the port's.
     reads: [usize; 2],
     /// What the model puts before the name of a port counter.
     prefix: &'static str,
-    /// The counters that the port has in common with the model.
+    /// How many port counters the model also keeps.
     shared: usize,
 }
 
@@ -64,11 +64,11 @@ fn check(guest: &mut Session, device: &str, name: &str) -> Result<String> {
     guest.run(&format!("rdma-check counters-{name} --device {device}"))
 }
 
-/// Traffic stays at zero, and one line says why, however many QPs are bound.
-fn without_queue_scope(guest: &mut Session, device: &str, flaw: &str) -> Result<()> {
+/// On firmware without per-QP statistics, traffic counters stay at zero and one log line says why.
+fn without_queue_scope(guest: &mut Session, device: &str, behaviour: &str) -> Result<()> {
     check(guest, device, "processes 0")?;
     check(guest, device, "events")?;
-    let line = format!("traffic is not counted per QP: the firmware {flaw} the queue scope");
+    let line = format!("traffic is not counted per QP: the firmware {behaviour} the queue scope");
     let log = guest.run("dmesg")?;
     let times = log.matches(&line).count();
     ensure!(times == 1, "{line:?} is in the log {times} times");
@@ -82,8 +82,8 @@ fn cost(guest: &mut Session, vendor: Vendor) -> Result<()> {
         trace.retain(|event| event["device"] == vendor.index && event["event"] == "command");
         // MANA's Ethernet driver sends this every two seconds.
         trace.retain(|event| event["name"] != "query_stats");
-        let stretches = trace.rsplit(|event| event["name"] == vendor.pd_command);
-        let got: Vec<_> = stretches.skip(1).take(2).map(<[_]>::len).collect();
+        let between_pds = trace.rsplit(|event| event["name"] == vendor.pd_command);
+        let got: Vec<_> = between_pds.skip(1).take(2).map(<[_]>::len).collect();
         let want = [vendor.reads[1], vendor.reads[0] * qps];
         ensure!(
             got == want,
@@ -93,7 +93,8 @@ fn cost(guest: &mut Session, vendor: Vendor) -> Result<()> {
     Ok(())
 }
 
-/// Three devices of each kind stop at a stage each, as a model reports only once.
+/// The port counters must equal the model's at three stages of a workload. A model reports only at
+/// shutdown, so each stage has its own device of each kind.
 fn totals(guest: &mut Session) -> Result<()> {
     let mut readings = Vec::new();
     for vendor in VENDORS {
@@ -112,10 +113,10 @@ fn totals(guest: &mut Session) -> Result<()> {
             "{device} has {totals:?}"
         );
         for (name, value) in totals {
-            let tally = report.counters.get(&format!("{}{name}", vendor.prefix));
+            let counted = report.counters.get(&format!("{}{name}", vendor.prefix));
             ensure!(
-                tally == Some(&value),
-                "{name} of {device} is {value}, but the model counted {tally:?}"
+                counted == Some(&value),
+                "{name} of {device} is {value}, but the model counted {counted:?}"
             );
         }
     }
@@ -150,7 +151,7 @@ fn kernel_ud(guest: &mut Session) -> Result<()> {
     Ok(())
 }
 
-/// The connection manager keeps its own count of the messages that it has the GSI QP send.
+/// The connection manager keeps its own count of the MADs that it sends on the GSI QP.
 fn gsi(guest: &mut Session) -> Result<()> {
     const MAD: u64 = 256;
     let output = run(
@@ -207,10 +208,10 @@ pub fn cases() -> Vec<Case> {
             cost(guest, vendor)
         }));
     }
-    for (device, flaw) in [("efa_1", "rejects"), ("efa_2", "ignores")] {
-        let title = format!("efa::firmware_{flaw}_the_queue_scope");
+    for (device, behaviour) in [("efa_1", "rejects"), ("efa_2", "ignores")] {
+        let title = format!("efa::firmware_{behaviour}_the_queue_scope");
         cases.push(case(&title, move |guest| {
-            without_queue_scope(guest, device, flaw)
+            without_queue_scope(guest, device, behaviour)
         }));
     }
     cases.push(case("mana::kernel_ud_traffic", kernel_ud));

@@ -13,7 +13,7 @@ use std::process::Command;
 use anyhow::{ensure, Result};
 use rdma_lab::{Driver, Kernel};
 
-use self::Team::{Allocations, Probes, Races, Verbs};
+use self::Group::{Allocations, Probes, Races, Verbs};
 use super::host::output_of;
 use crate::harness::{Case, Session};
 
@@ -21,7 +21,7 @@ use crate::harness::{Case, Session};
 #[derive(Clone, Copy)]
 pub struct Vendor {
     name: &'static str,
-    /// The first is given faults. The second is not, so no object may be left in it.
+    /// Faults are injected into the first only, so no object may be left in the second.
     pub devices: [&'static str; 2],
     /// The fewest commands in a probe, and in a run through every verb.
     commands: [usize; 2],
@@ -30,11 +30,11 @@ pub struct Vendor {
 const FUZZER_RUNS: &str = "30000";
 
 /// For the long forms that bind a device hundreds of times. Each bind of a MANA would otherwise
-/// allocate and map 512 like buffers for the core, and each unbind waits for many grace periods.
+/// allocate and map 512 MAD buffers for the RDMA core, and each unbind waits for many RCU grace periods.
 const QUICK_BINDS: &str = "ib_core.recv_queue_size=64 rcupdate.rcu_expedited=1";
 
 const FAULTY: usize = 0;
-const SOUND: usize = 1;
+const HEALTHY: usize = 1;
 
 pub const EFA: Vendor = Vendor {
     name: "efa",
@@ -54,18 +54,18 @@ pub const MANA: Vendor = Vendor {
     commands: [40, 150],
 };
 
-/// The long forms that share a boot of the debug kernel. With its search for leaks, that takes a
-/// minute.
+/// The groups of long forms that share a boot of the debug kernel. A boot and its kmemleak scan
+/// take a minute.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Team {
+enum Group {
     Allocations,
     Probes,
     Verbs,
-    /// Those that want the two processors to race.
+    /// The tests that need both CPUs to run in parallel.
     Races,
 }
 
-/// How much of a test to run.
+/// The short form of a test, under `faults::`, or its long form, under `stress::`.
 #[derive(Clone, Copy, PartialEq)]
 enum Size {
     Quick,
@@ -73,13 +73,13 @@ enum Size {
 }
 
 impl Size {
-    /// Says where a case of this size runs.
-    fn place(self, case: Case, team: Team) -> Case {
+    /// Selects the boots for a case of this size.
+    fn schedule(self, case: Case, group: Group) -> Case {
         if self == Self::Quick {
             return case;
         }
-        let case = case.alone().debug_slice().team(format!("{team:?}"));
-        match team {
+        let case = case.alone().debug_slice().debug_group(format!("{group:?}"));
+        match group {
             Races => case,
             _ => case.sequential().kernel_arguments(QUICK_BINDS),
         }
@@ -94,8 +94,8 @@ impl Size {
         }
     }
 
-    /// Runs `function FIRST STRIDE` from each place that it can start at, or else from one. Each
-    /// script prints how many steps it has tried, of which there are `least` in all.
+    /// Runs `function FIRST STRIDE`, for every FIRST in the long form and for the first in the short
+    /// one. Each run prints how many steps it has tried. A full sweep must have at least `least`.
     fn sweep(self, guest: &mut Session, function: &str, least: usize, stride: usize) -> Result<()> {
         let starts = if self == Self::Quick { 1 } else { stride };
         let mut tried = 0;
@@ -111,15 +111,20 @@ impl Size {
     }
 }
 
-/// Runs `script` with the functions of `cases.sh`, aimed at a device.
+/// Runs `script` with the functions of `cases.sh`, which work on `device`.
 pub fn run(guest: &mut Session, device: usize, script: &str) -> Result<String> {
+    run_with(guest, "cases.sh", device, script)
+}
+
+/// Like [`run`], with the functions of `file` in `tools/tests/faults`.
+fn run_with(guest: &mut Session, file: &str, device: usize, script: &str) -> Result<String> {
     guest.run(&format!(
-        ". /src/tools/tests/faults/cases.sh; target {device}\n{script}"
+        ". /src/tools/tests/faults/{file}; target {device}\n{script}"
     ))
 }
 
-/// The first request for a PD times out. The second must get its own PD, and not the first's, which
-/// the driver destroys by itself.
+/// The first `create_pd` times out. The second must not take the first's late reply for its own, and
+/// the driver must destroy the first PD by itself.
 fn late_reply(guest: &mut Session) -> Result<()> {
     let start = guest.raw_trace()?.len();
     run(
@@ -127,7 +132,7 @@ fn late_reply(guest: &mut Session) -> Result<()> {
         FAULTY,
         "order delay-1@destroy_pd:2
         rdma-check faults-late-reply --device $device
-        until [ $(pending) -eq 0 ]; do sleep 0.1; done",
+        await all_orders_fired",
     )?;
     let trace = guest.raw_trace()?;
     let pds = |name: &str, part: &str| {
@@ -167,14 +172,14 @@ impl Vendor {
     fn sweeps(self, size: Size) -> Vec<Case> {
         let [probe, verbs] = self.commands;
         // The strides are those of the short and the long form. The latter keeps each script well
-        // within its time on the debug kernel.
-        let sweep = |name, team, function: &'static str, least, strides: [usize; 2]| {
+        // within its timeout on the debug kernel.
+        let sweep = |name, group, function: &'static str, least, strides: [usize; 2]| {
             let case = self.case(size, name, move |guest| {
                 size.sweep(guest, function, least, strides[size as usize])
             });
             match size {
                 Size::Quick => case,
-                Size::Stress => size.place(case, team).kernel(Kernel::Debug),
+                Size::Stress => size.schedule(case, group).kernel(Kernel::Debug),
             }
         };
         let half = probe / 2 + 1;
@@ -183,7 +188,7 @@ impl Vendor {
             sweep(
                 "probe::allocations",
                 Allocations,
-                "starve_probe",
+                "fail_probe_allocations",
                 200,
                 [41, 8],
             ),
@@ -202,8 +207,8 @@ impl Vendor {
         cases
     }
 
-    /// Faults that do no harm, and so can befall all commands of one run.
-    fn nuisances(self) -> [Case; 3] {
+    /// Faults that must do no harm, and so are injected into every command of one run.
+    fn harmless_faults(self) -> [Case; 3] {
         [
             ("repeat", "repeat"),
             // A driver that is still polling needs no interrupt.
@@ -212,18 +217,21 @@ impl Vendor {
         ]
         .map(|(name, actions)| {
             let case = self.case(Size::Stress, &format!("verbs::{name}"), move |guest| {
-                let commands = run(guest, FAULTY, &format!("bear {actions}"))?;
+                let commands = run(guest, FAULTY, &format!("harmless_faults {actions}"))?;
                 let commands: usize = commands.trim().parse()?;
-                ensure!(commands >= self.commands[1], "only {commands} were harmed");
+                ensure!(
+                    commands >= self.commands[1],
+                    "only {commands} commands had a fault"
+                );
                 Ok(())
             });
             case.alone().kernel(Kernel::Release)
         })
     }
 
-    /// The cases that run `function FIRST COUNT` in batches, to keep within a script's time.
+    /// The cases that run `function FIRST COUNT` in batches, to stay within a script's timeout.
     fn repetitions(self, size: Size) -> Vec<Case> {
-        let repeat = |name, team, device, function: &str, [quick, stress, batch]: [usize; 3]| {
+        let repeat = |name, group, device, function: &str, [quick, stress, batch]: [usize; 3]| {
             let function = function.to_owned();
             let case = self.case(size, name, move |guest| {
                 let rounds = size.rounds(guest, quick, stress);
@@ -233,7 +241,7 @@ impl Vendor {
                 }
                 Ok(())
             });
-            size.place(case, team)
+            size.schedule(case, group)
         };
         let race =
             |name, device, function: &str, counts| repeat(name, Races, device, function, counts);
@@ -244,20 +252,20 @@ impl Vendor {
                 "untrue_replies",
                 Probes,
                 FAULTY,
-                "corrupt",
+                "corrupt_replies",
                 [100, 10_000, 1000],
             ),
             race(
                 "malformed_requests",
-                SOUND,
-                "malform",
+                HEALTHY,
+                "malformed_requests",
                 [1000, 100_000, 5000],
             ),
             race("removal_in_use", FAULTY, "remove_in_use", [2, 200, 20]),
-            race("killed_at_random", SOUND, "kill_at_random", [5, 200, 20]),
-            race("threads", SOUND, &check("threads"), [1, 20, 5]),
+            race("killed_at_random", HEALTHY, "kill_at_random", [5, 200, 20]),
+            race("threads", HEALTHY, &check("threads"), [1, 20, 5]),
             race("lossy_network", FAULTY, &check("lossy"), [20, 500, 100]),
-            race("armed_cqs", SOUND, &check("armed"), [8, 200, 40]),
+            race("armed_cqs", HEALTHY, &check("armed"), [8, 200, 40]),
         ];
         if self.name == MANA.name {
             let name = "unbind_amid_events";
@@ -275,20 +283,20 @@ impl Vendor {
             cases.extend(self.sweeps(size));
             cases.extend(self.repetitions(size));
         }
-        cases.extend(self.nuisances());
+        cases.extend(self.harmless_faults());
         cases
     }
 }
 
 pub fn cases() -> Result<Vec<Case>> {
-    let own = vec![
-        MANA.script("recovery::fatal_event", FAULTY, "survive fatal"),
-        MANA.script("recovery::silence", FAULTY, "survive silence")
+    let vendor_specific = vec![
+        MANA.script("recovery::fatal_event", FAULTY, "recovers_from fatal"),
+        MANA.script("recovery::silence", FAULTY, "recovers_from silence")
             .long(),
         MANA.script(
             "recovery::device_vanishes",
             FAULTY,
-            "survive vanish gone return",
+            "recovers_from vanish gone return",
         )
         .long(),
         EFA.script("late_removal", FAULTY, "remove_late")
@@ -318,7 +326,7 @@ pub fn cases() -> Result<Vec<Case>> {
         EFA.cases(),
         efa::cases(),
         MANA.cases(),
-        own,
+        vendor_specific,
         outcomes::cases()?,
     ]
     .concat())

@@ -49,7 +49,7 @@ fn list(program: &mut Command) -> Result<Vec<String>> {
         .collect())
 }
 
-/// An ignored test exits with 0 too, so the verdict has to be read.
+/// An ignored test exits with 0 too, so its result line has to be checked.
 fn expect_pass(program: &mut Command, name: &str) -> Result<()> {
     let output = output_of(program)?;
     let passed =

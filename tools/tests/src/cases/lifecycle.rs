@@ -10,7 +10,7 @@ use crate::harness::{Case, Session};
 const CYCLES: usize = 50;
 
 /// Starts a process, `$!`, that holds every kind of object on `efa_0` and keeps
-/// the admin queue busy. It is not ended with the script.
+/// the admin queue busy. The process outlives the script.
 const HOLD: &str = "cd $(mktemp -d); mkfifo input
     setsid rdma-check hold --device efa_0 <>input >output 2>errors &
     until [ -s output ]; do kill -0 $! || { cat errors; exit 1; }; sleep 0.1; done";
@@ -21,7 +21,8 @@ pub const DRIVER_FOLDER: &str = "/sys/bus/pci/drivers/efa";
 fn unbind_and_rebind(guest: &mut Session) -> Result<()> {
     let (folder, address) = (DRIVER_FOLDER, pci_address(0));
     let left = guest.run(&format!(
-        "echo {address} >{folder}/unbind
+        "grep -q {address} /proc/interrupts
+        echo {address} >{folder}/unbind
         ls /sys/class/infiniband /sys/class/infiniband_verbs/uverbs*/device/infiniband
         grep -c {address} /proc/interrupts || true
         rdma-check traffic --device efa_1 >/dev/null"
@@ -55,7 +56,7 @@ fn load_cycles(guest: &mut Session) -> Result<()> {
     cycle(guest, CYCLES)?;
     guest.run("rmmod efa")?;
     for device in guest.finish()? {
-        // One reset when the driver takes the device, and one when it lets go.
+        // The driver resets the device once in probe and once in remove.
         let resets = device
             .resets
             .iter()
@@ -72,7 +73,7 @@ fn load_cycles(guest: &mut Session) -> Result<()> {
 
 fn reboot_in_use(guest: &mut Session) -> Result<()> {
     // The C driver goes on submitting commands after its shutdown has reset the
-    // device, which is a violation. So its user is made idle.
+    // device, which is a violation. So stop the process first.
     let pause = match guest.driver() {
         Driver::C => {
             "kill -STOP $!; while grep -q '^State:.[^T]' /proc/$!/task/*/status; do sleep 0.1; done"

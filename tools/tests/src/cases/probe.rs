@@ -12,8 +12,8 @@ use crate::harness::{Case, Session};
 const IDS: [&str; 5] = ["efa0", "efa1", "efa2", "efa3", "efa4"];
 const ADMIN_VERSIONS: [&str; 3] = ["0.1", "0.2", "0.3"];
 
-/// The commands of a probe, and how often each is sent. The statistics that the
-/// RDMA core reads when a device registers are not the driver's to judge.
+/// The commands of a probe, and how often each is sent. `get_stats` is left out: the RDMA
+/// core asks for it during registration, and ignores a failure.
 const PROBE_COMMANDS: [(&str, usize); 3] =
     [("get_feature", 7), ("set_feature", 2), ("create_eq", 2)];
 
@@ -51,10 +51,10 @@ fn first_probe(trace: &[Value], device: usize) -> Vec<&Value> {
 /// Device 0 refuses nothing, and each other device one command of its first probe.
 fn refusals(guest: &mut Session, devices: &[String]) -> Result<()> {
     let log = guest.run("dmesg")?;
-    let mut survived = Vec::new();
+    let mut bound = Vec::new();
     for (index, device) in devices.iter().enumerate() {
-        survived.push(is_bound(guest, index)?);
-        if !survived[index] {
+        bound.push(is_bound(guest, index)?);
+        if !bound[index] {
             guest.run(&format!(
                 "echo {} >{}/bind",
                 pci_address(index),
@@ -83,12 +83,12 @@ fn refusals(guest: &mut Session, devices: &[String]) -> Result<()> {
             .find(|event| event["event"] == "command" && event["status"] != "success");
         let feature =
             &refused.with_context(|| format!("{device} refused nothing"))?["request"]["id"];
-        // The host's details are only for the device's information.
+        // The driver only informs the device of the host, so a refusal is not fatal.
         let harmless = feature == "host_info";
         ensure!(
-            survived[index] == harmless,
+            bound[index] == harmless,
             "{device} ({feature}): bound is {}",
-            survived[index]
+            bound[index]
         );
         let last = events[events.len() - 1];
         ensure!(
@@ -96,11 +96,11 @@ fn refusals(guest: &mut Session, devices: &[String]) -> Result<()> {
             "{device}: the failed probe ended with {last}"
         );
         if feature == "queue_attr_2" && guest.driver() == Driver::Rust {
-            let names_it = |line: &str| {
+            let names_query = |line: &str| {
                 line.contains(&pci_address(index)) && line.contains("queue attributes 2")
             };
             ensure!(
-                log.to_lowercase().lines().any(names_it),
+                log.to_lowercase().lines().any(names_query),
                 "no message names the failed query:\n{log}"
             );
         }

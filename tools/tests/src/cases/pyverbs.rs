@@ -2,7 +2,7 @@
 
 //! rdma-core's own Python tests, as Debian packages them.
 //!
-//! Both drivers are held to one list of results, so they agree test by test.
+//! Both drivers must give the results in one list, so they agree test by test.
 
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -25,7 +25,9 @@ enum Listed {
     Pass,
     /// It must skip, and give this reason.
     Skip(&'static str),
-    /// It does not pass under the C driver, and is not run.
+    /// It must fail, with this text at the end of its traceback.
+    Fail(&'static str),
+    /// It skips under the C driver, and is not run.
     Omit,
 }
 
@@ -40,6 +42,8 @@ fn parse(list: &'static str) -> Result<Vec<(&'static str, Listed)>> {
             section = Some(Listed::Pass);
         } else if let Some(reason) = line.strip_prefix("skip: ") {
             section = Some(Listed::Skip(reason));
+        } else if let Some(error) = line.strip_prefix("fail: ") {
+            section = Some(Listed::Fail(error));
         } else if line.starts_with("omit: ") {
             section = Some(Listed::Omit);
         } else {
@@ -66,8 +70,8 @@ fn unpack() -> Result<()> {
         .map_err(|error| anyhow!("{error:#}"))
 }
 
-/// Runs `script` once the server of the tests is up, on `mana_0` with its IPv4
-/// GID if the guest has that device, and otherwise on `efa_0`.
+/// Starts `serve.py` unless it is running, and then runs `script`. The Python tests use `mana_0` and
+/// its IPv4 GID if the guest has that device, and otherwise `efa_0`.
 fn with_server(guest: &mut Session, script: &str) -> Result<String> {
     unpack()?;
     guest.run(&format!(
@@ -79,43 +83,45 @@ fn with_server(guest: &mut Session, script: &str) -> Result<String> {
     ))
 }
 
-fn run_with_seed(guest: &mut Session, name: &str, seed: u32) -> Result<()> {
-    let reply = with_server(
-        guest,
-        &format!("echo {name} {seed} >request; echo \"$(<reply)\""),
-    )?;
-    if let Some(reason) = reply.strip_prefix("skip ") {
-        bail!(Skipped(reason.trim_end().into()));
+/// Runs a Python test, and returns `pass`, `skip REASON`, or `fail` and a traceback.
+fn run(guest: &mut Session, name: &str, seed: u32) -> Result<String> {
+    let script = format!("echo {name} {seed} >request; echo \"$(<reply)\"");
+    Ok(with_server(guest, &script)?.trim_end().into())
+}
+
+/// Some tests pick random attributes, and skip if the device lacks what they picked. Those are
+/// retried with another seed. A failure is never retried.
+fn must_pass(guest: &mut Session, name: &str) -> Result<()> {
+    let (mut seed, mut reply) = (0, run(guest, name, 0)?);
+    while reply.starts_with("skip ") && seed < LAST_SEED {
+        seed += 1;
+        reply = run(guest, name, seed)?;
     }
     ensure!(
-        reply == "pass\n",
-        "with seed {seed}: {reply}{}",
+        reply == "pass",
+        "with seed {seed}: {reply}\n{}",
         with_server(guest, "cat output")?
     );
     Ok(())
 }
 
-/// Some tests draw random attributes, and skip if EFA lacks what they drew.
-/// Those get another seed; a failure never does.
-fn must_pass(guest: &mut Session, name: &str) -> Result<()> {
-    let mut seed = 0;
-    loop {
-        match run_with_seed(guest, name, seed) {
-            Err(error) if error.is::<Skipped>() && seed < LAST_SEED => seed += 1,
-            result => return result,
-        }
-    }
+fn must_skip(guest: &mut Session, name: &str, reason: &str) -> Result<()> {
+    let reply = run(guest, name, 0)?;
+    ensure!(
+        reply.strip_prefix("skip ") == Some(reason),
+        "it is listed as skipping with '{reason}', but gave: {reply}"
+    );
+    bail!(Skipped(reason.into()))
 }
 
-fn must_skip(guest: &mut Session, name: &str, listed: &str) -> Result<()> {
-    let result = run_with_seed(guest, name, 0);
-    if let Some(Skipped(given)) = result.as_ref().err().and_then(|error| error.downcast_ref()) {
-        ensure!(
-            given == listed,
-            "skipped with '{given}', but listed with '{listed}'"
-        );
-    }
-    result
+fn must_fail(guest: &mut Session, name: &str, error: &str) -> Result<()> {
+    let reply = run(guest, name, 0)?;
+    let mut last_lines = reply.lines().rev().take(3);
+    ensure!(
+        reply.starts_with("fail\n") && last_lines.any(|line| line.ends_with(error)),
+        "it is listed as failing with '{error}', but gave: {reply}"
+    );
+    Ok(())
 }
 
 fn list_is_complete(guest: &mut Session, list: &'static str) -> Result<()> {
@@ -144,6 +150,11 @@ pub fn from_list(prefix: &str, list: &'static str) -> Result<Vec<Case>> {
             Listed::Skip(reason) => Case::guest(title, move |guest| must_skip(guest, name, reason))
                 .expect_skip(reason)
                 .kernel(Kernel::Release),
+            Listed::Fail(error) => {
+                let title = format!("{prefix}::known_failure::{name}");
+                Case::guest(title, move |guest| must_fail(guest, name, error))
+                    .kernel(Kernel::Release)
+            }
             Listed::Omit => continue,
         });
     }

@@ -4,6 +4,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::sync::Mutex;
 
 use anyhow::{ensure, Context, Result};
 use rdma_lab::{paths, Finding, Kernel};
@@ -31,6 +32,9 @@ fn check_console(console: &str) -> Result<()> {
     Ok(())
 }
 
+/// Held by a test that builds and reads `build/dist`.
+static DIST: Mutex<()> = Mutex::new(());
+
 fn make_dist() -> Result<()> {
     let mut make = on_host("make");
     make.args(["dist", "-C"])
@@ -40,6 +44,7 @@ fn make_dist() -> Result<()> {
 
 /// The archive's `init` loads the drivers that `driver=` names.
 fn archive_has_both_drivers(_: &mut Lab) -> Result<()> {
+    let _dist = DIST.lock();
     make_dist()?;
     let script = r#"folder=$(mktemp -d -p /var/tmp); trap 'rm -rf $folder' EXIT
         cd $folder; cp /src/build/dist/rust-rdma-*.tar.gz .
@@ -61,6 +66,7 @@ fn archive_has_both_drivers(_: &mut Lab) -> Result<()> {
 
 /// Installs the emulator in each of the three ways, and boots a guest on each copy.
 fn installed_emulator(lab: &mut Lab) -> Result<()> {
+    let _dist = DIST.lock();
     make_dist()?;
 
     // The checkout may have uncommitted changes, so install from a new repository of its files.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! For one workload, the device sees the same from both drivers.
+//! For the same workload, both EFA drivers must leave the same trace in the model.
 
 use std::fs;
 use std::process::Command;

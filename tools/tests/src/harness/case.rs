@@ -19,7 +19,7 @@ pub(super) enum Body {
     Lab(Function<Lab>),
 }
 
-/// The error of a case that found it does not apply. It is a failure unless the
+/// The error with which a case skips itself. It is a failure unless the
 /// case was declared with [`Case::expect_skip`].
 #[derive(Debug)]
 pub struct Skipped(pub String);
@@ -32,7 +32,7 @@ impl fmt::Display for Skipped {
 
 impl std::error::Error for Skipped {}
 
-/// A check, and the guests that it is made in.
+/// A test's body, and the devices, drivers and kernels that it runs with.
 #[derive(Clone)]
 pub struct Case {
     name: String,
@@ -43,7 +43,7 @@ pub struct Case {
     debug_slice: bool,
     long: bool,
     alone: bool,
-    team: Option<String>,
+    debug_group: Option<String>,
     sequential: bool,
     iommu: bool,
     cpus: Option<&'static str>,
@@ -62,7 +62,7 @@ impl Case {
             debug_slice: false,
             long: false,
             alone: false,
-            team: None,
+            debug_group: None,
             sequential: false,
             iommu: false,
             cpus: None,
@@ -140,21 +140,21 @@ impl Case {
         self
     }
 
-    /// Is for a case that takes minutes on the debug kernel. There it starts before the
-    /// other tests, and shares a boot with those of its team only, even if it is `alone`.
-    pub fn team(mut self, name: impl Into<String>) -> Self {
-        self.team = Some(name.into());
+    /// Marks a case that takes minutes on the debug kernel. There it starts before the other
+    /// tests, and shares a boot with exactly the cases of this group, even if it is `alone`.
+    pub fn debug_group(mut self, name: impl Into<String>) -> Self {
+        self.debug_group = Some(name.into());
         self
     }
 
-    /// Is for a case that does one thing at a time. On the debug kernel, the guest's processors
-    /// then take turns in one thread, so that neither spins while the host runs another guest.
+    /// Marks a case that needs no parallelism. On the debug kernel, QEMU then runs the guest's
+    /// CPUs in one host thread, so that neither spins on the other while the host is busy.
     pub fn sequential(mut self) -> Self {
         self.sequential = true;
         self
     }
 
-    /// Sets the guest's processors, written as for `--cpus`.
+    /// Sets the guest's CPUs, written as for `--cpus`.
     pub fn cpus(mut self, cpus: &'static str) -> Self {
         self.cpus = Some(cpus);
         self
@@ -187,7 +187,7 @@ impl Case {
             name += "::debug";
         }
         let debug = kernel == Some(Kernel::Debug);
-        let team = self.team.clone().filter(|_| debug);
+        let debug_group = self.debug_group.clone().filter(|_| debug);
         let boot = driver.map(|driver| Boot {
             driver,
             devices: self.devices.clone(),
@@ -195,7 +195,7 @@ impl Case {
             cpus: self.cpus,
             one_thread: self.sequential && debug,
             kernel_arguments: self.kernel_arguments,
-            owner: team.or_else(|| self.alone.then(|| name.clone())),
+            owner: debug_group.or_else(|| self.alone.then(|| name.clone())),
         });
         Test {
             name,
@@ -216,6 +216,7 @@ pub(super) struct Boot {
     pub cpus: Option<&'static str>,
     pub one_thread: bool,
     pub kernel_arguments: &'static str,
+    /// The test or the group that has this boot to itself.
     owner: Option<String>,
 }
 
@@ -231,7 +232,7 @@ pub struct Test {
 impl Test {
     /// Whether it takes so long that it starts before the others.
     pub(super) fn is_early(&self) -> bool {
-        self.case.team.is_some() && self.kernel == Some(Kernel::Debug)
+        self.case.debug_group.is_some() && self.kernel == Some(Kernel::Debug)
     }
 }
 
@@ -286,9 +287,13 @@ mod tests {
 
     #[test]
     fn a_team_shares_a_boot_on_the_debug_kernel_only() {
-        let case = |name, team| Case::guest(name, |_| Ok(())).alone().team(team);
+        let case = |name, debug_group| {
+            Case::guest(name, |_| Ok(()))
+                .alone()
+                .debug_group(debug_group)
+        };
         let cases = [("a", "one"), ("b", "one"), ("c", "two")];
-        let cases = cases.map(|(name, team)| case(name, team).driver(Driver::Rust));
+        let cases = cases.map(|(name, debug_group)| case(name, debug_group).driver(Driver::Rust));
         for debug in [false, true] {
             let tests = expand(cases.to_vec(), debug);
             assert_eq!(tests[0].boot == tests[1].boot, debug);

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 /// How a test has ended.
-pub enum Ending {
+pub enum Outcome {
     Passed,
     Skipped(String),
     Failed(String),
@@ -13,31 +13,36 @@ pub enum Ending {
 
 pub struct Record {
     pub name: String,
-    /// It includes the boot, for the first test in a guest.
+    /// For the first test in a guest, this includes the boot.
     pub time: Duration,
-    pub ending: Ending,
+    pub outcome: Outcome,
 }
 
 fn escape(text: &str) -> String {
-    let one = |c| match c {
+    let escape_char = |c| match c {
         '<' | '>' | '&' | '"' => format!("&#{};", u32::from(c)),
         '\n' | '\t' | ' '..='\u{fffd}' | '\u{10000}'.. => c.into(),
         // XML has no way to write the others.
         _ => char::REPLACEMENT_CHARACTER.into(),
     };
-    text.chars().map(one).collect()
+    text.chars().map(escape_char).collect()
 }
 
 pub fn render(records: &[Record]) -> String {
     let (mut cases, mut failures, mut skipped) = (String::new(), 0, 0);
-    for Record { name, time, ending } in records {
-        let details = match ending {
-            Ending::Passed => String::new(),
-            Ending::Skipped(reason) => {
+    for Record {
+        name,
+        time,
+        outcome,
+    } in records
+    {
+        let details = match outcome {
+            Outcome::Passed => String::new(),
+            Outcome::Skipped(reason) => {
                 skipped += 1;
                 format!("<skipped message=\"{}\"/>", escape(reason))
             }
-            Ending::Failed(text) => {
+            Outcome::Failed(text) => {
                 failures += 1;
                 format!("<failure>{}</failure>", escape(text))
             }
@@ -63,12 +68,12 @@ mod tests {
 
     #[test]
     fn a_failure_is_counted_and_escaped() {
-        let record = |ending| Record {
+        let record = |outcome| Record {
             name: "efa::send".into(),
             time: Duration::from_millis(1500),
-            ending,
+            outcome,
         };
-        let xml = render(&[Ending::Passed, Ending::Failed("a <b> \x1b".into())].map(record));
+        let xml = render(&[Outcome::Passed, Outcome::Failed("a <b> \x1b".into())].map(record));
         assert!(xml.contains(r#"tests="2" failures="1" skipped="0""#));
         assert!(xml.contains("time=\"1.500\"><failure>a &#60;b&#62; \u{fffd}</failure>"));
     }

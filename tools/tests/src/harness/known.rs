@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The one kernel report that does not fail a test, as it is about a C driver's own mistake.
+//! The one kernel report that does not fail a test, because it shows a bug in a C driver.
 
 use rdma_lab::Finding;
 
-/// The C `mana` removes, suspends and resets a port that is up without its net device's lock.
+/// The C `mana` does not hold the netdev instance lock when it removes, suspends or resets a port
+/// that is up.
 pub const UNLOCKED_NETDEV: &str = "WARNING: include/net/netdev_lock.h:";
 
 /// The innermost function of a module in the call trace of the report that `lines` begin with.
-fn culprit(lines: &[String]) -> Option<&str> {
+fn innermost_module_function(lines: &[String]) -> Option<&str> {
     lines
         .iter()
         .take_while(|line| !line.contains("</TASK>"))
@@ -18,11 +19,13 @@ fn culprit(lines: &[String]) -> Option<&str> {
         .and_then(|(head, _)| head.rsplit([' ', ':']).next())
 }
 
-/// Takes those reports out of `findings`, if `log` shows that the C driver caused them all.
-pub(super) fn excuse(findings: &mut Vec<Finding>, log: &[String]) {
+/// Removes the [`UNLOCKED_NETDEV`] warnings from `findings`, if `log` shows that the C driver caused them all.
+pub(super) fn remove_expected(findings: &mut Vec<Finding>, log: &[String]) {
     let mut reports = (0..log.len()).filter(|&at| log[at].contains(UNLOCKED_NETDEV));
-    // The modules have one name, but only the C driver's functions begin with it.
-    if reports.all(|at| culprit(&log[at..]).is_some_and(|name| name.starts_with("mana_"))) {
+    // Both modules are called `mana`, but the Rust driver's symbols are mangled.
+    if reports.all(|at| {
+        innermost_module_function(&log[at..]).is_some_and(|name| name.starts_with("mana_"))
+    }) {
         findings.retain(
             |finding| !matches!(finding, Finding::Kernel(line) if line.starts_with(UNLOCKED_NETDEV)),
         );
@@ -44,7 +47,7 @@ mod tests {
         };
         let log: Vec<_> = reports.iter().flat_map(report).collect();
         let mut findings = Vec::from_iter(log.iter().filter_map(|line| Finding::in_console(line)));
-        excuse(&mut findings, &log);
+        remove_expected(&mut findings, &log);
         findings.len()
     }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Runs tests side by side, and keeps a guest for as long as it serves.
+//! Runs tests in parallel, and reuses a guest until one of its tests fails.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -14,14 +14,16 @@ use libtest_mimic::{Arguments, Completion, Trial};
 use rdma_lab::paths;
 
 use super::case::Body;
-use super::junit::{self, Ending, Record};
+use super::junit::{self, Outcome, Record};
 use super::{Lab, Session, Skipped, Test};
 
-/// How many groups run at once, given the processors. A guest has two, but mostly uses one.
-const LANES: usize = 2;
+/// The most groups that run at once. A guest has two CPUs, but mostly uses one.
+const MAX_PARALLEL: usize = 2;
 
-/// Tests that run one after the other, each with the way back for its result. They are
-/// those of one boot, or those of one kernel that have no boot.
+/// Tests that run one after the other, each with the channel for its result. A group is the
+/// tests of one boot, or all host tests, which share cargo's lock, or one [`Case::lab`] test.
+///
+/// [`Case::lab`]: super::Case::lab
 type Group = Vec<(Test, Sender<Result<Completion>>)>;
 
 /// Runs the tests, prints the totals and writes them to `junit`. Returns whether none failed.
@@ -42,7 +44,9 @@ pub fn run(mut tests: Vec<Test>, junit: Option<&Path>) -> Result<bool> {
             let result = result.recv().context("a test of its group panicked");
             Ok(result.flatten().map_err(|error| format!("{error:#}"))?)
         }));
-        let joins = |other: &Test| (other.kernel, &other.boot) == (test.kernel, &test.boot);
+        let shares = !matches!(test.case.body, Body::Lab(_));
+        let joins =
+            |other: &Test| shares && (other.kernel, &other.boot) == (test.kernel, &test.boot);
         match groups.back_mut().filter(|group| joins(&group[0].0)) {
             Some(group) => group.push((test, sender)),
             None => groups.push_back(vec![(test, sender)]),
@@ -50,7 +54,7 @@ pub fn run(mut tests: Vec<Test>, junit: Option<&Path>) -> Result<bool> {
     }
 
     let groups = Arc::new(Mutex::new(groups));
-    for _ in 0..thread::available_parallelism().map_or(1, |count| count.get().min(LANES)) {
+    for _ in 0..thread::available_parallelism().map_or(1, |count| count.get().min(MAX_PARALLEL)) {
         let (groups, records) = (Arc::clone(&groups), Arc::clone(&records));
         let next = move || groups.lock().ok()?.pop_front();
         thread::spawn(move || {
@@ -83,39 +87,39 @@ fn run_group(group: Group, records: &Mutex<Vec<Record>>) {
     let (mut session, count) = (None, group.len());
     for (index, (test, result)) in group.into_iter().enumerate() {
         let start = Instant::now();
-        let outcome = run_one(&test, &mut session, index + 1 == count);
-        if let Err(error) = &outcome {
-            // It is printed in any case, but only when all tests have run.
+        let completion = run_one(&test, &mut session, index + 1 == count);
+        if let Err(error) = &completion {
+            // The failure is printed only once all tests have run, so also save it now.
             let _ = fs::create_dir_all(folder(&test)).and_then(|()| {
                 fs::write(folder(&test).join("failure.txt"), format!("{error:#}\n"))
             });
         }
-        let ending = match (&outcome, test.case.expected_skip) {
-            (Err(error), _) => Ending::Failed(format!("{error:#}")),
-            (Ok(_), reason) => reason.map_or(Ending::Passed, Ending::Skipped),
+        let outcome = match (&completion, test.case.expected_skip) {
+            (Err(error), _) => Outcome::Failed(format!("{error:#}")),
+            (Ok(_), reason) => reason.map_or(Outcome::Passed, Outcome::Skipped),
         };
         if let Ok(mut records) = records.lock() {
             records.push(Record {
                 name: test.name,
                 time: start.elapsed(),
-                ending,
+                outcome,
             });
         }
         // The receiver lives until it has a result.
-        let _ = result.send(outcome);
+        let _ = result.send(completion);
     }
 }
 
-/// `shared` holds the previous test's guest if that is fit for this test.
+/// `shared` holds the previous test's guest if this test can reuse it.
 fn run_one(test: &Test, shared: &mut Option<Session>, last_of_boot: bool) -> Result<Completion> {
     let folder = folder(test);
     let _ = fs::remove_dir_all(&folder);
     let mut lab = Lab::new(test.kernel.unwrap_or_default(), folder);
     match &test.case.body {
-        Body::Host(body) => judge(test, body(&mut ())),
+        Body::Host(body) => check_skip(test, body(&mut ())),
         Body::Lab(body) => {
             fs::create_dir_all(&lab.folder)?;
-            judge(test, body(&mut lab)).map_err(|error| with_logs(error, &lab))
+            check_skip(test, body(&mut lab)).map_err(|error| with_logs(error, &lab))
         }
         Body::Guest(body) => {
             let boot = test.boot.as_ref().context("a guest test has no boot")?;
@@ -131,7 +135,7 @@ fn run_one(test: &Test, shared: &mut Option<Session>, last_of_boot: bool) -> Res
                     Session::boot(config).map_err(|error| with_logs(error, &lab))?
                 }
             };
-            let result = judge(test, body(&mut session)).and_then(|completion| {
+            let result = check_skip(test, body(&mut session)).and_then(|completion| {
                 if last_of_boot && session.is_running() {
                     session
                         .finish()
@@ -140,7 +144,7 @@ fn run_one(test: &Test, shared: &mut Option<Session>, last_of_boot: bool) -> Res
                 Ok(completion)
             });
             if result.is_err() && session.is_running() {
-                // This completes the trace. The test has failed, whatever it finds.
+                // Shutting down completes the trace. The test has already failed.
                 let _ = session.shutdown();
             }
             let completion =
@@ -159,8 +163,8 @@ fn with_logs(error: anyhow::Error, lab: &Lab) -> anyhow::Error {
     )
 }
 
-/// A test is skipped only if it says so and was expected to.
-fn judge(test: &Test, result: Result<()>) -> Result<Completion> {
+/// A test counts as skipped only if it skips and was declared to. Either alone is a failure.
+fn check_skip(test: &Test, result: Result<()>) -> Result<Completion> {
     match (result, &test.case.expected_skip) {
         (Ok(()), None) => Ok(Completion::Completed),
         (Ok(()), Some(reason)) => bail!("it passed, but is listed as skipped ({reason})"),
@@ -181,13 +185,16 @@ mod tests {
         let (plain, listed) = (&tests[0], &tests[1]);
         let skip = || Err(Skipped("no device".into()).into());
 
-        assert!(matches!(judge(plain, Ok(())), Ok(Completion::Completed)));
         assert!(matches!(
-            judge(listed, skip()),
+            check_skip(plain, Ok(())),
+            Ok(Completion::Completed)
+        ));
+        assert!(matches!(
+            check_skip(listed, skip()),
             Ok(Completion::Ignored { .. })
         ));
-        assert!(judge(plain, skip()).is_err());
-        assert!(judge(listed, Ok(())).is_err());
-        assert!(judge(listed, Err(anyhow!("broken"))).is_err());
+        assert!(check_skip(plain, skip()).is_err());
+        assert!(check_skip(listed, Ok(())).is_err());
+        assert!(check_skip(listed, Err(anyhow!("broken"))).is_err());
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What a case is given to work with.
+//! The guests that a case runs its scripts in.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -15,10 +15,10 @@ use serde_json::Value;
 
 use super::known;
 
-/// A command's limit on the release kernel. It only has to catch a hang, so it
+/// A script's timeout on the release kernel. It only has to catch a hang, so it
 /// allows for a very busy host.
 const TIMEOUT: Duration = Duration::from_secs(180);
-/// How much longer a command may take on the debug kernel.
+/// How many times longer a script may take on the debug kernel.
 const DEBUG_FACTOR: u32 = 4;
 /// How much of the kernel log a failure shows.
 const LOG_LINES: usize = 60;
@@ -71,7 +71,7 @@ pub struct Session {
     /// Where the current case begins in the kernel log.
     log_start: usize,
     /// The output of each script that [`Session::run_once`] has run.
-    remembered: HashMap<String, String>,
+    cached: HashMap<String, String>,
 }
 
 impl Session {
@@ -89,7 +89,7 @@ impl Session {
             guest: Some(Guest::boot(&config)?),
             config,
             log_start: 0,
-            remembered: HashMap::new(),
+            cached: HashMap::new(),
         })
     }
 
@@ -103,8 +103,8 @@ impl Session {
         self.config.kernel
     }
 
-    /// Runs a script under `bash -e -o pipefail`, and returns its stdout. Any
-    /// status but 0 is an error.
+    /// Runs a script with the strict mode and the functions of `common.sh`, and returns its
+    /// stdout. Any status but 0 is an error.
     pub fn run(&mut self, script: &str) -> Result<String> {
         let output = self.try_run(script)?;
         ensure!(
@@ -118,11 +118,11 @@ impl Session {
     /// Like [`Session::run`], but only once per boot: later calls get the same
     /// output. Even an empty script takes over a second on the debug kernel.
     pub fn run_once(&mut self, script: &str) -> Result<String> {
-        if !self.remembered.contains_key(script) {
+        if !self.cached.contains_key(script) {
             let output = self.run(script)?;
-            self.remembered.insert(script.into(), output);
+            self.cached.insert(script.into(), output);
         }
-        Ok(self.remembered[script].clone())
+        Ok(self.cached[script].clone())
     }
 
     /// Like [`Session::run`], but leaves the exit status to the caller.
@@ -135,8 +135,8 @@ impl Session {
             .guest
             .as_mut()
             .context("the guest has been shut down")?;
-        let mut output = guest.run(&format!("set -e -o pipefail\n{script}"), timeout)?;
-        known::excuse(&mut output.findings, guest.kernel_log());
+        let mut output = guest.run(&format!(". /src/tools/tests/common.sh\n{script}"), timeout)?;
+        known::remove_expected(&mut output.findings, guest.kernel_log());
         ensure!(
             output.findings.is_empty(),
             "{}",
@@ -175,15 +175,15 @@ impl Session {
             .collect::<Result<_, _>>()?)
     }
 
-    /// Shuts the guest down and returns the models' reports, without judging
-    /// the objects in them.
+    /// Shuts the guest down and returns the models' reports, without checking
+    /// them for leaked objects.
     pub fn shutdown(&mut self) -> Result<Vec<DeviceReport>> {
         let mut end = self
             .guest
             .take()
             .context("the guest has been shut down")?
             .shutdown();
-        known::excuse(&mut end.findings, &end.kernel_log);
+        known::remove_expected(&mut end.findings, &end.kernel_log);
         ensure!(
             end.findings.is_empty(),
             "while shutting down:\n{}",
@@ -211,7 +211,7 @@ impl Session {
         self.check_for_leaks()?;
         let devices = self.shutdown()?;
         for (index, device) in devices.iter().enumerate() {
-            // The reset that follows a fault takes objects with it.
+            // Recovery from an injected fault may reset the device while it has objects.
             let faultless = device
                 .counters
                 .get("faults")
@@ -230,7 +230,7 @@ impl Session {
         self.guest.is_some()
     }
 
-    /// Forgets the case that has just ended.
+    /// Starts the next case's part of the kernel log.
     pub(super) fn next_case(&mut self) {
         self.log_start += self.kernel_log().len();
     }
@@ -269,7 +269,7 @@ impl Session {
     }
 }
 
-/// Lists the findings, then the log from its first report on, or else its end.
+/// Lists the findings. Then shows the kernel log from its first report on, or its end if it has none.
 fn explain(findings: &[Finding], log: &[String]) -> String {
     let first = log
         .iter()

@@ -7,7 +7,7 @@ use rdma_lab::pci_address;
 use serde_json::{json, Value};
 
 use super::verbs::check;
-use super::{commands, Special};
+use super::{commands, Variant};
 use crate::cases::lifecycle::DRIVER_FOLDER;
 use crate::harness::{Case, Session};
 
@@ -32,8 +32,8 @@ fn service_level(guest: &mut Session) -> Result<()> {
     Ok(())
 }
 
-/// The check's request ids need all 64 bits. The provider would also pass it by
-/// keeping them in a table, so the commands must show that it did not.
+/// The check's request ids need all 64 bits. The provider could also keep the ids in a table, so
+/// the trace must show that it asked the device for 64-bit ids.
 fn wide_request_ids(guest: &mut Session) -> Result<()> {
     for (command, count) in [("create_qp", 2), ("create_cq", 4)] {
         let flags = sent(guest, 0, "traffic", command, "/flags/wide_request_ids")?;
@@ -44,7 +44,10 @@ fn wide_request_ids(guest: &mut Session) -> Result<()> {
 
 /// Without the hint the probe would succeed, as in `efa::full_admin_queue`.
 fn timeout_hint(guest: &mut Session) -> Result<()> {
-    let (address, folder) = (pci_address(Special::Impatient as usize), DRIVER_FOLDER);
+    let (address, folder) = (
+        pci_address(Variant::ShortTimeoutHint as usize),
+        DRIVER_FOLDER,
+    );
     let bind = guest.try_run(&format!("echo {address} > {folder}/bind"))?;
     let stderr = String::from_utf8_lossy(&bind.stderr);
     ensure!(
@@ -56,15 +59,15 @@ fn timeout_hint(guest: &mut Session) -> Result<()> {
 
 fn port_speed(guest: &mut Session) -> Result<()> {
     check(guest, 0, "port-speed 200")?;
-    // It reports no speed.
-    check(guest, Special::FewEventCounters as usize, "port-speed 100")
+    // This device reports no speed, so the driver uses its default.
+    check(guest, Variant::FewEventCounters as usize, "port-speed 100")
 }
 
 pub fn cases() -> Vec<Case> {
     vec![
         Case::guest("efa::service_level", service_level),
         Case::guest("efa::wide_request_ids", wide_request_ids),
-        Special::case("efa::port_speed", port_speed),
-        Special::case("efa::timeout_hint", timeout_hint),
+        Variant::case("efa::port_speed", port_speed),
+        Variant::case("efa::timeout_hint", timeout_hint),
     ]
 }

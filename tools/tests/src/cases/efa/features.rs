@@ -5,17 +5,17 @@
 use anyhow::{ensure, Result};
 use rdma_lab::{pci_address, Driver};
 
-use super::{commands, Special};
+use super::{commands, Variant};
 use crate::cases::lifecycle::DRIVER_FOLDER;
 use crate::harness::{Case, Session};
 
 /// Checks a device's inline sizes through the provider and through the raw ABI,
-/// and that the driver asked for queue attributes 2 exactly if they are there.
+/// and that the driver asked for queue attributes 2 if and only if the device supports them.
 fn sizes(
     guest: &mut Session,
     device: usize,
     (size, size_ex): (u32, u32),
-    has_2: bool,
+    has_attr_2: bool,
 ) -> Result<()> {
     guest.run(&format!(
         "rdma-check inline {size} {size_ex} --device efa_{device}
@@ -29,14 +29,14 @@ fn sizes(
         .collect();
     let asked = ["queue_attr_1", "queue_attr_2", "8"].map(|id| ids.contains(&id));
     ensure!(
-        asked == [true, has_2, false],
+        asked == [true, has_attr_2, false],
         "the driver asked for features {ids:?}"
     );
     Ok(())
 }
 
 fn failed_query(guest: &mut Session) -> Result<()> {
-    let index = Special::FailsProbe as usize;
+    let index = Variant::FailsProbe as usize;
     let (address, folder) = (pci_address(index), DRIVER_FOLDER);
     // The first probe was at boot. This one puts its messages in this case's log.
     let bind = guest.try_run(&format!("echo {address} > {folder}/bind"))?;
@@ -106,27 +106,27 @@ pub fn cases() -> Vec<Case> {
             sizes(guest, 0, (32, 80), true)
         })
         .debug_slice(),
-        Special::case("efa::inline::failed_query", failed_query),
+        Variant::case("efa::inline::failed_query", failed_query),
     ];
-    for (name, device, want, has_2) in [
-        ("no_queue_attr_2", Special::NoQueueAttr2, (32, 32), false),
-        ("junk_feature_8", Special::Junk8, (32, 80), true),
+    for (name, device, want, has_attr_2) in [
+        ("no_queue_attr_2", Variant::NoQueueAttr2, (32, 32), false),
+        ("junk_feature_8", Variant::Junk8, (32, 80), true),
         (
             "junk_feature_8_alone",
-            Special::Junk8NoQueueAttr2,
+            Variant::Junk8NoQueueAttr2,
             (32, 32),
             false,
         ),
-        ("other_sizes", Special::OtherInlineSizes, (16, 48), true),
+        ("other_sizes", Variant::OtherInlineSizes, (16, 48), true),
         (
             "first_generation",
-            Special::FirstGeneration,
+            Variant::FirstGeneration,
             (32, 32),
             false,
         ),
     ] {
-        let body = move |guest: &mut Session| sizes(guest, device as usize, want, has_2);
-        cases.push(Special::case(&format!("efa::inline::{name}"), body));
+        let body = move |guest: &mut Session| sizes(guest, device as usize, want, has_attr_2);
+        cases.push(Variant::case(&format!("efa::inline::{name}"), body));
     }
     cases
 }

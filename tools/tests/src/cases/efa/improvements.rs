@@ -10,7 +10,7 @@ use crate::cases::lifecycle::DRIVER_FOLDER;
 use crate::harness::{Case, Session};
 
 /// The first refuses each destroy once. The second also refuses every retry.
-const STUBBORN: [&str; 2] = [
+const REFUSING: [&str; 2] = [
     "efa,refuse=destroy_qp:1,refuse=dereg_mr:1,refuse=destroy_cq:1",
     "efa,refuse=destroy_qp:1,refuse=destroy_qp:2,\
      refuse=dereg_mr:1,refuse=dereg_mr:2,refuse=dereg_mr:3,refuse=dereg_mr:4",
@@ -22,7 +22,7 @@ fn unbind_in_use(guest: &mut Session) -> Result<()> {
     check(guest, 1, "traffic")
 }
 
-/// A huge page exists only while something uses it, so it shows what is pinned.
+/// The guest allocates huge pages on demand, so their count shows whether an MR is still pinned.
 fn expect_huge_pages(guest: &mut Session, want: &str, when: &str) -> Result<()> {
     let count = guest.run("cat /sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages")?;
     ensure!(
@@ -37,14 +37,14 @@ fn refused_at_exit(guest: &mut Session) -> Result<()> {
     guest.run("rdma-check abandon --device efa_0")?;
     expect_huge_pages(guest, "0", "after a retry")?;
 
-    // The device keeps the region for as long as it is held, and is then reset.
+    // The MR stays pinned while a process has the device open. Then the driver resets the device.
     guest.run(
         r#". /src/tools/tests/faults/efa.sh; target 1
-        hold
+        start_holder
         rdma-check abandon --device efa_1
         rdma-check traffic --peer efa_1
         [ "$(</sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages)" -eq 1 ]
-        release
+        release_device
         await_restart "it has objects that could not be destroyed""#,
     )?;
     expect_huge_pages(guest, "0", "after the reset")?;
@@ -61,7 +61,7 @@ fn refused_at_exit(guest: &mut Session) -> Result<()> {
 pub fn cases() -> Vec<Case> {
     [
         Case::guest("efa::unbind_in_use", unbind_in_use).debug_slice(),
-        Case::guest("efa::refused_at_exit", refused_at_exit).devices(&STUBBORN),
+        Case::guest("efa::refused_at_exit", refused_at_exit).devices(&REFUSING),
     ]
     .map(|case| case.driver(Driver::Rust))
     .into()

@@ -6,7 +6,7 @@
 use anyhow::{ensure, Context, Result};
 use serde_json::Value;
 
-use super::{commands, Special};
+use super::{commands, Variant};
 use crate::harness::{Case, Session};
 
 /// A region's label, the forms that its page list may take, its page shift and
@@ -16,7 +16,7 @@ type Region = (&'static str, &'static [&'static str], u64, u64);
 const INLINE: &[&str] = &["inline"];
 const DIRECT: &[&str] = &["direct"];
 const CHAINED: &[&str] = &["chained"];
-/// Past one page of list, it depends on the memory that the driver can get.
+/// A page list longer than a page is direct only if the driver gets contiguous memory for it.
 const EXTERNAL: &[&str] = &["direct", "chained"];
 
 const SMALL: &[Region] = &[
@@ -105,10 +105,10 @@ pub fn cases() -> Vec<Case> {
         case("huge", "mr-huge", HUGE),
         case("dma_buf", "mr-dma-buf", &[("dma-buf", DIRECT, 12, 7)]),
         Case::guest("efa::mr::query", query),
-        Special::case("efa::mr::page_budget", |guest| {
+        Variant::case("efa::mr::page_budget", |guest| {
             regions(
                 guest,
-                Special::FewPages as usize,
+                Variant::FewPages as usize,
                 "page-budget",
                 &[("within-budget", INLINE, 21, 2)],
             )

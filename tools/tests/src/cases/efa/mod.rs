@@ -14,9 +14,9 @@ use serde_json::Value;
 
 use crate::harness::{Case, Session};
 
-/// The devices of the one guest that all cases with special needs share.
+/// The devices with non-default options. They are all in one guest, to save boots.
 #[derive(Clone, Copy)]
-pub enum Special {
+pub enum Variant {
     NoQueueAttr2,
     Junk8,
     Junk8NoQueueAttr2,
@@ -25,12 +25,12 @@ pub enum Special {
     FewPages,
     /// The device at 6 serves only tests that `rdma-check` declares.
     FewEventCounters = 7,
-    /// These are last, because they get no name and would shift those after them.
+    /// These are last, because they fail to probe, which would shift the RDMA names of later devices.
     FailsProbe,
-    Impatient,
+    ShortTimeoutHint,
 }
 
-impl Special {
+impl Variant {
     /// The options of each, in the order above.
     pub const DEVICES: [&str; 10] = [
         "efa,queue-attr-2=off",

@@ -5,10 +5,10 @@
 use anyhow::{ensure, Result};
 use rdma_lab::{Driver, Kernel};
 
-use super::Special;
+use super::Variant;
 use crate::harness::{Case, Lab, Session};
 
-/// The commands that make and destroy each kind of object that a process holds.
+/// The commands that create and destroy each kind of object that a process holds.
 const LIFETIMES: [(&str, &str); 7] = [
     ("alloc_uar", "dealloc_uar"),
     ("alloc_pd", "dealloc_pd"),
@@ -19,15 +19,15 @@ const LIFETIMES: [(&str, &str); 7] = [
     ("create_event_counter", "destroy_event_counter"),
 ];
 
-/// How many objects of each kind a device has made, and how many it destroyed.
-fn census(guest: &Session, device: usize) -> Result<[(usize, usize); 7]> {
+/// How many objects of each kind a device has created, and how many it has destroyed.
+fn object_counts(guest: &Session, device: usize) -> Result<[(usize, usize); 7]> {
     let mut done = guest.raw_trace()?;
     done.retain(|event| event["device"] == device && event["status"] == "success");
     let count = |name| done.iter().filter(|event| event["name"] == name).count();
     Ok(LIFETIMES.map(|(make, destroy)| (count(make), count(destroy))))
 }
 
-/// Runs a check, which must make objects on `device` and leave none there.
+/// Runs a check, which must create objects on `device` and leave none there.
 pub fn check(guest: &mut Session, device: usize, arguments: &str) -> Result<()> {
     let script = format!("rdma-check {arguments} --device efa_{device}");
     run_without_leaks(guest, device, &script)
@@ -35,9 +35,9 @@ pub fn check(guest: &mut Session, device: usize, arguments: &str) -> Result<()> 
 
 /// The same as [`check`], for any script.
 pub fn run_without_leaks(guest: &mut Session, device: usize, script: &str) -> Result<()> {
-    let before = census(guest, device)?;
+    let before = object_counts(guest, device)?;
     guest.run(script)?;
-    let after = census(guest, device)?;
+    let after = object_counts(guest, device)?;
     ensure!(after != before, "the check made no object");
     for ((command, _), (then, now)) in LIFETIMES.iter().zip(before.iter().zip(&after)) {
         let (made, destroyed) = (now.0 - then.0, now.1 - then.1);
@@ -81,10 +81,10 @@ pub fn cases() -> Vec<Case> {
         cases.push(Case::lab(name, move |lab| full_admin_queue(lab, driver)));
     }
     // Two sub-CQs, 16-bit request ids and the oldest admin queue.
-    cases.push(Special::case("efa::first_generation", |guest| {
+    cases.push(Variant::case("efa::first_generation", |guest| {
         ["send", "events", "qp-states", "many-commands"]
             .iter()
-            .try_for_each(|name| check(guest, Special::FirstGeneration as usize, name))
+            .try_for_each(|name| check(guest, Variant::FirstGeneration as usize, name))
     }));
     cases
 }

@@ -6,23 +6,18 @@
 use anyhow::{ensure, Result};
 use rdma_lab::Driver;
 
-use super::{Size, EFA, FAULTY};
+use super::{run_with, Size, EFA, FAULTY};
 use crate::harness::{Case, Session};
 
-/// The C driver works on each of these.
-const AWKWARD: [&str; 3] = [
+/// Devices with quirks that the C driver tolerates.
+const QUIRKY: [&str; 3] = [
     "efa,reset-ms=800,lost-reads=3",
     "efa,mute-in-reset=on",
     "efa,masked-interrupts=lose",
 ];
 
-/// Runs `script` with the functions of `efa.sh`, aimed at a device.
 fn run(guest: &mut Session, device: usize, script: &str) -> Result<()> {
-    let source = ". /src/tools/tests/faults/efa.sh";
-    let trap = r#"set -E; trap 'echo "failed: $BASH_COMMAND" >&2' ERR"#;
-    guest
-        .run(&format!("{source}; {trap}; target {device}\n{script}"))
-        .map(drop)
+    run_with(guest, "efa.sh", device, script).map(drop)
 }
 
 fn script(name: &str, script: &'static str) -> Case {
@@ -30,11 +25,11 @@ fn script(name: &str, script: &'static str) -> Case {
 }
 
 fn awkward(name: &str, body: fn(&mut Session) -> Result<()>) -> Case {
-    Case::guest(format!("efa::awkward::{name}"), body).devices(&AWKWARD)
+    Case::guest(format!("efa::awkward::{name}"), body).devices(&QUIRKY)
 }
 
 fn masked_only_in_the_probe(guest: &mut Session) -> Result<()> {
-    run(guest, 2, "work")?;
+    run(guest, 2, "run_verbs")?;
     let mut trace = guest.raw_trace()?;
     trace.retain(|event| event["device"] == 2 && event["name"] == "interrupt_mask");
     let stores = Vec::from_iter(trace.iter().map(|event| &event["value"]));
@@ -66,7 +61,7 @@ pub fn cases() -> Vec<Case> {
         script("recovery::silence", "idle_silence").long(),
         script("recovery::stall", "stall").long(),
         script("recovery::no_answer", "no_answer").long(),
-        script("recovery::device_vanishes", "away").long(),
+        script("recovery::device_vanishes", "device_vanishes").long(),
         script("recovery::failed_restart", "refused_restart").long(),
         script("recovery::new_address", "new_address").long(),
         script("recovery::identity", "identity").alone(),
@@ -82,9 +77,9 @@ pub fn cases() -> Vec<Case> {
         Case::guest("efa::rmmod_in_use", |guest| run(guest, 0, "rmmod_in_use")),
         Case::guest("efa::mr::relaxed_ordering", relaxed_ordering).driver(Driver::Rust),
         awkward("slow_reset_with_lost_reads", |guest| {
-            run(guest, 0, "work; start_afresh; work")
+            run(guest, 0, "run_verbs; rebind_device; run_verbs")
         }),
-        awkward("mute_in_reset", |guest| run(guest, 1, "work")),
+        awkward("mute_in_reset", |guest| run(guest, 1, "run_verbs")),
         awkward("masked_only_in_the_probe", masked_only_in_the_probe),
         awkward("open_during_reset", |guest| {
             run(guest, 0, "open_during_reset")

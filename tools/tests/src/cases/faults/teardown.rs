@@ -1,25 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! MANA's management channel on unusual firmware, and its teardown when the device misbehaves.
+//! MANA's HWC on unusual firmware, and its teardown when the device misbehaves.
 
 use anyhow::{ensure, Result};
 use rdma_lab::Driver;
 
-use super::{Size, Vendor, EFA, FAULTY, MANA};
+use super::{run_with, Size, Vendor, EFA, FAULTY, MANA};
 use crate::harness::{Case, Lab, Session};
 
-/// Runs `script` with the functions of `teardown.sh`, aimed at the first device.
 fn run(guest: &mut Session, script: &str) -> Result<()> {
-    let script = format!(". /src/tools/tests/faults/teardown.sh; target {FAULTY}\n{script}");
-    guest.run(&script).map(drop)
+    run_with(guest, "teardown.sh", FAULTY, script).map(drop)
 }
 
 fn script(name: &str, script: &'static str) -> Case {
     MANA.case(Size::Quick, name, move |guest| run(guest, script))
 }
 
-/// The first device's channel is deep, and the second's is not. Returns the most requests that each
-/// has had in flight, and whether the driver last claimed a deep channel on it.
+/// The first device's HWC takes several requests at once, and the second's only one. Returns for each
+/// the most requests that were in flight, and whether the driver last announced `deep_channel`.
 fn depths(guest: &mut Session) -> Result<Vec<(u64, bool)>> {
     run(
         guest,
@@ -43,13 +41,14 @@ fn default_depth(guest: &mut Session) -> Result<()> {
     Ok(())
 }
 
-/// The driver must fill a deep channel, and never overfill a shallow one.
+/// With `hwc_depth=8`, the driver must overlap requests, but never exceed the device's depth.
 fn raised_depth(guest: &mut Session) -> Result<()> {
     run(
         guest,
         "for depth in 0 9; do
-            if reload_with hwc_depth=$depth; then false; fi
-            await_message \"hwc_depth cannot be $depth\"
+            reload_with hwc_depth=$depth
+            [ ! -e $pci/driver ]
+            logged \"hwc_depth cannot be $depth\"
         done
         reload_with hwc_depth=8
         for n in 0 1; do target $n; raise; await_ready; done",
@@ -62,8 +61,8 @@ fn raised_depth(guest: &mut Session) -> Result<()> {
     Ok(())
 }
 
-/// The device ignores a request to destroy a region, and then refuses to `stop`. Its bridge can
-/// reset it, after which the unbind must free the region.
+/// The device ignores the command that destroys an MR, and then refuses to `stop`. The unbind must
+/// reset the PCI function through its bridge, and then unpin the MR.
 fn reset_by_the_bus(lab: &mut Lab, vendor: Vendor, [destroy, stop]: [&str; 2]) -> Result<()> {
     let mut config = lab.config(Driver::Rust, &vendor.devices[..1]);
     config.bridges = true;
@@ -72,8 +71,8 @@ fn reset_by_the_bus(lab: &mut Lab, vendor: Vendor, [destroy, stop]: [&str; 2]) -
         ". /src/tools/tests/faults/teardown.sh
         device={}_0; pci=$(realpath /sys/class/infiniband/$device/device); address=${{pci##*/}}
         order drop@{destroy} fail@{stop}
-        holding 1 unbind_device
-        (($(pending) == 0 && $(pinned) == 0))",
+        with_mrs 1 unbind_device
+        (($(pending) == 0 && $(pinned_pages) == 0))",
         vendor.name
     ))?;
     let reports = guest.finish()?;
@@ -83,7 +82,7 @@ fn reset_by_the_bus(lab: &mut Lab, vendor: Vendor, [destroy, stop]: [&str; 2]) -
 }
 
 pub fn cases() -> Vec<Case> {
-    // Replies that take longer than a driver polls make the threads meet in the channel.
+    // The replies take longer than the driver polls, so the threads' requests overlap.
     let slow = [
         "mana,latency-us=2000",
         "mana,latency-us=2000,channel-depth=1",
@@ -92,7 +91,7 @@ pub fn cases() -> Vec<Case> {
         "mana,short-replies=on,reserved-bits=on,cached-ids=on",
         "mana,echo=off,reserved-bits=on",
     ];
-    let patient = ["mana,timeout-ms=8000"];
+    let long_timeout = ["mana,timeout-ms=8000"];
     let both = |name: &str, script: &'static str| {
         Case::guest(format!("faults::mana::{name}"), move |guest| {
             run(guest, script)
@@ -112,14 +111,17 @@ pub fn cases() -> Vec<Case> {
             .devices(&slow),
         MANA.case(Size::Quick, "channel_depth::raised", raised_depth)
             .devices(&slow),
-        both("terse_firmware", "for n in 0 1; do target $n; work; done"),
+        both(
+            "terse_firmware",
+            "for n in 0 1; do target $n; run_verbs; done",
+        ),
         both("peer_is_told::rdma", "peer_is_told unbind_rdma bind_rdma"),
         both(
             "peer_is_told::pci",
             "peer_is_told unbind_device bind_device",
         )
         .driver(Driver::Rust),
-        both("cached_ids", "holding 4 unplug_behind_hyperv; work").driver(Driver::Rust),
+        both("cached_ids", "with_mrs 4 unplug_behind_hyperv; run_verbs").driver(Driver::Rust),
         script("silent_unbind::connected", "unbind_dead_under_connection"),
         script("silent_unbind::pci", "silent_unbind"),
         script("silent_unbind::rdma", "silent_rdma_removal unbind_rdma").long(),
@@ -128,12 +130,16 @@ pub fn cases() -> Vec<Case> {
             .alone(),
         script("unconfirmed_stop::reset", "unconfirmed_stop").long(),
         script("unconfirmed_stop::probe", "unconfirmed_stop_in_probe").long(),
-        script("probe::unreadable_registers", "unreadable_registers_in_probe").long(),
+        script(
+            "probe::unreadable_registers",
+            "unreadable_registers_in_probe",
+        )
+        .long(),
         script("suspend::retried_probe", "suspend_in_retried_probe")
-            .devices(&patient)
+            .devices(&long_timeout)
             .alone(),
         script("suspend::restart", "suspend_in_restart")
-            .devices(&patient)
+            .devices(&long_timeout)
             .alone()
             .long(),
     ]

@@ -6,16 +6,13 @@ use anyhow::{ensure, Result};
 use rdma_lab::{Driver, Kernel};
 use serde_json::Value;
 
-use super::features::{self, count};
+use super::features::{count, run_with};
 use super::{case, failover};
 use crate::cases::checkers::build_module;
 use crate::harness::{Case, Session};
 
 fn run(guest: &mut Session, script: &str) -> Result<Vec<Value>> {
-    features::run(
-        guest,
-        &format!(". /src/tools/tests/mana/changes.sh\n{script}"),
-    )
+    run_with(guest, "changes.sh", script)
 }
 
 fn script(script: &'static str) -> impl Fn(&mut Session) -> Result<()> {
@@ -39,7 +36,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         failover::case("changes::refused", script("refused_changes")),
         failover::case("changes::refused_teardown", script("refused_teardown")),
-        failover::case("changes::way_back", script("way_back")),
+        failover::case("changes::way_back", script("rollback")),
         failover::case("changes::allocations", script("failed_allocations 5")).long(),
         case("changes::low_memory", low_memory)
             .kernel_arguments("mem=512M")

@@ -8,7 +8,7 @@ use rdma_lab::{pci_address, Driver};
 use super::{case, expect};
 use crate::harness::{Case, Session};
 
-/// Interleaved, so that a device's number differs from its place.
+/// Interleaved, so that the number in a device's name differs from its PCI slot.
 const DEVICES: [&str; 3] = ["mana", "efa", "mana"];
 
 fn starts_as_promised(guest: &mut Session) -> Result<()> {

@@ -103,8 +103,8 @@ fn instant_replies(guest: &mut Session) -> Result<()> {
     FAR.check(guest, "traffic")
 }
 
-/// Eight laps of a CQ without a doorbell, or a doorbell that goes backwards, is
-/// a violation.
+/// The model reports a violation if a CQ wraps eight times without a doorbell, or if a doorbell
+/// goes backwards.
 fn small_rings_under_busy_polling(guest: &mut Session) -> Result<()> {
     const RING: u64 = 128;
     FAR.run(
@@ -116,8 +116,8 @@ fn small_rings_under_busy_polling(guest: &mut Session) -> Result<()> {
         ),
     )?;
     let before = statistic(guest, "rx_packets")?;
-    // A blocking read keeps NAPI to itself while it polls, if it has a processor to do so on.
-    // Between the single polls of a `select`, interrupts can win every race.
+    // A blocking read owns the NAPI instance while it busy-polls, provided that it has its own CPU.
+    // `select` polls once per call, so the IRQ could take every packet instead.
     let stream = format!("rstream -T socket -T blocking -I 4 -C {RING} -S 8192");
     let server = format!("taskset 1 {stream}");
     let client = format!("taskset 2 {stream} -s 192.0.2.2");
@@ -126,7 +126,7 @@ fn small_rings_under_busy_polling(guest: &mut Session) -> Result<()> {
     let polled = guest.run("nstat --ignore --noupdate TcpExtBusyPollRxPackets")?;
     ensure!(
         packets > 16 * RING && polled.contains("BusyPollRxPackets"),
-        "{packets} packets are too few laps, or none was polled for:\n{polled}"
+        "{packets} packets wrap the ring too few times, or none was polled for:\n{polled}"
     );
     guest.run("for name in read poll; do echo 0 >/proc/sys/net/core/busy_$name; done")?;
     ping(guest, FAR)
@@ -158,7 +158,7 @@ pub fn cases() -> Vec<Case> {
         case("iperf3::two_devices", |guest| tcp(guest, FAR)),
         case("ping::jumbo_frames", jumbo_frames),
         case("scenario::instant_management_replies", instant_replies),
-        // It leaves the rings small, which the cases after it do not mind.
+        // It leaves the rings small, which does not affect the later cases.
         case(
             "scenario::small_rings_under_busy_polling",
             small_rings_under_busy_polling,

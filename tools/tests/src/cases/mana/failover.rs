@@ -1,16 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A port whose device, start or send queue fails. `failover.sh` has the steps.
+//! Failover when a device fails, a port does not start, or an SQ is disabled. `failover.sh` has the steps.
 
 use anyhow::{ensure, Result};
 use rdma_lab::Driver;
 use serde_json::Value;
 
-use super::features::{self, count};
+use super::features::{count, run_with};
 use crate::cases::checkers::build_module;
 use crate::harness::{Case, Session};
 
-/// One stands alone, the second is the peer, two go in a bond and one under hv_netvsc.
+/// `eth0` has no master, `eth1` is the peer, `eth2` and `eth3` go in a bond, and `eth4` goes under
+/// hv_netvsc. `eth5` disables an SQ and starves CQs.
 const DEVICES: [&str; 6] = [
     "mana",
     "mana",
@@ -20,7 +21,7 @@ const DEVICES: [&str; 6] = [
     "mana,rdma=off,disable-sq=query_phy_stats:1,starve-cqs=on",
 ];
 
-/// A case in the guest whose devices are given faults. The C driver removes a failed device.
+/// A case that injects faults. It is for the Rust driver only, as the C driver removes a failed device.
 pub(super) fn case(
     name: &str,
     body: impl Fn(&mut Session) -> Result<()> + Send + Sync + 'static,
@@ -31,10 +32,7 @@ pub(super) fn case(
 }
 
 fn run(guest: &mut Session, script: &str) -> Result<Vec<Value>> {
-    features::run(
-        guest,
-        &format!(". /src/tools/tests/mana/failover.sh\n{script}"),
-    )
+    run_with(guest, "failover.sh", script)
 }
 
 /// A case that runs `script`, in which `MODULE` stands for the path of hv_netvsc's test module.
@@ -76,7 +74,7 @@ pub fn cases() -> Vec<Case> {
             .long(),
     ];
     for (master, function) in [
-        ("alone", "alone"),
+        ("alone", "without_master"),
         ("bond", "bond"),
         ("netvsc", "netvsc MODULE"),
     ] {

@@ -11,7 +11,7 @@ use super::{case, FAR};
 use crate::cases::traces::compare;
 use crate::harness::{Case, Lab, Session};
 
-/// The guest of the faults and the variants. The second device is the sound peer.
+/// Devices with faults or non-default options. The second is the healthy peer.
 const VARIANTS: [&str; 9] = [
     "mana,rdma=off,tx-error=10,throttle=3,moderation=off,coalesce-8=off",
     "mana",
@@ -25,21 +25,31 @@ const VARIANTS: [&str; 9] = [
     "mana,rdma=off,stall=query_phy_stats:1",
 ];
 
+/// Devices whose limits are not the defaults.
+const LIMITED: [&str; 4] = [
+    "mana,queues=3,max-mtu=16000",
+    "mana,max-mtu=16000",
+    "mana,vectors=2",
+    "mana,queues=1,max-mtu=1500",
+];
+
 /// The requests that the settings of a port lead to.
 const SETTING_COMMANDS: &str = "configure_tx configure_rx create_queue create_wq set_bandwidth \
     register_port deregister_port register_filter deregister_filter";
 
-/// Runs `script` with the functions of `ethernet.sh`, and returns what the models saw meanwhile.
-pub(super) fn run(guest: &mut Session, script: &str) -> Result<Vec<Value>> {
+/// Runs `script` with the functions of `file` in `tools/tests/mana`. Returns the part of the trace
+/// that was written meanwhile.
+pub(super) fn run_with(guest: &mut Session, file: &str, script: &str) -> Result<Vec<Value>> {
     let start = guest.raw_trace()?.len();
-    FAR.run(
-        guest,
-        &format!(". /src/tools/tests/mana/ethernet.sh\n{script}"),
-    )?;
+    FAR.run(guest, &format!(". /src/tools/tests/mana/{file}\n{script}"))?;
     Ok(guest.raw_trace()?.split_off(start))
 }
 
-/// A case that is the function of this name.
+fn run(guest: &mut Session, script: &str) -> Result<Vec<Value>> {
+    run_with(guest, "ethernet.sh", script)
+}
+
+/// A case that runs the shell function of this name.
 fn check(name: &'static str) -> Case {
     case(&format!("ethernet::{name}"), move |guest| {
         run(guest, name).map(drop)
@@ -57,7 +67,7 @@ pub(super) fn count(trace: &[Value], device: usize, command: &str) -> usize {
 }
 
 fn moderation(guest: &mut Session) -> Result<()> {
-    const TRAFFIC: &str = "ping -q -f -c 600 192.0.2.2; copy \"$FAR\" '' 192.0.2.1";
+    const TRAFFIC: &str = "ping -q -f -c 600 192.0.2.2; tcp_copy \"$FAR\" '' 192.0.2.1";
     let doorbells = |trace: Vec<Value>| -> Vec<_> {
         let events = of_device(&trace, 0).filter(|event| event["event"] == "moderation");
         events
@@ -98,7 +108,7 @@ fn shaper(guest: &mut Session) -> Result<()> {
     Ok(())
 }
 
-/// No program asks for the device's counters here.
+/// The driver must poll the device's counters although no program reads them.
 fn periodic_statistics(guest: &mut Session) -> Result<()> {
     let trace = run(guest, "sleep 3")?;
     ensure!(
@@ -138,8 +148,8 @@ fn watchdog_and_reset(guest: &mut Session) -> Result<()> {
 fn resets_with_rdma(guest: &mut Session) -> Result<()> {
     guest.run(
         "ethtool -S eth0 >/dev/null
-        while [ -e /sys/class/infiniband/mana_0 ]; do sleep 0.2; done
-        until [ -e /sys/class/infiniband/mana_1 ]; do sleep 0.2; done",
+        await test ! -e /sys/class/infiniband/mana_0
+        await test -e /sys/class/infiniband/mana_1",
     )?;
     let (devices, trace) = (guest.finish()?, guest.raw_trace()?);
     for (index, adapters) in [(0, 1), (1, 2)] {
@@ -224,5 +234,7 @@ pub fn cases() -> Vec<Case> {
         check("physical_functions"),
     ];
     cases.extend(variants.map(|case| case.devices(&VARIANTS)));
+    let limits = ["queue_limits", "mtu_limits"];
+    cases.extend(limits.map(|name| check(name).devices(&LIMITED).cpus("4")));
     cases
 }

@@ -11,7 +11,7 @@ use crate::harness::{Case, Lab, Session};
 const CYCLES: usize = 50;
 
 /// Prints whatever a loaded driver could have added to the system.
-const TRACES_OF_DRIVERS: &str = "shopt -s nullglob
+const LEFTOVERS: &str = "shopt -s nullglob
     echo /sys/class/net/eth* /sys/class/infiniband/* /sys/bus/auxiliary/devices/* \
         /sys/bus/pci/devices/0000:00:0[89].0/msi_irqs /sys/kernel/debug/mana*
     grep -ih mana /proc/interrupts /proc/iomem /proc/modules /proc/[0-9]*/comm || true";
@@ -42,7 +42,7 @@ fn cycle(guest: &mut Session, count: usize) -> Result<()> {
 
 fn load_cycles(guest: &mut Session, count: usize) -> Result<()> {
     cycle(guest, count)?;
-    let left = guest.run(&format!("{UNLOAD}\n{TRACES_OF_DRIVERS}"))?;
+    let left = guest.run(&format!("{UNLOAD}\n{LEFTOVERS}"))?;
     ensure!(left.trim().is_empty(), "the drivers left behind:\n{left}");
     guest.finish().map(drop)
 }
@@ -54,11 +54,11 @@ fn servicing(lab: &mut Lab, driver: Driver) -> Result<()> {
     let mut guest = Session::boot(config)?;
     guest.run(&format!(
         "cd /sys/bus/pci/devices
-        await() {{ until compgen -G \"$1/0000:*.0/infiniband/mana_?\"; do sleep 0.2; done; }}
-        await {0}; await {1}
+        registered() {{ compgen -G \"$1/0000:*.0/infiniband/mana_?\"; }}
+        await registered {0}; await registered {1}
         rdma-fault \"$(basename {1}/0000:*.0)\" reprogram
-        while [ -e {1} ]; do sleep 0.2; done
-        await {1}",
+        await test ! -e {1}
+        await registered {1}",
         pci_address(0),
         pci_address(1)
     ))?;

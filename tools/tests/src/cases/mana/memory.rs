@@ -7,7 +7,7 @@ use anyhow::{ensure, Context, Result};
 use super::case;
 use crate::harness::{Case, Session};
 
-/// The model's numbers are always short, so only its trace shows that one was asked for.
+/// The model's PD numbers always fit in 16 bits, so only the trace shows that the driver asked for that.
 fn short_pd_number(guest: &mut Session) -> Result<()> {
     let output = guest.run("rdma-check mana-short-pd --device mana_0")?;
     let number: u64 = output.lines().next().unwrap_or_default().parse()?;

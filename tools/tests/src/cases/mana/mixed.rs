@@ -8,18 +8,19 @@ use rdma_lab::Driver;
 use super::expect;
 use crate::harness::{Case, Lab, Session};
 
-/// Runs the server `$4` in the guest `$1`, and once `$3` holds there, the client `$5` in `$2`.
+/// Runs the server `$4` in the guest `$1`, and once `$3` succeeds there, the client `$5` in `$2`.
 const ACROSS: &str = r#"across() {
-    lab-rsh $1 "$4" >/tmp/server.out 2>&1 &
+    lab-rsh $1 "set -o pipefail; $4" >/tmp/server.out 2>&1 &
     lab-rsh $1 "until $3; do sleep 0.1; done" >/dev/null
-    lab-rsh $2 "$5" 2>&1
+    lab-rsh $2 "set -o pipefail; $5" 2>&1
     wait $!
     cat /tmp/server.out
 }"#;
 
 const CM: &str = "rdma resource show cm_id | grep LISTEN";
 
-/// What shows that the server listens, the server, the client, and what both print when all is well.
+/// Each row has a command that succeeds once the server listens, the server, the client, and the text
+/// that they print on success, with its count.
 const EXCHANGES: [(&str, &str, &str, (&str, usize)); 4] = [
     (
         "ss -Hltn sport 5201 | grep .",
@@ -61,7 +62,7 @@ fn rust_talks_to_c(lab: &mut Lab) -> Result<()> {
         "for address in 192.0.2.2 fd00::2; do ping -c 3 -i 0.01 -W 30 -s 5000 $address; done";
     expect(&guest.run(pings)?, "3 packets transmitted, 3 received", 2)?;
     for (server_guest, client_guest) in [(1, 2), (2, 1)] {
-        for (listens, server, client, (proof, times)) in EXCHANGES {
+        for (listens, server, client, (expected, times)) in EXCHANGES {
             let script = format!(
                 "{ACROSS}\nacross lab{server_guest} lab{client_guest} '{listens}' '{server}' '{client}'"
             )
@@ -69,7 +70,7 @@ fn rust_talks_to_c(lab: &mut Lab) -> Result<()> {
             .replace("IPV6", &format!("fd00::{server_guest}"));
             let output = guest.run(&script)?;
             expect(&output, "invalid data", 0)?;
-            expect(&output, proof, times)?;
+            expect(&output, expected, times)?;
         }
     }
     guest.finish().map(drop)

@@ -34,7 +34,7 @@ pub struct Peer {
     name: &'static str,
     /// The script that makes the peer ready.
     prepare: &'static str,
-    /// The prefix of a command that runs beside the peer.
+    /// The prefix of a command that runs in the peer's namespace.
     enter: &'static str,
     device: &'static str,
     ipv4: &'static str,
@@ -65,10 +65,10 @@ impl Peer {
         run(guest, &format!("{}\n{script}", self.prepare))
     }
 
-    /// The script for a `server` beside the peer and a `client` here. They meet
-    /// over `tcp` or `cm`.
-    fn pair(self, meeting: &str, server: &str, client: &str) -> String {
-        format!("pair {meeting} '{} {server}' '{client}'", self.enter)
+    /// The script that runs `server` in the peer's namespace and then `client`. The server listens
+    /// on `tcp` or `cm`.
+    fn pair(self, listener: &str, server: &str, client: &str) -> String {
+        format!("pair {listener} '{} {server}' '{client}'", self.enter)
     }
 
     /// Runs `rdma-check mana-NAME` from `mana_0` to the peer.
@@ -86,7 +86,7 @@ pub(super) fn run(guest: &mut Session, script: &str) -> Result<String> {
     guest.run(&format!(". /src/tools/tests/mana/net.sh\n{script}"))
 }
 
-/// Fails unless `output` has `text` in it `times` times, however it is spaced.
+/// Fails unless `text` occurs exactly `times` times in `output`. Runs of whitespace count as one space.
 fn expect(output: &str, text: &str, times: usize) -> Result<()> {
     let words = output.split_whitespace().collect::<Vec<_>>().join(" ");
     let found = words.matches(text).count();

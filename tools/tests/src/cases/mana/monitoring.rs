@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What monitoring reads. The C drivers fail all of these.
+//! The sysfs files and statistics that monitoring tools read. The C drivers fail all of these.
 
 use anyhow::Result;
 use rdma_lab::Driver;
@@ -33,7 +33,8 @@ const AWAIT_GIDS: &str = r#"
     gids() {
         local port=/sys/class/infiniband/mana_0/ports/1 n gid device
         for n in {0..15}; do
-            read -r gid <$port/gids/$n && read -r device <$port/gid_attrs/ndevs/$n || continue
+            read -r gid <$port/gids/$n || continue
+            read -r device <$port/gid_attrs/ndevs/$n || continue
             [[ $gid != fe80:* ]] || gid=default
             echo $device:${gid##*:}
         done 2>/dev/null | sort -u | xargs
@@ -41,7 +42,7 @@ const AWAIT_GIDS: &str = r#"
     await_gids() {
         local deadline=$((SECONDS + 30))
         until [ "$(gids)" = "$*" ]; do
-            ((SECONDS < deadline)) || { echo "expected the GIDs $*, found $(gids)" >&2; return 1; }
+            ((SECONDS < deadline)) || die "expected the GIDs $*, found $(gids)"
             sleep 0.05
         done
     }
@@ -54,11 +55,11 @@ fn no_stale_gids(guest: &mut Session) -> Result<()> {
             'link add tagged link eth0 type vlan id 5' 'address add 10.0.0.5/24 dev tagged'
         await_gids eth0:0001 eth0:0201 eth0:default tagged:0005
 
-        # Joining. The addresses that are left on eth0 and its VLAN are of no use there.
+        # eth0 joins a bond. Its own addresses and those of its VLAN must lose their GIDs.
         batch 'link set eth0 down' 'link set eth0 master first'
         await_gids first:6409 first:default
 
-        # Addresses that come and go meanwhile.
+        # Addresses change while it is enslaved.
         batch 'address flush dev eth0' 'address add 192.0.2.8/24 dev eth0' 'link delete tagged' \
             'address delete 198.51.100.9/24 dev first' 'address add 198.51.100.10/24 dev first'
         await_gids first:640a first:default
@@ -67,11 +68,11 @@ fn no_stale_gids(guest: &mut Session) -> Result<()> {
         batch 'link set eth0 down' 'link set eth0 master second'
         await_gids second:7107 second:default
 
-        # Leaving.
+        # eth0 leaves the bond.
         batch 'link set eth0 nomaster'
         await_gids eth0:0208 eth0:default
 
-        # All of it faster than the core follows.
+        # The same steps, faster than the RDMA core's GID work items run.
         batch 'link set eth0 master first' 'address flush dev eth0' 'link set eth0 nomaster'
         await_gids eth0:default
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Which net device a RoCE port has.
+//! The netdev of each RoCE port.
 
 use anyhow::Result;
 
@@ -13,7 +13,7 @@ use crate::harness::{Case, Session};
 const REBIND: &str = "cd /sys/class/infiniband/mana_0/device; name=$(echo *.rdma.*)
     cd -P $name/driver; echo $name >unbind; echo $name >bind";
 
-/// Only the first port has a connection manager, so the peers meet over TCP.
+/// Only the first port has a connection manager, so the peers connect over TCP.
 fn several(guest: &mut Session) -> Result<()> {
     let pingpong = "ibv_rc_pingpong -d mana_0 -g 1 -n 20 -r 30 -e -c";
     let script = format!(
@@ -42,7 +42,7 @@ fn expect_net_device(guest: &mut Session, name: &str) -> Result<()> {
     Tool::rping().run(guest, FAR)
 }
 
-/// The addresses are the bond's alone, as they are netvsc's on Azure.
+/// Only the bond has the IP addresses, as only hv_netvsc's netdev does on Azure.
 fn under_a_bond(guest: &mut Session) -> Result<()> {
     FAR.run(
         guest,

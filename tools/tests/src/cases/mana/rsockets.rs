@@ -33,8 +33,8 @@ fn device_limit(guest: &mut Session) -> Result<u32> {
     Ok(words.nth(1).context("no max_qp_wr")?.parse()?)
 }
 
-/// The client asks for `asked` as its send and receive queue sizes, and the
-/// server for the reverse. Enough small messages follow to lap the smaller one.
+/// The client asks for `sq` and `rq` as its send and receive queue sizes, and the
+/// server for the reverse. Enough small messages follow to wrap the smaller queue.
 fn sizes(guest: &mut Session, [sq, rq]: [u32; 2], granted: [u32; 2]) -> Result<()> {
     let server = format!("--sq-size {rq} --rq-size {sq}");
     let client = format!(
@@ -101,8 +101,8 @@ fn by_gid(guest: &mut Session) -> Result<()> {
 fn riostream_by_gid(guest: &mut Session) -> Result<()> {
     let gid = far_gid(guest, 2)?;
     let script = format!(
-        "! riostream -T blocking -f gid -s {gid} 2>&1 || exit
-        ! $FAR riostream -f gid -b {gid} 2>&1"
+        "fails riostream -T blocking -f gid -s {gid} 2>&1
+        fails $FAR riostream -f gid -b {gid} 2>&1"
     );
     let output = FAR.run(guest, &script)?;
     expect(&output, "connect: No such device", 1)?;
@@ -158,7 +158,7 @@ fn errors(guest: &mut Session) -> Result<()> {
 /// The C driver grants an inline size that the provider does not honour.
 fn c_needs_the_workaround(guest: &mut Session) -> Result<()> {
     let pair = NEAR.pair("cm", "rdma-stream server", "rdma-stream client 192.0.2.1");
-    let output = NEAR.run(guest, &format!("! {pair}"))?;
+    let output = NEAR.run(guest, &format!("fails {pair}"))?;
     ensure!(
         output.contains("inline-size 64") && output.contains("give both ends --inline-size 0"),
         "it failed in another way:\n{output}"

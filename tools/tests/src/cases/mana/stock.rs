@@ -13,11 +13,11 @@ use crate::harness::{Case, Session};
 #[derive(Clone)]
 pub struct Tool {
     name: String,
-    meeting: &'static str,
+    listener: &'static str,
     server: String,
     client: String,
-    /// What shows that the run was complete, and how often.
-    proof: (&'static str, usize),
+    /// Text that only a complete run prints, and how many times.
+    expected: (&'static str, usize),
     /// Whether it needs the workaround for the C driver's inline size.
     uses_rsockets: bool,
 }
@@ -25,17 +25,17 @@ pub struct Tool {
 impl Tool {
     /// A tool whose client has the server's flags and then `to_server`.
     fn new(
-        meeting: &'static str,
+        listener: &'static str,
         command: &str,
         to_server: &str,
-        proof: (&'static str, usize),
+        expected: (&'static str, usize),
     ) -> Self {
         Self {
             name: command.split(' ').next().unwrap_or_default().into(),
-            meeting,
+            listener,
             server: command.into(),
             client: format!("{command} {to_server}"),
-            proof,
+            expected,
             uses_rsockets: false,
         }
     }
@@ -92,7 +92,7 @@ impl Tool {
             fill(&self.server, peer.device),
             fill(&self.client, NEAR.device),
         );
-        let pair = peer.pair(self.meeting, &server, &client);
+        let pair = peer.pair(self.listener, &server, &client);
         let mut script = format!("serving {} 10 {pair}", peer.device);
         if self.uses_rsockets && guest.driver() == Driver::C {
             script.insert_str(0, "no_inline_rsockets\n");
@@ -100,10 +100,10 @@ impl Tool {
         let output = peer.run(guest, &script)?;
         // The pingpongs report damaged data, but still exit with 0.
         expect(&output, "invalid data", 0)?;
-        let (proof, times) = self.proof;
+        let (expected, times) = self.expected;
         expect(
             &output,
-            proof,
+            expected,
             times - usize::from(output.contains("POLLHUP")),
         )
     }
@@ -114,7 +114,7 @@ fn rdma_server_cannot_query(guest: &mut Session) -> Result<()> {
     let script = "rdma_server 2>&1 &
         until listens_cm; do sleep 0.05; done
         rdma_client -s 192.0.2.1 >/dev/null 2>&1 &
-        ! wait %1";
+        fails wait %1";
     expect(&NEAR.run(guest, script)?, "ibv_query_qp:", 1)
 }
 

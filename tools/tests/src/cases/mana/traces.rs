@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! For one workload, the device sees the same from both sets of drivers.
+//! For the same workload, the C and Rust MANA drivers must leave the same trace in the model.
 
 use anyhow::{ensure, Result};
 use rdma_lab::Driver;

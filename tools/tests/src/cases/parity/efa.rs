@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 
-use super::{compare, Difference, Facts, QP_COUNTERS};
+use super::{compare, Difference, Facts};
 use crate::harness::{Lab, Session};
 
 /// The newest and the oldest device, and speeds that show as other kinds of link.
@@ -17,14 +17,11 @@ const DEVICES: &[&str] = &[
     "efa,id=efa4,link-speed=1600",
 ];
 
+/// Modifying a completion counter with an unknown count or operation.
 const UNKNOWN_CHANGE: Difference = Difference {
     fact: "errno modify counter entry 2 *",
     c: Some("accepted"),
     rust: Some("Invalid argument*"),
-    documented: (
-        "abi.rst",
-        "A change of a completion counter that names an unknown count or operation",
-    ),
 };
 
 const INTENDED: &[Difference] = &[
@@ -33,18 +30,18 @@ const INTENDED: &[Difference] = &[
         fact: "errno modify counter entry 0 by op 2 *",
         ..UNKNOWN_CHANGE
     },
+    // A CQ with unsupported flags counts as an error.
     Difference {
         fact: "efa_0 hw_counters/create_cq_err",
         c: Some("1"),
         rust: Some("3"),
-        documented: ("abi.rst", "A CQ with unsupported flags"),
     },
 ];
 
 fn observe(guest: &mut Session) -> Result<Facts> {
     let mut facts = Facts::common(guest)?;
     facts.add_pairs("errno", &guest.run("rdma-check errnos")?, '\t')?;
-    // What the driver makes of the PCI function, and how it counts the failures above.
+    // The PCI function's sysfs files, and the error counters after the failures above.
     let script = r"cd /sys/class/infiniband/efa_0
         find device/ -maxdepth 1 -printf '%p:%y%m\n'
         grep -H '' hw_counters/*_err";
@@ -53,5 +50,5 @@ fn observe(guest: &mut Session) -> Result<Facts> {
 }
 
 pub fn run(lab: &mut Lab) -> Result<()> {
-    compare(lab, DEVICES, observe, QP_COUNTERS.iter().chain(INTENDED))
+    compare(lab, DEVICES, observe, INTENDED)
 }

@@ -14,13 +14,14 @@ use crate::harness::Session;
 const FILES: &str = r"cd /sys/class
     find infiniband/*/ infiniband_verbs/*/ -printf '%p\t%y%m %l\n'";
 
-/// The contents. `grep` ends with 2 as some files refuse a read, which shows as a missing fact.
-/// The values of statistics depend on timing.
+/// The contents of those files, apart from statistics, which depend on timing. A file that cannot be
+/// read makes `grep` exit with 2, and shows as a missing fact.
 const CONTENTS: &str = r"cd /sys/class
     grep -rsHZ --exclude-dir=power '' infiniband/*/ infiniband_verbs/*/ |
         grep -avP '/hw_counters/(?!lifespan)' || test $? = 2";
 
-/// Port by port, as the C `mana_ib` has one without counters, which fails the whole command.
+/// Reads one port at a time, because the C `mana_ib` has a port without counters, on which a plain
+/// `rdma statistic show` fails.
 const COUNTERS: &str = r#"for port in $(rdma link | cut -d' ' -f2); do
     rdma statistic show link $port || echo "link $port none 0"
 done"#;

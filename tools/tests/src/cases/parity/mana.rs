@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 
-use super::{compare, Difference, Facts, QP_COUNTERS};
+use super::{compare, Difference, Facts};
 use crate::harness::{Lab, Session};
 
 /// A device with every feature, and one with none that is optional.
@@ -13,44 +13,34 @@ const DEVICES: &[&str] = &[
     "mana,ports=2,multi-port=off,device-counters=off,error-cqes=off,huge-pages=off,link-speed=25",
 ];
 
+/// A raw QP or a WQ on `mana_N`, or an RC or UC QP on `manae_N`.
 const OTHER_DEVICE: Difference = Difference {
     fact: "errno mana_0 raw qp *",
     c: Some("Invalid argument*"),
     rust: Some("Operation not supported*"),
-    documented: (
-        "abi.rst",
-        "A raw QP or a WQ on ``mana_N``, or an RC or UC QP on ``manae_N``",
-    ),
-};
-
-const RAW_RATE: Difference = Difference {
-    fact: "content infiniband/manae_*/rate",
-    c: None,
-    rust: Some("* Gb/sec *"),
-    documented: ("abi.rst", "The rate of a port of ``manae_N``"),
-};
-
-const RAW_STATISTICS: Difference = Difference {
-    fact: "counter manae_* none",
-    c: Some("0"),
-    rust: None,
-    documented: ("abi.rst", "The statistics of a port of ``manae_N``"),
 };
 
 const INTENDED: &[Difference] = &[
-    RAW_RATE,
+    // The ports of `manae_N` have a rate and statistics.
+    Difference {
+        fact: "content infiniband/manae_*/rate",
+        c: None,
+        rust: Some("* Gb/sec *"),
+    },
     Difference {
         fact: "devinfo manae_* active_*",
         c: Some("*(0)"),
         rust: Some("*"),
-        ..RAW_RATE
     },
-    RAW_STATISTICS,
+    Difference {
+        fact: "counter manae_* none",
+        c: Some("0"),
+        rust: None,
+    },
     Difference {
         fact: "* infiniband/manae_*/hw_counters*",
         c: None,
         rust: Some("*"),
-        ..RAW_STATISTICS
     },
     OTHER_DEVICE,
     Difference {
@@ -71,13 +61,11 @@ const INTENDED: &[Difference] = &[
         fact: "errno manae_0 wq with a flag",
         c: Some("accepted"),
         rust: Some("Operation not supported*"),
-        documented: ("abi.rst", "QP or WQ creation flags"),
     },
     Difference {
         fact: "errno mana_0 modify to mtu 0",
         c: Some("Protocol error*"),
         rust: Some("Invalid argument*"),
-        documented: ("abi.rst", "A path MTU that is none of InfiniBand's"),
     },
 ];
 
@@ -91,5 +79,5 @@ fn observe(guest: &mut Session) -> Result<Facts> {
 }
 
 pub fn run(lab: &mut Lab) -> Result<()> {
-    compare(lab, DEVICES, observe, QP_COUNTERS.iter().chain(INTENDED))
+    compare(lab, DEVICES, observe, INTENDED)
 }

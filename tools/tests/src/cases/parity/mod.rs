@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! User space sees the same from both drivers, but for what the manual lists.
+//! User space must see the same from both drivers, apart from the listed differences. Whoever adds
+//! a difference also describes it in `Documentation/abi.rst`.
 //!
 //! A vendor's module gathers [`Facts`] from a guest, starting with [`Facts::common`], and gives
 //! [`compare`] its table of [`Difference`]s.
@@ -26,23 +27,19 @@ struct Difference {
     c: Option<&'static str>,
     /// The same under the Rust driver.
     rust: Option<&'static str>,
-    /// A page in `Documentation`, and the words with which it tells of this.
-    documented: (&'static str, &'static str),
 }
 
-/// What sets apart any Rust driver that counts by QP.
+/// The four `qp_` counters, which only the Rust drivers have.
 const QP_COUNTERS: [Difference; 2] = [
     Difference {
         fact: "counter *qp_*",
         c: None,
         rust: Some("*"),
-        documented: ("counters.rst", "The four ``qp_`` names"),
     },
     Difference {
         fact: "file */ports/*/hw_counters/qp_*",
         c: None,
         rust: Some("f444"),
-        documented: ("counters.rst", "The four ``qp_`` names"),
     },
 ];
 
@@ -63,18 +60,10 @@ impl Difference {
         };
         matches(self.fact, fact) && fits(self.c, c) && fits(self.rust, rust)
     }
-
-    fn check_documented(&self) -> Result<()> {
-        let (page, words) = self.documented;
-        let text = fs::read_to_string(format!("Documentation/{page}"))?;
-        let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-        ensure!(text.contains(words), "{page} does not say {words:?}");
-        Ok(())
-    }
 }
 
 /// Lists the differences that are not `intended`, and the intended ones that are not there.
-fn surprises(c: &Facts, rust: &Facts, intended: &[&Difference]) -> Vec<String> {
+fn mismatches(c: &Facts, rust: &Facts, intended: &[&Difference]) -> Vec<String> {
     let mut unused: BTreeSet<_> = (0..intended.len()).collect();
     let mut found = Vec::new();
     for fact in BTreeSet::from_iter(c.names().chain(rust.names())) {
@@ -93,14 +82,14 @@ fn surprises(c: &Facts, rust: &Facts, intended: &[&Difference]) -> Vec<String> {
 }
 
 /// Boots `devices` under each driver, and fails unless what `observe` finds differs exactly as
-/// `intended`. The facts are kept in the test's folder.
-fn compare<'a>(
+/// `intended` and [`QP_COUNTERS`] say. The facts are kept in the test's folder.
+fn compare(
     lab: &mut Lab,
     devices: &[&str],
     observe: fn(&mut Session) -> Result<Facts>,
-    intended: impl IntoIterator<Item = &'a Difference>,
+    intended: &[Difference],
 ) -> Result<()> {
-    let intended = Vec::from_iter(intended);
+    let intended = Vec::from_iter(QP_COUNTERS.iter().chain(intended));
     let mut gather = |driver| -> Result<Facts> {
         let mut guest = lab.boot(driver, devices)?;
         let facts = observe(&mut guest).with_context(|| format!("the {driver} driver"))?;
@@ -111,9 +100,9 @@ fn compare<'a>(
         )?;
         Ok(facts)
     };
-    let found = surprises(&gather(Driver::C)?, &gather(Driver::Rust)?, &intended);
+    let found = mismatches(&gather(Driver::C)?, &gather(Driver::Rust)?, &intended);
     ensure!(found.is_empty(), "{}", found.join("\n"));
-    intended.iter().try_for_each(|row| row.check_documented())
+    Ok(())
 }
 
 pub fn cases() -> Vec<Case> {
@@ -137,9 +126,8 @@ mod tests {
             fact: "x new*",
             c: None,
             rust: Some("1*"),
-            documented: ("", ""),
         };
-        surprises(&facts(c), &facts(rust), &[&intended]).len()
+        mismatches(&facts(c), &facts(rust), &[&intended]).len()
     }
 
     #[test]

@@ -35,19 +35,19 @@ pub const CHECKS: &[Check] = checks! {
         "faults::mana::limits --device mana_1 : ulimit -n 4096; check";
     "faults-threads ROUNDS", resources::threads, "16 threads make and destroy each kind of object";
     "faults-twins KIND", corruption::duplicate_handles, "Rust only: a reset follows when two CQs (0), MRs (1) or QPs (2) get one handle",
-        "faults::efa::twins : for n in 0 1 2; do start_afresh; check $n; done",
-        "faults::mana::twins : for n in 0 1 2; do start_afresh; check $n; done";
+        "faults::efa::twins : for n in 0 1 2; do rebind_device; check $n; done",
+        "faults::mana::twins : for n in 0 1 2; do rebind_device; check $n; done";
     "faults-twin-regions", corruption::duplicate_region_handles, "Rust MANA only: the same for DMA regions",
-        "faults::mana::twin_regions : start_afresh; check";
+        "faults::mana::twin_regions : rebind_device; check";
     "faults-late-reply", resources::late_reply, "Rust MANA only, with timeout-ms=1500";
     "faults-refused-destroys", teardown::refused, "Rust only: a refused destroy fails, and its retry works",
         "faults::mana::refused_destroys";
     "faults-refused-raw", teardown::refused_raw, "the same on MANA's raw-packet device",
         "faults::mana::refused_raw_destroys --device manae_0 : ip link set eth0 down; check; raise; await_ready";
     "faults-late-memory MS", teardown::late_memory, "Rust only: memory is unpinned when a reply comes MS late",
-        "faults::mana::late_memory : start_afresh; check 2500";
+        "faults::mana::late_memory : rebind_device; check 2500";
     "faults-stale-handles", teardown::stale_handles, "Rust MANA only: no use of a handle whose destroy has timed out",
-        "faults::mana::stale_handles : ip link set eth0 down; check; start_afresh";
+        "faults::mana::stale_handles : ip link set eth0 down; check; rebind_device";
     "faults-hold REGIONS", teardown::hold, "registers REGIONS MRs, and waits for a fatal event";
     "faults-lost-interrupt", traffic::lost_interrupt, "Rust only: a completion event comes although its interrupt is lost",
         "faults::efa::lost_interrupt",

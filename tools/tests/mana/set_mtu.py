@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
-"""Usage: starve.py INTERFACE MTU N
+"""Usage: set_mtu.py INTERFACE MTU N
 
-Sets the MTU while the N-th allocation fails. Prints the MTU that the interface then has, and
-0 if there were that many allocations.
+Sets the MTU while the N-th allocation fails. Prints the resulting MTU and what is left of the
+countdown, which is 0 if the change made at least N allocations.
 """
 
 import contextlib
