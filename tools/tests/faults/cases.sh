@@ -265,8 +265,7 @@ unbind_after_failed_restart() {
 # destroy the object, so it must keep the CQ's ring. Otherwise the junk entries are stray DMA.
 missing_handle() {
 	ip link set "eth$index" down
-	# This seed sets the handle, and nothing else, to all ones.
-	order seed-1789 corrupt@create_wq
+	order set@create_wq:wq=0xffffffffffffffff
 	fails_with "Protocol error" ip link set "eth$index" up
 	repeat_order 200 junk
 	rebind_device

@@ -146,10 +146,9 @@ new_address() {
 	local gid=/sys/class/infiniband/$device/ports/1/gids/0
 	dmesg --clear
 	[[ $(<"$gid") == fe80:* ]]
-	# This seed sets the first byte of the fourth feature, the network attributes, to 32.
-	order seed-21338 corrupt@get_feature:4 fatal
+	order set@get_feature:network_attr.gid=2080::1 fatal
 	await logged "$address: the device has recovered"
-	[[ $(<"$gid") == 2080:* ]]
+	file_is "$gid" 2080:0000:0000:0000:0000:0000:0000:0001
 	rebind_device
 	run_verbs
 }

@@ -136,7 +136,7 @@ await_late_start() {
 unconfirmed_stop_in_probe() {
 	unbind_device
 	order set@query_max_resources:max_sq=0
-	[[ $({ echo "$address" >"/sys/bus/pci/drivers/$module/bind"; } 2>&1) == *"No space left on device" ]] || false
+	fails_with "No space left on device" tee "/sys/bus/pci/drivers/$module/bind" <<<"$address"
 	[ ! -e "$pci/driver" ]
 	order set@query_max_resources:max_sq=0 fail@teardown
 	echo "$address" >"/sys/bus/pci/drivers/$module/bind"
