@@ -46,6 +46,7 @@ impl<B: Unpin> QueueMemory<B> {
     }
 
     /// Takes the container out, for a new ring to use.
+    #[doc(alias = "mana_get_rxbuf_pre")]
     pub(crate) fn take_packets(&self) -> Result<B> {
         self.packets.lock().take().ok_or(EINVAL)
     }

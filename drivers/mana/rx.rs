@@ -133,6 +133,7 @@ fn frame(flags: RxFlags, (len, hash): (u16, u32), queue: u16) -> Frame {
 /// An RQ and its buffers. It stays full: a used buffer is replaced, or else posted again.
 struct RxRing {
     rq: WorkQueue,
+    #[doc(alias = "mana_put_rx_page")]
     #[doc(alias("rx_oobs", "mana_recv_buf_oob"))]
     buffers: KVVec<Buffer>,
     /// The index of the buffer that the device fills next.
@@ -233,6 +234,7 @@ impl RxRing {
 struct RxPoller {
     cq: CompletionQueue,
     ring: RxRing,
+    #[doc(alias = "mana_chn_xdp_get")]
     pool: PagePool,
 }
 

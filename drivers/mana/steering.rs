@@ -10,6 +10,7 @@
 use kernel::prelude::*;
 use mana_wire::eth::HASH_KEY_SIZE;
 
+#[doc(alias = "mana_cleanup_indir_table")]
 pub(crate) struct Steering {
     #[doc(alias = "hashkey")]
     pub(crate) key: [u8; HASH_KEY_SIZE],
