@@ -149,6 +149,17 @@ bool rdma_rs_helper_pci_has_assigned_vfs(struct pci_dev *pdev)
 	return pci_vfs_assigned(pdev);
 }
 
+/* These two are inline functions in a kernel that cannot unload modules. */
+bool rdma_rs_helper_try_pin_module(struct module *module)
+{
+	return try_module_get(module);
+}
+
+void rdma_rs_helper_unpin_module(struct module *module)
+{
+	module_put(module);
+}
+
 static DEFINE_MUTEX(module_exit_lock);
 
 struct mutex *rdma_rs_helper_module_exit_lock(void)

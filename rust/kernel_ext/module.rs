@@ -70,7 +70,7 @@ impl ModuleBox {
         let owner = match module.map(ThisModule::as_ptr) {
             None => Owner::Holder,
             // SAFETY: A `ThisModule` is null or points to a module that has not been freed.
-            Some(module) if unsafe { bindings::try_module_get(module) } => Owner::Pinned(module),
+            Some(module) if unsafe { bindings::try_pin_module(module) } => Owner::Pinned(module),
             Some(_) => {
                 PENDING.add(1, Relaxed);
                 Owner::Exiting(GENERATION.load(Relaxed))
@@ -89,7 +89,7 @@ impl Drop for ModuleBox {
             Owner::Pinned(module) => {
                 drop(value);
                 // SAFETY: `new` took this reference.
-                unsafe { bindings::module_put(module) }
+                unsafe { bindings::unpin_module(module) }
             }
             Owner::Exiting(generation) => {
                 let _guard = exit_lock().lock();
