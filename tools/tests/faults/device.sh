@@ -18,6 +18,7 @@ target() {
 		echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore
 		echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
 	fi
+	# shellcheck disable=SC2034 # The scripts that source this file use it.
 	device=${kind}_$1 module=$kind
 }
 
@@ -40,28 +41,12 @@ raise() {
 	[ "$kind" = efa ] || address_commands $((index + 1)) | ip -batch -
 }
 
-is_ready() {
-	[ -e "/sys/class/infiniband/$device" ] && { [ "$kind" = efa ] || port_is_ready $((index + 1)); }
-}
-
-await_ready() {
-	until is_ready; do sleep 0.05; done
-}
-
-unbind_device() {
-	[ ! -e "$pci/driver" ] || echo "$address" >"$pci/driver/unbind"
-}
-
-# try_to_bind: probes the device and raises its interface, but waits for neither.
-try_to_bind() {
-	echo "$address" >"/sys/bus/pci/drivers/$module/bind" || return
-	raise
-}
-
-bind_device() {
-	try_to_bind
-	await_ready
-}
+# tools/guest/src/slot.rs defines these. A bind also raises the interface, and waits until the
+# device is ready.
+is_ready() { rdma-slot "$address" "$device" is-ready 2>/dev/null; }
+await_ready() { rdma-slot "$address" "$device" await-ready; }
+unbind_device() { rdma-slot "$address" "$device" unbind; }
+bind_device() { rdma-slot "$address" "$device" bind; }
 
 # unplug and plug: as when the device is pulled out, and another is put in. The
 # order to return goes through the guest's other device.

@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 use nix::libc;
-use rdma_guest::any::{Kind, Pair, Pool};
+use rdma_guest::any::{is_efa, Kind, Pair, Pool};
 use rdma_guest::roce::{Link, Options};
 use rdma_guest::sys::*;
 use rdma_guest::verbs::{Cq, Operation, Qp, PORT};
@@ -13,11 +13,6 @@ use rdma_guest::worker::Worker;
 use super::{expect_values, growth};
 use crate::expect::{equal, errno};
 use crate::Target;
-
-/// Causes one failed command: a QP in RESET or INIT cannot move straight to RTS.
-fn fail(qp: &Qp) -> Result<()> {
-    errno("a jump to RTS", qp.set_state(IBV_QPS_RTS, 0), libc::EINVAL)
-}
 
 /// The statistics that the driver keeps itself, not the device.
 fn driver_side(binds: u64, changes: u64, failed: u64, fatal: u64) -> [(&'static str, u64); 4] {
@@ -43,6 +38,10 @@ fn traffic(count: u64, len: u64) -> [[(&'static str, u64); 4]; 2] {
 pub fn events(target: &Target) -> Result<()> {
     let (port, pool) = (target.port(), Pool::open(&target.device)?);
     let holds = |what, want: [_; 4]| expect_values(what, &port.only_counter()?.values, &want);
+    // A QP in RESET or INIT cannot move straight to RTS. MANA's driver leaves that to the device.
+    let efa = is_efa(&target.device)?;
+    let refusal = if efa { libc::EINVAL } else { libc::EPROTO };
+    let fail = |qp: &Qp| errno("a jump to RTS", qp.set_state(IBV_QPS_RTS, 0), refusal);
     let totals = port.totals()?;
     let a = pool.create(Kind::Reliable, PORT)?;
     let b = pool.create(Kind::Unreliable, PORT)?;
@@ -144,7 +143,7 @@ pub fn processes(target: &Target) -> Result<()> {
         let pid = counter.process.map(|(pid, _)| pid);
         equal("the process", pid, Some(worker.pid()))?;
         let mut want = driver_side(2, 6, 0, 0).to_vec();
-        if rdma_guest::any::is_efa(&target.device)? {
+        if is_efa(&target.device)? {
             want.extend(traffic(count * counted, len).as_flattened());
         }
         expect_values("a process's counter", &counter.values, &want)?;

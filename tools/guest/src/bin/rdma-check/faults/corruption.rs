@@ -147,8 +147,8 @@ pub fn duplicate_handles(target: &Target) -> Result<()> {
 }
 
 fn create_duplicate(target @ Target { device, .. }: &Target) -> Result<()> {
-    // Each value is the model's handle for id 32. The false reply comes before the real owner of
-    // that handle is created or, for QPs, after.
+    // Each value is the handle of about the 32nd object after a reset. The false reply comes before
+    // the real owner of that handle is created or, for QPs, after.
     const KINDS: [(&str, &str, &str); 3] = [
         ("a CQ", "create_cq:cq=32", "create_cq:cq=0x800000020"),
         (
@@ -159,7 +159,7 @@ fn create_duplicate(target @ Target { device, .. }: &Target) -> Result<()> {
         (
             "a reliable QP",
             "create_qp:40:qp_handle=0x51000020",
-            "create_rc_qp:40:qp=0x900000020",
+            "create_rc_qp:40:qp=0x900000820",
         ),
     ];
     let kind = KINDS.get(target.numbers[0] as usize);
