@@ -95,6 +95,7 @@ pub(crate) use stats::AdminStats;
 const DEFAULT_TIMEOUT: Delta = Delta::from_secs(30);
 
 /// How often a waiter looks for its completion, in case the interrupt was lost.
+#[doc(alias = "EFA_POLL_INTERVAL_MS")]
 const POLL_INTERVAL: Delta = Delta::from_millis(250);
 
 /// The most commands that [`AdminQueue::run_all`] submits with one doorbell write.
@@ -142,6 +143,7 @@ impl State {
 #[pin_data]
 pub(crate) struct AdminQueue {
     pub(crate) regs: Arc<Registers>,
+    #[doc(alias = "dev_api_ver")]
     protocol: Protocol,
     /// The AQ ring. Written only with `state` locked.
     commands: CoherentBuffer,

@@ -123,7 +123,13 @@ impl Aenq {
         }
     }
 
-    #[doc(alias("efa_keep_alive", "unimplemented_aenq_handler"))]
+    #[doc(alias(
+        "efa_keep_alive",
+        "unimplemented_aenq_handler",
+        "efa_aenq_handlers",
+        "aenq_handlers",
+        "efa_com_get_specific_aenq_cb"
+    ))]
     fn handle_event(&self, event: &AenqEntry) {
         if event.group == AenqGroup::KEEP_ALIVE {
             self.admin.stats.keep_alive_rcvd.add(1, Relaxed);

@@ -54,15 +54,18 @@ use rdma::event::DeviceEvents;
 /// An MSI-X vector's number has 8 bits in the admin protocol.
 const MAX_VECTORS: u32 = 256;
 
-/// The MSI-X vector that the admin queue and the AENQ share. The EQs use the vectors after it.
-#[doc(alias = "EFA_MGMNT_MSIX_VEC_IDX")]
+/// The MSI-X vector that the admin queue and the AENQ share. The EQs use the vectors after it. The
+/// first of those is `EFA_COMP_EQS_VEC_BASE` in C.
+#[doc(alias("EFA_MGMNT_MSIX_VEC_IDX", "admin_msix_vector_idx", "msix_vector_idx"))]
 const MANAGEMENT_VECTOR: u8 = 0;
 
 /// The queues and attributes of a started device. Each reset replaces them.
 pub(crate) struct ActiveDev {
+    #[doc(alias = "aq")]
     pub(crate) admin: Arc<AdminQueue>,
     pub(crate) aenq: Arc<Aenq>,
     /// One for each completion vector, or none if the device cannot raise completion events.
+    #[doc(alias = "efa_destroy_eqs")]
     pub(crate) eqs: KVec<EventQueue>,
     pub(crate) features: Features,
     pub(crate) bars: Arc<Bars>,
@@ -75,6 +78,7 @@ pub(crate) struct ActiveDev {
 #[doc(alias("admin_irq", "efa_set_mgmnt_irq"))]
 struct AdminIrq {
     aenq: ManuallyDrop<Arc<Aenq>>,
+    #[doc(alias("efa_irq", "efa_free_irq"))]
     _irq: Irq<Aenq>,
 }
 
@@ -134,7 +138,7 @@ impl EfaComDev {
     }
 
     /// Allocates the admin queue and the AENQ, and hands them to the device.
-    #[doc(alias = "efa_com_admin_init")]
+    #[doc(alias("efa_com_admin_init", "efa_setup_mgmnt_irq", "efa_request_irq"))]
     fn init_admin(
         &mut self,
         pdev: &pci::Device<Bound>,

@@ -58,10 +58,10 @@ pub(crate) const PORT: u32 = 1;
 /// The BARs that processes map parts of.
 pub(crate) struct Bars {
     /// The BAR with the SQ rings (LLQs).
-    #[doc(alias = "mem_bar_addr")]
+    #[doc(alias("mem_bar_addr", "mem_bar_len"))]
     pub(crate) mem_bar: Region,
     /// The BAR with the QP and CQ doorbells.
-    #[doc(alias = "db_bar_addr")]
+    #[doc(alias("db_bar_addr", "db_bar_len"))]
     pub(crate) db_bar: Region,
 }
 

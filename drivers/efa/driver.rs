@@ -61,6 +61,7 @@ const MAX_BACKOFF: Delta = Delta::from_secs(10);
 struct IbDevice {
     _registration: rdma::Registration<Efa>,
     features: Features,
+    #[doc(alias = "neqs")]
     eq_count: usize,
 }
 
@@ -70,6 +71,7 @@ struct State {
     /// `None` while the device is stopped.
     health: Option<HealthCheck>,
     contexts: Arc<ContextList>,
+    #[doc(alias = "edev")]
     com: EfaComDev,
     /// When the last restart failed. The next may begin `backoff` later.
     failed_at: Instant<Monotonic>,

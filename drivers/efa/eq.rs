@@ -70,6 +70,7 @@ pub(crate) type HwEq = HwObject<DestroyEq, Ring>;
 pub(crate) struct EqHandler {
     regs: Arc<Registers>,
     number: u16,
+    #[doc(alias = "eqes")]
     ring: Ring,
     /// The CQs that use this EQ, by CQ number.
     #[doc(alias = "cqs_xa")]
@@ -123,6 +124,7 @@ impl Handler for EqHandler {
 /// An EQ and its IRQ. Dropping it frees the IRQ and then destroys the EQ, by field order.
 #[doc(alias("efa_eq", "efa_destroy_eq", "efa_com_eq_destroy"))]
 pub(crate) struct EventQueue {
+    #[doc(alias("efa_irq", "efa_free_irq"))]
     _irq: Irq<EqHandler>,
     pub(crate) handler: Arc<EqHandler>,
     pub(crate) hw: Arc<HwEq>,
@@ -130,7 +132,12 @@ pub(crate) struct EventQueue {
 
 impl EventQueue {
     /// Creates and arms the EQ of MSI-X vector `vector`, which must not be the management vector.
-    #[doc(alias("efa_create_eq", "efa_com_eq_init", "efa_setup_comp_irq"))]
+    #[doc(alias(
+        "efa_create_eq",
+        "efa_com_eq_init",
+        "efa_setup_comp_irq",
+        "efa_request_irq"
+    ))]
     pub(crate) fn new(
         pdev: &pci::Device<Bound>,
         vectors: &MsixVectors,

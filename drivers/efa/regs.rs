@@ -71,6 +71,7 @@ const READ_TIMEOUT: Delta = Delta::from_secs(2);
 /// How soon an unanswered read request is repeated. This is the C driver's whole timeout.
 const READ_REPEAT: Delta = Delta::from_millis(50);
 const READ_POLL: Delta = Delta::from_micros(20);
+#[doc(alias = "EFA_POLL_INTERVAL_MS")]
 const RESET_POLL: Delta = Delta::from_millis(1);
 
 /// Converts a timeout field of [`Caps`], in which zero means that there is none.
@@ -94,9 +95,11 @@ struct Reads {
 pub(crate) struct Registers {
     /// Dropped before `response`, so that a late response cannot land in freed memory.
     bus_master: BusMaster,
+    #[doc(alias("read_resp", "efa_com_mmio_reg_read_destroy"))]
     response: Arc<CoherentBuffer>,
     bar: DevresBar<{ regs::SIZE }>,
     /// Held from a read's request to its response.
+    #[doc(alias = "mmio_read")]
     #[pin]
     reads: Mutex<Reads>,
     #[pin]
@@ -141,6 +144,7 @@ impl Registers {
     }
 
     /// Masks the management interrupt, or unmasks it.
+    #[doc(alias = "efa_com_set_admin_polling_mode")]
     pub(crate) fn mask_interrupt(&self, masked: bool) {
         let mask = regs::InterruptMask::default().with_masked(masked);
         self.write::<{ regs::INTERRUPT_MASK }>(mask.get());
@@ -157,7 +161,7 @@ impl Registers {
 
     /// Reads a register, and repeats the request until it is answered or `timeout` has passed.
     ///
-    /// Returns `None` if there is no answer.
+    /// Returns `None` if there is no answer. C returns `EFA_MMIO_READ_INVALID` instead.
     fn try_read(&self, offset: usize, timeout: Delta) -> Result<Option<u32>> {
         let offset = u16::try_from(offset)?;
         let mut reads = self.reads.lock();
@@ -228,7 +232,9 @@ impl Registers {
         self.check_ready(self.status()?)
     }
 
-    /// Returns the device's admin protocol, or `EOPNOTSUPP` if the device is too old.
+    /// Returns the device's admin protocol, or `EOPNOTSUPP` if the device is too old. The oldest
+    /// usable controller version is 0.0.1: `EFA_CTRL_MAJOR`, `EFA_CTRL_MINOR` and
+    /// `EFA_CTRL_SUB_MINOR` in C.
     #[doc(alias = "efa_com_validate_version")]
     pub(crate) fn protocol(&self) -> Result<Protocol> {
         let version = Version::new(self.read(regs::VERSION)?);
@@ -246,7 +252,7 @@ impl Registers {
             })
     }
 
-    #[doc(alias = "efa_com_get_dma_width")]
+    #[doc(alias("efa_com_get_dma_width", "dma_addr_bits"))]
     pub(crate) fn dma_mask(&self) -> Result<DmaMask> {
         match self.caps()?.dma_width() {
             width @ 32..=64 => DmaMask::try_new(width.into()),

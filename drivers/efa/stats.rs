@@ -56,6 +56,7 @@ const COUNTED: [Verb; 7] = [
 pub(crate) struct VerbErrors([Atomic<u64>; COUNTED.len()]);
 
 impl VerbErrors {
+    #[doc(alias = "efa_stats_init")]
     pub(crate) fn new() -> Self {
         Self(COUNTED.map(|_| Atomic::new(0)))
     }
@@ -88,7 +89,7 @@ macro_rules! table {
     };
 }
 
-// `EFA_DEFINE_DEVICE_STATS` in C.
+// `EFA_DEFINE_DEVICE_STATS` and `enum efa_hw_device_stats` in C.
 table!(DEVICE, device_values(stats: &AdminStats, errors: &VerbErrors) {
     c"submitted_cmds" => stats.submitted_cmd.load(Relaxed),
     c"completed_cmds" => stats.completed_cmd.load(Relaxed),
@@ -104,7 +105,7 @@ table!(DEVICE, device_values(stats: &AdminStats, errors: &VerbErrors) {
     c"mmap_err" => errors.get(Verb::Mmap),
 });
 
-// `EFA_DEFINE_PORT_STATS` in C.
+// `EFA_DEFINE_PORT_STATS` and `enum efa_hw_port_stats` in C.
 table!(PORT, port_values(
     basic: BasicStats,
     messages: MessageStats,

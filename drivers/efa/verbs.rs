@@ -67,7 +67,8 @@ fn check_request(comp_mask: u32, reserved: &[u8]) -> Result {
     Ok(())
 }
 
-/// Allocates a ring that a process and the device share.
+/// Allocates a ring that a process and the device share. Dropping the last reference frees it, as
+/// `efa_free_mapped` does in C. Its mmap entry is C's `EFA_MMAP_DMA_PAGE`.
 #[doc(alias = "efa_zalloc_mapped")]
 fn allocate_ring(user: &User<'_>, size: usize, direction: DataDirection) -> Result<Arc<DmaPages>> {
     let pages = Pages::zeroed(size)?.map(user.dma_device(), direction)?;
@@ -86,6 +87,7 @@ fn key(entry: &Option<MmapEntry>) -> u64 {
 
 impl Efa {
     /// Inserts an mmap entry for the doorbell at `offset` in the doorbell BAR.
+    #[doc(alias = "EFA_MMAP_IO_NC")]
     fn mmap_doorbell(&self, user: &User<'_>, offset: u32) -> Result<MmapEntry> {
         self.mmap_bar(
             user,
@@ -97,6 +99,7 @@ impl Efa {
     }
 
     /// Inserts an mmap entry for the SQ ring at `offset` in the memory BAR.
+    #[doc(alias = "EFA_MMAP_IO_WC")]
     fn mmap_llq(&self, user: &User<'_>, offset: u32, size: usize) -> Result<MmapEntry> {
         self.mmap_bar(
             user,
@@ -108,7 +111,8 @@ impl Efa {
     }
 
     /// Inserts an mmap entry for a range that the device chose. Gives `EIO` if the range is outside
-    /// the BAR or shares a page with the registers.
+    /// the BAR or shares a page with the registers. The entry is C's `efa_user_mmap_entry`, and the
+    /// `rdma` crate does the work of `__efa_mmap`.
     #[doc(alias = "efa_user_mmap_entry_insert")]
     fn mmap_bar(
         &self,

@@ -135,12 +135,22 @@ fn handle_hwc_event(hwc: &Hwc, netdevs: &Netdevs, events: &PendingEvents, eqe: &
 pub struct GdmaGuard {
     _hwc: HwcGuard,
     gc: Arc<GdmaContext>,
+    #[doc(alias = "mana_pci_remove_irqs")]
     _irqs: KVec<Irq<Vector>>,
 }
 
 impl GdmaGuard {
     /// Starts the PCI function. Any earlier guard of `resources` must have been dropped.
-    #[doc(alias("mana_gd_setup", "mana_gd_setup_irqs", "mana_gd_setup_hwc_irqs"))]
+    ///
+    /// [`MsixVectors`] spreads the IRQs over the CPUs, as `mana_irq_setup_numa_aware` does in C.
+    #[doc(alias(
+        "mana_gd_setup",
+        "mana_gd_setup_irqs",
+        "mana_gd_setup_hwc_irqs",
+        "mana_pci_setup_hwc_irqs",
+        "mana_gd_setup_remaining_irqs",
+        "mana_pci_setup_remaining_irqs"
+    ))]
     pub fn setup(resources: &PciResources, pdev: &pci::Device<Bound>) -> Result<Self> {
         let dev: &Device<Bound> = pdev.as_ref();
         let (registers, netdevs) = (&resources.smc.registers, Netdevs::new()?);

@@ -91,7 +91,7 @@ impl GdmaDev {
     /// - `EPROTO`: the device refused the request, or the response is too long.
     /// - `EIO`: the request was not sent, because the device has not read the previous one.
     /// - `ENODEV`: the HWC is closed, or the device is unplugged.
-    #[doc(alias = "mana_gd_send_request")]
+    #[doc(alias("mana_gd_send_request", "mana_send_request", "gdma_mana_send_request"))]
     pub fn run<R: Request>(&self, request: &R) -> Result<R::Response> {
         self.run_with(request, &[])
     }

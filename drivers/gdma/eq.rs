@@ -129,7 +129,7 @@ struct EqShared {
     /// The callback of each CQ, by CQ id.
     #[doc(alias = "cq_table")]
     cqs: IrqTable<CqCallback>,
-    #[doc(alias = "throttle_count")]
+    #[doc(alias("throttle_count", "gdma_eq_stats"))]
     throttled: Atomic<u64>,
     #[doc(alias = "eq_test_event")]
     #[pin]
@@ -292,7 +292,7 @@ impl Drop for EqRegistration {
 ///
 /// The device may reuse the id of a destroyed CQ at once. So destroy the CQ after dropping this, or
 /// through [`Self::destroy`].
-#[doc(alias("gdma_cq_callback", "mana_gd_detach_cq"))]
+#[doc(alias("gdma_cq_callback", "mana_gd_detach_cq", "mana_gd_destroy_cq"))]
 pub struct CqHandler(IrqEntry<CqCallback>);
 
 impl CqHandler {
@@ -426,6 +426,7 @@ impl EventQueue {
     /// Calls `callback`, in hard IRQ context, whenever CQ `cq` may have a CQE.
     ///
     /// Gives `EPROTO` if this EQ already has a CQ with that id.
+    #[doc(alias = "mana_gd_create_cq")]
     pub fn add_cq(&self, cq: u32, callback: impl Fn() + Send + 'static) -> Result<CqHandler> {
         self.irq.add_cq(cq, callback)
     }

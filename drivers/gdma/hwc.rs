@@ -102,6 +102,7 @@ struct State {
     rings: Rings,
     tracker: Tracker,
     /// A copy of each slot's reply, so that the device cannot change it while it is parsed.
+    #[doc(alias = "output_buf")]
     replies: KVec<KVec<u8>>,
     /// Whether the CQ has been armed since its last EQE.
     armed: bool,
@@ -139,6 +140,7 @@ pub(crate) struct Hwc {
     send_lock: Mutex<()>,
     #[pin]
     state: SpinLockIrq<State>,
+    /// Wakes callers that wait for a slot. C uses the semaphore `sema`.
     #[pin]
     slot_freed: CondVar,
     /// One for each slot. It is completed, under the lock of `state`, when the reply for a sleeping

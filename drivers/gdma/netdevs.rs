@@ -19,6 +19,7 @@ use mana_wire::eth::MAX_PORTS;
 use netdev::Device;
 
 struct State {
+    #[doc(alias = "link_event")]
     link_up: bool,
     failed: [bool; MAX_PORTS],
     devices: KVec<ARef<Device>>,

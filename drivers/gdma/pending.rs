@@ -41,6 +41,7 @@ pub enum Event {
 #[doc(alias("mana_serv_work", "mana_service_work"))]
 pub struct PendingEvents {
     pending: [AtomicFlag; 6],
+    #[doc(alias = "serv_work")]
     work: SetOnce<WorkHandle>,
 }
 
@@ -60,7 +61,7 @@ impl PendingEvents {
     }
 
     /// Records `event`, and schedules the work item. May be called in any context.
-    #[doc(alias = "mana_schedule_serv_work")]
+    #[doc(alias("mana_schedule_serv_work", "mana_pci_schedule_serv_work"))]
     pub(crate) fn post(&self, event: Event) {
         if event == Event::RdmaSuspend {
             self.take(Event::RdmaResume);

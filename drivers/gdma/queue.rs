@@ -84,6 +84,7 @@ pub fn create_wq<R: Send + 'static>(
 #[doc(alias = "mana_gd_create_mana_wq_cq")]
 pub struct Ring {
     region: DmaRegion,
+    #[doc(alias = "mem_info")]
     pub(crate) memory: Arc<RingMemory>,
     doorbell: Doorbell,
 }
@@ -182,7 +183,8 @@ impl WorkQueue {
 
     /// Writes a WQE without ringing the doorbell, and returns its size in bytes.
     ///
-    /// Gives `ENOSPC` if the ring is full. A WQE without SGEs gets a dummy one.
+    /// Gives `ENOSPC` if the ring is full. A WQE without SGEs gets a dummy one. C reports the size
+    /// in 32-byte units, as `wqe_size_in_bu` of `gdma_posted_wqe_info`.
     #[doc(alias("mana_gd_post_work_request", "mana_gd_post_and_ring"))]
     pub fn post<const N: usize>(&mut self, wqe: &mut Wqe<N>) -> Result<u32> {
         let size = self.writer.write(&*self.memory, wqe.finish())?;
@@ -233,6 +235,7 @@ pub struct CompletionQueue {
 
 impl CompletionQueue {
     /// Wraps CQ `id`, which the device has created from `ring`.
+    #[doc(alias = "mana_gd_create_cq")]
     pub fn new(ring: &Ring, id: u32) -> Result<Self> {
         Self::on(&ring.memory, &ring.doorbell, id)
     }

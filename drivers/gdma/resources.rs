@@ -79,7 +79,7 @@ impl PciResources {
     ///
     /// If the device has not confirmed the HWC's teardown, this resets the PCI function. If that
     /// fails too, the memory that the device may still use is leaked.
-    #[doc(alias = "mana_gd_dev_reset")]
+    #[doc(alias("mana_gd_dev_reset", "mana_pci_dev_reset"))]
     pub fn finish(self, pdev: &pci::Device<Core<'_>>) {
         if !self.is_stopped() && reset_function(pdev).is_ok() {
             self.smc.was_reset(false);

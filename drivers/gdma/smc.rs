@@ -72,7 +72,7 @@ pub(crate) struct Smc {
 pub(crate) type HwcTeardown = ScopeGuard<Arc<Smc>, fn(Arc<Smc>)>;
 
 impl Smc {
-    #[doc(alias = "mana_smc_init")]
+    #[doc(alias("mana_smc_init", "mana_hwc_alloc_dma_buf"))]
     pub(crate) fn new(registers: Arc<Registers>, dma: &DmaDevice) -> Result<Arc<Self>> {
         // Each ring is a single page, and so contiguous.
         let ring = || RingMemory::new(dma, hwc::RING_SIZE);
@@ -177,6 +177,8 @@ impl Smc {
 }
 
 impl Drop for Smc {
+    /// Frees the message buffers, as `mana_hwc_dealloc_dma_buf` does, unless the device may use
+    /// them.
     fn drop(&mut self) {
         if self.registers.bus_master.device_is_gone() {
             self.was_reset(false);

@@ -47,6 +47,7 @@ pub(crate) type Ports = KVec<netdev::Registration<Port>>;
 /// It holds references to the netdevs, so it is dropped before they are detached or unregistered.
 struct AuxDevs {
     /// `None` while the device has suspended RDMA, or if it has no RDMA device.
+    #[doc(alias = "is_suspended")]
     rdma_adev: Option<AuxDev>,
     rdma: Option<RegisteredDev>,
     _eth_adev: AuxDev,

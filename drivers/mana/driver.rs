@@ -69,6 +69,7 @@ struct State {
     ports: Ports,
     resources: PciResources,
     /// When the delay before the next start began, or `None` if no start is planned.
+    #[doc(alias = "mana_dev_recovery")]
     restart_wait: Option<Instant<Monotonic>>,
 }
 
@@ -106,8 +107,15 @@ impl State {
     }
 
     /// The work item: checks a running device, stops a failed one, or restarts a stopped one.
-    #[doc(alias("mana_do_service", "mana_serv_reset", "mana_serv_fpga"))]
-    #[doc(alias = "mana_gf_stats_work_handler")]
+    #[doc(alias(
+        "mana_do_service",
+        "mana_serv_reset",
+        "mana_serv_fpga",
+        "mana_gf_stats_work_handler",
+        "mana_serv_func",
+        "mana_serv_rescan",
+        "mana_recovery_delayed_func"
+    ))]
     fn service(&mut self, pdev: &pci::Device<Bound>) {
         if self.context.is_none() {
             // A netdev may have been enslaved since the device failed.
@@ -159,6 +167,7 @@ impl State {
 /// The data of a bound PCI function. `state` is `None` after a shutdown.
 #[doc(alias = "mana_driver")]
 pub(crate) struct ManaPci {
+    #[doc(alias = "gf_stats_work")]
     _work: DeviceWork,
     state: Arc<Mutex<Option<State>>>,
 }
@@ -181,6 +190,7 @@ impl ManaPci {
 impl Driver for ManaPci {
     const ID_TABLE: pci::IdTable<()> = &crate::PCI_TABLE;
     const SUSPENDS: bool = true;
+    /// With this set, `kernel_ext::pci` does the work of `mana_sriov_configure`.
     const HAS_VIRTUAL_FUNCTIONS: bool = true;
 
     /// The counterpart of `mana_gd_probe`.

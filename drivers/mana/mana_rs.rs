@@ -58,6 +58,8 @@ kernel::pci_device_table!(
     ]
 );
 
+// `mana_driver_init()` and `mana_driver_exit()` in C, with `mana_pci_driver_register()` and
+// `mana_pci_driver_unregister()`.
 kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {
     type: driver::ManaPci,
     name: "mana",

@@ -81,6 +81,7 @@ impl CoalesceConfig {
 
 /// The DIM state that a NAPI poll owns. It must be dropped before the CQ is destroyed.
 pub(crate) struct DimState {
+    /// Keeps the totals that are `dim_event_ctr`, `tx_dim_pkts` and `tx_dim_bytes` in C.
     dim: Dim,
     pub(crate) coalesce: Arc<CoalesceConfig>,
 }

@@ -96,6 +96,12 @@ pub(crate) struct Queues {
     /// A copy of the port's, with the handle that is valid while the port is up.
     pub(crate) vport: Vport,
     status: Arc<Status>,
+    #[doc(alias(
+        "mana_eqs_debugfs",
+        "mana_eq_debugfs",
+        "mana_rx_debugfs",
+        "mana_tx_debugfs"
+    ))]
     dirs: KVec<DebugfsDir>,
     #[doc(alias("pf_filter_handle", "mana_pf_deregister_filter"))]
     filter: Option<Object<DeregisterFilter>>,

@@ -132,6 +132,7 @@ fn frame(flags: RxFlags, (len, hash): (u16, u32), queue: u16) -> Frame {
 
 /// An RQ and its buffers. It stays full: a used buffer is replaced, or else posted again.
 struct RxRing {
+    #[doc(alias = "gdma_rq")]
     rq: WorkQueue,
     #[doc(alias = "mana_put_rx_page")]
     #[doc(alias("rx_oobs", "mana_recv_buf_oob"))]
@@ -232,6 +233,7 @@ impl RxRing {
 /// The state that the NAPI poll owns.
 #[doc(alias = "mana_cq")]
 struct RxPoller {
+    #[doc(alias = "gdma_cq")]
     cq: CompletionQueue,
     ring: RxRing,
     #[doc(alias = "mana_chn_xdp_get")]
@@ -318,6 +320,7 @@ pub(crate) struct RxQueue {
     /// Schedules NAPI for each completion event of the CQ.
     #[doc(alias = "mana_schedule_napi")]
     _cq_handler: CqHandler,
+    #[doc(alias = "rx_cq")]
     napi: Napi<RxPoller>,
     hw: WqObject<KVVec<Buffer>>,
 }

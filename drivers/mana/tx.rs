@@ -145,6 +145,7 @@ struct TxRing {
     sq: WorkQueue,
     pending: Pending,
     /// The OOB fields that are the same for every packet.
+    #[doc(alias = "vp_offset")]
     oob: TxOob,
     #[doc(alias = "gpa_mkey")]
     key: u32,
@@ -350,6 +351,7 @@ impl NetTxq {
 /// The state that the NAPI poll owns.
 #[doc(alias = "mana_cq")]
 struct TxPoller {
+    #[doc(alias = "gdma_cq")]
     cq: CompletionQueue,
     txq: Arc<NetTxq>,
     dim: DimState,
@@ -398,6 +400,7 @@ pub(crate) struct TxQueue {
     /// Schedules NAPI for each completion event of the CQ.
     #[doc(alias = "mana_schedule_napi")]
     _cq_handler: CqHandler,
+    #[doc(alias = "tx_cq")]
     _napi: Napi<TxPoller>,
     #[doc(alias = "tx_object")]
     hw: WqObject<Pending>,

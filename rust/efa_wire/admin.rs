@@ -32,7 +32,8 @@ codes! {
     /// Identifies an admin command.
     ///
     /// `EFA_ADMIN_ALLOC_MR` (`efa_admin_alloc_mr_cmd`) and `EFA_ADMIN_SERVICE`
-    /// (`efa_admin_service_cmd`) are left out, as neither driver sends them.
+    /// (`efa_admin_service_cmd`) are left out, as neither driver sends them. `Display` gives the
+    /// command's name, as `efa_com_cmd_str` does in C.
     #[doc(alias = "efa_admin_aq_opcode")]
     enum Opcode(u8) {
         /// [`CreateQp`].
@@ -141,12 +142,12 @@ codes! {
 
 records! {
     /// Points to data that does not fit in a command.
-    #[doc(alias = "efa_admin_ctrl_buff_info")]
+    #[doc(alias("efa_admin_ctrl_buff_info", "efa_com_ctrl_buff_info"))]
     struct ControlBuffer {
         /// Bytes in the buffer.
         length: U32,
         /// DMA address of the buffer.
-        #[doc(alias("efa_common_mem_addr", "mem_addr_low", "mem_addr_high"))]
+        #[doc(alias("efa_common_mem_addr", "mem_addr_low", "mem_addr_high", "efa_com_mem_addr"))]
         address: U64,
     }
 

@@ -78,7 +78,7 @@ impl AenqGroups {
 
 records! {
     /// An asynchronous event.
-    #[doc(alias("efa_admin_aenq_entry", "efa_admin_aenq_common_desc"))]
+    #[doc(alias("efa_admin_aenq_entry", "efa_admin_aenq_common_desc", "aenq_common_desc"))]
     struct AenqEntry {
         /// The kind of event.
         group: AenqGroup,

@@ -141,7 +141,7 @@ impl SpecVersion {
 
 records! {
     /// Reads a feature.
-    #[doc(alias("efa_admin_get_feature_cmd", "efa_com_get_feature"))]
+    #[doc(alias("efa_admin_get_feature_cmd", "efa_com_get_feature", "efa_com_get_feature_ex"))]
     struct GetFeature {
         /// Room for a response that does not fit in the completion; unused.
         #[doc(alias = "control_buffer")]
@@ -263,7 +263,7 @@ records! {
         /// Bytes in a send ring.
         max_llq_size: U32,
         /// Local SGEs in an RDMA request.
-        #[doc(alias = "max_wr_rdma_sges")]
+        #[doc(alias("max_wr_rdma_sges", "max_wr_rdma_sge"))]
         max_rdma_sges: U16,
         /// 64-byte units that one send doorbell may cover; zero is no limit.
         max_tx_batch: U16,
@@ -287,7 +287,7 @@ records! {
     }
 
     /// Suggested timeouts. Zero means that the driver chooses.
-    #[doc(alias("efa_admin_hw_hints", "hw_hints"))]
+    #[doc(alias("efa_admin_hw_hints", "hw_hints", "efa_com_get_hw_hints_result"))]
     struct HwHints {
         /// For a register read.
         #[doc(alias = "mmio_read_timeout")]

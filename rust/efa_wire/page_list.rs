@@ -20,7 +20,8 @@ pub type Link = ControlBuffer;
 pub const ADDRESS_SIZE: usize = size_of::<U64>();
 /// The most addresses in an inline list.
 pub const INLINE_PAGES: usize = 4;
-/// Bytes in a list page, and the most in a chunk.
+/// Bytes in a list page, and the most in a chunk. C also has its logarithm, as
+/// `EFA_CHUNK_PAYLOAD_SHIFT` and `EFA_CHUNK_SHIFT`.
 #[doc(alias("EFA_CHUNK_PAYLOAD_SIZE", "EFA_CHUNK_SIZE"))]
 pub const LIST_PAGE_SIZE: usize = 4096;
 /// Addresses in a full list page.

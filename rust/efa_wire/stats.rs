@@ -65,7 +65,7 @@ records! {
     }
 
     /// Packets of every kind.
-    #[doc(alias("efa_admin_basic_stats", "efa_com_basic_stats"))]
+    #[doc(alias("efa_admin_basic_stats", "efa_com_basic_stats", "basic_stats"))]
     struct BasicStats {
         /// Bytes sent.
         tx_bytes: U64,
@@ -83,7 +83,7 @@ records! {
     }
 
     /// Sends and receives.
-    #[doc(alias("efa_admin_messages_stats", "efa_com_messages_stats"))]
+    #[doc(alias("efa_admin_messages_stats", "efa_com_messages_stats", "messages_stats"))]
     struct MessageStats {
         /// Bytes sent.
         send_bytes: U64,
@@ -96,7 +96,7 @@ records! {
     }
 
     /// RDMA reads.
-    #[doc(alias("efa_admin_rdma_read_stats", "efa_com_rdma_read_stats"))]
+    #[doc(alias("efa_admin_rdma_read_stats", "efa_com_rdma_read_stats", "rdma_read_stats"))]
     struct RdmaReadStats {
         /// Requests completed.
         #[doc(alias = "read_wrs")]
@@ -113,7 +113,7 @@ records! {
     }
 
     /// RDMA writes.
-    #[doc(alias("efa_admin_rdma_write_stats", "efa_com_rdma_write_stats"))]
+    #[doc(alias("efa_admin_rdma_write_stats", "efa_com_rdma_write_stats", "rdma_write_stats"))]
     struct RdmaWriteStats {
         /// Requests completed.
         #[doc(alias = "write_wrs")]
@@ -130,7 +130,7 @@ records! {
     }
 
     /// Retransmissions and unresponsive peers.
-    #[doc(alias("efa_admin_network_stats", "efa_com_network_stats"))]
+    #[doc(alias("efa_admin_network_stats", "efa_com_network_stats", "network_stats"))]
     struct NetworkStats {
         /// Bytes sent again.
         retrans_bytes: U64,

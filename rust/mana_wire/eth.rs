@@ -193,10 +193,10 @@ records! {
         /// Bytes in the CQ.
         cq_size: U32,
         /// 0.
-        #[doc(alias = "cq_moderation_ctx_id")]
+        #[doc(alias("cq_moderation_ctx_id", "modr_ctx_id"))]
         moderation_context: U32,
         /// The EQ to notify, or [`NO_EQ`](crate::ring::NO_EQ).
-        #[doc(alias = "cq_parent_qid")]
+        #[doc(alias("cq_parent_qid", "attached_eq"))]
         eq: U32,
         /// Whether a packet may span receives.
         #[doc(alias = "allow_rqwqe_chain")]

@@ -152,7 +152,8 @@ records! {
         /// The newest protocol that the driver speaks.
         #[doc(alias = "protocol_ver_max")]
         protocol_max: U64,
-        /// What the driver can do. `gd_drv_cap_flags2` to `gd_drv_cap_flags4` follow, and are 0.
+        /// What the driver can do. `gd_drv_cap_flags2`, `gd_drv_cap_flags3` and `gd_drv_cap_flags4`
+        /// follow, and are 0.
         #[doc(alias = "gd_drv_cap_flags1")]
         caps: DriverCaps, _ reserved: 24,
         /// The driver's version, for information only.

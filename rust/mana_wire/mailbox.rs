@@ -11,7 +11,7 @@
 use crate::{PAGE_SHIFT, U16};
 use wire::{copy_prefix, to_union};
 
-/// Bytes in the SMC.
+/// Bytes in the SMC. C also counts it in 32-bit words (`SMC_BASIC_UNIT`), as `SMC_APERTURE_DWORDS`.
 #[doc(alias = "SMC_APERTURE_SIZE")]
 pub const SIZE: usize = 32;
 /// Offset of the [`Header`]. Writing the header passes the SMC to the device.
@@ -41,9 +41,13 @@ bit_fields! {
         #[doc(alias = "msg_type")]
         kind, with_kind: Kind = 0..=2;
         /// Version of the request, which is 0.
-        #[doc(alias = "msg_version")]
+        #[doc(alias(
+            "msg_version",
+            "SMC_MSG_TYPE_ESTABLISH_HWC_VERSION",
+            "SMC_MSG_TYPE_DESTROY_HWC_VERSION"
+        ))]
         version, with_version: u8 = 3..=5;
-        /// Set by the device.
+        /// Set by the device. Clear in a request: `SMC_MSG_DIRECTION_REQUEST`.
         #[doc(alias("direction", "SMC_MSG_DIRECTION_RESPONSE"))]
         is_response, with_is_response: bool = 7;
         /// 0 for success.
@@ -92,13 +96,17 @@ records! {
     /// The body of [`Kind::ESTABLISH`].
     struct Establish {
         /// The low 48 bits of each ring's page number.
-        #[doc(alias = "PAGE_FRAME_L48_MASK")]
+        #[doc(alias(
+            "PAGE_FRAME_L48_MASK",
+            "PAGE_FRAME_L48_WIDTH_BITS",
+            "PAGE_FRAME_L48_WIDTH_BYTES"
+        ))]
         frames_low: [u8; 24],
         /// The high 4 bits of each page number.
         #[doc(alias = "PAGE_FRAME_H4_WIDTH_BITS")]
         frames_high: U16,
         /// The MSI-X vector of the EQ.
-        #[doc(alias = "eq_msix_index")]
+        #[doc(alias("eq_msix_index", "VECTOR_MASK"))]
         vector: U16,
     }
 }

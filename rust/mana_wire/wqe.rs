@@ -75,6 +75,7 @@ impl WqeHeader {
     pub const EXTRA_LARGE_OOB: u8 = 7;
 
     /// Bytes of out-of-band data, if the header has a valid size.
+    #[doc(alias = "inline_oob_size")]
     #[inline]
     pub fn oob_size(self) -> Option<usize> {
         match self.oob_words() {

@@ -20,19 +20,15 @@ pub(super) const DEPTH: u16 = 32;
 /// The state of one slot.
 #[doc(alias("efa_comp_ctx", "efa_cmd_status"))]
 enum CompCtx {
+    #[doc(alias = "EFA_CMD_UNUSED")]
     Free,
     #[doc(alias = "EFA_CMD_SUBMITTED")]
-    Waiting {
-        id: u16,
-        asleep: bool,
-    },
+    Waiting { id: u16, asleep: bool },
     #[doc(alias = "EFA_CMD_COMPLETED")]
     Done(Completion),
     /// The command has timed out. Its id stays reserved until its completion arrives.
-    Overdue {
-        id: u16,
-        late: Option<LateReply>,
-    },
+    #[doc(alias = "EFA_CMD_TIMED_OUT")]
+    Overdue { id: u16, late: Option<LateReply> },
 }
 
 impl CompCtx {
@@ -65,6 +61,7 @@ impl PendingCmd {
     }
 
     /// Returns the slot's index, which is below [`DEPTH`].
+    #[doc(alias = "efa_com_get_comp_ctx_id")]
     pub(super) fn slot(&self) -> usize {
         slot_of(self.id)
     }
@@ -86,6 +83,7 @@ pub(super) struct CompCtxPool {
 }
 
 impl CompCtxPool {
+    #[doc(alias = "efa_com_init_comp_ctxt")]
     pub(super) fn new() -> Result<Self> {
         Ok(Self {
             slots: KBox::init(pin_init::init_array_from_fn(|_| CompCtx::Free), GFP_KERNEL)?,
@@ -94,7 +92,7 @@ impl CompCtxPool {
     }
 
     /// Allocates a slot for the `sequence`-th command, if one is free.
-    #[doc(alias = "efa_com_alloc_comp_ctx")]
+    #[doc(alias("efa_com_alloc_comp_ctx", "efa_com_alloc_ctx_id"))]
     pub(super) fn alloc(&mut self, sequence: u32) -> Option<PendingCmd> {
         let (index, slot) = (0..)
             .zip(&mut *self.slots)
@@ -159,7 +157,7 @@ impl CompCtxPool {
     }
 
     /// Frees the slot of a command that is not in flight.
-    #[doc(alias = "efa_com_dealloc_comp_ctx")]
+    #[doc(alias("efa_com_dealloc_comp_ctx", "efa_com_dealloc_ctx_id"))]
     pub(super) fn free(&mut self, cmd: PendingCmd) {
         self.slots[cmd.slot()] = CompCtx::Free;
     }

@@ -14,6 +14,7 @@ pub(crate) struct AdminStats {
 }
 
 impl AdminStats {
+    #[doc(alias = "efa_com_stats_init")]
     pub(crate) fn new() -> Self {
         Self {
             submitted_cmd: Atomic::new(0),

@@ -69,11 +69,14 @@ struct Entry {
 #[doc(alias = "efa_ah_cache")]
 #[pin_data]
 pub(super) struct AhCache {
+    /// Each PD has its own cache, so the key is only the GID of C's `efa_ah_cache_key`.
+    #[doc(alias = "hashtable")]
     #[pin]
     entries: Mutex<RBTree<Gid, Entry>>,
 }
 
 impl AhCache {
+    #[doc(alias = "efa_ah_cache_init")]
     pub(super) fn new() -> Result<Arc<Self>> {
         Arc::pin_init(
             pin_init!(Self { entries <- new_mutex!(RBTree::new()) }),

@@ -108,6 +108,7 @@ fn supported(efa: &Efa) -> Operations {
 
 /// The pinned word of user memory to which the device writes a count.
 struct CounterBuffer {
+    #[doc(alias("comp_umem", "err_umem"))]
     memory: Umem,
     address: u64,
 }

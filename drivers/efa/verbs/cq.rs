@@ -87,6 +87,8 @@ pub(super) type HwCq = Shared<DestroyCq, (Buffer, Uar, Option<Arc<HwEq>>)>;
 #[doc(alias = "efa_cq")]
 pub(crate) struct Cq {
     eq_entry: Option<IrqEntry<CqNotifier>>,
+    /// C's `mmap_entry` and `db_mmap_entry`.
+    #[doc(alias = "efa_cq_user_mmap_entries_remove")]
     _mmap_entries: [Option<MmapEntry>; 2],
     pub(super) hw: HwCq,
     entries: u32,

@@ -45,6 +45,7 @@ type HwMr = HwObject<DeregMr, (Umem, HwPd)>;
 #[doc(alias = "efa_mr")]
 pub(crate) struct Mr {
     hw: HwMr,
+    #[doc(alias = "ic_info")]
     registered: RegMrResponse,
 }
 

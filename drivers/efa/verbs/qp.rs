@@ -82,6 +82,8 @@ type HwQp = HwObject<DestroyQp, Resources>;
 
 #[doc(alias = "efa_qp")]
 pub(crate) struct Qp {
+    /// C's `sq_db_mmap_entry`, `llq_desc_mmap_entry`, `rq_db_mmap_entry` and `rq_mmap_entry`.
+    #[doc(alias = "efa_qp_user_mmap_entries_remove")]
     _mmap_entries: [Option<MmapEntry>; 4],
     hw: HwQp,
     qp_type: wire::QpType,
@@ -269,7 +271,7 @@ impl rdma::qp::Qp<Efa> for Qp {
         Ok(())
     }
 
-    /// `efa_query_qp` in C.
+    /// `efa_query_qp` in C. It accepts the attributes of `EFA_QUERY_QP_SUPP_MASK`.
     fn query(&self, _: &Efa, mask: AttrMask, attr: &mut QpAttr) -> Result {
         let known = Attr::State
             | Attr::PkeyIndex

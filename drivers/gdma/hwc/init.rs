@@ -65,6 +65,7 @@ struct InitState {
     max_request: Option<u32>,
     depth: Option<u32>,
     destination: Destination,
+    #[doc(alias = "hwc_init_eqe_comp")]
     done: bool,
 }
 
@@ -166,6 +167,7 @@ impl Parameters {
 pub(crate) struct HwcGuard {
     pub(crate) hwc: Arc<Hwc>,
     _cq: CqHandler,
+    #[doc(alias = "gdma_eq")]
     _eq: EqRegistration,
     _teardown: HwcTeardown,
 }
@@ -174,7 +176,11 @@ impl HwcGuard {
     /// Establishes the HWC and tests its interrupt. `vector` must be number [`HWC_VECTOR`].
     ///
     /// `callback` gets the device's asynchronous events, in hard IRQ context.
-    #[doc(alias("mana_hwc_create_channel", "mana_hwc_establish_channel"))]
+    #[doc(alias(
+        "mana_hwc_create_channel",
+        "mana_hwc_establish_channel",
+        "mana_hwc_create_gdma_eq"
+    ))]
     #[inline(never)]
     pub(crate) fn new(
         resources: &PciResources,

@@ -51,9 +51,13 @@ pub(crate) const BUFFERS: usize = RECEIVES + MAX_DEPTH;
 
 #[doc(alias("hwc_wq", "hwc_cq"))]
 pub(super) struct Rings {
+    #[doc(alias = "gdma_wq")]
     sq: WorkQueue,
+    #[doc(alias = "gdma_wq")]
     rq: WorkQueue,
+    #[doc(alias = "gdma_cq")]
     pub(super) cq: CompletionQueue,
+    #[doc(alias = "msg_buf")]
     buffers: Arc<KVec<CoherentBuffer>>,
     key: u32,
     destination: Destination,
@@ -64,7 +68,14 @@ pub(super) struct Rings {
 }
 
 impl Rings {
-    #[doc(alias("mana_hwc_init_queues", "mana_gd_create_hwc_queue"))]
+    #[doc(alias(
+        "mana_hwc_init_queues",
+        "mana_gd_create_hwc_queue",
+        "mana_hwc_create_wq",
+        "mana_hwc_create_gdma_wq",
+        "mana_hwc_create_cq",
+        "mana_hwc_create_gdma_cq"
+    ))]
     pub(super) fn new(smc: &Smc, parameters: &Parameters) -> Result<Self> {
         let page = &parameters.doorbell;
         let mut this = Self {

@@ -53,8 +53,9 @@ enum Slot {
 }
 
 /// The state of each slot, and the overdue requests.
-#[doc(alias = "inflight_msg_res")]
+#[doc(alias("inflight_msg_res", "gdma_resource"))]
 pub(super) struct Tracker {
+    #[doc(alias = "caller_ctx")]
     slots: [Slot; MAX_DEPTH],
     /// How many of the slots the device allows.
     depth: usize,
@@ -69,6 +70,7 @@ pub(super) struct Tracker {
 }
 
 impl Tracker {
+    #[doc(alias("mana_hwc_init_inflight_msg", "mana_gd_alloc_res_map"))]
     pub(super) fn new(depth: usize) -> Result<Self> {
         Ok(Self {
             slots: Default::default(),

@@ -40,7 +40,7 @@ use mana_wire::wqe::ring_size;
 /// Splits an access of `len` bytes at `offset` among chunks of `size` bytes.
 ///
 /// Each item is a chunk's index, the offset in that chunk, and the range within the `len` bytes.
-#[doc(alias = "mana_gd_ring_contig_avail")]
+#[doc(alias("mana_gd_ring_contig_avail", "mana_gd_ring_ptr"))]
 fn pieces(
     size: NonZeroUsize,
     offset: usize,
@@ -55,7 +55,7 @@ fn pieces(
 }
 
 /// The memory of a ring.
-#[doc(alias = "gdma_mem_info")]
+#[doc(alias("gdma_mem_info", "mana_gd_free_memory"))]
 pub(crate) struct RingMemory {
     /// One allocation for the whole ring, or else one for each page.
     #[doc(alias("pages_va", "pages_dma"))]

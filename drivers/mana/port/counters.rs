@@ -41,9 +41,14 @@ impl Port {
     }
 
     /// Passes the name and value of each counter to `visit`.
-    #[doc(alias("mana_get_ethtool_stats", "mana_get_sset_count"))]
-    #[doc(alias("mana_get_strings", "mana_get_strings_stats"))]
-    #[doc(alias = "mana_ethtool_stats")]
+    #[doc(alias(
+        "mana_get_ethtool_stats",
+        "mana_get_sset_count",
+        "mana_get_strings",
+        "mana_get_strings_stats",
+        "mana_ethtool_stats",
+        "eth_stats"
+    ))]
     pub(super) fn visit_stats(&self, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64)) {
         let state = self.state.lock();
         let mut total = |name: &str, select: fn(&Channel) -> &Counter| {

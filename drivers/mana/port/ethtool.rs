@@ -37,6 +37,7 @@ const MAX_RINGS: Rings = Rings {
 };
 
 /// The `rx-cqe-nsecs` to report if the device is too old to report its own.
+#[doc(alias = "MANA_RX_CQE_NSEC_DEF")]
 const DEFAULT_RX_CQE_NSECS: u32 = 2048;
 
 /// Rounds a ring size up to a power of two, as the device requires.
@@ -67,7 +68,8 @@ fn check_moderation(wanted: Moderation, supported: bool, extack: &ExtAck<'_>) ->
 
 /// `mana_ethtool_ops` in C.
 impl Ethtool for Port {
-    /// Bit 0 is `MANA_PRIV_FLAG_USE_FULL_PAGE_RXBUF`. `mana_get_strings_priv_flags()` in C.
+    /// `mana_priv_flag_bits` and `mana_get_strings_priv_flags()` in C. Bit 0 is
+    /// `MANA_PRIV_FLAG_USE_FULL_PAGE_RXBUF`.
     const PRIV_FLAGS: &'static [&'static str] = &["full-page-rx"];
 
     /// `mana_get_link_ksettings()` in C.

@@ -37,7 +37,8 @@ pub(super) struct ChannelMemory {
 pub(crate) struct QueueSet(pub(super) KVec<ChannelMemory>);
 
 impl Settings {
-    /// Returns the page pool parameters of RX queue `queue`.
+    /// Returns the page pool parameters of RX queue `queue`. The buffer size is C's `datasize`. The
+    /// `netdev` crate derives the layout from it, which C has in `alloc_size` and `frag_count`.
     #[doc(alias("mana_get_rxbuf_cfg", "mana_get_rxbuf_size"))]
     #[doc(alias("mana_get_rxbuf_headroom", "mana_use_single_rxbuf_per_page"))]
     fn buffers(&self, queue: u16) -> Result<pool::Config> {

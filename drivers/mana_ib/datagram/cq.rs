@@ -36,6 +36,7 @@ use rdma::{
 };
 
 /// Identifies a work queue as a CQE does: whether it is an SQ, and its ID without the subtype bits.
+/// C puts the flag in the ID, as `MANA_SENDQ_MASK`.
 type Key = (bool, u32);
 
 fn key(is_send: bool, id: u32) -> Key {
@@ -118,7 +119,7 @@ impl KernelCq {
 }
 
 /// A shadow queue that is listed in its CQ, until this value is dropped.
-#[doc(alias = "mana_remove_qp_from_cqs")]
+#[doc(alias("mana_remove_qp_from_cqs", "cq_send_list", "cq_recv_list"))]
 pub(super) struct AttachedQueue {
     pub(super) queue: SharedQueue,
     kernel_cq: Arc<KernelCq>,

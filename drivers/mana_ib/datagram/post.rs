@@ -106,6 +106,7 @@ fn ring_geometry(limits: &Limits, cap: &QpCap) -> Result<[(u32, usize); 2]> {
 
 /// The DMA memory of a QP.
 pub(crate) struct Memory {
+    #[doc(alias = "kmem")]
     rings: [Ring; 2],
     /// One AV for each outstanding send.
     #[doc(alias = "av_pool")]
@@ -150,7 +151,9 @@ pub(crate) struct Queues {
     /// The lkey of the PD's DMA MR, for the SGE of the AV.
     dma_key: u32,
     port: Atomic<u32>,
+    #[doc(alias = "shadow_sq")]
     sends: Arc<AttachedQueue>,
+    #[doc(alias = "shadow_rq")]
     receives: AttachedQueue,
     /// Present only for the GSI QP.
     gsi: Option<Arc<GsiWatchdog>>,

@@ -106,6 +106,7 @@ impl Queue {
 #[doc(alias = "mana_ib_qp")]
 pub(crate) struct Qp {
     steering: Option<Steering>,
+    #[doc(alias = "raw_sq")]
     queues: KVec<Queue>,
     vport: VportRef,
     port: u32,

@@ -55,6 +55,7 @@ pub(super) enum Memory {
         ring: UserMemory,
         doorbell: Arc<DoorbellPage>,
     },
+    #[doc(alias = "kmem")]
     Kernel(Ring),
 }
 

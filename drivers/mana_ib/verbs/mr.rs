@@ -58,7 +58,7 @@ pub(crate) struct Mr {
 }
 
 /// Converts access flags to the device's. Returns [`None`] if a required flag is not supported.
-#[doc(alias = "mana_ib_verbs_to_gdma_access_flags")]
+#[doc(alias("mana_ib_verbs_to_gdma_access_flags", "VALID_MR_FLAGS"))]
 pub(super) fn wire_access(access: Access) -> Option<wire::Access> {
     use AccessFlag::*;
 
@@ -96,7 +96,7 @@ impl Mr {
     }
 
     /// Creates a kernel MR that covers all DMA addresses. Remote access is refused.
-    #[doc(alias = "mana_ib_get_dma_mr")]
+    #[doc(alias("mana_ib_get_dma_mr", "VALID_DMA_MR_FLAGS"))]
     pub(crate) fn for_dma(mana: &Mana, pd: &Pd, access: Access) -> Result<Self> {
         if !Access::from(AccessFlag::LocalWrite).contains_all(access) {
             return Err(EINVAL);

@@ -112,7 +112,9 @@ pub(crate) fn route(attr: &AhAttr, source_port: u16) -> Result<Route> {
 }
 
 enum Kind {
+    #[doc(alias("rc_qp", "uc_qp"))]
     Connected(connected::Qp),
+    #[doc(alias = "ud_qp")]
     Datagram(KBox<datagram::Qp>),
 }
 

@@ -36,45 +36,48 @@ bit_fields! {
     /// The interconnect ids of [`RegMrResponse`] that are valid.
     struct InterconnectValidity(u8) {
         /// [`RegMrResponse::recv_interconnect`].
-        #[doc(alias = "EFA_ADMIN_REG_MR_RESP_RECV_IC_ID_MASK")]
+        #[doc(alias("EFA_ADMIN_REG_MR_RESP_RECV_IC_ID_MASK", "recv_ic_id_valid"))]
         recv, with_recv: bool = 0;
         /// [`RegMrResponse::rdma_read_interconnect`].
-        #[doc(alias = "EFA_ADMIN_REG_MR_RESP_RDMA_READ_IC_ID_MASK")]
+        #[doc(alias("EFA_ADMIN_REG_MR_RESP_RDMA_READ_IC_ID_MASK", "rdma_read_ic_id_valid"))]
         rdma_read, with_rdma_read: bool = 1;
         /// [`RegMrResponse::rdma_recv_interconnect`].
-        #[doc(alias = "EFA_ADMIN_REG_MR_RESP_RDMA_RECV_IC_ID_MASK")]
+        #[doc(alias("EFA_ADMIN_REG_MR_RESP_RDMA_RECV_IC_ID_MASK", "rdma_recv_ic_id_valid"))]
         rdma_recv, with_rdma_recv: bool = 2;
     }
 
     /// Options of [`CreateCq`]. The low byte is `cq_caps_1` and the high byte is `cq_caps_2`.
     struct CqFlags(u16) {
         /// The CQ can be armed to post events to [`CreateCq::eqn`].
-        #[doc(alias = "EFA_ADMIN_CREATE_CQ_CMD_INTERRUPT_MODE_ENABLED_MASK")]
+        #[doc(alias(
+            "EFA_ADMIN_CREATE_CQ_CMD_INTERRUPT_MODE_ENABLED_MASK",
+            "interrupt_mode_enabled"
+        ))]
         interrupts, with_interrupts: bool = 5;
         /// The ring's address is virtual, within an MR.
         #[doc(alias = "EFA_ADMIN_CREATE_CQ_CMD_VIRT_MASK")]
         virtual_address, with_virtual_address: bool = 6;
-        /// 32-bit words in an entry: 4 or 8.
+        /// 32-bit words in an entry: 4 or 8. C computes it from `entry_size_in_bytes`.
         #[doc(alias = "EFA_ADMIN_CREATE_CQ_CMD_CQ_ENTRY_SIZE_WORDS_MASK")]
         entry_words, with_entry_words: u8 = 8..=12;
         /// Receives from unknown senders carry their GID. Needs 8-word entries.
-        #[doc(alias = "EFA_ADMIN_CREATE_CQ_CMD_SET_SRC_ADDR_MASK")]
+        #[doc(alias("EFA_ADMIN_CREATE_CQ_CMD_SET_SRC_ADDR_MASK", "set_src_addr"))]
         source_gid, with_source_gid: bool = 13;
         /// Send completions carry 64-bit request ids.
-        #[doc(alias = "EFA_ADMIN_CREATE_CQ_CMD_SQ_COMP_64_BIT_REQ_ID_MASK")]
+        #[doc(alias("EFA_ADMIN_CREATE_CQ_CMD_SQ_COMP_64_BIT_REQ_ID_MASK", "sq_comp_64_bit_req_id"))]
         wide_request_ids, with_wide_request_ids: bool = 14;
     }
 
     /// Flags of [`CreateCqResponse`].
     struct CqResponseFlags(u32) {
         /// The CQ has a doorbell. Always so with [`CqFlags::interrupts`].
-        #[doc(alias = "EFA_ADMIN_CREATE_CQ_RESP_DB_VALID_MASK")]
+        #[doc(alias("EFA_ADMIN_CREATE_CQ_RESP_DB_VALID_MASK", "db_valid"))]
         doorbell_valid, with_doorbell_valid: bool = 0;
     }
 
     /// Options of [`CreateEq`].
     struct EqFlags(u8) {
-        /// 32-bit words in an entry.
+        /// 32-bit words in an entry. C computes it from `entry_size_in_bytes`.
         #[doc(alias = "EFA_ADMIN_CREATE_EQ_CMD_ENTRY_SIZE_WORDS_MASK")]
         entry_words, with_entry_words: u8 = 0..=4;
     }
@@ -119,7 +122,7 @@ records! {
         #[doc(alias = "pbl")]
         pages: PageList,
         /// Bytes in the MR.
-        #[doc(alias = "mr_length")]
+        #[doc(alias("mr_length", "mr_length_in_bytes"))]
         length: U64,
         /// The page size and translation options.
         flags: MrFlags,
@@ -142,7 +145,8 @@ records! {
         /// The remote key.
         #[doc(alias = "r_key")]
         rkey: U32,
-        /// Which of the next three fields are valid.
+        /// Which of the next three fields are valid. C keeps all four in
+        /// `efa_com_mr_interconnect_info`.
         validity: InterconnectValidity,
         /// The interconnect that receives go through.
         #[doc(alias = "recv_ic_id")]
@@ -194,7 +198,7 @@ records! {
         #[doc(alias = "cq_idx")]
         cq: U16,
         /// Entries in each ring.
-        #[doc(alias = "sub_cq_actual_depth")]
+        #[doc(alias("sub_cq_actual_depth", "actual_depth"))]
         sub_cq_depth: U16,
         /// Offset of the CQ's doorbell in the doorbell BAR.
         #[doc(alias = "db_offset")]

@@ -118,7 +118,7 @@ records! {
     }
 
     /// The response to [`CreateEventCounter`].
-    #[doc(alias = "efa_admin_create_event_counter_resp")]
+    #[doc(alias("efa_admin_create_event_counter_resp", "efa_com_create_event_counter_result"))]
     struct CreateEventCounterResponse {
         /// The counter's handle.
         #[doc(alias = "cntr_handle")]
@@ -158,7 +158,9 @@ records! {
     /// The payload that [`AttachEventCounter`] and [`DetachEventCounter`] share.
     #[doc(alias(
         "efa_admin_attach_detach_event_counter_cmd",
-        "efa_admin_event_counter_attach_qp_events"
+        "efa_admin_event_counter_attach_qp_events",
+        "qp_events",
+        "efa_com_attach_detach_event_counter"
     ))]
     struct Attachment {
         /// The counter's handle.
@@ -175,14 +177,14 @@ records! {
     }
 
     /// Attaches an event counter to a QP. Destroying the QP detaches its counters.
-    #[doc(alias = "efa_com_attach_event_counter")]
+    #[doc(alias("efa_com_attach_event_counter", "efa_com_attach_event_counter_params"))]
     struct AttachEventCounter {
         /// The counter, the QP and the events.
         attachment: Attachment,
     }
 
     /// Undoes [`AttachEventCounter`].
-    #[doc(alias = "efa_com_detach_event_counter")]
+    #[doc(alias("efa_com_detach_event_counter", "efa_com_detach_event_counter_params"))]
     struct DetachEventCounter {
         /// The counter, the QP and the events.
         attachment: Attachment,

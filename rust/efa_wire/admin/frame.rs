@@ -79,7 +79,11 @@ records! {
     }
 
     /// The data of a completion, whose meaning depends on the command.
-    #[doc(alias("efa_admin_get_feature_resp", "efa_admin_acq_get_stats_resp"))]
+    #[doc(alias(
+        "efa_admin_get_feature_resp",
+        "efa_admin_acq_get_stats_resp",
+        "efa_com_get_stats_result"
+    ))]
     struct Payload {
         /// A response, then zeros.
         bytes: [u8; 56],
@@ -133,7 +137,7 @@ impl Completion {
 /// How a command uses its [`ControlBuffer`](super::ControlBuffer).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ControlData {
-    /// The command has no control buffer.
+    /// The command has no control buffer. An MR's page list is then inline: `inline_pbl` in C.
     None,
     /// The buffer holds the data.
     Direct,
@@ -193,16 +197,21 @@ pub struct Request<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Protocol {
     /// 64-byte commands and no checksums.
-    #[doc(alias("EFA_ADMIN_V1_PROTO_VER", "EFA_MIN_API_VERSION_MINOR"))]
+    #[doc(alias(
+        "EFA_ADMIN_V1_PROTO_VER",
+        "EFA_MIN_API_VERSION_MINOR",
+        "EFA_MIN_API_VERSION_MAJOR"
+    ))]
     V0_1,
     /// Adds a checksum to completions.
-    #[doc(alias = "EFA_CRC_MIN_API_VERSION_MINOR")]
+    #[doc(alias("EFA_CRC_MIN_API_VERSION_MINOR", "EFA_CRC_MIN_API_VERSION_MAJOR"))]
     V0_2,
     /// 128-byte commands, with a checksum too.
     #[doc(alias(
         "EFA_ADMIN_V2_PROTO_VER",
         "EFA_ADMIN_V2_MIN_API_VERSION_MINOR",
-        "EFA_ADMIN_API_VERSION_MINOR"
+        "EFA_ADMIN_API_VERSION_MINOR",
+        "EFA_ADMIN_V2_MIN_API_VERSION_MAJOR"
     ))]
     V0_3,
 }
@@ -345,7 +354,7 @@ impl Protocol {
     }
 
     /// Checks a completion's checksum, if this protocol has one.
-    #[doc(alias = "efa_com_cqe_checksum_valid")]
+    #[doc(alias("efa_com_cqe_checksum_valid", "validate_checksum"))]
     pub fn verify_completion(self, completion: &Completion) -> Result<(), FrameError> {
         if self >= Self::V0_2 && completion.checksum != completion.expected_checksum() {
             return Err(FrameError::Checksum);
@@ -354,10 +363,13 @@ impl Protocol {
     }
 }
 
+#[doc(alias = "payload_offset")]
 const HEADER_SIZE: usize = size_of::<CommandHeader>();
+#[doc(alias = "payload_offset")]
 const EXTENDED_HEADER_SIZE: usize = HEADER_SIZE + size_of::<CommandHeaderExtension>();
 
-/// The admin checksum, CRC-16/USB: polynomial 0x8005, reflected, inverted in and out.
+/// The admin checksum, CRC-16/USB: polynomial 0x8005, reflected, inverted in and out. It starts
+/// from all ones: `EFA_CRC16_INIT_VAL` in C.
 #[doc(alias = "efa_com_calc_crc16_checksum")]
 pub fn crc16(bytes: &[u8]) -> u16 {
     !crc16_update(!0, bytes)

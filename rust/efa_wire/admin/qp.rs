@@ -61,7 +61,7 @@ bit_fields! {
         #[doc(alias = "EFA_ADMIN_CREATE_QP_CMD_UNSOLICITED_WRITE_RECV_MASK")]
         unsolicited_write_recv, with_unsolicited_write_recv: bool = 2;
         /// Sends carry 64-bit request ids. The send CQ must allow them.
-        #[doc(alias = "EFA_ADMIN_CREATE_QP_CMD_SQ_64_BIT_REQ_ID_MASK")]
+        #[doc(alias("EFA_ADMIN_CREATE_QP_CMD_SQ_64_BIT_REQ_ID_MASK", "sq_64_bit_req_id"))]
         wide_request_ids, with_wide_request_ids: bool = 3;
     }
 
@@ -90,7 +90,12 @@ bit_fields! {
 
 records! {
     /// Creates a QP. The four ring sizes and depths are `struct efa_admin_qp_alloc_size` in C.
-    #[doc(alias("efa_admin_create_qp_cmd", "efa_com_create_qp", "efa_com_create_qp_params"))]
+    #[doc(alias(
+        "efa_admin_create_qp_cmd",
+        "efa_com_create_qp",
+        "efa_com_create_qp_params",
+        "qp_alloc_size"
+    ))]
     struct CreateQp {
         /// The PD number.
         pd: U16,
@@ -117,13 +122,13 @@ records! {
         #[doc(alias = "rq_l_key")]
         rq_lkey: U32,
         /// Bytes in the send ring.
-        #[doc(alias = "send_queue_ring_size")]
+        #[doc(alias("send_queue_ring_size", "sq_ring_size_in_bytes"))]
         sq_ring_size: U32,
         /// Sends that may be outstanding.
         #[doc(alias = "send_queue_depth")]
         sq_depth: U32,
         /// Bytes in the receive ring.
-        #[doc(alias = "recv_queue_ring_size")]
+        #[doc(alias("recv_queue_ring_size", "rq_ring_size_in_bytes"))]
         rq_ring_size: U32,
         /// Receives that may be outstanding.
         #[doc(alias = "recv_queue_depth")]

@@ -32,12 +32,18 @@ records! {
         #[doc(alias = "reported_stats")]
         selection: U64,
         /// Packets dropped because their RQ was empty.
-        #[doc(alias = "rx_discards_nowqe")]
-        #[doc(alias = "STATISTICS_FLAGS_RX_DISCARDS_NO_WQE")]
+        #[doc(alias(
+            "rx_discards_nowqe",
+            "STATISTICS_FLAGS_RX_DISCARDS_NO_WQE",
+            "hc_rx_discards_no_wqe"
+        ))]
         rx_no_wqe: U64,
         /// Packets dropped because the port does not receive.
-        #[doc(alias = "rx_err_vport_disabled")]
-        #[doc(alias = "STATISTICS_FLAGS_RX_ERRORS_VPORT_DISABLED")]
+        #[doc(alias(
+            "rx_err_vport_disabled",
+            "STATISTICS_FLAGS_RX_ERRORS_VPORT_DISABLED",
+            "hc_rx_err_vport_disabled"
+        ))]
         rx_port_disabled: U64,
         /// Bytes received.
         #[doc(alias("hc_rx_bytes", "STATISTICS_FLAGS_HC_RX_BYTES"))]
@@ -64,44 +70,74 @@ records! {
         #[doc(alias("hc_rx_mcast_bytes", "STATISTICS_FLAGS_HC_RX_MCAST_BYTES"))]
         rx_multicast_bytes: U64,
         /// Sends dropped because the function is disabled.
-        #[doc(alias = "tx_err_gf_disabled")]
-        #[doc(alias = "STATISTICS_FLAGS_TX_ERRORS_GF_DISABLED")]
+        #[doc(alias(
+            "tx_err_gf_disabled",
+            "STATISTICS_FLAGS_TX_ERRORS_GF_DISABLED",
+            "hc_tx_err_gf_disabled"
+        ))]
         tx_function_disabled: U64,
         /// Sends dropped because the port is disabled.
-        #[doc(alias = "tx_err_vport_disabled")]
-        #[doc(alias = "STATISTICS_FLAGS_TX_ERRORS_VPORT_DISABLED")]
+        #[doc(alias(
+            "tx_err_vport_disabled",
+            "STATISTICS_FLAGS_TX_ERRORS_VPORT_DISABLED",
+            "hc_tx_err_vport_disabled"
+        ))]
         tx_port_disabled: U64,
         /// Sends dropped for their port offset.
-        #[doc(alias = "tx_err_inval_vport_offset_pkt")]
-        #[doc(alias = "STATISTICS_FLAGS_TX_ERRORS_INVAL_VPORT_OFFSET_PACKETS")]
+        #[doc(alias(
+            "tx_err_inval_vport_offset_pkt",
+            "STATISTICS_FLAGS_TX_ERRORS_INVAL_VPORT_OFFSET_PACKETS",
+            "hc_tx_err_inval_vportoffset_pkt"
+        ))]
         tx_invalid_port: U64,
         /// Sends dropped for their VLAN tag.
-        #[doc(alias = "tx_err_vlan_enforcement")]
-        #[doc(alias = "STATISTICS_FLAGS_TX_ERRORS_VLAN_ENFORCEMENT")]
+        #[doc(alias(
+            "tx_err_vlan_enforcement",
+            "STATISTICS_FLAGS_TX_ERRORS_VLAN_ENFORCEMENT",
+            "hc_tx_err_vlan_enforcement"
+        ))]
         tx_vlan_violations: U64,
         /// Sends dropped for their EtherType.
-        #[doc(alias = "tx_err_ethtype_enforcement")]
-        #[doc(alias = "STATISTICS_FLAGS_TX_ERRORS_ETH_TYPE_ENFORCEMENT")]
+        #[doc(alias(
+            "tx_err_ethtype_enforcement",
+            "STATISTICS_FLAGS_TX_ERRORS_ETH_TYPE_ENFORCEMENT",
+            "hc_tx_err_eth_type_enforcement"
+        ))]
         tx_ethertype_violations: U64,
         /// Sends dropped for their source address.
-        #[doc(alias = "tx_err_SA_enforcement")]
-        #[doc(alias = "STATISTICS_FLAGS_TX_ERRORS_SA_ENFORCEMENT")]
+        #[doc(alias(
+            "tx_err_SA_enforcement",
+            "STATISTICS_FLAGS_TX_ERRORS_SA_ENFORCEMENT",
+            "hc_tx_err_sa_enforcement"
+        ))]
         tx_source_violations: U64,
         /// Sends dropped for their SQ's PD.
-        #[doc(alias = "tx_err_SQPDID_enforcement")]
-        #[doc(alias = "STATISTICS_FLAGS_TX_ERRORS_SQPDID_ENFORCEMENT")]
+        #[doc(alias(
+            "tx_err_SQPDID_enforcement",
+            "STATISTICS_FLAGS_TX_ERRORS_SQPDID_ENFORCEMENT",
+            "hc_tx_err_sqpdid_enforcement"
+        ))]
         tx_sq_pd_violations: U64,
         /// Sends dropped for their CQ's PD.
-        #[doc(alias = "tx_err_CQPDID_enforcement")]
-        #[doc(alias = "STATISTICS_FLAGS_TX_ERRORS_CQPDID_ENFORCEMENT")]
+        #[doc(alias(
+            "tx_err_CQPDID_enforcement",
+            "STATISTICS_FLAGS_TX_ERRORS_CQPDID_ENFORCEMENT",
+            "hc_tx_err_cqpdid_enforcement"
+        ))]
         tx_cq_pd_violations: U64,
         /// Sends dropped for their length.
-        #[doc(alias = "tx_err_mtu_violation")]
-        #[doc(alias = "STATISTICS_FLAGS_TX_ERRORS_MTU_VIOLATION")]
+        #[doc(alias(
+            "tx_err_mtu_violation",
+            "STATISTICS_FLAGS_TX_ERRORS_MTU_VIOLATION",
+            "hc_tx_err_mtu_violation"
+        ))]
         tx_mtu_violations: U64,
         /// Sends dropped for their out-of-band data.
-        #[doc(alias = "tx_err_inval_oob")]
-        #[doc(alias = "STATISTICS_FLAGS_TX_ERRORS_INVALID_OOB")]
+        #[doc(alias(
+            "tx_err_inval_oob",
+            "STATISTICS_FLAGS_TX_ERRORS_INVALID_OOB",
+            "hc_tx_err_inval_oob"
+        ))]
         tx_invalid_oob: U64,
         /// Bytes sent.
         #[doc(alias("hc_tx_bytes", "STATISTICS_FLAGS_HC_TX_BYTES"))]
@@ -128,7 +164,7 @@ records! {
         #[doc(alias("hc_tx_mcast_bytes", "STATISTICS_FLAGS_HC_TX_MCAST_BYTES"))]
         tx_multicast_bytes: U64,
         /// Sends dropped for their WQE.
-        #[doc(alias("tx_err_gdma", "STATISTICS_FLAGS_TX_ERRORS_GDMA_ERROR"))]
+        #[doc(alias("tx_err_gdma", "STATISTICS_FLAGS_TX_ERRORS_GDMA_ERROR", "hc_tx_err_gdma"))]
         tx_gdma_errors: U64,
     }
 

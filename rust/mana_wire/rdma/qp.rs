@@ -249,7 +249,7 @@ records! {
     struct CreateRcQp {
         /// The adapter, the PD and the CQs.
         parents: QpParents,
-        /// The rings' DMA regions, by [`rc_queue`].
+        /// The rings' DMA regions, by [`rc_queue`]. There are `MANA_RC_QUEUE_TYPE_MAX`.
         #[doc(alias = "dma_region")]
         regions: [U64; 5], _ reserved: 16,
         /// The QP's properties.
@@ -277,7 +277,7 @@ records! {
     struct CreateUcQp {
         /// The adapter, the PD and the CQs.
         parents: QpParents,
-        /// The rings' DMA regions, by [`uc_queue`].
+        /// The rings' DMA regions, by [`uc_queue`]. There are `MANA_UC_QUEUE_TYPE_MAX`.
         #[doc(alias = "dma_region")]
         regions: [U64; 3], _ reserved: 8,
         /// The doorbell page.
@@ -303,7 +303,7 @@ records! {
     struct CreateUdQp {
         /// The adapter, the PD and the CQs.
         parents: QpParents,
-        /// The rings' DMA regions, by [`ud_queue`].
+        /// The rings' DMA regions, by [`ud_queue`]. There are `MANA_UD_QUEUE_TYPE_MAX`.
         #[doc(alias = "dma_region")]
         regions: [U64; 2],
         /// GSI or UD.

@@ -53,9 +53,10 @@ pub(super) trait PblMemory {
 }
 
 /// The DMA-mapped buffers of one list.
-#[doc(alias = "pbl_context")]
+#[doc(alias("pbl_context", "pbl_destroy", "pbl_indirect_terminate"))]
 pub(super) struct MappedPbl<'a> {
     dev: &'a DmaDevice,
+    #[doc(alias("pbl_chunk_list", "pbl_chunk_list_destroy"))]
     buffers: KVVec<DmaPages>,
 }
 
