@@ -1,34 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Tests of the feature query, against firmware whose replies are spelt out as bytes.
+//! Tests of the feature query, against fake firmware that builds its responses byte by byte.
 
 use super::*;
 use core::cell::Cell;
 
-/// Features 1 to 5 and 7.
-const OLD: u64 = 0b1011_1110;
-const BIT_8: u64 = 1 << 8;
-const BIT_9: u64 = 1 << 9;
+/// The `supported_features` of old firmware: features 1 to 5 and 7.
+const BASE: u64 = 0b1011_1110;
+const FEATURE_8: u64 = 1 << 8;
+const FEATURE_9: u64 = 1 << 9;
 
-struct Firmware {
+struct FakeFirmware {
+    /// The `supported_features` to report.
     mask: u64,
-    refused: Option<u8>,
+    /// The feature id whose query fails with `EINVAL`.
+    failing_id: Option<u8>,
     api_version: u8,
     aenq_groups: u8,
     eq_depth: u32,
-    /// One bit for each feature id that was asked for.
-    asked: Cell<u64>,
+    /// One bit for each feature id that has been queried.
+    queried: Cell<u64>,
 }
 
-impl Firmware {
+impl FakeFirmware {
     fn new(mask: u64) -> Self {
         Self {
             mask,
-            refused: None,
+            failing_id: None,
             api_version: 1,
             aenq_groups: 0x1e,
             eq_depth: 1024,
-            asked: Cell::new(0),
+            queried: Cell::new(0),
         }
     }
 
@@ -42,11 +44,11 @@ impl Firmware {
     }
 }
 
-impl FeatureSource for Firmware {
+impl FeatureSource for FakeFirmware {
     fn get(&self, query: &GetFeature) -> Result<Payload> {
         let id = query.as_bytes()[13];
-        self.asked.set(self.asked.get() | query.id.mask());
-        if self.refused == Some(id) {
+        self.queried.set(self.queried.get() | query.id.mask());
+        if self.failing_id == Some(id) {
             return Err(EINVAL);
         }
         let mut bytes = [0; 56];
@@ -62,7 +64,7 @@ impl FeatureSource for Firmware {
                 bytes[4..8].copy_from_slice(&self.eq_depth.to_le_bytes());
             }
             8 => bytes.fill(0xa5),
-            // The size has 16 bits, and what follows is not part of it.
+            // `inline_buf_size_ex` has 16 bits. The driver must ignore the two bytes after it.
             9 => bytes[..4].copy_from_slice(&[80, 0, 0xff, 0xff]),
             _ => {}
         }
@@ -76,40 +78,40 @@ mod suite {
 
     #[test]
     fn extended_inline_size_comes_from_feature_9() -> Result {
-        let firmware = Firmware::new(OLD | BIT_9);
+        let firmware = FakeFirmware::new(BASE | FEATURE_9);
         let features = firmware.features()?;
         assert_eq!(
             (features.inline_size(), features.extended_inline_size()),
             (32, 80)
         );
-        assert_eq!(firmware.asked.get(), OLD | BIT_9);
+        assert_eq!(firmware.queried.get(), BASE | FEATURE_9);
         Ok(())
     }
 
     #[test]
     fn old_firmware_has_one_inline_size() -> Result {
-        let firmware = Firmware::new(OLD);
+        let firmware = FakeFirmware::new(BASE);
         let features = firmware.features()?;
         assert_eq!(
             (features.inline_size(), features.extended_inline_size()),
             (32, 32)
         );
-        assert_eq!(firmware.asked.get(), OLD);
+        assert_eq!(firmware.queried.get(), BASE);
         Ok(())
     }
 
     #[test]
     fn feature_8_is_never_read() -> Result {
-        for (mask, size) in [(OLD, 32), (OLD | BIT_9, 80)] {
-            let firmware = Firmware::new(mask | BIT_8);
+        for (mask, size) in [(BASE, 32), (BASE | FEATURE_9, 80)] {
+            let firmware = FakeFirmware::new(mask | FEATURE_8);
             assert_eq!(firmware.features()?.extended_inline_size(), size);
-            assert_eq!(firmware.asked.get(), mask);
+            assert_eq!(firmware.queried.get(), mask);
         }
         Ok(())
     }
 
     #[test]
-    fn a_refused_query_is_named() {
+    fn a_failed_query_reports_its_feature() {
         for (id, name) in [
             (1, "device attributes"),
             (2, "asynchronous event groups"),
@@ -119,21 +121,21 @@ mod suite {
             (7, "event queue attributes"),
             (9, "queue attributes 2"),
         ] {
-            let mut firmware = Firmware::new(OLD | BIT_9);
-            firmware.refused = Some(id);
+            let mut firmware = FakeFirmware::new(BASE | FEATURE_9);
+            firmware.failing_id = Some(id);
             assert_eq!(firmware.failure(), Some((name, EINVAL)));
         }
     }
 
     #[test]
-    fn a_device_without_the_basics_is_refused() {
-        let without_4 = Firmware::new((OLD | BIT_9) & !(1 << 4));
+    fn a_device_without_required_features_is_refused() {
+        let no_queue_attr_1 = FakeFirmware::new((BASE | FEATURE_9) & !(1 << 4));
         assert_eq!(
-            without_4.failure(),
+            no_queue_attr_1.failure(),
             Some(("queue attributes 1", EOPNOTSUPP))
         );
 
-        let mut firmware = Firmware::new(OLD);
+        let mut firmware = FakeFirmware::new(BASE);
         firmware.aenq_groups = 0x0e;
         assert_eq!(
             firmware.failure(),
@@ -144,7 +146,7 @@ mod suite {
     }
 
     #[test]
-    fn event_queue_limits_are_made_usable() -> Result {
+    fn eq_depth_is_a_power_of_two_within_16_bits() -> Result {
         for (reported, count, depth) in [
             (1024, 16, 1024),
             (1000, 16, 512),
@@ -152,7 +154,7 @@ mod suite {
             (1, 16, 1),
             (0, 0, 0),
         ] {
-            let mut firmware = Firmware::new(OLD);
+            let mut firmware = FakeFirmware::new(BASE);
             firmware.eq_depth = reported;
             let features = firmware.features()?;
             assert_eq!(
@@ -161,7 +163,7 @@ mod suite {
             );
         }
         assert_eq!(
-            Firmware::new(OLD & !(1 << 7))
+            FakeFirmware::new(BASE & !(1 << 7))
                 .features()?
                 .event_queue_count(),
             0
@@ -171,7 +173,7 @@ mod suite {
 
     #[test]
     fn link_speed_has_a_default() -> Result {
-        assert_eq!(Firmware::new(OLD).features()?.link_gbps(), 100);
+        assert_eq!(FakeFirmware::new(BASE).features()?.link_gbps(), 100);
         Ok(())
     }
 }

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Sizes, offsets and bit positions, as literals taken from the device's ABI.
+//! Checks sizes, offsets and bit positions against literal values from the device's ABI.
 
 use core::mem::offset_of;
 use efa_wire::{admin::*, event::*, feature::*, io::*, page_list, regs, stats::*};
 
-macro_rules! layouts {
+/// Checks each struct's size and field offsets, and that its alignment is 1.
+macro_rules! assert_layouts {
     ($($type:ty = $size:literal { $($field:ident $offset:literal),* })*) => {$(
         assert_eq!(size_of::<$type>(), $size, "size of {}", stringify!($type));
         assert_eq!(align_of::<$type>(), 1);
@@ -13,16 +14,16 @@ macro_rules! layouts {
     )*};
 }
 
-/// Checks the mask that each builder sets when it is given all ones.
-macro_rules! masks {
+/// Checks each bit field's mask, by passing all ones to its `with_*` method.
+macro_rules! assert_masks {
     ($($type:ty { $($with:ident($ones:expr) $mask:literal),* })*) => {$($(
         assert_eq!(<$type>::default().$with($ones).get(), $mask, "{}", stringify!($type::$with));
     )*)*};
 }
 
 #[test]
-fn framing() {
-    layouts! {
+fn queue_entries() {
+    assert_layouts! {
         CommandHeader = 4 { tag 0, opcode 2, flags 3 }
         CommandHeaderExtension = 8 { checksum 0, payload_version 2 }
         Completion = 64 { tag 0, status 2, flags 3, checksum 4, payload 8 }
@@ -31,7 +32,7 @@ fn framing() {
         AenqEntry = 64 { group 0, syndrome 2, flags 4, timestamp 8, data 16 }
         EqEntry = 16 { header 0, cq 8 }
     }
-    masks! {
+    assert_masks! {
         Tag { with_id(!0) 0xfff }
         CommandFlags { with_phase(true) 1, with_control_data(true) 2, with_indirect(true) 4 }
         EqHeader { with_phase(true) 1, with_event_type(EventType::new(!0)) 0x1fe }
@@ -44,7 +45,7 @@ fn framing() {
 
 #[test]
 fn commands() {
-    layouts! {
+    assert_layouts! {
         CreateQp = 60 {
             pd 0, qp_type 2, flags 3, sq_address 4, rq_address 12, send_cq 20, recv_cq 24,
             sq_lkey 28, rq_lkey 32, sq_ring_size 36, sq_depth 40, rq_ring_size 44, rq_depth 48,
@@ -93,7 +94,7 @@ fn commands() {
         SetFeature = 60 { buffer 0, id 13, data 16 }
         GetStats = 16 { buffer 0, stats_type 12, scope 13, scope_modifier 14 }
     }
-    masks! {
+    assert_masks! {
         QpFlags { with_unsolicited_write_recv(true) 4, with_wide_request_ids(true) 8 }
         ModifyMask {
             with_state(true) 1, with_current_state(true) 2, with_qkey(true) 4,
@@ -117,7 +118,7 @@ fn commands() {
 
 #[test]
 fn features_and_statistics() {
-    layouts! {
+    assert_layouts! {
         DeviceAttr = 56 {
             supported_features 0, page_sizes 8, firmware_version 16, admin_api_version 20,
             device_version 24, doorbell_bar 28, physical_address_width 30,
@@ -150,7 +151,7 @@ fn features_and_statistics() {
         RdmaWriteStats = 32 { wrs 0, bytes 8, wr_errors 16, recv_bytes 24 }
         NetworkStats = 40 { retrans_bytes 0, unresponsive_remote_events 24 }
     }
-    masks! {
+    assert_masks! {
         DeviceCaps {
             with_rdma_read(true) 1, with_rnr_retry(true) 2, with_data_polling_128(true) 4,
             with_rdma_write(true) 8, with_unsolicited_write_recv(true) 16,
@@ -162,7 +163,7 @@ fn features_and_statistics() {
 
 #[test]
 fn registers() {
-    masks! {
+    assert_masks! {
         regs::Version { with_minor(!0) 0xff, with_major(!0) 0xff00 }
         regs::Caps { with_reset_timeout(!0) 0x3e, with_dma_width(!0) 0xff00, with_admin_timeout(!0) 0xf0000 }
         regs::AqCaps { with_depth(!0) 0xffff, with_entry_size(!0) 0xffff_0000 }
@@ -176,7 +177,7 @@ fn registers() {
 
 #[test]
 fn data_path() {
-    layouts! {
+    assert_layouts! {
         SendHeader = 32 {
             request_id 0, flags 2, dest_qp_num 4, length 6, immediate 8, ah 12, hints 14, qkey 16,
             request_id_high 26
@@ -189,7 +190,7 @@ fn data_path() {
         RecvCompletion = 16 { length 6, ah 8, src_qp_num 10, immediate 12 }
         WideRecvCompletion = 32 { extra 16 }
     }
-    masks! {
+    assert_masks! {
         SendFlags {
             with_operation(Operation::new(!0)) 0xf, with_has_immediate(true) 0x10,
             with_inline(true) 0x20, with_header(true) 0x80, with_phase(true) 0x100,

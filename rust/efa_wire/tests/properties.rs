@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Properties of framing, bit fields and page lists. `PROPTEST_RNG_SEED` picks another seed.
+//! Property tests of admin queue entries, bit fields and page lists.
+//!
+//! The seed is fixed. Set `PROPTEST_RNG_SEED` to use another.
 
 use efa_wire::{admin::*, feature::*, page_list::*, regs};
 use proptest::prelude::*;
 use proptest::{collection::vec, sample::select, sample::Index, test_runner::RngSeed};
 use zerocopy::{FromBytes, IntoBytes};
 
-fn seeded() -> ProptestConfig {
+fn fixed_seed_config() -> ProptestConfig {
     let mut config = ProptestConfig {
         failure_persistence: None,
         ..Default::default()
@@ -22,7 +24,7 @@ fn protocols() -> impl Strategy<Value = Protocol> {
     select(&[Protocol::V0_1, Protocol::V0_2, Protocol::V0_3][..])
 }
 
-fn flip(bytes: &mut [u8], bit: Index) {
+fn flip_bit(bytes: &mut [u8], bit: Index) {
     let bit = bit.index(bytes.len() * 8);
     bytes[bit / 8] ^= 1 << (bit % 8);
 }
@@ -45,19 +47,19 @@ fn payload_follows_the_header_of_each_version() {
 }
 
 #[test]
-fn version_register_selects_the_framing() {
-    let framing = |raw| Protocol::from_version(regs::Version::new(raw));
-    assert_eq!(framing(0), None);
-    assert_eq!(framing(1), Some(Protocol::V0_1));
-    assert_eq!(framing(2), Some(Protocol::V0_2));
-    assert_eq!([3, 4, 0x100].map(framing), [Some(Protocol::V0_3); 3]);
+fn version_register_selects_the_protocol() {
+    let protocol = |raw| Protocol::from_version(regs::Version::new(raw));
+    assert_eq!(protocol(0), None);
+    assert_eq!(protocol(1), Some(Protocol::V0_1));
+    assert_eq!(protocol(2), Some(Protocol::V0_2));
+    assert_eq!([3, 4, 0x100].map(protocol), [Some(Protocol::V0_3); 3]);
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(fixed_seed_config())]
 
     #[test]
-    fn crc_equals_long_division(bytes in vec(any::<u8>(), 0..200)) {
+    fn crc_matches_a_bitwise_implementation(bytes in vec(any::<u8>(), 0..200)) {
         let mut crc = 0xffff_u16;
         for &byte in &bytes {
             crc ^= u16::from(byte);
@@ -85,7 +87,7 @@ proptest! {
     fn a_flipped_command_bit_is_caught(payload: [u8; 60], bit: Index) {
         let entry = Protocol::V0_3.encode_raw(1, true, ControlData::None, Opcode::REG_MR, &payload);
         let mut bytes = entry.as_bytes().to_vec();
-        flip(&mut bytes, bit);
+        flip_bit(&mut bytes, bit);
         prop_assert_eq!(Protocol::V0_3.decode_command(&bytes), Err(FrameError::Checksum));
     }
 
@@ -93,18 +95,18 @@ proptest! {
     fn a_flipped_completion_bit_is_caught_from_0_2(protocol in protocols(), bytes: [u8; 56], bit: Index) {
         let mut completion = protocol.encode_completion(9, true, Status::SUCCESS, Payload { bytes });
         prop_assert!(protocol.verify_completion(&completion).is_ok());
-        flip(completion.as_mut_bytes(), bit);
+        flip_bit(completion.as_mut_bytes(), bit);
         prop_assert_eq!(protocol.verify_completion(&completion).is_ok(), protocol == Protocol::V0_1);
     }
 
     #[test]
-    fn only_whole_entries_decode(protocol in protocols(), bytes in vec(any::<u8>(), 0..140)) {
+    fn decoding_checks_the_length(protocol in protocols(), bytes in vec(any::<u8>(), 0..140)) {
         let wrong_length = protocol.decode_command(&bytes) == Err(FrameError::Length);
         prop_assert_eq!(wrong_length, bytes.len() != protocol.command_size());
     }
 
     #[test]
-    fn a_builder_changes_only_its_field(raw: u32, value: u8) {
+    fn a_setter_changes_only_its_field(raw: u32, value: u8) {
         let caps = regs::Caps::new(raw).with_reset_timeout(value);
         prop_assert_eq!(caps.reset_timeout(), value & 31);
         prop_assert_eq!(caps.get() & !0x3e, raw & !0x3e);
@@ -112,14 +114,14 @@ proptest! {
     }
 
     #[test]
-    fn features_follow_their_own_bit(bytes: [u8; 56], id: u8) {
+    fn supports_tests_the_bit_of_the_feature_id(bytes: [u8; 56], id: u8) {
         let attr = DeviceAttr::read_from_bytes(&bytes).unwrap();
         let listed = id < 64 && bytes[usize::from(id / 8)] >> (id % 8) & 1 == 1;
         prop_assert_eq!(attr.supports(FeatureId::new(id)), listed || id == 1);
     }
 
     #[test]
-    fn page_count_matches_wide_arithmetic(iova: u64, length: u64, scale in 0..64u32, shift in 0..70u8) {
+    fn page_count_matches_u128_arithmetic(iova: u64, length: u64, scale in 0..64u32, shift in 0..70u8) {
         let length = length >> scale;
         let end = u128::from(iova) + u128::from(length);
         let expected = (length > 0 && end <= 1 << 64 && shift < 64)
@@ -128,11 +130,11 @@ proptest! {
     }
 
     #[test]
-    fn chunks_name_every_list_page_once(chunks in 0..5usize, slack in 0..1200usize) {
-        let pages = (chunks * 510 * 512 + slack).saturating_sub(600);
+    fn chunks_have_one_entry_per_list_page(chunks in 0..5usize, extra in 0..1200usize) {
+        let pages = (chunks * 510 * 512 + extra).saturating_sub(600);
         let count = chunk_count(pages);
-        let named: usize = (0..count).map(|index| chunk_entries(pages, index)).sum();
-        prop_assert_eq!(named, pages.div_ceil(512));
+        let entries: usize = (0..count).map(|index| chunk_entries(pages, index)).sum();
+        prop_assert_eq!(entries, pages.div_ceil(512));
         for index in 0..count {
             prop_assert_eq!(chunk_size(pages, index) as usize, chunk_entries(pages, index) * 8 + 12);
         }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Sizes, offsets and bits, against the values that the C drivers and the provider use.
+//! Checks sizes, offsets and encodings against the values that the C drivers and the provider use.
 
 use core::mem::offset_of;
 use mana_wire::message::{DeviceId, RequestHeader};
@@ -9,14 +9,15 @@ use zerocopy::IntoBytes;
 
 #[test]
 fn messages_have_their_types_and_sizes() {
-    macro_rules! check {
+    // Each row is the message type, the request size and the response size, headers included.
+    macro_rules! assert_messages {
         ($($module:ident { $($body:ident = $type:literal, $request:literal, $response:literal;)* })*) => {$($(
             let header = RequestHeader::new::<$module::$body>(DeviceId::NONE, 0);
             let found = [header.request.message_type.get(), header.request.size.get(), header.response.size.get()];
             assert_eq!(found, [$type, $request, $response], stringify!($body));
         )*)*};
     }
-    check! {
+    assert_messages! {
         gdma {
             VerifyVersion = 1, 640, 72; QueryMaxResources = 2, 40, 72; ListDevices = 3, 40, 296;
             RegisterDevice = 4, 40, 44; DeregisterDevice = 5, 40, 32; GenerateTestEvent = 10, 44, 32;
@@ -65,7 +66,7 @@ fn entries_have_their_sizes_and_offsets() {
 }
 
 #[test]
-fn a_region_takes_504_pages_and_then_505() {
+fn create_region_holds_504_pages_and_add_pages_505() {
     use mana_wire::message::list_capacity;
     assert_eq!(
         list_capacity::<gdma::CreateRegion>(hwc::MAX_MESSAGE_SIZE),

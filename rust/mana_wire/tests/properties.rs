@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Properties of rings, WQEs and addresses. `PROPTEST_RNG_SEED` picks another seed.
+//! Property tests of rings, WQEs and addresses.
+//!
+//! The seed is fixed. Set `PROPTEST_RNG_SEED` to use another.
 
 use mana_wire::mailbox::{Establish, Rings};
 use mana_wire::rdma::{AddressVector, Path, Route, SendOob};
@@ -9,7 +11,7 @@ use mana_wire::wqe::*;
 use proptest::{prelude::*, test_runner::RngSeed};
 use zerocopy::FromBytes;
 
-fn seeded() -> ProptestConfig {
+fn fixed_seed_config() -> ProptestConfig {
     let default = ProptestConfig::default();
     ProptestConfig {
         failure_persistence: None,
@@ -21,6 +23,7 @@ fn seeded() -> ProptestConfig {
     }
 }
 
+/// Generates IPv6 and IPv4-mapped routes. The ECN bits of the traffic class are clear.
 fn routes() -> impl Strategy<Value = Route> {
     any::<([[u8; 16]; 2], bool, [u8; 6], u16, u8, u8)>().prop_map(
         |(mut gids, ipv4, destination_mac, source_port, hop_limit, class)| {
@@ -41,7 +44,7 @@ fn routes() -> impl Strategy<Value = Route> {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(fixed_seed_config())]
 
     #[test]
     fn a_reader_sees_exactly_what_was_written(log2 in 0..7u32, bursts in prop::collection::vec(0..=64u32, 0..40)) {
@@ -64,7 +67,7 @@ proptest! {
     }
 
     #[test]
-    fn a_wqe_has_its_sges_and_never_none(count in 0..40usize, oob_in_sgl: bool) {
+    fn a_wqe_has_the_pushed_sges_or_a_dummy(count in 0..40usize, oob_in_sgl: bool) {
         let header = WqeHeader::default().with_oob_in_sgl(oob_in_sgl);
         let mut wqe = SendWqe::with_oob(header, &SendOob::default());
         let sges = (0..count).map(|n| Sge::new(n as u64, 5, 6));
@@ -90,7 +93,7 @@ proptest! {
     }
 
     #[test]
-    fn the_mailbox_keeps_whole_addresses(addresses: [u64; 4], vector: u16) {
+    fn smc_ring_addresses_round_trip(addresses: [u64; 4], vector: u16) {
         let [eq, cq, rq, sq] = addresses.map(|address| address & !0xfff);
         let rings = Rings { eq, cq, rq, sq };
         let body = Establish::new(rings, vector);
@@ -99,7 +102,7 @@ proptest! {
     }
 
     #[test]
-    fn routes_survive_both_encodings(route in routes()) {
+    fn routes_round_trip_in_both_encodings(route in routes()) {
         prop_assert_eq!(AddressVector::new(&route).route(), route);
         prop_assert_eq!(Path::new(&route, [0; 6], 0).route(), route);
     }

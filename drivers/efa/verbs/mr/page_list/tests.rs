@@ -1,17 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Tests of page lists, which are read back as a device would, with the format's own numbers.
+//! Tests of MR page lists (PBLs).
+//!
+//! Each list is read back as a device reads it. The sizes are literals and not `efa_wire`'s
+//! constants, so that a wrong constant fails a test.
 
 use super::*;
 
-/// Memory in which the n-th buffer has the DMA address `n << 32`.
-struct Fake {
+/// Fake DMA memory. Buffer `n`, counting from 1, has the DMA address `n << 32`.
+struct FakeMemory {
     buffers: KVVec<KVVec<u8>>,
+    /// Makes every optional allocation fail, which forces a chained list.
     fragmented: bool,
     allocations_left: usize,
 }
 
-impl PblMemory for Fake {
+impl PblMemory for FakeMemory {
     type Buffer = KVVec<u8>;
 
     fn allocate(&mut self, size: usize, optional: bool) -> Result<KVVec<u8>> {
@@ -32,7 +36,7 @@ impl PblMemory for Fake {
     }
 }
 
-impl Fake {
+impl FakeMemory {
     fn new(fragmented: bool) -> Self {
         Self {
             buffers: KVVec::new(),
@@ -46,17 +50,17 @@ impl Fake {
         buffer.and_then(|bytes| bytes.get(..length)).ok_or(EFAULT)
     }
 
-    /// Checks that a chain lists `count` pages, and returns the length of each chunk.
-    fn walk(&self, mut link: Link, count: usize) -> Result<KVec<u32>> {
+    /// Checks that the chain at `link` lists `pages(count)`, and returns each chunk's size.
+    fn check_chain(&self, mut link: Link, count: usize) -> Result<KVec<u32>> {
         let mut expected = pages(count);
         let mut lengths = KVec::new();
         while link != Link::default() {
             lengths.push(link.length.get(), GFP_KERNEL)?;
             let chunk = self.read(link.address.get(), link.length.get() as usize)?;
             let (entries, next) = Link::read_from_suffix(chunk).map_err(|_| EFAULT)?;
-            for list_page in addresses(entries) {
+            for list_page in parse_addresses(entries) {
                 let used = expected.len().min(512);
-                let listed = addresses(self.read(list_page, 4096)?).take(used);
+                let listed = parse_addresses(self.read(list_page, 4096)?).take(used);
                 if used == 0 || !listed.eq(expected.by_ref().take(used)) {
                     return Err(EILSEQ);
                 }
@@ -67,11 +71,12 @@ impl Fake {
     }
 }
 
+/// Returns `count` page addresses, no two of them adjacent.
 fn pages(count: usize) -> impl ExactSizeIterator<Item = u64> {
     (0..count).map(|n| 0x7654_0000_0000 + n as u64 * 0x3000)
 }
 
-fn addresses(bytes: &[u8]) -> impl Iterator<Item = u64> + '_ {
+fn parse_addresses(bytes: &[u8]) -> impl Iterator<Item = u64> + '_ {
     bytes
         .chunks(8)
         .map(|bytes| u64::from_le_bytes(bytes.try_into().unwrap_or_default()))
@@ -84,7 +89,7 @@ mod suite {
     #[test]
     fn up_to_four_pages_are_inline() -> Result {
         for count in 1..=4 {
-            let mut memory = Fake::new(false);
+            let mut memory = FakeMemory::new(false);
             let (form, list) = build(pages(count), &mut memory)?;
             assert_eq!(form, ControlData::None);
             assert!(Iterator::chain(pages(count), [0; 3])
@@ -96,14 +101,16 @@ mod suite {
     }
 
     #[test]
-    fn more_are_direct() -> Result {
+    fn more_than_four_pages_get_a_direct_list() -> Result {
         for count in [5, 512, 513, 2000] {
-            let mut memory = Fake::new(false);
+            let mut memory = FakeMemory::new(false);
             let (form, list) = build(pages(count), &mut memory)?;
             assert_eq!(form, ControlData::Direct);
             let buffer = list.as_external();
             assert_eq!(buffer.length.get() as usize, count * 8);
-            assert!(addresses(memory.read(buffer.address.get(), count * 8)?).eq(pages(count)));
+            assert!(
+                parse_addresses(memory.read(buffer.address.get(), count * 8)?).eq(pages(count))
+            );
         }
         Ok(())
     }
@@ -118,10 +125,13 @@ mod suite {
             (510 * 512 + 1, &[4092, 20]),
         ];
         for (count, lengths) in cases {
-            let mut memory = Fake::new(true);
+            let mut memory = FakeMemory::new(true);
             let (form, list) = build(pages(count), &mut memory)?;
             assert_eq!(form, ControlData::Indirect);
-            assert_eq!(memory.walk(list.as_external(), count)?.as_slice(), lengths);
+            assert_eq!(
+                memory.check_chain(list.as_external(), count)?.as_slice(),
+                lengths
+            );
         }
         Ok(())
     }
@@ -129,11 +139,11 @@ mod suite {
     #[test]
     fn a_list_above_4_mib_is_always_a_chain() -> Result {
         let count = 1024 * 512 + 1;
-        let mut memory = Fake::new(false);
+        let mut memory = FakeMemory::new(false);
         let (form, list) = build(pages(count), &mut memory)?;
         assert_eq!(form, ControlData::Indirect);
         assert_eq!(
-            memory.walk(list.as_external(), count)?.as_slice(),
+            memory.check_chain(list.as_external(), count)?.as_slice(),
             [4092, 4092, 52]
         );
         Ok(())
@@ -141,14 +151,14 @@ mod suite {
 
     #[test]
     fn running_out_of_memory_is_an_error() {
-        // Two list pages and one chunk.
+        // 513 pages need three allocations: two list pages and one chunk.
         for (allocations, error) in [
             (0, Some(ENOMEM)),
             (1, Some(ENOMEM)),
             (2, Some(ENOMEM)),
             (3, None),
         ] {
-            let mut memory = Fake::new(true);
+            let mut memory = FakeMemory::new(true);
             memory.allocations_left = allocations;
             assert_eq!(build(pages(513), &mut memory).err(), error);
         }
