@@ -116,6 +116,9 @@ impl HealthCheck {
         if aenq.has_failed() {
             return Some("it has reported a fatal error");
         }
+        if admin.quarantine.saw_duplicate_handle() {
+            return Some("it has given out a duplicate handle");
+        }
         if !admin.is_open() {
             return Some("it has dropped off the bus");
         }

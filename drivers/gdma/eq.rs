@@ -296,13 +296,18 @@ impl Drop for EqRegistration {
 pub struct CqHandler(IrqEntry<CqCallback>);
 
 impl CqHandler {
-    /// Removes the callback, and destroys `object`, which owns the CQ. Calls must not overlap.
+    /// Removes the callback, and calls `destroy` on `object`, which owns the CQ. Calls must not
+    /// overlap.
     ///
     /// If the device refuses, the callback is put back and called once, for any event it missed.
-    pub fn destroy<D: Request + Send + 'static, R: Send>(&self, object: &Object<D, R>) -> Result {
+    pub fn destroy<D: Request + Send + 'static, R: Send>(
+        &self,
+        object: &Object<D, R>,
+        destroy: impl FnOnce() -> Result,
+    ) -> Result {
         let removed = self.0.remove();
-        let outcome = object.destroy();
-        if let Some(removed) = removed.filter(|_| object.is_live()) {
+        let outcome = destroy();
+        if let Some(removed) = removed.filter(|_| outcome.is_err() && object.is_live()) {
             removed.restore(|callback| callback());
         }
         outcome

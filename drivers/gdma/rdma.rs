@@ -36,11 +36,14 @@ pub const DEVICE_ID: auxiliary::DeviceId = auxiliary::DeviceId::new(MODULE, NAME
 /// The auxiliary device id of the Ethernet device, which `mana_ib` uses for raw QPs.
 pub const ETHERNET_ID: auxiliary::DeviceId = auxiliary::DeviceId::new(MODULE, ETHERNET_NAME);
 
+/// What an auxiliary device carries. Only [`gdma_dev`] can unwrap it.
+pub struct AuxData(Arc<GdmaDev>);
+
 /// A [`GdmaDev`] on the auxiliary bus. Dropping it unbinds `mana_ib`.
 ///
 /// Drop it before the [`RegisteredDev`], and before the netdevs are unregistered.
 #[doc(alias("mana_adev", "remove_adev"))]
-pub type AuxDev = Registration<GdmaDev>;
+pub type AuxDev = Registration<AuxData>;
 
 /// Adds the auxiliary device of `gd`. Its driver may be probed before this returns.
 pub fn add_adev(pdev: &pci::Device<Bound>, gd: &RegisteredDev) -> Result<AuxDev> {
@@ -48,7 +51,8 @@ pub fn add_adev(pdev: &pci::Device<Bound>, gd: &RegisteredDev) -> Result<AuxDev>
         DeviceKind::RDMA => NAME,
         _ => ETHERNET_NAME,
     };
-    Registration::new(pdev.as_ref(), MODULE, name, Arc::clone(gd))
+    let data = Arc::new(AuxData(Arc::clone(gd)), GFP_KERNEL)?;
+    Registration::new(pdev.as_ref(), MODULE, name, data)
 }
 
 /// Returns the GDMA device of `adev`, which stays registered while `adev` is bound.
@@ -58,10 +62,8 @@ pub fn gdma_dev(
     adev: &auxiliary::Device<Bound>,
     module: &'static ThisModule,
 ) -> Result<Arc<GdmaDev>> {
-    Ok(Arc::new(
-        data::<GdmaDev>(adev)?.for_module(module),
-        GFP_KERNEL,
-    )?)
+    let gd = data::<AuxData>(adev)?.0.for_module(module);
+    Ok(Arc::new(gd, GFP_KERNEL)?)
 }
 
 /// Returns the PCI function that `adev` belongs to.

@@ -268,7 +268,7 @@ impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<Q
     }
 
     fn is_trusted(&self) -> bool {
-        !self.distrusted.load(Relaxed) && !self.queue.quarantine().handles().saw_duplicate()
+        !self.distrusted.load(Relaxed) && !self.queue.quarantine().saw_duplicate_handle()
     }
 
     /// Stops checking for duplicates, before a command that lets the device reuse the handle.

@@ -101,7 +101,8 @@ impl Quarantine {
 
     /// Returns the same quarantine, for values from another `module`, such as an auxiliary driver.
     ///
-    /// Each value keeps that module loaded, as [`ModuleBox`] describes. Only the device's driver
+    /// Each value keeps that module loaded, as [`ModuleBox`] describes, so the module must register
+    /// its driver with [`kernel_ext::auxiliary::Adapter`]. Only the device's driver
     /// may call [`Self::sweep`] and [`Self::release`].
     pub fn for_module(&self, module: &'static ThisModule) -> Self {
         Self {
@@ -173,6 +174,11 @@ impl Quarantine {
         };
         let start = Instant::<Monotonic>::now();
         while start.elapsed() < SWEEP_LIMIT && take().is_some() {}
+    }
+
+    /// Returns whether the device has given one handle to two live objects, and so has failed.
+    pub fn saw_duplicate_handle(&self) -> bool {
+        self.handles().saw_duplicate()
     }
 
     /// Returns whether no value is held.

@@ -150,12 +150,12 @@ bool rdma_rs_helper_pci_has_assigned_vfs(struct pci_dev *pdev)
 }
 
 /* These two are inline functions in a kernel that cannot unload modules. */
-bool rdma_rs_helper_try_pin_module(struct module *module)
+bool rdma_rs_helper_try_module_get(struct module *module)
 {
 	return try_module_get(module);
 }
 
-void rdma_rs_helper_unpin_module(struct module *module)
+void rdma_rs_helper_module_put(struct module *module)
 {
 	module_put(module);
 }

@@ -37,12 +37,46 @@ fn exit_lock() -> &'static Mutex<()> {
     unsafe { Mutex::from_raw(bindings::module_exit_lock()) }
 }
 
+/// A reference to a module, which keeps `rmmod` from unloading it.
+///
+/// # Invariants
+///
+/// The pointer is null, for built-in code, or is to a module that this value has a reference to.
+#[doc(alias("try_module_get", "module_put"))]
+pub struct ModuleRef(*mut bindings::module);
+
+// SAFETY: Any thread may drop a reference to a module.
+unsafe impl Send for ModuleRef {}
+
+// SAFETY: A shared reference gives no access to the module.
+unsafe impl Sync for ModuleRef {}
+
+impl ModuleRef {
+    /// Takes a reference to `module`, or gives `ENODEV` if the module is exiting.
+    ///
+    /// # Safety
+    ///
+    /// If the module's own code drops the result, something else must keep the module loaded until
+    /// that code has returned.
+    pub unsafe fn new(module: &ThisModule) -> Result<Self> {
+        // SAFETY: A `ThisModule` is null or points to a module that has not been freed.
+        let pinned = unsafe { bindings::try_module_get(module.as_ptr()) };
+        // INVARIANT: The reference was just taken.
+        pinned.then(|| Self(module.as_ptr())).ok_or(ENODEV)
+    }
+}
+
+impl Drop for ModuleRef {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant, `self` owns a reference.
+        unsafe { bindings::module_put(self.0) }
+    }
+}
+
 /// What keeps the code of a [`ModuleBox`]'s value loaded.
 enum Owner {
-    /// The value is from the module that drops it.
-    Holder,
-    /// A reference from `try_module_get`.
-    Pinned(*mut bindings::module),
+    /// The module is pinned, or is the one that drops the value.
+    Loaded { _module: Option<ModuleRef> },
     /// The module was exiting, in this generation.
     Exiting(usize),
 }
@@ -50,28 +84,27 @@ enum Owner {
 /// Owns a value, and keeps the module that has its code loaded.
 ///
 /// A module that is already exiting cannot be pinned. Its exit then waits up to 15 seconds for the
-/// box to be dropped, and leaks the value after that. The exit of an
+/// box to be dropped, and leaks the value after that. Only the exit of an
 /// [auxiliary driver](crate::auxiliary::Adapter) does so.
 ///
 /// Dropping the box may sleep. The value must not own another `ModuleBox`.
-#[doc(alias("try_module_get", "module_put"))]
 pub struct ModuleBox {
-    /// Present until the drop.
+    /// Comes before `owner`, in drop order.
     value: Option<KBox<dyn Send>>,
     owner: Owner,
 }
 
-// SAFETY: The value is `Send`, and any thread may drop a reference to a module.
-unsafe impl Send for ModuleBox {}
-
 impl ModuleBox {
-    /// Wraps a `value` from the calling `module`. `None` stands for the module that drops the box.
+    /// Wraps a `value`.
+    ///
+    /// As with every registration that takes a [`ThisModule`], `module` must be the one that has the
+    /// value's code. Another module must drop the box. `None` stands for that other module.
     pub fn new(value: KBox<dyn Send>, module: Option<&ThisModule>) -> Self {
-        let owner = match module.map(ThisModule::as_ptr) {
-            None => Owner::Holder,
-            // SAFETY: A `ThisModule` is null or points to a module that has not been freed.
-            Some(module) if unsafe { bindings::try_pin_module(module) } => Owner::Pinned(module),
-            Some(_) => {
+        // SAFETY: The reference is dropped with the box, by another module.
+        let pinned = module.map(|module| unsafe { ModuleRef::new(module) });
+        let owner = match pinned.transpose() {
+            Ok(_module) => Owner::Loaded { _module },
+            Err(_) => {
                 PENDING.add(1, Relaxed);
                 Owner::Exiting(GENERATION.load(Relaxed))
             }
@@ -83,22 +116,15 @@ impl ModuleBox {
 
 impl Drop for ModuleBox {
     fn drop(&mut self) {
-        let value = self.value.take();
-        match self.owner {
-            Owner::Holder => drop(value),
-            Owner::Pinned(module) => {
-                drop(value);
-                // SAFETY: `new` took this reference.
-                unsafe { bindings::unpin_module(module) }
+        // Otherwise the value is dropped first, and then any reference to its module.
+        if let Owner::Exiting(generation) = self.owner {
+            let _guard = exit_lock().lock();
+            let value = self.value.take();
+            if generation != GENERATION.load(Relaxed) {
+                return core::mem::forget(value);
             }
-            Owner::Exiting(generation) => {
-                let _guard = exit_lock().lock();
-                if generation != GENERATION.load(Relaxed) {
-                    return core::mem::forget(value);
-                }
-                drop(value);
-                PENDING.fetch_sub(1, Relaxed);
-            }
+            drop(value);
+            PENDING.fetch_sub(1, Relaxed);
         }
     }
 }

@@ -246,7 +246,7 @@ impl Drop for Buffer {
         }
         let pages = &*self.pages;
         // SAFETY: We own the memory and any mapping, by the type invariant, and DMA is set up
-        // inside `with`, and `self` is borrowed exclusively.
+        // inside `with`.
         let _ = pages.dma.with(|| unsafe {
             if self.own_mapping {
                 let device = raw_device(pages.dma.device()).cast();
@@ -317,14 +317,17 @@ impl PagePool {
         // SAFETY: The device is valid, and DMA is set up inside `with`.
         let bounces = dma.with(|| unsafe { bindings::dma_bounces(device) })?;
         let (queue, mut raw, mut info) = (config.queue.into(), ptr::null_mut(), ptr::null_mut());
-        let pool_ref = dma.manage(|| {
+        let create_pool = || {
             // SAFETY: Both devices are valid, the instance lock is held, and DMA is set up.
             raw = from_err_ptr(unsafe {
                 bindings::page_pool_create(ndev.raw(), device, queue, pages, order, !bounces)
             })?;
             // INVARIANT: The pool is new, and a `DmaResource` takes ownership of it.
             Ok(PoolRef(raw))
-        })?;
+        };
+        // SAFETY: `PoolRef` is this crate's type, and this crate is linked into the same module as
+        // `kernel_ext`, which the driver that created `dma` is in or depends on.
+        let pool_ref = unsafe { dma.manage(create_pool) }?;
         // INVARIANT: The pool was just created for `dma`, with this order and mapping mode.
         let pages = Pages {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
@@ -334,7 +337,7 @@ impl PagePool {
             bounces,
         };
         let pages = Arc::new(pages, GFP_KERNEL)?;
-        let xdp_rxq = dma.manage(|| {
+        let register_rxq = || {
             let memory = KBox::new(Opaque::zeroed(), GFP_KERNEL)?;
             info = memory.get();
             // SAFETY: `info` is zeroed, and stays where it is until it is unregistered. The pool is
@@ -342,7 +345,9 @@ impl PagePool {
             to_result(unsafe { bindings::xdp_rxq_info_reg(info, ndev.raw(), queue, raw) })?;
             // INVARIANT: `info` was just registered, and a `DmaResource` takes ownership of it.
             Ok(XdpRxq(memory))
-        })?;
+        };
+        // SAFETY: As for the pool.
+        let xdp_rxq = unsafe { dma.manage(register_rxq) }?;
         // INVARIANT: `info` was just registered, and there is no program.
         Ok(Self {
             info,

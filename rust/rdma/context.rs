@@ -21,7 +21,6 @@ use crate::{
     User,
     Verb, //
 };
-use core::marker::PhantomData;
 use kernel::{
     prelude::*,
     sync::atomic::{
@@ -29,6 +28,7 @@ use kernel::{
         Relaxed, //
     }, //
 };
+use kernel_ext::module::ModuleRef;
 
 /// A driver's data for a user context. `dealloc_ucontext` drops it.
 ///
@@ -59,40 +59,13 @@ pub trait Context<D: Driver>: Send + Sync + Sized + 'static {
     }
 }
 
-/// A context's reference to the driver's module. `ib_uverbs_open()` takes one only for a driver
-/// that has no `disassociate_ucontext`.
-///
-/// The module's own code may drop the last reference, in a callback. That is safe because the
-/// module cannot be freed before it has unregistered the device, and `ib_unregister_device()` waits
-/// for running `alloc_ucontext` and `dealloc_ucontext` calls.
-struct ModulePin<D: Driver>(PhantomData<D>);
-
-impl<D: Driver> ModulePin<D> {
-    fn module() -> *mut kernel::bindings::module {
-        kernel::module::this_module::<D::OwnerModule>().as_ptr()
-    }
-
-    /// Fails with `ENODEV` if the module is being unloaded.
-    fn new() -> Result<Self> {
-        // SAFETY: The module is valid while its code runs, or null if it is built in.
-        let pinned = unsafe { bindings::try_module_get(Self::module().cast()) };
-        pinned.then(|| Self(PhantomData)).ok_or(ENODEV)
-    }
-}
-
-impl<D: Driver> Drop for ModulePin<D> {
-    fn drop(&mut self) {
-        // SAFETY: `new` took this reference, and the module outlives the running callback.
-        unsafe { bindings::module_put(Self::module().cast()) }
-    }
-}
-
 /// This crate's data for a user context, with the driver's.
 pub(crate) struct State<D: Driver> {
     pub(crate) data: D::Context,
     pub(crate) mappings: mmap::Table,
     closing: AtomicFlag,
-    _module: Option<ModulePin<D>>,
+    /// `ib_uverbs_open()` pins the driver's module only if it has no `disassociate_ucontext`.
+    _module: Option<ModuleRef>,
 }
 
 impl<D: Driver> State<D> {
@@ -112,11 +85,14 @@ unsafe extern "C" fn alloc<D: Driver>(
     context: *mut bindings::ib_ucontext,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
+    let module = kernel::module::this_module::<D::OwnerModule>();
     let body = |driver: &D| {
         // SAFETY: The udata is valid, by the callback contract.
         let request = unsafe { Udata::from_raw(udata) }.ok_or(EINVAL)?;
         let state = State {
-            _module: D::PINS_MODULE.then(ModulePin::new).transpose()?,
+            // SAFETY: The module drops the reference in `alloc_ucontext` or `dealloc_ucontext`. Its
+            // exit unregisters the device, and `ib_unregister_device()` waits for those calls.
+            _module: (D::PINS_MODULE.then(|| unsafe { ModuleRef::new(module) })).transpose()?,
             mappings: mmap::Table::new()?,
             data: D::Context::new(driver, request)?,
             closing: AtomicFlag::new(false),

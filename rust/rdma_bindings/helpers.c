@@ -21,17 +21,6 @@ struct device *rdma_rs_helper_ib_device_dev(struct ib_device *ibdev)
 	return &ibdev->dev;
 }
 
-/* These two are inline functions in a kernel that cannot unload modules. */
-bool rdma_rs_helper_try_module_get(struct module *module)
-{
-	return try_module_get(module);
-}
-
-void rdma_rs_helper_module_put(struct module *module)
-{
-	module_put(module);
-}
-
 /* Under kCFI, a callback with a C enum in its type cannot be written in Rust. */
 enum rdma_link_layer rdma_rs_helper_get_link_layer(struct ib_device *ibdev, u32 port)
 {

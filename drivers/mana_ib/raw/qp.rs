@@ -243,7 +243,7 @@ impl rdma::qp::Qp<Raw> for Qp {
     /// have.
     fn destroy(&self, raw: &Raw) -> Result {
         let stop = self.steering.as_ref().map_or(Ok(()), Steering::stop);
-        let destroy = |queue: &Queue| queue.cq_handler.destroy(&queue.hw);
+        let destroy = |queue: &Queue| queue.cq_handler.destroy(&queue.hw, || queue.hw.destroy());
         raw.common
             .destroyed(stop.and_then(|()| self.queues.iter().try_for_each(destroy)))
     }

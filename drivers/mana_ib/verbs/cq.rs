@@ -171,6 +171,7 @@ impl rdma::cq::Cq<Mana> for Cq {
     }
 
     fn destroy(&self, mana: &Mana) -> Result {
-        mana.common.destroyed(self.cq_handler.destroy(&self.hw))
+        mana.common
+            .destroyed(self.cq_handler.destroy(&self.hw, || self.hw.destroy()))
     }
 }

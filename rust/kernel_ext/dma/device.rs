@@ -109,7 +109,12 @@ impl DmaDevice {
     /// Runs `create` as [`Self::with`] does, and takes ownership of its result. May sleep.
     ///
     /// The result must not own a [`DmaResource`] or a [`DmaDevice`]: its drop would deadlock.
-    pub fn manage<T: Send + 'static>(
+    ///
+    /// # Safety
+    ///
+    /// The code that drops a `T` must stay loaded for as long as the device is bound, because a
+    /// value whose [`DmaResource`] is leaked is dropped at unbind.
+    pub unsafe fn manage<T: Send + 'static>(
         &self,
         create: impl FnOnce() -> Result<T>,
     ) -> Result<DmaResource> {

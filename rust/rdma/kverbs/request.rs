@@ -138,7 +138,7 @@ impl RecvWr<'_, '_> {
             .sges
             .iter()
             .fold(0u32, |sum, sge| sum.saturating_add(sge.length()));
-        // SAFETY: The union's qps are an integer and a pointer of the same size.
+        // SAFETY: The union's members are an integer and a pointer of the same size.
         let id = unsafe { self.raw.__bindgen_anon_1.wr_id };
         self.list.qp.pending(id, Kind::Receive { capacity })
     }
@@ -266,7 +266,7 @@ impl<D: Verbs> SendWr<'_, '_, D> {
     pub fn accept(self) -> PendingWr {
         // INVARIANT: The rest of a list is a list.
         *self.list.next = self.raw.next;
-        // SAFETY: The union's qps are an integer and a pointer of the same size.
+        // SAFETY: The union's members are an integer and a pointer of the same size.
         let id = unsafe { self.raw.__bindgen_anon_1.wr_id };
         self.list.qp.pending(
             id,

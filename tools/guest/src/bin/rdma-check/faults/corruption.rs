@@ -167,6 +167,7 @@ fn create_duplicate(target @ Target { device, .. }: &Target) -> Result<()> {
     let (factories, mailbox, efa) = (factories(device)?, Mailbox::open(device)?, is_efa(device)?);
     let factory = factories.iter().find(|factory| factory.name == kind);
     let (factory, mut held) = (factory.context(kind)?, Vec::new());
+    let bystander = Device::open(device)?;
     mailbox.order(&format!("set@{}", if efa { on_efa } else { on_mana }))?;
     let outcome = (0..40).try_for_each(|_| factory.make().map(|object| held.push(object)));
     errno(kind, outcome, libc::EPROTO)?;
@@ -178,7 +179,8 @@ fn create_duplicate(target @ Target { device, .. }: &Target) -> Result<()> {
     }
     // The first CQ still exists in the device, which writes junk to its ring. The model reports
     // stray DMA if the driver has freed that ring before the reset.
-    (0..200).try_for_each(|_| mailbox.order("junk"))
+    (0..200).try_for_each(|_| mailbox.order("junk"))?;
+    super::removal::await_fatal_event(&bystander)
 }
 
 /// MANA gives two DMA regions one handle. This uses raw CQs, whose regions stay with the driver

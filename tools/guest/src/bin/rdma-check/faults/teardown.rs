@@ -70,6 +70,24 @@ pub fn refused(Target { device, .. }: &Target) -> Result<()> {
     refuser.check("destroy_dm", context.alloc_dm(PAGE, 3)?)
 }
 
+/// MANA refuses to destroy a QP for good. The QP's CQ and PD must then stay in the device too, and
+/// destroying them must succeed without a request.
+pub fn refused_child(Target { device, .. }: &Target) -> Result<()> {
+    let (mailbox, context) = (Mailbox::open(device)?, Context::open(device)?);
+    let (mut pd, mut cq) = (context.alloc_pd()?, context.create_cq(16, None)?);
+    let mut qp = pd.create_connected_qp(IBV_QPT_RC, [&cq, &cq], &mut qp_cap(1, 0, 0))?;
+    let orders = ["fail@destroy_qp", "fail@destroy_qp:2"];
+    let watches = ["delay-1@destroy_cq", "delay-1@destroy_pd"];
+    for order in orders.iter().chain(&watches) {
+        mailbox.order(order)?;
+    }
+    errno("destroying the QP", qp.destroy(), ACCEPTED)?;
+    errno("destroying its CQ", cq.destroy(), ACCEPTED)?;
+    errno("destroying its PD", pd.destroy(), ACCEPTED)?;
+    equal("the number of unsent commands", mailbox.pending()?, 2)?;
+    mailbox.order("clear")
+}
+
 /// The interface of port 1 must be down.
 pub fn refused_raw(Target { device, .. }: &Target) -> Result<()> {
     let (raw, other_pd) = (RawPd::new(device, 1)?, RawPd::new(device, 1)?);
