@@ -18,7 +18,7 @@ pub struct Interface {
 }
 
 impl Interface {
-    /// Names an interface, which need not exist yet.
+    /// The netdev `name` need not exist yet.
     pub fn new(name: &str) -> io::Result<Self> {
         // SAFETY: `ifreq` is plain data, for which all zeros are valid.
         let mut request: libc::ifreq = unsafe { mem::zeroed() };

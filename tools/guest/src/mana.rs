@@ -120,11 +120,8 @@ impl Port {
         // SAFETY: The domain and the CQ are live, and are the parents.
         let handle = unsafe {
             let qp = sys::ibv_create_qp(self.0 .0.raw(), &mut attr);
-            Handle::new(
-                qp,
-                sys::ibv_destroy_qp,
-                vec![self.0 .0.clone(), cq.0.clone()],
-            )
+            let parents: Vec<Parent> = vec![self.0 .0.clone(), cq.0.clone()];
+            Handle::new(qp, sys::ibv_destroy_qp, parents)
         };
         handle.map(RawQp)
     }
@@ -144,11 +141,8 @@ impl Port {
         // SAFETY: The domain and the CQ are live, and are the parents.
         let handle = unsafe {
             let wq = sys::ibv_create_wq(self.context(), &mut attr);
-            Handle::new(
-                wq,
-                sys::ibv_destroy_wq,
-                vec![self.0 .0.clone(), cq.0.clone()],
-            )
+            let parents: Vec<Parent> = vec![self.0 .0.clone(), cq.0.clone()];
+            Handle::new(wq, sys::ibv_destroy_wq, parents)
         };
         Ok(Wq(Arc::new(handle?)))
     }
@@ -191,11 +185,8 @@ impl Port {
         // SAFETY: The domain and the table are live, and are the parents. The key is copied.
         let handle = unsafe {
             let qp = sys::ibv_create_qp_ex(self.context(), &mut attr);
-            Handle::new(
-                qp,
-                sys::ibv_destroy_qp,
-                vec![self.0 .0.clone(), table.0.clone()],
-            )
+            let parents: Vec<Parent> = vec![self.0 .0.clone(), table.0.clone()];
+            Handle::new(qp, sys::ibv_destroy_qp, parents)
         };
         handle.map(RawQp)
     }

@@ -82,7 +82,7 @@ impl Counter {
 pub struct Port(String);
 
 impl Port {
-    /// Names a port.
+    /// Ports count from 1.
     pub fn new(device: &str, port: u8) -> Self {
         Self(format!("link {device}/{port}"))
     }

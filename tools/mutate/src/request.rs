@@ -159,8 +159,8 @@ fn mutate(header: &mut Header, arguments: &mut Vec<Argument>, random: &mut Rando
 ///
 /// `original` must be a valid request.
 pub unsafe fn send_mutant(fd: c_int, original: *const Header, random: &mut Random) -> Outcome {
-    // SAFETY: The attributes follow the header. Those that hold an address without pointing to
-    // their data name a buffer or a structure of the library's, of which eight bytes are read.
+    // SAFETY: The attributes follow the header. An inline value that looks like an address is
+    // the address of a buffer or a struct of libibverbs, of which eight bytes are read.
     let (mut header, mut arguments): (_, Vec<_>) = unsafe {
         let attributes = slice::from_raw_parts(original.add(1).cast(), (*original).count.into());
         (

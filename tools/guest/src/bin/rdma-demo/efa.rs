@@ -11,7 +11,7 @@ use rdma_guest::sys;
 use rdma_guest::sysfs::Counters;
 use rdma_guest::verbs::{Context, Payload};
 
-use crate::{print_heading, row, show_changes, state};
+use crate::{print_heading, print_limits, row, show_changes, state};
 
 const TEXT: &str =
     "These bytes rode inside the send queue entry, from one SRD queue pair to another";
@@ -29,45 +29,23 @@ fn describe(name: &str) -> Result<u32> {
     let context = Context::open(name)?;
     let (device, port) = (context.attributes()?, context.port()?);
     let efa = efa::attributes(&context).with_context(|| format!("{name} is not an EFA device"))?;
-    let has = |bit| {
-        if efa.device_caps & bit != 0 {
-            "yes"
-        } else {
-            "no"
-        }
+    let has = |bit| match efa.device_caps & bit {
+        0 => "no",
+        _ => "yes",
     };
 
     print_heading(name, &device)?;
     row("firmware", text(&device.fw_ver));
-    row("address", Ipv6Addr::from(context.gid()?).to_string());
-    row(
-        "port",
-        format!(
-            "{}, {} Gb/s, MTU {}",
-            state(&port),
-            context.port_speed()? / 10,
-            port.max_msg_sz
-        ),
-    );
-    row(
-        "limits",
-        format!(
-            "{} QPs, {} CQs, {} MRs",
-            device.max_qp, device.max_cq, device.max_mr
-        ),
-    );
+    row("address", Ipv6Addr::from(context.gid()?));
+    let (state, gbps, mtu) = (state(&port), context.port_speed()? / 10, port.max_msg_sz);
+    row("port", format!("{state}, {gbps} Gb/s, MTU {mtu}"));
+    print_limits(&device);
     row(
         "queue depth",
         format!("{} send, {} receive", efa.max_sq_wr, efa.max_rq_wr),
     );
-    row(
-        "RDMA read",
-        has(sys::EFADV_DEVICE_ATTR_CAPS_RDMA_READ).into(),
-    );
-    row(
-        "RDMA write",
-        has(sys::EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE).into(),
-    );
+    row("RDMA read", has(sys::EFADV_DEVICE_ATTR_CAPS_RDMA_READ));
+    row("RDMA write", has(sys::EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE));
     row("inline size", format!("{} bytes", efa.inline_buf_size));
     row(
         "extended inline size",
@@ -80,14 +58,11 @@ pub fn demo(name: &str) -> Result<()> {
     let inline = describe(name)?;
 
     let message: Vec<u8> = TEXT.bytes().cycle().take(inline as usize).collect();
-    let link = Link::open(
-        name,
-        name,
-        Options {
-            inline,
-            ..Options::default()
-        },
-    )?;
+    let options = Options {
+        inline,
+        ..Options::default()
+    };
+    let link = Link::open(name, name, options)?;
     let counters = Counters::port(name);
     let before = counters.snapshot()?;
     let arrived = link.deliver(Payload::Inline(&message), &message, None)?;

@@ -6,6 +6,7 @@ mod efa;
 mod mana;
 mod processes;
 
+use std::fmt::Display;
 use std::process::ExitCode;
 
 use anyhow::{ensure, Result};
@@ -13,7 +14,7 @@ use rdma_guest::sys;
 use rdma_guest::sysfs::{self, Snapshot};
 use rdma_guest::verbs::device_names;
 
-fn row(label: &str, value: String) {
+fn row(label: &str, value: impl Display) {
     println!("  {label:<22}{value}");
 }
 
@@ -32,6 +33,11 @@ fn print_heading(name: &str, device: &sys::ibv_device_attr) -> Result<()> {
         format!("{:04x}:{:04x}", device.vendor_id, device.vendor_part_id),
     );
     Ok(())
+}
+
+fn print_limits(device: &sys::ibv_device_attr) {
+    let (qps, cqs, mrs) = (device.max_qp, device.max_cq, device.max_mr);
+    row("limits", format!("{qps} QPs, {cqs} CQs, {mrs} MRs"));
 }
 
 fn state(port: &sys::ibv_port_attr) -> &'static str {

@@ -12,7 +12,7 @@ use anyhow::{ensure, Context as _, Result};
 use rdma_guest::roce::{Endpoint, Link, Options};
 use rdma_guest::sysfs::{self, Counters};
 
-use crate::{print_heading, row, show_changes, state};
+use crate::{print_heading, print_limits, row, show_changes, state};
 
 const LEN: usize = 100_000;
 
@@ -55,14 +55,8 @@ fn describe(name: &str, end: &Endpoint) -> Result<()> {
         "port",
         format!("{}, RoCE v2, MTU {}", state(&port), 128 << port.active_mtu),
     );
-    row(
-        "limits",
-        format!(
-            "{} QPs, {} CQs, {} MRs",
-            device.max_qp, device.max_cq, device.max_mr
-        ),
-    );
-    row("queue depth", device.max_qp_wr.to_string());
+    print_limits(&device);
+    row("queue depth", device.max_qp_wr);
     Ok(())
 }
 

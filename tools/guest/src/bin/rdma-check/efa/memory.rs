@@ -61,8 +61,8 @@ pub fn small(target: &Target) -> Result<()> {
         let mr = register_small_pages(&link.remote.pd, memory.map(&[0])?, range);
         regions.push((label, mr.with_context(|| format!("register {label}"))?));
     }
-    // Ordinary memory, wherever its pages lie. How long a list may be and still
-    // be direct is the driver's choice.
+    // Anonymous memory, whose pages may be anywhere. The driver chooses the
+    // length at which it changes from a direct to a chained list.
     for (label, pages) in [("scattered", 300), ("scattered-long", 1500)] {
         let buffer = Buffer::new(pages * PAGE)?;
         let iova = buffer.address() + 77;

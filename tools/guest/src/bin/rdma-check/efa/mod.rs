@@ -29,7 +29,6 @@ pub use workloads::traffic;
 /// The parts of `each-verb`, each of which can run alone.
 pub const EACH_VERB: &[Run] = &[workloads::each_verb];
 
-/// Every check.
 pub const CHECKS: &[Check] = checks! {
     "traffic", workloads::traffic, "one short exchange of each kind";
     "each-verb", workloads::each_verb, "every verb, in a fixed order",

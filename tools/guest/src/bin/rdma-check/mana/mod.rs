@@ -16,7 +16,6 @@ use crate::{Check, Target};
 
 pub use workloads::{traffic, EACH_VERB};
 
-/// Every check.
 pub const CHECKS: &[Check] = checks! {
     "mana-traffic", workloads::traffic, "one short exchange of each kind";
     "mana-each-verb", workloads::each_verb, "every verb, in a fixed order";
