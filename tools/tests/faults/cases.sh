@@ -161,7 +161,7 @@ turn_recovery_off() {
 	rmmod "${upper[@]}" "$module"
 	modprobe "$module" recover=0
 	[ "$kind" = efa ] || modprobe "${upper[@]}"
-	raise
+	configure_netdev
 	await_ready
 }
 

@@ -36,20 +36,20 @@ run_verbs() {
 	timeout -s KILL "${1:-600}" rdma-check "$workload" --device "$device"
 }
 
-# raise: gives the device's interface its addresses, if it has one.
-raise() {
+# configure_netdev: gives a MANA's interface its addresses, and sets it up.
+configure_netdev() {
 	[ "$kind" = efa ] || address_commands $((index + 1)) | ip -batch -
 }
 
-# tools/guest/src/slot.rs defines these. A bind also raises the interface, and waits until the
+# tools/guest/src/slot.rs defines these. A bind also configures the interface, and waits until the
 # device is ready.
 is_ready() { rdma-slot "$address" "$device" is-ready 2>/dev/null; }
 await_ready() { rdma-slot "$address" "$device" await-ready; }
 unbind_device() { rdma-slot "$address" "$device" unbind; }
 bind_device() { rdma-slot "$address" "$device" bind; }
 
-# unplug and plug: as when the device is pulled out, and another is put in. The
-# order to return goes through the guest's other device.
+# unplug and plug: a surprise removal, and the hot-plug of a new device. The `return` order
+# goes through the guest's other device.
 unplug() {
 	order vanish
 	echo 1 >"$pci/remove"
@@ -57,17 +57,17 @@ unplug() {
 plug() {
 	rdma-fault "$(printf '0000:00:%02x.0' $((9 - index)))" "$index return"
 	echo 1 >/sys/bus/pci/rescan
-	raise
+	configure_netdev
 	await_ready
 }
 
-# registration: prints what differs each time that the device is registered.
+# registration: prints a value that changes whenever the RDMA device is registered again.
 registration() {
 	stat -c %i "/sys/class/infiniband/$device" 2>/dev/null || echo none
 }
 
-# generation: the same, and it also differs once an EFA has been restarted in place, which
-# gives it new interrupts.
+# generation: like registration, but it also changes when an EFA is restarted in place, because
+# that allocates new IRQs.
 generation() {
 	registration
 	[ "$kind" = mana ] || stat -c %i "$pci"/msi_irqs/* 2>/dev/null || echo none

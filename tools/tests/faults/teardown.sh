@@ -126,7 +126,7 @@ unconfirmed_stop() {
 await_late_start() {
 	await test -e "/sys/class/net/eth$index"
 	all_orders_fired
-	raise
+	configure_netdev
 	await_ready
 	run_verbs
 }

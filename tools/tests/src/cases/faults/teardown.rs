@@ -51,7 +51,7 @@ fn raised_depth(guest: &mut Session) -> Result<()> {
             logged \"hwc_depth cannot be $depth\"
         done
         reload_with hwc_depth=8
-        for n in 0 1; do target $n; raise; await_ready; done",
+        for n in 0 1; do target $n; configure_netdev; await_ready; done",
     )?;
     let seen = depths(guest)?;
     ensure!(

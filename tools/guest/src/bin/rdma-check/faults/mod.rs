@@ -43,7 +43,7 @@ pub const CHECKS: &[Check] = checks! {
     "faults-refused-destroys", teardown::refused, "Rust only: a refused destroy fails, and its retry works",
         "faults::mana::refused_destroys";
     "faults-refused-raw", teardown::refused_raw, "the same on MANA's raw-packet device",
-        "faults::mana::refused_raw_destroys --device manae_0 : ip link set eth0 down; check; raise; await_ready";
+        "faults::mana::refused_raw_destroys --device manae_0 : ip link set eth0 down; check; configure_netdev; await_ready";
     "faults-refused-child", teardown::refused_child, "Rust MANA only: a QP that cannot be destroyed keeps its CQ and PD",
         "faults::mana::refused_child : check; rebind_device";
     "faults-late-memory MS", teardown::late_memory, "Rust only: memory is unpinned when a reply comes MS late",
