@@ -54,11 +54,18 @@ rdma_rs_objects = $(patsubst %,rust/%/helpers.o,$(filter $(rdma_rs_helped),$(1))
 rdma_rs_objects-y := $(call rdma_rs_objects,$(sort $(rdma_rs_needed-y)))
 obj-y += $(rdma_rs_objects-y)
 
+# kallsyms drops a symbol of KSYM_NAME_LEN (512) characters, and some instances of generic functions
+# in the drivers have longer ones. No other object refers to them, so they can be truncated.
+rdma_rs_shorten_symbols = $(NM) -j --defined-only $@ | \
+	awk 'length($$0) > 500 { print "--redefine-sym=" $$0 "=" substr($$0, 1, 470) "_$(basetarget)_" NR }' | \
+	xargs -r $(OBJCOPY) $@
+
 # $(call rdma_rs_driver,NAME,y|m,ROOT_OBJECT,IMPORTED_CRATES)
 define rdma_rs_driver
 obj-$(2) += $(1).o
 $(1)_objects := $(3) $(call rdma_rs_objects,$(filter-out $(rdma_rs_needed-y) $(4),$($(1)_crates)))
 $(1)-y := $$($(1)_objects) $(dir $(3))version.o
+$(obj)/$(3): private cmd_rustc_o_rs += ; $$(rdma_rs_shorten_symbols)
 rdma_rs_versions += $(obj)/$(dir $(3))version.o
 rdma_rs_in_modules-$(2) += $$($(1)_objects)
 rdma_rs_linked += $(if $(2),$($(1)_crates))
