@@ -96,6 +96,11 @@ fn foreign_mana_ib(guest: &mut Session) -> Result<()> {
 /// Only one of the two EFAs is named, and both are switched.
 fn switch(guest: &mut Session) -> Result<()> {
     let [efa, mana, other] = [0, 1, 2].map(pci_address);
+    // The Rust driver loads only if these reach it as two options. They are its defaults.
+    guest.run(
+        "mkdir -p /run/modprobe.d
+        echo options mana recover=1 hwc_depth=1 >/run/modprobe.d/switch.conf",
+    )?;
     for (driver, title) in [(Driver::C, "C"), (Driver::Rust, "Rust")] {
         let said = guest.run(&format!(
             "/src/scripts/switch {driver} {efa} {mana}
