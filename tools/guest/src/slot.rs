@@ -66,7 +66,9 @@ impl Slot {
     /// Waits until the driver has restarted the device since the generation `before`.
     pub fn await_recovery(&self, before: Option<u64>) -> Result<()> {
         wait_until(|| Ok(![None, before].contains(&self.generation())))?;
-        // An open waits for the restart to end.
+        // MANA's uverbs device appears after its sysfs entry. EFA's stays, and an open waits for the
+        // restart to end.
+        wait_until(|| Ok(self.is_efa() || Device::open(&self.device).is_ok()))?;
         Device::open(&self.device).context("after the restart")?;
         Ok(())
     }

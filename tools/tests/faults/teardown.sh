@@ -90,9 +90,15 @@ silent_unbind() {
 	run_verbs
 }
 
+# reload_rdma: the target must be device 0, and must be stopped when mana_ib is loaded again.
 reload_rdma() {
 	rmmod mana_ib
 	modprobe mana_ib
+	# The other device has registered first, and taken this one's name.
+	await test -e "$pci/infiniband/mana_1"
+	rdma dev set mana_0 name other
+	rdma dev set mana_1 name mana_0
+	rdma dev set other name mana_1
 }
 
 # silent_rdma_removal REMOVE: the MRs that could not be destroyed are freed by a reset.

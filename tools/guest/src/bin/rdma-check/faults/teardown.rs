@@ -76,12 +76,16 @@ pub fn refused_child(Target { device, .. }: &Target) -> Result<()> {
     let (mailbox, context) = (Mailbox::open(device)?, Context::open(device)?);
     let (mut pd, mut cq) = (context.alloc_pd()?, context.create_cq(16, None)?);
     let mut qp = pd.create_connected_qp(IBV_QPT_RC, [&cq, &cq], &mut qp_cap(1, 0, 0))?;
-    let orders = ["fail@destroy_qp", "fail@destroy_qp:2"];
-    let watches = ["delay-1@destroy_cq", "delay-1@destroy_pd"];
-    for order in orders.iter().chain(&watches) {
+    // The last two orders stay pending unless their requests are sent.
+    for order in [
+        "fail@destroy_qp",
+        "delay-1@destroy_cq",
+        "delay-1@destroy_pd",
+    ] {
         mailbox.order(order)?;
     }
     errno("destroying the QP", qp.destroy(), ACCEPTED)?;
+    drop(qp);
     errno("destroying its CQ", cq.destroy(), ACCEPTED)?;
     errno("destroying its PD", pd.destroy(), ACCEPTED)?;
     equal("the number of unsent commands", mailbox.pending()?, 2)?;
