@@ -113,13 +113,14 @@ impl Entry for Completion {
 struct State {
     /// Whether commands may be sent. A queue that has been closed is not opened again.
     #[doc(alias = "EFA_AQ_STATE_RUNNING_BIT")]
-    open: bool,
+    running: bool,
     #[doc(alias = "completion_timeout")]
     timeout: Delta,
     /// When the queue closes. Set when removal begins.
     deadline: Option<Instant<Monotonic>>,
-    /// When the queue stalled; see [`timeout`]. Always set while every slot is overdue, so that no
-    /// thread waits for a slot that may never be freed.
+    /// The time at which the queue stalled; see [`timeout`]. A stalled queue refuses new commands.
+    /// It is always stalled while every slot holds a timed-out command, because such a slot may
+    /// never be freed.
     stalled: Option<Instant<Monotonic>>,
     #[doc(alias = "efa_com_admin_sq")]
     producer: Cursor,
@@ -129,12 +130,12 @@ struct State {
 }
 
 impl State {
-    fn is_open(&self) -> bool {
-        self.open && self.deadline.is_none_or(|end| end.elapsed().is_negative())
+    fn is_running(&self) -> bool {
+        self.running && self.deadline.is_none_or(|end| end.elapsed().is_negative())
     }
 
     fn takes_commands(&self) -> bool {
-        self.is_open() && self.stalled.is_none()
+        self.is_running() && self.stalled.is_none()
     }
 }
 
@@ -176,7 +177,7 @@ impl AdminQueue {
         let size = usize::from(DEPTH) * protocol.command_size();
         let commands = CoherentBuffer::new(dev, size)?;
         let state = State {
-            open: false,
+            running: false,
             timeout: DEFAULT_TIMEOUT,
             deadline: None,
             stalled: None,
@@ -226,13 +227,13 @@ impl AdminQueue {
         let timeout = caps_timeout(self.regs.caps()?.admin_timeout());
         let mut state = self.state.lock();
         state.timeout = timeout.unwrap_or(DEFAULT_TIMEOUT);
-        state.open = true;
+        state.running = true;
         Ok(())
     }
 
     /// Makes every further command fail with `ENODEV`, and those in flight time out soon.
     pub(crate) fn close(&self) {
-        self.state.lock().open = false;
+        self.state.lock().running = false;
         self.slot_freed.notify_all();
     }
 
@@ -252,8 +253,8 @@ impl AdminQueue {
         Ok(self.run_with(ControlData::None, command)?)
     }
 
-    /// Like [`Self::run`], with a control buffer and a [`Failure`] that says if the command may
-    /// run.
+    /// Like [`Self::run`], but takes a control buffer. On error, the [`Failure`] tells whether the
+    /// device may have run the command, or may still run it.
     pub(crate) fn run_with<C: Command>(
         &self,
         data: ControlData,
@@ -273,7 +274,7 @@ impl AdminQueue {
             Status::UNSUPPORTED_OPCODE | Status::MALFORMED_REQUEST | Status::ILLEGAL_PARAMETER => {
                 Ok(false)
             }
-            _ => self.outcome(C::OPCODE, completion).map(|_| true),
+            _ => self.check_status(C::OPCODE, completion).map(|_| true),
         })
         .map_err(Error::from)
     }
@@ -305,7 +306,7 @@ impl AdminQueue {
             let mut start = None;
             for (cmd, reply) in batch.into_iter().flatten() {
                 let done = cmd.and_then(|cmd| Ok(self.wait(C::OPCODE, cmd, &mut start)?));
-                let payload = done.and_then(|done| self.outcome(C::OPCODE, done));
+                let payload = done.and_then(|done| self.check_status(C::OPCODE, done));
                 outcome = outcome.and(payload.map(|payload| *reply = payload));
             }
             outcome.inspect_err(|_| self.stats.cmd_err.add(1, Relaxed))?;
@@ -314,7 +315,7 @@ impl AdminQueue {
     }
 
     fn run_encoded(&self, opcode: Opcode, encode: &Encode<'_>) -> Result<Payload, Failure> {
-        self.exchange(opcode, encode, |done| self.outcome(opcode, done))
+        self.exchange(opcode, encode, |done| self.check_status(opcode, done))
     }
 
     /// Submits a command, waits for its completion and passes that to `parse`.
@@ -413,7 +414,7 @@ impl AdminQueue {
         while state.comp_ctx.sleep(&cmd) {
             let elapsed = start.get_or_insert_with(Instant::now).elapsed();
             let remaining = timeout.unwrap_or(state.timeout) - elapsed;
-            if remaining.is_negative() || !state.is_open() {
+            if remaining.is_negative() || !state.is_running() {
                 return Err(cmd);
             }
             drop(state);
@@ -421,7 +422,7 @@ impl AdminQueue {
             let gone = !woken && self.regs.device_is_gone();
             state = self.state.lock();
             polled = !woken && !state.comp_ctx.is_done(&cmd);
-            state.open &= !gone;
+            state.running &= !gone;
             self.reap(&mut state);
         }
         let completion = state.comp_ctx.take(cmd)?;
@@ -437,7 +438,7 @@ impl AdminQueue {
 
     /// Returns a completion's payload, or logs its status and returns the errno.
     #[doc(alias = "efa_com_comp_status_to_errno")]
-    fn outcome(&self, opcode: Opcode, completion: Completion) -> Result<Payload> {
+    fn check_status(&self, opcode: Opcode, completion: Completion) -> Result<Payload> {
         let error = match completion.status {
             Status::SUCCESS => return Ok(completion.payload),
             Status::RESOURCE_ALLOCATION_FAILURE => ENOMEM,

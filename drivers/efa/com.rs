@@ -65,7 +65,7 @@ pub(crate) struct ActiveDev {
     pub(crate) admin: Arc<AdminQueue>,
     pub(crate) aenq: Arc<Aenq>,
     /// One for each completion vector, or none if the device cannot raise completion events.
-    #[doc(alias = "efa_destroy_eqs")]
+    /// Dropping it corresponds to `efa_destroy_eqs()` in C.
     pub(crate) eqs: KVec<EventQueue>,
     pub(crate) features: Features,
     pub(crate) bars: Arc<Bars>,
@@ -78,7 +78,8 @@ pub(crate) struct ActiveDev {
 #[doc(alias("admin_irq", "efa_set_mgmnt_irq"))]
 struct AdminIrq {
     aenq: ManuallyDrop<Arc<Aenq>>,
-    #[doc(alias("efa_irq", "efa_free_irq"))]
+    /// Dropping it corresponds to `efa_free_irq()` in C.
+    #[doc(alias = "efa_irq")]
     _irq: Irq<Aenq>,
 }
 
@@ -253,7 +254,7 @@ impl EfaComDev {
         let Some(irq) = &self.admin_irq else {
             return self.regs.stop_dma();
         };
-        if !irq.aenq.admin.is_open() {
+        if !irq.aenq.admin.is_running() {
             // The device may have been off the bus, and lost the address.
             self.regs.set_response_address();
         }

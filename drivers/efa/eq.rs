@@ -124,7 +124,8 @@ impl Handler for EqHandler {
 /// An EQ and its IRQ. Dropping it frees the IRQ and then destroys the EQ, by field order.
 #[doc(alias("efa_eq", "efa_destroy_eq", "efa_com_eq_destroy"))]
 pub(crate) struct EventQueue {
-    #[doc(alias("efa_irq", "efa_free_irq"))]
+    /// Dropping it corresponds to `efa_free_irq()` in C.
+    #[doc(alias = "efa_irq")]
     _irq: Irq<EqHandler>,
     pub(crate) handler: Arc<EqHandler>,
     pub(crate) hw: Arc<HwEq>,

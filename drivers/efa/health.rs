@@ -119,7 +119,7 @@ impl HealthCheck {
         if admin.quarantine.saw_duplicate_handle() {
             return Some("it has given out a duplicate handle");
         }
-        if !admin.is_open() {
+        if !admin.is_running() {
             return Some("it has dropped off the bus");
         }
         if admin.stall_timed_out() || self.keep_alives_stopped && admin.is_stalled() {

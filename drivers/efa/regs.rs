@@ -65,10 +65,11 @@ use kernel_ext::{
     ratelimit::RatelimitedLog, //
 };
 
-/// Far longer than the devices' timeout hint. The wait sleeps, so a long timeout costs no CPU time.
+/// How long a register read may take. This is far longer than the `mmio_read_timeout` that devices
+/// suggest, but the wait sleeps, so it costs no CPU time.
 #[doc(alias = "EFA_REG_READ_TIMEOUT_US")]
 const READ_TIMEOUT: Delta = Delta::from_secs(2);
-/// How soon an unanswered read request is repeated. This is the C driver's whole timeout.
+/// How soon an unanswered read request is repeated. This is C's default timeout for the read.
 const READ_REPEAT: Delta = Delta::from_millis(50);
 const READ_POLL: Delta = Delta::from_micros(20);
 #[doc(alias = "EFA_POLL_INTERVAL_MS")]
@@ -81,7 +82,7 @@ pub(crate) fn caps_timeout(units: u8) -> Option<Delta> {
 
 #[doc(alias = "efa_com_mmio_read")]
 #[derive(Default)]
-struct Reads {
+struct MmioRead {
     #[doc(alias = "seq_num")]
     last_id: u16,
     /// Leaks the response buffer while the last read is unanswered. The device may still write the
@@ -95,13 +96,13 @@ struct Reads {
 pub(crate) struct Registers {
     /// Dropped before `response`, so that a late response cannot land in freed memory.
     bus_master: BusMaster,
-    #[doc(alias("read_resp", "efa_com_mmio_reg_read_destroy"))]
+    /// Dropping it corresponds to `efa_com_mmio_reg_read_destroy()` in C.
+    #[doc(alias = "read_resp")]
     response: Arc<CoherentBuffer>,
     bar: DevresBar<{ regs::SIZE }>,
     /// Held from a read's request to its response.
-    #[doc(alias = "mmio_read")]
     #[pin]
-    reads: Mutex<Reads>,
+    mmio_read: Mutex<MmioRead>,
     #[pin]
     pub(crate) log: RatelimitedLog,
 }
@@ -121,7 +122,7 @@ impl Registers {
             bus_master,
             response,
             bar,
-            reads <- new_mutex!(Reads::default()),
+            mmio_read <- new_mutex!(MmioRead::default()),
             log <- log,
         })
         .pin_chain(|this| {
@@ -164,12 +165,13 @@ impl Registers {
     /// Returns `None` if there is no answer. C returns `EFA_MMIO_READ_INVALID` instead.
     fn try_read(&self, offset: usize, timeout: Delta) -> Result<Option<u32>> {
         let offset = u16::try_from(offset)?;
-        let mut reads = self.reads.lock();
-        let (start, first_id) = (Instant::<Monotonic>::now(), reads.last_id.wrapping_add(1));
+        let mut mmio_read = self.mmio_read.lock();
+        let start = Instant::<Monotonic>::now();
+        let first_id = mmio_read.last_id.wrapping_add(1);
         let response = || self.response.load::<ReadResponse>(0);
         loop {
-            let id = reads.last_id.wrapping_add(1);
-            reads.last_id = id;
+            let id = mmio_read.last_id.wrapping_add(1);
+            mmio_read.last_id = id;
             let request = ReadRequest::default().with_id(id).with_offset(offset);
             self.write::<{ regs::READ_REQUEST }>(request.get());
             // Accept a late response to an earlier request for the same read.
@@ -185,11 +187,11 @@ impl Registers {
             }
             if start.elapsed() >= timeout {
                 let keep = || ManuallyDrop::new(self.response.clone());
-                reads.unanswered.get_or_insert_with(keep);
+                mmio_read.unanswered.get_or_insert_with(keep);
                 return Ok(None);
             }
         }
-        drop(reads.unanswered.take().map(ManuallyDrop::into_inner));
+        drop(mmio_read.unanswered.take().map(ManuallyDrop::into_inner));
         // Read the response again: the other fields may have been read before the id.
         dma_mb(Read);
         let answer = response()?;
@@ -296,13 +298,14 @@ impl Registers {
             Err(ETIME)
         };
 
-        // An earlier attempt may have left the device in its reset, and it is not ready then.
+        // A device that is not ready and shows a reset in progress was left so by an earlier
+        // attempt. In that case, skip to clearing the reset bit.
         if status.ready() || !status.reset_in_progress() {
             self.check_ready(status)?;
             let start = Control::default().with_reset(true).with_reason(reason);
             self.write::<{ regs::CONTROL }>(start.get());
             self.set_response_address();
-            // Like the C driver, assume that a device that answers no read is in its reset.
+            // Like the C driver, assume that a device that answers no read is resetting.
             if self.wait_for_reset_state(true, timeout)? == Some(false) {
                 return failed("start");
             }

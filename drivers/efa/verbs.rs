@@ -110,9 +110,9 @@ impl Efa {
         )
     }
 
-    /// Inserts an mmap entry for a range that the device chose. Gives `EIO` if the range is outside
-    /// the BAR or shares a page with the registers. The entry is C's `efa_user_mmap_entry`, and the
-    /// `rdma` crate does the work of `__efa_mmap`.
+    /// Inserts an mmap entry for a range that the device chose. Fails with `EIO` if the range is
+    /// outside the BAR or shares a page with the registers. The entry is C's `efa_user_mmap_entry`,
+    /// and the `rdma` crate does the work of `__efa_mmap`.
     #[doc(alias = "efa_user_mmap_entry_insert")]
     fn mmap_bar(
         &self,

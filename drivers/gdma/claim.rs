@@ -62,7 +62,7 @@ impl GdmaDev {
         Ok(())
     }
 
-    /// Claims a vPort, counting from 0. Gives `EBUSY` if it is already claimed.
+    /// Claims a vPort, counting from 0. Fails with `EBUSY` if it is already claimed.
     pub fn claim_port(&self, index: u16) -> Result<PortClaim> {
         let (index, mut ports) = (usize::from(index), self.gc.claims.lock());
         let port = ports

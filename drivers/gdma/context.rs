@@ -73,7 +73,7 @@ use mana_wire::{
 
 /// What the [`GdmaDev`](crate::GdmaDev)s of one PCI function share between two resets.
 ///
-/// It may outlive its [`GdmaGuard`]. All requests then give `ENODEV`.
+/// It may outlive its [`GdmaGuard`]. All requests then fail with `ENODEV`.
 #[doc(alias = "gdma_context")]
 #[pin_data]
 pub(crate) struct GdmaContext {
@@ -92,14 +92,14 @@ pub(crate) struct GdmaContext {
 impl GdmaContext {
     /// Treats the device as failed: all requests fail, and the driver's work item resets it.
     pub(crate) fn fail_on_duplicate_handle(&self) {
-        self.hwc.abandon();
+        self.hwc.abort();
         self.netdevs.fail_all();
         self.events.post(Event::DuplicateHandle);
         self.events.post(Event::Reset);
     }
 }
 
-/// Handles an asynchronous event on the HWC's EQ, in hard IRQ context.
+/// Handles an asynchronous event on the HWC's EQ. May run in hard IRQ context.
 #[doc(alias("mana_hwc_init_event_handler", "mana_rdma_service_event"))]
 fn handle_hwc_event(hwc: &Hwc, netdevs: &Netdevs, events: &PendingEvents, eqe: &Eqe) {
     let detail = eqe.detail.get();
@@ -114,7 +114,7 @@ fn handle_hwc_event(hwc: &Hwc, netdevs: &Netdevs, events: &PendingEvents, eqe: &
         (EventKind::SERVICE, _, ServiceKind::RDMA_SUSPEND) => events.post(Event::RdmaSuspend),
         (EventKind::SERVICE, _, ServiceKind::RDMA_RESUME) => events.post(Event::RdmaResume),
         (kind @ (EventKind::RESET_REQUEST | EventKind::FPGA_RECONFIG), ..) => {
-            hwc.abandon();
+            hwc.abort();
             netdevs.fail_all();
             if kind == EventKind::FPGA_RECONFIG {
                 events.post(Event::FpgaReconfig);
@@ -135,7 +135,7 @@ fn handle_hwc_event(hwc: &Hwc, netdevs: &Netdevs, events: &PendingEvents, eqe: &
 pub struct GdmaGuard {
     _hwc: HwcGuard,
     gc: Arc<GdmaContext>,
-    #[doc(alias = "mana_pci_remove_irqs")]
+    /// Dropping it corresponds to `mana_pci_remove_irqs()` in C.
     _irqs: KVec<Irq<Vector>>,
 }
 
@@ -235,8 +235,8 @@ impl GdmaGuard {
 
     /// Gives up on a failed device: all requests fail from now on, and the netdevs lose their
     /// carrier.
-    pub fn abandon(&self) {
-        self.gc.hwc.abandon();
+    pub fn abort(&self) {
+        self.gc.hwc.abort();
         self.gc.netdevs.fail_all();
     }
 

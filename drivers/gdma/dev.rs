@@ -128,8 +128,8 @@ impl GdmaDev {
     /// Waits for a `completion` that an EQ callback completes, and polls the EQs in case the
     /// interrupt is lost.
     ///
-    /// Gives `ETIME` after `timeout` or the HWC's timeout, whichever is shorter, or as soon as the
-    /// HWC is closed.
+    /// Fails with `ETIME` after `timeout` or the HWC's timeout, whichever is shorter, or as soon as
+    /// the HWC is closed.
     pub fn wait(&self, completion: &TimedCompletion, timeout: Delta) -> Result {
         let (hwc, vectors) = (&self.gc.hwc, &self.gc.vectors);
         hwc.wait(completion, vectors, || hwc.timeout().min(timeout))
@@ -147,8 +147,8 @@ impl GdmaDev {
     }
 
     /// Returns whether the PCI function is a physical function.
-    pub fn is_physical(&self) -> bool {
-        self.gc.hwc.registers.is_physical()
+    pub fn is_pf(&self) -> bool {
+        self.gc.hwc.registers.is_pf()
     }
 
     /// Returns the quarantine, which holds memory that the device may still access.

@@ -32,7 +32,7 @@ pub(crate) struct Doorbell {
 }
 
 impl Doorbell {
-    /// Gives `EPROTO` if page `id`, which comes from the device, is outside the BAR.
+    /// Fails with `EPROTO` if page `id`, which comes from the device, is outside the BAR.
     pub(crate) fn new(registers: &Arc<Registers>, id: u32) -> Result<Self> {
         let Some(offset) = registers.layout()?.doorbell_page(id) else {
             registers

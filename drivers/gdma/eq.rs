@@ -244,7 +244,7 @@ impl EqRegistration {
 
     /// Requests a test EQE through `send`, and waits until its interrupt arrives.
     ///
-    /// All earlier EQEs have then been handled. Gives `ETIME` if the EQ raises no interrupt.
+    /// All earlier EQEs have then been handled. Fails with `ETIME` if the EQ raises no interrupt.
     #[doc(alias = "mana_gd_test_eq")]
     pub(crate) fn test(&self, hwc: &Hwc, send: impl Fn(&GenerateTestEvent) -> Result) -> Result {
         let (shared, vectors) = (&self.shared, core::slice::from_ref(&self.vector));
@@ -342,8 +342,8 @@ impl EventQueue {
         Self::create(gd, vector, pages, |_| ())
     }
 
-    /// Like [`Self::new`]. The EQ also calls `fatal`, in hard IRQ context, with the number of each
-    /// QP that fails.
+    /// Like [`Self::new`]. The EQ also calls `fatal`, possibly in hard IRQ context, with the number
+    /// of each QP that fails.
     pub fn with_qp_fatal(
         gd: &Arc<GdmaDev>,
         vector: u32,
@@ -428,9 +428,9 @@ impl EventQueue {
             .add_debugfs(dir, [c"head", c"tail", c"eq_dump"]);
     }
 
-    /// Calls `callback`, in hard IRQ context, whenever CQ `cq` may have a CQE.
+    /// Calls `callback`, possibly in hard IRQ context, whenever CQ `cq` may have a CQE.
     ///
-    /// Gives `EPROTO` if this EQ already has a CQ with that id.
+    /// Fails with `EPROTO` if this EQ already has a CQ with that id.
     #[doc(alias = "mana_gd_create_cq")]
     pub fn add_cq(&self, cq: u32, callback: impl Fn() + Send + 'static) -> Result<CqHandler> {
         self.irq.add_cq(cq, callback)

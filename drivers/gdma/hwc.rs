@@ -106,7 +106,7 @@ struct State {
     replies: KVec<KVec<u8>>,
     /// Whether the CQ has been armed since its last EQE.
     armed: bool,
-    /// Whether all requests fail.
+    /// Set by [`Hwc::abort`]. New requests then fail with `ENODEV`.
     closed: bool,
     removal: Budget,
 }
@@ -209,18 +209,18 @@ impl Hwc {
         Delta::from_millis(self.timeout_ms.load(Relaxed).into())
     }
 
-    /// Like [`Self::abandon`], and then waits until no request is in flight.
+    /// Like [`Self::abort`], and then waits until no request is in flight.
     fn close(&self) {
-        self.abandon();
+        self.abort();
         let mut state = self.state.lock();
         while state.tracker.in_flight() != 0 {
             self.slot_freed.wait(&mut state);
         }
     }
 
-    /// Fails the requests in flight, and makes later ones give `ENODEV`. May be called in any
+    /// Fails the requests in flight, and makes later ones fail with `ENODEV`. May be called in any
     /// context.
-    pub(crate) fn abandon(&self) {
+    pub(crate) fn abort(&self) {
         self.state.lock().closed = true;
         // No later request waits, so an extra completion does no harm.
         self.answered.iter().for_each(TimedCompletion::complete);
@@ -233,8 +233,8 @@ impl Hwc {
 
     /// Waits for `completion`, which an EQE on one of `vectors` completes.
     ///
-    /// Returns `true` if an interrupt delivered the EQE, and `false` if polling found it. Gives
-    /// `ETIME` after `timeout`, or once the HWC is closed or the device is unplugged.
+    /// Returns `true` if an interrupt delivered the EQE, and `false` if polling found it. Fails
+    /// with `ETIME` after `timeout`, or once the HWC is closed or the device is unplugged.
     pub(crate) fn wait(
         &self,
         completion: &TimedCompletion,
@@ -249,7 +249,7 @@ impl Hwc {
                 return Ok(false);
             }
             if self.registers.bus_master.device_is_gone() || self.removal_is_overdue() {
-                self.abandon();
+                self.abort();
             }
             if self.is_closed() || start.elapsed() >= timeout() {
                 return Err(ETIME);
@@ -258,7 +258,7 @@ impl Hwc {
         Ok(true)
     }
 
-    /// The CQ's callback. Runs in hard IRQ context.
+    /// The CQ's callback. May run in hard IRQ context.
     #[doc(alias = "mana_hwc_comp_event")]
     fn handle_completions(&self) {
         let state = &mut *self.state.lock();
@@ -325,8 +325,8 @@ impl Hwc {
         outcome
     }
 
-    /// Posts a request without ringing the doorbell, and returns its slot. Gives `EBUSY` if no slot
-    /// is free.
+    /// Posts a request without ringing the doorbell, and returns its slot. Fails with `EBUSY` if no
+    /// slot is free.
     fn post(&self, state: &mut State, message: &Message<'_>) -> Result<usize> {
         let mut header = message.header;
         if header.request.size.get() as usize > self.max_request {
@@ -375,7 +375,8 @@ impl Hwc {
         Ok(count)
     }
 
-    /// Sleeps until the reply for `slot` arrives. Gives `ETIME` after at most `limit` milliseconds.
+    /// Sleeps until the reply for `slot` arrives. Fails with `ETIME` after at most `limit`
+    /// milliseconds.
     fn sleep(&self, slot: usize, limit: u32, kind: MessageType) -> Result {
         let completion = self.answered.get(slot).ok_or(EINVAL)?;
         let timeout = || self.timeout().min(Delta::from_millis(limit.into()));
@@ -411,7 +412,8 @@ impl Hwc {
             state = self.state.lock();
         }
         if state.tracker.is_waiting(slot) {
-            // A reply that came just after the previous caller's timeout may have completed it.
+            // Clear a stale wake-up: the reply to this slot's previous request may have arrived
+            // just after that request timed out.
             if let Some(completion) = self.answered.get(slot).filter(|_| !state.closed) {
                 completion.reinit();
             }

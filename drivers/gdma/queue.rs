@@ -53,7 +53,7 @@ pub use memory::{
 pub(crate) use reader::Reader;
 use writer::Writer;
 
-/// Gives `EPROTO` if a queue id from the device does not fit in a doorbell's 24 bits.
+/// Fails with `EPROTO` if a queue id from the device does not fit in a doorbell's 24 bits.
 fn queue_id(id: u32) -> Result<u32> {
     (id >> 24 == 0).then_some(id).ok_or(EPROTO)
 }
@@ -183,8 +183,8 @@ impl WorkQueue {
 
     /// Writes a WQE without ringing the doorbell, and returns its size in bytes.
     ///
-    /// Gives `ENOSPC` if the ring is full. A WQE without SGEs gets a dummy one. C reports the size
-    /// in 32-byte units, as `wqe_size_in_bu` of `gdma_posted_wqe_info`.
+    /// Fails with `ENOSPC` if the ring is full. A WQE without SGEs gets a dummy one. C reports the
+    /// size in 32-byte units, as `wqe_size_in_bu` of `gdma_posted_wqe_info`.
     #[doc(alias("mana_gd_post_work_request", "mana_gd_post_and_ring"))]
     pub fn post<const N: usize>(&mut self, wqe: &mut Wqe<N>) -> Result<u32> {
         let size = self.writer.write(&*self.memory, wqe.finish())?;

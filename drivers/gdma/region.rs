@@ -193,8 +193,8 @@ impl DmaRegion {
     /// The handle is no longer checked for duplicates, because the device may reuse it as soon as
     /// it has run that request.
     ///
-    /// Gives `EPROTO` if another region may have the same handle, since the object could get that
-    /// region's pages. Gives `EINVAL` if the region may have been destroyed.
+    /// Fails with `EPROTO` if another region may have the same handle, since the object could get
+    /// that region's pages. Fails with `EINVAL` if the region may have been destroyed.
     pub fn begin_transfer(&self) -> Result<u64> {
         self.0.stop_checking()?;
         Ok(self.0.live_handle()?.region.get())

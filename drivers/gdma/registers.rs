@@ -95,8 +95,8 @@ impl Registers {
     }
 
     /// Returns whether the device is a physical function.
-    #[doc(alias("is_pf", "is_pf2", "mana_is_pf"))]
-    pub(crate) fn is_physical(&self) -> bool {
+    #[doc(alias("is_pf2", "mana_is_pf"))]
+    pub(crate) fn is_pf(&self) -> bool {
         self.device_id != PCI_DEVICE_VF
     }
 

@@ -5,9 +5,10 @@
 //! The SMC is eight words in the BAR, owned in turn by the driver and the device. The driver waits
 //! until it owns them, writes a request with the header last, and polls for the response.
 //!
-//! When the device confirms either request, it has forgotten all objects. Until then it may access
-//! their memory and the HWC's. So that memory is freed only after a confirmation, a reset of the
-//! PCI function or an unplug.
+//! Both requests, to establish the HWC and to destroy it, also destroy all existing objects. Until
+//! the device confirms the request, it may still access the memory of those objects and of the HWC.
+//! The driver therefore frees that memory only after a confirmation, a reset of the PCI function or
+//! an unplug.
 
 use crate::{
     hwc::BUFFERS,
@@ -42,7 +43,7 @@ use mana_wire::{
     }, //
 };
 
-/// How long the device may keep the SMC.
+/// How long to wait for the device to hand ownership of the SMC back to the driver.
 const TIMEOUT: Delta = Delta::from_secs(30);
 const POLL: Delta = Delta::from_millis(1);
 
@@ -51,7 +52,7 @@ struct State {
     /// The device may have an HWC, and so may do DMA.
     established: bool,
     /// The quarantine of the last [`GdmaContext`](crate::context::GdmaContext), until the device
-    /// has forgotten that context's objects.
+    /// has destroyed that context's objects.
     quarantine: Option<Quarantine>,
 }
 
@@ -97,12 +98,12 @@ impl Smc {
         self.state.lock().established
     }
 
-    /// Arranges for `quarantine` to be released when the device next forgets its objects.
+    /// Arranges for `quarantine` to be released when the device next destroys its objects.
     pub(crate) fn release_at_reset(&self, quarantine: Quarantine) {
         self.state.lock().quarantine = Some(quarantine);
     }
 
-    /// Records that the device has forgotten all objects, and whether it has an HWC now.
+    /// Records that the device has destroyed all objects, and whether it has an HWC now.
     pub(crate) fn was_reset(&self, established: bool) {
         let mut state = self.state.lock();
         state.established = established;
@@ -162,7 +163,7 @@ impl Smc {
         outcome.map(|()| teardown)
     }
 
-    /// Destroys the HWC, and turns bus mastering off even if the device does not confirm that.
+    /// Asks the device to destroy the HWC. Then disables bus mastering, even if the request failed.
     #[doc(alias = "mana_smc_teardown_hwc")]
     fn teardown_hwc(self: Arc<Self>) {
         let bus_master = &self.registers.bus_master;

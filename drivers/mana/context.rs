@@ -174,13 +174,13 @@ impl ManaContext {
 
     /// Makes all requests fail at once, so that stopping a failed device does not wait for
     /// timeouts.
-    pub(crate) fn abandon(&self) {
-        self.gdma.abandon();
+    pub(crate) fn abort(&self) {
+        self.gdma.abort();
     }
 
     /// Handles the link and RDMA events, and queries the device's counters.
     ///
-    /// Gives `ETIME` if the device has failed.
+    /// Fails with `ETIME` if the device has failed.
     #[doc(alias("mana_query_gf_stats", "mana_rdma_service_handle"))]
     pub(crate) fn service(
         &mut self,

@@ -142,7 +142,7 @@ impl State {
                     cause
                 );
             }
-            context.abandon();
+            context.abort();
             // Fail over first, because stopping waits for the users of the RDMA devices.
             self.fail_over(pdev);
             self.stop(pdev);

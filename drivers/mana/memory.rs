@@ -30,24 +30,24 @@ pub(crate) type Packets<B> = Arc<Mutex<Option<B>>>;
 
 /// The pages of a WQ and its CQ, and the container `B` for what is posted to the WQ.
 pub(crate) struct QueueMemory<B> {
-    pub(crate) work: RingPages,
-    pub(crate) completions: RingPages,
+    pub(crate) wq: RingPages,
+    pub(crate) cq: RingPages,
     pub(crate) packets: Packets<B>,
 }
 
 impl<B: Unpin> QueueMemory<B> {
-    /// Allocates a WQ of `units` 32-byte units, and a CQ of `completions` entries.
-    pub(crate) fn new(gd: &GdmaDev, units: u32, completions: u32, packets: B) -> Result<Self> {
+    /// Allocates a WQ of `units` 32-byte units, and a CQ of `cqes` entries.
+    pub(crate) fn new(gd: &GdmaDev, units: u32, cqes: u32, packets: B) -> Result<Self> {
         Ok(Self {
-            work: RingPages::new(gd, units, UNIT)?,
-            completions: RingPages::new(gd, completions, CQE_SIZE)?,
+            wq: RingPages::new(gd, units, UNIT)?,
+            cq: RingPages::new(gd, cqes, CQE_SIZE)?,
             packets: Arc::pin_init(new_mutex!(Some(packets)), GFP_KERNEL)?,
         })
     }
 
     /// Takes the container out, for a new ring to use.
     #[doc(alias = "mana_get_rxbuf_pre")]
-    pub(crate) fn take_packets(&self) -> Result<B> {
+    pub(crate) fn take_buffers(&self) -> Result<B> {
         self.packets.lock().take().ok_or(EINVAL)
     }
 
@@ -55,8 +55,8 @@ impl<B: Unpin> QueueMemory<B> {
     pub(crate) fn reclaim(self) -> Option<Self> {
         let has_packets = self.packets.lock().is_some();
         has_packets.then_some(Self {
-            work: self.work.reclaim()?,
-            completions: self.completions.reclaim()?,
+            wq: self.wq.reclaim()?,
+            cq: self.cq.reclaim()?,
             packets: self.packets,
         })
     }

@@ -301,7 +301,7 @@ impl Driver for Port {
         self.rebuild(ndev, state)
     }
 
-    /// `mana_tx_timeout()` in C.
+    /// The `ndo_tx_timeout` handler: `mana_tx_timeout()` in C.
     fn tx_timeout(&self, queue: u32) -> bool {
         let keep = self.status.tx_timeout_skip_reset.get() != 0;
         if keep {

@@ -12,7 +12,7 @@
 //! RX must be disabled before an RQ is destroyed, as the device keeps an RQ that it steers to.
 //!
 //! A [`QueueSet`] is only host memory, so it can be allocated while other queues run.
-//! [`Queues::activate`] creates queues on it, and [`Queues::retire`] destroys them and returns it.
+//! [`Queues::activate`] creates queues on it, and [`Queues::destroy`] destroys them and returns it.
 //! A port never has two sets of queues in the device: the C driver never asks for that, and the
 //! vPort's limit on queues may not allow it.
 //!
@@ -103,15 +103,18 @@ pub(crate) struct Queues {
         "mana_tx_debugfs"
     ))]
     dirs: KVec<DebugfsDir>,
-    #[doc(alias("pf_filter_handle", "mana_pf_deregister_filter"))]
+    /// Dropping it corresponds to `mana_pf_deregister_filter()` in C.
+    #[doc(alias = "pf_filter_handle")]
     filter: Option<Object<DeregisterFilter>>,
-    #[doc(alias("rxqs", "mana_destroy_rxqs"))]
+    /// Dropping it corresponds to `mana_destroy_rxqs()` in C.
+    #[doc(alias = "rxqs")]
     rx: KVec<RxQueue>,
     #[doc(alias = "tx_qp")]
     tx: KVec<TxQueue>,
-    #[doc(alias("mana_eq", "mana_destroy_eq"))]
+    /// Dropping it corresponds to `mana_destroy_eq()` in C.
+    #[doc(alias = "mana_eq")]
     eqs: KVec<Arc<EventQueue>>,
-    #[doc(alias("mana_pf_deregister_hw_vport", "mana_destroy_vport"))]
+    /// Dropping it corresponds to `mana_pf_deregister_hw_vport()` and `mana_destroy_vport()` in C.
     registration: Option<Object<DeregisterPort>>,
     set: QueueSet,
 }
@@ -296,11 +299,11 @@ impl Queues {
     }
 
     /// Destroys paused queues, and returns their memory.
-    pub(crate) fn retire(mut self) -> QueueSet {
+    pub(crate) fn destroy(mut self) -> QueueSet {
         let mut set = QueueSet(core::mem::take(&mut self.set.0));
         self.dirs.clear();
         for (queue, memory) in self.rx.drain_all().zip(&mut set.0) {
-            queue.retire(&mut memory.rx);
+            queue.destroy(&mut memory.rx);
         }
         set
     }
@@ -314,6 +317,6 @@ impl Queues {
         if matches!(self.pause(ndev), Err(EPROTO | ENOMEM)) {
             let _ = self.steer(None);
         }
-        self.retire()
+        self.destroy()
     }
 }

@@ -134,7 +134,7 @@ fn frame(flags: RxFlags, (len, hash): (u16, u32), queue: u16) -> Frame {
 struct RxRing {
     #[doc(alias = "gdma_rq")]
     rq: WorkQueue,
-    #[doc(alias = "mana_put_rx_page")]
+    /// Dropping a buffer corresponds to `mana_put_rx_page()` in C.
     #[doc(alias("rx_oobs", "mana_recv_buf_oob"))]
     buffers: KVVec<Buffer>,
     /// The index of the buffer that the device fills next.
@@ -142,8 +142,7 @@ struct RxRing {
     next: usize,
     /// The number of buffers posted since the last doorbell.
     since_doorbell: u32,
-    #[doc(alias = "gpa_mkey")]
-    key: u32,
+    gpa_mkey: u32,
     rxq: Arc<NetRxq>,
     #[doc(alias = "fence_event")]
     fenced: Arc<TimedCompletion>,
@@ -156,8 +155,8 @@ impl RxRing {
     fn post(&mut self) -> Result {
         let buffer = self.buffers.get(self.next).ok_or(EINVAL)?;
         let mut wqe = Wqe::<SHORT_SIZE>::with_oob(WqeHeader::default(), &[0u8; SMALL_OOB]);
-        wqe.push(Sge::new(buffer.address(), self.key, buffer.size().into()))
-            .map_err(|_| EINVAL)?;
+        let sge = Sge::new(buffer.address(), self.gpa_mkey, buffer.size().into());
+        wqe.push(sge).map_err(|_| EINVAL)?;
         self.next = (self.next + 1) % self.buffers.len();
         self.rq.post(&mut wqe).map(drop)
     }
@@ -236,7 +235,7 @@ struct RxPoller {
     #[doc(alias = "gdma_cq")]
     cq: CompletionQueue,
     ring: RxRing,
-    #[doc(alias = "mana_chn_xdp_get")]
+    /// Also holds the XDP program, which C reads with `mana_chn_xdp_get()`.
     pool: PagePool,
 }
 
@@ -342,7 +341,7 @@ impl RxQueue {
     ) -> Result<Self> {
         let mut pool = memory.pool.take().ok_or(EINVAL)?;
         pool.set_xdp_prog(program)?;
-        let buffers = memory.queue.take_packets()?;
+        let buffers = memory.queue.take_buffers()?;
         let count = u32::try_from(buffers.len())?;
         let fenced = Arc::pin_init(TimedCompletion::new(), GFP_KERNEL)?;
         let (hw, rq, mut cq) =
@@ -352,7 +351,7 @@ impl RxQueue {
             buffers,
             next: 0,
             since_doorbell: 0,
-            key: vport.gd.memory_key(),
+            gpa_mkey: vport.gd.memory_key(),
             rxq: rxq.clone(),
             fenced: fenced.clone(),
             dim: DimState::new(&cq, Direction::Rx, moderation.adaptive)?,
@@ -405,8 +404,7 @@ impl RxQueue {
     }
 
     /// Disables NAPI, and leaves the buffers with the WQ object. Returns the pool on the first
-    /// call.
-    #[doc(alias = "mana_deinit_cq")]
+    /// call, and `None` after that.
     fn disable(&mut self) -> Option<PagePool> {
         let RxPoller { ring, pool, .. } = self.napi.disable()?;
         self.hw.keep(ring.buffers);
@@ -415,7 +413,7 @@ impl RxQueue {
 
     /// Destroys the queue, and returns the pool and the buffers to `memory`.
     #[doc(alias = "mana_destroy_rxq")]
-    pub(crate) fn retire(mut self, memory: &mut RxMemory) {
+    pub(crate) fn destroy(mut self, memory: &mut RxMemory) {
         memory.pool = self.disable();
     }
 }

@@ -429,7 +429,7 @@ impl TxQueue {
         let ring = TxRing {
             oob: base_oob(sq.id(), cq_id, port)?,
             sq,
-            pending: memory.take_packets()?,
+            pending: memory.take_buffers()?,
             key: vport.gd.memory_key(),
             state: TxState::Running,
             needs_doorbell: false,

@@ -64,8 +64,9 @@ use netdev::dim::Delay;
 
 /// What must stay allocated until the device has destroyed a WQ object.
 pub(crate) struct WqResources<B> {
-    pub(crate) work: Ring,
-    pub(crate) completions: Ring,
+    pub(crate) wq: Ring,
+    /// Dropping it corresponds to `mana_deinit_cq()` in C.
+    pub(crate) cq: Ring,
     _eq: Arc<EventQueue>,
     packets: Packets<B>,
 }
@@ -80,10 +81,10 @@ impl<B: Send + Unpin + 'static> WqObject<B> {
         *self.resources().packets.lock() = Some(packets);
     }
 
-    /// Creates the head, tail and dump files of both rings. `wq_names` are those of the WQ's.
+    /// Creates the head, tail and dump files of both rings. `wq_names` names the WQ's three files.
     #[doc(alias = "mana_dbg_q_read")]
     pub(crate) fn add_debugfs(&self, dir: &mut DebugfsDir, wq_names: [&CStr; 3]) {
-        let (wq, cq) = (&self.resources().work, &self.resources().completions);
+        let (wq, cq) = (&self.resources().wq, &self.resources().cq);
         wq.view().add_debugfs(dir, wq_names);
         cq.view()
             .add_debugfs(dir, [c"cq_head", c"cq_tail", c"cq_dump"]);
@@ -140,13 +141,12 @@ impl Vport {
 
     /// Keeps raw QPs off the vPort until the result is dropped. Fails with `EBUSY` if a raw QP has
     /// it.
-    #[doc(alias = "mana_uncfg_vport")]
     pub(crate) fn claim(&self) -> Result<PortClaim> {
         self.gd.claim_port(self.index)
     }
 
-    /// Forces the carrier off, for a port that is up without queues, or lets it follow the link
-    /// again.
+    /// Marks the port as failed (up, but without queues), or clears the mark. The carrier is off
+    /// while the port is failed, and otherwise follows the link.
     pub(crate) fn set_failed(&self, failed: bool) {
         self.gd.set_port_failed(self.index, failed);
     }
@@ -196,7 +196,7 @@ impl Vport {
     /// handle. Otherwise returns `None`.
     #[doc(alias = "mana_pf_register_hw_vport")]
     pub(crate) fn register(&mut self) -> Result<Option<Object<DeregisterPort>>> {
-        if !self.gd.is_physical() || self.properties.bare_metal {
+        if !self.gd.is_pf() || self.properties.bare_metal {
             return Ok(None);
         }
         let request = RegisterPort {
@@ -205,10 +205,10 @@ impl Vport {
             any_ethertype: 1,
             ..Default::default()
         };
-        let (object, made) = Object::create(&self.gd, &request, (), |made| DeregisterPort {
-            port: made.port,
+        let (object, resp) = Object::create(&self.gd, &request, (), |resp| DeregisterPort {
+            port: resp.port,
         })?;
-        self.config.port = made.port;
+        self.config.port = resp.port;
         Ok(Some(object))
     }
 
@@ -220,8 +220,8 @@ impl Vport {
             mac: self.config.mac,
             ..Default::default()
         };
-        Object::create(&self.gd, &request, (), |made| DeregisterFilter {
-            filter: made.filter,
+        Object::create(&self.gd, &request, (), |resp| DeregisterFilter {
+            filter: resp.filter,
         })
         .map(|(object, _)| object)
     }
@@ -246,18 +246,18 @@ impl Vport {
         delay: Delay,
     ) -> Result<(WqObject<B>, WorkQueue, CompletionQueue)> {
         let resources = WqResources {
-            work: Ring::on(&self.gd, &memory.work)?,
-            completions: Ring::on(&self.gd, &memory.completions)?,
+            wq: Ring::on(&self.gd, &memory.wq)?,
+            cq: Ring::on(&self.gd, &memory.cq)?,
             _eq: eq.clone(),
             packets: memory.packets.clone(),
         };
         let request = CreateWq {
             port: self.config.port,
             kind,
-            wq_region: resources.work.region().begin_transfer()?.into(),
-            cq_region: resources.completions.region().begin_transfer()?.into(),
-            wq_size: resources.work.size().into(),
-            cq_size: resources.completions.size().into(),
+            wq_region: resources.wq.region().begin_transfer()?.into(),
+            cq_region: resources.cq.region().begin_transfer()?.into(),
+            wq_size: resources.wq.size().into(),
+            cq_size: resources.cq.size().into(),
             eq: eq.id().into(),
             moderate: self.gd.caps().moderation().into(),
             moderation_microseconds: u16::try_from(delay.usecs)?.into(),
@@ -266,21 +266,19 @@ impl Vport {
         };
         let (object, created) =
             gdma::create_wq(&self.gd, &request, resources, |resources, each| {
-                each(resources.work.region());
-                each(resources.completions.region());
+                each(resources.wq.region());
+                each(resources.cq.region());
             })?;
 
-        let WqResources {
-            work, completions, ..
-        } = object.resources();
-        let drive = if kind == QueueKind::SQ {
+        let WqResources { wq, cq, .. } = object.resources();
+        let new_wq = if kind == QueueKind::SQ {
             WorkQueue::new_sq
         } else {
             WorkQueue::new_rq
         };
-        let work = drive(work, created.wq_id.get())?;
-        let completions = CompletionQueue::new(completions, created.cq_id.get())?;
-        Ok((WqObject(object), work, completions))
+        let wq = new_wq(wq, created.wq_id.get())?;
+        let cq = CompletionQueue::new(cq, created.cq_id.get())?;
+        Ok((WqObject(object), wq, cq))
     }
 
     /// Returns the size of the indirection table, or the default if the device's value is invalid.

@@ -2,8 +2,8 @@
 
 //! The device's limits, validated and clamped to what the verbs API can express.
 //!
-//! They are read once, at probe: the RNIC's with `MANA_IB_GET_ADAPTER_CAP`, and the Ethernetdev's
-//! with `GDMA_QUERY_MAX_RESOURCES`.
+//! They are read once, at probe: the RNIC's with `MANA_IB_GET_ADAPTER_CAP`, and the Ethernet
+//! device's with `GDMA_QUERY_MAX_RESOURCES`.
 //!
 //! C counterpart: `struct mana_ib_adapter_caps`, which `main.c` fills in.
 
@@ -49,7 +49,7 @@ pub(crate) struct Limits {
 /// User space sees each count as an `int`.
 const MAX_COUNT: u32 = i32::MAX as u32;
 
-/// The Ethernetdev reports neither a PD limit nor a ring size limit, so both are fixed.
+/// The Ethernet device reports neither a PD limit nor a ring size limit, so both are fixed.
 const ETHERNET_PDS: u32 = 0x6000;
 const ETHERNET_RING_SIZE: u32 = 1 << 20;
 

@@ -8,7 +8,7 @@
 //! - `mana.rdma` is the RNIC, a RoCE v2 device ([`device`]). User space owns its rings and rings
 //!   its own doorbells, so there the driver only creates and destroys objects ([`verbs`]). For the
 //!   kernel's CM it also posts and polls ([`datagram`]).
-//! - `mana.eth` is the Ethernetdev, whose ports user space can take over with raw-packet QPs
+//! - `mana.eth` is the Ethernet device, whose ports user space can take over with raw-packet QPs
 //!   ([`raw`]).
 //!
 //! Every command goes to the device over the hardware channel (HWC) that `mana` owns, and sleeps

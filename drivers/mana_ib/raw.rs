@@ -53,7 +53,7 @@ pub(crate) struct Raw {
 }
 
 impl Raw {
-    /// Reads the limits of the Ethernetdev `adev`, and registers it as an RDMA device.
+    /// Reads the limits of the Ethernet device `adev`, and registers it as an RDMA device.
     pub(crate) fn register(
         adev: &auxiliary::Device<Bound>,
         gd: Arc<gdma::GdmaDev>,

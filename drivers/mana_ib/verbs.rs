@@ -62,7 +62,8 @@ type Caller<'a> = rdma::Caller<'a, Mana>;
 /// Pinned user memory and its DMA region. The region is destroyed before the memory is unpinned.
 #[doc(alias("mana_ib_queue", "mana_ib_destroy_queue"))]
 pub(crate) struct UserMemory {
-    #[doc(alias("gdma_region", "mana_ib_gd_destroy_dma_region"))]
+    /// Dropping it corresponds to `mana_ib_gd_destroy_dma_region()` in C.
+    #[doc(alias = "gdma_region")]
     pub(crate) region: DmaRegion,
     _umem: Umem,
 }

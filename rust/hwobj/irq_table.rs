@@ -61,7 +61,7 @@ impl<V: Unpin> IrqTable<V> {
         .map(Self)
     }
 
-    /// Adds `value` under `number` until the entry is dropped, or gives `EEXIST`. May sleep.
+    /// Adds `value` under `number` until the entry is dropped, or fails with `EEXIST`. May sleep.
     pub fn insert(&self, number: u32, value: V) -> Result<IrqEntry<V>> {
         let node = RBTreeNode::new(number, value, GFP_KERNEL)?;
         let mut tree = self.0.lock();

@@ -29,7 +29,7 @@ mod tests;
 
 pub use shared::Shared;
 
-/// A device's command queue, as far as it takes the command `C`.
+/// A device's command queue. A queue implements this trait once for each command type `C`.
 pub trait CommandQueue<C>: Send + Sync + 'static {
     /// The device's response to `C`.
     type Response: FromBytes;
@@ -48,7 +48,8 @@ pub trait CommandQueue<C>: Send + Sync + 'static {
 
     /// Called when the device has given the handle in `destroy` to two live objects.
     ///
-    /// The driver must treat the device as failed, as no object's memory is freed before a reset.
+    /// From then on, no object's memory is freed until the device is reset. The driver must
+    /// therefore treat the device as failed.
     fn report_duplicate_handle(&self, _destroy: &C) {}
 }
 
@@ -105,7 +106,7 @@ impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<Q
     /// Sends `create`. `undo` builds the destroy command from the handle in the response.
     ///
     /// If `create` times out and succeeds later, the object is destroyed then. A duplicate handle
-    /// gives `EPROTO`.
+    /// fails with `EPROTO`.
     pub fn create<C, T: FromBytes>(
         queue: &Arc<Q>,
         create: &C,
@@ -172,7 +173,7 @@ impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<Q
         Ok(this)
     }
 
-    /// Puts the handle in the table, or gives `EEXIST` if a live object has it.
+    /// Puts the handle in the table, or fails with `EEXIST` if a live object has it.
     fn check_handle(&self) -> Result {
         let Some(key) = Q::handle_key(&self.destroy) else {
             return Ok(());
@@ -182,7 +183,8 @@ impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<Q
                 self.queue.report_duplicate_handle(&self.destroy);
                 return Err(EEXIST);
             }
-            // The abandoned object may still exist, and take this one's destroy command.
+            // An earlier object with this handle could not be destroyed, and may still exist. The
+            // device could apply our destroy command to that object instead.
             Ok(Some(State::Abandoned)) => self.distrust(),
             Ok(None) => (),
             // The object exists already, so a failed allocation only skips the check.
@@ -211,7 +213,7 @@ impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<Q
 
     /// Like [`Self::handle`], for a handle that goes into another command.
     ///
-    /// Gives `EINVAL` once the object may be destroyed, because the device may have reused the
+    /// Fails with `EINVAL` once the object may be destroyed, because the device may have reused the
     /// handle for an object of another process.
     pub fn live_handle(&self) -> Result<&D> {
         self.is_live().then_some(&self.destroy).ok_or(EINVAL)
@@ -237,8 +239,8 @@ impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<Q
     /// After a refusal the object is still live, and the call may be repeated. After any other
     /// failure the next call sends nothing and succeeds, as the device may have reused the handle.
     ///
-    /// A queue that is shut down gives `EIO`, like a device that has been removed. That is the only
-    /// errno that libibverbs lets a program ignore here.
+    /// A queue that is shut down fails with `EIO`, like a device that has been removed. That is the
+    /// only errno that libibverbs lets a program ignore here.
     pub fn destroy(&self) -> Result {
         if !self.is_live() {
             return Ok(());
@@ -273,7 +275,8 @@ impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<Q
 
     /// Stops checking for duplicates, before a command that lets the device reuse the handle.
     ///
-    /// Gives `EPROTO` if another object may have the handle. The command must not be sent then.
+    /// Fails with `EPROTO` if another object may have the handle. The command must not be sent
+    /// then.
     pub fn stop_checking(&self) -> Result {
         if let Some(key) = self.take_key() {
             self.queue.quarantine().handles().remove(key);
@@ -289,7 +292,9 @@ impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<Q
         }
     }
 
-    /// Sends no destroy command from now on, because the device destroys the object with another.
+    /// Marks the object as destroyed without sending a destroy command.
+    ///
+    /// This is for an object that the device destroys along with the object that took it over.
     pub fn disown(&self) {
         // Whether the object is trusted matters only to the drop.
         let _ = self.stop_checking();

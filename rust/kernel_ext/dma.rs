@@ -86,7 +86,7 @@ unsafe impl Sync for Pages {}
 impl Pages {
     /// Allocates `size` zero bytes, rounded up to whole pages and charged to the current task.
     ///
-    /// A size that the page allocator cannot serve gives `ENOMEM`, with no warning and no OOM
+    /// Fails with `ENOMEM` if the page allocator cannot serve the size, with no warning and no OOM
     /// kill, so it may come from user space.
     pub fn zeroed(size: usize) -> Result<Self> {
         // SAFETY: The function has no requirements.

@@ -68,7 +68,7 @@ fn raw<Ctx: DeviceContext>(pdev: &pci::Device<Ctx>) -> *mut bindings::pci_dev {
 
 /// Resets the PCI function, with an FLR or a bus reset. It does no DMA afterwards. May sleep.
 ///
-/// Gives `ENOTTY` if neither the function nor its bridge supports a reset.
+/// Fails with `ENOTTY` if neither the function nor its bridge supports a reset.
 #[doc(alias = "pci_reset_function_locked")]
 pub fn reset_function(pdev: &pci::Device<Core<'_>>) -> Result {
     // SAFETY: The device is valid, and the `Core` context holds its lock.

@@ -75,7 +75,7 @@ impl From<bool> for Switch {
 }
 
 bit_fields! {
-    /// What the Ethernetdev can do.
+    /// The capabilities of the Ethernet device.
     struct DeviceCaps(u64) {
         /// One completion can report eight packets.
         #[doc(alias = "MANA_PF_FLAG_1_CQE_8_COALESCING_SUPPORTED")]

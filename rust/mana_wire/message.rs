@@ -40,7 +40,7 @@ pub enum Target {
     Function,
     /// The device that is being registered, or that owns the EQ.
     Owner,
-    /// The Ethernetdev.
+    /// The Ethernet device.
     Ethernet,
     /// The RDMA device.
     Rdma,

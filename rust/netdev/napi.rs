@@ -130,8 +130,9 @@ impl Context<'_> {
 struct Instance<P> {
     napi: Opaque<bindings::napi_struct>,
     device: NonNull<bindings::net_device>,
-    /// Excludes netpoll. Its own `poll_owner` lock misses a poll that began before netpoll was set
-    /// up.
+    /// Keeps netpoll from running `poller` at the same time as another poll. The core's
+    /// `poll_owner` lock is not enough, as a poll that began before netpoll was set up does not
+    /// hold that lock.
     busy: AtomicFlag,
     poller: UnsafeCell<Option<P>>,
 }

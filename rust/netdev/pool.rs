@@ -126,7 +126,7 @@ impl Layout {
 ///
 /// # Invariants
 ///
-/// The pointer owns a reference. The value is dropped while DMA is set up.
+/// The pointer owns a reference. The value is dropped while the DMA device is bound.
 struct PoolRef(*mut bindings::page_pool);
 
 // SAFETY: Any thread may destroy a pool.
@@ -143,7 +143,7 @@ impl Drop for PoolRef {
 ///
 /// # Invariants
 ///
-/// The struct is registered. The value is dropped while DMA is set up.
+/// The struct is registered. The value is dropped while the DMA device is bound.
 #[doc(alias = "xdp_rxq_info")]
 struct XdpRxq(KBox<Opaque<bindings::xdp_rxq_info>>);
 
@@ -161,8 +161,9 @@ impl Drop for XdpRxq {
 ///
 /// # Invariants
 ///
-/// `raw` is a page pool for `dma`, and `_pool_ref` keeps it valid while DMA is set up. The pool's
-/// pages have the order that `layout` needs, and the pool maps them unless `bounces` is set.
+/// `raw` is a page pool for `dma`, and `_pool_ref` keeps it valid while the DMA device is bound.
+/// The pool's pages have the order that `layout` needs, and the pool maps them unless `bounces` is
+/// set.
 struct Pages {
     raw: NonNull<bindings::page_pool>,
     _pool_ref: DmaResource,
@@ -245,8 +246,8 @@ impl Drop for Buffer {
             return;
         }
         let pages = &*self.pages;
-        // SAFETY: We own the memory and any mapping, by the type invariant, and DMA is set up
-        // inside `with`.
+        // SAFETY: We own the memory and any mapping, by the type invariant, and `with` runs this
+        // only while the DMA device is bound.
         let _ = pages.dma.with(|| unsafe {
             if self.own_mapping {
                 let device = raw_device(pages.dma.device()).cast();
@@ -261,9 +262,9 @@ impl Drop for Buffer {
 ///
 /// # Invariants
 ///
-/// While DMA is set up, `_xdp_rxq` keeps `info` registered for `pages` and for the netdev whose
-/// address is `device`. `program` is `Some` only if `xdp` is set, in which case the buffers have
-/// the XDP layout.
+/// While the DMA device is bound, `_xdp_rxq` keeps `info` registered for `pages` and for the netdev
+/// whose address is `device`. `program` is `Some` only if `xdp` is set, in which case the buffers
+/// have the XDP layout.
 ///
 /// # Examples
 ///
@@ -314,11 +315,12 @@ impl PagePool {
         let layout = config.layout()?;
         let (pages, order) = layout.pages(config.buffers);
         let device = raw_device(dma.device()).cast();
-        // SAFETY: The device is valid, and DMA is set up inside `with`.
+        // SAFETY: The device is valid, and `with` runs this only while the DMA device is bound.
         let bounces = dma.with(|| unsafe { bindings::dma_bounces(device) })?;
         let (queue, mut raw, mut info) = (config.queue.into(), ptr::null_mut(), ptr::null_mut());
         let create_pool = || {
-            // SAFETY: Both devices are valid, the instance lock is held, and DMA is set up.
+            // SAFETY: Both devices are valid, the instance lock is held, and the DMA device is
+            // bound.
             raw = from_err_ptr(unsafe {
                 bindings::page_pool_create(ndev.raw(), device, queue, pages, order, !bounces)
             })?;
@@ -341,7 +343,7 @@ impl PagePool {
             let memory = KBox::new(Opaque::zeroed(), GFP_KERNEL)?;
             info = memory.get();
             // SAFETY: `info` is zeroed, and stays where it is until it is unregistered. The pool is
-            // valid, as DMA is set up.
+            // valid, as the DMA device is bound.
             to_result(unsafe { bindings::xdp_rxq_info_reg(info, ndev.raw(), queue, raw) })?;
             // INVARIANT: `info` was just registered, and a `DmaResource` takes ownership of it.
             Ok(XdpRxq(memory))
@@ -373,7 +375,8 @@ impl PagePool {
     /// Allocates a buffer. May sleep. Fails with `ENOMEM` rather than invoke the OOM killer.
     #[doc(alias("page_pool_alloc_frag", "page_pool_alloc_pages"))]
     pub fn allocate(&mut self) -> Result<Buffer> {
-        // SAFETY: DMA is set up inside `with`, and `self` is borrowed exclusively.
+        // SAFETY: `with` runs this only while the DMA device is bound, and `self` is borrowed
+        // exclusively.
         self.pages.dma.with(|| unsafe { self.alloc(true) })?
     }
 
@@ -402,7 +405,7 @@ impl PagePool {
         if self.pages.bounces {
             let device = raw_device(self.pages.dma.device()).cast();
             let size = buffer.size().into();
-            // SAFETY: DMA is set up, and the buffer has `size` bytes after its headroom.
+            // SAFETY: The DMA device is bound, and the buffer has `size` bytes after its headroom.
             to_result(unsafe {
                 let frame = start.byte_add(headroom as usize);
                 bindings::rx_map(device, frame, size, &mut buffer.address)

@@ -224,7 +224,8 @@ impl Packet<'_> {
         };
         let raw = raw_device(dev.device()).cast();
         for index in (0..).take(count) {
-            // SAFETY: `head` owns the skb, which has this fragment. DMA is set up inside `with`.
+            // SAFETY: `head` owns the skb, which has this fragment. `with` runs this only while the
+            // DMA device is bound.
             let range = dev.with(|| unsafe {
                 let address = bindings::skb_frag_dma_map(raw, skb, index);
                 to_result(bindings::skb_frag_dma_error(raw, address)).map(|()| DmaRange {
@@ -294,8 +295,8 @@ impl Drop for Fragments {
         let raw = raw_device(self.dev.device()).cast();
         for range in &self.ranges {
             // After unbind this fails. So does unmapping the head, which then leaks the skb.
-            // SAFETY: DMA is set up inside `with`, and by the type invariant this is a live
-            // mapping.
+            // SAFETY: `with` runs this only while the DMA device is bound, and by the type
+            // invariant this is a live mapping.
             let _ = self.dev.with(|| unsafe {
                 bindings::skb_frag_dma_unmap(raw, range.address, range.len as usize)
             });

@@ -62,7 +62,7 @@ pub trait Context<D: Driver>: Send + Sync + Sized + 'static {
 /// This crate's data for a user context, with the driver's.
 pub(crate) struct State<D: Driver> {
     pub(crate) data: D::Context,
-    pub(crate) mappings: mmap::Table,
+    pub(crate) open_flag: mmap::OpenFlag,
     closing: AtomicFlag,
     /// `ib_uverbs_open()` pins the driver's module only if it has no `disassociate_ucontext`.
     _module: Option<ModuleRef>,
@@ -93,7 +93,7 @@ unsafe extern "C" fn alloc<D: Driver>(
             // SAFETY: The module drops the reference in `alloc_ucontext` or `dealloc_ucontext`. Its
             // exit unregisters the device, and `ib_unregister_device()` waits for those calls.
             _module: (D::PINS_MODULE.then(|| unsafe { ModuleRef::new(module) })).transpose()?,
-            mappings: mmap::Table::new()?,
+            open_flag: mmap::OpenFlag::new()?,
             data: D::Context::new(driver, request)?,
             closing: AtomicFlag::new(false),
         };
@@ -132,7 +132,7 @@ extern "C" fn disassociate(_: *mut bindings::ib_ucontext) {}
 unsafe extern "C" fn dealloc<D: Driver>(context: *mut bindings::ib_ucontext) {
     // SAFETY: `alloc` has stored this context's data, the table is its own, and the core has ended
     // every verb and mapping on it.
-    unsafe { ContextObject::<D>::get(context).mappings.close(context) };
+    unsafe { ContextObject::<D>::get(context).open_flag.close(context) };
     // SAFETY: This is the context's last callback.
     unsafe { ContextObject::<D>::drop_data(context) }
 }

@@ -62,9 +62,9 @@ type Entry = Object<bindings::rdma_user_mmap_entry, Backing>;
 /// Whether a user context is still open. An entry points to its context, but a driver may keep an
 /// [`MmapEntry`] for longer, and must then not touch the entry.
 #[derive(Clone)]
-pub(crate) struct Table(Arc<Mutex<bool>>);
+pub(crate) struct OpenFlag(Arc<Mutex<bool>>);
 
-impl Table {
+impl OpenFlag {
     pub(crate) fn new() -> Result<Self> {
         Arc::pin_init(new_mutex!(true), GFP_KERNEL).map(Self)
     }
@@ -73,7 +73,8 @@ impl Table {
     ///
     /// # Safety
     ///
-    /// `context` must be this table's, with no verb running on it and no VMA holding an entry.
+    /// `context` must be the one that owns this flag, with no verb running on it and no VMA holding
+    /// an entry.
     pub(crate) unsafe fn close(&self, context: *mut bindings::ib_ucontext) {
         let mut open = self.0.lock();
         *open = false;
@@ -85,7 +86,7 @@ impl Table {
                 break;
             }
             // SAFETY: With no VMA left, a listed entry has only the reference of its `MmapEntry`,
-            // which will not use it now that the table is closed. Removing the entry frees it and
+            // which will not use it now that the flag is cleared. Removing the entry frees it and
             // clears its slots in the xarray.
             unsafe { bindings::rdma_user_mmap_entry_remove(entry) };
         }
@@ -99,7 +100,7 @@ impl Table {
 ///
 /// # Invariants
 ///
-/// While `table` is open, `entry` is in its context and this value owns a reference to it.
+/// While `open_flag` is set, `entry` is in its context and this value owns a reference to it.
 ///
 /// # Examples
 ///
@@ -117,7 +118,7 @@ impl Table {
 #[doc(alias("rdma_user_mmap_entry", "rdma_user_mmap_entry_remove"))]
 pub struct MmapEntry {
     entry: *mut bindings::rdma_user_mmap_entry,
-    table: Table,
+    open_flag: OpenFlag,
     key: u64,
 }
 
@@ -137,7 +138,7 @@ impl MmapEntry {
 
 impl Drop for MmapEntry {
     fn drop(&mut self) {
-        let open = self.table.0.lock();
+        let open = self.open_flag.0.lock();
         if *open {
             // SAFETY: By the type invariant we own a reference to the entry, and the lock keeps the
             // context open.
@@ -190,10 +191,10 @@ impl<D: Driver> User<'_, D> {
         // SAFETY: The context is live, by `User`'s invariant, and the entry is new.
         to_result(unsafe { bindings::rdma_user_mmap_entry_insert(self.context, entry, size) })?;
         guard.dismiss();
-        // INVARIANT: Inserting made one reference, and the table is this context's.
+        // INVARIANT: Inserting made one reference, and the flag is this context's.
         Ok(MmapEntry {
             entry,
-            table: self.state.mappings.clone(),
+            open_flag: self.state.open_flag.clone(),
             // SAFETY: We hold a reference to the entry.
             key: unsafe { bindings::rdma_user_mmap_get_offset(entry) },
         })

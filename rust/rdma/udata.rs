@@ -15,7 +15,7 @@ use kernel::{
 };
 use zerocopy::Immutable;
 
-/// The buffers that a provider provider passes to its driver with a verb.
+/// The buffers that a provider passes to its driver with a verb.
 ///
 /// Requests are copied in once, and responses have no padding that could leak kernel memory.
 ///

@@ -179,7 +179,8 @@ impl Umem {
 
 impl Drop for Umem {
     fn drop(&mut self) {
-        // SAFETY: By the type invariant we own the umem and its devices are alive. DMA is set up.
+        // SAFETY: By the type invariant we own the umem and its devices are alive. `with` runs this
+        // only while the DMA device is bound.
         let _ = self
             .dma
             .with(|| unsafe { bindings::ib_umem_release(self.raw.as_ptr()) });

@@ -96,7 +96,7 @@ impl AdminQueue {
         let protocol = self.protocol;
         let encode = |id, phase| protocol.encode_command(id, phase, ControlData::None, &query);
         let mut state = self.state.lock();
-        if !state.is_open() {
+        if !state.is_running() {
             return;
         }
         let Ok(cmd) = self.enqueue(&mut state, &encode) else {
@@ -133,8 +133,8 @@ impl AdminQueue {
     }
 
     /// Returns whether commands can be sent, now or once the queue is no longer stalled.
-    pub(crate) fn is_open(&self) -> bool {
-        self.state.lock().is_open()
+    pub(crate) fn is_running(&self) -> bool {
+        self.state.lock().is_running()
     }
 
     pub(crate) fn is_stalled(&self) -> bool {

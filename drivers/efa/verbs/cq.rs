@@ -88,7 +88,7 @@ pub(super) type HwCq = Shared<DestroyCq, (Buffer, Uar, Option<Arc<HwEq>>)>;
 pub(crate) struct Cq {
     eq_entry: Option<IrqEntry<CqNotifier>>,
     /// C's `mmap_entry` and `db_mmap_entry`.
-    #[doc(alias = "efa_cq_user_mmap_entries_remove")]
+    /// Dropping it corresponds to `efa_cq_user_mmap_entries_remove()` in C.
     _mmap_entries: [Option<MmapEntry>; 2],
     pub(super) hw: HwCq,
     entries: u32,

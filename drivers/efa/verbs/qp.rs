@@ -83,7 +83,7 @@ type HwQp = HwObject<DestroyQp, Resources>;
 #[doc(alias = "efa_qp")]
 pub(crate) struct Qp {
     /// C's `sq_db_mmap_entry`, `llq_desc_mmap_entry`, `rq_db_mmap_entry` and `rq_mmap_entry`.
-    #[doc(alias = "efa_qp_user_mmap_entries_remove")]
+    /// Dropping it corresponds to `efa_qp_user_mmap_entries_remove()` in C.
     _mmap_entries: [Option<MmapEntry>; 4],
     hw: HwQp,
     qp_type: wire::QpType,

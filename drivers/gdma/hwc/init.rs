@@ -112,7 +112,7 @@ pub(super) struct Parameters {
 }
 
 impl Parameters {
-    /// Polls the EQ until `HWC_INIT_DONE`. Gives `EPROTO` if a required parameter is missing.
+    /// Polls the EQ until `HWC_INIT_DONE`. Fails with `EPROTO` if a required parameter is missing.
     ///
     /// The depth is `max_depth`, unless the device allows less.
     fn read(smc: &Smc, reader: &mut Reader<Eqe>, max_depth: usize) -> Result<Self> {
@@ -146,7 +146,7 @@ impl Parameters {
             sq: init.sq.ok_or(EPROTO)?,
             doorbell: Doorbell::new(&smc.registers, ids.doorbell().into())?,
             key: init.key.ok_or(EPROTO)?,
-            destination: if smc.registers.is_physical() {
+            destination: if smc.registers.is_pf() {
                 init.destination
             } else {
                 Destination::default()
@@ -175,7 +175,7 @@ pub(crate) struct HwcGuard {
 impl HwcGuard {
     /// Establishes the HWC and tests its interrupt. `vector` must be number [`HWC_VECTOR`].
     ///
-    /// `callback` gets the device's asynchronous events, in hard IRQ context.
+    /// `callback` gets the device's asynchronous events, possibly in hard IRQ context.
     #[doc(alias(
         "mana_hwc_create_channel",
         "mana_hwc_establish_channel",

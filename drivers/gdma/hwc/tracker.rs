@@ -90,8 +90,9 @@ impl Tracker {
 
     /// Assigns a slot and an activity id to `header`, and returns the slot.
     ///
-    /// Gives `EBUSY` if the caller must wait for a request in flight. Gives `EIO` if every slot has
-    /// a timed-out request that the device has not read, so that no buffer can be reused.
+    /// Fails with `EBUSY` if the caller must wait for a request in flight. Fails with `EIO` if
+    /// every slot has a timed-out request that the device has not read, so that no buffer can be
+    /// reused.
     #[doc(alias = "mana_hwc_get_msg_index")]
     pub(super) fn begin(&mut self, header: &mut RequestHeader) -> Result<usize> {
         let slots = || self.slots.iter().take(self.depth);

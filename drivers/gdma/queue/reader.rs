@@ -53,8 +53,8 @@ impl<E: Wire> Reader<E> {
         self.cursor.index() * size_of::<E>()
     }
 
-    /// Returns whether there is a new entry. Gives `EOVERFLOW` if the device has overwritten unread
-    /// entries.
+    /// Returns whether there is a new entry. Fails with `EOVERFLOW` if the device has overwritten
+    /// unread entries.
     fn is_ready(&self, memory: &impl DmaMemory) -> Result<bool> {
         let last: u8 = memory.load(self.offset() + size_of::<E>() - 1)?;
         match self.cursor.check(last >> 5) {

@@ -40,7 +40,7 @@ impl State {
             })?;
         }
         let queues = self.queues.take();
-        Ok(queues.map(|queues| KBox::into_inner(queues).retire()))
+        Ok(queues.map(|queues| KBox::into_inner(queues).destroy()))
     }
 }
 
@@ -86,9 +86,10 @@ impl Port {
         Ok(())
     }
 
-    /// Starts a port that has no queues. Reuses the `retired` memory if the device has released it.
-    fn start(&self, ndev: &Locked<'_>, state: &mut State, retired: Option<QueueSet>) -> Result {
-        let set = match retired.and_then(QueueSet::reclaim) {
+    /// Starts a port that has no queues. Reuses the memory in `old_set` if the device has released
+    /// it.
+    fn start(&self, ndev: &Locked<'_>, state: &mut State, old_set: Option<QueueSet>) -> Result {
+        let set = match old_set.and_then(QueueSet::reclaim) {
             None => self.prepare(ndev, state, &state.settings)?,
             reclaimed => reclaimed,
         };
@@ -106,8 +107,8 @@ impl Port {
     }
 
     /// Like [`Self::start`], for a netdev that stays up on failure. Its carrier is then turned off.
-    fn restart(&self, ndev: &Locked<'_>, state: &mut State, retired: Option<QueueSet>) -> Result {
-        self.start(ndev, state, retired).inspect_err(|error| {
+    fn restart(&self, ndev: &Locked<'_>, state: &mut State, old_set: Option<QueueSet>) -> Result {
+        self.start(ndev, state, old_set).inspect_err(|error| {
             self.log.error(fmt!("cannot restart a port: {:?}\n", error));
             state.vport.set_failed(true);
         })
@@ -115,10 +116,10 @@ impl Port {
 
     /// Destroys the queues of an attached port, and creates them again on the same memory.
     pub(super) fn rebuild(&self, ndev: &Locked<'_>, state: &mut State) -> Result {
-        let retired = state.stop(ndev);
+        let old_set = state.stop(ndev);
         // A failure is logged, and the previous vPort configuration stays in use.
         let _ = state.vport.refresh();
-        self.restart(ndev, state, retired)
+        self.restart(ndev, state, old_set)
     }
 
     /// Restarts an attached port that is up but has no queues.
@@ -155,7 +156,7 @@ impl Port {
             return Err(ENOMEM);
         }
         let prepared = self.prepare(ndev, state, &settings)?;
-        let retired = state.try_stop(ndev)?;
+        let old_set = state.try_stop(ndev)?;
         let old = core::mem::replace(&mut state.settings, settings);
         let outcome = state
             .vport
@@ -163,7 +164,7 @@ impl Port {
             .and_then(|()| self.activate(ndev, state, prepared));
         if outcome.is_err() {
             state.settings = old;
-            if self.restart(ndev, state, retired).is_err() {
+            if self.restart(ndev, state, old_set).is_err() {
                 // The reset tries once more, and starts a failover if that fails too.
                 ndev.schedule_reset();
             }

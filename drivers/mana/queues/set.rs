@@ -84,7 +84,7 @@ impl QueueSet {
         Ok(Self(set))
     }
 
-    /// Returns a retired set for reuse, or `None` if the device has not destroyed all its queues.
+    /// Returns the set for reuse, or `None` if the device has not destroyed all its queues.
     pub(crate) fn reclaim(self) -> Option<Self> {
         let mut set = KVec::with_capacity(self.0.len(), GFP_KERNEL).ok()?;
         for ChannelMemory { events, tx, rx } in self.0 {

@@ -39,7 +39,7 @@ const SEND_TIMEOUT: Delta = Delta::from_secs(2);
 #[derive(Default)]
 struct State {
     /// The GSI QP's SQ, while the QP exists.
-    sends: Option<Arc<AttachedQueue>>,
+    sq: Option<Arc<AttachedQueue>>,
     /// The PSN of the oldest outstanding send when the timer last fired.
     oldest: Option<u32>,
 }
@@ -69,16 +69,16 @@ impl GsiWatchdog {
     }
 
     /// Records the SQ when the GSI QP is created, and forgets it when the QP is destroyed.
-    pub(super) fn set(&self, sends: Option<Arc<AttachedQueue>>) {
+    pub(super) fn set(&self, sq: Option<Arc<AttachedQueue>>) {
         // Dropped after the lock is released.
-        let _old = core::mem::replace(&mut self.state.lock().sends, sends);
+        let _old = core::mem::replace(&mut self.state.lock().sq, sq);
     }
 
     /// Flushes the outstanding sends, and makes later ones fail with `EIO`.
     #[doc(alias = "mana_drain_gsi_sqs")]
     pub(crate) fn drain(&self) {
-        if let Some(sends) = &self.state.lock().sends {
-            sends.drain();
+        if let Some(sq) = &self.state.lock().sq {
+            sq.drain();
         }
     }
 
@@ -97,7 +97,7 @@ impl HrTimerCallback for GsiWatchdog {
         mut timer: HrTimerCallbackContext<'_, Self>,
     ) -> HrTimerRestart {
         let mut state = this.state.lock();
-        let oldest = state.sends.as_ref().and_then(|it| it.queue.lock().oldest());
+        let oldest = state.sq.as_ref().and_then(|it| it.queue.lock().oldest());
         let stuck = core::mem::replace(&mut state.oldest, oldest) == oldest && oldest.is_some();
         drop(state);
         if stuck {

@@ -116,13 +116,13 @@ pub(crate) struct Memory {
 impl Memory {
     #[doc(alias = "mana_ib_create_kernel_queue")]
     pub(crate) fn new(mana: &Mana, cap: &QpCap) -> Result<Self> {
-        let [sends, receives] = ring_geometry(&mana.common.limits, cap)?;
+        let [sq, rq] = ring_geometry(&mana.common.limits, cap)?;
         let ring = |(depth, entry_size)| Ring::new(&mana.common.gd, depth, entry_size);
         let avs = (cap.max_send_wr.max(1) as usize)
             .checked_mul(AV_STRIDE)
             .ok_or(EINVAL)?;
         Ok(Self {
-            rings: [ring(sends)?, ring(receives)?],
+            rings: [ring(sq)?, ring(rq)?],
             avs: mana.common.gd.dma().coherent(avs)?,
         })
     }
@@ -152,9 +152,9 @@ pub(crate) struct Queues {
     dma_key: u32,
     port: Atomic<u32>,
     #[doc(alias = "shadow_sq")]
-    sends: Arc<AttachedQueue>,
+    sq: Arc<AttachedQueue>,
     #[doc(alias = "shadow_rq")]
-    receives: AttachedQueue,
+    rq: AttachedQueue,
     /// Present only for the GSI QP.
     gsi: Option<Arc<GsiWatchdog>>,
 }
@@ -170,21 +170,21 @@ impl Queues {
         ids: [u32; 2],
         [send_cq, recv_cq]: [&Arc<KernelCq>; 2],
     ) -> Result<Self> {
-        let (sq, rq) = (ids[ud_queue::SQ], ids[ud_queue::RQ]);
-        let send_ring = WorkQueue::new_sq(&memory.rings[ud_queue::SQ], sq)?;
-        let sends = ShadowQueue::new(send_ring, init.cap.max_send_wr)?;
-        let recv_ring = WorkQueue::new_rq(&memory.rings[ud_queue::RQ], rq)?;
-        let receives = ShadowQueue::new(recv_ring, init.cap.max_recv_wr)?;
+        let (sq_id, rq_id) = (ids[ud_queue::SQ], ids[ud_queue::RQ]);
+        let send_ring = WorkQueue::new_sq(&memory.rings[ud_queue::SQ], sq_id)?;
+        let sq = ShadowQueue::new(send_ring, init.cap.max_send_wr)?;
+        let recv_ring = WorkQueue::new_rq(&memory.rings[ud_queue::RQ], rq_id)?;
+        let rq = ShadowQueue::new(recv_ring, init.cap.max_recv_wr)?;
         let this = Self {
             port: Atomic::new(init.port_num),
-            sends: Arc::new(AttachedQueue::new(send_cq, true, sq, sends)?, GFP_KERNEL)?,
-            receives: AttachedQueue::new(recv_cq, false, rq, receives)?,
+            sq: Arc::new(AttachedQueue::new(send_cq, true, sq_id, sq)?, GFP_KERNEL)?,
+            rq: AttachedQueue::new(recv_cq, false, rq_id, rq)?,
             gsi: (init.qp_type == QpType::Gsi).then(|| mana.gsi.clone()),
             cap: init.cap,
             dma_key,
         };
         if let Some(gsi) = &this.gsi {
-            gsi.set(Some(this.sends.clone()));
+            gsi.set(Some(this.sq.clone()));
         }
         Ok(this)
     }
@@ -195,13 +195,13 @@ impl Queues {
             self.port.store(port, Relaxed);
         }
         if let Some(psn) = change.sq_psn {
-            self.sends.queue.lock().psn = psn;
+            self.sq.queue.lock().psn = psn;
         }
     }
 
     /// Returns the traffic of the SQ and of the RQ, as far as their completions have been polled.
     pub(crate) fn traffic(&self) -> [Traffic; 2] {
-        [&*self.sends, &self.receives].map(|attached| attached.queue.lock().traffic)
+        [&*self.sq, &self.rq].map(|attached| attached.queue.lock().traffic)
     }
 
     /// Posts a list of sends.
@@ -213,7 +213,7 @@ impl Queues {
         requests: &mut SendWrList<'_, Mana>,
     ) -> Result {
         let mtu = Mtu::fitting(mana.common.port(self.port.load(Relaxed))?.mtu());
-        post_all(&mut self.sends.queue.lock(), |queue| {
+        post_all(&mut self.sq.queue.lock(), |queue| {
             requests
                 .first()?
                 .map(|request| self.send(queue, &memory.avs, request, mtu))
@@ -263,7 +263,7 @@ impl Queues {
     /// Posts a list of receives.
     #[doc(alias("mana_ib_post_recv", "mana_ib_post_recv_ud"))]
     pub(super) fn post_recv(&self, requests: &mut RecvWrList<'_>) -> Result {
-        post_all(&mut self.receives.queue.lock(), |queue| {
+        post_all(&mut self.rq.queue.lock(), |queue| {
             let Some(request) = requests.first() else {
                 return Ok(None);
             };

@@ -123,7 +123,7 @@ enum Kind {
 pub(crate) struct Qp {
     fatal: QpFatalHandler,
     kind: Kind,
-    number: u32,
+    qpn: u32,
     cap: QpCap,
     /// The cached attributes. The lock also serialises `modify_qp`.
     attr: Pin<KBox<Mutex<QpAttr>>>,
@@ -160,7 +160,7 @@ impl Qp {
         let Some(attr) = &change.ah_attr else {
             return Ok(Path::default());
         };
-        let source_port = attr.udp_sport(self.number, change.dest_qp_num.unwrap_or(0));
+        let source_port = attr.udp_sport(self.qpn, change.dest_qp_num.unwrap_or(0));
         Ok(Path::new(
             &route(attr, source_port)?,
             mana.common.port(port)?.mac(),
@@ -174,7 +174,7 @@ impl rdma::qp::Qp<Mana> for Qp {
         if init.create_flags != 0 {
             return Err(EOPNOTSUPP);
         }
-        let (kind, number) = match (init.qp_type, caller) {
+        let (kind, qpn) = match (init.qp_type, caller) {
             (QpType::Rc, Caller::User(user)) => connected::create_rc(mana, init, user)?,
             (QpType::Uc, Caller::User(user)) => connected::create_uc(mana, init, user)?,
             (QpType::Ud | QpType::Gsi, Caller::Kernel) => datagram::create(mana, init)?,
@@ -184,11 +184,12 @@ impl rdma::qp::Qp<Mana> for Qp {
         let mut attr = QpAttr::default();
         attr.port_num = init.port_num;
         Ok(Self {
-            fatal: mana.adapter.on_qp_fatal(number, init.notifier()?)?,
+            fatal: mana.adapter.on_qp_fatal(qpn, init.notifier()?)?,
             kind,
-            number,
-            // The provider ignores `IBV_SEND_INLINE`, and posts the caller's unregistered address.
-            // Reporting no inline size makes programs such as rsockets use registered buffers.
+            qpn,
+            // Report a `max_inline_data` of 0, so that programs such as rsockets send from
+            // registered buffers. The provider ignores `IBV_SEND_INLINE`, and would give the device
+            // an address that is in no MR.
             cap: QpCap {
                 max_inline_data: 0,
                 ..init.cap
@@ -198,7 +199,7 @@ impl rdma::qp::Qp<Mana> for Qp {
     }
 
     fn qp_num(&self) -> u32 {
-        self.number
+        self.qpn
     }
 
     fn cap(&self) -> QpCap {
@@ -252,9 +253,9 @@ impl rdma::qp::Qp<Mana> for Qp {
 
     /// `mana_ib_destroy_qp()` in C.
     ///
-    /// Always succeeds, as in C: the provider removes the QP from its tables before the call, so a
-    /// retry would corrupt them. The drop sends the command, and quarantines the QP's memory if
-    /// that fails.
+    /// Ignores a failure of the destroy command, as C does: the provider removes the QP from its
+    /// tables before the call, so a retry would corrupt them. The drop sends the command, and
+    /// quarantines the QP's memory if that fails.
     fn destroy(&self, _: &Mana) -> Result {
         Ok(())
     }

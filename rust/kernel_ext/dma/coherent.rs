@@ -22,7 +22,7 @@ use kernel::{
     prelude::*, //
 };
 
-/// Memory that a device may read or write at any time. An access outside it gives `ERANGE`.
+/// Memory that a device may read or write at any time. An access outside it fails with `ERANGE`.
 pub trait DmaMemory {
     /// Copies from `offset` to `bytes`.
     fn read(&self, offset: usize, bytes: &mut [u8]) -> Result;
@@ -136,9 +136,10 @@ impl DmaMemory for &TestMemory {
 }
 
 impl DmaDevice {
-    /// Allocates `size` zero bytes of coherent memory, or gives `ENODEV` after unbind. May sleep.
+    /// Allocates `size` zero bytes of coherent memory, or fails with `ENODEV` after unbind. May
+    /// sleep.
     ///
-    /// A size that cannot be served gives `ENOMEM`, with no warning and no OOM kill, so it may
+    /// Fails with `ENOMEM` if the size cannot be served, with no warning and no OOM kill, so it may
     /// come from a user.
     ///
     /// The driver must still drop the buffer before the device is unbound.

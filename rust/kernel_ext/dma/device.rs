@@ -85,7 +85,7 @@ impl Drop for DmaResource {
 }
 
 impl DmaDevice {
-    /// Wraps `dev`, or gives `EINVAL` if its bus does no DMA. May sleep.
+    /// Wraps `dev`, or fails with `EINVAL` if its bus does no DMA. May sleep.
     pub fn new(dev: &Device<Bound>) -> Result<Self> {
         // SAFETY: The device is valid, and its bus set the field before it could be bound.
         if unsafe { (*raw_device(dev).cast::<bindings::device>()).dma_parms }.is_null() {
@@ -128,7 +128,7 @@ impl DmaDevice {
         })?
     }
 
-    /// Runs `body` while the device has its DMA ops, or gives `ENODEV` after unbind.
+    /// Runs `body` while the device has its DMA ops, or fails with `ENODEV` after unbind.
     ///
     /// May be called in any context but NMI. `body` may sleep if the caller may.
     pub fn with<T>(&self, body: impl FnOnce() -> T) -> Result<T> {

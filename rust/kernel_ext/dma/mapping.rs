@@ -79,7 +79,7 @@ impl<T> Mapping<T> {
         self.size
     }
 
-    /// Unmaps the memory and returns its owner, or gives `ENODEV` after unbind.
+    /// Unmaps the memory and returns its owner, or fails with `ENODEV` after unbind.
     #[doc(alias = "dma_unmap_single")]
     pub fn unmap(mut self) -> Result<T> {
         self.take().ok_or(ENODEV)

@@ -65,7 +65,8 @@ pub struct MsixVectors {
 }
 
 impl MsixVectors {
-    /// Allocates at least one vector and at most `max`, or gives `EBUSY` if MSI or MSI-X is enabled already.
+    /// Allocates at least one vector and at most `max`, or fails with `EBUSY` if MSI or MSI-X is
+    /// enabled already.
     pub fn new(pdev: &pci::Device<Bound>, max: u32) -> Result<Self> {
         // SAFETY: The device is valid.
         if unsafe { bindings::pci_dev_msi_enabled(super::raw(pdev)) } {

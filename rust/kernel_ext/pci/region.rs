@@ -28,7 +28,7 @@ pub struct Region {
 }
 
 impl Region {
-    /// Refers to BAR `index`, or gives `ENODEV` if that is not a memory BAR.
+    /// Refers to BAR `index`, or fails with `ENODEV` if that is not a memory BAR.
     pub fn new(pdev: &pci::Device, index: u32) -> Result<Self> {
         // SAFETY: `pdev` is a valid device.
         let memory =

@@ -41,8 +41,8 @@ impl PagePool {
             return Err(EINVAL);
         }
         self.pages.dma.with(|| {
-            // INVARIANT: The interface was checked, `self` is borrowed exclusively, and DMA is set
-            // up inside `with`.
+            // INVARIANT: The interface was checked, `self` is borrowed exclusively, and the DMA
+            // device is bound inside `with`.
             let mut batch = Batch {
                 pool: self,
                 context,
@@ -80,8 +80,8 @@ pub enum XdpAction {
 ///
 /// # Invariants
 ///
-/// `context` belongs to the pool's netdev, `pool` is reborrowed from a `&mut PagePool`, and DMA is
-/// set up.
+/// `context` belongs to the pool's netdev, `pool` is reborrowed from a `&mut PagePool`, and the DMA
+/// device is bound.
 pub struct Batch<'a> {
     pool: &'a PagePool,
     context: &'a Context<'a>,
@@ -104,15 +104,16 @@ impl Batch<'_> {
         } else if !(crate::ETH_HLEN..=slot.size().into()).contains(&frame.len) {
             return Err(EMSGSIZE);
         }
-        // SAFETY: DMA is set up and the pool is borrowed exclusively, by the type invariant.
+        // SAFETY: The DMA device is bound and the pool is borrowed exclusively, by the type
+        // invariant.
         let mut buffer = core::mem::replace(slot, unsafe { self.pool.alloc(false) }?);
         let (pool, interface) = (self.pool, self.context.interface());
         let Layout {
             headroom, total, ..
         } = pool.pages.layout;
         let xdp = Opaque::<bindings::xdp_buff>::zeroed();
-        // SAFETY: DMA is set up. The buffer is ours and from this pool, and has the frame after its
-        // headroom.
+        // SAFETY: The DMA device is bound. The buffer is ours and from this pool, and has the frame
+        // after its headroom.
         unsafe {
             buffer.sync_for_cpu(frame.len);
             bindings::xdp_prepare_buff(
