@@ -162,7 +162,7 @@ impl EfaComDev {
         aenq.admin.write_ring_regs(MANAGEMENT_VECTOR);
         aenq.write_ring_regs(MANAGEMENT_VECTOR);
         aenq.admin.open()?;
-        // The IRQ is never masked again, because a device may lose an interrupt while it is.
+        // The IRQ is never masked again, because a device may lose an interrupt while it is masked.
         self.regs.mask_interrupt(false);
         Ok(aenq)
     }

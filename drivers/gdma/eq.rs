@@ -147,7 +147,8 @@ struct EqConsumer {
 }
 
 impl EqConsumer {
-    /// Handles at most one lap of EQEs. If there are more, arming raises another interrupt.
+    /// Handles at most one ring's worth of EQEs. If there are more, arming raises another
+    /// interrupt.
     #[doc(alias = "mana_gd_process_eq_events")]
     fn process(&mut self) {
         let mut handled = 0;

@@ -64,7 +64,7 @@ impl Netdevs {
         state.update_carriers();
     }
 
-    /// Takes the carrier from every netdev, because the whole device has failed.
+    /// Turns the carrier of every netdev off, because the whole device has failed.
     pub(crate) fn fail_all(&self) {
         let mut state = self.0.lock();
         state.failed.fill(true);

@@ -33,7 +33,7 @@ pub enum Event {
     RdmaResume,
     /// Comes with a [`Self::Reset`] whose cause is an update of the FPGA.
     FpgaReconfig,
-    /// Comes with a [`Self::Reset`] whose cause is that two live objects have one handle.
+    /// Comes with a [`Self::Reset`] whose cause is a duplicate object handle.
     DuplicateHandle,
 }
 

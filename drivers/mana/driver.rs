@@ -148,7 +148,8 @@ impl State {
             self.stop(pdev);
             // And again, because stopping has detached the netdevs.
             self.fail_over(pdev);
-            // The IRQ handler is sure to have posted this event only now that it is freed.
+            // Check for this event only after the IRQ is freed: until then, its handler may still
+            // be about to post it.
             let reprogrammed = self.resources.events().take(Event::FpgaReconfig);
             // If the bridge cannot be rescanned, restart the device in place.
             let replaced =

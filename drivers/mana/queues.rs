@@ -9,12 +9,13 @@
 //! 3. Enable RX and set the indirection table, and fence each RQ.
 //! 4. Register the MAC filter, on a PF, and wake the stack's TX queues.
 //!
-//! RX must be disabled before an RQ is destroyed, as the device keeps an RQ that it steers to.
+//! RX must be disabled before an RQ is destroyed, as the device refuses to destroy an RQ that it
+//! steers to.
 //!
 //! A [`QueueSet`] is only host memory, so it can be allocated while other queues run.
-//! [`Queues::activate`] creates queues on it, and [`Queues::destroy`] destroys them and returns it.
-//! A port never has two sets of queues in the device: the C driver never asks for that, and the
-//! vPort's limit on queues may not allow it.
+//! [`Queues::activate`] creates queues on it, and [`Queues::destroy`] destroys the queues and
+//! returns the set. A port never has two sets of queues in the device: the C driver never asks for
+//! that, and the vPort's limit on queues may not allow it.
 //!
 //! C counterpart: `mana_alloc_queues()` and `mana_dealloc_queues()` in `mana_en.c`.
 
@@ -93,7 +94,7 @@ pub(crate) struct Settings {
 
 /// A port's objects in the device. The fields are in teardown order.
 pub(crate) struct Queues {
-    /// A copy of the port's, with the handle that is valid while the port is up.
+    /// A copy of the port's vPort, with the handle that is valid while the port is up.
     pub(crate) vport: Vport,
     status: Arc<Status>,
     #[doc(alias(
@@ -190,7 +191,7 @@ impl Queues {
         Ok(this)
     }
 
-    /// Adds a debugfs directory for each queue below the port's.
+    /// Adds a debugfs directory for each queue below the port's directory.
     #[doc(alias = "mana_create_eq_debugfs")]
     pub(crate) fn add_debugfs(&mut self, port: &DebugfsDir) -> Result {
         let eqs = port.subdir(fmt!("EQs"));
@@ -215,7 +216,7 @@ impl Queues {
         Ok(())
     }
 
-    /// Enables RX and TX, and returns what [`Self::steer`] does. The caller must call
+    /// Enables RX and TX, and returns the result of [`Self::steer`]. The caller must call
     /// [`Self::stop`] later, even if this fails.
     pub(crate) fn start(&mut self, ndev: &Locked<'_>, steering: &Steering) -> Result<u32> {
         let wait = self.steer(Some((steering, Changes::ALL)))?;

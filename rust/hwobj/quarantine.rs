@@ -57,8 +57,9 @@ struct Inner {
 
 /// Keeps values alive until the device is reset, or until a late reply arrives.
 ///
-/// A quarantine serves one run of one device. The driver calls [`Self::sweep`] from its periodic
-/// work, and [`Self::release`] after the reset. All methods may sleep.
+/// A quarantine serves one device, from its start until its next reset. The driver calls
+/// [`Self::sweep`] from its periodic work, and [`Self::release`] after the reset. All methods may
+/// sleep.
 ///
 /// A value can be leaked while its module is unloaded, so nothing, such as an interrupt handler,
 /// may be able to call into a value that is held.
@@ -115,7 +116,7 @@ impl Quarantine {
         &self.inner.handles
     }
 
-    /// Keeps `value` until the device is reset, or drops it now if it has been.
+    /// Keeps `value` until the device is reset, or drops it now if the reset has already happened.
     pub fn hold<T: Send + 'static>(&self, value: T) {
         self.insert(value, None);
     }

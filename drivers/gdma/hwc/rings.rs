@@ -2,9 +2,9 @@
 
 //! The HWC's SQ, RQ and CQ, with their message buffers.
 //!
-//! The device uses the RQ's buffers in order, and only those that a doorbell has told it of. A
-//! doorbell costs about as much as a request. So buffers are reposted at once, but the RQ's
-//! doorbell is rung only when the device is about to run out.
+//! The device uses the RQ's buffers in order, and only those that were posted before the last
+//! doorbell. A doorbell costs about as much as a request. So buffers are reposted at once, but the
+//! RQ's doorbell is rung only when the device is about to run out.
 
 use super::{
     tracker::MAX_DEPTH,

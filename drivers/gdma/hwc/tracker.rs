@@ -160,8 +160,8 @@ impl Tracker {
             Slot::Waiting(request, asleep)
                 if may_answer(&request) || (!echoed && late.is_none()) =>
             {
-                // Without an echo, this reply may be the overdue request's. Neither it nor the next
-                // one then says what became of that request, so its `LateReply` is dropped. The
+                // Without an echo, this reply may be the overdue request's. The outcome of the
+                // overdue request can then no longer be known, so its `LateReply` is dropped. The
                 // entry stays, so that a second reply is not given to a request with another
                 // opcode.
                 if let Some((_, place)) = late.and_then(|position| self.overdue.get_mut(position)) {
