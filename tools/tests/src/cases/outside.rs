@@ -112,8 +112,11 @@ fn intree(lab: &mut Lab) -> Result<()> {
         refused $PWD/tree "the full source"
         touch tree/rust/kernel/lib.rs
         make -s -C /src intree KDIR=$PWD/tree; cp -R tree first
-        touch tree/drivers/rdma_rs/stale
+        copy=tree/drivers/rdma_rs; touch $copy/stale
+        echo >>$copy/Kbuild; touch -d @0 $copy/{Kbuild,Kconfig}
         make -s -C /src intree KDIR=$PWD/tree; diff -r first tree
+        # Kbuild must see a changed file as newer than its objects, and only such a file.
+        [ $copy/Kbuild -nt first/Makefile ]; [ $(stat -c %Y $copy/Kconfig) = 0 ]
         cmp /src/Kbuild tree/drivers/rdma_rs/Kbuild"#;
     let source = paths::kernel(Kernel::Release).join("source");
     bash(&lab.folder, &format!("source={}{script}", source.display())).map(drop)
