@@ -21,6 +21,8 @@ CONFIG_MANA_INFINIBAND_RUST := $(CONFIG_MICROSOFT_MANA_RUST)
 CONFIG_RDMA_RS_KUNIT_TEST ?= $(RDMA_RS_KUNIT)
 rdma_rs_example := $(RDMA_RS_KUNIT:y=m)
 rustflags-$(RDMA_RS_KUNIT) += --cfg CONFIG_RDMA_RS_KUNIT_TEST
+else
+rustflags-y += --cfg RDMA_RS_IN_TREE
 endif
 
 # The library crates that each driver needs.

@@ -14,6 +14,7 @@ use efa_wire::{
     feature::{
         Bdf,
         Feature,
+        HostFlags,
         HostInfo,
         OsType,
         SetFeature,
@@ -51,6 +52,7 @@ fn try_send(pdev: &pci::Device<Bound>, admin: &AdminQueue) -> Result {
         kernel_version: system::version_code().into(),
         bdf: Bdf::new(pdev.dev_id()),
         spec_version: SpecVersion::CURRENT,
+        flags: HostFlags::default().with_in_tree(cfg!(RDMA_RS_IN_TREE)),
         ..Default::default()
     };
     let buffer = CoherentBuffer::new(pdev.as_ref(), size_of::<HostInfo>())?;
