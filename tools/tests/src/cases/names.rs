@@ -157,7 +157,7 @@ fn switch(guest: &mut Session) -> Result<()> {
 fn dependencies(guest: &mut Session) -> Result<()> {
     let found = guest.run(
         "for module in efa mana mana_ib; do
-            echo $module: $(modinfo -F depends $module | tr , '\\n' | grep -E '^(efa|mana)')
+            echo $module: $(modinfo -F depends $module | tr , '\\n' | sed -En '/^(efa|mana)/p')
         done
         grep -E 'rdma_rs_helper_(page_pool_create|announce_driver)[[:space:]]+.mana' /proc/kallsyms |
             awk '$3 ~ /^rdma_rs/ { print $4 }'",
