@@ -2,10 +2,10 @@
 
 //! The verbs objects, and the mmap entries that they share (`efa_verbs.c`).
 //!
-//! Each object is created and destroyed with an admin command. A create command returns the BAR
-//! offsets of the object's doorbells and SQ ring. The driver inserts an mmap entry for each, and
-//! returns the entries' keys in `udata`. The `rdma` crate does the work of `efa_mmap` and
-//! `efa_mmap_free`.
+//! Each object is created and destroyed with an admin command. For a CQ or a QP, the create command
+//! returns the BAR offsets of the doorbells and of any SQ ring. The driver inserts an mmap entry
+//! for each, and returns the entries' keys in `udata`. The `rdma` crate does the work of `efa_mmap`
+//! and `efa_mmap_free`.
 //!
 //! A constructor writes its `udata` response last. If that faults, the finished object is dropped,
 //! which destroys it in the device as well.

@@ -94,7 +94,8 @@ impl<T: Send + Sync + 'static> Registration<T> {
     ) -> Result<Self> {
         let id = Id::new()?;
         let registration = auxiliary::Registration::new(parent, name, id.0, module, data)?;
-        // SAFETY: The registration borrows only `parent`, and is valid for as long as that is bound.
+        // SAFETY: The registration borrows only `parent`, and is valid for as long as that is
+        // bound.
         let _managed = unsafe { DevresLt::new(parent, (registration, id)) }?;
         Ok(Self { _managed })
     }
@@ -102,8 +103,8 @@ impl<T: Send + Sync + 'static> Registration<T> {
 
 /// Returns the value that `adev` carries, or an error unless a [`Registration<T>`] added `adev`.
 ///
-/// The check compares `TypeId`s, which stay the same when a layout changes. Two modules that share a
-/// type must therefore come from one build, which `Kbuild` enforces for MANA.
+/// The check compares `TypeId`s, which stay the same when a layout changes. Two modules that share
+/// a type must therefore come from one build, which `Kbuild` enforces for MANA.
 pub fn data<T: 'static>(adev: &auxiliary::Device<Bound>) -> Result<Arc<T>> {
     adev.registration_data_with::<Shared<T>, _>(|data| Arc::clone(&data))
 }

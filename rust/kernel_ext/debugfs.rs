@@ -2,8 +2,8 @@
 
 //! debugfs directories whose files are backed by closures.
 //!
-//! Unlike the `kernel` crate's files, these may stay open while their module is unloaded. Creating and
-//! dropping a directory or a file may sleep.
+//! Unlike the `kernel` crate's files, these may stay open while their module is unloaded. Creating
+//! and dropping a directory or a file may sleep.
 //!
 //! C header: [`include/linux/debugfs.h`](srctree/include/linux/debugfs.h)
 
@@ -40,7 +40,7 @@ use entry::{
     File, //
 };
 
-/// The most bytes in a file that holds text.
+/// The maximum size of a text file, in bytes.
 const MAX_TEXT: usize = 128;
 
 /// A directory at the top of debugfs, which exists while it has a [`DebugfsDir`] in it.
@@ -152,8 +152,8 @@ impl<T: Reader + Writer + Send + Sync + 'static> Contents for Setting<T> {
 
 /// A directory and its files. Dropping this removes the files, and waits for their readers.
 ///
-/// The directory stays until its subdirectories are dropped too. As in C, errors are ignored: a file
-/// that cannot be created is missing.
+/// The directory stays until its subdirectories are dropped too. As in C, errors are ignored: a
+/// file that cannot be created is missing.
 ///
 /// # Examples
 ///

@@ -5,8 +5,8 @@
 //! A [`DmaDevice`] tracks whether the device is still bound, so a [`Mapping`] or [`DmaPages`] that
 //! outlives the binding is leaked instead of being unmapped from a device without DMA ops.
 //!
-//! Unlike a [`CoherentBuffer`], [`Pages`] are reference-counted one by one. A process that has mapped
-//! them keeps them allocated after the driver has freed them.
+//! Unlike a [`CoherentBuffer`], [`Pages`] are reference-counted one by one. A process that has
+//! mapped them keeps them allocated after the driver has freed them.
 //!
 //! C headers: [`include/linux/dma-mapping.h`](srctree/include/linux/dma-mapping.h),
 //! [`include/linux/gfp.h`](srctree/include/linux/gfp.h)
@@ -84,10 +84,10 @@ unsafe impl Send for Pages {}
 unsafe impl Sync for Pages {}
 
 impl Pages {
-    /// Allocates `size` zero bytes, rounded up to whole pages and charged to the current task.
+    /// Allocates `size` zeroed bytes, rounded up to whole pages and charged to the current task.
     ///
-    /// Fails with `ENOMEM` if the page allocator cannot serve the size, with no warning and no OOM
-    /// kill, so it may come from user space.
+    /// `size` may come from user space: if it is too large, this fails with `ENOMEM`, with no
+    /// warning and no OOM kill.
     pub fn zeroed(size: usize) -> Result<Self> {
         // SAFETY: The function has no requirements.
         Self::allocate(size, unsafe { bindings::gfp_retry_mayfail() })

@@ -59,7 +59,8 @@ impl<T> Fifo<T> {
         (self.len < self.slots.len()).then(|| self.wrap(self.oldest + self.len))
     }
 
-    /// Appends what `make` returns, or fails with `ENOSPC` without calling it.
+    /// Appends what `make` returns. If the queue is full, fails with `ENOSPC` and does not call
+    /// `make`.
     pub fn push_with(&mut self, make: impl FnOnce() -> Result<T>) -> Result {
         let slot = self.next_slot().and_then(|index| self.slots.get_mut(index));
         let slot = slot.ok_or(ENOSPC)?;

@@ -96,7 +96,7 @@ void rdma_rs_helper_init_delayed_work(struct delayed_work *work, work_func_t fun
 
 /*
  * Runs @work after @delay, unless it is pending and @override is false. The work may wait for a
- * device for longer than the freezer waits for a freezable queue, so the queue is not one.
+ * device for longer than the freezer's timeout, so the workqueue is not freezable.
  */
 void rdma_rs_helper_queue_long_work(struct delayed_work *work, unsigned long delay, bool override)
 {

@@ -9,8 +9,8 @@
 //! An IRQ handler or a set of MSI-X vectors must be gone when the device is unbound. The `kernel`
 //! crate leaves that to the driver, through `unsafe` constructors. Here each such resource is an
 //! owning `'static` value around a [`Devres`](kernel::devres::Devres). Dropping the value releases
-//! the resource, so a struct's field order is its teardown order. If a driver leaks the value, devres
-//! releases the resource at unbind, in reverse order of creation.
+//! the resource, so a struct's field order is its teardown order. If a driver leaks the value,
+//! devres releases the resource at unbind, in reverse order of creation.
 
 use kernel::{
     device,
@@ -38,10 +38,11 @@ mod bindings {
     ));
 }
 
-/// What `pr_err!` starts a line with.
+/// The prefix of this crate's `pr_err!` messages.
 const __LOG_PREFIX: &[u8] = b"rdma_rs\0";
 
-/// Logs the version of the driver `name`, which tells it from the C driver of the same name.
+/// Logs the version of the driver `name`, which distinguishes it from the C driver of the same
+/// name.
 fn announce_driver(name: &CStr) {
     // SAFETY: The name is a C string, which is only read during the call.
     unsafe { bindings::announce_driver(name.as_char_ptr()) }

@@ -52,7 +52,7 @@ unsafe impl Send for ModuleRef {}
 unsafe impl Sync for ModuleRef {}
 
 impl ModuleRef {
-    /// Takes a reference to `module`, or gives `ENODEV` if the module is exiting.
+    /// Takes a reference to `module`, or fails with `ENODEV` if the module is exiting.
     ///
     /// # Safety
     ///
@@ -84,12 +84,12 @@ enum Owner {
 /// Owns a value, and keeps the module that has its code loaded.
 ///
 /// A module that is already exiting cannot be pinned. Its exit then waits up to 15 seconds for the
-/// box to be dropped, and leaks the value after that. Only the exit of an
-/// [auxiliary driver](crate::auxiliary::Adapter) does so.
+/// box to be dropped, and leaks the value after that. Only an [auxiliary
+/// driver](crate::auxiliary::Adapter)'s exit has this wait.
 ///
 /// Dropping the box may sleep. The value must not own another `ModuleBox`.
 pub struct ModuleBox {
-    /// Comes before `owner`, in drop order.
+    /// Declared before `owner`, so that it is dropped while its module is still pinned.
     value: Option<KBox<dyn Send>>,
     owner: Owner,
 }
@@ -97,8 +97,9 @@ pub struct ModuleBox {
 impl ModuleBox {
     /// Wraps a `value`.
     ///
-    /// As with every registration that takes a [`ThisModule`], `module` must be the one that has the
-    /// value's code. Another module must drop the box. `None` stands for that other module.
+    /// As with every registration that takes a [`ThisModule`], `module` must be the one that has
+    /// the value's code. A different module must drop the box. Pass `None` if the value's code is
+    /// in the module that drops the box.
     pub fn new(value: KBox<dyn Send>, module: Option<&ThisModule>) -> Self {
         // SAFETY: The reference is dropped with the box, by another module.
         let pinned = module.map(|module| unsafe { ModuleRef::new(module) });
@@ -116,7 +117,7 @@ impl ModuleBox {
 
 impl Drop for ModuleBox {
     fn drop(&mut self) {
-        // Otherwise the value is dropped first, and then any reference to its module.
+        // `Owner::Loaded` needs nothing here: `value` is dropped before the module reference.
         if let Owner::Exiting(generation) = self.owner {
             let _guard = exit_lock().lock();
             let value = self.value.take();
@@ -129,9 +130,11 @@ impl Drop for ModuleBox {
     }
 }
 
-/// Waits until the boxes that were made during this module's exit are dropped, or leaks their values.
+/// Waits until the boxes that were made during this module's exit are dropped, or leaks their
+/// values.
 ///
-/// The module must call this last, when only the drop of such a box can make another.
+/// The module must call this at the end of its exit. By then, a new box can come only from the drop
+/// of an existing one.
 pub(crate) fn wait_for_boxes() {
     let pending = || Ok(PENDING.load(Relaxed));
     // What is left after the timeout is counted below.

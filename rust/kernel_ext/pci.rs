@@ -2,8 +2,8 @@
 
 //! PCI drivers with shutdown, power management and SR-IOV callbacks.
 //!
-//! This extends [`kernel::pci`]. Every callback runs in process context with the device lock held, so
-//! no two run at once on one device.
+//! This extends [`kernel::pci`]. Every callback runs in process context with the device lock held,
+//! so no two run at once on one device.
 //!
 //! C header: [`include/linux/pci.h`](srctree/include/linux/pci.h)
 
@@ -66,7 +66,8 @@ fn raw<Ctx: DeviceContext>(pdev: &pci::Device<Ctx>) -> *mut bindings::pci_dev {
     core::ptr::from_ref(pdev).cast_mut().cast()
 }
 
-/// Resets the PCI function, with an FLR or a bus reset. It does no DMA afterwards. May sleep.
+/// Resets the PCI function, with an FLR or a bus reset. The function does no DMA afterwards. May
+/// sleep.
 ///
 /// Fails with `ENOTTY` if neither the function nor its bridge supports a reset.
 #[doc(alias = "pci_reset_function_locked")]
@@ -133,7 +134,7 @@ pub trait Driver: Send + Sized + 'static {
         Ok(())
     }
 
-    /// Starts the device again, which may have lost all state but its configuration space.
+    /// Restarts the device, which may have lost all state but its configuration space.
     fn resume(&self, _pdev: &pci::Device<Bound>) -> Result {
         Ok(())
     }
@@ -141,9 +142,9 @@ pub trait Driver: Send + Sized + 'static {
 
 /// The first stage of a probe, which ends when the DMA mask is set.
 ///
-/// Setting the mask must not race with DMA allocations. An allocation needs a
-/// `&Device<Bound>`, which only [`Self::configure_dma`] returns. The other methods are enough to ask
-/// the device for its address width.
+/// Setting the mask must not race with DMA allocations. So the driver gets a `&Device<Bound>` only
+/// from [`Self::configure_dma`], which consumes the `Probe`. Until then it can allocate only with
+/// [`Self::alloc_coherent`], which is enough to ask the device for its address width.
 pub struct Probe<'a, 'core>(&'a pci::Device<Core<'core>>);
 
 impl<'a, 'core> Probe<'a, 'core> {
@@ -169,7 +170,7 @@ impl<'a, 'core> Probe<'a, 'core> {
         self.0.iomap_region_sized(index, name)?.into_devres()
     }
 
-    /// Allocates `len` zero bytes of coherent memory, below 4 GiB.
+    /// Allocates `len` zeroed bytes of coherent memory, with a 32-bit DMA address.
     pub fn alloc_coherent(&self, len: usize) -> Result<CoherentBuffer> {
         CoherentBuffer::new(self.0.as_ref(), len)
     }
@@ -211,7 +212,8 @@ impl BusMaster {
 
     /// Returns whether the device has been unplugged, and so will never do DMA again.
     pub fn device_is_gone(&self) -> bool {
-        // `pci_device_is_present` reads the ids, which Hyper-V's PCI driver answers from a copy.
+        // `pci_device_is_present()` would not do: it reads the vendor and device IDs, which
+        // Hyper-V's PCI driver caches.
         let read = |inner: &Mastering| {
             let (offset, mut value) = (bindings::PCI_COMMAND as c_int, 0);
             // SAFETY: We hold a reference to the device, and `value` is valid for the write.
@@ -330,10 +332,10 @@ impl<T: Driver> Adapter<T> {
 
     /// # Safety
     ///
-    /// `dev` must be that of a locked PCI device that this driver has bound.
+    /// `dev` must be embedded in a locked PCI device that this driver has bound.
     unsafe extern "C" fn power<const ON: bool>(dev: *mut bindings::device) -> c_int {
-        // SAFETY: `dev` is embedded in a `pci_dev`, of which `pci::Device` is a transparent wrapper,
-        // and this is a bus callback under the device lock.
+        // SAFETY: `dev` is embedded in a `pci_dev`, of which `pci::Device` is a transparent
+        // wrapper, and this is a bus callback under the device lock.
         let pdev = unsafe {
             &*kernel::container_of!(dev, bindings::pci_dev, dev)
                 .cast::<pci::Device<CoreInternal<'_>>>()
@@ -366,7 +368,8 @@ unsafe impl<T: Driver> DriverLayout for Adapter<T> {
     const DEVICE_DRIVER_OFFSET: usize = pci::Adapter::<Callbacks<T>>::DEVICE_DRIVER_OFFSET;
 }
 
-// SAFETY: `register` succeeds only if the `kernel` crate's adapter does, and `unregister` is its.
+// SAFETY: `register` succeeds only if the `kernel` crate's adapter does, and `unregister` calls
+// that adapter's `unregister`.
 unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
     unsafe fn register(
         driver: &Opaque<bindings::pci_driver>,

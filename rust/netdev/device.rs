@@ -252,8 +252,8 @@ pub struct Locked<'a>(&'a Interface, NotThreadSafe);
 impl Locked<'_> {
     /// # Safety
     ///
-    /// As for [`Interface::from_raw`], and the locks must be held while the result lives. The device
-    /// must have no other `Locked`.
+    /// As for [`Interface::from_raw`], and the locks must be held while the result lives. The
+    /// device must have no other `Locked`.
     pub(crate) unsafe fn from_raw(raw: *mut bindings::net_device) -> Self {
         // SAFETY: The device is valid, and has a private area.
         unsafe { bindings::netdev_set_controlled(raw, true) };
@@ -308,8 +308,8 @@ impl Locked<'_> {
         unsafe { bindings::netif_is_rxfh_configured(self.raw()) }
     }
 
-    /// Marks the hardware as present or absent. The stack does not transmit on an absent device, or
-    /// configure it.
+    /// Marks the hardware as present or absent. The stack neither transmits on an absent device nor
+    /// configures it.
     #[doc(alias("netif_device_attach", "netif_device_detach"))]
     pub fn set_present(&self, present: bool) {
         let set = if present {

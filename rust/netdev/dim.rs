@@ -130,7 +130,8 @@ impl Dim {
     /// Must be called by a workqueue, as the work item of a `Shared`.
     unsafe extern "C" fn work(work: *mut bindings::work_struct) {
         // SAFETY: The work is inside the first field of a `Shared`, which `drop` frees only after
-        // this. `net_dim()` does not touch `profile_ix` or `state` until `state` is reset here.
+        // the work has returned. `net_dim()` does not touch `profile_ix` or `state` until `state`
+        // is reset here.
         unsafe {
             let dim = work
                 .byte_sub(core::mem::offset_of!(bindings::dim, work))

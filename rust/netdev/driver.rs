@@ -176,9 +176,11 @@ pub(crate) unsafe fn data<'a, D>(dev: *mut bindings::net_device) -> &'a D {
 ///
 /// # Safety
 ///
-/// As for [`data`], and the callback must hold the RTNL lock and the instance lock.
+/// As for [`data`], and the callback must hold the RTNL lock and the instance lock. The device must
+/// have no other [`Locked`].
 pub(crate) unsafe fn locked<'a, D>(dev: *mut bindings::net_device) -> (&'a D, Locked<'a>) {
-    // SAFETY: The caller meets the requirements of both, as a device in a callback is registered.
+    // SAFETY: The caller meets the requirements of both calls, as a device in a callback is
+    // registered.
     unsafe { (data(dev), Locked::from_raw(dev)) }
 }
 
@@ -247,7 +249,7 @@ unsafe extern "C" fn change_mtu<D: Driver>(dev: *mut bindings::net_device, mtu: 
     })
 }
 
-/// Makes the stack segment in software a TSO packet that exceeds the hardware's limits.
+/// Falls back to software GSO for a TSO packet that exceeds the hardware's limits.
 ///
 /// # Safety
 ///

@@ -328,7 +328,8 @@ unsafe extern "C" fn get_sset_count<D: Ethtool>(
 ///
 /// # Safety
 ///
-/// See the module's documentation. `out` must point to as many zeroed `T`s as [`get_sset_count`] said.
+/// See the module's documentation. `out` must point to as many zeroed `T`s as [`get_sset_count`]
+/// last returned for `ETH_SS_STATS`.
 unsafe fn fill<D: Ethtool, T>(
     dev: *mut bindings::net_device,
     out: *mut T,

@@ -238,7 +238,8 @@ impl<P: Poll> Napi<P> {
             return budget;
         }
         // SAFETY: The instance is enabled, so its device is held. By its invariant the poller is
-        // ours until `busy` is cleared or `napi_complete_done` is called, and the borrow ends first.
+        // ours until `busy` is cleared or `napi_complete_done` is called, and the borrow ends
+        // first.
         let (interface, poller) = unsafe {
             (
                 Interface::from_raw(instance.device.as_ptr()),

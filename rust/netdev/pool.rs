@@ -217,11 +217,12 @@ impl Buffer {
     ///
     /// # Safety
     ///
-    /// DMA must be set up, and `len` at most the size. This may be called only once per buffer.
+    /// The DMA device must be bound, and `len` must not exceed [`Self::size`]. This may be called
+    /// only once per buffer.
     #[doc(alias = "page_pool_dma_sync_for_cpu")]
     unsafe fn sync_for_cpu(&mut self, len: u32) {
-        // SAFETY: By the requirements and the type invariants, the bytes are mapped by the buffer or
-        // else by its pool.
+        // SAFETY: By the requirements and the type invariants, the bytes are mapped by the buffer
+        // or else by its pool.
         unsafe {
             if self.own_mapping {
                 let device = raw_device(self.pages.dma.device()).cast();
@@ -327,8 +328,9 @@ impl PagePool {
             // INVARIANT: The pool is new, and a `DmaResource` takes ownership of it.
             Ok(PoolRef(raw))
         };
-        // SAFETY: `PoolRef` is this crate's type, and this crate is linked into the same module as
-        // `kernel_ext`, which the driver that created `dma` is in or depends on.
+        // SAFETY: The code that drops a `PoolRef` is in this crate, which is linked into the same
+        // module as `kernel_ext`. The driver that created `dma` is in that module or depends on it,
+        // so the module stays loaded while the device is bound.
         let pool_ref = unsafe { dma.manage(create_pool) }?;
         // INVARIANT: The pool was just created for `dma`, with this order and mapping mode.
         let pages = Pages {
@@ -382,8 +384,8 @@ impl PagePool {
 
     /// # Safety
     ///
-    /// DMA must be set up, and `self` must be reborrowed from a `&mut PagePool` that no other
-    /// thread can reach.
+    /// The DMA device must be bound, and `self` must be reborrowed from a `&mut PagePool` that no
+    /// other thread can reach.
     unsafe fn alloc(&self, may_sleep: bool) -> Result<Buffer> {
         let Layout {
             headroom, total, ..

@@ -2,8 +2,8 @@
 
 //! The TX path: an skb's offload requests, and its DMA mapping.
 //!
-//! [`Driver::start_xmit`](crate::Driver::start_xmit) gets a [`Packet`]. The driver asks which
-//! offloads it needs, and then maps it, because those steps may rewrite the skb. It keeps the
+//! [`Driver::start_xmit`](crate::Driver::start_xmit) gets a [`Packet`]. The driver handles the
+//! offload requests before it maps the packet, because that may rewrite the skb. It keeps the
 //! [`MappedPacket`] until the TX completion.
 //!
 //! Nothing here sleeps, provided that the driver keeps its own [`DmaDevice`] until every packet is
@@ -162,7 +162,8 @@ impl Packet<'_> {
 
     /// Returns the checksum that the hardware must compute, if any.
     ///
-    /// A request that [`Checksum`] cannot describe, such as a tunnel's, is computed in software.
+    /// If [`Checksum`] cannot describe the request, as for a tunnel, this computes the checksum in
+    /// software and returns `None`.
     #[doc(alias = "skb_checksum_help")]
     pub fn offload_checksum(&mut self) -> Result<Option<Checksum>> {
         let skb = self.skb.raw();

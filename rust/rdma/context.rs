@@ -130,8 +130,8 @@ extern "C" fn disassociate(_: *mut bindings::ib_ucontext) {}
 ///
 /// See the [callback contract](crate::device).
 unsafe extern "C" fn dealloc<D: Driver>(context: *mut bindings::ib_ucontext) {
-    // SAFETY: `alloc` has stored this context's data, the table is its own, and the core has ended
-    // every verb and mapping on it.
+    // SAFETY: `alloc` has stored this context's data, `open_flag` is this context's, and the core
+    // has ended every verb and mapping on it.
     unsafe { ContextObject::<D>::get(context).open_flag.close(context) };
     // SAFETY: This is the context's last callback.
     unsafe { ContextObject::<D>::drop_data(context) }

@@ -86,7 +86,8 @@ struct PortRead {
 impl PortRead {
     /// Returns how old a counter's values may be, or `None` if this thread is reading the port.
     ///
-    /// A port read ignores the counters' values, but updates every counter once for each statistic.
+    /// To read a port, the core updates every counter once for each statistic, and then ignores
+    /// their values.
     fn lifespan(&self) -> Option<Delta> {
         let stats = self.stats.load(Relaxed);
         if stats.is_null() {

@@ -200,16 +200,17 @@ impl DeviceEvents {
         EventTarget::new().map(Self)
     }
 
-    /// Sets the device that gets the events.
+    /// Sets the device that gets the events, or fails with `EBUSY` if there already is one.
     ///
     /// # Safety
     ///
-    /// `object` must be ready for events until the guard is dropped.
+    /// `ibdev` must be a device of this crate, and stay registered until the guard is dropped.
     pub(crate) unsafe fn subscribe(
         &self,
         ibdev: *mut bindings::ib_device,
     ) -> Result<EventGuard<bindings::ib_device>> {
-        // SAFETY: A registered device is ready for events.
+        // SAFETY: By the safety requirements the device stays registered, and so ready for events,
+        // until the guard is dropped.
         unsafe { self.0.subscribe(ibdev) }
     }
 

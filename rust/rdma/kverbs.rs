@@ -120,8 +120,8 @@ unsafe extern "C" fn get_dma_mr<D: Verbs>(
         .unwrap_or_else(Error::to_ptr)
 }
 
-/// Returns the result of a post op, and sets `*bad` to `refused`, the first request that was not
-/// accepted, if there is one.
+/// Returns the result of a post op. `refused` is the first request that was not accepted. If it is
+/// null the op has succeeded, and otherwise it is stored in `*bad`.
 ///
 /// # Safety
 ///

@@ -147,8 +147,8 @@ unsafe extern "C" fn call_on_mr<D: Driver, M: MrMethod<D>>(
     bundle: *mut bindings::uverbs_attr_bundle,
 ) -> c_int {
     from_result(|| {
-        // SAFETY: The handle was declared as a mandatory MR, so the core has looked one of this
-        // device up, and holds it during the call.
+        // SAFETY: The handle was declared as a mandatory MR, so the core has looked up an MR of
+        // this device, and holds it during the call.
         let (driver, data) = unsafe {
             let mr = from_err_ptr(bindings::uverbs_attr_get_obj(bundle, M::HANDLE))?;
             let mr = mr.cast::<bindings::ib_mr>();

@@ -226,14 +226,14 @@ unsafe extern "C" fn mmap<D: Driver>(
                 .step_by(PAGE_SIZE)
                 .zip(pages.raw_pages())
                 .try_for_each(|(address, page)| {
-                    // SAFETY: The address is in the new VMA. The page holds nothing but what is
-                    // meant for the process, and the VMA takes its own reference to it.
+                    // SAFETY: The address is in the new VMA. The page holds only data that is meant
+                    // for the process, and the VMA takes its own reference to it.
                     to_result(unsafe {
                         kernel::bindings::vm_insert_page(vma.cast(), address, page)
                     })
                 }),
             // SAFETY: `mmap_entry_for_bar` checked that the entry's pages are in a BAR of the
-            // parent, and the core takes them out of the VMA before the device goes.
+            // parent, and the core unmaps them when it unregisters the device.
             Backing::Io { pfn, caching } => to_result(unsafe {
                 let protection = match caching {
                     Caching::Uncached => bindings::vma_noncached(vma),

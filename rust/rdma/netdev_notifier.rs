@@ -25,7 +25,8 @@ use kernel::{
 };
 use kernel_ext::net::RawNetDevice;
 
-/// Runs before the core's notifier, whose work item updates the GIDs from the netdev that we set.
+/// Makes our notifier run before the core's, whose work item updates the GIDs from the netdev that
+/// we set.
 const PRIORITY: c_int = 1;
 
 /// The addresses of a port's netdevs. They are only compared, never dereferenced.

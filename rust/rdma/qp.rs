@@ -165,7 +165,7 @@ unsafe extern "C" fn create<D: Driver>(
             return Err(EOPNOTSUPP);
         }
         let cq = |cq: *mut bindings::ib_cq| {
-            // SAFETY: A CQ that the attributes name is this device's, and lives during the call.
+            // SAFETY: A CQ in the attributes is this device's, and lives during the call.
             (!cq.is_null()).then(|| unsafe { cq::attach::<D>(cq) })
         };
         let event_guard = Cell::new(None);

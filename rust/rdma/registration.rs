@@ -145,9 +145,9 @@ impl<D: Driver> Registration<D> {
     /// Registers a device for an auxiliary driver. It is unregistered at the latest when `adev` is
     /// unbound, and does its DMA through the parent of `adev`.
     ///
-    /// `dma` must be the handle on that parent that the parent's own driver created. A
-    /// [`Umem`](crate::umem::Umem) keeps the handle and can outlive this module, so the handle must
-    /// not depend on this module's code.
+    /// `dma` must be the [`DmaDevice`] that the parent's own driver created. A
+    /// [`Umem`](crate::umem::Umem) keeps a clone of it and can outlive the auxiliary driver's
+    /// module, so it must not depend on that module's code.
     #[cfg(CONFIG_AUXILIARY_BUS)]
     pub fn for_auxiliary(
         adev: &kernel::auxiliary::Device<Bound>,

@@ -21,7 +21,8 @@ use zerocopy::Immutable;
 ///
 /// # Invariants
 ///
-/// This is the `driver_udata` of a system call that the current task is making.
+/// This is the `driver_udata` of a `struct uverbs_attr_bundle` that the current task owns. It is
+/// that of a system call, or is empty while the core cleans up a context.
 ///
 /// # Examples
 ///
@@ -47,7 +48,8 @@ pub struct Udata(Opaque<bindings::ib_udata>);
 impl Udata {
     /// # Safety
     ///
-    /// `raw` must be null, or the udata that the core passed to a callback that runs for all `'a`.
+    /// `raw` must be null, or the udata that the core passed to a callback that runs for all of
+    /// `'a`.
     pub(crate) unsafe fn from_raw<'a>(raw: *mut bindings::ib_udata) -> Option<&'a Self> {
         // INVARIANT: The core passes no other udata, and `&Self` cannot leave the task.
         // SAFETY: `Self` is a transparent wrapper, and `raw` is null or valid for `'a` by the

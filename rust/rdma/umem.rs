@@ -83,8 +83,8 @@ static_assert!(core::mem::offset_of!(bindings::ib_umem_dmabuf, umem) == 0);
 ///
 /// # Invariants
 ///
-/// This value owns `raw`, which is mapped for DMA. `raw` points to `_ib_device`, whose DMA device
-/// is `dma`.
+/// This value owns `raw`, which is mapped for DMA. `_ib_device` keeps the umem's `ibdev` alive, and
+/// `dma` is its DMA device.
 ///
 /// # Examples
 ///

@@ -103,7 +103,8 @@ impl AhCache {
         Ok(shared)
     }
 
-    /// Marks a GID that has no AH as in use, or fails with `EBUSY` if a command for it is overdue.
+    /// Marks a GID that has no AH as in use, or fails with `EBUSY` if a command for it has timed
+    /// out and not yet completed.
     fn mark_in_use(&self, gid: &Gid) -> Result<GidInUse> {
         let entries = self.entries.lock();
         let in_use = &entries.get(gid).ok_or(EINVAL)?.in_use;

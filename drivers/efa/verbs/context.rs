@@ -66,7 +66,7 @@ impl rdma::context::Context<Efa> for Context {
             return Err(EOPNOTSUPP);
         }
 
-        // On an error `active` is dropped first, as it is in `Self`.
+        // On an error `active` is dropped before `entry`, as in `Self`.
         let (entry, active) = ContextList::add(&efa.contexts)?;
         let (uar, _) = HwObject::create(&active.admin, &AllocUar {}, (), |allocated| DeallocUar {
             uar: allocated.uar,

@@ -87,8 +87,8 @@ pub(super) type HwCq = Shared<DestroyCq, (Buffer, Uar, Option<Arc<HwEq>>)>;
 #[doc(alias = "efa_cq")]
 pub(crate) struct Cq {
     eq_entry: Option<IrqEntry<CqNotifier>>,
-    /// C's `mmap_entry` and `db_mmap_entry`.
-    /// Dropping it corresponds to `efa_cq_user_mmap_entries_remove()` in C.
+    /// C's `mmap_entry` and `db_mmap_entry`. Dropping them does the work of
+    /// `efa_cq_user_mmap_entries_remove()`.
     _mmap_entries: [Option<MmapEntry>; 2],
     pub(super) hw: HwCq,
     entries: u32,

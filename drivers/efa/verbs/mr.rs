@@ -3,7 +3,7 @@
 //! Memory regions (`efa_verbs.c`).
 //!
 //! `REG_MR` gives the device the DMA addresses of the MR's pages ([`page_list`]). The list can be
-//! freed when the command has completed, but the pages stay pinned until `DEREG_MR` has.
+//! freed once `REG_MR` completes, but the pages stay pinned until `DEREG_MR` completes.
 
 use super::{
     pd::HwPd,

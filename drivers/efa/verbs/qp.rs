@@ -83,13 +83,14 @@ type HwQp = HwObject<DestroyQp, Resources>;
 #[doc(alias = "efa_qp")]
 pub(crate) struct Qp {
     /// C's `sq_db_mmap_entry`, `llq_desc_mmap_entry`, `rq_db_mmap_entry` and `rq_mmap_entry`.
-    /// Dropping it corresponds to `efa_qp_user_mmap_entries_remove()` in C.
+    /// Dropping them does the work of `efa_qp_user_mmap_entries_remove()`.
     _mmap_entries: [Option<MmapEntry>; 4],
     hw: HwQp,
     qp_type: wire::QpType,
     pub(crate) number: u16,
     cap: QpCap,
-    /// Locked during `MODIFY_QP`. `None` after that has timed out, until the device is queried.
+    /// Locked during `MODIFY_QP`. `None` if that command failed but may have taken effect, as after
+    /// a timeout. The next `modify` then asks the device for the state.
     state: Pin<KBox<Mutex<Option<QpState>>>>,
 }
 

@@ -2,9 +2,9 @@
 
 //! Polling and arming a kernel CQ.
 //!
-//! A CQE has the ID of its work queue and says whether that is an SQ. The two find the shadow
-//! queue, whose oldest request the CQE completes. The CQ raises one event each time that it is
-//! armed.
+//! A CQE has the ID of its work queue and says whether that is an SQ. Together they identify the
+//! shadow queue whose oldest request the CQE completes. The CQ raises one event each time that it
+//! is armed.
 //!
 //! C counterpart: `cq.c`.
 

@@ -33,7 +33,7 @@ use rdma::kverbs::{
     WcStatus, //
 };
 
-/// The bytes at the start of a receive buffer that hold the packet's IP header.
+/// The size of the GRH area at the start of a receive buffer, which holds the packet's IP header.
 const GRH_SIZE: u32 = 40;
 
 /// A posted work request.

@@ -239,8 +239,8 @@ impl rdma::qp::Qp<Raw> for Qp {
 
     /// `mana_ib_destroy_qp_raw()` and `mana_ib_destroy_qp_rss()` in C.
     ///
-    /// The QP keeps its vport until every step has succeeded. A retry skips the steps that already
-    /// have.
+    /// The QP keeps its vport until every step has succeeded. A retry skips the steps that are
+    /// done.
     fn destroy(&self, raw: &Raw) -> Result {
         let stop = self.steering.as_ref().map_or(Ok(()), Steering::stop);
         let destroy = |queue: &Queue| queue.cq_handler.destroy(&queue.hw, || queue.hw.destroy());

@@ -129,7 +129,7 @@ pub(super) enum Role {
 /// One QP's reference to its PD's vport. Dropping the last one releases the port.
 #[doc(alias = "mana_ib_uncfg_vport")]
 pub(super) struct VportRef {
-    /// [`None`] only during the drop, which must release it under the lock.
+    /// [`None`] only during the drop, which must release the vport with `state` locked.
     port: Option<Arc<Vport>>,
     state: Arc<Mutex<State>>,
     role: Role,

@@ -2,8 +2,8 @@
 
 //! User contexts. Each has one doorbell page in BAR 0, which user space maps.
 //!
-//! The page is allocated from the device first. Every CQ and QP of the context is created with its
-//! ID, and keeps the page allocated.
+//! The page is allocated from the device first. Every CQ and QP of the context is created with the
+//! page's ID, and keeps the page allocated.
 //!
 //! C counterpart: `main.c`.
 

@@ -57,7 +57,8 @@ pub(crate) struct Mr {
     created: CreatedMr,
 }
 
-/// Converts access flags to the device's. Returns [`None`] if a required flag is not supported.
+/// Converts access flags to the device's. Returns [`None`] for an unsupported flag that is not in
+/// `IB_ACCESS_OPTIONAL`.
 #[doc(alias("mana_ib_verbs_to_gdma_access_flags", "VALID_MR_FLAGS"))]
 pub(super) fn wire_access(access: Access) -> Option<wire::Access> {
     use AccessFlag::*;

@@ -254,8 +254,8 @@ impl rdma::qp::Qp<Mana> for Qp {
     /// `mana_ib_destroy_qp()` in C.
     ///
     /// Ignores a failure of the destroy command, as C does: the provider removes the QP from its
-    /// tables before the call, so a retry would corrupt them. The drop sends the command, and
-    /// quarantines the QP's memory if that fails.
+    /// tables before the call, so a retry would corrupt them. This method therefore does nothing.
+    /// The drop sends the command, and quarantines the QP's memory if that fails.
     fn destroy(&self, _: &Mana) -> Result {
         Ok(())
     }

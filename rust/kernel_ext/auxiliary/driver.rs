@@ -2,8 +2,8 @@
 
 //! Registration of an auxiliary driver under its module's name, as C drivers have by default.
 //!
-//! The `kernel` crate's adapter would call the driver of the module `abc` `abc.abc`, and user space
-//! matches on that name. This adapter also waits at module exit for the module's
+//! The `kernel` crate's adapter would name the driver `abc.abc` in a module called `abc`, but user
+//! space matches on the name `abc`. This adapter also waits at module exit for the module's
 //! [`ModuleBox`](crate::module::ModuleBox)es.
 
 use crate::{

@@ -18,10 +18,12 @@ use kernel::{
     }, //
 };
 
+/// The dentry of a debugfs directory or file.
+///
 /// # Invariants
 ///
-/// `dentry` is a debugfs dentry in `_parent`, or at the top if that is `None`. Only the drop removes
-/// it.
+/// `dentry` is a debugfs dentry in `_parent`, or in the debugfs root if `_parent` is `None`. Only
+/// the drop removes the dentry.
 pub(super) struct Entry {
     dentry: *mut bindings::dentry,
     _parent: Option<Arc<Entry>>,
@@ -38,7 +40,7 @@ impl Entry {
         let place = parent.map_or(core::ptr::null_mut(), |parent| parent.dentry);
         // SAFETY: `place` is null or valid, by the type invariant.
         let dentry = unsafe { bindings::debugfs_add_dir(name.as_char_ptr(), place) };
-        // INVARIANT: The entry was just made there.
+        // INVARIANT: The dentry was just created in `_parent`.
         let this = Self {
             dentry: from_err_ptr(dentry)?,
             _parent: parent.cloned(),
@@ -95,7 +97,8 @@ unsafe extern "C" fn transfer<T: Contents>(
     done.map_or_else(|error| error.to_errno() as isize, |done| done as isize)
 }
 
-/// The entry comes first, as removing it waits for the calls that use the data.
+/// A debugfs file. `_entry` is dropped first, as removing it waits for the reads and writes that
+/// use `_data`.
 pub(super) struct File {
     _entry: Entry,
     _data: Arc<dyn Send + Sync>,
@@ -112,7 +115,7 @@ impl File {
         // SAFETY: `dir` is valid. `raw` starts with its own `transfer`, and outlives the dentry.
         let dentry = unsafe { bindings::debugfs_add_file(name, T::MODE, dir.dentry, raw) };
         Ok(Self {
-            // INVARIANT: The entry was just made there.
+            // INVARIANT: The dentry was just created in `_parent`.
             _entry: Entry {
                 dentry: from_err_ptr(dentry)?,
                 _parent: Some(dir.clone()),

@@ -41,7 +41,7 @@ pub trait DmaMemory {
 /// Coherent DMA memory, which is freed when this is dropped. Allocating and freeing it may sleep.
 ///
 /// The driver must drop it before the device is unbound. This is the only type that wraps the
-/// `kernel` crate's [`Coherent`], whose API is changing, so drivers do not depend on that.
+/// `kernel` crate's [`Coherent`], so that changes to that API do not reach the drivers.
 ///
 /// # Examples
 ///
@@ -98,7 +98,7 @@ pub struct TestMemory(core::cell::RefCell<KVec<u8>>);
 
 #[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 impl TestMemory {
-    /// Allocates `size` zero bytes.
+    /// Allocates `size` zeroed bytes.
     pub fn new(size: usize) -> Result<Self> {
         Ok(Self(KVec::from_elem(0, size, GFP_KERNEL)?.into()))
     }
@@ -136,11 +136,11 @@ impl DmaMemory for &TestMemory {
 }
 
 impl DmaDevice {
-    /// Allocates `size` zero bytes of coherent memory, or fails with `ENODEV` after unbind. May
+    /// Allocates `size` zeroed bytes of coherent memory, or fails with `ENODEV` after unbind. May
     /// sleep.
     ///
-    /// Fails with `ENOMEM` if the size cannot be served, with no warning and no OOM kill, so it may
-    /// come from a user.
+    /// `size` may come from user space: if it is too large, this fails with `ENOMEM`, with no
+    /// warning and no OOM kill.
     ///
     /// The driver must still drop the buffer before the device is unbound.
     pub fn coherent(&self, size: usize) -> Result<CoherentBuffer> {

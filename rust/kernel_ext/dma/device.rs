@@ -69,8 +69,8 @@ impl Drop for Revoker {
 
 /// Owns a value that must be dropped while the device still has its DMA ops, such as a page pool.
 ///
-/// The value is dropped with this, or else at unbind, after the last call of [`DmaDevice::with`].
-/// Dropping this may sleep.
+/// The value is dropped with the `DmaResource`, or else at unbind, after the last call of
+/// [`DmaDevice::with`]. Dropping a `DmaResource` may sleep.
 pub struct DmaResource {
     state: Arc<State>,
     key: usize,
@@ -78,7 +78,7 @@ pub struct DmaResource {
 
 impl Drop for DmaResource {
     fn drop(&mut self) {
-        // Unbinding waits for the lock, so the value is dropped under it.
+        // Drop the value under the lock, so that a concurrent unbind waits for it.
         let mut resources = self.state.resources.lock();
         drop(resources.remove_node(&self.key));
     }
@@ -87,7 +87,7 @@ impl Drop for DmaResource {
 impl DmaDevice {
     /// Wraps `dev`, or fails with `EINVAL` if its bus does no DMA. May sleep.
     pub fn new(dev: &Device<Bound>) -> Result<Self> {
-        // SAFETY: The device is valid, and its bus set the field before it could be bound.
+        // SAFETY: The device is valid, and its bus set `dma_parms` before it could be bound.
         if unsafe { (*raw_device(dev).cast::<bindings::device>()).dma_parms }.is_null() {
             return Err(EINVAL);
         }

@@ -2,8 +2,8 @@
 
 //! The order in which a device's IRQs are spread over the CPUs.
 //!
-//! As with `cpumask_local_spread`, the nearest NUMA nodes come first. Within those, each core gets one
-//! IRQ before any of its sibling threads gets one.
+//! As with `cpumask_local_spread`, the nearest NUMA nodes come first. Within those, each core gets
+//! one IRQ before any of its sibling threads gets one.
 
 use crate::{
     bindings,

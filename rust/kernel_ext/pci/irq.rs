@@ -90,8 +90,8 @@ impl MsixVectors {
 
     /// Runs `handler` in hard interrupt context for vector `index`.
     ///
-    /// If `cpu` is less than [`Self::count`], the IRQ's affinity is set to the `cpu`-th CPU. CPUs are
-    /// ordered by NUMA distance, and then with one thread of each core before any sibling.
+    /// If `cpu` is less than [`Self::count`], the IRQ's affinity is set to the `cpu`-th CPU. CPUs
+    /// are ordered by NUMA distance, and then with one thread of each core before any sibling.
     #[doc(alias = "request_irq")]
     pub fn request<H: Handler + Send + 'static>(
         &self,
@@ -117,8 +117,8 @@ impl MsixVectors {
                 irq::Registration::new(request, irq::Flags::TRIGGER_NONE, borrowed, Ok(Shared(handler)))
             },
         });
-        // SAFETY: The line borrows the vectors, which outlive it. `Irq` holds them and drops the line
-        // first. At unbind, devres releases the line first, as it is the younger resource.
+        // SAFETY: The line borrows the vectors, which outlive it. `Irq` holds them and drops the
+        // line first. At unbind, devres releases the line first, as it was added later.
         let line = unsafe { DevresLt::new(dev, line) }?;
         if let Some(cpu) = self.cpus.get(cpu as usize) {
             // The IRQ works without its affinity, so a failure is ignored.

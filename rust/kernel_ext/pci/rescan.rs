@@ -20,15 +20,16 @@ use kernel::{
 
 /// Removes the bridge above `pdev` and every device below it, and rescans the bus after `seconds`.
 ///
-/// A new kthread does that, because it unbinds the caller's driver.
+/// A new kthread does the work, because the removal unbinds the caller's driver.
 ///
-/// As in any removal of a bridge, the PCI core can deadlock if its hotplug driver removes the device
-/// at the same time, or if a user enables VFs at the same time.
+/// As in any removal of a bridge, the PCI core can deadlock if its hotplug driver removes the
+/// device at the same time, or if a user enables VFs at the same time.
 ///
 /// # Errors
 ///
 /// - `ENODEV`: there is no bridge, or the module is being loaded or unloaded.
-/// - `EBUSY`: the device has VFs. An unbind would remove them without `pci_lock_rescan_remove`.
+/// - `EBUSY`: the device has VFs. A concurrent unbind would remove them without
+///   `pci_lock_rescan_remove()`, on which the removal of the bridge relies.
 #[doc(alias("pci_stop_and_remove_bus_device", "pci_rescan_bus"))]
 pub fn rescan_bridge(pdev: &pci::Device<Bound>, seconds: u32) -> Result {
     // SAFETY: A bound device is on its bus.
@@ -59,8 +60,9 @@ struct Job {
 unsafe extern "C" fn rescan(job: *mut c_void) {
     // SAFETY: By the safety requirements, this function owns the box.
     let job = unsafe { KBox::<Job>::from_raw(job.cast()) };
-    // SAFETY: `job` holds a reference to the device. Bridges are removed only under the rescan lock,
-    // so the bridge is valid until it is removed here, and its bus until the lock is released.
+    // SAFETY: `job` holds a reference to the device. Bridges are removed only under the rescan
+    // lock, so the bridge is valid until it is removed here, and its bus until the lock is
+    // released.
     unsafe {
         let flags = bindings::lock_system_sleep();
         bindings::pci_lock_rescan_remove();

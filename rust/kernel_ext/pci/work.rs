@@ -2,8 +2,8 @@
 
 //! A work item that runs under the device lock, such as a health check that may reset the device.
 //!
-//! It never runs at the same time as a probe, an unbind or a power management callback, and does not
-//! run while the system is suspended.
+//! It never runs at the same time as a probe, an unbind or a power management callback, and does
+//! not run while the system is suspended.
 //!
 //! C header: [`include/linux/workqueue.h`](srctree/include/linux/workqueue.h)
 
@@ -33,7 +33,7 @@ type Task = KBox<dyn FnMut(&pci::Device<Bound>) -> Option<Msecs> + Send>;
 
 /// # Invariants
 ///
-/// `work` is initialised. While it is enabled the device has not finished unbinding, and only
+/// `work` is initialised. While `work` is enabled, the device has not finished unbinding, and only
 /// the running work accesses `task`.
 #[repr(C)]
 struct Shared {
@@ -58,8 +58,9 @@ impl Shared {
         let this = unsafe { &*work.cast::<Self>() };
         let pdev = raw(&this.pdev);
         // Waiting for the lock would deadlock with an unbind, which waits for this work.
-        // SAFETY: We hold a reference to the device. Probe and unbind hold its lock throughout, so
-        // with the lock it is bound, by the type invariant. Only this work accesses `task`.
+        // SAFETY: We hold a reference to the device. By the type invariant it has not finished
+        // unbinding, and probe and unbind hold the device lock throughout, so it is bound while we
+        // hold that lock. Only this work accesses `task`.
         unsafe {
             let mut next = Some(RETRY);
             if bindings::pci_dev_trylock_driver(pdev) {

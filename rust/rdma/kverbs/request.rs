@@ -149,7 +149,7 @@ impl RecvWr<'_, '_> {
 /// # Invariants
 ///
 /// `next` is null or heads a list that was posted to `qp`, a QP of a `D` device, whose requests
-/// each stay as they are until accepted. `datagrams` tells whether that is a UD or GSI QP.
+/// each stay as they are until accepted. `datagrams` is set if `qp` is a UD or GSI QP.
 pub struct SendWrList<'a, D> {
     next: &'a mut *const bindings::ib_send_wr,
     qp: &'a WrTracker,
@@ -229,7 +229,7 @@ impl<D: Verbs> SendWr<'_, '_, D> {
         }
         // SAFETY: A send on a datagram QP is the first field of an `ib_ud_wr`.
         let raw = unsafe { &*self.list.next.cast::<bindings::ib_ud_wr>() };
-        // SAFETY: The consumer holds the AH, which is one of the QP's device.
+        // SAFETY: The consumer holds the AH, which belongs to the QP's device.
         match *unsafe { AhObject::<D, D::KernelAh>::get(raw.ah) } {
             Data::Kernel(ah) => Some(UdDest {
                 ah,

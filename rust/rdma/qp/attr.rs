@@ -265,14 +265,14 @@ pub struct QpModify {
 impl QpModify {
     /// # Safety
     ///
-    /// `raw` must be valid for reads, and initialised in the fields that `mask` names.
+    /// `raw` must be valid for reads, and initialised in the fields that `mask` selects.
     pub(super) unsafe fn from_raw(
         raw: *const bindings::ib_qp_attr,
         mask: AttrMask,
     ) -> Result<Self> {
         macro_rules! field {
             ($attr:ident, $field:ident) => {
-                // SAFETY: The field is read only if the mask names it.
+                // SAFETY: The field is read only if the mask selects it.
                 mask.contains(Attr::$attr).then(|| unsafe { (*raw).$field })
             };
         }

@@ -105,7 +105,7 @@ mod tests {
             .fold(AttrMask::empty(), |mask, attr| mask | *attr)
     }
 
-    /// Returns the attributes that a transition needs and those that it also takes.
+    /// Returns the attributes that a transition requires, and its optional ones.
     fn rule(srd: bool, from: QpState, to: QpState) -> Option<(AttrMask, AttrMask)> {
         let (needs, takes): (&[Attr], &[Attr]) = match (from, to) {
             (Reset, Error) => return None,
