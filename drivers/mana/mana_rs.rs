@@ -72,7 +72,7 @@ kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {
         },
         hwc_depth: usize {
             default: 1,
-            description: "Management requests in flight, from 1 to 8 (default: 1, as in the C driver)",
+            description: "HWC requests in flight, from 1 to 8 (default: 1, as in the C driver)",
         },
         poll_us: u32 {
             default: 500,
