@@ -37,7 +37,7 @@ pub fn cases() -> Vec<Case> {
         failover::case("changes::refused", script("refused_changes")),
         failover::case("changes::refused_teardown", script("refused_teardown")),
         failover::case("changes::way_back", script("rollback")),
-        failover::case("changes::allocations", script("failed_allocations 5")).long(),
+        failover::case("changes::allocations", script("failed_allocations")).long(),
         case("changes::low_memory", low_memory)
             .kernel_arguments("mem=512M")
             .kernel(Kernel::Release),
