@@ -153,9 +153,14 @@ impl EfaComDev {
         let (regs, stats) = (self.regs.clone(), self.stats.clone());
         let admin = AdminQueue::new(dev, regs, protocol, stats, self.work.clone())?;
         let aenq = Aenq::new(dev, admin, self.events.clone())?;
-        let name = fmt!("efa-mgmnt@pci:{}", dev.name());
         self.admin_irq = Some(AdminIrq {
-            _irq: vectors.request(pdev, MANAGEMENT_VECTOR.into(), 0, name, aenq.clone())?,
+            _irq: vectors.request(
+                pdev,
+                MANAGEMENT_VECTOR.into(),
+                0,
+                fmt!("efa-mgmnt@pci:{}", dev.name()),
+                aenq.clone(),
+            )?,
             aenq: ManuallyDrop::new(aenq.clone()),
         });
 
