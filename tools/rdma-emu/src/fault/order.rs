@@ -150,7 +150,13 @@ impl FaultSupport {
     /// Parses `fault=ORDER` or one of the spellings. Returns `None` for any other key.
     pub(crate) fn parse_option(&self, setting: Setting<'_>) -> Option<Result<Order, String>> {
         if setting.key == "fault" {
-            return Some(self.parse(setting.value));
+            return Some(match self.parse(setting.value) {
+                // QEMU would follow the all-ones capability list for ever.
+                Ok(Order::Now(Event::Vanish)) => Err("QEMU cannot start with a device that has \
+                    vanished; name a command, as in vanish@any"
+                    .into()),
+                order => order,
+            });
         }
         let (_, action) = self.spellings.iter().find(|(key, _)| *key == setting.key)?;
         let (names, command) = (self.command_names(), setting.value.split_once(':'));

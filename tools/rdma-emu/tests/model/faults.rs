@@ -183,6 +183,7 @@ fn a_bad_order_says_what_would_do() {
         ),
         ("set@any:pd=1", "'any' has no reply with fields"),
         ("set@reset:pd=1", "use fail"),
+        ("vanish", "as in vanish@any"),
     ] {
         let error = format!("efa,fault={fault}").parse::<DeviceOptions>();
         assert!(error.unwrap_err().contains(hint), "{fault}");
