@@ -3,13 +3,14 @@
 
 define help
 make               build the tools, and the modules for the lab's kernel
-make KDIR=DIR      build the modules against the kernel tree DIR, into build/external;
-                   DRIVERS=efa or mana builds only that one
+make KDIR=DIR      build the modules against the kernel tree or headers DIR, into
+                   build/external; DRIVERS=efa or mana builds only that one
 make KDIR=DIR modules_install
 make intree KDIR=DIR
                    add the drivers to the Linux 7.3 source tree DIR
+make deb           build the DKMS package and the emulator's package, into build/deb
 make demo          boot a guest, load the Rust drivers and show traffic
-make test          lint, host tests, KUnit and guest tests, a slice on the debug kernel
+make test          lint, host tests, KUnit and guest tests
 make test T=NAME   the test NAME, or else the tests whose names contain NAME
 make test JUNIT=F  also write the results to the file F as JUnit XML
 make test-long     the tests that take too long for make test
@@ -17,17 +18,19 @@ make kunit         print the KUnit results as KTAP; T=NAME runs only such suites
 make test-debug    all guest tests on the debug kernel; takes T=NAME too
 make test-arm64    cross-build the modules, and try them in an arm64 guest
 make test-intree   build the drivers inside a kernel tree, and run kunit.py and guests
+make test-package  take a Debian guest through installation, a kernel update and removal
 make stress        all fault tests, on both kernels
 make bench         Rust against C, side by side; T=NAME runs only such rows
-make dist          pack the modules, the emulator and the guest kernel, into build/dist
+make dist          pack the lab with its kernel, modules and tools, into build/dist
 make lint          only the lint checks
 make rustdoc       document the library crates and compile their examples; takes KDIR=DIR too
 make rust-analyzer write rust-project.json; takes KDIR=DIR too
 make clean         remove build/; the cache outside the checkout stays
+make clean-cache   remove from the cache what no checkout uses
 endef
 
-.PHONY: all modules_install intree rustdoc rust-analyzer demo dist clean help
-.PHONY: test test-long test-debug test-arm64 test-intree kunit stress bench lint
+.PHONY: all modules_install intree rustdoc rust-analyzer demo deb dist clean clean-cache help
+.PHONY: test test-long test-debug test-arm64 test-intree test-package kunit stress bench lint
 .NOTPARALLEL:
 
 # The recipes take these from the environment, which keeps their spaces and quotes.
@@ -56,8 +59,12 @@ intree:
 	@scripts/intree "$$KDIR"
 
 demo:
-	@scripts/lab run --device efa --device efa --device mana --device mana \
-		--driver rust --timeout 300 -- rdma-demo </dev/null
+	@scripts/demo
+
+deb:
+	@scripts/setup +tools +deb +deb-emulator
+	@scripts/enter scripts/deb all build/deb
+	@ls build/deb/*.deb
 
 test:
 	@scripts/test $${T:+"$$T"}
@@ -80,6 +87,11 @@ test-intree:
 	@scripts/build tools
 	@scripts/enter tools/tests/intree/run "$$T"
 
+test-package: deb
+	@scripts/setup root +test-package stock
+	@scripts/build tools
+	@tools/tests/package/run
+
 stress:
 	@scripts/test stress:: faults::
 
@@ -98,6 +110,9 @@ lint:
 
 clean:
 	rm -rf build
+
+clean-cache:
+	@scripts/clean-cache
 
 help:
 	@echo "$$help"

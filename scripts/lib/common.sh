@@ -6,7 +6,12 @@ top=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 cache=${LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rust-rdma}
 suite=forky
 root=$cache/root-$suite
-export top cache root
+series=7.3
+# Debian's own kernel as it was downloaded, and the root that has its headers and compilers.
+stock=$cache/stock stock_root=$cache/root-stock
+# Where the locks and logs go.
+work=$cache
+export top cache root series stock stock_root
 # chroot and depmod are not on an ordinary user's path.
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -46,10 +51,32 @@ image() {
 	fi
 }
 
-# lock NAME: holds the cache's lock NAME until this shell exits.
+# Tells `make clean-cache` that this checkout uses the cache.
+register_checkout() {
+	local link
+	link=$cache/checkouts/$(key <<<"$top")
+	[[ -L $link || ! -w $cache ]] || { mkdir -p "${link%/*}" && ln -sfn "$top" "$link"; }
+}
+
+# use_kernel NAME FOLDER: makes build/NAME/kernel a link to FOLDER of the cache. The link is valid
+# only inside the root.
+use_kernel() {
+	[ "$(readlink "$top/build/$1/kernel")" != "/cache/$2" ] || return 0
+	rm -rf "${top:?}/build/$1"
+	mkdir -p "$top/build/$1"
+	ln -sfn "/cache/$2" "$top/build/$1/kernel"
+}
+
+# together COMMAND COMMAND: runs both at once. Unlike background jobs, a pipeline ends on Ctrl-C.
+together() {
+	# shellcheck disable=SC2260 # Nothing is to pass through the pipe.
+	"$1" >&2 | "$2" </dev/null >&2
+}
+
+# lock NAME: holds the lock NAME until this shell exits.
 lock() {
-	mkdir -p "$cache/log" || die "cannot write to $cache; set LAB_CACHE to a writable folder"
-	exec 9>"$cache/$1.lock"
+	mkdir -p "$work/log" || die "cannot write to $work; set LAB_CACHE to a writable folder"
+	exec 9>"$work/$1.lock"
 	flock -n 9 && return
 	echo "lab: waiting for another process that is preparing $1" >&2
 	flock 9
@@ -58,7 +85,7 @@ lock() {
 # step LOG TITLE COMMAND...: runs COMMAND with its output in the log LOG, and
 # shows the elapsed time and the log's last line while it runs.
 step() {
-	local log=$cache/log/$1.log title=$2 ticker status=0
+	local log=$work/log/$1.log title=$2 ticker status=0
 	shift 2
 	echo "lab: $title" >&2
 	: >"$log"

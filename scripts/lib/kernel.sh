@@ -2,8 +2,6 @@
 # shellcheck shell=bash disable=SC2154 # common.sh sets the paths.
 # Fetches the kernel source and builds the guest kernels.
 
-series=7.3
-
 # Prints the name, in the cache, of the source tree.
 source_name() {
 	if [ -z "${LAB_LINUX:-}" ]; then
@@ -13,27 +11,6 @@ source_name() {
 	[ -e "$LAB_LINUX" ] ||
 		die "LAB_LINUX=$LAB_LINUX does not exist; name a Linux $series tarball or source tree"
 	echo "linux-$({ realpath "$LAB_LINUX" && find "$LAB_LINUX" -type f -printf '%P %s %T@\n'; } | key)"
-}
-
-# Debian moves each series between suites, so look in every likely one.
-download_source() {
-	# shellcheck disable=SC2016 # Expanded inside.
-	"$top/scripts/enter" sh -ec '
-		rm -rf /cache/download
-		mkdir -p /cache/download/lists/partial
-		cd /cache/download
-		uri=$(apt-get indextargets --format "\$(REPO_URI)" "Label: Debian" | sed -n 1p)
-		apt="apt-get -o Dir::Etc::SourceList=$PWD/sources.list -o Dir::Etc::SourceParts=-
-			-o Dir::State::Lists=$PWD/lists -o Dir::Cache=$PWD"
-		for suite in "$2" trixie-backports sid; do
-			echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $uri $suite main" >sources.list
-			if $apt update && $apt download "$1"; then
-				dpkg-deb -x "$1"_*.deb .
-				exit
-			fi
-		done
-		echo "no suite has $1; set LAB_LINUX to a tarball or source tree" >&2
-		exit 1' - "linux-source-$series" "$suite"
 }
 
 # unpack_source FROM TREE
@@ -53,9 +30,10 @@ prepare_source() {
 	[ ! -d "$tree" ] || return 0
 	lock source
 	[ ! -d "$tree" ] || return 0
-	[ -n "${LAB_LINUX:-}" ] || step download "downloading Linux $series" download_source
+	[ -n "${LAB_LINUX:-}" ] || step download "downloading Linux $series" \
+		"$top/scripts/enter" scripts/lib/fetch.sh source /cache/download
 	step source "unpacking Linux $series" unpack_source \
-		"${LAB_LINUX:-$cache/download/usr/src/linux-source-$series.tar.xz}" "$tree"
+		"${LAB_LINUX:-$cache/download/linux.tar.xz}" "$tree"
 	version=$(awk '/^(VERSION|PATCHLEVEL) =/ { printf "%s%s", dot, $3; dot = "." }' "$tree.new/Makefile")
 	[ "$version" = "$series" ] || die "the source is Linux $version; set LAB_LINUX to Linux $series"
 	mv "$tree.new" "$tree"
@@ -86,8 +64,7 @@ build_kernel() {
 		"${make[@]}" modules_install INSTALL_MOD_PATH="/cache/$2/install"
 }
 
-# prepare_kernel release|debug|arm64: builds the kernel, and makes build/FLAVOUR/kernel a
-# link to its build tree. The link is valid only inside the root.
+# prepare_kernel release|debug|arm64: builds the kernel, and links build/FLAVOUR/kernel to it.
 prepare_kernel() {
 	local flavour=$1 source wanted name flags=(LLVM=) configs=("$top/scripts/config"/{base,"$1"}.config)
 	case $flavour in
@@ -111,9 +88,5 @@ prepare_kernel() {
 			build_kernel "$source" "$name" "${flags[@]}"
 		touch "$cache/$name/.built"
 	fi
-	if [ "$(readlink "$top/build/$flavour/kernel")" != "/cache/$name" ]; then
-		rm -rf "$top/build/$flavour"
-		mkdir -p "$top/build/$flavour"
-		ln -s "/cache/$name" "$top/build/$flavour/kernel"
-	fi
+	use_kernel "$flavour" "$name"
 }

@@ -20,14 +20,14 @@ check_clippy() {
 	cargo clippy --release --locked --manifest-path tools/rdma-emu/fuzz/Cargo.toml --no-default-features -- -D warnings
 }
 
-# Kbuild shows a warning only when it compiles, so start from nothing.
+# Kbuild shows a warning only when it compiles, so only the output of a clean run can be reused.
 check_kernel-clippy() {
 	local output status=0
-	rm -rf build/release/clippy
+	rm build/release/clippy/passed 2>/dev/null || rm -rf build/release/clippy
 	output=$(make -j"$(nproc)" -C build/release/kernel M=/src MO=/src/build/release/clippy \
 		CLIPPY=1 RDMA_RS_KUNIT=y modules 2>&1) || status=$?
 	echo "$output"
-	[ "$status" -eq 0 ] && ! grep -qi 'warning[:[]' <<<"$output"
+	[ "$status" -eq 0 ] && ! grep -qi 'warning[:[]' <<<"$output" && touch build/release/clippy/passed
 }
 
 # Reuses the crates that were built for the guests.
@@ -37,7 +37,8 @@ check_kernel-rustdoc() {
 }
 
 check_shellcheck() {
-	sources -path './scripts/*' ! -path './scripts/config/*' ! -name '*.py' -o -path ./.ci/run -o -path './tools/*' -perm -u+x -o -name '*.sh' |
+	sources -path './scripts/*' ! -path './scripts/config/*' ! -name '*.py' -o -path ./.ci/run -o -path './tools/*' -perm -u+x -o -name '*.sh' \
+		-o -path './debian/*' \( -name '*.p[or][se]*' -o -name rust-rdma-update \) |
 		xargs -0 shellcheck --external-sources
 }
 
@@ -52,7 +53,7 @@ forbid() {
 check_errexit() {
 	local quoted='\(\(.*?\)\)|\[\[.*?\]\]|"[^"]*"'
 	forbid '(^|[;{"]|&&|\|\||\b(do|then|else))\s*! [\w{$](?!.*\|\|)' tools/tests tools/guest/src
-	forbid "^(?!\s*(#|if |until |while ))(?>$quoted|.)*?&&(?!.*\|\|)" tools/tests/{common.sh,faults,mana}
+	forbid "^(?!\s*(#|if |until |while ))(?>$quoted|.)*?&&(?!.*\|\|)" tools/tests/{common.sh,faults,mana,setup.sh}
 }
 
 check_ruff() {

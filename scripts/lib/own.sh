@@ -17,14 +17,14 @@ check_own() {
 
 # prepare_own TREE NAME rust|c: lays out build/NAME like the folder of a lab's kernel.
 prepare_own() {
-	# The locks and logs belong to the checkout, but the root stays where it is.
-	local enter=(env LAB_CACHE="$cache" "$top/scripts/enter") cache=$top/build
+	# The locks and logs belong to the checkout.
+	local work=$top/build
 	local folder=$top/build/$2 stamp=$top/build/$2/kernel/installed refusal
 	# Use the host's compilers, unless only the root's match those that built the tree.
 	local run=(env) tree=$1 checkout=$top
 	if ! refusal=$("$top/scripts/external" "$1" check 2>&1); then
-		if "${enter[@]}" scripts/external "/host$1" check 2>/dev/null; then
-			run=("${enter[@]}" env) tree=/host$1 checkout=/src
+		if "$top/scripts/enter" scripts/external "/host$1" check 2>/dev/null; then
+			run=("$top/scripts/enter" env) tree=/host$1 checkout=/src
 		elif [ "$3" = rust ]; then
 			die "${refusal#make: }"
 		fi

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash disable=SC2154 # common.sh sets the paths.
-# Builds the Debian root.
+# Creates Debian roots, and installs packages in them.
 
 check_host() {
 	[ "$(uname -m)" = x86_64 ] || die "this machine is $(uname -m); run the lab on x86_64"
@@ -43,45 +43,74 @@ apt_options() {
 	echo 'APT::Install-Recommends "false";'
 }
 
-# bootstrap FOLDER MMDEBSTRAP_FLAG...
+# bootstrap FOLDER SUITE MMDEBSTRAP_FLAG...
 bootstrap() {
 	local folder=$1 mirrors
-	shift
 	mapfile -t mirrors < <(mirror)
-	apt_options >"$cache/apt.conf"
+	apt_options >"$folder.conf"
 	"${as_root[@]}" rm -rf --one-file-system "$folder.new"
 	# In a namespace of its own, an interrupted run leaves no mount behind.
-	"${as_root[@]}" mmdebstrap "$@" --aptopt="$cache/apt.conf" "$suite" "$folder.new" "${mirrors[@]}" &&
+	"${as_root[@]}" mmdebstrap "${@:3}" --aptopt="$folder.conf" --dpkgopt=force-unsafe-io \
+		"$2" "$folder.new" "${mirrors[@]}" &&
 		mkdir -p "$folder.new"/{src,cache,host,share} &&
+		rm "$folder.conf" &&
 		mv "$folder.new" "$folder"
 }
 
-install_packages() {
-	printf '#!/bin/sh\nexit 101\n' >"$root/usr/sbin/policy-rc.d"
-	chmod +x "$root/usr/sbin/policy-rc.d"
-	# shellcheck disable=SC2016,SC2046 # One word per package, expanded inside.
-	"$top/scripts/enter" sh -ec '
+create_root() {
+	[ -d "$root" ] || lock root
+	[ ! -d "$root" ] || return 0
+	prepare_host
+	step root "creating a Debian $suite root in $cache" \
+		bootstrap "$root" "$suite" --variant=apt --include=ca-certificates
+}
+
+# Prints the packages of the named groups of scripts/config/packages.
+packages_of() {
+	local group
+	for group; do
+		settings "$top/scripts/config/packages" |
+			awk -v heading="[$group]" '/^\[/ { wanted = $1 == heading; next } wanted'
+	done
+}
+
+# apt_install ROOT PACKAGE...: installs without starting any service.
+apt_install() {
+	printf '#!/bin/sh\nexit 101\n' >"$1/usr/sbin/policy-rc.d"
+	chmod +x "$1/usr/sbin/policy-rc.d"
+	# shellcheck disable=SC2016 # Expanded inside.
+	"$top/scripts/enter" --root "$1" sh -ec '
 		export DEBIAN_FRONTEND=noninteractive
 		dpkg --configure -a || apt-get install -y --fix-broken
 		apt-get update
-		apt-get install -y "$@"
+		apt-get install -y --no-upgrade --no-remove -o APT::Cmd::Pattern-Only=true "$@"
 		apt-get clean
-		dpkg-query -W >/cache/versions' - $(settings "$top/scripts/config/packages")
+		sync -f /' - "${@:2}"
 }
 
-prepare_root() {
-	local stamp
-	stamp=$root/.packages-$(settings "$top/scripts/config/packages" | key)
-	[ ! -e "$stamp" ] || return 0
+# Prints those of the arguments that `install_packages` has not installed yet.
+missing_packages() {
+	[ $# -eq 0 ] || printf '%s\n' "$@" | sort -u | comm -23 - <(sort -u "$root/.installed" 2>/dev/null)
+}
+
+install_packages() {
+	local missing
+	[ -n "$(missing_packages "$@")" ] || return 0
 	lock root
-	[ ! -e "$stamp" ] || return 0
-	prepare_host
-	[ -d "$root" ] || step root "creating a Debian $suite root in $cache" \
-		bootstrap "$root" --variant=apt --include=ca-certificates
-	step packages "installing compilers, QEMU and RDMA user space" install_packages
+	mapfile -t missing < <(missing_packages "$@")
+	[ ${#missing[@]} -gt 0 ] || return 0
+	step packages "installing ${missing[*]}" apt_install "$root" "${missing[@]}"
+	"$top/scripts/enter" dpkg-query -W >"$cache/versions"
 	# The kernels, modules and tools are rebuilt when this file changes.
-	"$top/scripts/enter" dpkg-query -W bindgen clang gcc rustc >"$root/.toolchain"
-	touch "$stamp"
+	awk '$1 ~ /^(bindgen|clang|gcc|rustc)$/' "$cache/versions" >"$root/.toolchain"
+	printf '%s\n' "${missing[@]}" >>"$root/.installed"
+}
+
+# prepare_root GROUP...
+prepare_root() {
+	(create_root)
+	# shellcheck disable=SC2046 # One word per package.
+	(install_packages $(packages_of "$@"))
 }
 
 # Leaves build/arm64/root pointing at the arm64 guest's file system. Its packages
@@ -94,7 +123,7 @@ prepare_arm64_root() {
 	if [ ! -d "$cache/$name" ]; then
 		prepare_host
 		step arm64-root "unpacking Debian $suite for arm64" \
-			bootstrap "$cache/$name" --variant=extract --architectures=arm64 --include="$packages"
+			bootstrap "$cache/$name" "$suite" --variant=extract --architectures=arm64 --include="$packages"
 	fi
 	ln -sfn "/cache/$name" "$top/build/arm64/root"
 }

@@ -48,8 +48,9 @@ fn main() {
         .args([&multiarch, "-o"])
         .arg(out.join("xdp.o")));
     let sections = ["pass", "drop", "abort", "reflect", "redirect"];
-    run(Command::new("llvm-objcopy")
+    run(Command::new("objcopy")
         .current_dir(&out)
+        .arg("--input-target=elf64-little")
         .args(sections.map(|name| format!("--dump-section={name}={name}.bpf")))
         .arg("xdp.o"));
     println!("cargo::rerun-if-changed=xdp.bpf.c");

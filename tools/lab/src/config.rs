@@ -2,6 +2,7 @@
 
 //! A guest's configuration.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -9,7 +10,7 @@ use anyhow::{anyhow, ensure, Result};
 use clap::ValueEnum;
 use rdma_emu::options::DeviceOptions;
 
-use crate::protocol::Place;
+use crate::protocol::{Device, Place, Setup};
 use crate::qemu::MAX_DEVICES;
 use crate::{paths, pci_address};
 
@@ -40,6 +41,8 @@ pub enum Kernel {
     Release,
     /// With KASAN, lockdep, atomic-sleep checks, kmemleak and DMA-API debugging.
     Debug,
+    /// Debian's own.
+    Stock,
 }
 
 impl fmt::Display for Kernel {
@@ -47,8 +50,19 @@ impl fmt::Display for Kernel {
         f.write_str(match self {
             Self::Release => "release",
             Self::Debug => "debug",
+            Self::Stock => "stock",
         })
     }
+}
+
+/// What runs the guest's CPUs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Accelerator {
+    /// QEMU's emulation.
+    #[default]
+    Tcg,
+    /// The host's CPUs.
+    Kvm,
 }
 
 /// The description of a guest.
@@ -72,6 +86,15 @@ pub struct Config {
     /// Boots another kernel instead, from a folder that is laid out like `build/release`.
     #[arg(long)]
     pub own_kernel: Option<PathBuf>,
+    /// The modules' parameters, each as `MODULE.KEY=VALUE`.
+    #[arg(long = "module-option")]
+    pub module_options: Vec<String>,
+    /// Variables for the commands, each as `NAME=VALUE`.
+    #[arg(long = "env")]
+    pub environment: Vec<OsString>,
+    /// What runs the CPUs.
+    #[arg(long = "accel", value_enum, default_value_t)]
+    pub accelerator: Accelerator,
     /// A folder that the guest may change, at `/share`.
     #[arg(long)]
     pub share: Option<PathBuf>,
@@ -135,12 +158,15 @@ impl Config {
         other.unwrap_or(self.driver)
     }
 
-    /// The kernel's build tree, and this project's modules for it.
-    pub(crate) fn kernel_and_modules(&self) -> [PathBuf; 2] {
-        match &self.own_kernel {
-            Some(folder) => ["kernel", "modules"].map(|name| folder.join(name)),
-            None => [paths::kernel(self.kernel), paths::modules(self.kernel)],
-        }
+    /// The folder with the links `kernel` and `modules`.
+    pub(crate) fn kernel_folder(&self) -> PathBuf {
+        let built_in = || paths::build().join(self.kernel.to_string());
+        self.own_kernel.clone().unwrap_or_else(built_in)
+    }
+
+    /// Whether the kernel has no 9p, as `scripts/lib/unpack_kernel.sh` has found.
+    pub(crate) fn needs_virtiofs(&self) -> bool {
+        self.kernel_folder().join("kernel/virtiofs").exists()
     }
 
     fn has_mana(&self) -> bool {
@@ -154,7 +180,7 @@ impl Config {
     }
 
     /// The driver modules that the devices need, in loading order.
-    pub(crate) fn modules(&self) -> Vec<String> {
+    fn modules(&self) -> Vec<String> {
         let mut modules = Vec::new();
         if !self.all_devices().all(is_mana) {
             modules.push("efa".into());
@@ -169,12 +195,22 @@ impl Config {
         modules
     }
 
-    /// The PCI addresses of the devices that have network interfaces.
-    pub(crate) fn network_adapters(&self) -> Vec<String> {
-        self.all_devices()
-            .enumerate()
-            .filter(|(_, device)| is_mana(device))
-            .map(|(index, _)| pci_address(index))
-            .collect()
+    /// What the agent of the guest at `place` is to set up.
+    pub(crate) fn setup(&self, place: Place) -> Setup {
+        let device = |(index, flag): (usize, &str)| Device {
+            flag: flag.into(),
+            address: pci_address(index),
+            mana: is_mana(flag),
+        };
+        Setup {
+            share: self.share.is_some(),
+            virtiofs: self.needs_virtiofs(),
+            environment: self.environment.clone(),
+            modules: self.modules(),
+            module_options: self.module_options.clone(),
+            rust: self.driver_at(place) == Driver::Rust,
+            devices: self.all_devices().enumerate().map(device).collect(),
+            place,
+        }
     }
 }

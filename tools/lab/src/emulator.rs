@@ -58,7 +58,7 @@ impl Emulator {
             .stdout(its_stdout)
             .stderr(File::create(&log_path)?);
         let mut emulator = Self {
-            process: Process::spawn(command, || Ok(()))?,
+            process: Process::spawn(command)?,
             log,
             other_lines: Vec::new(),
             report,

@@ -12,20 +12,28 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use anyhow::{anyhow, ensure, Context, Result};
+use anyhow::{ensure, Context, Result};
 
+use crate::boot::{Watchdog, SILENCE_LIMIT};
 use crate::emulator::Emulator;
 use crate::findings::Tail;
 use crate::process::Process;
 use crate::protocol::{self, Command, Event, Place, Request, WindowSize, CHUNK};
-use crate::{qemu, Config, DeviceReport, Driver, Finding};
+use crate::{qemu, BootFailure, Config, DeviceReport, Finding};
 
-/// How long a boot may take. This allows for the debug kernel on a busy host.
-const BOOT_LIMIT: Duration = Duration::from_secs(900);
+/// How long a hung kernel gets to print its stacks.
+const PANIC_LIMIT: Duration = Duration::from_secs(8);
 /// How long a shutdown, or the console's catching up, may take.
 const SETTLE_LIMIT: Duration = Duration::from_secs(180);
 /// How often the logs are read while a command runs.
 const WATCH_PERIOD: Duration = Duration::from_millis(200);
+
+/// What ends a request that takes too long.
+enum Limit {
+    None,
+    Timeout(Duration),
+    Boot(Watchdog),
+}
 
 /// Receives what happens while a command runs.
 pub trait Observer {
@@ -133,6 +141,7 @@ pub struct Guest {
     place: Place,
     others: Vec<Guest>,
     qemu: Process,
+    _file_servers: Vec<Process>,
     qemu_log: PathBuf,
     emulator: Option<Emulator>,
     remote: Remote,
@@ -141,8 +150,9 @@ pub struct Guest {
     kernel_log: Vec<String>,
     /// Findings that have not been handed out yet.
     findings: Vec<Finding>,
+    failed_probes: String,
     running: bool,
-    _scratch: Arc<Scratch>,
+    scratch: Arc<Scratch>,
 }
 
 impl Guest {
@@ -151,8 +161,8 @@ impl Guest {
 
     /// Boots a guest and loads its drivers.
     ///
-    /// A device that fails to probe is not an error. Findings made during the
-    /// boot come with the first command.
+    /// A device that fails to probe is not an error; see [`Guest::failed_probes`]. Findings made
+    /// during the boot come with the first command. The error may be a [`BootFailure`].
     pub fn boot(config: &Config) -> Result<Self> {
         config.check_devices()?;
         let scratch = Arc::new(Scratch::create()?);
@@ -169,35 +179,48 @@ impl Guest {
 
     fn prepare(mut self, config: &Config) -> Result<Self> {
         let mut output = Output::default();
-        let prepare = Request::Prepare {
-            share: config.share.is_some(),
-            modules: config.modules(),
-            rust: config.driver_at(self.place) == Driver::Rust,
-            adapters: config.network_adapters(),
-            place: self.place,
+        let limit = match config.gdb {
+            Some(_) => Limit::None,
+            None => Limit::Boot(Watchdog::new(Instant::now(), self.qemu.time_waited())),
         };
-        let status = self.relay_events(
-            Some(prepare),
-            config.gdb.is_none().then_some(BOOT_LIMIT),
-            None,
-            &mut output,
-        )?;
-        if status != Some(0) {
-            let mut lines = vec![String::from_utf8_lossy(&output.stderr).trim().to_owned()];
+        let prepare = Request::Prepare(config.setup(self.place));
+        if self.relay_events(Some(prepare), limit, None, &mut output)? != Some(0) {
+            let mut causes = vec![String::from_utf8_lossy(&output.stderr).trim().to_owned()];
             let end = self.shutdown();
-            lines.extend(
+            causes.extend(
                 output
                     .findings
                     .iter()
                     .chain(&end.findings)
                     .map(Finding::to_string),
             );
-            lines.extend_from_slice(&end.kernel_log[end.kernel_log.len().saturating_sub(60)..]);
-            lines.retain(|line| !line.is_empty());
-            return Err(anyhow!(lines.join("\n")).context("the guest did not come up"));
+            causes.retain(|line| !line.is_empty());
+            let kernel_log = end.kernel_log;
+            return Err(BootFailure { causes, kernel_log }.into());
         }
+        self.failed_probes = String::from_utf8_lossy(&output.stdout).into();
         self.findings = output.findings;
         Ok(self)
+    }
+
+    /// Ends a boot that hangs. The kernel's panic shows where.
+    fn end_hung_boot(&mut self, agent_runs: bool) {
+        let lines = self.kernel_log.len();
+        let _monitor = qemu::send_nmi(&self.scratch.0, self.place);
+        self.qemu.wait(PANIC_LIMIT);
+        let findings = self.findings.len();
+        self.stop();
+        // That panic is the lab's own doing.
+        self.findings.truncate(findings);
+        let stage = match (agent_runs, self.kernel_log.len() > lines) {
+            (true, _) => "while the drivers were loading",
+            (false, true) => "in the kernel, before the lab's init",
+            (false, false) => "in QEMU, the firmware or the kernel's first steps",
+        };
+        let seconds = SILENCE_LIMIT.as_secs();
+        self.fail(Finding::Stopped(format!(
+            "the boot made no progress for {seconds} s, {stage}"
+        )));
     }
 
     fn start(config: &Config, place: Place, scratch: &Arc<Scratch>) -> Result<Self> {
@@ -213,7 +236,8 @@ impl Guest {
             .then(|| Emulator::start(config, &scratch.0, logs))
             .transpose()?;
         let (channel, far_end) = UnixStream::pair()?;
-        let qemu = qemu::start(config, place, &scratch.0, far_end, &console_path, &qemu_log)?;
+        let (qemu, _file_servers) =
+            qemu::start(config, place, &scratch.0, far_end, &console_path, &qemu_log)?;
 
         // Bounded, so that a slow reader slows the command down.
         let (deliver, events) = mpsc::sync_channel(16);
@@ -225,6 +249,7 @@ impl Guest {
             place,
             others: Vec::new(),
             qemu,
+            _file_servers,
             qemu_log,
             emulator,
             remote: Remote(Arc::new(Mutex::new(channel))),
@@ -232,8 +257,9 @@ impl Guest {
             console,
             kernel_log: Vec::new(),
             findings: Vec::new(),
+            failed_probes: String::new(),
             running: true,
-            _scratch: scratch.clone(),
+            scratch: scratch.clone(),
         })
     }
 
@@ -270,7 +296,8 @@ impl Guest {
             }
             None => self.remote.send(&Request::EndOfInput),
         }
-        let status = self.relay_events(None, timeout, Some(acknowledge), observer);
+        let limit = timeout.map_or(Limit::None, Limit::Timeout);
+        let status = self.relay_events(None, limit, Some(acknowledge), observer);
         if status.is_err() {
             self.stop();
         }
@@ -282,17 +309,20 @@ impl Guest {
     fn relay_events(
         &mut self,
         on_hello: Option<Request>,
-        timeout: Option<Duration>,
+        mut limit: Limit,
         acknowledge: Option<Sender<()>>,
         observer: &mut dyn Observer,
     ) -> io::Result<Option<u8>> {
         let start = Instant::now();
-        let mut status = None;
+        let (mut status, mut agent_runs) = (None, false);
         while self.running && status.is_none() {
             match self.events.recv_timeout(WATCH_PERIOD) {
-                Ok(Event::Hello) => on_hello
-                    .iter()
-                    .for_each(|request| self.remote.send(request)),
+                Ok(Event::Hello) => {
+                    agent_runs = true;
+                    on_hello
+                        .iter()
+                        .for_each(|request| self.remote.send(request));
+                }
                 Ok(Event::Stdout(data)) => observer.stdout(&data)?,
                 Ok(Event::Stderr(data)) => observer.stderr(&data)?,
                 Ok(Event::InputTaken) => drop(acknowledge.as_ref().map(|to| to.send(()))),
@@ -307,8 +337,19 @@ impl Guest {
                 }
             }
             if self.running && status.is_none() {
-                if let Some(limit) = timeout.filter(|&limit| start.elapsed() > limit) {
-                    self.fail(Finding::Timeout(limit));
+                let expired = match &mut limit {
+                    Limit::None => false,
+                    Limit::Timeout(timeout) => start.elapsed() > *timeout,
+                    Limit::Boot(watchdog) => watchdog.barks(
+                        Instant::now(),
+                        self.kernel_log.len(),
+                        self.qemu.time_waited(),
+                    ),
+                };
+                if let (true, Limit::Timeout(timeout)) = (expired, &limit) {
+                    self.fail(Finding::Timeout(*timeout));
+                } else if expired {
+                    self.end_hung_boot(agent_runs);
                 } else if self.emulator.as_mut().is_some_and(Emulator::has_ended) {
                     let finding = self.explain_exit_of_model();
                     self.fail(finding);
@@ -404,6 +445,23 @@ impl Guest {
     fn fail(&mut self, finding: Finding) {
         self.stop();
         self.findings.push(finding);
+    }
+
+    /// A line for each device that has failed to probe.
+    pub fn failed_probes(&self) -> Vec<String> {
+        let of_guest = |guest: &Self| -> Vec<_> {
+            let suffix = match guest.place.index {
+                0 => String::new(),
+                _ => format!(" ({})", guest.place.name()),
+            };
+            let lines = guest.failed_probes.lines();
+            lines.map(|line| format!("{line}{suffix}")).collect()
+        };
+        [self]
+            .into_iter()
+            .chain(&self.others)
+            .flat_map(of_guest)
+            .collect()
     }
 
     /// A handle for other threads.

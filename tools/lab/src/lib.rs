@@ -12,6 +12,7 @@
 //!
 //! With several guests, each has its own QEMU, and all share one `rdma-emu`.
 
+mod boot;
 mod config;
 mod emulator;
 mod findings;
@@ -22,8 +23,10 @@ mod process;
 pub mod protocol;
 mod qemu;
 pub mod sys;
+mod virtiofs;
 
-pub use config::{Config, Driver, Kernel};
+pub use boot::BootFailure;
+pub use config::{Accelerator, Config, Driver, Kernel};
 pub use findings::Finding;
 pub use guest::{Guest, Observer, Output, Remote, Shutdown};
 pub use qemu::pci_address;

@@ -2,12 +2,12 @@
 
 //! Child processes that cannot outlive this one.
 
-use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 use nix::sys::{prctl, signal::Signal};
@@ -17,6 +17,7 @@ use crate::sys::PidFd;
 
 /// A child that is killed when this value is dropped or this process dies.
 pub(crate) struct Process {
+    id: u32,
     pidfd: PidFd,
     ended: Receiver<ExitStatus>,
     status: Option<ExitStatus>,
@@ -26,12 +27,8 @@ impl Process {
     /// Starts `command`.
     ///
     /// The kernel sends the parent-death signal when the *thread* that made
-    /// the child ends, so each child has a thread of its own. `prepare` runs on
-    /// that thread first, and may move it to other namespaces.
-    pub(crate) fn spawn(
-        mut command: Command,
-        prepare: impl FnOnce() -> Result<()> + Send + 'static,
-    ) -> Result<Self> {
+    /// the child ends, so each child has a thread of its own.
+    pub(crate) fn spawn(mut command: Command) -> Result<Self> {
         let parent = getpid();
         let tie_to_parent = move || {
             prctl::set_pdeathsig(Signal::SIGKILL)?;
@@ -50,7 +47,8 @@ impl Process {
         let (report_end, ended) = mpsc::channel();
         thread::spawn(move || {
             let start = move || {
-                prepare()?;
+                // Dropping it closes this side of the child's streams.
+                let mut command = command;
                 let child = command
                     .spawn()
                     .with_context(|| format!("cannot start {:?}", command.get_program()))?;
@@ -59,7 +57,7 @@ impl Process {
             };
             match start() {
                 Ok((mut child, pidfd)) => {
-                    let _ = report_start.send(Ok(pidfd));
+                    let _ = report_start.send(Ok((child.id(), pidfd)));
                     if let Ok(status) = child.wait() {
                         let _ = report_end.send(status);
                     }
@@ -67,8 +65,10 @@ impl Process {
                 Err(error) => drop(report_start.send(Err(error))),
             }
         });
+        let (id, pidfd) = started.recv()??;
         Ok(Self {
-            pidfd: started.recv()??,
+            id,
+            pidfd,
             ended,
             status: None,
         })
@@ -80,6 +80,16 @@ impl Process {
             self.status = self.ended.recv_timeout(timeout).ok();
         }
         self.status
+    }
+
+    /// The longest time for which one of the threads has waited for a CPU.
+    pub(crate) fn time_waited(&self) -> Duration {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.id));
+        let waits = threads.into_iter().flatten().flatten().filter_map(|task| {
+            let statistics = fs::read_to_string(task.path().join("schedstat")).ok()?;
+            statistics.split(' ').nth(1)?.parse().ok()
+        });
+        Duration::from_nanos(waits.max().unwrap_or(0))
     }
 
     /// Sends `signal`, unless the process has ended.

@@ -56,19 +56,39 @@ pub struct Command {
     pub terminal: Option<(String, WindowSize)>,
 }
 
+/// An emulated device.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    /// The value of its `--device`.
+    pub flag: String,
+    /// Its PCI address.
+    pub address: String,
+    pub mana: bool,
+}
+
+/// The part of a guest's set-up that the host chooses.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub share: bool,
+    /// Whether the share is on virtiofs instead of 9p.
+    pub virtiofs: bool,
+    /// Each is `NAME=VALUE`.
+    pub environment: Vec<OsString>,
+    pub modules: Vec<String>,
+    /// Each is `MODULE.KEY=VALUE`.
+    pub module_options: Vec<String>,
+    /// Whether `modules` must be the Rust drivers.
+    pub rust: bool,
+    pub devices: Vec<Device>,
+    pub place: Place,
+}
+
 /// From the host to the agent.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
-    /// Mounts the share, loads modules, and brings up the interfaces of the PCI
-    /// functions in `adapters`. Ends with [`Event::Done`].
-    Prepare {
-        share: bool,
-        modules: Vec<String>,
-        /// Whether `modules` must be the Rust drivers.
-        rust: bool,
-        adapters: Vec<String>,
-        place: Place,
-    },
+    /// Ends with [`Event::Done`], after a line of [`Event::Stdout`] for each device that has
+    /// failed to probe.
+    Prepare(Setup),
     /// Starts a command. Ends with [`Event::Done`].
     Run(Command),
     /// Data for the command's stdin. The sender waits for [`Event::InputTaken`],

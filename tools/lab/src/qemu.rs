@@ -4,13 +4,15 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::thread;
 
-use anyhow::{Context, Result};
+use anyhow::{anyhow, Context, Result};
 use nix::sched::{unshare, CloneFlags};
 use serde_json::json;
 
@@ -19,7 +21,7 @@ use crate::modules::Tree;
 use crate::process::Process;
 use crate::protocol::Place;
 use crate::sys::{bind_mount, mount};
-use crate::{paths, Config, Kernel};
+use crate::{paths, virtiofs, Accelerator, Config, Kernel};
 
 /// The PCI address of the device with this index in [`Config::devices`].
 pub fn pci_address(index: usize) -> String {
@@ -43,6 +45,9 @@ const KERNEL_ARGUMENTS: &[&str] = &[
     "console=ttyS0 loglevel=5 printk.devkmsg=on",
     // QEMU exits on a reboot, and so on an oops or a panic.
     "oops=panic panic=-1 reboot=pci",
+    // A panic during the boot prints the whole log and the blocked tasks. The lab causes one in a
+    // boot that hangs.
+    "panic_print=0xa0 unknown_nmi_panic",
     // A busy host upsets the kernel's checks of its timers.
     "no_timer_check tsc=reliable",
     // Creating these unused devices would take a third of a debug boot.
@@ -56,13 +61,43 @@ const KERNEL_ARGUMENTS: &[&str] = &[
 /// those objects from kmemleak. A cache with a debug option has no such arrays.
 const DEBUG_ARGUMENTS: &str = "slab_debug=P,kmalloc-*,skbuff*";
 
+/// A distribution's kernel warns that the emulated CPU lacks microcode, and tests its ciphers.
+const PACKAGED_ARGUMENTS: &str = "mitigations=off cryptomgr.notests";
+
 /// QEMU passes IOMMU mappings on to a model only in caching mode, and the kernel invalidates
 /// them at once only in strict mode.
 const IOMMU: &str = "intel-iommu,caching-mode=on";
 const IOMMU_ARGUMENTS: &str = "intel_iommu=on iommu.strict=1";
 
+/// The values of `-accel` and `-cpu`.
+fn processors(config: &Config) -> [&'static str; 2] {
+    if config.accelerator == Accelerator::Kvm {
+        return ["kvm", "host"];
+    }
+    let accelerator = match config.one_thread {
+        true => "tcg,thread=single",
+        false => "tcg,thread=multi",
+    };
+    // Emulated AMD processors cannot tell the guest which threads share a core.
+    let model = match config.cpus {
+        Some(_) => "max,la57=off,vendor=GenuineIntel",
+        None => "max,la57=off",
+    };
+    [accelerator, model]
+}
+
+fn monitor(sockets: &Path, place: Place) -> PathBuf {
+    sockets.join(format!("{}.monitor", place.name()))
+}
+
+/// Makes the kernel of the guest at `place` panic. The stream must stay open until it has.
+pub(crate) fn send_nmi(sockets: &Path, place: Place) -> io::Result<UnixStream> {
+    let mut stream = UnixStream::connect(monitor(sockets, place))?;
+    stream.write_all(b"nmi\n").map(|()| stream)
+}
+
 /// Starts QEMU for the guest at `place`, with the agent's port on `channel` and the
-/// console in `console`.
+/// console in `console`. Returns it, and the servers of its file systems.
 pub(crate) fn start(
     config: &Config,
     place: Place,
@@ -70,12 +105,16 @@ pub(crate) fn start(
     channel: UnixStream,
     console: &Path,
     log: &Path,
-) -> Result<Process> {
+) -> Result<(Process, Vec<Process>)> {
     let devices = config.all_devices().count();
     let root = paths::root()?;
-    let [kernel, modules] = config.kernel_and_modules();
+    let folder = config.kernel_folder();
+    let [kernel, modules] = ["kernel", "modules"].map(|name| folder.join(name));
+    let initrd = Some(kernel.join("initrd")).filter(|path| path.exists());
+    let [accelerator, model] = processors(config);
+    let log = File::create(log)?;
     let memory = config.memory.as_deref().unwrap_or(match config.kernel {
-        Kernel::Release => "1G",
+        Kernel::Release | Kernel::Stock => "1G",
         Kernel::Debug => "1536M",
     });
 
@@ -87,21 +126,8 @@ pub(crate) fn start(
         "-display",
         "none",
     ])
-    .args([
-        "-accel",
-        match config.one_thread {
-            true => "tcg,thread=single",
-            false => "tcg,thread=multi",
-        },
-        "-cpu",
-        // Emulated AMD processors cannot tell the guest which threads share a core.
-        match config.cpus {
-            Some(_) => "max,la57=off,vendor=GenuineIntel",
-            None => "max,la57=off",
-        },
-        "-smp",
-        config.cpus.as_deref().unwrap_or("2"),
-    ])
+    .args(["-accel", accelerator, "-cpu", model])
+    .args(["-smp", config.cpus.as_deref().unwrap_or("2")])
     .args([
         "-machine",
         "q35,memory-backend=ram,sata=off,smbus=off,i8042=off",
@@ -117,19 +143,26 @@ pub(crate) fn start(
     .arg(kernel.join("arch/x86/boot/bzImage"))
     .arg("-append")
     .arg(format!(
-        "{} {} {} {} init={}/lab-agent",
+        "{} {} {} {} {} init={}/lab-agent",
         KERNEL_ARGUMENTS.join(" "),
+        initrd.as_ref().map_or("", |_| PACKAGED_ARGUMENTS),
         config.kernel_arguments,
         if config.iommu { IOMMU_ARGUMENTS } else { "" },
         match config.kernel {
-            Kernel::Release => "",
             Kernel::Debug => DEBUG_ARGUMENTS,
+            _ => "",
         },
         paths::GUEST_TOOLS
     ))
     .arg("-chardev")
     .arg(with_path("file,id=console,append=on", console))
     .args(["-serial", "chardev:console"])
+    .arg("-chardev")
+    .arg(with_path(
+        "socket,id=monitor,server=on,wait=off",
+        &monitor(sockets, place),
+    ))
+    .args(["-mon", "monitor"])
     .args(["-chardev", "socket,id=agent,fd=0"])
     // The IOMMU must come before the devices behind it.
     .args(config.iommu.then_some(["-device", IOMMU]).iter().flatten())
@@ -139,14 +172,40 @@ pub(crate) fn start(
         &format!("virtio-serial-pci,max_ports=2,{VIRTIO},addr=0.0,multifunction=on"),
     ])
     .args(["-device", "virtserialport,chardev=agent"]);
-    export(
-        &mut qemu,
-        "root,readonly=on",
-        "root,mount_tag=/dev/root,addr=0.1",
-        &root,
-    );
-    if let Some(share) = &config.share {
-        export(&mut qemu, "share", "share,mount_tag=share,addr=0.2", share);
+    if let Some(initrd) = &initrd {
+        qemu.arg("-initrd").arg(initrd);
+    }
+    let mut servers = Vec::new();
+    let share = config.share.iter().map(|path| ("share", path, true));
+    for (index, (tag, path, writable)) in [("/dev/root", &root, false)]
+        .into_iter()
+        .chain(share)
+        .enumerate()
+    {
+        let (id, slot) = (
+            format!("folder{index}"),
+            format!("{VIRTIO},addr=0.{}", index + 1),
+        );
+        if config.needs_virtiofs() {
+            let socket = sockets.join(format!("{}.{id}", place.name()));
+            servers.push(virtiofs::server(path, writable, &socket, log.try_clone()?)?);
+            qemu.arg("-chardev")
+                .arg(with_path(&format!("socket,id={id}"), &socket));
+            qemu.args([
+                "-device",
+                &format!("vhost-user-fs-pci,{slot},chardev={id},tag={tag}"),
+            ]);
+        } else {
+            let options = format!(
+                "local,security_model=none,multidevs=remap,id={id},readonly={}",
+                !writable
+            );
+            qemu.arg("-fsdev").arg(with_path(&options, path));
+            qemu.args([
+                "-device",
+                &format!("virtio-9p-pci,{slot},fsdev={id},mount_tag={tag}"),
+            ]);
+        }
     }
     if let Some(socket) = config.gdb.as_ref().filter(|_| place.index == 0) {
         qemu.arg("-chardev")
@@ -176,7 +235,7 @@ pub(crate) fn start(
     }
     qemu.stdin(OwnedFd::from(channel))
         .stdout(Stdio::null())
-        .stderr(File::create(log)?);
+        .stderr(log);
 
     // The modules are missing if only the C drivers have been used so far.
     fs::create_dir_all(&modules)?;
@@ -186,22 +245,21 @@ pub(crate) fn start(
         (modules.clone(), paths::GUEST_MODULES),
     ];
     let tree = Tree {
-        kernel,
-        modules,
+        folder,
         driver: config.driver_at(place),
     };
-    Process::spawn(qemu, move || {
+    // A new thread takes the mount namespace, and the processes inherit it.
+    let spawn = || {
         mount_folders(&root, &folders)?;
         tree.mount(&root)
-            .context("cannot make the guest's /lib/modules")
-    })
-}
-
-/// Offers the folder `path` to the guest over 9p.
-fn export(qemu: &mut Command, backend: &str, device: &str, path: &Path) {
-    let options = format!("local,security_model=none,multidevs=remap,id={backend}");
-    qemu.arg("-fsdev").arg(with_path(&options, path));
-    qemu.args(["-device", &format!("virtio-9p-pci,{VIRTIO},fsdev={device}")]);
+            .context("cannot make the guest's /lib/modules")?;
+        let servers = servers
+            .into_iter()
+            .map(Process::spawn)
+            .collect::<Result<_>>()?;
+        Ok((Process::spawn(qemu)?, servers))
+    };
+    thread::scope(|scope| scope.spawn(spawn).join()).map_err(|_| anyhow!("a thread panicked"))?
 }
 
 /// Appends `path=` to QEMU options, in which a literal comma is written twice.
@@ -228,4 +286,17 @@ fn mount_folders(root: &Path, folders: &[(PathBuf, &str)]) -> Result<()> {
             .with_context(|| format!("cannot give the guest {}", source.display()))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kvm_is_used_only_on_request() {
+        let mut config = Config::default();
+        assert_eq!(processors(&config), ["tcg,thread=multi", "max,la57=off"]);
+        config.accelerator = Accelerator::Kvm;
+        assert_eq!(processors(&config), ["kvm", "host"]);
+    }
 }

@@ -27,8 +27,6 @@ struct Declaration {
     #[arg(long)]
     driver: Option<Driver>,
     #[arg(long)]
-    debug_slice: bool,
-    #[arg(long)]
     long: bool,
     #[arg(long)]
     alone: bool,
@@ -92,8 +90,7 @@ fn case(line: &str) -> Result<Case> {
         (_, None) => case,
     };
     for (wanted, option) in [
-        (test.debug_slice, Case::debug_slice as fn(_) -> _),
-        (test.long, Case::long),
+        (test.long, Case::long as fn(_) -> _),
         (test.alone, Case::alone),
     ] {
         case = if wanted { option(case) } else { case };

@@ -78,7 +78,10 @@ impl Size {
         if self == Self::Quick {
             return case;
         }
-        let case = case.alone().debug_slice().debug_group(format!("{group:?}"));
+        let case = case
+            .alone()
+            .both_kernels()
+            .debug_group(format!("{group:?}"));
         match group {
             Races => case,
             _ => case.sequential().kernel_arguments(QUICK_BINDS),
@@ -90,7 +93,7 @@ impl Size {
         match (self, guest.kernel()) {
             (Self::Quick, _) => 0..quick,
             (Self::Stress, Kernel::Debug) => 0..stress / 10,
-            (Self::Stress, Kernel::Release) => stress / 10..stress,
+            (Self::Stress, _) => stress / 10..stress,
         }
     }
 

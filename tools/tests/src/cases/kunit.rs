@@ -121,7 +121,7 @@ pub fn cases() -> Result<Vec<Case>> {
     Ok(cases
         .into_iter()
         .map(|case| case.devices(&["efa", "mana"]))
-        .map(|case| case.driver(Driver::Rust).debug_slice())
+        .map(|case| case.driver(Driver::Rust))
         .collect())
 }
 

@@ -41,7 +41,7 @@ fn script() -> std::path::PathBuf {
 }
 
 /// `scripts/lab run FLAGS`, with a limit that a later `--timeout` overrides.
-fn lab_run(flags: &str) -> Command {
+pub(super) fn lab_run(flags: &str) -> Command {
     let mut command = on_host(script());
     command
         .args(["run", "--timeout", "300"])
@@ -202,6 +202,21 @@ fn bad_flags(lab: &mut Lab) -> Result<()> {
         ("run --guests 9 -- true", "from 1 to 8"),
         ("run --kernel fast -- true", "unknown kernel 'fast'"),
         ("run --kernel /usr -- true", "has no arch/x86/boot/bzImage"),
+        (
+            "run --kernel /etc/passwd -- true",
+            "neither an x86 kernel image nor",
+        ),
+        ("run --env 1=2 -- true", "has no variable's name"),
+        ("run --env cache -- true", "is not set here"),
+        (
+            "run --module-option recover=0 -- true",
+            "as in efa.recover=0",
+        ),
+        (
+            "run --package ./a.deb -- true",
+            "not the name of a Debian package",
+        ),
+        ("run --accel hvf -- true", "use --accel tcg or kvm"),
         ("run --share /no/such -- true", "is not a folder"),
         ("run --memory lots -- true", "is not a size"),
         ("run --memory 1M -- true", "too little"),
@@ -234,6 +249,7 @@ fn bad_flags(lab: &mut Lab) -> Result<()> {
         ("--device=mlx5,a=b", "'mlx5'; use efa or mana"),
         ("--device efa,colour=red", "colour"),
         ("--device mana,ports=0", "ports"),
+        ("--device efa,fault=vanish", "as in vanish@any"),
         (&"--device efa ".repeat(24), "slots for 23 devices"),
     ] {
         let mut command = lab_run(flags);
@@ -264,15 +280,82 @@ fn only_the_share_is_writable(lab: &mut Lab) -> Result<()> {
     Ok(())
 }
 
-fn cpus_and_append(_: &mut Lab) -> Result<()> {
+fn flags_reach_the_guest(_: &mut Lab) -> Result<()> {
     let words = r#"a.b="c,,d -- $(e)  *" f.g=`h`;\i"#;
-    let mut command = lab_run("--cpus 4,threads=2 --append j.k=1 --append");
-    let script =
-        "cat /proc/cmdline; sort -u /sys/devices/system/cpu/cpu*/topology/thread_siblings_list";
+    let mut command = lab_run(
+        "--cpus 4,threads=2 --env A=1=$(b) --env top --device efa --module-option efa.recover=1 \
+        --module-option efa.recover=0 --append j.k=1 --append",
+    );
+    command.env("top", "two\nlines.\n");
+    let script = r#"cat /proc/cmdline; echo "<$A> <$top>"; modprobe --showconfig | grep '^options efa'
+        sort -u /sys/devices/system/cpu/cpu*/topology/thread_siblings_list"#;
     let output = expect(command.args([words, "--", "bash", "-c", script]), 0, "")?;
     ensure!(
-        output.contains(&format!(" j.k=1 {words} ")) && output.ends_with("\n0-1\n2-3\n"),
+        output.contains(&format!(" j.k=1 {words} "))
+            && output.ends_with("\n<1=$(b)> <two\nlines.\n>\noptions efa recover=0\n0-1\n2-3\n"),
         "{output}"
+    );
+    Ok(())
+}
+
+fn module_options(_: &mut Lab) -> Result<()> {
+    for (option, cause) in [
+        ("efa.recovr=0", "this efa has no parameter 'recovr'"),
+        ("eva.recover=0", "Module eva not found"),
+        // Only the module can refuse this, so the option has reached it.
+        ("efa.poll_us=soon", "Invalid argument"),
+    ] {
+        let flags = format!("--device efa --module-option {option} -- true");
+        expect(&mut lab_run(&flags), 125, cause)?;
+    }
+    Ok(())
+}
+
+/// The devices after a failed one keep their numbers.
+fn failed_probes(_: &mut Lab) -> Result<()> {
+    let flags = "--device efa,queue-attr-2=fail --device efa \
+        --device mana,fault=fail@query_device --device mana -- ls /sys/class/infiniband";
+    let line = |device, index| {
+        let address = pci_address(index);
+        format!("lab: --device {device} at {address} has failed to probe; dmesg says why\n")
+    };
+    let lines = line("efa,queue-attr-2=fail", 0) + &line("mana,fault=fail@query_device", 2);
+    let names = expect(&mut lab_run(flags), 0, &lines)?;
+    ensure!(names == "efa_1\nmana_1\nmanae_1\n", "found {names}");
+    Ok(())
+}
+
+/// Runs the lab, whose boot must fail with `cause`. Returns the log that it has kept.
+fn log_of_failed_boot(flags: &str, cause: &str) -> Result<String> {
+    let output = lab_run(flags).args(["--", "true"]).output()?;
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.code() == Some(125) && stderr.contains(cause),
+        "{output:?}"
+    );
+    let path = (stderr.lines()).find_map(|line| line.strip_prefix("lab: the kernel log is in "));
+    let path = format!(
+        "/host{}",
+        path.with_context(|| format!("no log in {stderr}"))?
+    );
+    let log = fs::read_to_string(&path)?;
+    fs::remove_file(path)?;
+    Ok(log)
+}
+
+/// The console is quiet during the boot, but the log must have even the kernel's first line.
+fn boot_panic(_: &mut Lab) -> Result<()> {
+    let log = log_of_failed_boot("--append rootfstype=none", "Unable to mount root")?;
+    ensure!(log.contains("Linux version 7.3"), "{log}");
+    Ok(())
+}
+
+fn hung_boot(_: &mut Lab) -> Result<()> {
+    let cause = "no progress for 45 s, in the kernel";
+    let log = log_of_failed_boot("--append rootdelay=10000", cause)?;
+    ensure!(
+        log.contains("prepare_namespace"),
+        "no stack shows the wait:\n{log}"
     );
     Ok(())
 }
@@ -409,7 +492,11 @@ pub fn cases() -> Vec<Case> {
         case("kernel_warning_fails_the_run", kernel_warning),
         case("kernel_panic_fails_the_run", kernel_panic),
         case("model_violation_fails_the_run", model_violation),
-        case("cpus_and_append_reach_the_guest", cpus_and_append),
+        case("flags_reach_the_guest", flags_reach_the_guest),
+        case("module_options_are_checked", module_options).long(),
+        case("failed_probes_are_named", failed_probes),
+        case("boot_panic_keeps_its_log", boot_panic),
+        case("hung_boot_is_ended", hung_boot).long(),
         case("only_the_share_is_writable", only_the_share_is_writable),
         case("nothing_is_left_after_ctrl_c", |_| nothing_is_left_after(2)),
         case("nothing_is_left_after_sigkill", |_| {

@@ -108,8 +108,8 @@ fn reboot_in_use(guest: &mut Session) -> Result<()> {
 
 pub fn cases() -> Vec<Case> {
     vec![
-        Case::guest("lifecycle::unbind_and_rebind", unbind_and_rebind).debug_slice(),
-        Case::guest("lifecycle::reload", |guest| cycle(guest, 2)).debug_slice(),
+        Case::guest("lifecycle::unbind_and_rebind", unbind_and_rebind),
+        Case::guest("lifecycle::reload", |guest| cycle(guest, 2)),
         Case::guest("lifecycle::fifty_load_cycles", load_cycles)
             .alone()
             .long(),

@@ -34,7 +34,7 @@ const UNSUITABLE: [(&str, &str); 11] = [
     ("rm rust/libkernel.rmeta", "the full build tree"),
     (
         "sed -i 's/=rustc 1/=rustc 0/' include/config/auto.conf",
-        "set RUSTC",
+        "or set RUSTC",
     ),
     (
         "echo CONFIG_TRIM_UNUSED_KSYMS=y >>include/config/auto.conf",

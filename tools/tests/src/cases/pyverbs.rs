@@ -146,9 +146,11 @@ pub fn from_list(prefix: &str, list: &'static str) -> Result<Vec<Case>> {
         let title = format!("{prefix}::{name}");
         cases.push(match listed {
             Listed::Pass => Case::guest(title, move |guest| must_pass(guest, name)),
-            // A skip takes seconds on the debug kernel and gives it little to check.
+            // A skip gives the drivers little to do, so it is worth neither make test's time nor
+            // the debug kernel's.
             Listed::Skip(reason) => Case::guest(title, move |guest| must_skip(guest, name, reason))
                 .expect_skip(reason)
+                .long()
                 .kernel(Kernel::Release),
             Listed::Fail(error) => {
                 let title = format!("{prefix}::known_failure::{name}");

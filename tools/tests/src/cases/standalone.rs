@@ -64,6 +64,29 @@ fn archive_has_both_drivers(_: &mut Lab) -> Result<()> {
     Ok(())
 }
 
+/// The archive sets up a cache of its own here, which must end up with no compiler.
+fn archive_runs_the_lab(lab: &mut Lab) -> Result<()> {
+    let _dist = DIST.lock();
+    make_dist()?;
+    bash(
+        &lab.folder,
+        "tar xf /src/build/dist/rust-rdma-*.tar.gz --strip-components=1",
+    )?;
+    let script = "rdma-check traffic >&2 || exit; cat /sys/module/efa/version
+        command -v cc gcc clang rustc; exit 42";
+    for (driver, output) in [
+        ("rust", concat!(env!("CARGO_PKG_VERSION"), "-rust\n")),
+        ("c", ""),
+    ] {
+        let mut command = on_host(paths::on_host(&lab.folder.join("scripts/lab")));
+        command.env("LAB_CACHE", paths::on_host(&lab.folder.join("cache")));
+        command.args(["run", "--device=efa", "--timeout=300", "--driver", driver]);
+        let found = expect(command.args(["--", "bash", "-c", script]), 42, "")?;
+        ensure!(found == output, "under {driver}: {found}");
+    }
+    Ok(fs::remove_dir_all(lab.folder.join("cache"))?)
+}
+
 /// Installs the emulator in each of the three ways, and boots a guest on each copy.
 fn installed_emulator(lab: &mut Lab) -> Result<()> {
     let _dist = DIST.lock();
@@ -121,6 +144,9 @@ pub fn cases() -> Vec<Case> {
     );
     vec![
         installed.kernel(Kernel::Release).long(),
+        Case::lab("outside::archive_runs_the_lab", archive_runs_the_lab)
+            .kernel(Kernel::Release)
+            .long(),
         both.kernel(Kernel::Release).long(),
         Case::host("arm64::efa", || arm64("efa")),
         Case::host("arm64::mana", || arm64("mana")),

@@ -40,7 +40,7 @@ pub struct Case {
     devices: Vec<String>,
     drivers: Vec<Driver>,
     kernels: Vec<Kernel>,
-    debug_slice: bool,
+    both_kernels: bool,
     long: bool,
     alone: bool,
     debug_group: Option<String>,
@@ -59,7 +59,7 @@ impl Case {
             devices: vec!["efa".into(); 2],
             drivers: vec![Driver::C, Driver::Rust],
             kernels: vec![Kernel::Release, Kernel::Debug],
-            debug_slice: false,
+            both_kernels: false,
             long: false,
             alone: false,
             debug_group: None,
@@ -121,10 +121,9 @@ impl Case {
         self
     }
 
-    /// Makes `make test` run the case on the debug kernel too, under the Rust
-    /// driver. `make test-debug` runs it there in any case.
-    pub fn debug_slice(mut self) -> Self {
-        self.debug_slice = true;
+    /// Runs the case on the debug kernel, under the Rust driver, even without `--debug`.
+    pub fn both_kernels(mut self) -> Self {
+        self.both_kernels = true;
         self
     }
 
@@ -250,10 +249,10 @@ pub fn expand(cases: Vec<Case>, debug: bool) -> Vec<Test> {
         };
         for &kernel in &case.kernels {
             for &driver in &drivers {
-                let in_slice = case.debug_slice && driver != Some(Driver::C);
+                let on_both = case.both_kernels && driver != Some(Driver::C);
                 let wanted = match kernel {
-                    Kernel::Release => !debug,
-                    Kernel::Debug => debug || in_slice,
+                    Kernel::Release | Kernel::Stock => !debug,
+                    Kernel::Debug => debug || on_both,
                 };
                 tests.extend(wanted.then(|| case.test(Some(kernel), driver)));
             }
@@ -270,7 +269,7 @@ mod tests {
         let cases = vec![
             Case::host("host", || Ok(())),
             Case::guest("plain", |_| Ok(())),
-            Case::guest("slice", |_| Ok(())).debug_slice(),
+            Case::guest("both", |_| Ok(())).both_kernels(),
             Case::lab("lab", |_| Ok(())).kernel(Kernel::Release),
         ];
         expand(cases, debug)
@@ -280,8 +279,8 @@ mod tests {
     }
 
     #[test]
-    fn the_default_suite_has_only_a_slice_on_the_debug_kernel() {
-        let expected = "host plain::c plain::rust slice::c slice::rust slice::rust::debug lab";
+    fn only_marked_cases_use_the_debug_kernel_by_default() {
+        let expected = "host plain::c plain::rust both::c both::rust both::rust::debug lab";
         assert_eq!(names(false).join(" "), expected);
     }
 
@@ -304,7 +303,7 @@ mod tests {
 
     #[test]
     fn the_debug_suite_has_every_guest_case() {
-        let expected = "plain::c::debug plain::rust::debug slice::c::debug slice::rust::debug";
+        let expected = "plain::c::debug plain::rust::debug both::c::debug both::rust::debug";
         assert_eq!(names(true).join(" "), expected);
     }
 }

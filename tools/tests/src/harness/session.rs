@@ -8,9 +8,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{bail, ensure, Context, Result};
+use anyhow::{anyhow, bail, ensure, Context, Result};
 use rdma_lab::protocol::Place;
-use rdma_lab::{paths, Config, DeviceReport, Driver, Finding, Guest, Kernel, Output};
+use rdma_lab::{paths, BootFailure, Config, DeviceReport, Driver, Finding, Guest, Kernel, Output};
 use serde_json::Value;
 
 use super::known;
@@ -86,7 +86,7 @@ impl Session {
     /// Boots what `config`, which comes from [`Lab::config`], describes.
     pub fn boot(config: Config) -> Result<Self> {
         Ok(Self {
-            guest: Some(Guest::boot(&config)?),
+            guest: Some(Guest::boot(&config).map_err(with_log)?),
             config,
             log_start: 0,
             cached: HashMap::new(),
@@ -128,7 +128,7 @@ impl Session {
     /// Like [`Session::run`], but leaves the exit status to the caller.
     pub fn try_run(&mut self, script: &str) -> Result<Output> {
         let timeout = match self.kernel() {
-            Kernel::Release => TIMEOUT,
+            Kernel::Release | Kernel::Stock => TIMEOUT,
             Kernel::Debug => TIMEOUT * DEBUG_FACTOR,
         };
         let guest = self
@@ -266,6 +266,14 @@ impl Session {
             let _ = writeln!(text, "--- exit status {status}");
         }
         text + &explain(&output.findings, self.kernel_log())
+    }
+}
+
+/// Adds the kernel's log to the error of a boot that has failed.
+fn with_log(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref::<BootFailure>() {
+        Some(failure) => anyhow!("{failure}\n{}", explain(&[], &failure.kernel_log)),
+        None => error,
     }
 }
 

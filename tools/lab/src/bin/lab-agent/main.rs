@@ -2,6 +2,7 @@
 
 //! The guest's init: sets the system up and serves the host's requests.
 
+mod drivers;
 mod job;
 mod network;
 mod rsh;
@@ -20,7 +21,7 @@ use anyhow::{bail, Context, Result};
 use nix::sys::reboot::{reboot, RebootMode};
 use nix::sys::wait::wait;
 use nix::unistd::{sync, Pid};
-use rdma_lab::protocol::{self, Event, Place, Request};
+use rdma_lab::protocol::{self, Event, Request, Setup};
 
 use job::Job;
 
@@ -72,13 +73,20 @@ fn open_port() -> Result<File> {
     }
 }
 
-fn connect(adapters: &[String], place: Place) -> Result<()> {
-    let interfaces = network::bring_up(adapters, place)?;
-    if place.count > 1 {
-        network::name_guests(place, interfaces)?;
+/// Returns a line for each device that has failed to probe.
+fn prepare(setup: &Setup) -> Result<String> {
+    system::mount_share(setup)?;
+    drivers::load(setup)?;
+    let failed = drivers::check_probes(&setup.devices)?;
+    let interfaces = network::bring_up(&setup.devices, setup.place)?;
+    // Only now, as a user's PATH or LD_PRELOAD is not meant for the programs above.
+    system::export(&setup.environment);
+    if setup.place.count > 1 {
+        network::name_guests(setup.place, interfaces)?;
         rsh::listen()?;
     }
-    Ok(())
+    system::end_boot();
+    Ok(failed)
 }
 
 fn serve() -> Result<()> {
@@ -95,16 +103,11 @@ fn serve() -> Result<()> {
     let mut job = Job::default();
     loop {
         match protocol::receive(&mut requests).context("cannot read from the host")? {
-            Request::Prepare {
-                share,
-                modules,
-                rust,
-                adapters,
-                place,
-            } => match system::prepare(share, &modules, rust)
-                .and_then(|()| connect(&adapters, place))
-            {
-                Ok(()) => host.done(0),
+            Request::Prepare(setup) => match prepare(&setup) {
+                Ok(failed) => {
+                    host.send(&Event::Stdout(failed.into_bytes().into()));
+                    host.done(0);
+                }
                 Err(error) => host.refuse(1, format!("{error:#}")),
             },
             Request::Run(command) => job = Job::start(&command, &host),

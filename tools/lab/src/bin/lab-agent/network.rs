@@ -10,10 +10,13 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{ensure, Context, Result};
-use rdma_lab::protocol::Place;
+use rdma_lab::protocol::{Device, Place};
+
+use crate::system::{entries, output_of};
 
 /// How long the RDMA core may take to update a port's state and GIDs, on a very busy host.
-const PORT_LIMIT: Duration = Duration::from_secs(60);
+/// It is less than the time after which the host takes a silent boot for a hung one.
+const PORT_LIMIT: Duration = Duration::from_secs(40);
 
 /// Under `/proc/sys/net`, with `*` for the interface.
 const SETTINGS: &[(&str, &str)] = &[
@@ -33,12 +36,6 @@ struct Interface {
     adapter: PathBuf,
     ipv4: Ipv4Addr,
     ipv6: Ipv6Addr,
-}
-
-/// The entries of a folder, if it exists.
-fn entries(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| entry.path()).collect()
 }
 
 fn attribute<T: std::str::FromStr>(path: &Path) -> Option<T> {
@@ -69,10 +66,10 @@ pub fn name_guests(place: Place, interfaces: usize) -> Result<()> {
 
 impl Interface {
     /// Finds the adapters' interfaces. An adapter that failed to probe has none.
-    fn find(adapters: &[String], place: Place) -> Result<Vec<Self>> {
+    fn find(devices: &[Device], place: Place) -> Result<Vec<Self>> {
         let mut found = Vec::new();
-        for adapter in adapters {
-            let adapter = Path::new("/sys/bus/pci/devices").join(adapter);
+        for device in devices {
+            let adapter = Path::new("/sys/bus/pci/devices").join(&device.address);
             let mut folders = entries(&adapter.join("net"));
             folders.sort_by_cached_key(|folder| attribute::<u32>(&folder.join("ifindex")));
             let names = folders.iter().filter_map(|folder| folder.file_name());
@@ -115,9 +112,9 @@ impl Interface {
 }
 
 /// Brings the n-th interface of the fabric up at 192.0.2.n/24 and fd00::n/64, if it is
-/// one of `adapters`. Returns the number of this guest's interfaces.
-pub fn bring_up(adapters: &[String], place: Place) -> Result<usize> {
-    let interfaces = Interface::find(adapters, place)?;
+/// on one of `devices`. Returns the number of this guest's interfaces.
+pub fn bring_up(devices: &[Device], place: Place) -> Result<usize> {
+    let interfaces = Interface::find(devices, place)?;
     if interfaces.is_empty() {
         return Ok(0);
     }
@@ -137,12 +134,8 @@ pub fn bring_up(adapters: &[String], place: Place) -> Result<usize> {
     }
     const BATCH: &str = "/run/interfaces";
     fs::write(BATCH, batch)?;
-    let output = Command::new("ip").args(["-batch", BATCH]).output()?;
-    ensure!(
-        output.status.success(),
-        "cannot bring the interfaces up: {}",
-        String::from_utf8_lossy(&output.stderr).trim()
-    );
+    output_of(Command::new("ip").args(["-batch", BATCH]))
+        .context("cannot bring the interfaces up")?;
 
     let start = Instant::now();
     for interface in &interfaces {

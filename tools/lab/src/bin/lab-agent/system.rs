@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Mounts the guest's file systems and loads its drivers.
+//! Mounts the guest's file systems, and sets up what commands inherit.
 
+use std::ffi::{OsStr, OsString};
 use std::net::UdpSocket;
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io, mem};
 
@@ -13,6 +15,7 @@ use anyhow::{ensure, Context, Result};
 use nix::libc;
 use nix::sys::resource::{setrlimit, Resource, RLIM_INFINITY};
 use rdma_lab::paths::{GUEST_SHARE, GUEST_TOOLS};
+use rdma_lab::protocol::Setup;
 use rdma_lab::sys::{bind_mount, mount};
 
 const HOSTNAME: &str = "lab";
@@ -31,7 +34,7 @@ const MOUNTS: &[(&str, &str, &str)] = &[
     ("tmpfs", "/var/tmp", ""),
 ];
 
-/// The whole environment of a command.
+/// The environment of a command, apart from `--env`.
 pub fn environment() -> [(&'static str, String); 4] {
     [
         ("PATH", format!("{GUEST_TOOLS}:/usr/sbin:/usr/bin")),
@@ -81,31 +84,47 @@ fn bring_up_loopback() -> io::Result<()> {
     }
 }
 
-/// The part of the set-up that the host chooses.
-pub fn prepare(share: bool, modules: &[String], rust: bool) -> Result<()> {
-    if share {
-        let options = "trans=virtio,version=9p2000.L,msize=512000";
-        mount("share", GUEST_SHARE, "9p", options).context("cannot mount the shared folder")?;
+/// Mounts the share, if there is one, and makes it the commands' folder.
+pub fn mount_share(setup: &Setup) -> Result<()> {
+    if setup.share {
+        let (kind, options) = match setup.virtiofs {
+            true => ("virtiofs", ""),
+            false => ("9p", "trans=virtio,version=9p2000.L,msize=512000"),
+        };
+        mount("share", GUEST_SHARE, kind, options).context("cannot mount the shared folder")?;
         env::set_current_dir(GUEST_SHARE)?;
     }
-    let output = Command::new("modprobe")
-        .args(["--all", "ib_uverbs", "rdma_ucm"])
-        .args(modules)
-        .output()?;
-    // With --all, modprobe only warns of a module that it cannot find.
-    let loaded = |module: &String| Path::new("/sys/module").join(module).exists();
+    Ok(())
+}
+
+/// From now on the console shows every message as it comes, so a panic need not repeat them.
+pub fn end_boot() {
+    // A user's kernel may lack the parameter.
+    let _ = fs::write("/sys/module/kernel/parameters/panic_print", "0");
+}
+
+/// Adds each `NAME=VALUE` to what commands inherit. The agent must have only one thread.
+pub fn export(variables: &[OsString]) {
+    for variable in variables {
+        let mut parts = variable.as_bytes().splitn(2, |&byte| byte == b'=');
+        let [name, value] = [(); 2].map(|()| OsStr::from_bytes(parts.next().unwrap_or_default()));
+        env::set_var(name, value);
+    }
+}
+
+/// The entries of a folder, if it exists.
+pub fn entries(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).collect()
+}
+
+/// Runs a program, and returns its stdout. The error is its stderr.
+pub fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
     ensure!(
-        output.status.success() && modules.iter().all(loaded),
-        "cannot load the drivers: {}",
+        output.status.success(),
+        "{}",
         String::from_utf8_lossy(&output.stderr).trim()
     );
-    // modprobe takes the C driver if the Rust one of that name has not been built.
-    for module in modules.iter().filter(|_| rust) {
-        let version = fs::read_to_string(format!("/sys/module/{module}/version"));
-        ensure!(
-            version.is_ok_and(|version| version.ends_with("-rust\n")),
-            "the Rust {module} was not built for this kernel"
-        );
-    }
-    Ok(())
+    Ok(String::from_utf8_lossy(&output.stdout).into())
 }

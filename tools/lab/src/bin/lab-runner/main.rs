@@ -14,7 +14,7 @@ use anyhow::Result;
 use clap::Parser;
 use nix::sys::signal::{signal, SigHandler, Signal};
 use rdma_lab::protocol::Command;
-use rdma_lab::{paths, Config, Finding, Guest, Observer};
+use rdma_lab::{paths, BootFailure, Config, Finding, Guest, Observer};
 
 /// The exit statuses of the lab itself, which follow `timeout` and `env`.
 const TIMED_OUT: u8 = 124;
@@ -23,6 +23,8 @@ const BROKEN_PIPE: u8 = 128 + Signal::SIGPIPE as u8;
 
 /// How much of a kernel report is shown.
 const REPORT_LINES: usize = 80;
+/// How much is shown of the log of a failed boot that has no report.
+const TAIL_LINES: usize = 15;
 
 /// Runs a command in a fresh guest. Use it through scripts/lab.
 #[derive(Parser)]
@@ -68,15 +70,17 @@ impl Observer for Relay {
     }
 }
 
-/// Shows the kernel's first report, and keeps the whole log.
-fn show_kernel_report(log: &[String]) -> Result<()> {
-    let Some(first) = log
+/// Where the kernel's first report begins.
+fn first_report(log: &[String]) -> Option<usize> {
+    let first = log
         .iter()
-        .position(|line| Finding::in_console(line).is_some())
-    else {
-        return Ok(());
-    };
-    for line in log[first.saturating_sub(2)..].iter().take(REPORT_LINES) {
+        .position(|line| Finding::in_console(line).is_some());
+    first.map(|line| line.saturating_sub(2))
+}
+
+/// Shows the kernel's log from the line `first` on, and keeps all of it.
+fn show_kernel_log(log: &[String], first: usize) -> Result<()> {
+    for line in log[first..].iter().take(REPORT_LINES) {
         eprintln!("{line}");
     }
     let folder = paths::build().join("log");
@@ -90,6 +94,22 @@ fn show_kernel_report(log: &[String]) -> Result<()> {
     Ok(())
 }
 
+/// Boots the guest. A boot that fails keeps its log.
+fn boot(config: &Config) -> Result<Guest> {
+    let guest = Guest::boot(config);
+    let failure = guest.as_ref().err().and_then(|error| error.downcast_ref());
+    if let Some(BootFailure {
+        kernel_log: log, ..
+    }) = failure
+    {
+        show_kernel_log(
+            log,
+            first_report(log).unwrap_or(log.len().saturating_sub(TAIL_LINES)),
+        )?;
+    }
+    guest
+}
+
 fn run(arguments: Arguments) -> Result<u8> {
     if arguments.check {
         return arguments.config.check_devices().map(|()| 0);
@@ -98,7 +118,10 @@ fn run(arguments: Arguments) -> Result<u8> {
         .timeout
         .map(Duration::try_from_secs_f64)
         .transpose()?;
-    let mut guest = Guest::boot(&arguments.config)?;
+    let mut guest = boot(&arguments.config)?;
+    for line in guest.failed_probes() {
+        eprintln!("lab: {line}");
+    }
     let mut relay = Relay::default();
     let mut command = Command {
         argv: arguments.command,
@@ -117,7 +140,9 @@ fn run(arguments: Arguments) -> Result<u8> {
     end.findings
         .into_iter()
         .for_each(|finding| relay.finding(finding));
-    show_kernel_report(&end.kernel_log)?;
+    if let Some(first) = first_report(&end.kernel_log) {
+        show_kernel_log(&end.kernel_log, first)?;
+    }
 
     let broken_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     match (relay.findings.as_slice(), status) {

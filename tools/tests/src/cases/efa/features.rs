@@ -104,8 +104,7 @@ pub fn cases() -> Vec<Case> {
         Case::guest("efa::demo", demo),
         Case::guest("efa::inline::default", |guest| {
             sizes(guest, 0, (32, 80), true)
-        })
-        .debug_slice(),
+        }),
         Variant::case("efa::inline::failed_query", failed_query),
     ];
     for (name, device, want, has_attr_2) in [

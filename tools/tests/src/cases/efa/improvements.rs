@@ -60,7 +60,7 @@ fn refused_at_exit(guest: &mut Session) -> Result<()> {
 
 pub fn cases() -> Vec<Case> {
     [
-        Case::guest("efa::unbind_in_use", unbind_in_use).debug_slice(),
+        Case::guest("efa::unbind_in_use", unbind_in_use),
         Case::guest("efa::refused_at_exit", refused_at_exit).devices(&REFUSING),
     ]
     .map(|case| case.driver(Driver::Rust))

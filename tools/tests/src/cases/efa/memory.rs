@@ -96,7 +96,7 @@ pub fn cases() -> Vec<Case> {
         })
     };
     vec![
-        case("small", "mr-small", SMALL).debug_slice(),
+        case("small", "mr-small", SMALL),
         case(
             "chained",
             "mr-chained",

@@ -154,7 +154,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         case("ping::one_device", |guest| ping(guest, SECOND_PORT)).devices(&TWO_PORTS),
         case("iperf3::one_device", |guest| tcp(guest, SECOND_PORT)).devices(&TWO_PORTS),
-        case("ping::two_devices", |guest| ping(guest, FAR)).debug_slice(),
+        case("ping::two_devices", |guest| ping(guest, FAR)),
         case("iperf3::two_devices", |guest| tcp(guest, FAR)),
         case("ping::jumbo_frames", jumbo_frames),
         case("scenario::instant_management_replies", instant_replies),

@@ -87,6 +87,6 @@ pub fn cases() -> Vec<Case> {
         .alone()
         .long(),
         // It shuts the shared guest down, so it is the last to use it.
-        case("lifecycle::reload", |guest| load_cycles(guest, 1)).debug_slice(),
+        case("lifecycle::reload", |guest| load_cycles(guest, 1)),
     ]
 }

@@ -126,9 +126,7 @@ pub fn cases() -> Vec<Case> {
     for peer in [NEAR, FAR] {
         for tool in Tool::all() {
             let name = format!("stock::{}::{}", tool.name, peer.name);
-            let on_debug = name == "stock::rping::two_devices";
-            let case = case(&name, move |guest| tool.run(guest, peer));
-            cases.push(if on_debug { case.debug_slice() } else { case });
+            cases.push(case(&name, move |guest| tool.run(guest, peer)));
         }
     }
     cases

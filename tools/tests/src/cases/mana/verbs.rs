@@ -41,7 +41,6 @@ pub fn cases() -> Vec<Case> {
             "verbs::kernel_requests_without_sges",
             kernel_requests_without_sges,
         )
-        .driver(Driver::Rust)
-        .debug_slice(),
+        .driver(Driver::Rust),
     ]
 }

@@ -32,13 +32,13 @@ pub const EACH_VERB: &[Run] = &[workloads::each_verb];
 pub const CHECKS: &[Check] = checks! {
     "traffic", workloads::traffic, "one short exchange of each kind";
     "each-verb", workloads::each_verb, "every verb, in a fixed order",
-        "efa::each_verb --debug-slice";
+        "efa::each_verb";
     "inline SIZE SIZE_EX", inline::check, "inline sends up to the device's limit",
         "efa::inline::two_devices --peer efa_1 : check 32 80";
     "context-abi SIZE SIZE_EX", abi::context, "the context response, at every length";
     "inline-abi SIZE_EX", abi::inline_bound, "the kernel's own bound on inline data";
     "bad-requests", bad_requests::check, "the errno of malformed raw requests",
-        "efa::bad_requests --debug-slice";
+        "efa::bad_requests";
     "errnos", errnos::print, "prints each verb's answer to bad arguments";
     "send", transfer::send, "UD and SRD sends, with and without immediate data",
         "efa::send::one_device",
@@ -74,7 +74,7 @@ pub const CHECKS: &[Check] = checks! {
         "efa::comp_counters::one_device",
         "efa::comp_counters::two_devices --peer efa_1";
     "comp-rules", comp_counters::rules, "limits, changes, attachment and external memory",
-        "efa::comp_counters::rules --debug-slice";
+        "efa::comp_counters::rules";
     "comp-failures", comp_counters::failures, "a failed creation or attachment is undone",
         "efa::comp_counters::failures --on efa,max-event-counters=3,refuse=attach_event_counter:2,link-speed=0";
     "comp-absent", comp_counters::absent, "needs a device without event counters",
@@ -94,19 +94,19 @@ pub const CHECKS: &[Check] = checks! {
     "device-statistics", statistics::device, "the device counters' names, order and values",
         "efa::device_statistics --peer efa_1";
     "ah-sharing", lifetime::ah_sharing, "one address from 16 threads",
-        "efa::ah_sharing --debug-slice";
+        "efa::ah_sharing";
     "many-commands", lifetime::many_commands, "commands from 48 threads",
         "efa::many_commands --peer efa_1";
     "refused-destroy", lifetime::refused_destroy, "a QP and an MR work after a refused destroy",
         "efa::refused_destroy --on efa,refuse=destroy_qp:1,refuse=dereg_mr:1";
     "stale-mappings", abi::stale_mappings, "mappings that outlive their QP",
-        "efa::stale_mappings --debug-slice";
+        "efa::stale_mappings";
     "vast-ring", abi::oversized_ring, "Rust only: a receive ring too large to allocate",
         "efa::vast_ring --driver rust";
     "unbind-in-use", lifetime::unbind_in_use, "Rust only: unbinds the open device";
     "abandon", lifetime::abandon, "exits without destroying its objects";
     "killed", lifetime::killed, "kills a busy process that holds every kind of object",
-        "efa::killed --debug-slice";
+        "efa::killed";
     "hold", lifetime::hold, "the busy process of `killed`; it exits at the end of its input";
     "efa-holder", recovery::holder, "holds the device until it is killed, and reports a fatal event";
     "efa-late-replies", recovery::late_replies, "Rust only, with admin-timeout-ms=1500";

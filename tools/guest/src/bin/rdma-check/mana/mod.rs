@@ -31,15 +31,15 @@ pub const CHECKS: &[Check] = checks! {
     "mana-counters", transfer::counters, "the port counters follow the traffic",
         "mana::verbs::counters --peer mana_1";
     "mana-rearm", completions::rearm, "an event after arming a CQ twice",
-        "mana::scenario::event_after_arming_twice --peer mana_1 --debug-slice";
+        "mana::scenario::event_after_arming_twice --peer mana_1";
     "mana-rnr", completions::rnr, "a receiver that is not ready",
         "mana::verbs::rnr --peer mana_1";
     "mana-flush", completions::flush, "the error state flushes, and a reset recovers",
         "mana::verbs::flush --peer mana_1";
     "mana-qp-fatal", completions::qp_fatal, "a bad remote key ends both QPs, with an event",
-        "mana::verbs::qp_fatal_event --peer mana_1 --debug-slice";
+        "mana::verbs::qp_fatal_event --peer mana_1";
     "mana-device-memory", memory::device_memory, "writes and reads through regions of device memory",
-        "mana::memory::device_memory --peer mana_1 --debug-slice";
+        "mana::memory::device_memory --peer mana_1";
     "mana-zero-based", memory::zero_based, "a region that peers address by offset",
         "mana::memory::zero_based --peer mana_1";
     "mana-dma-buf", memory::dma_buf, "a region of a dma-buf whose pages are out of order",
@@ -53,7 +53,7 @@ pub const CHECKS: &[Check] = checks! {
         "mana::raw::one_owner_of_a_port --device manae_0";
     "mana-raw-exit", raw::exit, "receives on raw port 1, and exits without destroying anything";
     "mana-raw-unbind", raw::unbind, "unbinding the driver under raw QPs frees their port",
-        "mana::raw::unbind_in_use --device manae_0 --debug-slice";
+        "mana::raw::unbind_in_use --device manae_0";
     "mana-raw-misuse", raw::misuse, "Rust only: invalid requests that the C driver passes on to the device",
         "mana::raw::misuse --device manae_0 --peer mana_0 --driver rust";
     "mana-errnos", errnos::print, "prints the errno of each bad request; --peer is the raw-packet device";
