@@ -30,9 +30,8 @@ check_kernel-clippy() {
 	[ "$status" -eq 0 ] && ! grep -qi 'warning[:[]' <<<"$output" && touch build/release/clippy/passed
 }
 
-# Reuses the crates that were built for the guests.
+# Reuses the crates that were built for the guests, and the pages of those that have not changed.
 check_kernel-rustdoc() {
-	rm -rf build/release/modules/doc
 	MO=/src/build/release/modules RDMA_RS_KUNIT=y make -j"$(nproc)" KDIR=/src/build/release/kernel rustdoc
 }
 

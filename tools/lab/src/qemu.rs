@@ -69,21 +69,22 @@ const PACKAGED_ARGUMENTS: &str = "mitigations=off cryptomgr.notests";
 const IOMMU: &str = "intel-iommu,caching-mode=on";
 const IOMMU_ARGUMENTS: &str = "intel_iommu=on iommu.strict=1";
 
+/// With fast string instructions, the guest would copy and clear memory with `rep movsb` and
+/// `rep stosb`, which QEMU emulates a byte at a time.
+const EMULATED_CPU: &str = "max,la57=off,erms=off,fsrm=off,fsrs=off,fzrm=off,fsrc=off";
+
 /// The values of `-accel` and `-cpu`.
-fn processors(config: &Config) -> [&'static str; 2] {
+fn processors(config: &Config) -> [String; 2] {
     if config.accelerator == Accelerator::Kvm {
-        return ["kvm", "host"];
+        return ["kvm", "host"].map(Into::into);
     }
     let accelerator = match config.one_thread {
         true => "tcg,thread=single",
         false => "tcg,thread=multi",
     };
     // Emulated AMD processors cannot tell the guest which threads share a core.
-    let model = match config.cpus {
-        Some(_) => "max,la57=off,vendor=GenuineIntel",
-        None => "max,la57=off",
-    };
-    [accelerator, model]
+    let vendor = config.cpus.as_ref().map_or("", |_| ",vendor=GenuineIntel");
+    [accelerator.into(), format!("{EMULATED_CPU}{vendor}")]
 }
 
 fn monitor(sockets: &Path, place: Place) -> PathBuf {
@@ -126,7 +127,7 @@ pub(crate) fn start(
         "-display",
         "none",
     ])
-    .args(["-accel", accelerator, "-cpu", model])
+    .args(["-accel", &accelerator, "-cpu", &model])
     .args(["-smp", config.cpus.as_deref().unwrap_or("2")])
     .args([
         "-machine",
@@ -295,7 +296,7 @@ mod tests {
     #[test]
     fn kvm_is_used_only_on_request() {
         let mut config = Config::default();
-        assert_eq!(processors(&config), ["tcg,thread=multi", "max,la57=off"]);
+        assert_eq!(processors(&config), ["tcg,thread=multi", EMULATED_CPU]);
         config.accelerator = Accelerator::Kvm;
         assert_eq!(processors(&config), ["kvm", "host"]);
     }

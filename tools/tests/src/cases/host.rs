@@ -5,8 +5,9 @@
 
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{anyhow, ensure, Context, Result};
 use serde_json::Value;
 
 use crate::harness::Case;
@@ -50,8 +51,7 @@ fn list(program: &mut Command) -> Result<Vec<String>> {
 }
 
 /// An ignored test exits with 0 too, so its result line has to be checked.
-fn expect_pass(program: &mut Command, name: &str) -> Result<()> {
-    let output = output_of(program)?;
+fn expect_pass(output: &str, name: &str) -> Result<()> {
     let passed =
         |line: &str| line.starts_with(&format!("test {name} ")) && line.ends_with("... ok");
     ensure!(
@@ -79,10 +79,9 @@ pub fn cases() -> Result<Vec<Case>> {
         for name in list(&mut Command::new(program))? {
             let (program, package) = (program.to_owned(), Path::new(manifest).with_file_name(""));
             cases.push(Case::host(format!("host::{target}::{name}"), move || {
+                let mut test = Command::new(&program);
                 expect_pass(
-                    Command::new(&program)
-                        .current_dir(&package)
-                        .args(["--exact", &name]),
+                    &output_of(test.current_dir(&package).args(["--exact", &name]))?,
                     &name,
                 )
             }));
@@ -90,11 +89,15 @@ pub fn cases() -> Result<Vec<Case>> {
     }
     ensure!(!cases.is_empty(), "cargo found no tests");
 
+    // rustdoc takes seconds to start, so all of them share one run.
+    static DOC_TESTS: LazyLock<Result<String>> =
+        LazyLock::new(|| output_of(cargo_test().arg("--doc")));
     for name in list(cargo_test().args(["--doc", "--"]))? {
-        // Such a name is `FILE - ITEM (line N)`, and rustdoc splits a filter at spaces.
-        let file = name.split(' ').next().unwrap_or_default().to_owned();
         cases.push(Case::host(format!("host::doc::{name}"), move || {
-            expect_pass(cargo_test().args(["--doc", "--", &file]), &name)
+            expect_pass(
+                DOC_TESTS.as_ref().map_err(|error| anyhow!("{error:#}"))?,
+                &name,
+            )
         }));
     }
     Ok(cases)

@@ -17,8 +17,9 @@ use super::case::Body;
 use super::junit::{self, Outcome, Record};
 use super::{Lab, Session, Skipped, Test};
 
-/// The most groups that run at once. A guest has two CPUs, but mostly uses one.
-const MAX_PARALLEL: usize = 2;
+/// The most groups that run at once. A guest mostly uses one CPU, and at times waits for a
+/// driver's timeout, so one more group runs than the host has CPUs.
+const MAX_PARALLEL: usize = 6;
 
 /// Tests that run one after the other, each with the channel for its result. A group is the
 /// tests of one boot, or all host tests, which share cargo's lock, or one [`Case::lab`] test.
@@ -54,7 +55,8 @@ pub fn run(mut tests: Vec<Test>, junit: Option<&Path>) -> Result<bool> {
     }
 
     let groups = Arc::new(Mutex::new(groups));
-    for _ in 0..thread::available_parallelism().map_or(1, |count| count.get().min(MAX_PARALLEL)) {
+    let cpus = thread::available_parallelism().map_or(1, usize::from);
+    for _ in 0..MAX_PARALLEL.min(cpus + 1) {
         let (groups, records) = (Arc::clone(&groups), Arc::clone(&records));
         let next = move || groups.lock().ok()?.pop_front();
         thread::spawn(move || {
