@@ -63,7 +63,7 @@ demo:
 
 deb:
 	@scripts/setup +tools +deb +deb-emulator
-	@scripts/enter scripts/deb all build/deb
+	@scripts/build deb
 	@ls build/deb/*.deb
 
 test:

@@ -23,9 +23,14 @@ apt=(-o Dir::Etc::SourceList="$PWD/sources.list" -o Dir::Etc::SourceParts=-
 	-o Dir::State::Lists="$PWD/lists" -o Dir::State::status=/dev/null -o Dir::Cache="$PWD"
 	-o APT::Sandbox::User=root -o Acquire::Languages=none)
 
+# Fails if the mirror lacks the suite. A mirror that cannot be reached ends the script instead.
 use_suite() {
+	local output
 	echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $1 main" >sources.list
-	apt-get "${apt[@]}" update
+	output=$(apt-get "${apt[@]}" update --error-on=any 2>&1) && return
+	echo "$output"
+	[[ $output = *" 404 "* ]] || exit 1
+	return 1
 }
 
 # Prints the package's versions, the newest first.
@@ -57,7 +62,6 @@ source_from_upstream() {
 # The modules are built from the source package, so that must have the kernel's version.
 stock() {
 	local suite release version
-	: >found
 	for suite in "${suites[@]}"; do
 		use_suite "$suite" || continue
 		for release in $(apt-cache "${apt[@]}" pkgnames "linux-image-$series." |
@@ -69,6 +73,7 @@ stock() {
 			return
 		done
 	done
+	: >found
 }
 
 case $1 in

@@ -18,6 +18,7 @@ check_own() {
 # prepare_own TREE NAME rust|c: lays out build/NAME like the folder of a lab's kernel.
 prepare_own() {
 	# The locks and logs belong to the checkout.
+	# shellcheck disable=SC2034 # lock and step read it.
 	local work=$top/build
 	local folder=$top/build/$2 stamp=$top/build/$2/kernel/installed refusal
 	# Use the host's compilers, unless only the root's match those that built the tree.

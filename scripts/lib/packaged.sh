@@ -6,7 +6,7 @@
 release_of() {
 	[ "$(od -An -c -j 514 -N 4 "$1" 2>/dev/null | tr -d ' ')" = HdrS ] || return 0
 	dd if="$1" bs=1 skip=$(($(od -An -tu2 -j 526 -N 2 "$1") + 512)) count=128 status=none |
-		tr '\0' ' ' | sed -n '1s/ .*//p'
+		tr '\0' ' ' | LC_ALL=C sed -n '1s/ .*//p'
 }
 
 # find_parts FILE: sets `parts` to the arguments of unpack_kernel.sh.
@@ -28,6 +28,9 @@ find_parts() {
 	for file in "$folder"/{..,../usr,.}/lib/modules/"$release" "$folder/../$release"; do
 		[ -e "$file/modules.order" ] || continue
 		parts+=("$(realpath "$file")")
+		# DKMS moves the C modules here when it installs the Rust ones.
+		file=$folder/../var/lib/dkms/rust-rdma/original_module/$release
+		[ ! -d "$file" ] || parts+=("$(realpath "$file")")
 		return
 	done
 	die "the modules of $1 are missing; put them in $folder/lib/modules/$release or $folder/../lib/modules/$release"

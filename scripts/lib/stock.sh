@@ -20,6 +20,16 @@ bootstrap_stock() {
 	bootstrap "$1" "${from%-backports}" --variant=apt --include=ca-certificates "${hooks[@]}"
 }
 
+# install_stock SUITE RELEASE VERSION
+install_stock() {
+	# Only the kernel's packages may come from backports: its rustc did not build the kernel.
+	apt_install "$stock_root" bindgen dkms openssl rust-src rustc "linux-headers-$2=$3" \
+		"linux-source-$series=$3" "linux-base/$1" && return
+	# The suite may have dropped that version, so the next run looks again.
+	rm "$stock/found"
+	return 1
+}
+
 prepare_stock() {
 	local from release version name
 	(fetch_stock)
@@ -29,10 +39,8 @@ prepare_stock() {
 	[ -e "$cache/$name/.built" ] || lock kernel-stock
 	if [ ! -e "$cache/$name/.built" ]; then
 		[ -d "$stock_root" ] || step stock-root "creating a Debian $from root" bootstrap_stock "$stock_root"
-		# Only the kernel's packages may come from backports: its rustc did not build the kernel.
 		step stock-packages "installing the headers, the source and the compilers of $release" \
-			apt_install "$stock_root" bindgen dkms rust-src rustc "linux-headers-$release=$version" \
-			"linux-source-$series=$version" "linux-base/$from"
+			install_stock "$from" "$release" "$version"
 		prepare_root boot
 		# shellcheck disable=SC2016 # Expanded inside.
 		step stock "unpacking $release" "$top/scripts/enter" sh -c 'scripts/lib/unpack_kernel.sh "$1" "$2"/*.deb' \

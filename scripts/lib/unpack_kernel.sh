@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR MIT
-# Usage: scripts/lib/unpack_kernel.sh FOLDER IMAGE MODULES
+# Usage: scripts/lib/unpack_kernel.sh FOLDER IMAGE MODULES [MORE_MODULES]
 #        scripts/lib/unpack_kernel.sh FOLDER PACKAGE.deb...
 #
 # Lays a ready-made kernel out in FOLDER like a built tree, and adds an initramfs that mounts the
@@ -104,6 +104,7 @@ if [[ $1 = *.deb ]]; then
 else
 	cp "$1" arch/x86/boot/bzImage
 	cp -R "$2" install/lib/modules
+	[ $# -eq 2 ] || cp -R "$3" "install/lib/modules/${2##*/}/kernel/displaced"
 fi
 tree=$(echo install/lib/modules/*)
 rm -f "$tree"/{build,source,vmlinuz*}

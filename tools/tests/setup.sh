@@ -42,6 +42,12 @@ source_from_kernel_org() {
 	# make demo takes this for its cue to build a kernel.
 	/src/scripts/lib/fetch.sh stock "$PWD/out"
 	[[ -e out/found && ! -s out/found ]]
+	# A mirror that is down has not dropped the kernel.
+	kill $!
+	trap - EXIT
+	wait $! || true
+	fails /src/scripts/lib/fetch.sh stock "$PWD/out"
+	[ ! -e out/found ]
 }
 
 second_clone_builds_nothing() {
@@ -49,24 +55,27 @@ second_clone_builds_nothing() {
 	on_host "$here/second/scripts/lab" run --device efa --timeout 300 -- rdma-check traffic 2>stderr
 	fails grep . stderr
 	[[ ! -e second/build/cargo/release/deps && ! -e second/build/release/modules/drivers ]]
-	# A changed source must not get the first clone's build.
+	# A changed source must not get the first clone's build, and cargo must see that it is new.
 	echo 'syntax error' >>second/tools/Cargo.toml
+	touch -d @0 second/tools/Cargo.toml
 	fails_with "building the tools failed" on_host "$here/second/scripts/build" tools
+	[ second/tools/Cargo.toml -nt second/Makefile ]
 	rm -r second
 }
 
 clean_cache_keeps_what_is_used() {
-	local name
+	local name a=aaaaaaaaaaaa b=bbbbbbbbbbbb
 	clone checkout
 	mkdir -p cache/{builds,checkouts} other/{scripts,build/debug} checkout/build/{release,stock}
-	for name in kernel-{release-{a,b},debug-c,stock-d} intree-release-{a,b} linux-{7.3,e} root-{forky,stock,old} stock cargo; do
+	for name in kernel-{release-{$a,$b},debug-$a,stock-7-amd64} intree-release-{$a,$b} linux-{7.3,$b,work} \
+		root-{forky,stock,package} stock cargo; do
 		mkdir "cache/$name"
 	done
 	touch cache/builds/tools.{1,2}.tar cache/root.lock
-	ln -s /cache/linux-7.3 cache/kernel-release-a/source
-	ln -s /cache/kernel-release-a checkout/build/release/kernel
-	ln -s /cache/kernel-stock-d checkout/build/stock/kernel
-	ln -s /cache/kernel-debug-c other/build/debug/kernel
+	ln -s /cache/linux-7.3 cache/kernel-release-$a/source
+	ln -s /cache/kernel-release-$a checkout/build/release/kernel
+	ln -s /cache/kernel-stock-7-amd64 checkout/build/stock/kernel
+	ln -s /cache/kernel-debug-$a other/build/debug/kernel
 	echo 2 >other/build/tools.stamp
 	ln -s "$here/other" "$here/deleted" cache/checkouts
 	local clean=(on_host LAB_CACHE="$here/cache" make -s -C "$here/checkout" clean-cache)
@@ -76,11 +85,11 @@ clean_cache_keeps_what_is_used() {
 	fails_with "another process is preparing root" "${clean[@]}"
 	exec 8>&-
 	"${clean[@]}"
-	file_is <(cd cache && echo builds/* [c-z]*) "builds/tools.2.tar cargo checkouts intree-release-a kernel-debug-c \
-kernel-release-a kernel-stock-d linux-7.3 root-forky root-stock root.lock stock" || die "left: $(ls -R cache)"
+	file_is <(cd cache || exit; echo builds/* [c-z]*) "builds/tools.2.tar cargo checkouts intree-release-$a \
+kernel-debug-$a kernel-release-$a kernel-stock-7-amd64 linux-7.3 linux-work root-forky root-stock root.lock stock"
 	rm -r other checkout/build/stock
 	"${clean[@]}"
-	file_is <(echo cache/{kernel,root}-*) "cache/kernel-release-a cache/root-forky"
+	file_is <(echo cache/{kernel,root}-*) "cache/kernel-release-$a cache/root-forky"
 }
 
 versions_agree() {
@@ -91,6 +100,7 @@ versions_agree() {
 }
 
 extra_package() {
+	flock /cache/root.lock sh -c "dpkg --purge hello && sed -i /^hello$/d /.installed"
 	file_is <(on_host "$LAB_HOST_TOP/scripts/lab" run --package hello -- hello) "Hello, world!"
 	fails_with "Unable to locate package no-such-package" \
 		on_host "$LAB_HOST_TOP/scripts/lab" run --package no-such-package -- true

@@ -2,6 +2,7 @@
 
 //! A running guest.
 
+use std::collections::HashSet;
 use std::fs;
 use std::io::{self, BufReader, Read};
 use std::os::unix::net::UnixStream;
@@ -194,7 +195,9 @@ impl Guest {
                     .chain(&end.findings)
                     .map(Finding::to_string),
             );
-            causes.retain(|line| !line.is_empty());
+            // A panic replays the log, and so the earlier reports.
+            let mut seen = HashSet::from([String::new()]);
+            causes.retain(|line| seen.insert(line.clone()));
             let kernel_log = end.kernel_log;
             return Err(BootFailure { causes, kernel_log }.into());
         }

@@ -6,11 +6,13 @@ mod cases;
 mod harness;
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{ensure, Result};
 use clap::Parser;
+use rdma_lab::Kernel;
 
 use harness::Test;
 
@@ -78,7 +80,7 @@ fn select(arguments: &Arguments) -> Result<Vec<Test>> {
 }
 
 fn run(arguments: &Arguments) -> Result<bool> {
-    let tests = select(arguments)?;
+    let mut tests = select(arguments)?;
     if arguments.kernels {
         let kernels: BTreeSet<_> = tests.iter().filter_map(|test| test.kernel).collect();
         kernels.iter().for_each(|kernel| println!("{kernel}"));
@@ -88,6 +90,12 @@ fn run(arguments: &Arguments) -> Result<bool> {
     } else if arguments.list {
         tests.iter().for_each(|test| println!("{}", test.name));
     } else {
+        if fs::read("/cache/stock/found").is_ok_and(|found| found.is_empty()) {
+            let stock = tests
+                .iter_mut()
+                .filter(|test| test.kernel == Some(Kernel::Stock));
+            stock.for_each(|test| test.skip("no Debian suite has a Linux 7.3 kernel"));
+        }
         return harness::run(tests, arguments.junit.as_deref());
     }
     Ok(true)

@@ -76,7 +76,9 @@ fn image(lab: &mut Lab) -> Result<()> {
     copy.current_dir(&lab.folder).arg("-ec").arg(
         "mkdir boot; cp /src/build/release/kernel/arch/x86/boot/bzImage 'boot/my kernel'
         cp -R /src/build/release/kernel/install/lib .
-        install -D -t $(echo lib/modules/*)/updates/dkms /src/build/release/modules/{efa,mana,mana_ib}.ko",
+        install -D -t $(echo lib/modules/*)/updates/dkms /src/build/release/modules/{efa,mana,mana_ib}.ko
+        originals=var/lib/dkms/rust-rdma/original_module/$(ls lib/modules)/x86_64; mkdir -p $originals
+        mv $(find lib/modules/*/kernel -name mana.ko -o -name mana_ib.ko) $originals",
     );
     output_of(&mut copy)?;
     for (driver, folder) in [("rust", "updates"), ("c", "kernel")] {

@@ -345,7 +345,7 @@ fn log_of_failed_boot(flags: &str, cause: &str) -> Result<String> {
 
 /// The console is quiet during the boot, but the log must have even the kernel's first line.
 fn boot_panic(_: &mut Lab) -> Result<()> {
-    let log = log_of_failed_boot("--append rootfstype=none", "Unable to mount root")?;
+    let log = log_of_failed_boot("--append rootfstype=none", "kernel report: Kernel panic")?;
     ensure!(log.contains("Linux version 7.3"), "{log}");
     Ok(())
 }

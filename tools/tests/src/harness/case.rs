@@ -229,6 +229,12 @@ pub struct Test {
 }
 
 impl Test {
+    /// Replaces the test with one that is reported as skipped.
+    pub fn skip(&mut self, reason: &'static str) {
+        let skip = move || Err(Skipped(reason.into()).into());
+        (self.case, self.boot) = (Case::host(&self.name, skip).expect_skip(reason), None);
+    }
+
     /// Whether it takes so long that it starts before the others.
     pub(super) fn is_early(&self) -> bool {
         self.case.debug_group.is_some() && self.kernel == Some(Kernel::Debug)
