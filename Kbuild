@@ -78,6 +78,13 @@ $(eval $(call rdma_rs_driver,mana,$(CONFIG_MICROSOFT_MANA_RUST),drivers/mana/man
 $(eval $(call rdma_rs_driver,mana_ib,$(CONFIG_MANA_INFINIBAND_RUST),drivers/mana_ib/mana_ib_rs.o,$(mana_crates)))
 $(eval $(call rdma_rs_driver,rdma_example_rs,$(rdma_rs_example),samples/rdma_example_rs.o))
 
+efa-y += drivers/efa/trace.o
+mana_ib-y += drivers/mana_ib/trace.o
+CFLAGS_drivers/efa/trace.o := -DTRACE_SYSTEM=efa
+CFLAGS_drivers/mana_ib/trace.o := -DTRACE_SYSTEM=mana_ib
+$(obj)/drivers/efa/trace.o $(obj)/drivers/mana_ib/trace.o: $(obj)/%.o: $(src)/drivers/trace.c FORCE
+	$(call if_changed_rule,cc_o_c)
+
 $(rdma_rs_versions): $(obj)/%.o: $(src)/drivers/version.c FORCE
 	$(call if_changed_rule,cc_o_c)
 

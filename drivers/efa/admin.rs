@@ -265,18 +265,13 @@ impl AdminQueue {
             .map(|payload| payload.parse())
     }
 
-    /// Returns whether the device accepts `command`, which must have no side effects. A rejection
-    /// is neither logged nor counted as an error.
-    pub(crate) fn accepts<C: Command>(&self, command: &C) -> Result<bool> {
+    /// Returns the status that the device gives `command`, which must have no side effects. A
+    /// rejection is neither logged nor counted as an error.
+    pub(crate) fn status_of<C: Command>(&self, command: &C) -> Result<Status> {
         let protocol = self.protocol;
         let encode = |id, phase| protocol.encode_command(id, phase, ControlData::None, command);
-        self.exchange(C::OPCODE, &encode, |completion| match completion.status {
-            Status::UNSUPPORTED_OPCODE | Status::MALFORMED_REQUEST | Status::ILLEGAL_PARAMETER => {
-                Ok(false)
-            }
-            _ => self.check_status(C::OPCODE, completion).map(|_| true),
-        })
-        .map_err(Error::from)
+        self.exchange(C::OPCODE, &encode, |completion| Ok(completion.status))
+            .map_err(Error::from)
     }
 
     /// Runs independent commands concurrently, and returns the first error.

@@ -45,7 +45,11 @@ use rdma::{
         Width, //
     },
     method::Method,
-    stats::Stat,
+    stats::{
+        Stat,
+        StatSet, //
+    },
+    trace::Tracepoints,
     OptionalOps,
     Udata,
     Verb, //
@@ -267,11 +271,16 @@ impl rdma::Driver for Efa {
         rdma::stats::fill(values, &stats::traffic(self, &admin, None)?)
     }
 
-    fn qp_stats(&self, qp: &verbs::Qp, values: &mut [u64]) -> Result {
+    fn qp_stats(&self, qp: &verbs::Qp, values: &mut [u64]) -> Result<StatSet> {
         if !self.queue_scope.is_supported(self, qp.admin(), qp.number)? {
-            return Ok(());
+            return Ok(StatSet::NONE);
         }
-        rdma::stats::fill(values, &stats::traffic(self, qp.admin(), Some(qp.number))?)
+        rdma::stats::fill(values, &stats::traffic(self, qp.admin(), Some(qp.number))?)?;
+        Ok(StatSet::ALL)
+    }
+
+    fn tracepoints() -> Option<&'static Tracepoints> {
+        Some(rdma::tracepoints!(efa))
     }
 
     fn verb_failed(&self, verb: Verb) {

@@ -48,7 +48,11 @@ use rdma::{
         Gid,
         PortAttr, //
     },
-    stats::Stat,
+    stats::{
+        Stat,
+        StatSet, //
+    },
+    trace::Tracepoints,
     OptionalOps,
     Udata, //
 };
@@ -189,9 +193,13 @@ impl rdma::Driver for Mana {
 
     /// The device has no per-QP statistics. The driver counts the traffic of kernel QPs, and sees
     /// none of a user QP's.
-    fn qp_stats(&self, qp: &verbs::Qp, values: &mut [u64]) -> Result {
-        qp.ud().map_or(Ok(()), |(queues, _)| {
-            rdma::stats::fill(values, &stats::of_qp(queues.traffic()))
+    fn qp_stats(&self, qp: &verbs::Qp, values: &mut [u64]) -> Result<StatSet> {
+        qp.ud().map_or(Ok(StatSet::NONE), |(queues, _)| {
+            StatSet::fill(values, &stats::of_qp(queues.traffic()))
         })
+    }
+
+    fn tracepoints() -> Option<&'static Tracepoints> {
+        Some(rdma::tracepoints!(mana_ib))
     }
 }

@@ -61,12 +61,12 @@ pub(crate) const DEVICE: [Stat; DEVICE_COUNTERS] = Stat::all([
     c"rate_inc_events",
 ]);
 
-/// Returns the values of [`PORT`] for a kernel QP, given its SQ's and its RQ's traffic.
-pub(crate) fn of_qp([sent, received]: [Traffic; 2]) -> [u64; PORT_COUNTERS] {
-    let mut values = [0; PORT_COUNTERS];
+/// Returns the values of [`PORT`] that a kernel QP has, given its SQ's and its RQ's traffic.
+pub(crate) fn of_qp([sent, received]: [Traffic; 2]) -> [Option<u64>; PORT_COUNTERS] {
+    let mut values = [None; PORT_COUNTERS];
     let [.., tx_bytes, rx_bytes, rx_send_requests, _, _, tx_packets, rx_packets] = &mut values;
-    (*tx_packets, *tx_bytes) = (sent.packets, sent.bytes);
-    (*rx_packets, *rx_bytes) = (received.packets, received.bytes);
-    *rx_send_requests = received.packets;
+    (*tx_packets, *tx_bytes) = (Some(sent.packets), Some(sent.bytes));
+    (*rx_packets, *rx_bytes) = (Some(received.packets), Some(received.bytes));
+    *rx_send_requests = Some(received.packets);
     values
 }

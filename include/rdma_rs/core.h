@@ -43,4 +43,25 @@ struct rdma_rs_device {
 	struct rdma_rs_ops ops;
 };
 
+/**
+ * struct rdma_rs_process - who has created a QP; all zeros for the kernel
+ * @pid: the thread, by which the core's auto mode groups QPs
+ * @tgid: its process
+ * @comm: the name of that process
+ */
+struct rdma_rs_process {
+	pid_t pid;
+	pid_t tgid;
+	char comm[TASK_COMM_LEN];
+};
+
+/**
+ * struct rdma_rs_tracepoints - a driver's copy of the tracepoints in rdma_rs/trace.h
+ * @counter_end: @counter is being freed, and @last says whether @owner has no other on its port
+ */
+struct rdma_rs_tracepoints {
+	void (*counter_end)(const struct rdma_counter *counter, const struct rdma_rs_process *owner,
+			    bool last);
+};
+
 #endif

@@ -4,9 +4,9 @@
 //!
 //! C header: [`include/rdma/rdma_counter.h`](srctree/include/rdma/rdma_counter.h)
 //!
-//! A driver gets them by implementing [`Driver::qp_stats`]. The core decides which QP is bound to
-//! which counter, and a [`CounterTable`] keeps the sums. All ops may sleep. The table's mutex nests
-//! inside the core's locks, and is held while `qp_stats` runs.
+//! A driver gets them by implementing [`Driver::qp_stats`]. The core and [`group`] decide which QP
+//! is bound to which counter, and a [`CounterTable`] keeps the sums. All ops may sleep. The table's
+//! mutex nests inside a counter's lock and outside a port's, and is held while `qp_stats` runs.
 //!
 //! # Port statistics
 //!
@@ -27,13 +27,19 @@ use crate::{
     qp,
     stats::{
         self,
-        Stat, //
+        Stat,
+        StatSet, //
     },
     Driver, //
 };
 use core::ptr::{
     self,
     NonNull, //
+};
+use group::{
+    Counted,
+    Group,
+    Info, //
 };
 use kernel::{
     prelude::*,
@@ -53,6 +59,7 @@ use kernel::{
 use table::CounterTable;
 
 mod events;
+mod group;
 mod table;
 
 pub(crate) use events::{
@@ -72,6 +79,8 @@ struct BoundQp(NonNull<bindings::ib_qp>);
 
 // SAFETY: The pointer is used only to reach the QP's Rust data, which is `Sync`.
 unsafe impl Send for BoundQp {}
+
+type Table = CounterTable<BoundQp, Info>;
 
 /// Lets [`update`] tell a read of the port's statistics from a dump of its counters. The core calls
 /// the same op for both.
@@ -111,11 +120,13 @@ pub(crate) struct Counters {
     /// has no port statistics.
     pub(crate) names: KVec<Stat>,
     pub(crate) port_events: PortEvents,
+    /// The most QPs in one counter.
+    capacity: usize,
     reads: KVec<PortRead>,
     /// This lock also protects `ib_qp::counter` and a counter's values. The core's locks do not
     /// serialise two binds or unbinds of one QP.
     #[pin]
-    table: Mutex<CounterTable<BoundQp>>,
+    table: Mutex<Table>,
 }
 
 impl Counters {
@@ -134,9 +145,11 @@ impl Counters {
             reads.push(read, GFP_KERNEL)?;
         }
         let (port_events, table) = (PortEvents::new(ports)?, CounterTable::new(names.len())?);
+        let capacity = if per_qp { group::capacity(&names)? } else { 0 };
         let init = pin_init!(Self {
             names,
             port_events,
+            capacity,
             reads,
             table <- new_mutex!(table),
         });
@@ -175,26 +188,28 @@ impl Counters {
 #[doc(alias = "rdma_counter")]
 type CounterObject = Object<bindings::rdma_counter, u64>;
 
-/// Reads all the statistics of a QP. Those that the driver fails to read are zero.
+/// Reads all the statistics of a QP, and narrows `counted` to those that the driver counts for it.
+/// Those that the driver fails to read are zero.
 ///
 /// # Safety
 ///
 /// `qp` must belong to a `D` device on which a callback is running.
-unsafe fn read<D: Driver>(qp: BoundQp, values: &mut [u64]) -> Result {
+unsafe fn read<D: Driver>(qp: BoundQp, values: &mut [u64], counted: &mut Counted) -> Result {
     // SAFETY: The QP is valid by the type invariant, and is on a `D` device with a running callback
     // by the safety requirements.
     let (driver, state) = unsafe { qp::parts::<D>(qp.0.as_ptr()) };
     let (traffic, events) = values.split_last_chunk_mut().ok_or(EINVAL)?;
     *events = state.events.counts();
-    if !D::HAS_QP_STATS {
-        return Ok(());
+    if D::HAS_QP_STATS {
+        let set = driver.qp_stats(&state.data, traffic);
+        counted.narrow(Some(set.inspect_err(|_| traffic.fill(0))?));
     }
-    driver
-        .qp_stats(&state.data, traffic)
-        .inspect_err(|_| traffic.fill(0))
+    Ok(())
 }
 
-/// Copies a counter's values from the table to where the core reads them.
+/// Copies a counter's values from the table to where the core reads them, and hides those that are
+/// not counted. `seen` has what the latest reads of its QPs have found. A counter with no QP shows
+/// zeros, unless it is `ending`.
 ///
 /// # Safety
 ///
@@ -202,15 +217,23 @@ unsafe fn read<D: Driver>(qp: BoundQp, values: &mut [u64]) -> Result {
 /// belong to.
 unsafe fn publish(
     counters: &Counters,
-    table: &CounterTable<BoundQp>,
+    table: &mut Table,
     counter: *mut bindings::rdma_counter,
+    seen: Counted,
+    ending: bool,
 ) {
     // SAFETY: The counter is alive, `init` has run, and its ID changes only under the table's lock.
     let (id, stats, &earlier_failures) =
         unsafe { ((*counter).id, (*counter).stats, CounterObject::get(counter)) };
-    let totals = table.totals(id);
+    let Some((qps, info)) = table.get(id) else {
+        return;
+    };
+    info.counted.narrow(seen.0);
     let count = counters.names.len();
-    let fatal = count - Event::STATS.len() + Event::Fatal as usize;
+    let first_event = count - Event::STATS.len();
+    let hidden = !info.counted.0.unwrap_or(StatSet::NONE).0 as usize & ((1 << first_event) - 1);
+    let totals = table.totals(id).filter(|_| qps > 0 || ending);
+    let fatal = first_event + Event::Fatal as usize;
     let failures = counters.port_events.device_failures();
     for index in 0..count {
         let value = match totals.and_then(|totals| totals.get(index)) {
@@ -227,6 +250,8 @@ unsafe fn publish(
             atomic_store(first.add(index), value, Relaxed);
         }
     }
+    // SAFETY: The bitmap has at least one word. The core only reads a counter's, without our lock.
+    unsafe { atomic_store((*stats).is_disabled, hidden, Release) };
 }
 
 /// Allocates nothing, as the core frees a counter without `counter_dealloc` if its first bind
@@ -256,46 +281,123 @@ unsafe extern "C" fn allocate(
     unsafe { stats::allocate_port((*counter).device, (*counter).port) }
 }
 
+/// Returns the group that auto mode has put a QP of `process` in, or [`None`] for a bind by hand.
+///
+/// # Safety
+///
+/// `counter` must be the argument of the running bind op.
+unsafe fn group_of(
+    counter: *mut bindings::rdma_counter,
+    process: &bindings::rdma_rs_process,
+) -> Option<Group> {
+    // SAFETY: The core has set the counter's port and mode, which then stay as they are.
+    let (port, mode, auto) = unsafe {
+        (
+            (*counter).port,
+            (*counter).mode,
+            bindings::counter_port_is_auto(counter),
+        )
+    };
+    let by = |criterion| mode.mask & criterion != 0;
+    (auto && mode.mode == bindings::RDMA_COUNTER_MODE_AUTO).then(|| Group {
+        port,
+        qp_type: by(bindings::RDMA_COUNTER_MASK_QP_TYPE).then_some(mode.param.qp_type),
+        thread: by(bindings::RDMA_COUNTER_MASK_PID).then_some([process.pid, process.tgid]),
+    })
+}
+
+/// Binds `qp` to `offered`, or in auto mode to another counter of its group. In that case the op
+/// fails all the same: the core then drops its reference to `offered`, and ignores the error.
+///
 /// # Safety
 ///
 /// See the [callback contract](crate::device).
 unsafe extern "C" fn bind<D: Driver>(
-    counter: *mut bindings::rdma_counter,
+    offered: *mut bindings::rdma_counter,
     qp: *mut bindings::ib_qp,
     _port: u32,
 ) -> c_int {
+    let mut process = bindings::rdma_rs_process::default();
     // SAFETY: The arguments are this callback's, and the counter's port is fixed.
-    let (counters, (_, state), port) = unsafe {
+    let (counters, (_, state), port, group) = unsafe {
+        bindings::qp_process(qp, &mut process);
         (
-            Counters::of((*counter).device),
+            Counters::of((*offered).device),
             qp::parts::<D>(qp),
-            (*counter).port,
+            (*offered).port,
+            group_of(offered, &process),
         )
     };
     let body = || {
         let mut table = counters.table.lock();
         // SAFETY: The counter and the QP are valid, and both fields change only under the table's
         // lock.
-        let (id, bound) = unsafe { ((*counter).id, !(*qp).counter.is_null()) };
+        let (offered_id, bound) = unsafe { ((*offered).id, !(*qp).counter.is_null()) };
         if bound {
             return Err(EINVAL);
         }
-        // INVARIANT: The QP is this callback's. If it gets into the table its `counter` is set
+        let has_room = |qps| qps < counters.capacity;
+        let (id, existing) = match table.get(offered_id) {
+            Some((qps, info)) if has_room(qps) && (group.is_none() || info.group == group) => {
+                (offered_id, NonNull::new(offered))
+            }
+            Some(_) if group.is_none() => return Err(ENOSPC),
+            _ => table
+                .iter()
+                .find(|&(_, qps, info)| {
+                    group.is_some() && info.group == group && qps > 0 && has_room(qps)
+                })
+                .map_or((table::NEW, None), |(id, _, info)| (id, info.counter)),
+        };
+
+        // INVARIANT: The QP is this callback's. If it stays in the table its `counter` is set
         // below, which makes the core unbind it.
         let bound_qp = BoundQp(NonNull::new(qp).ok_or(EINVAL)?);
-        // SAFETY: The QP is on this callback's device.
-        let new_id = table.bind(id, bound_qp, |qp, values| unsafe { read::<D>(qp, values) })?;
-        // SAFETY: The counter and the QP are valid. The core does not publish a counter before it
-        // has an ID. It reads `qp->counter` and then that ID without our lock, hence the release.
-        unsafe {
-            if id == table::NEW {
-                (*counter).id = new_id;
+        let mut seen = Counted::default();
+        let id = table.bind(id, bound_qp, |qp, values| {
+            if state.events.was_active() {
+                // SAFETY: The QP is on this callback's device.
+                return unsafe { read::<D>(qp, values, &mut seen) };
             }
+            *values.last_chunk_mut().ok_or(EINVAL)? = state.events.counts();
+            Ok(())
+        })?;
+
+        // SAFETY: `offered` and the QP are valid, and the core does not publish a counter before it
+        // has an ID. Another existing counter has a QP, whose reference cannot be dropped until we
+        // release the table's lock.
+        let counter = unsafe {
+            match existing.map(NonNull::as_ptr) {
+                Some(counter) if counter == offered => offered,
+                Some(counter) => {
+                    bindings::counter_get(counter);
+                    counter
+                }
+                None if offered_id == table::NEW => {
+                    (*offered).id = id;
+                    offered
+                }
+                None => bindings::counter_add_sibling(offered, qp, id),
+            }
+        };
+        let Some((_, info)) = table.get(id).filter(|_| !counter.is_null()) else {
+            table.close(id);
+            return Err(ENOMEM);
+        };
+        if existing.is_none() {
+            (info.counter, info.port, info.group) = (NonNull::new(counter), port, group);
+            info.owner = process;
+        } else if info.owner.tgid != process.tgid {
+            info.owner = Default::default();
+        }
+        // SAFETY: The QP is valid, and now has a reference to the counter. The core reads
+        // `qp->counter` and then its ID without our lock, hence the release.
+        unsafe {
             atomic_store(&raw mut (*qp).counter, counter, Release);
-            publish(counters, &table, counter);
+            publish(counters, &mut table, counter, seen, false);
         }
         counters.port_events.bound(&state.events, port);
-        Ok(())
+        (counter == offered).then_some(()).ok_or(EEXIST)
     };
     errno(body())
 }
@@ -324,8 +426,11 @@ unsafe extern "C" fn unbind<D: Driver>(qp: *mut bindings::ib_qp, _port: u32) -> 
         // Clear this before the slow read of the statistics. While it is set, a second unbind can
         // wait on the counter's lock without holding a reference.
         atomic_store(&raw mut (*qp).counter, ptr::null_mut(), Relaxed);
-        table.unbind((*counter).id, bound_qp, |qp, values| read::<D>(qp, values));
-        publish(counters, &table, counter);
+        let mut seen = Counted::default();
+        table.unbind((*counter).id, bound_qp, |qp, values| {
+            read::<D>(qp, values, &mut seen)
+        });
+        publish(counters, &mut table, counter, seen, false);
     }
     0
 }
@@ -346,8 +451,9 @@ unsafe extern "C" fn update<D: Driver>(counter: *mut bindings::rdma_counter) -> 
         let mut table = counters.table.lock();
         // SAFETY: The counter and all of the table's QPs are on this callback's device.
         unsafe {
-            table.refresh(id, lifespan, |qp, values| read::<D>(qp, values));
-            publish(counters, &table, counter);
+            let mut seen = Counted::default();
+            table.refresh(id, lifespan, |qp, values| read::<D>(qp, values, &mut seen));
+            publish(counters, &mut table, counter, seen, false);
         }
     }
     // The error keeps the core from adding these values to the port's, which include them already.
@@ -357,10 +463,25 @@ unsafe extern "C" fn update<D: Driver>(counter: *mut bindings::rdma_counter) -> 
 /// # Safety
 ///
 /// See the [callback contract](crate::device).
-unsafe extern "C" fn dealloc(counter: *mut bindings::rdma_counter) -> c_int {
+unsafe extern "C" fn dealloc<D: Driver>(counter: *mut bindings::rdma_counter) -> c_int {
     // SAFETY: The counter is this callback's, and nobody else can reach it any more.
     let (counters, id) = unsafe { (Counters::of((*counter).device), (*counter).id) };
-    counters.table.lock().close(id);
+    let mut table = counters.table.lock();
+    if let (Some(tracepoints), Some((_, &mut Info { port, owner, .. }))) =
+        (D::tracepoints(), table.get(id))
+    {
+        let is_another = |(other, _, info): (u32, usize, &Info)| {
+            other != id && info.port == port && info.owner.tgid == owner.tgid
+        };
+        let last = !table.iter().any(is_another);
+        // SAFETY: The counter and its statistics are valid until we return, and the core has
+        // already added them to the port's history. The tracepoints are valid by their invariant.
+        unsafe {
+            publish(counters, &mut table, counter, Counted::default(), true);
+            bindings::trace_counter_end(&tracepoints.0, counter, &owner, last);
+        }
+    }
+    table.close(id);
     0
 }
 
@@ -370,6 +491,10 @@ pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {
             D::HAS_PORT_STATS || !D::HAS_QP_STATS,
             "a driver with `qp_stats` needs `port_stats`"
         );
+        assert!(
+            !D::HAS_QP_STATS || D::PORT_STATS.len() + Event::STATS.len() <= usize::BITS as usize,
+            "a counter's `is_disabled` must be one word"
+        );
     }
     if D::HAS_QP_STATS {
         ops.size_rdma_counter = CounterObject::SIZE;
@@ -378,6 +503,6 @@ pub(crate) fn set_ops<D: Driver>(ops: &mut bindings::ib_device_ops) {
         ops.counter_bind_qp = Some(bind::<D>);
         ops.counter_unbind_qp = Some(unbind::<D>);
         ops.counter_update_stats = Some(update::<D>);
-        ops.counter_dealloc = Some(dealloc);
+        ops.counter_dealloc = Some(dealloc::<D>);
     }
 }

@@ -25,7 +25,11 @@ use crate::{
     mr::Mr,
     pd::Pd,
     qp::Qp,
-    stats::Stat,
+    stats::{
+        Stat,
+        StatSet, //
+    },
+    trace::Tracepoints,
     Transport,
     Udata, //
 };
@@ -131,17 +135,22 @@ pub trait Driver: Send + Sync + Sized + 'static {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Fills in a QP's share of [`Self::PORT_STATS`] since the QP was created. Statistics that the
-    /// device does not keep for each QP are left at zero.
+    /// Fills in a QP's share of [`Self::PORT_STATS`] since the QP was created, and returns which
+    /// of them are counted for this QP. A counter lists only those that all its QPs count.
     ///
     /// Implementing this enables `rdma statistic qp`. Ports and counters then also show binds,
     /// state changes, failed commands and fatal events, which this crate counts.
     ///
-    /// It is called when a QP is bound or unbound, and when a counter is read. An error fails a
-    /// bind.
+    /// It is called when a counter is read, when a QP is unbound, and when a QP that may have had
+    /// traffic is bound. An error fails such a bind.
     #[doc(alias = "counter_update_stats")]
-    fn qp_stats(&self, _qp: &Self::Qp, _values: &mut [u64]) -> Result {
+    fn qp_stats(&self, _qp: &Self::Qp, _values: &mut [u64]) -> Result<StatSet> {
         build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Returns the driver's tracepoints. With them, a QP counter's final values are traced.
+    fn tracepoints() -> Option<&'static Tracepoints> {
+        None
     }
 
     /// Called when a verb has failed, in the driver or in this crate, so that the driver can count

@@ -109,6 +109,7 @@ pub mod mw;
 pub mod pd;
 pub mod qp;
 pub mod stats;
+pub mod trace;
 pub mod umem;
 pub mod wq;
 

@@ -59,6 +59,11 @@ impl Stat {
         })
     }
 
+    pub(crate) fn name(&self) -> &'static CStr {
+        // SAFETY: By the type invariant.
+        unsafe { CStr::from_char_ptr(self.0.name) }
+    }
+
     /// Describes one statistic for each name.
     pub const fn all<const N: usize>(names: [&'static CStr; N]) -> [Self; N] {
         let mut stats = [const { Self::new(c"") }; N];
@@ -68,6 +73,31 @@ impl Stat {
             index += 1;
         }
         stats
+    }
+}
+
+/// Some of a list of at most 64 statistics, by their indices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StatSet(pub(crate) u64);
+
+impl StatSet {
+    /// None of the statistics.
+    pub const NONE: Self = Self(0);
+    /// All of the statistics.
+    pub const ALL: Self = Self(u64::MAX);
+
+    /// Returns the statistics that have a value, and copies those to `out`. Fails with `EINVAL` if
+    /// the lengths differ.
+    pub fn fill(out: &mut [u64], values: &[Option<u64>]) -> Result<Self> {
+        if out.len() != values.len() {
+            return Err(EINVAL);
+        }
+        let mut set = Self::NONE;
+        for (bit, (out, value)) in (0..u64::BITS).zip(out.iter_mut().zip(values)) {
+            *out = value.unwrap_or(0);
+            set.0 |= u64::from(value.is_some()) << bit;
+        }
+        Ok(set)
     }
 }
 

@@ -128,6 +128,79 @@ unsigned int rdma_rs_helper_hw_stats_lifespan_ms(const struct rdma_hw_stats *sta
 	return jiffies_to_msecs(READ_ONCE(stats->lifespan));
 }
 
+void rdma_rs_helper_qp_process(const struct ib_qp *qp, struct rdma_rs_process *process)
+{
+	struct task_struct *task = qp->res.task;
+
+	memset(process, 0, sizeof(*process));
+	if (!task)
+		return;
+	process->pid = task_pid_nr(task);
+	process->tgid = task_tgid_nr(task);
+	rcu_read_lock();
+	task = pid_alive(task) ? READ_ONCE(task->group_leader) : task;
+	get_task_comm(process->comm, task);
+	rcu_read_unlock();
+}
+
+bool rdma_rs_helper_counter_port_is_auto(const struct rdma_counter *counter)
+{
+	const struct rdma_port_counter *port = &counter->device->port_data[counter->port].port_counter;
+
+	return READ_ONCE(port->mode.mode) == RDMA_COUNTER_MODE_AUTO;
+}
+
+void rdma_rs_helper_counter_get(struct rdma_counter *counter)
+{
+	kref_get(&counter->kref);
+}
+
+/* The core exports these, but declares them in its private restrack.h. */
+void rdma_restrack_new(struct rdma_restrack_entry *res, enum rdma_restrack_type type);
+void rdma_restrack_parent_name(struct rdma_restrack_entry *dst,
+			       const struct rdma_restrack_entry *parent);
+void rdma_restrack_add(struct rdma_restrack_entry *res);
+
+/*
+ * Adds a counter with the ID @id for the same group as @full, or returns NULL. The core exports no
+ * way to do this. The counter has one reference, for @qp, and the core frees it like its own.
+ */
+struct rdma_counter *rdma_rs_helper_counter_add_sibling(const struct rdma_counter *full,
+							const struct ib_qp *qp, u32 id)
+{
+	struct ib_device *ibdev = full->device;
+	struct rdma_port_counter *port = &ibdev->port_data[full->port].port_counter;
+	struct rdma_counter *counter = kzalloc(ibdev->ops.size_rdma_counter, GFP_KERNEL);
+
+	if (!counter)
+		return NULL;
+	counter->device = ibdev;
+	counter->port = full->port;
+	counter->mode = full->mode;
+	counter->id = id;
+	ibdev->ops.counter_init(counter);
+	counter->stats = ibdev->ops.counter_alloc_stats(counter);
+	if (!counter->stats) {
+		kfree(counter);
+		return NULL;
+	}
+	kref_init(&counter->kref);
+	mutex_init(&counter->lock);
+	scoped_guard(mutex, &port->lock)
+		port->num_counters++;
+	rdma_restrack_new(&counter->res, RDMA_RESTRACK_COUNTER);
+	rdma_restrack_parent_name(&counter->res, &qp->res);
+	rdma_restrack_add(&counter->res);
+	return counter;
+}
+
+void rdma_rs_helper_trace_counter_end(const struct rdma_rs_tracepoints *tracepoints,
+				      const struct rdma_counter *counter,
+				      const struct rdma_rs_process *owner, bool last)
+{
+	tracepoints->counter_end(counter, owner, last);
+}
+
 u16 rdma_rs_helper_rdma_get_udp_sport(u32 flow_label, u32 local_qpn, u32 remote_qpn)
 {
 	return rdma_get_udp_sport(flow_label, local_qpn, remote_qpn);

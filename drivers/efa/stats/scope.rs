@@ -9,13 +9,16 @@ use crate::{
     admin::AdminQueue,
     device::Efa, //
 };
-use efa_wire::stats::{
-    BasicStats,
-    GetStats,
-    MessageStats,
-    NetworkStats,
-    RdmaReadStats,
-    RdmaWriteStats, //
+use efa_wire::{
+    admin::Status,
+    stats::{
+        BasicStats,
+        GetStats,
+        MessageStats,
+        NetworkStats,
+        RdmaReadStats,
+        RdmaWriteStats, //
+    }, //
 };
 use kernel::{
     prelude::*,
@@ -42,7 +45,16 @@ impl QueueScope {
         if let Some(supported) = *cached {
             return Ok(supported);
         }
-        let problem = test_scope(efa, admin, qp)?;
+        let mut busy = false;
+        let problem = test_scope(efa, qp, |query| {
+            let status = admin.status_of(&query)?;
+            busy |= status == Status::RESOURCE_ALLOCATION_FAILURE;
+            Ok(status == Status::SUCCESS)
+        })?;
+        // A passing shortage says nothing about the firmware, so the next call tests again.
+        if busy {
+            return Ok(false);
+        }
         if let Some(problem) = problem {
             dev_warn!(
                 efa.pdev,
@@ -56,7 +68,11 @@ impl QueueScope {
 
 /// Tests each set of counters that the driver reads, as the sets may behave differently. Returns
 /// what the firmware does wrong, if anything.
-fn test_scope(efa: &Efa, admin: &AdminQueue, qp: u16) -> Result<Option<&'static str>> {
+fn test_scope(
+    efa: &Efa,
+    qp: u16,
+    mut run: impl FnMut(GetStats) -> Result<bool>,
+) -> Result<Option<&'static str>> {
     let always: [Query; 4] = [
         GetStats::of_queue::<BasicStats>,
         GetStats::of_queue::<MessageStats>,
@@ -66,7 +82,7 @@ fn test_scope(efa: &Efa, admin: &AdminQueue, qp: u16) -> Result<Option<&'static 
     let writes: Query = GetStats::of_queue::<RdmaWriteStats>;
     let can_write = efa.features.device.caps.rdma_write();
     for query in Iterator::chain(always.into_iter(), can_write.then_some(writes)) {
-        let accepts = |number| admin.accepts(&query(number));
+        let mut accepts = |number| run(query(number));
         if !accepts(qp)? {
             return Ok(Some("rejects"));
         }

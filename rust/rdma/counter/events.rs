@@ -59,6 +59,8 @@ pub(crate) struct QpEvents {
     /// The QP's port, or zero while it has none.
     port: Atomic<u32>,
     state: Atomic<u32>,
+    /// Whether the QP has ever been in a state after INIT.
+    was_active: Atomic<bool>,
 }
 
 impl QpEvents {
@@ -68,7 +70,13 @@ impl QpEvents {
             events: EventCounts::new(),
             port: Atomic::new(port),
             state: Atomic::new(QpState::Reset as u32),
+            was_active: Atomic::new(false),
         }
+    }
+
+    /// Returns `false` if the QP cannot have had any traffic yet.
+    pub(super) fn was_active(&self) -> bool {
+        self.was_active.load(Relaxed)
     }
 
     pub(super) fn counts(&self) -> [u64; EVENTS] {
@@ -124,6 +132,9 @@ impl PortEvents {
         if let Some(port) = port {
             qp.port.store(port, Relaxed);
         }
+        if state.is_some_and(|state| !matches!(state, QpState::Reset | QpState::Init)) {
+            qp.was_active.store(true, Relaxed);
+        }
         if state.is_some_and(|state| qp.state.xchg(state as u32, Relaxed) != state as u32) {
             self.add(qp, Event::StateChange);
         }
@@ -165,6 +176,20 @@ mod tests {
         ports.modified(&qp, None, Some(QpState::Error));
         assert_eq!(qp.counts(), [0, 2, 0, 1]);
         assert_eq!(ports.counts(1), qp.counts());
+        Ok(())
+    }
+
+    #[test]
+    fn a_qp_that_is_reset_may_still_have_had_traffic() -> Result {
+        let (ports, qp) = (PortEvents::new(1)?, QpEvents::new(0));
+        for (state, active) in [
+            (QpState::Init, false),
+            (QpState::Rtr, true),
+            (QpState::Reset, true),
+        ] {
+            ports.modified(&qp, None, Some(state));
+            assert_eq!(qp.was_active(), active);
+        }
         Ok(())
     }
 

@@ -25,7 +25,10 @@ pub(super) const NEW: u32 = 0;
 /// Tools print and parse IDs as `int`.
 const MAX_ID: u32 = i32::MAX as u32;
 
-struct Counter<Q> {
+struct Counter<Q, I> {
+    info: I,
+    /// The number of entries in `qps`.
+    len: usize,
     totals: KVec<u64>,
     /// Each bound QP, with its values as last added to `totals`.
     qps: RBTree<Q, KVec<u64>>,
@@ -33,9 +36,10 @@ struct Counter<Q> {
     read_at: Option<Instant<Monotonic>>,
 }
 
-/// The counters of a device, by ID. `Q` identifies a QP.
-pub(super) struct CounterTable<Q> {
-    counters: RBTree<u32, Counter<Q>>,
+/// The counters of a device, by ID. `Q` identifies a QP, and `I` is what the caller keeps for each
+/// counter.
+pub(super) struct CounterTable<Q, I> {
+    counters: RBTree<u32, Counter<Q, I>>,
     last_id: u32,
     /// A scratch buffer for one QP's values, so that an unbind never allocates.
     reading: KVec<u64>,
@@ -57,7 +61,7 @@ fn accumulate(
     }
 }
 
-impl<Q: Copy + Ord> CounterTable<Q> {
+impl<Q: Copy + Ord, I: Default> CounterTable<Q, I> {
     /// Creates a table for QPs that have `width` statistics.
     pub(super) fn new(width: usize) -> Result<Self> {
         Ok(Self {
@@ -94,6 +98,7 @@ impl<Q: Copy + Ord> CounterTable<Q> {
             counter
                 .qps
                 .try_create_and_insert(qp, baseline, GFP_KERNEL)?;
+            counter.len += 1;
             counter.read_at = None;
             return Ok(id);
         }
@@ -101,6 +106,8 @@ impl<Q: Copy + Ord> CounterTable<Q> {
         let mut qps = RBTree::new();
         qps.try_create_and_insert(qp, baseline, GFP_KERNEL)?;
         let counter = Counter {
+            info: I::default(),
+            len: 1,
             totals: KVec::from_elem(0, width, GFP_KERNEL)?,
             qps,
             read_at: None,
@@ -118,6 +125,7 @@ impl<Q: Copy + Ord> CounterTable<Q> {
             return;
         };
         if let Some(mut last) = counter.qps.remove(&qp) {
+            counter.len -= 1;
             accumulate(
                 &mut counter.totals,
                 &mut last,
@@ -148,10 +156,21 @@ impl<Q: Copy + Ord> CounterTable<Q> {
         counter.read_at = Some(Instant::now());
     }
 
-    /// Returns a counter's sums, if it has a QP.
+    /// Returns a counter's sums.
     pub(super) fn totals(&self, id: u32) -> Option<&[u64]> {
-        let counter = self.counters.get(&id)?;
-        (!counter.qps.is_empty()).then_some(&counter.totals)
+        Some(&self.counters.get(&id)?.totals)
+    }
+
+    /// Returns a counter's number of QPs, and the caller's data for it.
+    pub(super) fn get(&mut self, id: u32) -> Option<(usize, &mut I)> {
+        let counter = self.counters.get_mut(&id)?;
+        Some((counter.len, &mut counter.info))
+    }
+
+    /// Returns each counter's ID, its number of QPs, and the caller's data for it.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (u32, usize, &I)> {
+        let counters = self.counters.iter();
+        counters.map(|(&id, counter)| (id, counter.len, &counter.info))
     }
 
     /// Frees a counter.

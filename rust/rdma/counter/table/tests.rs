@@ -4,6 +4,8 @@
 
 use super::*;
 
+type Table = CounterTable<char, ()>;
+
 const HOUR: Delta = Delta::from_secs(3600);
 
 fn at(values: [u64; 2]) -> impl Fn(char, &mut [u64]) -> Result {
@@ -15,7 +17,7 @@ fn failing(_: char, _: &mut [u64]) -> Result {
 }
 
 /// Returns a counter's sums once each of its QPs has been read as `values`.
-fn sums(table: &mut CounterTable<char>, id: u32, values: [u64; 2]) -> Option<[u64; 2]> {
+fn sums(table: &mut Table, id: u32, values: [u64; 2]) -> Option<[u64; 2]> {
     table.refresh(id, Delta::ZERO, at(values));
     table.totals(id)?.try_into().ok()
 }
@@ -26,7 +28,7 @@ mod suite {
 
     #[test]
     fn what_came_before_the_bind_is_left_out() -> Result {
-        let mut table = CounterTable::new(2)?;
+        let mut table = Table::new(2)?;
         let id = table.bind(NEW, 'a', at([100, 7]))?;
         assert_eq!(sums(&mut table, id, [100, 7]), Some([0, 0]));
         assert_eq!(sums(&mut table, id, [130, 8]), Some([30, 1]));
@@ -36,7 +38,7 @@ mod suite {
 
     #[test]
     fn a_qp_that_leaves_is_folded_in_and_not_read_again() -> Result {
-        let mut table = CounterTable::new(2)?;
+        let mut table = Table::new(2)?;
         let id = table.bind(NEW, 'a', at([0, 0]))?;
         assert_eq!(table.bind(id, 'b', at([5, 0])), Ok(id));
         table.unbind(id, 'a', at([40, 2]));
@@ -47,7 +49,7 @@ mod suite {
 
     #[test]
     fn a_qp_that_moves_counts_once() -> Result {
-        let mut table = CounterTable::new(2)?;
+        let mut table = Table::new(2)?;
         let first = table.bind(NEW, 'a', at([0, 0]))?;
         table.bind(first, 'b', at([0, 0]))?;
         table.unbind(first, 'b', at([10, 1]));
@@ -58,11 +60,12 @@ mod suite {
     }
 
     #[test]
-    fn a_counter_shows_nothing_while_it_has_no_qp() -> Result {
-        let mut table = CounterTable::new(2)?;
+    fn a_counter_keeps_its_sums_while_it_has_no_qp() -> Result {
+        let mut table = Table::new(2)?;
         let id = table.bind(NEW, 'a', at([0, 0]))?;
         table.unbind(id, 'a', at([10, 1]));
-        assert_eq!(table.totals(id), None);
+        assert_eq!(table.get(id), Some((0, &mut ())));
+        assert_eq!(table.totals(id), Some(&[10, 1][..]));
         table.bind(id, 'b', at([0, 0]))?;
         assert_eq!(sums(&mut table, id, [1, 1]), Some([11, 2]));
         Ok(())
@@ -70,7 +73,7 @@ mod suite {
 
     #[test]
     fn a_failed_or_lower_reading_loses_nothing() -> Result {
-        let mut table = CounterTable::new(2)?;
+        let mut table = Table::new(2)?;
         let id = table.bind(NEW, 'a', at([0, 0]))?;
         assert_eq!(sums(&mut table, id, [10, 1]), Some([10, 1]));
         table.refresh(id, Delta::ZERO, failing);
@@ -81,7 +84,7 @@ mod suite {
 
     #[test]
     fn sums_wrap() -> Result {
-        let mut table = CounterTable::new(2)?;
+        let mut table = Table::new(2)?;
         let id = table.bind(NEW, 'a', at([0, 0]))?;
         table.bind(id, 'b', at([0, 0]))?;
         assert_eq!(sums(&mut table, id, [u64::MAX, 1]), Some([u64::MAX - 1, 2]));
@@ -90,7 +93,7 @@ mod suite {
 
     #[test]
     fn a_failed_bind_changes_nothing() -> Result {
-        let mut table = CounterTable::new(2)?;
+        let mut table = Table::new(2)?;
         assert_eq!(table.bind(NEW, 'a', failing), Err(EIO));
         assert!(table.counters.is_empty());
         let id = table.bind(NEW, 'a', at([0, 0]))?;
@@ -102,9 +105,9 @@ mod suite {
 
     #[test]
     fn values_are_cached_until_they_expire_or_a_qp_joins() -> Result {
-        let mut table = CounterTable::new(2)?;
+        let mut table = Table::new(2)?;
         let id = table.bind(NEW, 'a', at([0, 0]))?;
-        let reads = |table: &mut CounterTable<char>, lifespan| {
+        let reads = |table: &mut Table, lifespan| {
             let mut count = 0;
             table.refresh(id, lifespan, |_, _| {
                 count += 1;
@@ -121,7 +124,7 @@ mod suite {
 
     #[test]
     fn ids_go_round_and_skip_those_in_use() -> Result {
-        let mut table = CounterTable::new(2)?;
+        let mut table = Table::new(2)?;
         assert_eq!(table.bind(NEW, 'a', at([0, 0])), Ok(1));
         assert_eq!(table.bind(NEW, 'b', at([0, 0])), Ok(2));
         table.close(2);
