@@ -52,7 +52,7 @@ forbid() {
 check_errexit() {
 	local quoted='\(\(.*?\)\)|\[\[.*?\]\]|"[^"]*"'
 	forbid '(^|[;{"]|&&|\|\||\b(do|then|else))\s*! [\w{$](?!.*\|\|)' tools/tests tools/guest/src
-	forbid "^(?!\s*(#|if |until |while ))(?>$quoted|.)*?&&(?!.*\|\|)" tools/tests/{common.sh,faults,mana,setup.sh}
+	forbid "^(?!\s*(#|if |until |while ))(?>$quoted|.)*?&&(?!.*\|\|)" tools/tests/{common.sh,faults,mana,setup.sh,usage.sh}
 }
 
 check_ruff() {

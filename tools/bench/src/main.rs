@@ -21,6 +21,8 @@ const MANA: &str = "mana,max-qp=2048,max-pd=2048";
 const LATENCIES_US: [u32; 2] = [0, 100];
 /// The row that is repeated with `hwc_depth=8`.
 const PARALLEL: &str = "8 x 32 QPs at once";
+/// The table of `tools/bench/counters`.
+const BOUND: &str = "1000 bound QPs";
 /// The time limit of a script, which only has to catch a hang.
 const LIMIT: Duration = Duration::from_secs(1200);
 
@@ -44,8 +46,8 @@ fn boot(devices: Vec<String>) -> Result<Guest> {
     })
 }
 
-/// Runs a script that prints samples, and ends the guest.
-fn measure(mut guest: Guest, label: &str, script: &str) -> Result<Vec<Row>> {
+/// Runs a script, ends the guest, and returns the script's output.
+fn run(mut guest: Guest, label: &str, script: &str) -> Result<String> {
     eprintln!("bench: {label}");
     let output = guest.run(script, LIMIT)?;
     let complaint = String::from_utf8_lossy(&output.stderr);
@@ -54,7 +56,12 @@ fn measure(mut guest: Guest, label: &str, script: &str) -> Result<Vec<Row>> {
         "{script}: {complaint}{:?}",
         output.findings
     );
-    results::summarise(label, &String::from_utf8_lossy(&output.stdout))
+    Ok(String::from_utf8_lossy(&output.stdout).into())
+}
+
+/// Runs a script that prints samples.
+fn measure(guest: Guest, label: &str, script: &str) -> Result<Vec<Row>> {
+    results::summarise(label, &run(guest, label, script)?)
 }
 
 /// Runs `rdma-bench MODE` on a device, with a second MANA as the peer of a MANA.
@@ -110,6 +117,16 @@ fn add_extras(results: &mut Results, rounds: u8) -> Result<()> {
 
 fn main() -> Result<()> {
     let Arguments { rounds, row } = Arguments::parse();
+    if row.is_empty() || row == BOUND {
+        let guest = boot(vec![EFA.into(), MANA.into()])?;
+        print!(
+            "{}",
+            run(guest, BOUND, &format!("/src/tools/bench/counters {rounds}"))?
+        );
+        if row == BOUND {
+            return Ok(());
+        }
+    }
     let mut results = Results::new(rounds);
     for (name, device) in [("EFA", EFA), ("MANA", MANA)] {
         for latency in LATENCIES_US {

@@ -182,7 +182,8 @@ impl Pool {
         }
     }
 
-    fn initialise(&self, qp: &Qp, port: u8) -> io::Result<()> {
+    /// Moves a QP to INIT on `port`.
+    pub fn initialise(&self, qp: &Qp, port: u8) -> io::Result<()> {
         let attr = ibv_qp_attr {
             qp_state: IBV_QPS_INIT,
             port_num: port,

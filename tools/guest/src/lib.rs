@@ -10,7 +10,7 @@ pub mod cm;
 pub mod efa;
 pub mod interface;
 pub mod mana;
-pub mod netlink;
+pub mod nldev;
 pub mod orders;
 pub mod pattern;
 pub mod roce;

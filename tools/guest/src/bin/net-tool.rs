@@ -6,11 +6,10 @@ use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
 use std::{fs::File, io};
 
 use anyhow::{bail, ensure, Result};
-use netlink_packet_core::{parse_u64, NLA_F_NESTED};
 use nix::net::if_::if_nametoindex;
-use rdma_guest::netlink::{self, attribute};
 use rdma_guest::sys::*;
 use rdma_guest::xdp;
+use rdma_netlink::{self as netlink, attribute, parse_u64, NLA_F_NESTED};
 
 const USAGE: &str = "usage: net-tool xdp INTERFACE pass|drop|abort|reflect|redirect COMMAND...
        net-tool shaper INTERFACE BITS-PER-SECOND|off

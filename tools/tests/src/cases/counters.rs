@@ -13,11 +13,12 @@ use super::lifecycle::DRIVER_FOLDER;
 use super::mana::run;
 use crate::harness::{Case, Session};
 
-pub const DEVICES: [&str; 6] = [
-    "efa",
+pub const DEVICES: [&str; 7] = [
+    "efa,max-qp=1024",
     "efa,queue-stats=reject",
     "efa,queue-stats=ignore",
     "efa,fault=fatal@query_qp",
+    "efa",
     "mana",
     "mana,ports=2",
 ];
@@ -52,7 +53,7 @@ const VENDORS: [Vendor; 2] = [
     Vendor {
         name: "mana",
         module: "mana_ib",
-        index: 4,
+        index: 5,
         pd_command: "create_pd",
         reads: [0, 1],
         prefix: "roce_",
@@ -64,7 +65,7 @@ fn check(guest: &mut Session, device: &str, name: &str) -> Result<String> {
     guest.run(&format!("rdma-check counters-{name} --device {device}"))
 }
 
-/// On firmware without per-QP statistics, traffic counters stay at zero and one log line says why.
+/// On firmware without per-QP statistics, counters list no traffic and one log line says why.
 fn without_queue_scope(guest: &mut Session, device: &str, behaviour: &str) -> Result<()> {
     check(guest, device, "processes 0")?;
     check(guest, device, "events")?;
@@ -73,6 +74,24 @@ fn without_queue_scope(guest: &mut Session, device: &str, behaviour: &str) -> Re
     let times = log.matches(&line).count();
     ensure!(times == 1, "{line:?} is in the log {times} times");
     Ok(())
+}
+
+/// A device that is short of resources during the test of the scope fails no bind, and is tested
+/// again later.
+fn busy_firmware(guest: &mut Session) -> Result<()> {
+    let listing = guest.run(
+        "coproc rdma-check counters-job --device efa_4 1 1
+        read -r <&${COPROC[0]}
+        rdma-fault efa_4 fail@get_stats
+        rdma statistic qp bind link efa_4/1 lqpn 0
+        rdma statistic qp show link efa_4/1
+        job=$COPROC_PID; exec {COPROC[1]}>&-; wait $job",
+    )?;
+    ensure!(
+        listing.contains("qp_binds 1") && !listing.contains("tx_bytes"),
+        "{listing}"
+    );
+    check(guest, "efa_4", "processes 1").map(drop)
 }
 
 fn cost(guest: &mut Session, vendor: Vendor) -> Result<()> {
@@ -214,6 +233,7 @@ pub fn cases() -> Vec<Case> {
             without_queue_scope(guest, device, behaviour)
         }));
     }
+    cases.push(case("efa::busy_firmware_is_tested_again", busy_firmware));
     cases.push(case("mana::kernel_ud_traffic", kernel_ud));
     cases.push(case("mana::gsi_traffic", gsi));
     for vendor in VENDORS {

@@ -25,6 +25,7 @@ mod setup;
 mod stack;
 mod standalone;
 mod traces;
+mod usage;
 
 use anyhow::Result;
 
@@ -54,6 +55,7 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend(parity::cases());
     cases.extend(mana::cases()?);
     cases.extend(counters::cases());
+    cases.extend(usage::cases());
     cases.extend(faults::cases()?);
     Ok(cases)
 }

@@ -2,6 +2,7 @@
 
 //! Debian's Open MPI over libfabric's EFA provider, on four ranks in two guests.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{ensure, Context, Result};
@@ -11,7 +12,7 @@ use super::host::output_of;
 use crate::harness::{Case, Lab, Session};
 
 /// As in Documentation/stock-tools.rst.
-const MPIRUN: &str = "mpirun --allow-run-as-root --host lab1:2,lab2:2 \
+pub(super) const MPIRUN: &str = "mpirun --allow-run-as-root --host lab1:2,lab2:2 \
     --prtemca plm_ssh_agent lab-rsh --mca pml cm --mca mtl ofi \
     -x FI_PROVIDER=efa --mca btl self --mca mpi_yield_when_idle 1";
 
@@ -27,7 +28,8 @@ fn total(guest: &mut Session, host: &str, counters: [&str; 3]) -> Result<u64> {
     values.lines().map(|value| Ok(value.parse::<u64>()?)).sum()
 }
 
-fn run(lab: &mut Lab, driver: Driver) -> Result<()> {
+/// Compiles the MPI program, and boots two guests for it.
+pub(super) fn prepare(lab: &mut Lab, driver: Driver) -> Result<(Session, PathBuf)> {
     let config = Config {
         guests: Some(2),
         ..lab.config(driver, &["efa"])
@@ -36,8 +38,11 @@ fn run(lab: &mut Lab, driver: Driver) -> Result<()> {
     let mut compile = Command::new("mpicc");
     compile.args("-O2 -Wall -Wextra -Werror tools/tests/mpi/exchange.c -o".split(' '));
     output_of(compile.arg(&program))?;
+    Ok((Session::boot(config)?, program))
+}
 
-    let mut guest = Session::boot(config)?;
+fn run(lab: &mut Lab, driver: Driver) -> Result<()> {
+    let (mut guest, program) = prepare(lab, driver)?;
     let output = guest.run(&format!("{MPIRUN} {}", program.display()))?;
     for (rank, host) in ["lab1", "lab1", "lab2", "lab2"].iter().enumerate() {
         let line = format!("rank {rank} of 4 on {host}: ok");

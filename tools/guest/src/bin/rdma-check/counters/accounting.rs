@@ -116,10 +116,10 @@ pub fn device_fatal(target: &Target) -> Result<()> {
     equal("the port's events", port.totals()?["qp_fatal_events"], 1)
 }
 
-/// With a parameter of 0, the device must leave the traffic of QPs at zero.
+/// With a parameter of 0, the device must list no traffic for QPs.
 pub fn processes(target: &Target) -> Result<()> {
     const WORK: [(Kind, u64, u64); 2] = [(Kind::Reliable, 7, 1000), (Kind::Unreliable, 12, 33)];
-    let counted = u64::from(target.numbers[0] != 0);
+    let counted = target.numbers[0] != 0;
     let port = target.port();
     // This pair's traffic, before and during auto mode, must show in neither process's counter.
     let bystander = Pair::open(&target.device, &target.device, Kind::Reliable)?;
@@ -143,8 +143,10 @@ pub fn processes(target: &Target) -> Result<()> {
         let pid = counter.process.map(|(pid, _)| pid);
         equal("the process", pid, Some(worker.pid()))?;
         let mut want = driver_side(2, 6, 0, 0).to_vec();
-        if is_efa(&target.device)? {
-            want.extend(traffic(count * counted, len).as_flattened());
+        if counted {
+            want.extend(traffic(count, len).as_flattened());
+        } else {
+            equal("the number of statistics", counter.values.len(), want.len())?;
         }
         expect_values("a process's counter", &counter.values, &want)?;
     }

@@ -3,19 +3,25 @@
 //! Which QP goes to which counter.
 
 use std::collections::BTreeMap;
+use std::sync::Barrier;
+use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use nix::libc::{EBUSY, EINVAL};
+use nix::unistd::gettid;
 use rdma_guest::any::{is_efa, Kind, Pool};
-use rdma_guest::netlink::nldev::Nldev;
+use rdma_guest::nldev::Nldev;
+use rdma_guest::orders::Mailbox;
 use rdma_guest::statistic::Port;
 use rdma_guest::sys::{IBV_QPS_RESET, RDMA_COUNTER_MASK_PID, RDMA_COUNTER_MASK_QP_TYPE};
 use rdma_guest::verbs::PORT;
 use rdma_guest::worker::Worker;
 
 use super::growth;
-use crate::expect::{equal, errno, ACCEPTED};
+use crate::expect::{equal, errno, in_parallel, ACCEPTED};
 use crate::Target;
+
+const PID_MAX: &str = "/proc/sys/kernel/pid_max";
 
 /// The QPs of each live counter.
 fn groups(port: &Port) -> Result<Vec<Vec<u32>>> {
@@ -63,6 +69,65 @@ pub fn auto(target: &Target) -> Result<()> {
         group_by(target, criteria).with_context(|| format!("by {criteria}"))?;
     }
     Ok(())
+}
+
+/// Eight threads take a QP of one type to INIT together. That needs no command but `modify_qp`.
+pub fn together(target: &Target) -> Result<()> {
+    const THREADS: usize = 8;
+    let (port, pool) = (target.port(), Pool::open(&target.device)?);
+    let mailbox = Mailbox::open(&target.device)?;
+    let _auto = port.auto("type")?;
+    for _ in 0..target.count(0)? {
+        let qps = [(); THREADS].map(|()| pool.create_idle(Kind::Reliable));
+        let qps = qps.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let (barrier, [before, ..]) = (Barrier::new(THREADS), mailbox.activity()?);
+        in_parallel(THREADS, |index| {
+            barrier.wait();
+            Ok(pool.initialise(&qps[index], PORT)?)
+        })?;
+        // MANA's Ethernet driver sends commands of its own.
+        if is_efa(&target.device)? {
+            equal(
+                "the commands",
+                mailbox.activity()?[0] - before,
+                THREADS as u32,
+            )?;
+        }
+        equal("the counter's QPs", port.only_counter()?.qps.len(), THREADS)?;
+    }
+    Ok(())
+}
+
+/// A process that gets the ID of another's exited thread must not join that thread's counter.
+pub fn reused_id(target: &Target) -> Result<()> {
+    let (port, pool) = (target.port(), Pool::open(&target.device)?);
+    let _auto = port.auto("pid")?;
+    // IDs wrap around at pid_max, to just above the 300 that are reserved.
+    let use_id = || {
+        thread::spawn(gettid)
+            .join()
+            .map_or(0, |id| id.as_raw() as u32)
+    };
+    while use_id() < 310 {}
+    let create = || (pool.create(Kind::Reliable, PORT), gettid().as_raw() as u32);
+    let (qp, id) = thread::scope(|scope| scope.spawn(create).join()).expect("it does not panic");
+    let _qp = qp?;
+    let limit = fs::read_to_string(PID_MAX)?;
+    fs::write(PID_MAX, (id + 1).to_string())?;
+    let next_is_due =
+        |_: &u32| (use_id() + 1..id).all(|id| fs::exists(format!("/proc/{id}")).unwrap_or(false));
+    let worker = (0..id)
+        .find(next_is_due)
+        .map(|_| Worker::spawn("heir", &target.device, &target.device));
+    fs::write(PID_MAX, limit)?;
+    let mut worker = worker.context("the ID did not come round")??;
+    equal("the new process's ID", worker.pid(), id)?;
+    worker.open(Kind::Reliable)?;
+    equal(
+        "the counters' QPs",
+        groups(&port)?.iter().map(Vec::len).collect(),
+        vec![1, 2],
+    )
 }
 
 pub fn off(target: &Target) -> Result<()> {

@@ -3,15 +3,16 @@
 //! QP counters under concurrent use, and with many QPs.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::thread;
+use std::sync::Barrier;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
-use anyhow::{ensure, Result};
+use anyhow::{ensure, Context, Result};
 use rdma_guest::any::{is_efa, Kind, Pair, Pool};
-use rdma_guest::netlink::nldev::Nldev;
+use rdma_guest::nldev::Nldev;
 use rdma_guest::statistic::Values;
 use rdma_guest::sysfs::{self, Counters};
-use rdma_guest::verbs::PORT;
+use rdma_guest::verbs::{Qp, PORT};
 
 use crate::expect::{equal, in_parallel};
 use crate::Target;
@@ -87,16 +88,10 @@ pub fn totals(target: &Target) -> Result<()> {
     Ok(())
 }
 
-/// The QPs are of both types, as iproute2 cannot list one counter of 256.
 pub fn cost(target: &Target) -> Result<()> {
     let (port, pool) = (target.port(), Pool::open(&target.device)?);
     let _auto = port.auto("type")?;
-    let kinds = Kind::ALL
-        .into_iter()
-        .cycle()
-        .take(target.count(0)? as usize);
-    let qps = kinds.map(|kind| pool.create(kind, PORT));
-    let qps = qps.collect::<Result<Vec<_>, _>>()?;
+    let qps = many_qps(target, &pool)?;
     // The core reads a counter again if it did not fit in a netlink message. Its cache hides that.
     let sysfs = Counters::port(&target.device);
     sysfs.set_lifespan(10_000)?;
@@ -118,18 +113,85 @@ pub fn cost(target: &Target) -> Result<()> {
     )
 }
 
-/// A counter of 256 QPs can be listed by a reader with a larger buffer than iproute2's.
-pub fn many_qps(target: &Target) -> Result<()> {
-    const BYTES_PER_QP: usize = 12;
+/// Creates QPs of one type, for auto mode to bind.
+fn many_qps(target: &Target, pool: &Pool) -> Result<Vec<Qp>> {
+    let qps = (0..target.count(0)?).map(|_| pool.create(Kind::Reliable, PORT));
+    Ok(qps.collect::<Result<_, _>>()?)
+}
+
+/// iproute2 must list every QP of a large group once, in counters that are as full as they can be.
+pub fn crowd(target: &Target) -> Result<()> {
+    const CAPACITY: usize = 128;
     let (port, pool) = (target.port(), Pool::open(&target.device)?);
-    let netlink = Nldev::open(&target.device, PORT)?;
-    let _auto = port.auto("type")?;
-    let create = |_| pool.create(Kind::Reliable, PORT);
-    let _first = create(0)?;
-    let alone = netlink.read_counters()?;
-    let others = (1..256).map(create).collect::<Result<Vec<_>, _>>()?;
-    let growth = netlink.read_counters()? - alone;
-    equal("the list's growth", growth, others.len() * BYTES_PER_QP)
+    let auto = port.auto("type")?;
+    let mut qps = many_qps(target, &pool)?;
+    let check = |qps: &[Qp]| {
+        let counters = port.counters()?;
+        equal(
+            "the number of counters",
+            counters.len(),
+            qps.len().div_ceil(CAPACITY),
+        )?;
+        let mut listed: Vec<_> = counters.iter().flat_map(|it| it.qps.clone()).collect();
+        let mut numbers: Vec<_> = qps.iter().map(Qp::number).collect();
+        listed.sort_unstable();
+        numbers.sort_unstable();
+        equal("the listed QPs", listed, numbers).map(|()| counters)
+    };
+    check(&qps)?;
+    // These go to the first two counters, which have room again.
+    qps.drain(CAPACITY - 3..CAPACITY + 3);
+    for _ in 0..6 {
+        qps.push(pool.create(Kind::Reliable, PORT)?);
+    }
+    let second = check(&qps)?.remove(1);
+    equal("the second counter's QPs", second.qps.len(), CAPACITY)?;
+
+    drop((auto, qps.pop()));
+    let other = pool.create(Kind::Reliable, PORT)?;
+    let full = port
+        .counters()?
+        .into_iter()
+        .find(|it| it.qps.len() == CAPACITY);
+    let refusal = port.bind(other.number(), Some(full.context("no counter is full")?.id));
+    let refusal = refusal
+        .err()
+        .context("a full counter took a QP by hand")?
+        .to_string();
+    ensure!(refusal.contains("No space left"), "{refusal}");
+    drop(qps);
+    equal(
+        "the counters that outlive their QPs",
+        port.counters()?.len(),
+        0,
+    )?;
+    // The core refuses this unless it has counted all of the counters out.
+    port.auto("pid").map(drop)
+}
+
+/// Holds QPs until stdin ends.
+pub fn hold(target: &Target) -> Result<()> {
+    let pool = Pool::open(&target.device)?;
+    let _qps = many_qps(target, &pool)?;
+    println!("ready");
+    Ok(io::copy(&mut io::stdin(), &mut io::sink()).map(drop)?)
+}
+
+/// Each of several threads sends on QPs of its own, which all exist until stdin ends.
+pub fn job(target: &Target) -> Result<()> {
+    let (threads, messages) = (target.count(0)? as usize, target.count(1)? as usize);
+    let barrier = Barrier::new(threads);
+    in_parallel(threads, |index| {
+        let pair = Pair::open(&target.device, &target.device, Kind::Reliable);
+        let sent = pair.and_then(|pair| pair.send(messages, 1000).map(|()| pair));
+        barrier.wait();
+        if index == 0 {
+            println!("ready");
+            let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        }
+        barrier.wait();
+        sent.map(drop)
+    })
 }
 
 /// Runs each activity on a thread until the device is gone. Prints a line when each has succeeded
@@ -157,7 +219,7 @@ pub fn storm(target: &Target) -> Result<()> {
             0 => drop([create()?, create()?]),
             1 => netlink.bind(create()?.number())?,
             2 => netlink.set_auto([1, 0, 2, 0, 3, 0][round % 6])?,
-            3 => netlink.read_counters().map(drop)?,
+            3 => netlink.read_counters()?,
             _ => netlink.read_totals()?,
         }
         Ok(())

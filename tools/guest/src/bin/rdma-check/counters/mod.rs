@@ -17,6 +17,11 @@ pub const CHECKS: &[Check] = checks! {
     "counters-auto", grouping::auto, "Rust only: auto mode groups QPs by type, process or both",
         "counters::efa::auto_mode_groups",
         "counters::mana::auto_mode_groups";
+    "counters-together ROUNDS", grouping::together, "Rust only: QPs that start together share a counter",
+        "counters::efa::one_group_one_counter : check 5",
+        "counters::mana::one_group_one_counter : check 5";
+    "counters-reused-id", grouping::reused_id, "Rust only: a reused thread ID starts a new counter",
+        "counters::efa::reused_thread_id";
     "counters-off", grouping::off, "Rust only: counters outlive auto mode, but not their QPs",
         "counters::efa::counters_outlive_auto_mode",
         "counters::mana::counters_outlive_auto_mode";
@@ -39,9 +44,13 @@ pub const CHECKS: &[Check] = checks! {
         "counters::efa::traffic_from_bind_to_unbind";
     "counters-totals STAGE", load::totals, "Rust only: prints totals at stage 0, 1 or 2";
     "counters-cost QPS", load::cost, "Rust only: two reads, with a new PD around each";
-    "counters-crowd", load::many_qps, "Rust only: one counter of 256 QPs",
-        "counters::efa::one_counter_of_256_qps",
-        "counters::mana::one_counter_of_256_qps";
+    "counters-crowd QPS", load::crowd, "Rust only: iproute2 lists a group of over 256 QPs",
+        "counters::efa::large_group_is_listed --on efa,max-qp=1024 : check 300",
+        "counters::mana::large_group_is_listed : check 300",
+        "counters::efa::largest_group_is_listed --on efa,max-qp=1024 --long : check 1024",
+        "counters::mana::largest_group_is_listed --on mana,max-qp=4096 --long : check 4000";
+    "counters-hold QPS", load::hold, "Holds QPs in INIT until stdin ends";
+    "counters-job THREADS MESSAGES", load::job, "Each thread sends, and holds its QPs until stdin ends";
     "counters-storm", load::storm, "Rust only: binds, changes modes and reads until the device is gone";
 };
 

@@ -7,10 +7,8 @@
 use std::io;
 
 use anyhow::{Context, Result};
-use netlink_packet_core::{NLM_F_ACK, NLM_F_DUMP};
-use nix::sys::socket::SockProtocol;
+use rdma_netlink::{attribute, SockProtocol, Socket, NLM_F_ACK, NLM_F_DUMP};
 
-use super::{attribute, Socket};
 use crate::statistic::rdma;
 use crate::sys::*;
 
@@ -33,8 +31,8 @@ impl Nldev {
         })
     }
 
-    /// Sends a request whose attributes are all `u32`s, and returns the length of the reply.
-    fn request(&self, command: u32, flags: u16, attributes: &[(u32, u32)]) -> io::Result<usize> {
+    /// Sends a request whose attributes are all `u32`s, and discards the reply.
+    fn request(&self, command: u32, flags: u16, attributes: &[(u32, u32)]) -> io::Result<()> {
         let address = [
             (RDMA_NLDEV_ATTR_DEV_INDEX, self.device),
             (RDMA_NLDEV_ATTR_PORT_INDEX, self.port),
@@ -42,7 +40,7 @@ impl Nldev {
         let encode = |&(kind, value): &(u32, u32)| attribute(kind, &value.to_ne_bytes());
         let payload = address.iter().chain(attributes).flat_map(encode).collect();
         let kind = (RDMA_NL_NLDEV << 10 | command) as u16;
-        Ok(self.socket.request(kind, flags, payload)?.len())
+        self.socket.request(kind, flags, payload).map(drop)
     }
 
     fn set(&self, mode: u32, attribute: (u32, u32)) -> io::Result<()> {
@@ -52,7 +50,6 @@ impl Nldev {
             attribute,
         ];
         self.request(RDMA_NLDEV_CMD_STAT_SET, NLM_F_ACK, &attributes)
-            .map(drop)
     }
 
     /// Sets auto mode's `RDMA_COUNTER_MASK_*` bits. A mask of 0 turns auto mode off.
@@ -66,8 +63,8 @@ impl Nldev {
         self.set(RDMA_COUNTER_MODE_MANUAL, (RDMA_NLDEV_ATTR_RES_LQPN, qp))
     }
 
-    /// Lists the counters of the port, and returns the length of the list in bytes.
-    pub fn read_counters(&self) -> io::Result<usize> {
+    /// Makes the kernel list the counters of the port, and discards them.
+    pub fn read_counters(&self) -> io::Result<()> {
         let qps = (RDMA_NLDEV_ATTR_STAT_RES, RDMA_NLDEV_ATTR_RES_QP);
         self.request(RDMA_NLDEV_CMD_STAT_GET, NLM_F_DUMP, &[qps])
     }
@@ -75,6 +72,5 @@ impl Nldev {
     /// Makes the kernel read the totals of the port, and discards them.
     pub fn read_totals(&self) -> io::Result<()> {
         self.request(RDMA_NLDEV_CMD_STAT_GET, NLM_F_ACK, &[])
-            .map(drop)
     }
 }

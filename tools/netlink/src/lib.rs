@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Netlink requests that iproute2 cannot make. `netlink-packet-core` encodes and decodes them.
-
-pub mod nldev;
+//! Netlink requests. `netlink-packet-core` encodes and decodes them.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -10,12 +8,13 @@ use std::io::{self, Read, Write};
 use anyhow::{Context, Result};
 use netlink_packet_core::{
     parse_u16, DefaultMessage, DefaultNla, Emitable, NetlinkMessage, NetlinkPayload, NlasIterator,
-    NLM_F_ACK, NLM_F_REQUEST,
+    NLM_F_REQUEST,
 };
 use nix::libc::{CTRL_ATTR_FAMILY_ID, CTRL_ATTR_FAMILY_NAME, CTRL_CMD_GETFAMILY, GENL_ID_CTRL};
-use nix::sys::socket::{socket, AddressFamily, SockFlag, SockProtocol, SockType};
+pub use nix::sys::socket::SockProtocol;
+use nix::sys::socket::{socket, AddressFamily, SockFlag, SockType};
 
-use crate::verbs::status;
+pub use netlink_packet_core::{parse_u64, NLA_F_NESTED, NLM_F_ACK, NLM_F_DUMP};
 
 /// Encodes an attribute.
 pub fn attribute(kind: u32, value: &[u8]) -> Vec<u8> {
@@ -31,17 +30,31 @@ pub fn find(attributes: &[u8], kind: u32) -> Result<&[u8]> {
     Ok(found.value())
 }
 
-struct Socket(File);
+/// Returns the values of the attributes in a nest.
+pub fn entries(nest: &[u8]) -> Result<Vec<&[u8]>> {
+    Ok(NlasIterator::new(nest)?.map(|nla| nla.value()).collect())
+}
+
+/// Turns a reply's negative errno into a result.
+fn status(code: i32) -> io::Result<()> {
+    match code {
+        0 => Ok(()),
+        _ => Err(io::Error::from_raw_os_error(-code)),
+    }
+}
+
+/// A netlink socket.
+pub struct Socket(File);
 
 impl Socket {
-    fn open(protocol: SockProtocol) -> io::Result<Self> {
+    pub fn open(protocol: SockProtocol) -> io::Result<Self> {
         let flags = SockFlag::SOCK_CLOEXEC;
         let fd = socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)?;
         Ok(Self(fd.into()))
     }
 
-    /// Sends a request with `NLM_F_ACK` or `NLM_F_DUMP`, and returns the replies' payloads, joined.
-    fn request(&self, kind: u16, flags: u16, payload: Vec<u8>) -> io::Result<Vec<u8>> {
+    /// Sends a request with `NLM_F_ACK` or `NLM_F_DUMP`, and returns the replies' payloads.
+    pub fn request(&self, kind: u16, flags: u16, payload: Vec<u8>) -> io::Result<Vec<Vec<u8>>> {
         let mut request = NetlinkMessage::from(DefaultMessage::new(kind, payload));
         request.header.flags = NLM_F_REQUEST | flags;
         let (mut bytes, mut replies) = (Vec::new(), Vec::new());
@@ -58,10 +71,10 @@ impl Socket {
                 let (header, payload) = reply.map_err(io::Error::other)?.into_parts();
                 rest = &rest[(header.length as usize).next_multiple_of(4).min(rest.len())..];
                 match payload {
-                    NetlinkPayload::InnerMessage(reply) => replies.extend(reply.payload()),
-                    NetlinkPayload::Error(ack) => return status(-ack.code).map(|()| replies),
+                    NetlinkPayload::InnerMessage(reply) => replies.push(reply.payload().to_vec()),
+                    NetlinkPayload::Error(ack) => return status(ack.code).map(|()| replies),
                     NetlinkPayload::Done(done) => {
-                        return status(-done.code.unwrap_or(0)).map(|()| replies)
+                        return status(done.code.unwrap_or(0)).map(|()| replies)
                     }
                     other => return Err(io::Error::other(format!("unexpected {other:?}"))),
                 }
@@ -76,7 +89,9 @@ pub fn generic(family: &str, command: u32, attributes: &[Vec<u8>]) -> Result<Vec
     let call = |id, command, attributes: &[u8]| {
         // `struct genlmsghdr`, for version 1.
         let header = [command, 1, 0, 0];
-        let reply = socket.request(id, NLM_F_ACK, [&header, attributes].concat())?;
+        let reply = socket
+            .request(id, NLM_F_ACK, [&header, attributes].concat())?
+            .concat();
         io::Result::Ok(reply.get(header.len()..).unwrap_or_default().to_vec())
     };
     let name = attribute(CTRL_ATTR_FAMILY_NAME as _, format!("{family}\0").as_bytes());
