@@ -41,6 +41,8 @@ pub enum Kernel {
     Release,
     /// With KASAN, lockdep, atomic-sleep checks, kmemleak and DMA-API debugging.
     Debug,
+    /// `Release` with the series in `patches/`.
+    Patched,
     /// Debian's own.
     Stock,
 }
@@ -50,6 +52,7 @@ impl fmt::Display for Kernel {
         f.write_str(match self {
             Self::Release => "release",
             Self::Debug => "debug",
+            Self::Patched => "patched",
             Self::Stock => "stock",
         })
     }

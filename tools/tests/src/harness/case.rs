@@ -257,7 +257,7 @@ pub fn expand(cases: Vec<Case>, debug: bool) -> Vec<Test> {
             for &driver in &drivers {
                 let on_both = case.both_kernels && driver != Some(Driver::C);
                 let wanted = match kernel {
-                    Kernel::Release | Kernel::Stock => !debug,
+                    Kernel::Release | Kernel::Patched | Kernel::Stock => !debug,
                     Kernel::Debug => debug || on_both,
                 };
                 tests.extend(wanted.then(|| case.test(Some(kernel), driver)));
