@@ -19,6 +19,7 @@ mod mpi;
 mod names;
 mod outside;
 mod parity;
+mod patches;
 mod probe;
 mod pyverbs;
 mod setup;
@@ -38,6 +39,7 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend(lab::cases());
     cases.extend(setup::cases());
     cases.extend(kernels::cases());
+    cases.extend(patches::cases());
     cases.extend(outside::cases());
     cases.extend(names::cases());
     cases.extend(standalone::cases());
