@@ -91,10 +91,14 @@ port_totals() {
 	echo "counted $(($(sent) / before)) times"
 }
 
+# iproute2 does not list an AF_IB listener. The server prints its heading once it listens.
+listens_heading() { grep -qs ^name /tmp/server.out; }
+
 # stream PROGRAM PREFIX SERVER_FORMAT CLIENT_FORMAT ADDRESS [SERVER_ADDRESS]
 stream() {
-	local command="timeout 15 $1 -T blocking -T verify -S 1000 -C 2 -I 2"
-	pair cm "$2 $command -f $3 -b ${6:-$5}" "$command -f $4 -s $5" >/tmp/streamed || true
+	local command="timeout 15 stdbuf -oL $1 -T blocking -T verify -S 1000 -C 2 -I 2"
+	rm -f /tmp/server.out
+	pair heading "$2 $command -f $3 -b ${6:-$5}" "$command -f $4 -s $5" >/tmp/streamed || true
 	cat /tmp/streamed >&2
 	if [ "$(grep -c '^custom' /tmp/streamed)" = 2 ]; then
 		echo verified
@@ -109,13 +113,15 @@ far() {
 }
 
 gid_listen() {
+	local status=0
 	far
-	$FAR timeout 1 rstream -f gid -b fd00::2 2>&1 | grep 'No such device' || echo "status ${PIPESTATUS[0]}"
+	$FAR timeout 1 rstream -f gid -b fd00::2 >/tmp/streamed 2>&1 || status=$?
+	grep 'No such device' /tmp/streamed || echo "status $status"
 }
 
 gid_connect() {
 	far
-	stream riostream "$FAR" ip gid fd00::2
+	stream riostream "$FAR" gid gid fd00::2
 }
 
 gid_formats() {
