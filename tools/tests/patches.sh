@@ -113,10 +113,12 @@ far() {
 }
 
 gid_listen() {
-	local status=0
 	far
-	$FAR timeout 1 rstream -f gid -b fd00::2 >/tmp/streamed 2>&1 || status=$?
-	grep 'No such device' /tmp/streamed || echo "status $status"
+	: >/tmp/server.out
+	$FAR timeout 30 stdbuf -oL rstream -f gid -b fd00::2 >/tmp/server.out 2>&1 &
+	pids+=($!)
+	eventually test -s /tmp/server.out
+	if listens_heading; then echo listening; else cat /tmp/server.out; fi
 }
 
 gid_connect() {

@@ -18,7 +18,7 @@ const OUTCOMES: [(&str, &str, &str); 8] = [
     ("auto_race", "counters: 2", "counters: 1"),
     ("unbind_race", "failed: 1, stale: 1", "failed: 1, stale: 0"),
     ("port_totals", "counted 2 times", "counted 1 times"),
-    ("gid_listen", "rbind: No such device", "status 124"),
+    ("gid_listen", "rbind: No such device", "listening"),
     ("gid_connect", "rconnect: No such device", "verified"),
     ("gid_rxe", "rconnect: No such device", "verified"),
 ];
