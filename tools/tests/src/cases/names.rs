@@ -122,8 +122,11 @@ fn switch(guest: &mut Session) -> Result<()> {
             expect_loaded(guest, &["efa"], driver)?;
 
             // The Rust mana stays bound to a device that refuses its probe, which is no success.
+            // It tries again every 10 s, so the device refuses until the C driver is loaded.
             let said = guest.run(&format!(
-                "rdma-fault {mana} fail@query_device fail@query_device:2
+                "rdma-fault {mana} fail@query_device:{{1..30}}
+                insmod() {{ [[ $1 != */kernel/* ]] || rdma-fault {mana} clear; command insmod \"$@\"; }}
+                export -f insmod
                 if /src/scripts/switch rust {mana} 2>&1; then false; fi"
             ))?;
             let cause = format!("has refused {mana} (see dmesg); the old driver is back");
