@@ -76,9 +76,8 @@ fn without_queue_scope(guest: &mut Session, device: &str, behaviour: &str) -> Re
     Ok(())
 }
 
-/// A device that is short of resources during the test of the scope fails no bind, and is tested
-/// again later.
-fn busy_firmware(guest: &mut Session) -> Result<()> {
+/// Firmware that answers the test of the scope with `unknown_error` fails no bind.
+fn unknown_status(guest: &mut Session) -> Result<()> {
     let listing = guest.run(
         "coproc rdma-check counters-job --device efa_4 1 1
         read -r <&${COPROC[0]}
@@ -91,7 +90,11 @@ fn busy_firmware(guest: &mut Session) -> Result<()> {
         listing.contains("qp_binds 1") && !listing.contains("tx_bytes"),
         "{listing}"
     );
-    check(guest, "efa_4", "processes 1").map(drop)
+    check(guest, "efa_4", "processes 0")?;
+    // Another test counts these lines.
+    guest
+        .run("logged '0c.0: traffic is not counted'; dmesg --clear")
+        .map(drop)
 }
 
 fn cost(guest: &mut Session, vendor: Vendor) -> Result<()> {
@@ -233,7 +236,7 @@ pub fn cases() -> Vec<Case> {
             without_queue_scope(guest, device, behaviour)
         }));
     }
-    cases.push(case("efa::busy_firmware_is_tested_again", busy_firmware));
+    cases.push(case("efa::any_status_means_no_queue_scope", unknown_status));
     cases.push(case("mana::kernel_ud_traffic", kernel_ud));
     cases.push(case("mana::gsi_traffic", gsi));
     for vendor in VENDORS {
