@@ -12,8 +12,7 @@ shopt -s inherit_errexit
 series=7.3
 # Debian moves each series between suites, and finally drops it.
 suites=(trixie-backports forky sid)
-# shellcheck disable=SC2016 # apt expands the field.
-mirror=${LAB_MIRROR:-$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)}
+mirror=${LAB_MIRROR:-$(grep -om1 '[a-z+]*:/[^ ]*' /etc/apt/sources.list)}
 upstream=${LAB_KERNEL_ORG:-https://cdn.kernel.org/pub/linux/kernel}/v${series%.*}.x
 
 rm -rf "$2"
