@@ -76,7 +76,7 @@ fn foreign_mana_ib(guest: &mut Session) -> Result<()> {
         refused() {
             dmesg --clear
             if insmod $1; then false; fi
-            dmesg | grep -om1 "mana_ib: Unknown symbol $2"
+            grep -om1 "mana_ib: Unknown symbol $2" <<<"$(dmesg)"
             [ ! -e /sys/module/mana_ib ]
         }
         rmmod mana_ib

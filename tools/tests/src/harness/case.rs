@@ -235,9 +235,13 @@ impl Test {
         (self.case, self.boot) = (Case::host(&self.name, skip).expect_skip(reason), None);
     }
 
-    /// Whether it takes so long that it starts before the others.
+    /// Whether its group takes so long that it starts before the others. The fault tests, which
+    /// are those with an IOMMU, wait minutes for timeouts.
     pub(super) fn is_early(&self) -> bool {
-        self.case.debug_group.is_some() && self.kernel == Some(Kernel::Debug)
+        match self.kernel {
+            Some(Kernel::Debug) => self.case.debug_group.is_some(),
+            _ => self.case.iommu,
+        }
     }
 }
 
