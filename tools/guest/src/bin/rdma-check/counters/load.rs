@@ -91,6 +91,8 @@ pub fn totals(target: &Target) -> Result<()> {
 pub fn cost(target: &Target) -> Result<()> {
     let (port, pool) = (target.port(), Pool::open(&target.device)?);
     let _auto = port.auto("type")?;
+    // EFA tests its firmware at the first read of a QP, which this unbind is.
+    drop(pool.create(Kind::Reliable, PORT)?);
     let qps = many_qps(target, &pool)?;
     // The core reads a counter again if it did not fit in a netlink message. Its cache hides that.
     let sysfs = Counters::port(&target.device);
