@@ -7,7 +7,7 @@
 use std::io;
 
 use anyhow::{Context, Result};
-use rdma_netlink::{attribute, SockProtocol, Socket, NLM_F_ACK, NLM_F_DUMP};
+use rdma_netlink::{SockProtocol, Socket, NLM_F_ACK, NLM_F_DUMP};
 
 use crate::statistic::rdma;
 use crate::sys::*;
@@ -37,10 +37,9 @@ impl Nldev {
             (RDMA_NLDEV_ATTR_DEV_INDEX, self.device),
             (RDMA_NLDEV_ATTR_PORT_INDEX, self.port),
         ];
-        let encode = |&(kind, value): &(u32, u32)| attribute(kind, &value.to_ne_bytes());
-        let payload = address.iter().chain(attributes).flat_map(encode).collect();
-        let kind = (RDMA_NL_NLDEV << 10 | command) as u16;
-        self.socket.request(kind, flags, payload).map(drop)
+        self.socket
+            .nldev(command, flags, &[&address, attributes].concat())
+            .map(drop)
     }
 
     fn set(&self, mode: u32, attribute: (u32, u32)) -> io::Result<()> {

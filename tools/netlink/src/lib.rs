@@ -53,8 +53,21 @@ impl Socket {
         Ok(Self(fd.into()))
     }
 
+    /// Sends an `RDMA_NL_NLDEV` request whose attributes are all `u32`s.
+    pub fn nldev(
+        &self,
+        command: u32,
+        flags: u16,
+        attributes: &[(u32, u32)],
+    ) -> io::Result<Vec<Vec<u8>>> {
+        const RDMA_NL_NLDEV: u32 = 5;
+        let encode = |&(kind, value): &(u32, u32)| attribute(kind, &value.to_ne_bytes());
+        let payload = attributes.iter().flat_map(encode).collect();
+        self.request((RDMA_NL_NLDEV << 10 | command) as u16, flags, payload)
+    }
+
     /// Sends a request with `NLM_F_ACK` or `NLM_F_DUMP`, and returns the replies' payloads.
-    pub fn request(&self, kind: u16, flags: u16, payload: Vec<u8>) -> io::Result<Vec<Vec<u8>>> {
+    fn request(&self, kind: u16, flags: u16, payload: Vec<u8>) -> io::Result<Vec<Vec<u8>>> {
         let mut request = NetlinkMessage::from(DefaultMessage::new(kind, payload));
         request.header.flags = NLM_F_REQUEST | flags;
         let (mut bytes, mut replies) = (Vec::new(), Vec::new());

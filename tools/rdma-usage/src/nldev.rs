@@ -4,15 +4,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
-use std::io;
 
 use anyhow::{Context, Result};
-use rdma_netlink::{attribute, entries, find, SockProtocol, Socket, NLM_F_ACK, NLM_F_DUMP};
+use rdma_netlink::{entries, find, SockProtocol, Socket, NLM_F_ACK, NLM_F_DUMP};
 
 // From <rdma/rdma_netlink.h>.
-const RDMA_NL_NLDEV: u16 = 5;
-const CMD_GET: u16 = 1;
-const CMD_STAT_GET: u16 = 17;
+const CMD_GET: u32 = 1;
+const CMD_STAT_GET: u32 = 17;
 const ATTR_DEV_INDEX: u32 = 1;
 const ATTR_DEV_NAME: u32 = 2;
 const ATTR_PORT_INDEX: u32 = 3;
@@ -80,18 +78,6 @@ impl Nldev {
             .context("cannot reach the RDMA core; is ib_core loaded?")
     }
 
-    fn request(
-        &self,
-        command: u16,
-        flags: u16,
-        attributes: &[(u32, u32)],
-    ) -> io::Result<Vec<Vec<u8>>> {
-        let encode = |&(kind, value): &(u32, u32)| attribute(kind, &value.to_ne_bytes());
-        let payload = attributes.iter().flat_map(encode).collect();
-        self.0
-            .request(RDMA_NL_NLDEV << 10 | command, flags, payload)
-    }
-
     pub fn devices(&self) -> Result<Vec<Device>> {
         let device = |reply: &Vec<u8>| {
             Ok(Device {
@@ -100,7 +86,8 @@ impl Nldev {
                 ports: number(reply, ATTR_PORT_INDEX)?,
             })
         };
-        self.request(CMD_GET, NLM_F_DUMP, &[])?
+        self.0
+            .nldev(CMD_GET, NLM_F_DUMP, &[])?
             .iter()
             .map(device)
             .collect()
@@ -109,7 +96,8 @@ impl Nldev {
     fn ask_port(&self, device: &Device, port: u32, more: &[(u32, u32)]) -> Result<Vec<u8>> {
         let address = [(ATTR_DEV_INDEX, device.index), (ATTR_PORT_INDEX, port)];
         Ok(self
-            .request(CMD_STAT_GET, NLM_F_ACK, &[&address, more].concat())?
+            .0
+            .nldev(CMD_STAT_GET, NLM_F_ACK, &[&address, more].concat())?
             .concat())
     }
 
@@ -130,7 +118,7 @@ impl Nldev {
     pub fn counters(&self, device: &Device) -> Result<Vec<Counter>> {
         let request = [(ATTR_DEV_INDEX, device.index), (ATTR_STAT_RES, ATTR_RES_QP)];
         let mut counters = BTreeMap::<u32, Counter>::new();
-        for reply in self.request(CMD_STAT_GET, NLM_F_DUMP, &request)? {
+        for reply in self.0.nldev(CMD_STAT_GET, NLM_F_DUMP, &request)? {
             for entry in entries(find(&reply, ATTR_STAT_COUNTER)?)? {
                 // A dump can list a counter twice, if others come or go meanwhile.
                 let counter = counters
