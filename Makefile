@@ -8,7 +8,7 @@ make KDIR=DIR      build the modules against the kernel tree or headers DIR, int
 make KDIR=DIR modules_install
 make intree KDIR=DIR
                    add the drivers to the Linux 7.3 source tree DIR
-make deb           build the DKMS package and the emulator's package, into build/deb
+make deb           build the packages of the drivers, the emulator and rdma-usage, into build/deb
 make demo          boot a guest, load the Rust drivers and show traffic
 make test          lint, host tests, KUnit and guest tests
 make test T=NAME   the test NAME, or else the tests whose names contain NAME
