@@ -148,8 +148,8 @@ fn watchdog_and_reset(guest: &mut Session) -> Result<()> {
 fn resets_with_rdma(guest: &mut Session) -> Result<()> {
     guest.run(
         "ethtool -S eth0 >/dev/null
-        await test ! -e /sys/class/infiniband/mana_0
-        await test -e /sys/class/infiniband/mana_1",
+        await test ! -e /sys/bus/pci/devices/0000:00:09.0/infiniband
+        await test -e /sys/class/infiniband/mana_0 -a -e /sys/class/infiniband/mana_1",
     )?;
     let (devices, trace) = (guest.finish()?, guest.raw_trace()?);
     for (index, adapters) in [(0, 1), (1, 2)] {
