@@ -54,6 +54,7 @@ second_clone_builds_nothing() {
 	clone second
 	on_host "$here/second/scripts/lab" run --device efa --timeout 300 -- rdma-check traffic 2>stderr
 	fails grep . stderr
+	[ -e second/build/cargo/release/librdma_mutate.so ]
 	[[ ! -e second/build/cargo/release/deps && ! -e second/build/release/modules/drivers ]]
 	# A changed source must not get the first clone's build, and cargo must see that it is new.
 	echo 'syntax error' >>second/tools/Cargo.toml
