@@ -60,14 +60,19 @@ pub(crate) unsafe fn begin(dev: *mut bindings::net_device) {
 /// Ends the failover. Opens `dev` if its hv_netvsc master is up, unless the administrator had set
 /// `dev` down before the failover.
 ///
+/// While that master is down the failover goes on: hv_netvsc tries only once to open its VF when it
+/// comes up, and nothing has shown yet that the VF can be opened.
+///
 /// # Safety
 ///
 /// See the module's documentation.
 pub(crate) unsafe fn end(dev: *mut bindings::net_device) -> Result {
     // SAFETY: The device is registered, and the locks are held. They also protect `admin_down`.
     unsafe {
-        if master_is_up(dev) == Some(true) && !(*bindings::netdev_priv(dev)).admin_down {
-            to_result(bindings::netif_open(dev, core::ptr::null_mut()))?;
+        match master_is_up(dev).filter(|_| !(*bindings::netdev_priv(dev)).admin_down) {
+            Some(true) => to_result(bindings::netif_open(dev, core::ptr::null_mut()))?,
+            Some(false) if !bindings::netif_running(dev) => return Ok(()),
+            _ => (),
         }
         bindings::netdev_set_failed_over(dev, false);
     }

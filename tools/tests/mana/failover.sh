@@ -118,6 +118,8 @@ netvsc() {
 	[ "$2" = fail_port ] || await_stopped eth4
 	# hv_netvsc tries to open its VF here, which must fail while the VF is down.
 	ip link set syn down
+	# The driver's next retry of the port must not end the failover.
+	[ "$2" != fail_port ] || sleep 2.5
 	ip link set syn up
 	uses_synthetic_path
 	ip link set syn mtu 4000
