@@ -116,6 +116,9 @@ pub struct Config {
     /// Runs all of the guest's CPUs on one host thread.
     #[arg(skip)]
     pub one_thread: bool,
+    /// A TCG plugin and its arguments, as for QEMU's `-plugin`. The default is then one CPU.
+    #[arg(skip)]
+    pub plugin: Option<String>,
     /// More words for the kernel's command line.
     #[arg(long = "append", default_value = "")]
     pub kernel_arguments: String,

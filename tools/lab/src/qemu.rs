@@ -118,6 +118,7 @@ pub(crate) fn start(
         Kernel::Release | Kernel::Patched | Kernel::Stock => "1G",
         Kernel::Debug => "1536M",
     });
+    let cpus = if config.plugin.is_some() { "1" } else { "2" };
 
     let mut qemu = Command::new("qemu-system-x86_64");
     qemu.args([
@@ -128,7 +129,7 @@ pub(crate) fn start(
         "none",
     ])
     .args(["-accel", &accelerator, "-cpu", &model])
-    .args(["-smp", config.cpus.as_deref().unwrap_or("2")])
+    .args(["-smp", config.cpus.as_deref().unwrap_or(cpus)])
     .args([
         "-machine",
         "q35,memory-backend=ram,sata=off,smbus=off,i8042=off",
@@ -175,6 +176,9 @@ pub(crate) fn start(
     .args(["-device", "virtserialport,chardev=agent"]);
     if let Some(initrd) = &initrd {
         qemu.arg("-initrd").arg(initrd);
+    }
+    if let Some(plugin) = &config.plugin {
+        qemu.args(["-plugin", plugin]);
     }
     let mut servers = Vec::new();
     let share = config.share.iter().map(|path| ("share", path, true));
