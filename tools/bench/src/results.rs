@@ -5,6 +5,8 @@
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::counts::Table;
+
 /// What one operation costs.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
 #[serde(default)]
@@ -49,7 +51,8 @@ pub struct Row {
 pub struct Results {
     version: u32,
     rounds: u8,
-    /// The rows that make up the mean.
+    pub counts: Vec<Table>,
+    /// The timed rows that make up the mean.
     pub rows: Vec<Row>,
     /// With eight management requests in flight on MANA.
     pub deep: Vec<Row>,
@@ -61,20 +64,14 @@ pub struct Results {
 impl Results {
     pub fn new(rounds: u8) -> Self {
         Self {
-            version: 2,
+            version: 3,
             rounds,
             ..Self::default()
         }
     }
 
     pub fn geomean(&self) -> f64 {
-        let logs: Vec<_> = self
-            .rows
-            .iter()
-            .filter_map(Row::ratio)
-            .map(f64::ln)
-            .collect();
-        (logs.iter().sum::<f64>() / logs.len() as f64).exp()
+        geomean(self.rows.iter().filter_map(Row::ratio))
     }
 }
 
@@ -85,7 +82,12 @@ impl Row {
     }
 }
 
-fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+pub fn geomean(ratios: impl Iterator<Item = f64>) -> f64 {
+    let logs = Vec::from_iter(ratios.map(f64::ln));
+    (logs.iter().sum::<f64>() / logs.len() as f64).exp()
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);
     let upper = values.get(values.len() / 2)?;

@@ -2,7 +2,8 @@
 
 //! The results as text.
 
-use crate::results::{Cost, Results, Row, Summary};
+use crate::counts::{self, Counts, Table};
+use crate::results::{geomean, Cost, Results, Row, Summary};
 
 const TITLES: [&str; 9] = [
     "",
@@ -14,6 +15,18 @@ const TITLES: [&str; 9] = [
     "accesses",
     "interrupts",
     "bytes",
+];
+
+const COUNT_TITLES: [&str; 9] = [
+    "",
+    "driver",
+    "ratio",
+    "kernel",
+    "ratio",
+    "locked",
+    "accesses",
+    "interrupts",
+    "spread",
 ];
 
 /// Three digits or more, and no needless zero after the point.
@@ -54,36 +67,84 @@ fn cells(row: &Row) -> [String; TITLES.len()] {
     ]
 }
 
-/// One block for each setting, without the columns that are empty in it.
+/// Lines up the columns under the titles in the first line, without those that are empty.
+fn align<const N: usize>(lines: &[[String; N]]) -> String {
+    let width = |column: usize| {
+        let widths = lines.iter().map(|line| line[column].chars().count());
+        widths.max().unwrap_or(0)
+    };
+    let used = |column: &usize| lines[1..].iter().any(|line| !line[*column].is_empty());
+    let mut text = String::new();
+    for line in lines {
+        let mut row = format!("{:1$}", line[0], width(0));
+        for column in (1..N).filter(used) {
+            row += &format!("  {:>1$}", line[column], width(column));
+        }
+        text += row.trim_end();
+        text.push('\n');
+    }
+    text + "\n"
+}
+
+/// One block for each setting.
 fn blocks(rows: &[Row]) -> String {
     let mut text = String::new();
     for rows in rows.chunk_by(|a, b| a.setting == b.setting) {
         let mut lines = vec![TITLES.map(String::from)];
         lines[0][0].clone_from(&rows[0].setting);
         lines.extend(rows.iter().map(cells));
-        let width = |column: usize| {
-            lines
-                .iter()
-                .map(|line| line[column].chars().count())
-                .max()
-                .unwrap_or(0)
-        };
-        let used = |column: &usize| lines[1..].iter().any(|line| !line[*column].is_empty());
-        for line in &lines {
-            let mut row = format!("{:1$}", line[0], width(0));
-            for column in (1..TITLES.len()).filter(used) {
-                row += &format!("  {:>1$}", line[column], width(column));
-            }
-            text += row.trim_end();
-            text.push('\n');
-        }
-        text.push('\n');
+        text += &align(&lines);
     }
     text
 }
 
-pub fn render(results: &Results) -> String {
-    let mut text = "Each figure is for one operation; a pair is C/Rust.\n\n".to_owned();
+fn count_cells(counts::Row { name, c, rust }: &counts::Row) -> [String; COUNT_TITLES.len()] {
+    let both = |field: fn(&Counts) -> f64, decimals: i32| {
+        let show = |value: f64| {
+            let scale = 10f64.powi(if value < 100.0 { decimals } else { 0 });
+            // A difference can round to -0, which the addition turns into 0.
+            ((value * scale).round() / scale + 0.0).to_string()
+        };
+        [c, rust].map(field).map(show).join("/")
+    };
+    let spread = (c.range / c.kernel).max(rust.range / rust.kernel);
+    [
+        name.clone(),
+        both(|counts| counts.driver, 0),
+        format!("{:.2}", rust.driver / c.driver),
+        both(|counts| counts.kernel, 0),
+        format!("{:.2}", rust.kernel / c.kernel),
+        both(|counts| counts.locked, 1),
+        both(|counts| counts.accesses, 2),
+        both(|counts| counts.interrupts, 2),
+        format!("{:.1}%", spread * 100.0),
+    ]
+}
+
+pub fn counts(tables: &[Table]) -> String {
+    let mut text = String::new();
+    if !tables.is_empty() {
+        text +=
+            "Counts for one operation; a pair is C/Rust. Driver and kernel are instructions.\n\n";
+    }
+    for table in tables {
+        let mut lines = vec![COUNT_TITLES.map(String::from)];
+        lines[0][0] = table.title.into();
+        lines.extend(table.rows.iter().map(count_cells));
+        text += &align(&lines);
+        if table.packets {
+            let mean = geomean(table.ratios());
+            text += &format!("geomean instructions rust/c: {mean:.2}\n\n");
+        }
+    }
+    text
+}
+
+pub fn times(results: &Results) -> String {
+    if results.rows.is_empty() {
+        return String::new();
+    }
+    let mut text = "Times for one operation; a pair is C/Rust.\n\n".to_owned();
     text += &blocks(&results.rows);
     text += &format!("geomean rust/c: {:.2}\n\n", results.geomean());
     for rows in [&results.deep, &results.scale, &results.perftest] {

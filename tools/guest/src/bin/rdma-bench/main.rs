@@ -1,20 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The guest's part of `make bench`. It swaps the drivers itself, and prints a line of JSON for
-//! each measurement.
+//! The guest's part of `make bench`. It prints a line of JSON for each measurement. For the times
+//! it swaps the drivers itself, and for the counts it uses the one that is loaded.
 
+mod lockstep;
 mod meter;
 mod network;
+mod packets;
 mod scale;
+mod traffic;
 mod verbs;
+mod window;
 
 use std::process::Command;
 
 use anyhow::{bail, ensure, Result};
 
-use meter::Meter;
+use meter::{Meter, Method};
 
-const USAGE: &str = "usage: rdma-bench rows|scale efa|mana ROUNDS [PART-OF-A-NAME]";
+const USAGE: &str = "usage: rdma-bench rows|scale efa|mana ROUNDS [PART-OF-A-NAME]
+       rdma-bench count packets|efa|mana c|rust [PART-OF-A-NAME]
+       rdma-bench packet-rows";
 
 /// Replaces the drivers of `kind` with the `c` or `rust` ones, and waits until the devices are ready.
 fn load(kind: &str, driver: &str) -> Result<()> {
@@ -41,9 +47,18 @@ fn interleave(
             load(kind, driver)?;
         }
         loaded = driver;
-        pass(&Meter::new(kind, driver, filter)?)?;
+        pass(&Meter::new(Method::Time, kind, driver, filter)?)?;
     }
     Ok(())
+}
+
+fn count_control_path(meter: &Meter) -> Result<()> {
+    verbs::rows(meter, &mut verbs::Memory::default())?;
+    if !meter.is_efa() {
+        network::connection_row(meter)?;
+    }
+    verbs::probe(meter)?;
+    window::save_symbols()
 }
 
 fn main() -> Result<()> {
@@ -52,9 +67,9 @@ fn main() -> Result<()> {
     words.resize(words.len().max(4), "");
     match *words {
         ["rows", kind, rounds, filter] => {
-            let memory = verbs::Memory::default();
+            let mut memory = verbs::Memory::default();
             interleave([kind, rounds, filter], |meter| {
-                verbs::rows(meter, &memory)?;
+                verbs::rows(meter, &mut memory)?;
                 if !meter.is_efa() {
                     network::rows(meter)?;
                 }
@@ -62,8 +77,23 @@ fn main() -> Result<()> {
             })
         }
         ["scale", kind, rounds, filter] => interleave([kind, rounds, filter], scale::rows),
-        [network::CONNECTIONS, driver, "", ""] => {
-            network::connections(&Meter::new("mana", driver, "")?)
+        ["count", "packets", driver, filter] => {
+            packets::rows(&Meter::new(Method::Count, "mana", driver, filter)?)
+        }
+        ["count", kind, driver, filter] => {
+            count_control_path(&Meter::new(Method::Count, kind, driver, filter)?)
+        }
+        ["packet-rows", "", "", ""] => {
+            for row in packets::table() {
+                println!("{}", row.name);
+            }
+            Ok(())
+        }
+        [network::TIME_CONNECTIONS, driver, "", ""] => {
+            network::connections(&Meter::new(Method::Time, "mana", driver, "")?)
+        }
+        [network::COUNT_CONNECTIONS, driver, "", ""] => {
+            network::connections(&Meter::new(Method::Count, "mana", driver, "")?)
         }
         _ => bail!(USAGE),
     }

@@ -16,14 +16,15 @@ use nix::sched::{sched_setaffinity, setns, CloneFlags, CpuSet};
 use nix::unistd::Pid;
 use rdma_guest::{cm, xdp};
 
-use crate::meter::Meter;
+use crate::meter::{Meter, Method};
 
-/// The argument with which this program runs [`connections`].
-pub const CONNECTIONS: &str = "connections";
+/// The arguments with which this program runs [`connections`].
+pub const TIME_CONNECTIONS: &str = "time-connections";
+pub const COUNT_CONNECTIONS: &str = "count-connections";
 
 const PEER: &str = "192.0.2.2";
 /// The port whose datagrams the XDP program drops.
-const DISCARD: u16 = 9;
+pub const DISCARD: u16 = 9;
 /// Datagrams in a lap. They fit in a socket's buffer.
 const BURST: usize = 128;
 const MIB: usize = 1 << 20;
@@ -41,7 +42,7 @@ fn run_on(cpus: &[usize]) -> Result<()> {
 }
 
 /// Runs `work` in the peer's namespace.
-fn far<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+pub fn far<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let joined = thread::scope(|scope| scope.spawn(|| enter_far().and_then(|()| work())).join());
     joined.map_err(|_| anyhow!("a thread panicked"))?
 }
@@ -62,7 +63,7 @@ fn burst(sender: &UdpSocket, port: u16) -> io::Result<()> {
     (0..BURST).try_for_each(|_| sender.send_to(&[0; 18], (PEER, port)).map(drop))
 }
 
-fn xdp_drops() -> Result<usize> {
+pub fn xdp_drops() -> Result<usize> {
     let output = far(|| Ok(Command::new("ethtool").args(["-S", "eth1"]).output()?))?;
     let text = String::from_utf8(output.stdout)?;
     let counts = text
@@ -83,7 +84,7 @@ fn datagrams(meter: &Meter) -> Result<()> {
     sender.send_to(&[0], (PEER, port))?;
     receive()?;
     meter.laps("UDP, small packet", |cost| {
-        meter.time(cost, || {
+        meter.measure(cost, || {
             burst(&sender, port)?;
             (0..BURST).try_for_each(|_| receive())?;
             Ok(BURST)
@@ -96,7 +97,7 @@ fn datagrams(meter: &Meter) -> Result<()> {
         let (before, mut sent) = (xdp_drops()?, 0);
         meter.laps(row, |cost| {
             sent += BURST;
-            meter.time(cost, || {
+            meter.measure(cost, || {
                 burst(&sender, DISCARD)?;
                 // A datagram that XDP passes shows that the receiver has caught up.
                 sender.send_to(&[0], (PEER, port))?;
@@ -142,9 +143,17 @@ pub fn rows(meter: &Meter) -> Result<()> {
         tcp(meter)?;
     }
     run_on(&[0, 1])?;
+    connection_row(meter)
+}
+
+pub fn connection_row(meter: &Meter) -> Result<()> {
     if meter.wants("rdma_cm connection") {
+        let command = match meter.method {
+            Method::Time => TIME_CONNECTIONS,
+            Method::Count => COUNT_CONNECTIONS,
+        };
         let status = Command::new(env::current_exe()?)
-            .args([CONNECTIONS, &meter.driver])
+            .args([command, &meter.driver])
             .status()?;
         ensure!(status.success(), "the connections have failed");
     }

@@ -70,7 +70,7 @@ fn hold<T>(
         drop(make()?);
         let (mut held, mut cost) = (Vec::with_capacity(count), Cost::default());
         let before = not_kernel_memory()?;
-        meter.time(&mut cost, || {
+        meter.measure(&mut cost, || {
             (0..count).try_for_each(|_| make().map(|object| held.push(object)))?;
             Ok(count)
         })?;

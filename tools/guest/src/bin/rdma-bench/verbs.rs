@@ -2,7 +2,7 @@
 
 //! The rows of the control path.
 
-use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use rdma_guest::sys::IBV_ACCESS_LOCAL_WRITE;
 use rdma_guest::sysfs::Counters;
 use rdma_guest::verbs::{Context, Qp};
 
-use crate::meter::{Meter, ADDRESSES};
+use crate::meter::{Meter, Method, ADDRESSES};
 
 const GIB: usize = 1 << 30;
 /// A little more than a jiffy of the guest kernel.
@@ -25,36 +25,44 @@ const TICK: Duration = Duration::from_millis(5);
 /// The GiB of huge pages maps this many distinct pages repeatedly, which saves zeroing the rest.
 const HUGE_PAGES: usize = 16;
 
-/// A GiB of huge pages and one of small ones, which all rounds share.
+/// The buffers to register, which all rounds share. A registration is cheaper where neighbouring
+/// pages happen to be contiguous in physical memory, so the even pages come before the odd ones.
 #[derive(Default)]
-pub struct Memory(OnceCell<[Arc<Buffer>; 2]>);
+pub struct Memory(HashMap<(usize, usize), Arc<Buffer>>);
 
 impl Memory {
-    fn get(&self) -> Result<&[Arc<Buffer>; 2]> {
-        if let Some(buffers) = self.0.get() {
-            return Ok(buffers);
+    /// A buffer of at least `size` bytes, whose pages have `page` bytes.
+    fn get(&mut self, size: usize, page: usize) -> Result<Arc<Buffer>> {
+        let size = if page == PAGE { size } else { GIB };
+        if let Some(buffer) = self.0.get(&(size, page)) {
+            return Ok(buffer.clone());
         }
-        let pages: Vec<_> = (0..HUGE_PAGES).cycle().take(GIB / HUGE_PAGE).collect();
-        let buffers = [HugePages::new(HUGE_PAGES)?.map(&pages)?, Buffer::new(GIB)?];
-        for (buffer, size) in buffers.iter().zip([HUGE_PAGE, PAGE]) {
-            (0..GIB)
-                .step_by(size)
-                .for_each(|offset| buffer.write(offset, &[1]));
-        }
-        Ok(self.0.get_or_init(|| buffers.map(Arc::new)))
+        let even_then_odd = |count: usize| (0..count).step_by(2).chain((1..count).step_by(2));
+        let buffer = Arc::new(if page == PAGE {
+            Buffer::new(size)?
+        } else {
+            let pages = even_then_odd(HUGE_PAGES).cycle().take(size / page);
+            HugePages::new(HUGE_PAGES)?.map(&Vec::from_iter(pages))?
+        });
+        even_then_odd(size / page).for_each(|index| buffer.write(index * page, &[1]));
+        self.0.insert((size, page), buffer.clone());
+        Ok(buffer)
     }
 }
 
-fn regions(meter: &Meter, context: &Context, memory: &Memory) -> Result<()> {
+fn regions(meter: &Meter, context: &Context, memory: &mut Memory) -> Result<()> {
     let pd = context.alloc_pd()?;
     for (size, label) in [(PAGE, "4 KiB"), (HUGE_PAGE, "2 MiB"), (GIB, "1 GiB")] {
-        for (index, pages) in [(1, "small"), (0, "huge")] {
+        for (page, pages) in [(PAGE, "small"), (HUGE_PAGE, "huge")] {
             let row = format!("MR of {label}, {pages} pages");
             if meter.wants(&row) {
-                let buffer = &memory.get()?[index];
+                let buffer = memory.get(size, page)?;
                 let (iova, access) = (buffer.address(), IBV_ACCESS_LOCAL_WRITE);
                 let register = || pd.register_range(buffer.clone(), 0..size, iova, access);
-                meter.repeat(&row, register)?;
+                match size {
+                    GIB => meter.repeat_long(&row, register)?,
+                    _ => meter.repeat(&row, register)?,
+                }
             }
         }
     }
@@ -66,11 +74,15 @@ fn queue_pairs(meter: &Meter, pool: &Pool) -> Result<()> {
     meter.repeat("QP", create)?;
     meter.laps("QP to RTS", |cost| {
         let qps = (0..16).map(|_| create()).collect::<Result<Vec<_>, _>>()?;
-        meter.time(cost, || {
+        meter.measure(cost, || {
             qps.iter().try_for_each(&activate).map(|()| qps.len())
         })
     })?;
 
+    // The counts come from one CPU, where the next row would only repeat these two.
+    if meter.method == Method::Count {
+        return Ok(());
+    }
     let set_up = || -> Result<Vec<Qp>> {
         let one = |_| {
             create()
@@ -82,7 +94,7 @@ fn queue_pairs(meter: &Meter, pool: &Pool) -> Result<()> {
     meter.laps("8 x 32 QPs at once", |cost| {
         // The QPs are destroyed when the clock has stopped.
         let mut qps = Vec::new();
-        meter.time(cost, || {
+        meter.measure(cost, || {
             thread::scope(|scope| {
                 for thread in [(); 8].map(|()| scope.spawn(set_up)) {
                     qps.extend(thread.join().map_err(|_| anyhow!("a thread panicked"))??);
@@ -93,7 +105,7 @@ fn queue_pairs(meter: &Meter, pool: &Pool) -> Result<()> {
     })
 }
 
-pub fn rows(meter: &Meter, memory: &Memory) -> Result<()> {
+pub fn rows(meter: &Meter, memory: &mut Memory) -> Result<()> {
     let (device, pool) = (&meter.device, Pool::open(&meter.device)?);
     let context = &pool.context;
     meter.repeat("open and close", || Context::open(device))?;
@@ -113,7 +125,7 @@ pub fn rows(meter: &Meter, memory: &Memory) -> Result<()> {
     ))?;
     meter.laps("port counters", |cost| {
         thread::sleep(TICK);
-        meter.time(cost, || Ok(counter.read_at(&mut [0; 32], 0).map(|_| 1)?))
+        meter.measure(cost, || Ok(counter.read_at(&mut [0; 32], 0).map(|_| 1)?))
     })
 }
 
@@ -124,16 +136,21 @@ pub fn probe(meter: &Meter) -> Result<()> {
         format!("/sys/class/infiniband/{}/ports/1/state", meter.device),
     );
     let driver = fs::canonicalize(format!("/sys/bus/pci/devices/{address}/driver"))?;
+    // Each look at the state is counted, so the second one must find the port active.
+    let pause = match meter.method {
+        Method::Time => Duration::from_micros(200),
+        Method::Count => Duration::from_millis(300),
+    };
     meter.laps("probe to active port", |cost| {
         fs::write(driver.join("unbind"), address)?;
-        meter.time(cost, || {
+        meter.measure(cost, || {
             fs::write(driver.join("bind"), address)?;
             if !meter.is_efa() {
                 let up = libc::IFF_UP | libc::IFF_BROADCAST | libc::IFF_MULTICAST;
                 fs::write("/sys/class/net/eth0/flags", up.to_string())?;
             }
             while !fs::read_to_string(&state)?.contains("ACTIVE") {
-                thread::sleep(Duration::from_micros(200));
+                thread::sleep(pause);
             }
             Ok(1)
         })

@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Counts instructions, in guests that run under the plugin of `tools/count`.
+
+mod attribution;
+pub mod profile;
+mod rows;
+mod symbols;
+mod trees;
+
+use std::path::PathBuf;
+use std::process::{self, Command};
+use std::{fs, thread};
+
+use anyhow::{anyhow, ensure, Result};
+use rdma_lab::{paths, Config, Driver, Guest};
+use serde::Serialize;
+
+use crate::guest;
+use attribution::Scope;
+pub use rows::Counts;
+use symbols::Symbols;
+
+/// Rows that share a guest.
+pub struct Suite {
+    /// The argument of `tools/bench/prepare` and of `rdma-bench count`.
+    name: &'static str,
+    title: &'static str,
+    scope: Scope,
+    devices: &'static [&'static str],
+    /// The module that has `poll_us`.
+    module: &'static str,
+}
+
+// Adaptive moderation depends on the clock. So does whether a command sleeps, unless the reply
+// takes far longer than the way to the sleep.
+pub const PACKETS: Suite = Suite {
+    name: "packets",
+    title: "MANA packets",
+    scope: Scope::Packets,
+    devices: &["mana,moderation=off"; 2],
+    module: "mana",
+};
+pub const EFA: Suite = Suite {
+    name: "efa",
+    title: "EFA control path",
+    scope: Scope::Control,
+    devices: &["efa,latency-us=5000"],
+    module: "efa",
+};
+pub const MANA: Suite = Suite {
+    name: "mana",
+    title: "MANA control path",
+    scope: Scope::Control,
+    devices: &["mana,moderation=off,latency-us=5000"; 2],
+    module: "mana",
+};
+
+#[derive(Serialize)]
+pub struct Row {
+    pub name: String,
+    pub c: Counts,
+    pub rust: Counts,
+}
+
+/// The results of a suite.
+#[derive(Serialize)]
+pub struct Table {
+    pub title: &'static str,
+    /// Packet rows are judged by the driver's instructions, and the others by the kernel's.
+    pub packets: bool,
+    pub rows: Vec<Row>,
+}
+
+impl Table {
+    /// Rust's instructions divided by C's, in the column that the rows are judged by.
+    pub fn ratios(&self) -> impl Iterator<Item = f64> + '_ {
+        self.rows
+            .iter()
+            .map(|Row { c, rust, .. }| match self.packets {
+                true => rust.driver / c.driver,
+                false => rust.kernel / c.kernel,
+            })
+    }
+}
+
+/// Whether the name of a packet row contains `filter`.
+pub fn has_packet_row(filter: &str) -> Result<bool> {
+    let program = paths::tools()?.join("rdma-bench");
+    let output = Command::new(program).arg("packet-rows").output()?;
+    ensure!(output.status.success(), "cannot list the packet rows");
+    let names = String::from_utf8(output.stdout)?;
+    Ok(names.lines().any(|name| name.contains(filter)))
+}
+
+impl Suite {
+    fn count(&self, base: &Config, driver: Driver, filter: &str) -> Result<Vec<(String, Counts)>> {
+        // `scripts/enter` mounts a private `/run`.
+        let name = self.name;
+        let folder = PathBuf::from(format!("/run/count-{}-{name}-{driver}", process::id()));
+        fs::create_dir(&folder)?;
+        let (library, counts) = (
+            paths::tools()?.join("librdma_count.so"),
+            folder.join("counts"),
+        );
+        let no_polling = (driver == Driver::Rust).then(|| format!("{}.poll_us=0", self.module));
+        let config = Config {
+            devices: self.devices.iter().map(|&device| device.into()).collect(),
+            driver,
+            module_options: no_polling.into_iter().collect(),
+            plugin: Some(format!("{},out={}", library.display(), counts.display())),
+            share: Some(folder.clone()),
+            ..base.clone()
+        };
+        // The output waits in a file, because the work of sending it to the host would be counted.
+        let script = format!(
+            "set -e; /src/tools/bench/prepare {name}
+            rdma-bench count {name} {driver} '{filter}' >/tmp/lines; cat /tmp/lines"
+        );
+        let lines = guest::run(Guest::boot(&config)?, &script)?;
+        let symbols = Symbols::parse(&fs::read_to_string(folder.join("symbols"))?)?;
+        let trees = trees::parse(&fs::read(counts)?)?;
+        fs::remove_dir_all(folder)?;
+        rows::evaluate(&lines, &trees, &symbols, self.scope)
+    }
+
+    /// Counts the rows whose names contain `filter`. The host's load does not change a count, so
+    /// the two drivers' guests run at once.
+    pub fn run(&self, base: &Config, filter: &str) -> Result<Table> {
+        eprintln!("bench: {}", self.title);
+        let [c, rust] = thread::scope(|scope| {
+            [Driver::C, Driver::Rust]
+                .map(|driver| scope.spawn(move || self.count(base, driver, filter)))
+                .map(|thread| thread.join().map_err(|_| anyhow!("a thread panicked"))?)
+        });
+        let (c, rust) = (c?, rust?);
+        ensure!(
+            c.iter().map(|row| &row.0).eq(rust.iter().map(|row| &row.0)),
+            "the drivers have run different rows"
+        );
+        let pair = |((name, c), (_, rust))| Row { name, c, rust };
+        Ok(Table {
+            title: self.title,
+            packets: self.scope == Scope::Packets,
+            rows: c.into_iter().zip(rust).map(pair).collect(),
+        })
+    }
+}
