@@ -128,6 +128,7 @@ impl Payload {
 }
 
 impl Completion {
+    #[inline]
     fn expected_checksum(mut self) -> u16 {
         self.checksum = U16::ZERO;
         crc16(self.as_bytes())
@@ -258,6 +259,7 @@ impl Protocol {
     }
 
     /// Frames a command whose type is not known; see [`Self::encode_command`].
+    #[inline]
     pub fn encode_raw(
         self,
         id: u16,
@@ -274,18 +276,19 @@ impl Protocol {
                 .with_control_data(control != ControlData::None)
                 .with_indirect(control == ControlData::Indirect),
         };
-        let mut bytes = to_union(&header);
+        let mut entry = CommandEntry {
+            bytes: to_union(&header),
+            protocol: self,
+        };
+        let bytes = &mut entry.bytes;
         if self == Self::V0_3 {
             copy_prefix(&mut bytes[EXTENDED_HEADER_SIZE..], payload);
-            let checksum = crc16(&bytes);
+            let checksum = crc16(bytes);
             copy_prefix(&mut bytes[HEADER_SIZE..], &checksum.to_le_bytes());
         } else {
             copy_prefix(&mut bytes[HEADER_SIZE..], payload);
         }
-        CommandEntry {
-            bytes,
-            protocol: self,
-        }
+        entry
     }
 
     /// Checks a command entry and splits it into its parts.
@@ -355,6 +358,7 @@ impl Protocol {
 
     /// Checks a completion's checksum, if this protocol has one.
     #[doc(alias("efa_com_cqe_checksum_valid", "validate_checksum"))]
+    #[inline]
     pub fn verify_completion(self, completion: &Completion) -> Result<(), FrameError> {
         if self >= Self::V0_2 && completion.checksum != completion.expected_checksum() {
             return Err(FrameError::Checksum);
@@ -371,16 +375,46 @@ const EXTENDED_HEADER_SIZE: usize = HEADER_SIZE + size_of::<CommandHeaderExtensi
 /// The admin checksum, CRC-16/USB: polynomial 0x8005, reflected, inverted in and out. It starts
 /// from all ones: `EFA_CRC16_INIT_VAL` in C.
 #[doc(alias = "efa_com_calc_crc16_checksum")]
+#[inline]
 pub fn crc16(bytes: &[u8]) -> u16 {
     !crc16_update(!0, bytes)
 }
 
-fn crc16_update(crc: u16, bytes: &[u8]) -> u16 {
+/// The remainder of each byte, when 0 to 7 zero bytes follow it.
+#[expect(clippy::indexing_slicing)]
+static REMAINDERS: [[u16; 256]; 8] = {
+    let mut tables = [[0; 256]; 8];
+    let mut byte = 0;
+    while byte < 256 {
+        let (mut crc, mut bit) = (byte as u16, 0);
+        while bit < 64 {
+            crc = (crc >> 1) ^ ((crc & 1) * 0xa001);
+            // The last of a table's eight steps stays.
+            tables[bit / 8][byte] = crc;
+            bit += 1;
+        }
+        byte += 1;
+    }
+    tables
+};
+
+/// Takes eight bytes at a time. Most words of an entry are zero, and need only two lookups.
+fn crc16_update(mut crc: u16, mut bytes: &[u8]) -> u16 {
+    #[expect(clippy::indexing_slicing)]
+    let remainder = |zeros: usize, byte: u8| REMAINDERS[zeros][usize::from(byte)];
+    while let Some((word, rest)) = bytes.split_first_chunk::<8>() {
+        let [low, high] = crc.to_le_bytes();
+        crc = if u64::from_le_bytes(*word) == 0 {
+            remainder(7, low) ^ remainder(6, high)
+        } else {
+            let [a, b, c, d, e, f, g, h] = *word;
+            let word = [h, g, f, e, d, c, b ^ high, a ^ low];
+            let terms = word.into_iter().enumerate();
+            terms.fold(0, |sum, (zeros, byte)| sum ^ remainder(zeros, byte))
+        };
+        bytes = rest;
+    }
     bytes.iter().fold(crc, |crc, &byte| {
-        // For this polynomial, the remainder of a byte is two shifted copies of
-        // it and a term for its parity, so no table is needed.
-        let low = (crc ^ u16::from(byte)) & 0xff;
-        let parity = if low.count_ones() & 1 == 1 { 0xc001 } else { 0 };
-        (crc >> 8) ^ (low << 6) ^ (low << 7) ^ parity
+        (crc >> 8) ^ remainder(0, crc as u8 ^ byte)
     })
 }

@@ -59,7 +59,13 @@ proptest! {
     #![proptest_config(fixed_seed_config())]
 
     #[test]
-    fn crc_matches_a_bitwise_implementation(bytes in vec(any::<u8>(), 0..200)) {
+    fn crc_matches_a_bitwise_implementation(
+        bytes in prop_oneof![
+            vec(any::<u8>(), 0..200),
+            // Words that are zero take a path of their own.
+            vec(prop_oneof![15 => Just(0), 1 => any::<u8>()], 0..200),
+        ],
+    ) {
         let mut crc = 0xffff_u16;
         for &byte in &bytes {
             crc ^= u16::from(byte);
