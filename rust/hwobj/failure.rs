@@ -35,6 +35,7 @@ impl Failure {
     }
 
     /// Returns whether the command is known to have had no effect.
+    #[inline]
     pub fn is_refused(&self) -> bool {
         matches!(self, Self::Refused(_))
     }
@@ -51,7 +52,9 @@ impl From<Failure> for Error {
 /// The command queue keeps one clone to deliver the reply, and the
 /// [`Quarantine`](crate::Quarantine) polls another.
 #[derive(Clone)]
-pub struct LateReply(Arc<SetOnce<Option<[u8; MAX_REPLY]>>>);
+pub struct LateReply(pub(crate) Arc<ReplyCell>);
+
+pub(crate) type ReplyCell = SetOnce<Option<[u8; MAX_REPLY]>>;
 
 impl LateReply {
     /// Allocates room for a reply. May sleep.

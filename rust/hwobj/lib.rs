@@ -20,6 +20,7 @@ mod failure;
 mod handles;
 mod irq_table;
 mod object;
+mod once_arc;
 mod quarantine;
 
 pub use busy_poll::BusyPoll;
@@ -39,6 +40,7 @@ pub use object::{
     HwObject,
     Shared, //
 };
+pub use once_arc::OnceArc;
 pub use quarantine::Quarantine;
 
 /// What `pr_err!` starts a line with.

@@ -3,10 +3,12 @@
 //! Ownership of an object in a device.
 
 use crate::{
+    failure::ReplyCell,
     handles::State,
     Failure,
     HandleKey,
     LateReply,
+    OnceArc,
     Quarantine,
     MAX_REPLY, //
 };
@@ -18,8 +20,7 @@ use kernel::{
             AtomicFlag,
             Relaxed, //
         },
-        Arc,
-        SetOnce, //
+        Arc, //
     }, //
 };
 
@@ -97,8 +98,8 @@ pub struct HwObject<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'sta
     /// The handle is in the quarantine's table.
     checked: AtomicFlag,
     /// Set if the destroy command has timed out.
-    late_reply: SetOnce<LateReply>,
-    /// Taken only by `drop`.
+    late_reply: OnceArc<ReplyCell>,
+    /// Dropped or taken only by `drop`.
     resources: ManuallyDrop<R>,
 }
 
@@ -124,6 +125,7 @@ impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<Q
     ///
     /// `undo` also gets the resources. If it returns `None` because the response has no valid
     /// handle, the result is `EPROTO` and the resources are kept until a reset.
+    #[inline]
     pub fn adopt<T: FromBytes>(
         queue: &Arc<Q>,
         outcome: Result<T, Failure>,
@@ -151,6 +153,7 @@ impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<Q
     }
 
     /// Takes ownership of an object that exists in the device.
+    #[inline]
     fn new(queue: &Arc<Q>, destroy: Option<D>, resources: R) -> Result<Self> {
         let Some(destroy) = destroy else {
             queue.quarantine().hold(resources);
@@ -162,7 +165,7 @@ impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<Q
             destroyed: AtomicFlag::new(false),
             distrusted: AtomicFlag::new(false),
             checked: AtomicFlag::new(false),
-            late_reply: SetOnce::new(),
+            late_reply: OnceArc::default(),
             resources: ManuallyDrop::new(resources),
         };
         if this.check_handle().is_err() {
@@ -178,7 +181,7 @@ impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<Q
         let Some(key) = Q::handle_key(&self.destroy) else {
             return Ok(());
         };
-        match self.queue.quarantine().handles().insert(key) {
+        match self.queue.quarantine().handles().insert(&key) {
             Ok(Some(State::Live)) => {
                 self.queue.report_duplicate_handle(&self.destroy);
                 return Err(EEXIST);
@@ -195,10 +198,17 @@ impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<Q
     }
 
     /// Returns the key to take out of the table, if the handle is in it.
+    #[inline]
     fn take_key(&self) -> Option<HandleKey> {
-        let key = Q::handle_key(&self.destroy).filter(|_| self.checked.load(Relaxed));
+        let key = Q::handle_key(&self.destroy).filter(|_| self.checked.load(Relaxed))?;
         self.checked.store(false, Relaxed);
-        key
+        Some(key)
+    }
+
+    fn remove_handle(&self) {
+        if let Some(key) = self.take_key() {
+            self.queue.quarantine().handles().remove(&key);
+        }
     }
 
     /// Returns the queue that the object was created on.
@@ -245,8 +255,7 @@ impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<Q
         if !self.is_live() {
             return Ok(());
         }
-        // Whether the object is trusted matters only to the drop.
-        let _ = self.stop_checking();
+        self.remove_handle();
         let outcome = self.queue.execute(&self.destroy).map(drop);
         let refused = outcome.as_ref().is_err_and(Failure::is_refused);
         self.destroyed.store(!refused, Relaxed);
@@ -254,7 +263,7 @@ impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<Q
             Ok(()) => (),
             Err(Failure::Refused(_)) => self.resume_checking(),
             Err(Failure::MayHaveRun(_)) => self.distrust(),
-            Err(Failure::TimedOut(reply)) => _ = self.late_reply.populate(reply.clone()),
+            Err(Failure::TimedOut(reply)) => _ = self.late_reply.get_or_set(reply.0.clone()),
         }
         outcome.map_err(|failure| match failure.error() {
             ENODEV => EIO,
@@ -278,9 +287,7 @@ impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<Q
     /// Fails with `EPROTO` if another object may have the handle. The command must not be sent
     /// then.
     pub fn stop_checking(&self) -> Result {
-        if let Some(key) = self.take_key() {
-            self.queue.quarantine().handles().remove(key);
-        }
+        self.remove_handle();
         self.is_trusted().then_some(()).ok_or(EPROTO)
     }
 
@@ -296,32 +303,43 @@ impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> HwObject<Q
     ///
     /// This is for an object that the device destroys along with the object that took it over.
     pub fn disown(&self) {
-        // Whether the object is trusted matters only to the drop.
-        let _ = self.stop_checking();
+        self.remove_handle();
         self.destroyed.store(true, Relaxed);
+    }
+
+    /// Gives the resources to the quarantine, because the device may still use them.
+    #[cold]
+    fn keep(&self, resources: R) {
+        let quarantine = self.queue.quarantine();
+        if let Some(key) = self.take_key() {
+            quarantine.handles().abandon(&key);
+        }
+        let Some(reply) = self.late_reply.get().filter(|_| self.is_trusted()) else {
+            return quarantine.hold(resources);
+        };
+        let (queue, destroy) = (self.queue.clone(), self.destroy);
+        quarantine.on_reply(&LateReply(reply.into()), move |response| {
+            // After a refusal the object still exists, so the command is sent again.
+            if response.is_none() {
+                drop(Self::new(&queue, Some(destroy), resources));
+            }
+        });
     }
 }
 
 impl<Q: CommandQueue<D>, D: Copy + Send + 'static, R: Send + 'static> Drop for HwObject<Q, D, R> {
     fn drop(&mut self) {
-        // SAFETY: The field is taken only here, and the calls below do not use it.
-        let resources = unsafe { ManuallyDrop::take(&mut self.resources) };
-        // The outcome is recorded in the flags.
-        let _ = self.destroy();
-        let quarantine = self.queue.quarantine();
-        if let Some(key) = self.take_key() {
-            quarantine.handles().abandon(key);
+        if !*self.destroyed.get_mut() {
+            // The outcome is recorded in the flags.
+            let _ = self.destroy();
         }
-        if self.is_live() || !self.is_trusted() {
-            quarantine.hold(resources);
-        } else if let Some(reply) = self.late_reply.as_ref() {
-            let (queue, destroy) = (self.queue.clone(), self.destroy);
-            quarantine.on_reply(reply, move |response| {
-                // After a refusal the object still exists, so the command is sent again.
-                if response.is_none() {
-                    drop(Self::new(&queue, Some(destroy), resources));
-                }
-            });
+        if *self.destroyed.get_mut() && !self.late_reply.is_set() && self.is_trusted() {
+            // SAFETY: The field is dropped or taken only in this function, and is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.resources) };
+        } else {
+            // SAFETY: As above. `keep` does not use the field.
+            let resources = unsafe { ManuallyDrop::take(&mut self.resources) };
+            self.keep(resources);
         }
     }
 }

@@ -90,7 +90,7 @@ pub struct Quarantine {
 impl Quarantine {
     /// Creates an empty quarantine, for values from the module that drives the device.
     pub fn new() -> Result<Self> {
-        let inner = pin_init!(Inner {
+        let inner = try_pin_init!(Inner {
             held <- new_mutex!(Some(KVec::new())),
             handles <- Handles::new(),
         });
@@ -112,6 +112,7 @@ impl Quarantine {
         }
     }
 
+    #[inline]
     pub(crate) fn handles(&self) -> &Handles {
         &self.inner.handles
     }
@@ -178,6 +179,7 @@ impl Quarantine {
     }
 
     /// Returns whether the device has given one handle to two live objects, and so has failed.
+    #[inline]
     pub fn saw_duplicate_handle(&self) -> bool {
         self.handles().saw_duplicate()
     }
