@@ -125,6 +125,12 @@ impl GdmaDev {
         self.gc.hwc.exchange_all(self.target::<R>()?, requests)
     }
 
+    /// Returns whether more than one request can be in flight, so that a batch saves time.
+    #[inline]
+    pub fn overlaps_requests(&self) -> bool {
+        self.gc.hwc.depth() > 1
+    }
+
     /// Waits for a `completion` that an EQ callback completes, and polls the EQs in case the
     /// interrupt is lost.
     ///
@@ -152,6 +158,7 @@ impl GdmaDev {
     }
 
     /// Returns the quarantine, which holds memory that the device may still access.
+    #[inline]
     pub fn quarantine(&self) -> &Quarantine {
         &self.quarantine
     }

@@ -20,6 +20,10 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
+use kernel_ext::page_list::{
+    ListEntry,
+    PageAddresses, //
+};
 use mana_wire::{
     gdma::{
         AddPages,
@@ -32,8 +36,7 @@ use mana_wire::{
         Request,
         Status, //
     },
-    PAGE_SHIFT,
-    U64, //
+    PAGE_SHIFT, //
 };
 
 /// The position of a region's bytes in its pages.
@@ -54,61 +57,59 @@ pub struct RegionLayout {
 /// both the memory and this value must be among that object's resources.
 pub struct DmaRegion(Object<DestroyRegion>);
 
-/// Takes as many of `pages` as fit in request `R`. Also returns the status to expect.
-fn next_list<R: Request>(
-    gd: &GdmaDev,
-    pages: &mut impl ExactSizeIterator<Item = u64>,
-) -> Result<(KVec<U64>, Status)> {
-    let left = pages.len();
-    let count = left.min(list_capacity::<R>(gd.gc.hwc.max_request()));
-    let mut list = KVec::with_capacity(count, GFP_KERNEL)?;
-    for page in pages.take(count) {
-        list.push(page.into(), GFP_KERNEL)?;
-    }
-    if list.is_empty() || list.len() != count {
-        return Err(EINVAL);
-    }
-    Ok((
-        list,
-        if count < left {
-            Status::MORE_ENTRIES
-        } else {
-            Status::SUCCESS
-        },
-    ))
+/// The most pages in a list that needs no allocation.
+const SHORT_LIST: usize = 8;
+
+/// The pages in one request. The requests of a region reuse the memory.
+#[derive(Default)]
+struct List {
+    short: [ListEntry; SHORT_LIST],
+    long: KVec<ListEntry>,
+    len: usize,
 }
 
-/// The request that creates a region, with its first pages.
-#[doc(alias = "mana_ib_gd_first_dma_region")]
-struct FirstRequest {
-    request: CreateRegion,
-    list: KVec<U64>,
-    expected: Status,
-}
+impl List {
+    /// Replaces the list with as many of `pages` as fit in request `R`.
+    fn refill<R: Request>(&mut self, gd: &GdmaDev, pages: &mut impl PageAddresses) -> Result {
+        let max_request = gd.gc.hwc.max_request();
+        self.len = pages.remaining().min(list_capacity::<R>(max_request));
+        if self.len > SHORT_LIST.max(self.long.len()) {
+            let most = pages.remaining().min(max_request / size_of::<ListEntry>());
+            self.long = KVec::zeroed(most, GFP_KERNEL)?;
+        }
+        let list = self.short.get_mut(..self.len);
+        let list = list.or_else(|| self.long.get_mut(..self.len));
+        pages.fill(list.filter(|list| !list.is_empty()).ok_or(EINVAL)?)
+    }
 
-impl FirstRequest {
-    fn new(
+    #[inline]
+    fn as_bytes(&self) -> &[u8] {
+        let list = self.short.get(..self.len);
+        let list = list.or_else(|| self.long.get(..self.len));
+        list.unwrap_or_default().as_flattened()
+    }
+
+    /// Takes the first of `pages`, and returns the request that creates a region with them.
+    #[doc(alias = "mana_ib_gd_first_dma_region")]
+    #[inline]
+    fn first_request(
+        &mut self,
         gd: &GdmaDev,
         layout: RegionLayout,
-        pages: &mut impl ExactSizeIterator<Item = u64>,
-    ) -> Result<Self> {
+        pages: &mut impl PageAddresses,
+    ) -> Result<CreateRegion> {
         let order = layout.page_size.trailing_zeros().checked_sub(PAGE_SHIFT);
         let order = order
             .filter(|_| layout.page_size.is_power_of_two())
             .ok_or(EINVAL)?;
-        let page_count = u32::try_from(pages.len())?;
-        let (list, expected) = next_list::<CreateRegion>(gd, pages)?;
-        let request = CreateRegion {
+        let page_count = u32::try_from(pages.remaining())?;
+        self.refill::<CreateRegion>(gd, pages)?;
+        Ok(CreateRegion {
             length: layout.length.into(),
             offset: layout.offset.into(),
             page_order: order.into(),
             page_count: page_count.into(),
-            list_length: (list.len() as u32).into(),
-        };
-        Ok(Self {
-            request,
-            list,
-            expected,
+            list_length: (self.len as u32).into(),
         })
     }
 }
@@ -119,64 +120,75 @@ impl DmaRegion {
     pub fn new(
         gd: &Arc<GdmaDev>,
         layout: RegionLayout,
-        mut pages: impl ExactSizeIterator<Item = u64>,
+        mut pages: impl PageAddresses,
     ) -> Result<Self> {
-        let first = FirstRequest::new(gd, layout, &mut pages)?;
-        let outcome = gd.exchange(&first.request, first.list.as_bytes());
-        Self::complete(gd, outcome, first.expected, &mut pages)
+        let mut list = List::default();
+        let request = list.first_request(gd, layout, &mut pages)?;
+        let outcome = gd.exchange(&request, list.as_bytes());
+        Self::complete(gd, outcome, &mut list, &mut pages)
     }
 
-    /// Creates a region for each of `parts`. The first requests share a doorbell if the HWC's depth
-    /// allows.
+    /// Creates a region for each of `parts`. The first requests share a doorbell if
+    /// [`GdmaDev::overlaps_requests`].
     pub fn new_batch(
         gd: &Arc<GdmaDev>,
-        parts: &mut [(RegionLayout, impl ExactSizeIterator<Item = u64>)],
+        parts: &mut [(RegionLayout, impl PageAddresses)],
     ) -> Result<KVec<Self>> {
         let mut regions = KVec::with_capacity(parts.len(), GFP_KERNEL)?;
         let mut firsts = KVec::with_capacity(parts.len(), GFP_KERNEL)?;
         for (layout, pages) in parts.iter_mut() {
-            firsts.push(FirstRequest::new(gd, *layout, pages)?, GFP_KERNEL)?;
+            let mut list = List::default();
+            let request = list.first_request(gd, *layout, pages)?;
+            firsts.push((request, list), GFP_KERNEL)?;
         }
         let mut requests = KVec::with_capacity(parts.len(), GFP_KERNEL)?;
-        for first in &firsts {
-            requests.push((first.request, first.list.as_bytes()), GFP_KERNEL)?;
+        for (request, list) in &firsts {
+            requests.push((*request, list.as_bytes()), GFP_KERNEL)?;
         }
+        let outcomes = gd.exchange_all(&requests)?;
+        drop(requests);
         // Take ownership of every region even after a failure, so that each is destroyed.
         let mut result = Ok(());
-        let outcomes = gd.exchange_all(&requests)?;
-        for (outcome, (first, (_, pages))) in outcomes.into_iter().zip(firsts.iter().zip(parts)) {
-            let region = Self::complete(gd, outcome, first.expected, pages);
+        let lists = firsts.iter_mut().zip(parts);
+        for (outcome, ((_, list), (_, pages))) in outcomes.into_iter().zip(lists) {
+            let region = Self::complete(gd, outcome, list, pages);
             result = result.and(region.and_then(|region| Ok(regions.push(region, GFP_KERNEL)?)));
         }
         result.map(|()| regions)
     }
 
-    /// Takes ownership of the region that a [`FirstRequest`] has created, and adds the remaining
+    /// Takes ownership of the region that a first request has created, and adds the remaining
     /// `pages`.
     #[doc(alias = "mana_ib_gd_add_dma_region")]
+    #[inline]
     fn complete(
         gd: &Arc<GdmaDev>,
         outcome: Outcome<CreateRegion>,
-        mut expected: Status,
-        pages: &mut impl ExactSizeIterator<Item = u64>,
+        list: &mut List,
+        pages: &mut impl PageAddresses,
     ) -> Result<Self> {
-        let mut status = outcome.as_ref().map_or(expected, |it| it.header.status);
+        let mut status = outcome
+            .as_ref()
+            .map_or(Status::SUCCESS, |it| it.header.status);
         let outcome = outcome.map(|reply| reply.body);
         let (object, _) = Object::adopt(gd, outcome, (), |made, ()| {
             let region = made.region;
             (region.get() != NO_REGION).then_some(DestroyRegion { region })
         })?;
 
-        while status == expected && expected == Status::MORE_ENTRIES {
-            let list;
-            (list, expected) = next_list::<AddPages>(gd, pages)?;
+        while status == Status::MORE_ENTRIES && pages.remaining() != 0 {
+            list.refill::<AddPages>(gd, pages)?;
             let request = AddPages {
                 region: object.handle().region,
-                list_length: (list.len() as u32).into(),
+                list_length: (list.len as u32).into(),
                 ..Default::default()
             };
             status = gd.exchange(&request, list.as_bytes())?.header.status;
         }
+        let expected = match pages.remaining() {
+            0 => Status::SUCCESS,
+            _ => Status::MORE_ENTRIES,
+        };
         if status != expected {
             gd.log().error(fmt!(
                 "a DMA region got status {:?} instead of {:?}\n",
@@ -209,6 +221,7 @@ impl DmaRegion {
 
     /// Returns the handle. Call [`Self::begin_transfer`] before sending it in a create request.
     #[doc(alias = "dma_region_handle")]
+    #[inline]
     pub fn handle(&self) -> u64 {
         self.0.handle().region.get()
     }

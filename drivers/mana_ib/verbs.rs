@@ -123,9 +123,15 @@ impl UserMemory {
         Self::new(device.common(), umem, size.into(), 0)
     }
 
-    /// Like [`Self::ring`], for all the rings of a QP at once.
+    /// Like [`Self::ring`], for all the rings of a QP. Their requests overlap if the HWC allows.
     fn rings(mana: &Mana, user: &User<'_>, addresses: &[u64], sizes: &[u32]) -> Result<KVec<Self>> {
         let mut rings = KVec::with_capacity(sizes.len(), GFP_KERNEL)?;
+        if !mana.common.gd.overlaps_requests() {
+            for (&address, &size) in addresses.iter().zip(sizes) {
+                rings.push(Self::ring(mana, user, address, size)?, GFP_KERNEL)?;
+            }
+            return Ok(rings);
+        }
         let mut umems = KVec::with_capacity(sizes.len(), GFP_KERNEL)?;
         for (&address, &size) in addresses.iter().zip(sizes) {
             umems.push(pin_ring(user, address, size)?, GFP_KERNEL)?;

@@ -24,6 +24,7 @@ pub mod dma;
 pub mod fifo;
 pub mod module;
 pub mod net;
+pub mod page_list;
 pub mod pci;
 pub mod ratelimit;
 pub mod system;

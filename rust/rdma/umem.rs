@@ -2,8 +2,7 @@
 
 //! User memory that is pinned and mapped for DMA.
 //!
-//! C headers: [`include/rdma/ib_umem.h`](srctree/include/rdma/ib_umem.h) and
-//! [`include/rdma/iter.h`](srctree/include/rdma/iter.h)
+//! C header: [`include/rdma/ib_umem.h`](srctree/include/rdma/ib_umem.h)
 //!
 //! Pinning needs a [`User`], as it must run in the process that owns the memory. Pinning and
 //! unpinning may sleep.
@@ -15,18 +14,17 @@ use crate::{
     Driver,
     User, //
 };
-use core::{
-    marker::PhantomData,
-    ptr::NonNull, //
-};
+use core::ptr::NonNull;
 use kernel::{
-    device::Device,
     dma::DmaAddress,
     error::from_err_ptr,
-    prelude::*,
-    sync::aref::ARef, //
+    prelude::*, //
 };
 use kernel_ext::dma::DmaDevice;
+
+mod pages;
+
+pub use pages::DevicePages;
 
 /// The origin of user memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,30 +81,27 @@ static_assert!(core::mem::offset_of!(bindings::ib_umem_dmabuf, umem) == 0);
 ///
 /// # Invariants
 ///
-/// This value owns `raw`, which is mapped for DMA. `_ib_device` keeps the umem's `ibdev` alive, and
-/// `dma` is its DMA device.
+/// This value owns `raw`, which is pinned and mapped for DMA, and a reference to its `ibdev`.
+/// `dma` is that device's DMA device.
 ///
 /// # Examples
 ///
 /// ```
 /// use kernel::prelude::*;
-/// use kernel::dma::DmaAddress;
+/// use kernel_ext::page_list::{ListEntry, PageAddresses};
 /// use rdma::umem::Umem;
 ///
 /// /// Returns the page shift and the page list for a device that has 4 KiB and 2 MiB pages.
-/// fn page_list(umem: &mut Umem, iova: u64) -> Result<(u32, KVec<DmaAddress>)> {
-///     let pages = umem.pages(1 << 12 | 1 << 21, iova)?;
-///     let (shift, mut list) = (pages.shift(), KVec::new());
-///     for address in pages {
-///         list.push(address, GFP_KERNEL)?;
-///     }
-///     Ok((shift, list))
+/// fn page_list(umem: &mut Umem, iova: u64) -> Result<(u32, KVec<ListEntry>)> {
+///     let mut pages = umem.pages(1 << 12 | 1 << 21, iova)?;
+///     let mut list = KVec::from_elem([0; 8], pages.remaining(), GFP_KERNEL)?;
+///     pages.fill(&mut list)?;
+///     Ok((pages.shift(), list))
 /// }
 /// ```
 #[doc(alias("ib_umem", "ib_umem_release"))]
 pub struct Umem {
     raw: NonNull<bindings::ib_umem>,
-    _ib_device: ARef<Device>,
     dma: DmaDevice,
 }
 
@@ -121,16 +116,17 @@ impl Umem {
     ///
     /// A callback must be running on `ibdev`. `raw` must be null, or a pinned and mapped umem of
     /// that device which the caller owns.
+    #[inline]
     pub(crate) unsafe fn from_raw(
         ibdev: *mut bindings::ib_device,
         raw: *mut bindings::ib_umem,
     ) -> Option<Self> {
-        // INVARIANT: The caller passes ownership. A umem points to its RDMA device, which points to
-        // the DMA device.
-        NonNull::new(raw).map(|raw| Self {
+        let raw = NonNull::new(raw)?;
+        // SAFETY: The device is alive while a callback runs.
+        unsafe { kernel::bindings::get_device(bindings::ib_device_dev(ibdev).cast()) };
+        // INVARIANT: The caller passes ownership, and the reference was just taken.
+        Some(Self {
             raw,
-            // SAFETY: The device is alive while a callback runs.
-            _ib_device: unsafe { Device::get_device(bindings::ib_device_dev(ibdev).cast()) },
             // SAFETY: A callback is running.
             dma: unsafe { device::dma(ibdev) }.clone(),
         })
@@ -158,74 +154,23 @@ impl Umem {
     /// `page_sizes` is a bitmap of the sizes that the device supports. Fails with `EOPNOTSUPP` if
     /// none fits.
     #[doc(alias = "ib_umem_find_best_pgsz")]
+    #[inline]
     pub fn pages(&mut self, page_sizes: u64, iova: u64) -> Result<DevicePages<'_>> {
-        let raw = self.raw.as_ptr();
-        // SAFETY: We own the umem, and have it to ourselves while the search writes its `iova`.
-        let size = unsafe { bindings::ib_umem_find_best_pgsz(raw, page_sizes as c_ulong, iova) };
-        if size == 0 {
-            return Err(EOPNOTSUPP);
-        }
-        let mut iter = bindings::ib_block_iter::default();
-        // SAFETY: The umem is mapped, and `size` is the power of two that was chosen for it.
-        unsafe { bindings::rdma_umem_block_iter_start(&mut iter, raw, size) };
-        // INVARIANT: The iterator was started on this umem, which stays borrowed.
-        Ok(DevicePages {
-            remaining: iter.__sg_numblocks,
-            iter,
-            _umem: PhantomData,
-        })
+        // SAFETY: We own the umem. It is pinned and mapped, so neither it nor its scatterlist
+        // changes while `self` is borrowed.
+        unsafe { DevicePages::new(self.raw.as_ref(), page_sizes, iova) }.ok_or(EOPNOTSUPP)
     }
 }
 
 impl Drop for Umem {
     fn drop(&mut self) {
+        let raw = self.raw.as_ptr();
+        // SAFETY: By the type invariant the umem and its device are alive.
+        let device = unsafe { bindings::ib_device_dev((*raw).ibdev) };
         // SAFETY: By the type invariant we own the umem and its devices are alive. `with` runs this
         // only while the DMA device is bound.
-        let _ = self
-            .dma
-            .with(|| unsafe { bindings::ib_umem_release(self.raw.as_ptr()) });
+        let _ = self.dma.with(|| unsafe { bindings::ib_umem_release(raw) });
+        // SAFETY: By the type invariant we own a reference, which nothing needs any more.
+        unsafe { kernel::bindings::put_device(device.cast()) };
     }
 }
-
-/// The DMA addresses of a [`Umem`]'s pages, in order.
-///
-/// # Invariants
-///
-/// `iter` walks the scatterlist of a umem that lives for `'a`.
-#[doc(alias(
-    "ib_block_iter",
-    "rdma_umem_for_each_dma_block",
-    "ib_umem_num_dma_blocks"
-))]
-pub struct DevicePages<'a> {
-    iter: bindings::ib_block_iter,
-    remaining: usize,
-    _umem: PhantomData<&'a mut Umem>,
-}
-
-impl DevicePages<'_> {
-    /// Returns the base-2 logarithm of the page size.
-    pub fn shift(&self) -> u32 {
-        self.iter.__pg_bit
-    }
-}
-
-impl Iterator for DevicePages<'_> {
-    type Item = DmaAddress;
-
-    #[inline]
-    fn next(&mut self) -> Option<DmaAddress> {
-        self.remaining = self.remaining.checked_sub(1)?;
-        // SAFETY: The scatterlist is alive, by the type invariant.
-        unsafe {
-            bindings::__rdma_block_iter_next(&mut self.iter)
-                .then(|| bindings::rdma_block_iter_dma_address(&mut self.iter))
-        }
-    }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.remaining, Some(self.remaining))
-    }
-}
-
-impl ExactSizeIterator for DevicePages<'_> {}

@@ -253,17 +253,6 @@ dma_addr_t rdma_rs_helper_ib_umem_start_dma_addr(struct ib_umem *umem)
 	return ib_umem_start_dma_addr(umem);
 }
 
-void rdma_rs_helper_rdma_umem_block_iter_start(struct ib_block_iter *iter, struct ib_umem *umem,
-					       unsigned long page_size)
-{
-	__rdma_umem_block_iter_start(iter, umem, page_size);
-}
-
-dma_addr_t rdma_rs_helper_rdma_block_iter_dma_address(struct ib_block_iter *iter)
-{
-	return rdma_block_iter_dma_address(iter);
-}
-
 u64 rdma_rs_helper_rdma_user_mmap_get_offset(const struct rdma_user_mmap_entry *entry)
 {
 	return rdma_user_mmap_get_offset(entry);

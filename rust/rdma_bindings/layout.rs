@@ -117,6 +117,8 @@ mod tests {
             rdma_ah_attr { ah_flags }
             ib_ah {}
             ib_mr { rkey }
+            ib_umem { address, sgt_append }
+            scatterlist { dma_address }
             ib_block_iter { __pg_bit }
             rdma_user_mmap_entry {}
             rdma_hw_stats { value }

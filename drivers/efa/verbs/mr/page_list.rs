@@ -25,11 +25,17 @@ use kernel::{
     prelude::*,
     sizes::SZ_4M, //
 };
-use kernel_ext::dma::{
-    gfp_mayfail,
-    DmaDevice,
-    DmaPages,
-    Pages, //
+use kernel_ext::{
+    dma::{
+        gfp_mayfail,
+        DmaDevice,
+        DmaPages,
+        Pages, //
+    },
+    page_list::{
+        ListEntry,
+        PageAddresses, //
+    }, //
 };
 
 #[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
@@ -101,14 +107,11 @@ impl PblMemory for MappedPbl<'_> {
 fn fill<'a>(
     bytes: &'a mut [u8],
     count: usize,
-    addresses: &mut impl Iterator<Item = u64>,
+    addresses: &mut impl PageAddresses,
 ) -> Result<&'a mut [u8]> {
-    let (list, rest) = bytes
-        .split_at_mut_checked(count * ADDRESS_SIZE)
-        .ok_or(ERANGE)?;
-    for slot in list.chunks_exact_mut(ADDRESS_SIZE) {
-        slot.copy_from_slice(&addresses.next().ok_or(EINVAL)?.to_le_bytes());
-    }
+    let (list, rest) =
+        <[ListEntry]>::mut_from_prefix_with_elems(bytes, count).map_err(|_| ERANGE)?;
+    addresses.fill(list)?;
     Ok(rest)
 }
 
@@ -120,10 +123,10 @@ fn fill<'a>(
     "pbl_continuous_initialize"
 ))]
 pub(super) fn build<S: PblMemory>(
-    mut pages: impl ExactSizeIterator<Item = u64>,
+    mut pages: impl PageAddresses,
     memory: &mut S,
 ) -> Result<(ControlData, PageList)> {
-    let count = pages.len();
+    let count = pages.remaining();
     if count <= INLINE_PAGES {
         let mut list = PageList::default();
         fill(&mut list.bytes, count, &mut pages)?;
@@ -150,11 +153,8 @@ pub(super) fn build<S: PblMemory>(
 
 /// Builds a chained list, which needs no contiguous pages. Returns the link to its first chunk.
 #[doc(alias("pbl_indirect_initialize", "pbl_chunk_list_create"))]
-fn chain<S: PblMemory>(
-    mut pages: impl ExactSizeIterator<Item = u64>,
-    memory: &mut S,
-) -> Result<Link> {
-    let count = pages.len();
+fn chain<S: PblMemory>(mut pages: impl PageAddresses, memory: &mut S) -> Result<Link> {
+    let count = pages.remaining();
     let mut list_pages = KVVec::new();
     for done in (0..count).step_by(LIST_PAGE_ENTRIES) {
         let mut buffer = memory.allocate(LIST_PAGE_ENTRIES * ADDRESS_SIZE, false)?;
