@@ -9,7 +9,7 @@
 //! keep no more commands in flight than the ACQ has entries.
 //!
 //! A command in flight occupies a *slot*, which is one completion context ([`comp_ctx`]). Its
-//! thread busy-polls the ACQ briefly and then sleeps. [`timeout`] covers commands that do not
+//! thread may busy-poll the ACQ briefly, and then sleeps. [`timeout`] covers commands that do not
 //! complete.
 
 use crate::{
@@ -33,14 +33,14 @@ use comp_ctx::{
 use efa_wire::{
     admin::{
         Command,
-        CommandEntry,
         Completion,
         ControlData,
         Opcode,
         Payload,
         Protocol,
         Status,
-        COMPLETION_SIZE, //
+        COMPLETION_SIZE,
+        MAX_COMMAND_PAYLOAD, //
     },
     feature::HwHints,
     regs::{
@@ -101,8 +101,24 @@ const POLL_INTERVAL: Delta = Delta::from_millis(250);
 /// The most commands that [`AdminQueue::run_all`] submits with one doorbell write.
 const BATCH: usize = 8;
 
-/// Builds the AQ entry of a command, given its id and phase.
-type Encode<'a> = dyn Fn(u16, bool) -> CommandEntry + 'a;
+/// A command of any type, which has no id yet.
+struct Request {
+    opcode: Opcode,
+    data: ControlData,
+    payload: [u8; MAX_COMMAND_PAYLOAD],
+}
+
+impl Request {
+    fn new<C: Command>(data: ControlData, command: &C) -> Self {
+        Self {
+            opcode: C::OPCODE,
+            data,
+            payload: wire::to_union(command),
+        }
+    }
+}
+
+type Guard<'a> = SpinLockIrqGuard<'a, State>;
 
 impl Entry for Completion {
     fn phase(&self) -> bool {
@@ -127,6 +143,9 @@ struct State {
     #[doc(alias = "efa_com_admin_cq")]
     completions: Consumer<Completion>,
     comp_ctx: CompCtxPool,
+    /// How many threads wait for a slot.
+    slot_waiters: usize,
+    busy_poll: BusyPoll,
 }
 
 impl State {
@@ -148,7 +167,6 @@ pub(crate) struct AdminQueue {
     protocol: Protocol,
     /// The AQ ring. Written only with `state` locked.
     commands: CoherentBuffer,
-    busy_poll: BusyPoll,
     pub(crate) stats: Arc<AdminStats>,
     /// The recovery work, which sweeps the quarantine after a late completion.
     work: WorkHandle,
@@ -184,13 +202,14 @@ impl AdminQueue {
             producer: Cursor::new(DEPTH)?,
             completions: Consumer::new(dev, DEPTH)?,
             comp_ctx: CompCtxPool::new()?,
+            slot_waiters: 0,
+            busy_poll: BusyPoll::new(module_parameters::poll_us.value()),
         };
         let quarantine = Quarantine::new()?;
         let init = pin_init!(Self {
             regs,
             protocol,
             commands,
-            busy_poll: BusyPoll::new(module_parameters::poll_us.value()),
             stats,
             work,
             state <- new_spinlock_irq!(state),
@@ -260,18 +279,20 @@ impl AdminQueue {
         data: ControlData,
         command: &C,
     ) -> Result<C::Response, Failure> {
-        let encode = |id, phase| self.protocol.encode_command(id, phase, data, command);
-        self.run_encoded(C::OPCODE, &encode)
-            .map(|payload| payload.parse())
+        let mut done = Completion::default();
+        self.exchange(&Request::new(data, command), &mut done)?;
+        self.check_status(C::OPCODE, &done)
+            .inspect_err(|_| self.count_error())
+            .map_err(Failure::Refused)?;
+        Ok(done.payload.parse())
     }
 
     /// Returns the status that the device gives `command`, which must have no side effects. A
     /// rejection is neither logged nor counted as an error.
     pub(crate) fn status_of<C: Command>(&self, command: &C) -> Result<Status> {
-        let protocol = self.protocol;
-        let encode = |id, phase| protocol.encode_command(id, phase, ControlData::None, command);
-        self.exchange(C::OPCODE, &encode, |completion| Ok(completion.status))
-            .map_err(Error::from)
+        let mut done = Completion::default();
+        self.exchange(&Request::new(ControlData::None, command), &mut done)?;
+        Ok(done.status)
     }
 
     /// Runs independent commands concurrently, and returns the first error.
@@ -287,11 +308,8 @@ impl AdminQueue {
                 let Some((command, reply)) = work.next_if(|_| state.comp_ctx.has_room()) else {
                     break;
                 };
-                let encode = |id, phase| {
-                    self.protocol
-                        .encode_command(id, phase, ControlData::None, command)
-                };
-                *entry = Some((self.enqueue(&mut state, &encode), reply));
+                let request = Request::new(ControlData::None, command);
+                *entry = Some((self.enqueue(&mut state, &request), reply));
             }
             if outcome.is_ok() {
                 self.ring_doorbell(&state);
@@ -300,56 +318,64 @@ impl AdminQueue {
             // The batch has one timeout.
             let mut start = None;
             for (cmd, reply) in batch.into_iter().flatten() {
-                let done = cmd.and_then(|cmd| Ok(self.wait(C::OPCODE, cmd, &mut start)?));
-                let payload = done.and_then(|done| self.check_status(C::OPCODE, done));
-                outcome = outcome.and(payload.map(|payload| *reply = payload));
+                let mut done = Completion::default();
+                let waited = cmd.and_then(|cmd| {
+                    Ok(self.wait(self.state.lock(), C::OPCODE, cmd, &mut start, &mut done)?)
+                });
+                let checked = waited.and_then(|()| self.check_status(C::OPCODE, &done));
+                outcome = outcome.and(checked.map(|()| *reply = done.payload));
             }
-            outcome.inspect_err(|_| self.stats.cmd_err.add(1, Relaxed))?;
+            outcome.inspect_err(|_| self.count_error())?;
         }
         Ok(())
     }
 
-    fn run_encoded(&self, opcode: Opcode, encode: &Encode<'_>) -> Result<Payload, Failure> {
-        self.exchange(opcode, encode, |done| self.check_status(opcode, done))
+    fn count_error(&self) {
+        self.stats.cmd_err.add(1, Relaxed);
     }
 
-    /// Submits a command, waits for its completion and passes that to `parse`.
-    fn exchange<T>(
-        &self,
-        opcode: Opcode,
-        encode: &Encode<'_>,
-        parse: impl FnOnce(Completion) -> Result<T>,
-    ) -> Result<T, Failure> {
-        self.submit(encode)
-            .map_err(Failure::Refused)
-            .and_then(|cmd| self.wait(opcode, cmd, &mut None))
-            .and_then(|done| parse(done).map_err(Failure::Refused))
-            .inspect_err(|_| self.stats.cmd_err.add(1, Relaxed))
-    }
-
+    /// Submits a command, and stores its completion in `done`.
     #[doc(alias = "efa_com_submit_admin_cmd")]
-    fn submit(&self, encode: &Encode<'_>) -> Result<PendingCmd> {
+    fn exchange(&self, request: &Request, done: &mut Completion) -> Result<(), Failure> {
         let mut state = self.state.lock();
-        self.wait_for_slot(&mut state)?;
-        self.enqueue(&mut state, encode)
-            .inspect(|_| self.ring_doorbell(&state))
+        self.wait_for_slot(&mut state)
+            .and_then(|()| self.enqueue(&mut state, request))
+            .map_err(Failure::Refused)
+            .and_then(|cmd| {
+                self.ring_doorbell(&state);
+                self.wait(state, request.opcode, cmd, &mut None, done)
+            })
+            .inspect_err(|_| self.count_error())
     }
 
-    fn wait_for_slot(&self, state: &mut SpinLockIrqGuard<'_, State>) -> Result {
+    #[inline(always)]
+    fn wait_for_slot(&self, state: &mut Guard<'_>) -> Result {
         // Within one timeout a slot is freed, or all are overdue and the queue stalls.
-        while state.takes_commands() && !state.comp_ctx.has_room() {
+        while state.takes_commands() {
+            if state.comp_ctx.has_room() {
+                return Ok(());
+            }
+            // Each waiter is a thread, so the count cannot overflow.
+            state.slot_waiters += 1;
             self.slot_freed.wait(state);
+            state.slot_waiters -= 1;
         }
-        state.takes_commands().then_some(()).ok_or(ENODEV)
+        Err(ENODEV)
     }
 
     /// Allocates a slot and writes the command to the AQ, without ringing the doorbell.
     #[doc(alias = "__efa_com_submit_admin_cmd")]
-    fn enqueue(&self, state: &mut State, encode: &Encode<'_>) -> Result<PendingCmd> {
+    fn enqueue(&self, state: &mut State, request: &Request) -> Result<PendingCmd> {
         let cmd = state.comp_ctx.alloc(state.producer.count()).ok_or(EBUSY)?;
         // The AQ has as many entries as there are slots, and the device fetches in order, so it has
         // already fetched the entry that this overwrites.
-        let entry = encode(cmd.id(), state.producer.phase());
+        let entry = self.protocol.encode_raw(
+            cmd.id(),
+            state.producer.phase(),
+            request.data,
+            request.opcode,
+            &request.payload,
+        );
         let offset = state.producer.index() * self.protocol.command_size();
         if let Err(error) = self.commands.write(offset, entry.as_bytes()) {
             state.comp_ctx.free(cmd);
@@ -365,41 +391,51 @@ impl AdminQueue {
             .write::<{ regs::AQ_DOORBELL }>((state.producer.count() as u16).into());
     }
 
-    /// Waits for a command's completion. The timeout counts from `start`, which is set on first
-    /// use.
+    /// Waits for a command's completion, and stores it in `done`. Commands share a timeout by
+    /// sharing `start`, which is when the first sleep ended without a wake-up.
     #[doc(alias = "efa_com_wait_and_process_admin_cq")]
     fn wait(
         &self,
+        state: Guard<'_>,
         opcode: Opcode,
         cmd: PendingCmd,
         start: &mut Option<Instant<Monotonic>>,
-    ) -> Result<Completion, Failure> {
-        self.wait_for(opcode, cmd, start, None)
-            .or_else(|cmd| self.time_out(opcode, cmd))
+        done: &mut Completion,
+    ) -> Result<(), Failure> {
+        self.wait_for(state, opcode, cmd, start, None, done)
+            .or_else(|cmd| self.time_out(opcode, cmd, done))
     }
 
-    /// Returns the completion, or gives `cmd` back after `timeout`, which defaults to the queue's.
+    /// Like [`Self::wait`], but gives `cmd` back after `timeout`, which defaults to the queue's.
     #[doc(alias(
         "efa_com_wait_and_process_admin_cq_interrupts",
         "efa_com_wait_and_process_admin_cq_polling"
     ))]
-    fn wait_for(
-        &self,
+    fn wait_for<'a>(
+        &'a self,
+        mut state: Guard<'a>,
         opcode: Opcode,
         cmd: PendingCmd,
         start: &mut Option<Instant<Monotonic>>,
         timeout: Option<Delta>,
-    ) -> Result<Completion, PendingCmd> {
-        let mut state = self.state.lock();
-        self.reap(&mut state);
+        done: &mut Completion,
+    ) -> Result<(), PendingCmd> {
+        if state.completions.has_entry() {
+            self.reap(&mut state);
+        }
+        let spin = (!state.comp_ctx.is_done(&cmd)).then(|| state.busy_poll.next_spin());
         // Do not busy-poll while other threads sleep on the queue: they can use the CPU to submit
         // their next commands.
-        if !state.comp_ctx.is_done(&cmd) && !state.comp_ctx.has_sleeper() {
+        if let Some(spin) = spin.flatten().filter(|_| !state.comp_ctx.has_sleeper()) {
             drop(state);
-            self.busy_poll.until(|| {
+            spin.until(|| {
                 let mut state = self.state.lock();
                 self.reap(&mut state);
-                state.comp_ctx.is_done(&cmd)
+                let found = state.comp_ctx.is_done(&cmd);
+                if found {
+                    state.busy_poll.succeeded();
+                }
+                found
             });
             state = self.state.lock();
         }
@@ -407,8 +443,11 @@ impl AdminQueue {
         let mut polled = false;
         // The wake-up may be stale, from an earlier command in this slot that had just timed out.
         while state.comp_ctx.sleep(&cmd) {
-            let elapsed = start.get_or_insert_with(Instant::now).elapsed();
-            let remaining = timeout.unwrap_or(state.timeout) - elapsed;
+            // A command that completes during its first sleep does not read the clock.
+            let limit = timeout.unwrap_or(state.timeout);
+            let remaining = start.map_or(limit, |start| {
+                limit - limit.min(POLL_INTERVAL) - start.elapsed()
+            });
             if remaining.is_negative() || !state.is_running() {
                 return Err(cmd);
             }
@@ -418,24 +457,30 @@ impl AdminQueue {
             state = self.state.lock();
             polled = !woken && !state.comp_ctx.is_done(&cmd);
             state.running &= !gone;
-            self.reap(&mut state);
+            if !woken {
+                start.get_or_insert_with(Instant::now);
+                self.reap(&mut state);
+            }
         }
-        let completion = state.comp_ctx.take(cmd)?;
+        state.comp_ctx.take(cmd, done)?;
+        let slot_is_awaited = state.slot_waiters != 0;
         drop(state);
         if polled {
             self.regs
                 .log
                 .error(fmt!("{:?} completed without an interrupt\n", opcode));
         }
-        self.slot_freed.notify_one();
-        Ok(completion)
+        if slot_is_awaited {
+            self.slot_freed.notify_one();
+        }
+        Ok(())
     }
 
-    /// Returns a completion's payload, or logs its status and returns the errno.
+    /// If a command has failed, logs its status and returns the errno.
     #[doc(alias = "efa_com_comp_status_to_errno")]
-    fn check_status(&self, opcode: Opcode, completion: Completion) -> Result<Payload> {
+    fn check_status(&self, opcode: Opcode, completion: &Completion) -> Result {
         let error = match completion.status {
-            Status::SUCCESS => return Ok(completion.payload),
+            Status::SUCCESS => return Ok(()),
             Status::RESOURCE_ALLOCATION_FAILURE => ENOMEM,
             Status::UNSUPPORTED_OPCODE => EOPNOTSUPP,
             _ => EINVAL,
@@ -468,7 +513,7 @@ impl AdminQueue {
                     .error(fmt!("the completion with id {:#x} is corrupt\n", id));
                 continue;
             }
-            let Some(waiter) = state.comp_ctx.complete(completion) else {
+            let Some(waiter) = state.comp_ctx.complete(&completion) else {
                 self.regs
                     .log
                     .error(fmt!("no command waits for completion {:#x}\n", id));

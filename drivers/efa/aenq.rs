@@ -130,6 +130,7 @@ impl Aenq {
         "aenq_handlers",
         "efa_com_get_specific_aenq_cb"
     ))]
+    #[inline(never)]
     fn handle_event(&self, event: &AenqEntry) {
         if event.group == AenqGroup::KEEP_ALIVE {
             self.admin.stats.keep_alive_rcvd.add(1, Relaxed);
@@ -152,9 +153,8 @@ impl Handler for Aenq {
     fn handle(&self) -> IrqReturn {
         self.admin.handle_interrupt();
         let (regs, mut ring) = (&self.admin.regs, self.ring.lock());
-        let before = ring.count();
-        ring.drain().for_each(|event| self.handle_event(&event));
-        if ring.count() != before {
+        if ring.has_entry() {
+            ring.drain().for_each(|event| self.handle_event(&event));
             regs.write::<{ regs::AENQ_DOORBELL }>(ring.count());
         }
         IrqReturn::Handled

@@ -77,8 +77,8 @@ kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {
             description: "Reset a device that has failed, once no process holds it (default: on)",
         },
         poll_us: u32 {
-            default: 500,
-            description: "Microseconds to poll for a reply before sleeping (default: 500, at most 1000)",
+            default: 10,
+            description: "Microseconds to poll for a reply before sleeping (default: 10, at most 1000)",
         },
     },
 });

@@ -57,7 +57,7 @@ impl Cursor {
     }
 }
 
-/// An entry that the device produces.
+/// An entry that the device produces. Its phase bit is in its first eight bytes.
 pub(crate) trait Entry: Wire {
     fn phase(&self) -> bool;
 }
@@ -96,18 +96,27 @@ impl<E: Entry, M: DmaMemory> Consumer<E, M> {
         core::iter::from_fn(|| self.pop()).take(lap)
     }
 
+    /// Returns whether the next entry is new. Reads only its first word.
+    #[inline]
+    pub(crate) fn has_entry(&self) -> bool {
+        self.memory.load(self.offset()).is_ok_and(|word: [u8; 8]| {
+            let mut entry = E::new_zeroed();
+            wire::copy_prefix(entry.as_mut_bytes(), &word);
+            entry.phase() == self.cursor.phase()
+        })
+    }
+
+    fn offset(&self) -> usize {
+        self.cursor.index() * size_of::<E>()
+    }
+
+    #[inline]
     fn pop(&mut self) -> Option<E> {
-        let entry = || {
-            self.memory
-                .load::<E>(self.cursor.index() * size_of::<E>())
-                .ok()
-        };
-        if entry()?.phase() != self.cursor.phase() {
+        if !self.has_entry() {
             return None;
         }
-        // Read the entry again: the other fields may have been read before the phase bit.
         dma_mb(Read);
-        let entry = entry()?;
+        let entry = self.memory.load(self.offset()).ok()?;
         self.cursor.advance();
         Some(entry)
     }

@@ -7,7 +7,7 @@
 //! the module parameter `hwc_depth` asks for more. The RQ must have a buffer before a reply
 //! arrives, or the reply is lost.
 //!
-//! A caller first busy-polls the CQ for its reply, and then sleeps. The CQ is armed only while a
+//! A caller may busy-poll the CQ for its reply, and then sleeps. The CQ is armed only while a
 //! caller sleeps or a late reply is expected, which saves an interrupt and a doorbell for each
 //! quick request.
 
@@ -35,7 +35,8 @@ use kernel::{
         Arc,
         CondVar,
         Mutex,
-        SpinLockIrq, //
+        SpinLockIrq,
+        SpinLockIrqGuard, //
     },
     time::{
         Delta,
@@ -101,15 +102,20 @@ struct Message<'a> {
 struct State {
     rings: Rings,
     tracker: Tracker,
-    /// A copy of each slot's reply, so that the device cannot change it while it is parsed.
+    /// A copy of each slot's reply body, which the device cannot change while it is parsed.
     #[doc(alias = "output_buf")]
     replies: KVec<KVec<u8>>,
     /// Whether the CQ has been armed since its last EQE.
     armed: bool,
     /// Set by [`Hwc::abort`]. New requests then fail with `ENODEV`.
     closed: bool,
+    /// How many callers wait for a slot. A new caller must queue behind them.
+    queued: usize,
+    busy_poll: BusyPoll,
     removal: Budget,
 }
+
+type Guard<'a> = SpinLockIrqGuard<'a, State>;
 
 impl State {
     /// Arms the CQ if a caller sleeps or a late reply is expected.
@@ -134,7 +140,6 @@ pub(crate) struct Hwc {
     depth: usize,
     #[doc(alias = "hwc_timeout")]
     timeout_ms: Atomic<u32>,
-    busy_poll: BusyPoll,
     /// Held while waiting for a slot, so that callers get slots in turn and none starves.
     #[pin]
     send_lock: Mutex<()>,
@@ -170,6 +175,8 @@ impl Hwc {
             replies,
             armed: false,
             closed: false,
+            queued: 0,
+            busy_poll: BusyPoll::new(poll_us),
             removal: Budget::default(),
         };
         let this = pin_init!(Self {
@@ -178,7 +185,6 @@ impl Hwc {
             max_request: parameters.max_request,
             depth: parameters.depth,
             timeout_ms: Atomic::new(DEFAULT_TIMEOUT_MS),
-            busy_poll: BusyPoll::new(poll_us),
             send_lock <- new_mutex!(()),
             state <- new_spinlock_irq!(state),
             slot_freed <- new_condvar!(),
@@ -241,8 +247,11 @@ impl Hwc {
         vectors: &[Arc<Vector>],
         timeout: impl Fn() -> Delta,
     ) -> Result<bool> {
-        let start = Instant::<Monotonic>::now();
-        while !completion.wait_timeout(POLL_INTERVAL.min(timeout() - start.elapsed())) {
+        let first_sleep = POLL_INTERVAL.min(timeout());
+        let (mut left, mut start) = (first_sleep, None);
+        while !completion.wait_timeout(POLL_INTERVAL.min(left)) {
+            // A wait that ends during its first sleep does not read the clock.
+            let start = *start.get_or_insert_with(Instant::<Monotonic>::now);
             self.state.lock().removal.charge(POLL_INTERVAL);
             vectors.iter().for_each(|vector| vector.poll());
             if completion.wait_timeout(Delta::ZERO) {
@@ -251,7 +260,8 @@ impl Hwc {
             if self.registers.bus_master.device_is_gone() || self.removal_is_overdue() {
                 self.abort();
             }
-            if self.is_closed() || start.elapsed() >= timeout() {
+            left = timeout() - first_sleep - start.elapsed();
+            if self.is_closed() || left <= Delta::ZERO {
                 return Err(ETIME);
             }
         }
@@ -298,11 +308,11 @@ impl Hwc {
                     if let Some(completion) = self.answered.get(slot).filter(|_| asleep) {
                         completion.complete();
                     }
-                    let copy = state
-                        .replies
-                        .get_mut(slot)
-                        .and_then(|copy| copy.get_mut(..len));
-                    buffer.read(0, copy.ok_or(EINVAL)?)
+                    let copy = state.replies.get_mut(slot);
+                    match copy.and_then(|copy| copy.get_mut(..len - RESPONSE_HEADER_SIZE)) {
+                        Some([]) => Ok(()),
+                        body => buffer.read(RESPONSE_HEADER_SIZE, body.ok_or(EINVAL)?),
+                    }
                 }
                 Some(Match::Overdue(late)) => {
                     let body: [u8; MAX_REPLY] = buffer.load(RESPONSE_HEADER_SIZE)?;
@@ -343,36 +353,37 @@ impl Hwc {
         })
     }
 
-    /// Waits for a slot and posts the first of `messages`. Then posts more while slots are free,
-    /// and rings the doorbell.
+    /// Calls `post` until it finds a free slot, and then rings the doorbell. Callers get slots in
+    /// turn.
     ///
-    /// Stores each message's slot in `slots`, and returns how many messages were posted.
-    fn send<'a>(
-        &self,
-        messages: &mut dyn Iterator<Item = Message<'a>>,
-        slots: &mut [usize],
-    ) -> Result<usize> {
-        let _send_lock = self.send_lock.lock();
-        let state = &mut self.state.lock();
-        let mut count = 0;
-        'messages: for (message, slot) in messages.zip(slots) {
-            *slot = loop {
-                match self.post(state, &message) {
-                    Ok(slot) => break slot,
-                    // Waiting for a second slot while holding one could deadlock.
-                    Err(_) if count != 0 => break 'messages,
-                    // This wait is bounded, because each request in flight has a timeout.
-                    Err(EBUSY) => self.slot_freed.wait(state),
-                    Err(error) => {
-                        self.slot_freed.notify_all();
-                        return Err(error);
-                    }
-                }
-            };
-            count += 1;
+    /// Returns the result of `post`, with the lock held.
+    fn send<T>(&self, mut post: impl FnMut(&mut State) -> Result<T>) -> Result<(Guard<'_>, T)> {
+        let mut submit =
+            |state: &mut State| post(state).inspect(|_| state.rings.ring_sq_doorbell());
+        let mut state = self.state.lock();
+        if state.queued == 0 {
+            match submit(&mut state) {
+                Err(EBUSY) => (),
+                sent => return Ok((state, sent?)),
+            }
         }
-        state.rings.ring_sq_doorbell();
-        Ok(count)
+
+        // Each queued caller is a thread, so the count cannot overflow.
+        state.queued += 1;
+        drop(state);
+        let turn = self.send_lock.lock();
+        let mut state = self.state.lock();
+        let sent = loop {
+            match submit(&mut state) {
+                // This wait is bounded, because each request in flight has a timeout.
+                Err(EBUSY) => self.slot_freed.wait(&mut state),
+                sent => break sent,
+            }
+        };
+        state.queued -= 1;
+        drop(state);
+        drop(turn);
+        sent.map(|sent| (self.state.lock(), sent))
     }
 
     /// Sleeps until the reply for `slot` arrives. Fails with `ETIME` after at most `limit`
@@ -392,31 +403,31 @@ impl Hwc {
     /// Waits for the reply for `slot`, copies its body to `out`, and frees the slot.
     ///
     /// Returns the reply's header and the length of its body.
-    fn collect(
-        &self,
+    fn collect<'a>(
+        &'a self,
+        mut state: Guard<'a>,
         slot: usize,
         kind: MessageType,
         out: &mut [u8],
     ) -> Result<(ResponseHeader, usize), Failure> {
         let mut late = None;
-        let mut state = self.state.lock();
         self.reap(&mut state);
+        let spin = (state.tracker.is_waiting(slot)).then(|| state.busy_poll.next_spin());
         // Do not busy-poll while other callers sleep: the CPU is better spent on running them.
-        if state.tracker.is_waiting(slot) && !state.tracker.has_sleeper() {
+        if let Some(spin) = spin.flatten().filter(|_| !state.tracker.has_sleeper()) {
             drop(state);
-            self.busy_poll.until(|| {
+            spin.until(|| {
                 let mut state = self.state.lock();
                 self.reap(&mut state);
-                !state.tracker.is_waiting(slot)
+                let found = !state.tracker.is_waiting(slot);
+                if found {
+                    state.busy_poll.succeeded();
+                }
+                found
             });
             state = self.state.lock();
         }
         if state.tracker.is_waiting(slot) {
-            // Clear a stale wake-up: the reply to this slot's previous request may have arrived
-            // just after that request timed out.
-            if let Some(completion) = self.answered.get(slot).filter(|_| !state.closed) {
-                completion.reinit();
-            }
             state.tracker.sleep(slot);
             state.arm_if_awaited();
             let silent = state.tracker.is_silent();
@@ -426,11 +437,19 @@ impl Hwc {
             } else {
                 MAX_TIMEOUT_MS
             };
-            if self.sleep(slot, limit, kind).is_err() {
+            let timed_out = self.sleep(slot, limit, kind).is_err();
+            if timed_out {
                 late = LateReply::new().ok();
             }
             state = self.state.lock();
-            self.reap(&mut state);
+            if timed_out || state.closed {
+                self.reap(&mut state);
+                // The reply may have arrived just now. Its wake-up must not end the sleep of the
+                // slot's next request.
+                if let Some(completion) = self.answered.get(slot) {
+                    completion.reinit();
+                }
+            }
         }
 
         let answer = state.tracker.finish(slot, late.as_ref());
@@ -438,18 +457,21 @@ impl Hwc {
             state.rings.ring_rq_doorbell();
             state.arm_if_awaited();
         }
-        match state.closed {
-            true => self.slot_freed.notify_all(),
-            false => self.slot_freed.notify_one(),
+        if state.closed {
+            self.slot_freed.notify_all();
+        } else if state.queued != 0 {
+            self.slot_freed.notify_one();
         }
         let (header, len) =
             answer.ok_or_else(|| late.map_or(Failure::MayHaveRun(ETIME), Failure::TimedOut))?;
         let reply = state
             .replies
             .get(slot)
-            .and_then(|copy| copy.get(RESPONSE_HEADER_SIZE..len));
+            .and_then(|copy| copy.get(..len.saturating_sub(RESPONSE_HEADER_SIZE)));
         let reply = reply.unwrap_or_default();
-        wire::copy_prefix(out, reply);
+        if !reply.is_empty() {
+            wire::copy_prefix(out, reply);
+        }
         Ok((header, reply.len()))
     }
 }

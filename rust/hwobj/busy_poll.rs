@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Busy-waiting for a reply that is about to arrive, which saves a sleep, an IRQ and a wake-up.
+//!
+//! A spin that times out is wasted. So a spin should last about as long as a sleep and a wake-up
+//! take, and a device that is slower than that is seldom spun for.
 
 use kernel::{
     processor::cpu_relax,
-    sync::atomic::{
-        Atomic,
-        Relaxed, //
-    },
     time::{
         Delta,
         Instant,
@@ -17,47 +16,64 @@ use kernel::{
 
 /// The upper bound of any spin.
 const MAX_MICROSECONDS: u32 = 1000;
-/// After `n` spins in a row have timed out, one wait in `2^n` spins. This is the largest `n`.
-const MAX_MISSES: u32 = 6;
+/// After `n + 1` spins in a row have timed out, one wait in `2^n` spins. This is the largest `n`.
+const MAX_MISSES: u32 = 8;
 
-/// Spins for a bounded time, and backs off exponentially while the device is slower than that.
+/// Decides which waits spin, and backs off exponentially while spins time out.
 ///
-/// It needs no lock: a race on the counters only changes how often it spins.
+/// It belongs under the lock of its command queue.
 pub struct BusyPoll {
     limit: Delta,
-    misses: Atomic<u32>,
+    misses: u32,
     /// How many of the next waits skip the spin.
-    skips: Atomic<u32>,
+    skips: u32,
 }
 
 impl BusyPoll {
-    /// Sets the length of a spin, which is capped at a millisecond.
+    /// Sets the length of a spin, which is capped at a millisecond. With 0, no wait spins.
     pub fn new(microseconds: u32) -> Self {
         Self {
             limit: Delta::from_micros(microseconds.min(MAX_MICROSECONDS).into()),
-            misses: Atomic::new(0),
-            skips: Atomic::new(0),
+            misses: 0,
+            skips: 0,
         }
     }
 
-    /// Spins until `done` returns `true`. If this returns `false`, the caller has to sleep.
-    pub fn until(&self, mut done: impl FnMut() -> bool) -> bool {
-        if let Some(skips) = self.skips.load(Relaxed).checked_sub(1) {
-            self.skips.store(skips, Relaxed);
-            return false;
+    /// Returns a spin, if this wait is to have one.
+    ///
+    /// It counts as timed out until [`Self::succeeded`] is called, so that concurrent waits do not
+    /// all spin for a slow device.
+    #[inline]
+    pub fn next_spin(&mut self) -> Option<Spin> {
+        if self.limit.is_zero() {
+            return None;
         }
+        if let Some(skips) = self.skips.checked_sub(1) {
+            self.skips = skips;
+            return None;
+        }
+        self.skips = (1 << self.misses) - 1;
+        self.misses = MAX_MISSES.min(self.misses + 1);
+        Some(Spin(self.limit))
+    }
+
+    /// Records that a spin has found its reply, which ends the backoff.
+    #[inline]
+    pub fn succeeded(&mut self) {
+        (self.misses, self.skips) = (0, 0);
+    }
+}
+
+/// One bounded busy-wait.
+pub struct Spin(Delta);
+
+impl Spin {
+    /// Spins until `done` returns `true` or the time is up.
+    pub fn until(self, mut done: impl FnMut() -> bool) {
         let start = Instant::<Monotonic>::now();
-        while start.elapsed() < self.limit {
-            if done() {
-                self.misses.store(0, Relaxed);
-                return true;
-            }
+        while start.elapsed() < self.0 && !done() {
             cpu_relax();
         }
-        let misses = self.misses.load(Relaxed);
-        self.skips.store((1 << misses) - 1, Relaxed);
-        self.misses.store(MAX_MISSES.min(misses + 1), Relaxed);
-        false
     }
 }
 
@@ -66,19 +82,38 @@ impl BusyPoll {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_slow_device_is_seldom_spun_for() {
-        let poll = BusyPoll::new(1);
-        let mut spins = 0;
-        for _ in 0..1 + 2 + 4 + 8 + 16 + 32 + 64 + 64 {
-            spins += u32::from(poll.skips.load(Relaxed) == 0);
-            assert!(!poll.until(|| false));
-        }
-        assert_eq!((spins, poll.skips.load(Relaxed)), (8, 0));
+    fn spins(poll: &mut BusyPoll, waits: usize) -> usize {
+        (0..waits).filter_map(|_| poll.next_spin()).count()
     }
 
     #[test]
-    fn a_limit_of_zero_never_looks() {
-        assert!(!BusyPoll::new(0).until(|| true));
+    fn a_slow_device_is_seldom_spun_for() {
+        let mut poll = BusyPoll::new(1);
+        assert_eq!(spins(&mut poll, 255), 8);
+        assert_eq!(spins(&mut poll, 4 * 256), 4);
+    }
+
+    #[test]
+    fn a_success_ends_the_backoff() {
+        let mut poll = BusyPoll::new(1);
+        spins(&mut poll, 1000);
+        for _ in 0..3 {
+            poll.succeeded();
+            assert!(poll.next_spin().is_some());
+        }
+    }
+
+    #[test]
+    fn a_spin_ends_without_a_reply() {
+        let start = Instant::<Monotonic>::now();
+        if let Some(spin) = BusyPoll::new(u32::MAX).next_spin() {
+            spin.until(|| false);
+        }
+        assert!(start.elapsed() >= Delta::from_millis(1));
+    }
+
+    #[test]
+    fn a_limit_of_zero_never_spins() {
+        assert_eq!(spins(&mut BusyPoll::new(0), 1000), 0);
     }
 }

@@ -23,7 +23,10 @@ mod object;
 mod once_arc;
 mod quarantine;
 
-pub use busy_poll::BusyPoll;
+pub use busy_poll::{
+    BusyPoll,
+    Spin, //
+};
 pub use failure::{
     Failure,
     LateReply,

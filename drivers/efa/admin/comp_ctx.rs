@@ -125,20 +125,24 @@ impl CompCtxPool {
     }
 
     /// Matches a completion to its command, if there is one. An overdue command's slot is freed.
-    pub(super) fn complete(&mut self, completion: Completion) -> Option<Waiter> {
+    pub(super) fn complete(&mut self, completion: &Completion) -> Option<Waiter> {
         let index = slot_of(completion.tag.id());
         let slot = &mut self.slots[index];
-        let (waiter, next) = match slot {
-            CompCtx::Waiting { id, asleep } if *id == completion.tag.id() => match asleep {
-                true => (Waiter::Sleeping(index), CompCtx::Done(completion)),
-                false => (Waiter::Polling, CompCtx::Done(completion)),
-            },
+        let waiter = match slot {
+            &mut CompCtx::Waiting { id, asleep } if id == completion.tag.id() => {
+                *slot = CompCtx::Done(*completion);
+                match asleep {
+                    true => Waiter::Sleeping(index),
+                    false => Waiter::Polling,
+                }
+            }
             CompCtx::Overdue { id, late } if *id == completion.tag.id() => {
-                (Waiter::TimedOut(late.take()), CompCtx::Free)
+                let late = late.take();
+                *slot = CompCtx::Free;
+                Waiter::TimedOut(late)
             }
             _ => return None,
         };
-        *slot = next;
         self.completed = self.completed.wrapping_add(1);
         Some(waiter)
     }
@@ -147,13 +151,19 @@ impl CompCtxPool {
         matches!(self.slots[cmd.slot()], CompCtx::Done(_))
     }
 
-    /// Returns a command's completion and frees its slot, or gives `cmd` back if it has none yet.
-    pub(super) fn take(&mut self, cmd: PendingCmd) -> Result<Completion, PendingCmd> {
-        let CompCtx::Done(completion) = self.slots[cmd.slot()] else {
+    /// Moves a command's completion to `done` and frees its slot, or gives `cmd` back if it has
+    /// none yet.
+    pub(super) fn take(
+        &mut self,
+        cmd: PendingCmd,
+        done: &mut Completion,
+    ) -> Result<(), PendingCmd> {
+        let CompCtx::Done(completion) = &self.slots[cmd.slot()] else {
             return Err(cmd);
         };
+        *done = *completion;
         self.free(cmd);
-        Ok(completion)
+        Ok(())
     }
 
     /// Frees the slot of a command that is not in flight.
@@ -208,12 +218,13 @@ mod tests {
         assert!(!pool.has_room() && pool.alloc(0).is_none());
         for cmd in cmds.iter().rev() {
             assert!(!pool.is_done(cmd));
-            let waiter = pool.complete(completion(cmd.id()));
+            let waiter = pool.complete(&completion(cmd.id()));
             assert!(matches!(waiter, Some(Waiter::Polling)));
         }
         for cmd in cmds {
-            let id = cmd.id();
-            assert_eq!(pool.take(cmd).ok(), Some(completion(id)));
+            let (id, mut done) = (cmd.id(), Completion::default());
+            assert!(pool.take(cmd, &mut done).is_ok());
+            assert_eq!(done, completion(id));
         }
         assert!(pool.alloc(0).is_some());
         Ok(())
@@ -225,16 +236,16 @@ mod tests {
         let first = pool.alloc(0).ok_or(EBUSY)?;
         let (slot, repeat) = (first.slot(), completion(first.id()));
         assert!(pool.sleep(&first) && pool.has_sleeper());
-        assert!(matches!(pool.complete(repeat), Some(Waiter::Sleeping(woken)) if woken == slot));
+        assert!(matches!(pool.complete(&repeat), Some(Waiter::Sleeping(woken)) if woken == slot));
         assert!(!pool.sleep(&first) && !pool.has_sleeper());
-        assert!(pool.complete(repeat).is_none());
+        assert!(pool.complete(&repeat).is_none());
         pool.free(first);
-        assert!(pool.complete(repeat).is_none());
+        assert!(pool.complete(&repeat).is_none());
 
         let second = pool.alloc(1).ok_or(EBUSY)?;
         assert_eq!(second.slot(), slot);
-        assert!(pool.complete(repeat).is_none());
-        assert!(pool.take(second).is_err());
+        assert!(pool.complete(&repeat).is_none());
+        assert!(pool.take(second, &mut Completion::default()).is_err());
         Ok(())
     }
 
@@ -252,8 +263,8 @@ mod tests {
         }
         assert!(pool.all_are_overdue() && !pool.has_room());
 
-        assert!(matches!(pool.complete(late), Some(Waiter::TimedOut(None))));
-        assert!(pool.complete(late).is_none());
+        assert!(matches!(pool.complete(&late), Some(Waiter::TimedOut(None))));
+        assert!(pool.complete(&late).is_none());
         assert_eq!(pool.alloc(99).map(|cmd| cmd.slot()), Some(slot));
         Ok(())
     }

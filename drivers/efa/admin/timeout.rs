@@ -12,7 +12,8 @@
 
 use super::{
     comp_ctx::PendingCmd,
-    AdminQueue, //
+    AdminQueue,
+    Request, //
 };
 use efa_wire::{
     admin::{
@@ -46,11 +47,15 @@ const PING_TIMEOUT: Delta = Delta::from_secs(1);
 impl AdminQueue {
     /// Fails a command whose timeout has passed, unless its completion has just arrived.
     #[cold]
-    pub(super) fn time_out(&self, opcode: Opcode, cmd: PendingCmd) -> Result<Completion, Failure> {
+    pub(super) fn time_out(
+        &self,
+        opcode: Opcode,
+        cmd: PendingCmd,
+        done: &mut Completion,
+    ) -> Result<(), Failure> {
         let late = LateReply::new().ok();
-        let silent = match self.abandon(cmd, late.clone(), false) {
-            Ok(completion) => return Ok(completion),
-            Err(silent) => silent,
+        let Err(silent) = self.abandon(cmd, late.clone(), false, done) else {
+            return Ok(());
         };
         self.regs
             .log
@@ -64,7 +69,7 @@ impl AdminQueue {
         Err(late.map_or(Failure::MayHaveRun(ETIME), Failure::TimedOut))
     }
 
-    /// Marks a command as overdue, or else returns its completion.
+    /// Marks a command as overdue, or else stores its completion in `done`.
     ///
     /// The error says whether the device has completed nothing since the command was sent.
     fn abandon(
@@ -72,10 +77,11 @@ impl AdminQueue {
         cmd: PendingCmd,
         late: Option<LateReply>,
         is_ping: bool,
-    ) -> Result<Completion, bool> {
+        done: &mut Completion,
+    ) -> Result<(), bool> {
         let mut state = self.state.lock();
         self.reap(&mut state);
-        let outcome = state.comp_ctx.take(cmd).map_err(|cmd| {
+        let outcome = state.comp_ctx.take(cmd, done).map_err(|cmd| {
             let silent = state.comp_ctx.is_silent_since(&cmd);
             state.comp_ctx.abandon(cmd, late);
             self.stats.no_completion.add(1, Relaxed);
@@ -92,21 +98,19 @@ impl AdminQueue {
     /// Sends a feature query, even on a stalled queue, if a slot is free. Stalls the queue if the
     /// device completes nothing in [`PING_TIMEOUT`].
     pub(crate) fn ping(&self) {
-        let query = GetFeature::of::<DeviceAttr>();
-        let protocol = self.protocol;
-        let encode = |id, phase| protocol.encode_command(id, phase, ControlData::None, &query);
+        let query = Request::new(ControlData::None, &GetFeature::of::<DeviceAttr>());
         let mut state = self.state.lock();
         if !state.is_running() {
             return;
         }
-        let Ok(cmd) = self.enqueue(&mut state, &encode) else {
+        let Ok(cmd) = self.enqueue(&mut state, &query) else {
             return;
         };
         self.ring_doorbell(&state);
-        drop(state);
+        let (timeout, done) = (Some(PING_TIMEOUT), &mut Completion::default());
         let answered = self
-            .wait_for(GetFeature::OPCODE, cmd, &mut None, Some(PING_TIMEOUT))
-            .or_else(|cmd| self.abandon(cmd, None, true));
+            .wait_for(state, GetFeature::OPCODE, cmd, &mut None, timeout, done)
+            .or_else(|cmd| self.abandon(cmd, None, true, done));
         if answered.is_err() && self.is_stalled() {
             self.regs
                 .log

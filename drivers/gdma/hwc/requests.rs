@@ -6,6 +6,7 @@
 //! the request can be freed, or must go to the quarantine.
 
 use super::{
+    Guard,
     Hwc,
     Message,
     MAX_DEPTH, //
@@ -38,8 +39,18 @@ fn message<'a, R: Request>(device: DeviceId, request: &'a R, tail: &'a [u8]) -> 
     }
 }
 
+/// Has `collect` fill in a zeroed reply to `R`.
+fn reply<R: Request>(
+    collect: impl FnOnce(&mut [u8]) -> Result<ResponseHeader, Failure>,
+) -> Outcome<R> {
+    let mut body = <R::Response as zerocopy::FromZeros>::new_zeroed();
+    let header = collect(body.as_mut_bytes())?;
+    Ok(Reply { header, body })
+}
+
 impl Hwc {
-    /// Collects and checks a reply. `sent` is the request's slot, or the error from sending it.
+    /// Collects and checks a reply. `sent` is the lock and the request's slot, or the error from
+    /// sending it.
     ///
     /// Older firmware gives shorter replies. The bytes of `out` past the end of the reply are not
     /// changed.
@@ -47,13 +58,13 @@ impl Hwc {
     fn check(
         &self,
         kind: MessageType,
-        sent: Result<usize>,
+        sent: Result<(Guard<'_>, usize)>,
         out: &mut [u8],
     ) -> Result<ResponseHeader, Failure> {
         let log = &self.registers.log;
         let (header, len) = sent
             .map_err(Failure::Refused)
-            .and_then(|slot| self.collect(slot, kind, out))
+            .and_then(|(state, slot)| self.collect(state, slot, kind, out))
             .map_err(|failure| match failure.error() {
                 // An unplugged device will never run the request.
                 ETIME if self.registers.bus_master.device_is_gone() => Failure::Refused(ENODEV),
@@ -87,10 +98,10 @@ impl Hwc {
         Ok(header)
     }
 
-    fn reply<R: Request>(&self, sent: Result<usize>) -> Outcome<R> {
-        let mut body = <R::Response as zerocopy::FromZeros>::new_zeroed();
-        let header = self.check(R::TYPE, sent, body.as_mut_bytes())?;
-        Ok(Reply { header, body })
+    /// Sends one message of any type, and collects and checks its reply.
+    fn transact(&self, message: &Message<'_>, out: &mut [u8]) -> Result<ResponseHeader, Failure> {
+        let sent = self.send(|state| self.post(state, message));
+        self.check(message.header.request.message_type, sent, out)
     }
 
     /// Sends `request`, followed by `tail`, to `device`. Sleeps until the reply arrives.
@@ -101,12 +112,7 @@ impl Hwc {
         request: &R,
         tail: &[u8],
     ) -> Outcome<R> {
-        let mut slots = [0];
-        let sent = self.send(
-            &mut core::iter::once(message(device, request, tail)),
-            &mut slots,
-        );
-        self.reply::<R>(sent.map(|_| slots[0]))
+        reply::<R>(|out| self.transact(&message(device, request, tail), out))
     }
 
     /// Like [`Self::exchange`], for independent requests, which can share a doorbell.
@@ -120,13 +126,23 @@ impl Hwc {
         let mut outcomes = KVec::with_capacity(requests.len(), GFP_KERNEL)?;
         while let Some(rest @ [_, ..]) = requests.get(outcomes.len()..) {
             let mut slots = [0; MAX_DEPTH];
-            let mut messages = rest
-                .iter()
-                .map(|(request, tail)| message(device, request, tail));
-            let sent = self.send(&mut messages, &mut slots);
-            // An error from `send` is about the first request only.
+            let sent = self.send(|state| {
+                let mut count = 0;
+                for ((request, tail), slot) in rest.iter().zip(&mut slots) {
+                    match self.post(state, &message(device, request, tail)) {
+                        Ok(posted) => (*slot, count) = (posted, count + 1),
+                        // Waiting for a second slot while holding one could deadlock.
+                        Err(_) if count != 0 => break,
+                        Err(error) => return Err(error),
+                    }
+                }
+                Ok(count)
+            });
+            let sent = sent.map(|(_, count)| count);
+            // An error is about the first request only.
             for &slot in slots.iter().take(sent.unwrap_or(1)) {
-                outcomes.push_within_capacity(self.reply::<R>(sent.map(|_| slot)))?;
+                let sent = sent.map(|_| (self.state.lock(), slot));
+                outcomes.push_within_capacity(reply::<R>(|out| self.check(R::TYPE, sent, out)))?;
             }
         }
         Ok(outcomes)

@@ -120,7 +120,7 @@ impl Rings {
     #[doc(alias = "mana_hwc_post_tx_wqe")]
     pub(super) fn post(&mut self, slot: usize, parts: [&[u8]; 3], in_flight: usize) -> Result {
         let (index, mut size) = (RECEIVES + slot, 0);
-        for part in parts {
+        for part in parts.into_iter().filter(|part| !part.is_empty()) {
             self.buffer(index)?.write(size, part)?;
             size += part.len();
         }

@@ -82,10 +82,15 @@ impl Tracker {
         })
     }
 
+    /// Returns the slots that the device allows.
+    fn slots(&self) -> core::slice::Iter<'_, Slot> {
+        self.slots.get(..self.depth).unwrap_or(&self.slots).iter()
+    }
+
     /// Returns how many slots have a caller.
     pub(super) fn in_flight(&self) -> usize {
         let busy = |slot: &&Slot| matches!(slot, Slot::Waiting(..) | Slot::Answered(..));
-        self.slots.iter().filter(busy).count()
+        self.slots().filter(busy).count()
     }
 
     /// Assigns a slot and an activity id to `header`, and returns the slot.
@@ -94,13 +99,15 @@ impl Tracker {
     /// every slot has a timed-out request that the device has not read, so that no buffer can be
     /// reused.
     #[doc(alias = "mana_hwc_get_msg_index")]
+    #[inline]
     pub(super) fn begin(&mut self, header: &mut RequestHeader) -> Result<usize> {
-        let slots = || self.slots.iter().take(self.depth);
         let was_read = |old: &RequestHeader| self.read.wrapping_sub(old.activity.get()) as i32 >= 0;
-        let index = slots()
+        let index = self
+            .slots()
             .position(|slot| matches!(slot, Slot::Free))
             .or_else(|| {
-                slots().position(|slot| matches!(slot, Slot::GivenUp(old) if was_read(old)))
+                self.slots()
+                    .position(|slot| matches!(slot, Slot::GivenUp(old) if was_read(old)))
             })
             .ok_or_else(|| if self.in_flight() == 0 { EIO } else { EBUSY })?;
         self.sent = self.sent.wrapping_add(1);
@@ -130,8 +137,7 @@ impl Tracker {
     }
 
     pub(super) fn has_sleeper(&self) -> bool {
-        self.slots
-            .iter()
+        self.slots()
             .any(|slot| matches!(slot, Slot::Waiting(_, true)))
     }
 
@@ -141,6 +147,7 @@ impl Tracker {
     }
 
     /// Finds the request for a reply of `len` bytes, and records the reply.
+    #[inline]
     pub(super) fn accept(&mut self, reply: &ResponseHeader, len: usize) -> Match {
         self.silent = false;
         let (index, activity) = (usize::from(reply.response.slot.get()), reply.activity.get());
@@ -181,6 +188,7 @@ impl Tracker {
     ///
     /// If there is no reply yet, the request becomes overdue, and a late reply will go to `late`.
     #[doc(alias = "mana_hwc_put_msg_index")]
+    #[inline]
     pub(super) fn finish(
         &mut self,
         index: usize,
