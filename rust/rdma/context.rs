@@ -23,9 +23,12 @@ use crate::{
 };
 use kernel::{
     prelude::*,
-    sync::atomic::{
-        AtomicFlag,
-        Relaxed, //
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        SetOnce, //
     }, //
 };
 use kernel_ext::module::ModuleRef;
@@ -63,6 +66,7 @@ pub trait Context<D: Driver>: Send + Sync + Sized + 'static {
 pub(crate) struct State<D: Driver> {
     pub(crate) data: D::Context,
     pub(crate) open_flag: mmap::OpenFlag,
+    pub(crate) mapping_at_zero: SetOnce<mmap::BarPages>,
     closing: AtomicFlag,
     /// `ib_uverbs_open()` pins the driver's module only if it has no `disassociate_ucontext`.
     _module: Option<ModuleRef>,
@@ -95,6 +99,7 @@ unsafe extern "C" fn alloc<D: Driver>(
             _module: (D::PINS_MODULE.then(|| unsafe { ModuleRef::new(module) })).transpose()?,
             open_flag: mmap::OpenFlag::new()?,
             data: D::Context::new(driver, request)?,
+            mapping_at_zero: SetOnce::new(),
             closing: AtomicFlag::new(false),
         };
         // SAFETY: The core has just allocated the context with our size, and has not published it.

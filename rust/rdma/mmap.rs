@@ -6,10 +6,12 @@
 //!
 //! The driver creates an [`MmapEntry`] and returns its key in a udata response. User space passes
 //! the key to `mmap()` as the offset, and this module implements the `mmap` and `mmap_free` ops.
-//! Creating and dropping an entry may sleep.
+//! Creating and dropping an entry may sleep. A provider that always maps offset 0 needs no entry;
+//! see [`User::map_bar_at_zero`].
 
 use crate::{
     bindings,
+    context::ContextObject,
     device::{
         errno,
         run_verb, //
@@ -51,9 +53,45 @@ pub enum Caching {
     WriteCombined,
 }
 
+/// Whole pages in a BAR of a device's parent.
+pub(crate) struct BarPages {
+    pfn: c_ulong,
+    count: u32,
+    caching: Caching,
+}
+
+impl BarPages {
+    fn size(&self) -> usize {
+        self.count as usize * PAGE_SIZE
+    }
+
+    /// Maps the pages. Fails with `EINVAL` unless `vma` is shared and has exactly their size.
+    ///
+    /// # Safety
+    ///
+    /// `context` and `vma` must be the arguments of the running `mmap` op of the device that the
+    /// pages were checked for. `entry` must be null, or a live entry of that context.
+    unsafe fn map(
+        &self,
+        context: *mut bindings::ib_ucontext,
+        vma: *mut bindings::vm_area_struct,
+        entry: *mut bindings::rdma_user_mmap_entry,
+    ) -> Result {
+        // SAFETY: By the safety requirements. The pages are in a BAR of the parent, and the core
+        // unmaps them when it unregisters the device.
+        to_result(unsafe {
+            let protection = match self.caching {
+                Caching::Uncached => bindings::vma_noncached(vma),
+                Caching::WriteCombined => bindings::vma_writecombine(vma),
+            };
+            bindings::rdma_user_mmap_io(context, vma, self.pfn, self.size(), protection, entry)
+        })
+    }
+}
+
 enum Backing {
     Pages(Arc<DmaPages>),
-    Io { pfn: c_ulong, caching: Caching },
+    Io(BarPages),
 }
 
 /// The core refcounts an entry, and calls [`free`] when the last reference is dropped.
@@ -167,6 +205,36 @@ impl<D: Driver> User<'_, D> {
         len: usize,
         caching: Caching,
     ) -> Result<MmapEntry> {
+        let pages = self.bar_pages(bar, offset, len, caching)?;
+        let size = pages.size();
+        self.insert(Backing::Io(pages), size)
+    }
+
+    /// Like [`Self::mmap_entry_for_bar`], but with no entry: the key is 0, and the pages can be
+    /// mapped until the context is closed.
+    ///
+    /// This is for a context that has no entries, as the first of those also has the key 0. A
+    /// second call fails with `EEXIST`.
+    pub fn map_bar_at_zero(
+        &self,
+        bar: &Region,
+        offset: u64,
+        len: usize,
+        caching: Caching,
+    ) -> Result {
+        let pages = self.bar_pages(bar, offset, len, caching)?;
+        let is_first = self.state.mapping_at_zero.populate(pages);
+        is_first.then_some(()).ok_or(EEXIST)
+    }
+
+    #[inline]
+    fn bar_pages(
+        &self,
+        bar: &Region,
+        offset: u64,
+        len: usize,
+        caching: Caching,
+    ) -> Result<BarPages> {
         // Only the parent device's BARs are sure to outlive the context.
         if !core::ptr::eq(bar.device(), self.dma_device().device()) || len == 0 {
             return Err(EINVAL);
@@ -178,8 +246,11 @@ impl<D: Driver> User<'_, D> {
             .ok_or(ERANGE)?;
         // A BAR is aligned to its size, so one that holds a whole page starts on a page boundary.
         let address = bar.address(offset - lead, size as u64)?;
-        let pfn = (address >> PAGE_SHIFT).try_into()?;
-        self.insert(Backing::Io { pfn, caching }, size)
+        Ok(BarPages {
+            pfn: (address >> PAGE_SHIFT).try_into()?,
+            count: (size >> PAGE_SHIFT).try_into()?,
+            caching,
+        })
     }
 
     fn insert(&self, backing: Backing, size: usize) -> Result<MmapEntry> {
@@ -209,6 +280,12 @@ unsafe extern "C" fn mmap<D: Driver>(
     vma: *mut bindings::vm_area_struct,
 ) -> c_int {
     let body = |_: &D| {
+        // SAFETY: The arguments are this callback's, and the context is fully created.
+        let (state, key) = unsafe { (ContextObject::<D>::get(context), (*vma).vm_pgoff) };
+        if let (0, Some(pages)) = (key, state.mapping_at_zero.as_ref()) {
+            // SAFETY: The arguments are this callback's, and the pages are this context's.
+            return unsafe { pages.map(context, vma, core::ptr::null_mut()) };
+        }
         // SAFETY: The arguments are this callback's. An entry is found only if the VMA is shared
         // and has exactly its size.
         let entry = unsafe { bindings::rdma_user_mmap_entry_get(context, vma) };
@@ -232,16 +309,8 @@ unsafe extern "C" fn mmap<D: Driver>(
                         kernel::bindings::vm_insert_page(vma.cast(), address, page)
                     })
                 }),
-            // SAFETY: `mmap_entry_for_bar` checked that the entry's pages are in a BAR of the
-            // parent, and the core unmaps them when it unregisters the device.
-            Backing::Io { pfn, caching } => to_result(unsafe {
-                let protection = match caching {
-                    Caching::Uncached => bindings::vma_noncached(vma),
-                    Caching::WriteCombined => bindings::vma_writecombine(vma),
-                };
-                let size = area.end() - area.start();
-                bindings::rdma_user_mmap_io(context, vma, pfn, size, protection, entry)
-            }),
+            // SAFETY: The arguments are this callback's, and the entry is this context's.
+            Backing::Io(ref pages) => unsafe { pages.map(context, vma, entry) },
         }
     };
     // SAFETY: The arguments are valid, by the callback contract.

@@ -12,16 +12,10 @@ use gdma::DoorbellPage;
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
-    sync::{
-        Arc,
-        SetOnce, //
-    }, //
+    sync::Arc, //
 };
 use rdma::{
-    mmap::{
-        Caching,
-        MmapEntry, //
-    },
+    mmap::Caching,
     Udata,
     User, //
 };
@@ -34,8 +28,6 @@ use rdma_bindings::uapi;
     "mana_ib_dealloc_ucontext"
 ))]
 pub(crate) struct Context {
-    #[doc(alias = "mana_ib_mmap")]
-    mapping: SetOnce<MmapEntry>,
     #[doc(alias("mana_gd_allocate_doorbell_page", "mana_gd_destroy_doorbell_page"))]
     pub(crate) doorbell: Arc<DoorbellPage>,
 }
@@ -44,24 +36,19 @@ impl<D: Device> rdma::context::Context<D> for Context {
     fn new(device: &D, udata: &Udata) -> Result<Self> {
         udata.expect_empty()?;
         Ok(Self {
-            mapping: SetOnce::new(),
             doorbell: Arc::new(DoorbellPage::new(&device.common().gd)?, GFP_KERNEL)?,
         })
     }
 
+    /// Sets up what `mana_ib_mmap()` maps in C.
     fn open(&self, device: &D, user: &User<'_, D>) -> Result {
-        // The provider maps the doorbell page at offset 0, which is the key of a context's first
-        // mmap entry.
+        // The provider maps the doorbell page at offset 0.
         let offset = self.doorbell.offset();
         if offset % PAGE_SIZE as u64 != 0 {
             return Err(EPROTO);
         }
-        self.mapping.populate(user.mmap_entry_for_bar(
-            &device.common().doorbells,
-            offset,
-            PAGE_SIZE,
-            Caching::WriteCombined,
-        )?);
+        let bar = &device.common().doorbells;
+        user.map_bar_at_zero(bar, offset, PAGE_SIZE, Caching::WriteCombined)?;
         user.udata().respond(&uapi::mana_ib_alloc_ucontext_resp {
             comp_mask: uapi::MANA_IB_UCNTX_ALLOC_PDN_SUPPORT.into(),
         })
