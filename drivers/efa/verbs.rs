@@ -114,6 +114,7 @@ impl Efa {
     /// outside the BAR or shares a page with the registers. The entry is C's `efa_user_mmap_entry`,
     /// and the `rdma` crate does the work of `__efa_mmap`.
     #[doc(alias = "efa_user_mmap_entry_insert")]
+    #[inline(always)]
     fn mmap_bar(
         &self,
         user: &User<'_>,

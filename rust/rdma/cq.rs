@@ -184,7 +184,7 @@ pub(crate) unsafe extern "C" fn create<D: Driver>(
             bundle,
             event_guard: &event_guard,
         };
-        let data = KBox::new(D::Cq::new(driver, &init, &caller)?, GFP_KERNEL)?;
+        let data = KBox::new_uninit(GFP_KERNEL)?.write(D::Cq::new(driver, &init, &caller)?);
         let entries = data.cqe().try_into()?;
         let state = State {
             event_guard: event_guard.take(),

@@ -251,6 +251,7 @@ pub(crate) unsafe fn run_verb<D: Driver, T>(
 }
 
 /// Converts a result into a callback's return value.
+#[inline]
 pub(crate) fn errno(result: Result) -> c_int {
     from_result(|| result.map(|()| 0))
 }

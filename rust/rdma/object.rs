@@ -17,6 +17,7 @@ use crate::{
     Driver,
     Udata, //
 };
+use core::ptr::NonNull;
 use kernel::{
     prelude::*,
     types::Opaque, //
@@ -45,8 +46,13 @@ impl<C, T: Send + Sync> Object<C, T> {
 
     /// Allocates an object that the core does not allocate itself, such as an MR.
     pub(crate) fn allocate(data: T) -> Result<*mut C> {
-        let core = Opaque::zeroed();
-        Ok(KBox::into_raw(KBox::new(Self { core, data }, GFP_KERNEL)?).cast())
+        // `KBox` goes through `krealloc()`, which takes nearly twice as long.
+        // SAFETY: The helper has no requirements.
+        let raw = NonNull::new(unsafe { bindings::object_alloc(Self::SIZE) }).ok_or(ENOMEM)?;
+        let (raw, core) = (raw.cast::<Self>(), Opaque::zeroed());
+        // SAFETY: The allocation is new, and `kmalloc()` aligns it for any type of its size.
+        unsafe { raw.write(Self { core, data }) };
+        Ok(raw.as_ptr().cast())
     }
 
     /// Drops and frees an object.
@@ -55,8 +61,12 @@ impl<C, T: Send + Sync> Object<C, T> {
     ///
     /// `raw` must come from [`Self::allocate`], and must not be in use or be used again.
     pub(crate) unsafe fn free(raw: *mut C) {
-        // SAFETY: The caller passes on what `KBox::into_raw` returned.
-        drop(unsafe { KBox::from_raw(raw.cast::<Self>()) });
+        // SAFETY: `allocate` initialised the data, in memory from `kmalloc()`. The caller gives up
+        // both.
+        unsafe {
+            Self::drop_data(raw);
+            kernel::bindings::kfree(raw.cast());
+        }
     }
 
     /// Stores the data of an object that the core has allocated.

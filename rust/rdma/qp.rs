@@ -183,7 +183,7 @@ unsafe extern "C" fn create<D: Driver>(
             table: NonNull::new(attr.rwq_ind_tbl),
             event_guard: &event_guard,
         };
-        let data = KBox::new(D::Qp::new(driver, &init, &caller)?, GFP_KERNEL)?;
+        let data = KBox::new_uninit(GFP_KERNEL)?.write(D::Qp::new(driver, &init, &caller)?);
         let number = data.qp_num();
         if number >> NUMBER_BITS != 0 {
             return Err(EIO);

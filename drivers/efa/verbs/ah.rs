@@ -180,10 +180,11 @@ impl rdma::ah::Ah<Efa> for Ah {
     /// `efa_create_ah` in C.
     fn new(_: &Efa, pd: &Pd, attr: &AhAttr, user: &User<'_>) -> Result<Self> {
         user.udata().expect_empty()?;
+        let cache = pd.ah_cache()?;
         let this = Self {
             gid: attr.dgid,
-            shared: pd.ah_cache.get(attr.dgid)?,
-            cache: pd.ah_cache.clone(),
+            shared: cache.get(attr.dgid)?,
+            cache,
         };
         user.udata().respond(&uapi::efa_ibv_create_ah_resp {
             efa_address_handle: this.number(&pd.hw)?,

@@ -194,7 +194,7 @@ impl rdma::comp_counter::CompCounter<Efa> for CompCounter {
 
         // The QP holds a reference to each event counter that the device may have attached, even if
         // this verb fails and the RDMA core considers the completion counter unused.
-        let mut attached = qp.counters().lock();
+        let attached = &mut qp.mutable().lock().counters;
         attached.reserve(2, GFP_KERNEL)?;
         let first = attached.len();
         let mut attach = |attachment, hw: &HwCounter| -> Result {

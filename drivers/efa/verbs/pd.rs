@@ -21,6 +21,7 @@ use efa_wire::admin::{
     AllocPd,
     DeallocPd, //
 };
+use hwobj::OnceArc;
 use kernel::{
     prelude::*,
     sync::Arc, //
@@ -31,8 +32,18 @@ pub(super) type HwPd = Shared<DeallocPd>;
 
 #[doc(alias = "efa_pd")]
 pub(crate) struct Pd {
-    pub(super) ah_cache: Arc<AhCache>,
+    /// Allocated with the first AH.
+    ah_cache: OnceArc<AhCache>,
     pub(super) hw: HwPd,
+}
+
+impl Pd {
+    pub(super) fn ah_cache(&self) -> Result<Arc<AhCache>> {
+        Ok(match self.ah_cache.get() {
+            Some(cache) => cache.into(),
+            None => self.ah_cache.get_or_set(AhCache::new()?).into(),
+        })
+    }
 }
 
 impl rdma::pd::Pd<Efa> for Pd {
@@ -49,7 +60,7 @@ impl rdma::pd::Pd<Efa> for Pd {
                 }
             })?;
         let this = Self {
-            ah_cache: AhCache::new()?,
+            ah_cache: OnceArc::default(),
             hw: HwPd::new(hw)?,
         };
         udata.respond(&uapi::efa_ibv_alloc_pd_resp {

@@ -66,13 +66,19 @@ use rdma_bindings::uapi::{
 
 mod modify;
 
-/// The event counters that the device has attached to a QP.
-type Counters = Mutex<KVec<HwCounter>>;
+/// What verbs change in a QP. Locked while their commands run.
+pub(super) struct Mutable {
+    /// `None` if `MODIFY_QP` failed but may have taken effect, as after a timeout. The next
+    /// `modify` then asks the device for the state.
+    state: Option<QpState>,
+    /// The event counters that the device has attached to the QP.
+    pub(super) counters: KVec<HwCounter>,
+}
 
 /// The memory and objects that the device uses until the QP is destroyed.
 struct Resources {
     _rq_ring: Option<Arc<DmaPages>>,
-    counters: Pin<KBox<Counters>>,
+    mutable: Pin<KBox<Mutex<Mutable>>>,
     _cqs: [HwCq; 2],
     _pd: HwPd,
     _uar: Uar,
@@ -89,9 +95,6 @@ pub(crate) struct Qp {
     qp_type: wire::QpType,
     pub(crate) number: u16,
     cap: QpCap,
-    /// Locked during `MODIFY_QP`. `None` if that command failed but may have taken effect, as after
-    /// a timeout. The next `modify` then asks the device for the state.
-    state: Pin<KBox<Mutex<Option<QpState>>>>,
 }
 
 impl Qp {
@@ -112,8 +115,8 @@ impl Qp {
         Ok((found.state.get().try_into().map_err(|_| EIO)?, found))
     }
 
-    pub(super) fn counters(&self) -> &Counters {
-        &self.hw.resources().counters
+    pub(super) fn mutable(&self) -> &Mutex<Mutable> {
+        &self.hw.resources().mutable
     }
 }
 
@@ -188,9 +191,13 @@ impl rdma::qp::Qp<Efa> for Qp {
             rq_address: rq_ring.as_ref().map_or(0, |ring| ring.address()).into(),
             ..Default::default()
         };
+        let mutable = Mutable {
+            state: Some(QpState::Reset),
+            counters: KVec::new(),
+        };
         let resources = Resources {
             _rq_ring: rq_ring.clone(),
-            counters: KBox::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
+            mutable: KBox::pin_init(new_mutex!(mutable), GFP_KERNEL)?,
             _cqs: [send_cq.hw.clone(), recv_cq.hw.clone()],
             _pd: init.pd.hw.clone(),
             _uar: uar.clone(),
@@ -217,7 +224,6 @@ impl rdma::qp::Qp<Efa> for Qp {
         let rq = rq_ring
             .map(|ring| user.mmap_entry_for_pages(ring))
             .transpose()?;
-        let state = KBox::pin_init(new_mutex!(Some(QpState::Reset)), GFP_KERNEL)?;
 
         user.udata().respond(&uapi::efa_ibv_create_qp_resp {
             sq_db_mmap_key: sq_doorbell.key(),
@@ -239,7 +245,6 @@ impl rdma::qp::Qp<Efa> for Qp {
             qp_type,
             number: created.qp_num.get(),
             cap: init.cap,
-            state,
         })
     }
 
@@ -256,7 +261,7 @@ impl rdma::qp::Qp<Efa> for Qp {
         if let Caller::User(user) = caller {
             user.udata().expect_empty()?;
         }
-        let mut state = self.state.lock();
+        let state = &mut self.mutable().lock().state;
         let current = match *state {
             Some(known) => known,
             None => self.read()?.0,

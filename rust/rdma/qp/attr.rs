@@ -266,6 +266,7 @@ impl QpModify {
     /// # Safety
     ///
     /// `raw` must be valid for reads, and initialised in the fields that `mask` selects.
+    #[inline]
     pub(super) unsafe fn from_raw(
         raw: *const bindings::ib_qp_attr,
         mask: AttrMask,
@@ -352,7 +353,9 @@ impl QpAttr {
     pub fn apply(&mut self, change: &QpModify) {
         macro_rules! take {
             ($($field:ident)*) => {
-                $(self.$field = change.$field.unwrap_or(self.$field);)*
+                $(if let Some(value) = change.$field {
+                    self.$field = value;
+                })*
             };
         }
         if change.qp_state == Some(QpState::Reset) {
@@ -364,7 +367,9 @@ impl QpAttr {
         take!(qp_state port_num qkey rnr_retry sq_psn qp_access_flags timeout retry_cnt rq_psn);
         take!(max_rd_atomic min_rnr_timer max_dest_rd_atomic dest_qp_num rate_limit);
         self.path_mtu = change.path_mtu.or(self.path_mtu);
-        self.ah_attr = change.ah_attr.or(self.ah_attr);
+        if change.ah_attr.is_some() {
+            self.ah_attr = change.ah_attr;
+        }
     }
 
     pub(super) fn to_raw(&self, cap: bindings::ib_qp_cap) -> bindings::ib_qp_attr {
