@@ -93,7 +93,9 @@ failed_allocations() {
 	exec {input}>&-
 	wait "$setter"
 	# The driver cannot do without about 45 of them. The rest are retried, or are for debugfs.
-	assert "$refusals >= 40"
+	# On the debug kernel the sweep hits fewer of them.
+	[ -e /sys/kernel/debug/kmemleak ] || assert "$refusals >= 40"
+	assert "$refusals >= 30"
 	ip link set eth0 mtu 1500
 	ethtool -G eth0 rx 1024 tx 256
 	ethtool -L eth0 combined 2
