@@ -13,7 +13,10 @@
 
 use crate::{
     claim::Claims,
-    eq::Vector,
+    eq::{
+        Eqs,
+        Vector, //
+    },
     hwc::{
         Hwc,
         HwcGuard,
@@ -49,6 +52,7 @@ use kernel_ext::{
     debugfs::DebugfsDir,
     dma::DmaDevice,
     pci::{
+        Exclusive,
         Irq,
         MsixVectors, //
     },
@@ -136,7 +140,7 @@ pub struct GdmaGuard {
     _hwc: HwcGuard,
     gc: Arc<GdmaContext>,
     /// Dropping it corresponds to `mana_pci_remove_irqs()` in C.
-    _irqs: KVec<Irq<Vector>>,
+    _irqs: KVec<Irq<Exclusive<Eqs>>>,
 }
 
 impl GdmaGuard {
@@ -176,14 +180,13 @@ impl GdmaGuard {
         let (mut vectors, mut irqs) = (KVec::new(), KVec::new());
         let mut request = |index: u32, name: kernel::fmt::Arguments<'_>| -> Result<_> {
             let vector = Vector::new()?;
-            let irq = msix.request(
+            let irq = msix.request_exclusive(
                 pdev,
                 index as usize,
                 index.saturating_sub(shared),
                 fmt!("mana_{}@pci:{}", name, dev.name()),
-                vector.clone(),
+                vector.0.clone(),
             )?;
-            vector.set_irq(irq.number());
             irqs.push(irq, GFP_KERNEL)?;
             vectors.push(vector.clone(), GFP_KERNEL)?;
             Ok(vector)

@@ -17,7 +17,10 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
-use kernel_ext::ratelimit::RatelimitedLog;
+use kernel_ext::{
+    pci,
+    ratelimit::RatelimitedLog, //
+};
 use mana_wire::gdma::{
     AllocateRange,
     DestroyRange,
@@ -27,6 +30,7 @@ use mana_wire::gdma::{
 /// A doorbell page that is known to be inside the BAR.
 #[derive(Clone)]
 pub(crate) struct Doorbell {
+    page: pci::DoorbellPage<{ mana_wire::doorbell::PAGE_SIZE }>,
     registers: Arc<Registers>,
     offset: usize,
 }
@@ -41,15 +45,17 @@ impl Doorbell {
             return Err(EPROTO);
         };
         Ok(Self {
+            page: registers.doorbell_page(offset).ok_or(EPROTO)?,
             registers: registers.clone(),
             offset,
         })
     }
 
-    /// Writes `value` to the doorbell at `offset` in the page.
+    /// Writes `value` to the doorbell at `offset` in the page. May be called in any context.
+    #[doc(alias = "mana_gd_ring_doorbell")]
+    #[inline(always)]
     pub(crate) fn ring(&self, offset: usize, value: u64) {
-        self.registers
-            .ring(self.offset.saturating_add(offset), value);
+        self.page.write(offset, value);
     }
 
     pub(crate) fn log(&self) -> &RatelimitedLog {

@@ -9,50 +9,43 @@
 //! An EQ must be created before its CQs and destroyed after them. It is tested with a test EQE
 //! after its creation, and again before its destruction, which flushes the EQEs in flight.
 //!
-//! Callbacks run with IRQs off, under the vector's lock. A CQ's callback also runs under the lock
-//! of the EQ's CQ table. Removing an EQ or a CQ's callback takes the same lock, and so waits for a
-//! running callback. Only [`CqHandler::destroy`] calls a callback without the vector's lock.
+//! A vector's EQs and their CQs' callbacks belong to its IRQ handler, which takes no lock.
+//! Callbacks run with IRQs off. Adding or removing an EQ or a callback sleeps, and waits for a
+//! running handler.
 
 use crate::{
+    chain::{
+        Chain,
+        Node, //
+    },
     doorbell::Doorbell,
     hwc::Hwc,
-    queue::{
-        Reader,
-        RingMemory, //
-    },
+    queue::Reader,
     GdmaDev,
     Object,
     Ring,
     RingPages,
     RingView, //
 };
-use hwobj::{
-    IrqEntry,
-    IrqTable, //
-};
 use kernel::{
-    irq::{
-        Handler,
-        IrqReturn, //
-    },
+    irq::IrqReturn,
     prelude::*,
-    rbtree::{
-        RBTree,
-        RBTreeNode, //
-    },
     sync::{
         atomic::{
-            Atomic,
+            AtomicFlag,
             Relaxed, //
         },
-        new_spinlock_irq,
-        Arc,
-        SpinLockIrq, //
+        Arc, //
     }, //
 };
 use kernel_ext::{
     completion::TimedCompletion,
-    debugfs::DebugfsDir, //
+    debugfs::DebugfsDir,
+    pci::{
+        HandlerMut,
+        IrqMutex, //
+    },
+    word::SharedU64, //
 };
 use mana_wire::{
     doorbell,
@@ -78,46 +71,38 @@ const LOG2_THROTTLE_LIMIT: u32 = 3;
 /// How many test EQEs are tried, so that one lost interrupt does not fail the test.
 const TEST_ATTEMPTS: usize = 3;
 
-/// What is called when a CQ may have a CQE.
-type CqCallback = KBox<dyn Fn() + Send>;
+/// The buckets in the CQ table of an EQ that any number of CQs may use. CQ ids are dense.
+const CQ_BUCKETS: usize = 1024;
 
-/// An MSI-X vector, and the EQs that share it.
-#[doc(alias = "gdma_irq_context")]
-#[pin_data]
-pub(crate) struct Vector {
-    irq: Atomic<u32>,
-    /// Keyed by [`EqRegistration::key`], because an EQ's id comes from the device.
-    #[doc(alias = "eq_list")]
-    #[pin]
-    eqs: SpinLockIrq<RBTree<usize, EqConsumer>>,
+/// A CQ's id, and what is called when the CQ may have a CQE.
+type Cq = (u32, KBox<dyn Fn() + Send>);
+
+/// The EQs that share a vector.
+#[doc(alias = "eq_list")]
+#[derive(Default)]
+pub(crate) struct Eqs(Chain<EqConsumer>);
+
+impl HandlerMut for Eqs {
+    /// Handles the pending EQEs of each EQ, like `mana_gd_intr`.
+    fn handle(&mut self) -> IrqReturn {
+        self.0.iter_mut().for_each(EqConsumer::process);
+        IrqReturn::Handled
+    }
 }
+
+/// An MSI-X vector.
+#[doc(alias = "gdma_irq_context")]
+pub(crate) struct Vector(pub(crate) Arc<IrqMutex<Eqs>>);
 
 impl Vector {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        Arc::pin_init(
-            pin_init!(Self { irq: Atomic::new(0), eqs <- new_spinlock_irq!(RBTree::new()) }),
-            GFP_KERNEL,
-        )
+        Ok(Arc::new(Self(IrqMutex::new(Eqs::default())?), GFP_KERNEL)?)
     }
 
-    pub(crate) fn set_irq(&self, number: u32) {
-        self.irq.store(number, Relaxed);
-    }
-
-    /// Handles the pending EQEs of each EQ.
-    ///
-    /// This is the IRQ handler. It is also called periodically, because an EQ whose interrupt was
-    /// lost is never armed again otherwise.
-    #[doc(alias = "mana_gd_intr")]
+    /// Does what the IRQ handler does. It is called periodically, because an EQ whose interrupt was
+    /// lost is never armed again otherwise. May sleep.
     pub(crate) fn poll(&self) {
-        self.eqs.lock().values_mut().for_each(EqConsumer::process);
-    }
-}
-
-impl Handler for Vector {
-    fn handle(&self) -> IrqReturn {
-        self.poll();
-        IrqReturn::Handled
+        self.0.with(Eqs::handle);
     }
 }
 
@@ -126,21 +111,20 @@ impl Handler for Vector {
 struct EqShared {
     id: u16,
     doorbell: Doorbell,
-    /// The callback of each CQ, by CQ id.
-    #[doc(alias = "cq_table")]
-    cqs: IrqTable<CqCallback>,
     #[doc(alias("throttle_count", "gdma_eq_stats"))]
-    throttled: Atomic<u64>,
+    throttled: SharedU64,
     #[doc(alias = "eq_test_event")]
     #[pin]
     test_event: TimedCompletion,
 }
 
-/// The state of an EQ that is used only under its vector's lock.
+/// The state of an EQ that belongs to its vector's handler.
 struct EqConsumer {
     shared: Arc<EqShared>,
-    memory: Arc<RingMemory>,
     reader: Reader<Eqe>,
+    /// The CQs, by the low bits of their ids. The length is a power of two.
+    #[doc(alias = "cq_table")]
+    cqs: KVVec<Chain<Cq>>,
     /// Called for each EQE that is not a completion, throttle or test event.
     #[doc(alias = "gdma_eq_callback")]
     callback: KBox<dyn Fn(&Eqe) + Send>,
@@ -151,96 +135,144 @@ impl EqConsumer {
     /// interrupt.
     #[doc(alias = "mana_gd_process_eq_events")]
     fn process(&mut self) {
-        let mut handled = 0;
+        let mut handled = 0u32;
         while handled < self.reader.entries() {
-            match self.reader.pop(&*self.memory) {
-                Ok(Some(eqe)) => self.dispatch(&eqe),
+            match self.reader.pop() {
+                // An EQE can outlive its CQ, so an unknown id is no error.
+                Ok(Some(eqe)) if eqe.info.kind() == EventKind::COMPLETION => {
+                    if let Some(callback) = self.callback(eqe.queue()) {
+                        callback();
+                    }
+                }
+                Ok(Some(eqe)) => self.dispatch(eqe),
                 Ok(None) => break,
                 Err(_) => {
-                    let log = self.shared.doorbell.log();
-                    log.error(fmt!("event queue {} has overflowed\n", self.shared.id));
+                    self.report_overflow();
                     break;
                 }
             }
-            handled += 1;
+            handled = handled.wrapping_add(1);
         }
         if handled != 0 {
             self.arm();
         }
     }
 
+    #[cold]
+    #[inline(never)]
+    fn report_overflow(&self) {
+        let log = self.shared.doorbell.log();
+        log.error(fmt!("event queue {} has overflowed\n", self.shared.id));
+    }
+
+    #[inline(always)]
     fn arm(&mut self) {
         let value = self.reader.doorbell(self.shared.id.into(), true);
         self.shared.doorbell.ring(doorbell::EQ, value.get());
-        self.memory.set_head_tail(value.position(), 0);
+        self.reader.memory().set_head_tail(value.position(), 0);
     }
 
+    /// Returns the bucket of CQ `id`.
+    fn bucket(&mut self, id: u32) -> Option<&mut Chain<Cq>> {
+        let index = id as usize & self.cqs.len().wrapping_sub(1);
+        self.cqs.get_mut(index)
+    }
+
+    fn callback(&mut self, id: u32) -> Option<&(dyn Fn() + Send)> {
+        let (_, callback) = self.bucket(id)?.iter_mut().find(|cq| cq.0 == id)?;
+        Some(&**callback)
+    }
+
+    /// Handles an EQE that is not a completion.
     #[doc(alias("mana_gd_process_eqe", "mana_gd_schedule_eq_cqs"))]
-    fn dispatch(&self, eqe: &Eqe) {
-        let shared = &self.shared;
+    #[inline(never)]
+    fn dispatch(&mut self, eqe: Eqe) {
         match eqe.info.kind() {
-            // An EQE can outlive its CQ, so an unknown id is no error.
-            EventKind::COMPLETION => shared.cqs.with(eqe.queue(), |callback| callback()),
             EventKind::THROTTLED => {
-                shared.throttled.add(1, Relaxed);
-                shared.cqs.for_each(|callback| callback());
+                self.shared.throttled.increment();
+                let cqs = self.cqs.iter_mut().flat_map(Chain::iter_mut);
+                cqs.for_each(|(_, callback)| callback());
             }
-            EventKind::TEST => shared.test_event.complete(),
-            _ => (self.callback)(eqe),
+            EventKind::TEST => self.shared.test_event.complete(),
+            _ => (self.callback)(&eqe),
         }
     }
 }
 
-/// An EQ's place on a [`Vector`]. Dropping it waits for a running IRQ handler.
-pub(crate) struct EqRegistration {
+/// Finds an EQ on its vector. The address of `shared` is the key, as an id comes from the device.
+#[derive(Clone)]
+struct EqKey {
     vector: Arc<Vector>,
     shared: Arc<EqShared>,
 }
 
+impl EqKey {
+    fn matches(&self, consumer: &EqConsumer) -> bool {
+        Arc::ptr_eq(&consumer.shared, &self.shared)
+    }
+
+    /// Runs `body` with IRQs off, unless the EQ is gone.
+    fn with<T>(&self, body: impl FnOnce(&mut EqConsumer) -> T) -> Option<T> {
+        (self.vector.0).with(|eqs| eqs.0.iter_mut().find(|eq| self.matches(eq)).map(body))
+    }
+
+    /// Moves `cq` into the EQ's table, unless its id is in use. Then calls its callback, if `call`
+    /// is set. Returns whether it was moved.
+    fn insert(&self, cq: KBox<Node<Cq>>, call: bool) -> bool {
+        // A node that is left here is freed with IRQs on.
+        let (id, mut cq) = (cq.value.0, Some(cq));
+        self.with(|eq| {
+            if eq.callback(id).is_none() {
+                eq.bucket(id)?.push(cq.take()?);
+                eq.callback(id).filter(|_| call)?();
+            }
+            Some(())
+        });
+        cq.is_none()
+    }
+}
+
+/// An EQ's place on a [`Vector`]. Dropping it waits for a running IRQ handler.
+pub(crate) struct EqRegistration(EqKey);
+
 impl EqRegistration {
     /// Makes the IRQ handler of `vector` read EQ `id`, starting at the position of `reader`.
     ///
-    /// `callback` gets each EQE that is not a completion, throttle or test event.
+    /// `buckets`, a power of two, is the size of the table of CQs. `callback` gets each EQE that is
+    /// not a completion, throttle or test event.
     #[doc(alias = "mana_gd_register_irq")]
+    #[inline(never)]
     pub(crate) fn new(
         vector: &Arc<Vector>,
         id: u16,
-        memory: &Arc<RingMemory>,
         reader: Reader<Eqe>,
         doorbell: &Doorbell,
+        buckets: usize,
         callback: impl Fn(&Eqe) + Send + 'static,
     ) -> Result<Self> {
-        let shared = try_pin_init!(EqShared {
+        let shared = pin_init!(EqShared {
             id,
             doorbell: doorbell.clone(),
-            cqs: IrqTable::new()?,
-            throttled: Atomic::new(0),
+            throttled: SharedU64::default(),
             test_event <- TimedCompletion::new(),
         });
-        let this = Self {
-            vector: vector.clone(),
-            shared: Arc::pin_init(shared, GFP_KERNEL)?,
-        };
-        let consumer = EqConsumer {
-            shared: this.shared.clone(),
-            memory: memory.clone(),
+        let shared = Arc::pin_init(shared, GFP_KERNEL)?;
+        let mut cqs = KVVec::with_capacity(buckets, GFP_KERNEL)?;
+        (0..buckets).try_for_each(|_| cqs.push_within_capacity(Chain::default()))?;
+        let consumer = Node::new(EqConsumer {
+            shared: shared.clone(),
             reader,
+            cqs,
             callback: KBox::new(callback, GFP_KERNEL)?,
-        };
-        let node = RBTreeNode::new(this.key(), consumer, GFP_KERNEL)?;
-        vector.eqs.lock().insert(node);
-        Ok(this)
-    }
-
-    fn key(&self) -> usize {
-        Arc::as_ptr(&self.shared).addr()
+        })?;
+        vector.0.with(|eqs| eqs.0.push(consumer));
+        let vector = vector.clone();
+        Ok(Self(EqKey { vector, shared }))
     }
 
     /// Arms an EQ whose first EQEs were polled before it was registered.
     pub(crate) fn arm(&self) {
-        if let Some(consumer) = self.vector.eqs.lock().get_mut(&self.key()) {
-            consumer.arm();
-        }
+        self.0.with(EqConsumer::arm);
     }
 
     /// Requests a test EQE through `send`, and waits until its interrupt arrives.
@@ -248,7 +280,7 @@ impl EqRegistration {
     /// All earlier EQEs have then been handled. Fails with `ETIME` if the EQ raises no interrupt.
     #[doc(alias = "mana_gd_test_eq")]
     pub(crate) fn test(&self, hwc: &Hwc, send: impl Fn(&GenerateTestEvent) -> Result) -> Result {
-        let (shared, vectors) = (&self.shared, core::slice::from_ref(&self.vector));
+        let (shared, vectors) = (&self.0.shared, core::slice::from_ref(&self.0.vector));
         for _ in 0..TEST_ATTEMPTS {
             send(&GenerateTestEvent {
                 eq: u32::from(shared.id).into(),
@@ -270,14 +302,17 @@ impl EqRegistration {
         cq: u32,
         callback: impl Fn() + Send + 'static,
     ) -> Result<CqHandler> {
-        match self.shared.cqs.insert(cq, KBox::new(callback, GFP_KERNEL)?) {
-            Err(EEXIST) => {
-                let log = self.shared.doorbell.log();
-                log.error(fmt!("the device has made two completion queues {}\n", cq));
-                Err(EPROTO)
-            }
-            entry => entry.map(CqHandler),
+        let node = Node::<Cq>::new((cq, KBox::new(callback, GFP_KERNEL)?))?;
+        if !self.0.insert(node, false) {
+            let log = self.0.shared.doorbell.log();
+            log.error(fmt!("the device has made two completion queues {}\n", cq));
+            return Err(EPROTO);
         }
+        Ok(CqHandler {
+            eq: self.0.clone(),
+            id: cq,
+            in_table: AtomicFlag::new(true),
+        })
     }
 }
 
@@ -285,7 +320,7 @@ impl Drop for EqRegistration {
     /// The counterpart of `mana_gd_deregister_irq`.
     fn drop(&mut self) {
         // The node is freed after the lock is released.
-        let _node = self.vector.eqs.lock().remove_node(&self.key());
+        let _node = (self.0.vector.0).with(|eqs| eqs.0.remove(|eq| self.0.matches(eq)));
     }
 }
 
@@ -294,9 +329,26 @@ impl Drop for EqRegistration {
 /// The device may reuse the id of a destroyed CQ at once. So destroy the CQ after dropping this, or
 /// through [`Self::destroy`].
 #[doc(alias("gdma_cq_callback", "mana_gd_detach_cq", "mana_gd_destroy_cq"))]
-pub struct CqHandler(IrqEntry<CqCallback>);
+pub struct CqHandler {
+    eq: EqKey,
+    id: u32,
+    /// Once it is clear, `id` may belong to another CQ.
+    in_table: AtomicFlag,
+}
+
+impl Drop for CqHandler {
+    fn drop(&mut self) {
+        self.remove();
+    }
+}
 
 impl CqHandler {
+    fn remove(&self) -> Option<KBox<Node<Cq>>> {
+        let remove = |eq: &mut EqConsumer| eq.bucket(self.id)?.remove(|cq| cq.0 == self.id);
+        let in_table = self.in_table.xchg(false, Relaxed);
+        in_table.then(|| self.eq.with(remove))??
+    }
+
     /// Removes the callback, and calls `destroy` on `object`, which owns the CQ. Calls must not
     /// overlap.
     ///
@@ -306,10 +358,10 @@ impl CqHandler {
         object: &Object<D, R>,
         destroy: impl FnOnce() -> Result,
     ) -> Result {
-        let removed = self.0.remove();
+        let removed = self.remove();
         let outcome = destroy();
         if let Some(removed) = removed.filter(|_| outcome.is_err() && object.is_live()) {
-            removed.restore(|callback| callback());
+            self.in_table.store(self.eq.insert(removed, true), Relaxed);
         }
         outcome
     }
@@ -338,9 +390,9 @@ impl EventQueue {
         RingPages::new(gd, ENTRIES, EQE_SIZE)
     }
 
-    /// Like [`Self::new`], on memory from [`Self::pages`].
+    /// Like [`Self::new`], on memory from [`Self::pages`], for the two CQs of a netdev's channel.
     pub fn on(gd: &Arc<GdmaDev>, vector: u32, pages: &RingPages) -> Result<Self> {
-        Self::create(gd, vector, pages, |_| ())
+        Self::create(gd, vector, pages, 1, |_| ())
     }
 
     /// Like [`Self::new`]. The EQ also calls `fatal`, possibly in hard IRQ context, with the number
@@ -350,7 +402,7 @@ impl EventQueue {
         vector: u32,
         fatal: impl Fn(u32) + Send + 'static,
     ) -> Result<Self> {
-        Self::create(gd, vector, &Self::pages(gd)?, fatal)
+        Self::create(gd, vector, &Self::pages(gd)?, CQ_BUCKETS, fatal)
     }
 
     #[doc(alias("mana_gd_create_mana_eq", "mana_gd_create_eq"))]
@@ -359,6 +411,7 @@ impl EventQueue {
         gd: &Arc<GdmaDev>,
         vector: u32,
         pages: &RingPages,
+        buckets: usize,
         fatal: impl Fn(u32) + Send + 'static,
     ) -> Result<Self> {
         let irq_vector = gd.gc.vectors.get(vector as usize).ok_or(EINVAL)?;
@@ -395,9 +448,8 @@ impl EventQueue {
                 fatal(event.queue());
             }
         };
-        let reader = Reader::new(ring.memory.len())?;
-        let irq =
-            EqRegistration::new(irq_vector, id, &ring.memory, reader, &gd.doorbell, callback)?;
+        let reader = Reader::new(&ring.memory)?;
+        let irq = EqRegistration::new(irq_vector, id, reader, &gd.doorbell, buckets, callback)?;
         let send = |request: &_| gd.run(request).map(drop);
         irq.test(&gd.gc.hwc, send).inspect_err(distrust)?;
         Ok(Self { irq, object })
@@ -405,7 +457,7 @@ impl EventQueue {
 
     /// Returns the EQ's id, which requests use.
     pub fn id(&self) -> u32 {
-        self.irq.shared.id.into()
+        self.irq.0.shared.id.into()
     }
 
     /// Returns a reference to the ring's memory, for an object that may outlive the EQ in
@@ -418,12 +470,17 @@ impl EventQueue {
 
     /// Returns how many throttle EQEs the device has posted.
     pub fn throttled(&self) -> u64 {
-        self.irq.shared.throttled.load(Relaxed)
+        self.irq.0.shared.throttled.get()
+    }
+
+    /// Returns the number of the EQ's IRQ. May sleep.
+    pub fn irq(&self) -> u32 {
+        self.irq.0.vector.0.irq().unwrap_or(0)
     }
 
     /// Adds the EQ's files to `dir`.
     pub fn add_debugfs(&self, dir: &mut DebugfsDir) {
-        let irq = self.irq.vector.irq.load(Relaxed);
+        let irq = self.irq();
         dir.number(c"irq", move || irq);
         self.memory()
             .add_debugfs(dir, [c"head", c"tail", c"eq_dump"]);

@@ -156,6 +156,7 @@ pub(crate) struct Hwc {
 }
 
 impl Hwc {
+    #[inline(never)]
     fn new(
         smc: &Smc,
         parameters: &Parameters,
@@ -286,7 +287,10 @@ impl Hwc {
             };
             if entry.info.is_send() {
                 state.tracker.request_was_read();
-            } else if let Err(error) = self.receive(state, &entry.decode()) {
+                continue;
+            }
+            let oob = entry.decode();
+            if let Err(error) = self.receive(state, &oob) {
                 self.registers
                     .log
                     .error(fmt!("cannot receive a management reply: {:?}\n", error));

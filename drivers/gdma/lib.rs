@@ -31,6 +31,7 @@
 
 pub mod rdma;
 
+mod chain;
 mod claim;
 mod context;
 mod dev;
@@ -68,6 +69,7 @@ pub use pending::{
 pub use queue::{
     create_wq,
     CompletionQueue,
+    CqeRef,
     Moderator,
     Ring,
     RingPages,

@@ -21,6 +21,10 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
+use kernel_ext::{
+    dma::read_words,
+    word::SharedU64, //
+};
 use mana_wire::{
     doorbell::{
         self,
@@ -33,11 +37,18 @@ use mana_wire::{
         DestroyWq,
         NO_HANDLE, //
     },
-    ring::Cqe,
+    ring::{
+        Cqe,
+        CqeInfo,
+        CQE_DATA_SIZE, //
+    },
     wqe::{
-        Wqe,
+        Sge,
+        WqeHeader,
+        SMALL_OOB,
         UNIT, //
     },
+    Wire,
     PAGE_SIZE, //
 };
 
@@ -45,6 +56,7 @@ mod memory;
 mod reader;
 mod writer;
 
+use memory::Entries;
 pub(crate) use memory::RingMemory;
 pub use memory::{
     RingPages,
@@ -136,7 +148,6 @@ impl Ring {
 /// Its doorbell must not be rung after its object is destroyed.
 #[doc(alias = "gdma_queue")]
 pub struct WorkQueue {
-    memory: Arc<RingMemory>,
     writer: Writer,
     doorbell: Doorbell,
     /// The offset of the doorbell in its page.
@@ -162,8 +173,7 @@ impl WorkQueue {
         id: u32,
     ) -> Result<Self> {
         Ok(Self {
-            memory: memory.clone(),
-            writer: Writer::new(memory.len().try_into()?)?,
+            writer: Writer::new(memory)?,
             doorbell: doorbell.clone(),
             doorbell_offset,
             id: queue_id(id)?,
@@ -171,45 +181,58 @@ impl WorkQueue {
     }
 
     /// Returns the queue's id.
+    #[inline]
     pub fn id(&self) -> u32 {
         self.id
     }
 
     /// Returns how many bytes are free.
     #[doc(alias = "mana_gd_wq_avail_space")]
+    #[inline]
     pub fn space(&self) -> u32 {
         self.writer.space()
     }
 
-    /// Writes a WQE without ringing the doorbell, and returns its size in bytes.
+    /// Writes a WQE without ringing the doorbell, and returns its size in bytes. `oob` has 8 or 24
+    /// bytes. The SGEs are `first` and then `rest`; a request without data needs [`Sge::DUMMY`].
     ///
-    /// Fails with `ENOSPC` if the ring is full. A WQE without SGEs gets a dummy one. C reports the
-    /// size in 32-byte units, as `wqe_size_in_bu` of `gdma_posted_wqe_info`.
+    /// Fails with `ENOSPC` if the ring is full, and with `EMSGSIZE` if there are too many SGEs. C
+    /// reports the size in 32-byte units, as `wqe_size_in_bu` of `gdma_posted_wqe_info`.
     #[doc(alias("mana_gd_post_work_request", "mana_gd_post_and_ring"))]
-    pub fn post<const N: usize>(&mut self, wqe: &mut Wqe<N>) -> Result<u32> {
-        let size = self.writer.write(&*self.memory, wqe.finish())?;
-        self.update_head_tail();
-        Ok(size)
+    #[inline(always)]
+    pub fn post(
+        &mut self,
+        header: WqeHeader,
+        oob: &impl Wire,
+        first: Sge,
+        rest: impl IntoIterator<Item = Sge>,
+    ) -> Result<u32> {
+        self.writer.write(header, oob, first, rest.into_iter())
+    }
+
+    /// Like [`Self::post`], for an RQ.
+    #[inline(always)]
+    pub fn post_receive(&mut self, first: Sge, rest: impl IntoIterator<Item = Sge>) -> Result<u32> {
+        self.post(WqeHeader::default(), &[0u8; SMALL_OOB], first, rest)
     }
 
     /// Tells the device about all WQEs posted so far.
     #[doc(alias = "mana_gd_wq_ring_doorbell")]
+    #[inline(always)]
     pub fn ring_doorbell(&mut self) {
+        self.update_head_tail();
         let value = WorkDoorbell::posted(self.id, self.writer.posted());
         self.doorbell.ring(self.doorbell_offset, value.get());
     }
 
-    /// Updates the copies of the head and the tail that debugfs shows.
+    /// Updates the copies of the head and the tail that debugfs shows. Ringing the doorbell and
+    /// retiring do so too.
     #[inline]
-    fn update_head_tail(&self) {
-        let (posted, used) = (
-            self.writer.posted(),
-            self.memory.len() as u32 - self.space(),
-        );
-        self.memory.set_head_tail(
-            posted / UNIT as u32,
-            posted.wrapping_sub(used) / UNIT as u32,
-        );
+    pub fn update_head_tail(&self) {
+        let (head, tail) = (self.writer.posted(), self.writer.retired());
+        self.writer
+            .memory()
+            .set_head_tail(head / UNIT as u32, tail / UNIT as u32);
     }
 
     /// Frees the oldest `bytes` of the ring, whose WQEs have completed.
@@ -221,13 +244,31 @@ impl WorkQueue {
     }
 }
 
+/// A CQE in its ring.
+#[derive(Clone, Copy)]
+pub struct CqeRef<'a> {
+    /// The work queue that the CQE is for.
+    pub info: CqeInfo,
+    words: &'a [SharedU64],
+}
+
+impl CqeRef<'_> {
+    /// Reads the start of the data as one of the completion layouts.
+    #[inline(always)]
+    pub fn decode<T: Wire>(self) -> T {
+        const { assert!(size_of::<T>() <= CQE_DATA_SIZE) };
+        let mut value = T::new_zeroed();
+        read_words(self.words, &mut value);
+        value
+    }
+}
+
 /// The driver's side of a CQ. No method sleeps, but dropping it may.
 ///
 /// It must not be polled or armed after its object is destroyed. Ringing the doorbell takes
 /// `&mut self`, so doorbells cannot reach the device out of order.
 #[doc(alias = "gdma_queue")]
 pub struct CompletionQueue {
-    memory: Arc<RingMemory>,
     reader: Reader<Cqe>,
     doorbell: Doorbell,
     id: u32,
@@ -242,8 +283,7 @@ impl CompletionQueue {
 
     pub(crate) fn on(memory: &Arc<RingMemory>, doorbell: &Doorbell, id: u32) -> Result<Self> {
         Ok(Self {
-            memory: memory.clone(),
-            reader: Reader::new(memory.len())?,
+            reader: Reader::new(memory)?,
             doorbell: doorbell.clone(),
             id: queue_id(id)?,
         })
@@ -259,48 +299,53 @@ impl CompletionQueue {
         self.reader.entries()
     }
 
-    /// Returns the next CQE, if there is one.
+    /// Consumes the next CQE, if there is one, and returns it in place.
     ///
     /// This also rings the doorbell every few laps, which the device requires even if the CQ is
     /// never armed.
-    #[doc(alias = "mana_gd_read_cqe")]
-    pub fn pop(&mut self) -> Option<Cqe> {
-        let entry = self.reader.pop(&*self.memory).unwrap_or_else(|_| {
-            self.doorbell
-                .log()
-                .error(fmt!("completion queue {} has overflowed\n", self.id));
+    #[doc(alias("mana_gd_read_cqe", "mana_gd_poll_cq"))]
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<CqeRef<'_>> {
+        if self.reader.needs_turn() {
+            self.turn();
+        }
+        let last = self.reader.check().unwrap_or_else(|_| {
+            self.report_overflow();
             None
-        });
+        })?;
+        let info = CqeInfo::new((last >> 32) as u32);
+        let words = self.reader.take()?;
+        Some(CqeRef { info, words })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn turn(&mut self) {
+        self.reader.turn();
         if self.reader.needs_doorbell() {
             self.ring_doorbell(false);
         }
-        entry
     }
 
-    /// Passes at most `budget` CQEs to `handle`, and returns how many. Arms the CQ if there were
-    /// fewer.
-    #[doc(alias = "mana_gd_poll_cq")]
-    pub fn poll(&mut self, budget: u32, mut handle: impl FnMut(&Cqe)) -> u32 {
-        for done in 0..budget {
-            let Some(entry) = self.pop() else {
-                self.arm();
-                return done;
-            };
-            handle(&entry);
-        }
-        budget
+    #[cold]
+    #[inline(never)]
+    fn report_overflow(&self) {
+        let log = self.doorbell.log();
+        log.error(fmt!("completion queue {} has overflowed\n", self.id));
     }
 
     /// Asks for one EQE when the CQ has a CQE. If it has one already, the EQE comes at once.
+    #[inline]
     pub fn arm(&mut self) {
         self.ring_doorbell(true);
     }
 
     #[doc(alias = "mana_gd_ring_cq")]
+    #[inline(always)]
     fn ring_doorbell(&mut self, arm: bool) {
         let value = self.reader.doorbell(self.id, arm);
         self.doorbell.ring(doorbell::CQ, value.get());
-        self.memory.set_head_tail(value.position(), 0);
+        self.reader.memory().set_head_tail(value.position(), 0);
     }
 
     /// Returns the CQ's moderation doorbell. The device must have the `moderation` capability.

@@ -9,7 +9,6 @@
 use kernel::{
     device::Device,
     io::Io,
-    pci::DevresBar,
     prelude::*,
     sync::{
         Arc,
@@ -19,6 +18,8 @@ use kernel::{
 use kernel_ext::{
     pci::{
         BusMaster,
+        DoorbellBar,
+        DoorbellPage,
         Probe, //
     },
     ratelimit::RatelimitedLog, //
@@ -73,7 +74,7 @@ pub(crate) struct Registers {
     device_id: u16,
     size: u64,
     #[doc(alias = "bar0_va")]
-    bar: DevresBar<{ regs::SIZE }>,
+    bar: DoorbellBar<{ regs::SIZE }>,
     #[pin]
     pub(crate) log: RatelimitedLog,
 }
@@ -82,8 +83,7 @@ impl Registers {
     pub(crate) fn new(probe: &Probe<'_, '_>) -> Result<Arc<Self>> {
         let dev: &Device = probe.device().as_ref();
         let this = try_pin_init!(Self {
-            bar: probe
-                .map_bar(mana_wire::BAR.into(), crate::MODULE)
+            bar: DoorbellBar::new(probe, mana_wire::BAR.into(), crate::MODULE)
                 .inspect_err(|error| dev_err!(dev, "cannot map the register BAR: {:?}\n", error))?,
             size: probe.device().resource_len(mana_wire::BAR.into())?,
             device_id: probe.device().device_id(),
@@ -102,7 +102,7 @@ impl Registers {
 
     #[doc(alias("mana_gd_init_pf_regs", "mana_gd_init_vf_regs"))]
     fn read_layout(&self) -> Result<Layout> {
-        let bar = self.bar.try_access().ok_or(ENODEV)?;
+        let bar = self.bar.registers().try_access().ok_or(ENODEV)?;
         if self.device_id == PCI_DEVICE_PF {
             let block = bar.try_read64(regs::pf::SRIOV_OFFSET)?;
             let register = usize::try_from(block)?.saturating_add(regs::pf::MAILBOX_OFFSET);
@@ -145,23 +145,26 @@ impl Registers {
     /// Reads the word at `offset` in the SMC.
     pub(crate) fn read_smc(&self, offset: usize) -> Result<u32> {
         let offset = (self.layout()?.mailbox as usize).saturating_add(offset);
-        self.bar.try_access().ok_or(ENODEV)?.try_read32(offset)
+        self.bar
+            .registers()
+            .try_access()
+            .ok_or(ENODEV)?
+            .try_read32(offset)
     }
 
     /// Writes the word at `offset` in the SMC.
     pub(crate) fn write_smc(&self, offset: usize, value: u32) -> Result {
         let offset = (self.layout()?.mailbox as usize).saturating_add(offset);
-        let bar = self.bar.try_access().ok_or(ENODEV)?;
+        let bar = self.bar.registers().try_access().ok_or(ENODEV)?;
         bar.try_write32(value, offset)
     }
 
-    /// Writes a doorbell, after all earlier writes to coherent memory. May be called in any
-    /// context.
-    #[doc(alias = "mana_gd_ring_doorbell")]
-    pub(crate) fn ring(&self, offset: usize, value: u64) {
-        // `Doorbell::new` has checked the offset, and the BAR outlives every queue.
-        self.bar
-            .try_access_with(|bar| bar.try_write64(value, offset));
+    /// Returns the doorbell page at `offset`, if that is inside the BAR.
+    pub(crate) fn doorbell_page(
+        &self,
+        offset: usize,
+    ) -> Option<DoorbellPage<{ doorbell::PAGE_SIZE }>> {
+        self.bar.page(offset)
     }
 }
 

@@ -29,8 +29,7 @@ use kernel::{
 };
 use kernel_ext::dma::{
     CoherentBuffer,
-    DmaDevice,
-    DmaMemory, //
+    DmaDevice, //
 };
 use mana_wire::{
     hwc,
@@ -148,9 +147,7 @@ impl Smc {
         // If this fails the device never learns of the rings, so `established` does not change.
         self.acquire()?;
         let rings = [&self.eq, &self.cq, &self.rq, &self.sq];
-        for ring in rings {
-            ring.write(0, const { &[0; hwc::RING_SIZE] })?;
-        }
+        rings.iter().for_each(|ring| ring.clear());
         let [eq, cq, rq, sq] = rings.map(|ring| ring.address(0));
         let body = Establish::new(Rings { eq, cq, rq, sq }, vector);
         let outcome = self.request(Kind::ESTABLISH, &body.words());

@@ -7,7 +7,6 @@
 
 use crate::{
     properties::Properties,
-    stats::Gauge,
     vport::Vport, //
 };
 use gdma::GdmaGuard;
@@ -24,9 +23,12 @@ use kernel::{
     sync::Arc,
     uaccess::UserSliceReader, //
 };
-use kernel_ext::debugfs::{
-    DebugfsDir,
-    DebugfsRoot, //
+use kernel_ext::{
+    debugfs::{
+        DebugfsDir,
+        DebugfsRoot, //
+    },
+    word::SharedU64, //
 };
 
 #[doc(alias = "mana_debugfs_root")]
@@ -37,18 +39,18 @@ static ROOT: DebugfsRoot = DebugfsRoot::new(c"mana");
 pub(crate) struct Status {
     /// The vPort's handle. On a physical function it changes when the vPort is registered.
     #[doc(alias = "port_handle")]
-    pub(crate) handle: Gauge,
-    pub(crate) steer_rx: Gauge,
-    pub(crate) steer_rss: Gauge,
-    pub(crate) steer_update_tab: Gauge,
-    pub(crate) steer_cqe_coalescing: Gauge,
+    pub(crate) handle: SharedU64,
+    pub(crate) steer_rx: SharedU64,
+    pub(crate) steer_rss: SharedU64,
+    pub(crate) steer_update_tab: SharedU64,
+    pub(crate) steer_cqe_coalescing: SharedU64,
     /// The speed in Mb/s, after the shaper's limit.
-    pub(crate) speed: Gauge,
+    pub(crate) speed: SharedU64,
     /// Set by the user: a TX timeout does not reset the queues, so that they can be examined.
-    pub(crate) tx_timeout_skip_reset: Gauge,
+    pub(crate) tx_timeout_skip_reset: SharedU64,
 }
 
-fn write_flag(f: &mut fmt::Formatter<'_>, flag: &Gauge) -> fmt::Result {
+fn write_flag(f: &mut fmt::Formatter<'_>, flag: &SharedU64) -> fmt::Result {
     f.write_str(if flag.get() != 0 { "Y" } else { "N" })
 }
 
@@ -96,7 +98,7 @@ pub(crate) fn port(dir: &mut DebugfsDir, vport: &Vport, status: &Arc<Status>) {
     dir.number(c"max_sq", move || config.max_sq.get());
     dir.number(c"max_rq", move || config.max_rq.get());
     dir.number(c"indir_table_sz", move || table_size);
-    let mut show = |name, select: fn(&Status) -> &Gauge| {
+    let mut show = |name, select: fn(&Status) -> &SharedU64| {
         let status = status.clone();
         dir.number(name, move || select(&status).get());
     };

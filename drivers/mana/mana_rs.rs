@@ -12,7 +12,7 @@
 //! 2. [`context`]: the device between a start and a stop.
 //! 3. [`port`]: a netdev.
 //! 4. [`queues`]: the queues of a netdev that is up.
-//! 5. [`tx`] and [`rx`]: the data path.
+//! 5. [`tx`], [`rx`] and [`cq`]: the data path.
 //! 6. [`vport`] and [`memory`]: a vPort's requests, and the memory of its rings.
 
 #![forbid(unsafe_code)]
@@ -29,6 +29,7 @@ use mana_wire::{
 };
 
 mod context;
+mod cq;
 mod debugfs;
 mod driver;
 mod memory;
@@ -75,8 +76,8 @@ kernel::module_driver!(<T>, kernel_ext::pci::Adapter<T>, {
             description: "HWC requests in flight, from 1 to 8 (default: 1, as in the C driver)",
         },
         poll_us: u32 {
-            default: 500,
-            description: "Microseconds to poll for a reply before sleeping (default: 500, at most 1000)",
+            default: 10,
+            description: "Microseconds to poll for a reply before sleeping (default: 10, at most 1000)",
         },
     },
 });

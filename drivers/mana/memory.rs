@@ -23,7 +23,7 @@ use mana_wire::{
     wqe::UNIT, //
 };
 
-/// A queue's posted skbs or RX buffers, while no ring is using them.
+/// A TX queue's packets, or an RX queue's buffers while no channel has them.
 ///
 /// The WQ object holds a reference too, so they stay mapped until the device has destroyed it.
 pub(crate) type Packets<B> = Arc<Mutex<Option<B>>>;
@@ -45,19 +45,13 @@ impl<B: Unpin> QueueMemory<B> {
         })
     }
 
-    /// Takes the container out, for a new ring to use.
+    /// Returns the memory for reuse, or `None` if the device has not destroyed the WQ object. The
+    /// container goes through `reclaim`.
     #[doc(alias = "mana_get_rxbuf_pre")]
-    pub(crate) fn take_buffers(&self) -> Result<B> {
-        self.packets.lock().take().ok_or(EINVAL)
-    }
-
-    /// Returns the memory for reuse, or `None` if the device has not destroyed the WQ object.
-    pub(crate) fn reclaim(self) -> Option<Self> {
-        let has_packets = self.packets.lock().is_some();
-        has_packets.then_some(Self {
-            wq: self.wq.reclaim()?,
-            cq: self.cq.reclaim()?,
-            packets: self.packets,
-        })
+    pub(crate) fn reclaim(self, reclaim: fn(B) -> Option<B>) -> Option<Self> {
+        let (wq, cq, packets) = (self.wq.reclaim()?, self.cq.reclaim()?, self.packets);
+        let old = packets.lock().take()?;
+        *packets.lock() = Some(reclaim(old)?);
+        Some(Self { wq, cq, packets })
     }
 }

@@ -95,9 +95,10 @@ impl DimState {
         Ok(Self { dim, coalesce })
     }
 
-    /// Counts a completed packet.
-    pub(crate) fn count(&mut self, bytes: u32) {
-        self.dim.count(1, bytes);
+    /// Counts completed packets.
+    #[inline]
+    pub(crate) fn count(&mut self, packets: u32, bytes: u32) {
+        self.dim.count(packets, bytes);
     }
 
     /// Gives DIM a sample. Called when a poll has emptied the CQ.

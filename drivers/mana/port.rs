@@ -20,20 +20,12 @@ use crate::{
     moderation,
     properties::DEFAULT_CHANNELS,
     queues::{
-        Channel,
         Queues,
         Settings, //
     },
-    rx::NetRxq,
-    stats::{
-        Counter,
-        Gauge, //
-    },
+    stats::ChannelCounters,
     steering::Steering,
-    tx::{
-        NetTxq,
-        TSO_LIMITS, //
-    },
+    tx::TSO_LIMITS,
     vport::Vport, //
 };
 use gdma::PortClaim;
@@ -51,21 +43,18 @@ use kernel::{
 };
 use kernel_ext::{
     debugfs::DebugfsDir,
-    ratelimit::RatelimitedLog, //
+    ratelimit::RatelimitedLog,
+    word::SharedU64, //
 };
 use mana_wire::eth;
 use netdev::{
     ethtool::Rings,
-    tx::Packet,
-    xdp::{
-        self,
-        Program, //
-    },
+    stats::Counters,
+    xdp::Program,
     Config,
     Driver,
     ExtAck,
     Features,
-    Interface,
     Locked,
     Registration,
     Stats, //
@@ -115,14 +104,14 @@ impl State {
         self.debugfs.is_none()
     }
 
-    /// Returns the highest MTU, which is lower while an XDP program is attached.
+    /// Returns the highest MTU, which an XDP program without support for fragments lowers.
     #[doc(alias = "MANA_XDP_MTU_MAX")]
     fn max_mtu(&self) -> u32 {
         let limit = self
             .settings
             .program
             .as_ref()
-            .map_or(u32::MAX, |_| xdp::MAX_MTU);
+            .map_or(u32::MAX, Program::max_mtu);
         limit.min(self.vport.properties.max_mtu)
     }
 }
@@ -131,12 +120,12 @@ impl State {
 #[doc(alias = "mana_port_context")]
 #[pin_data]
 pub(crate) struct Port {
-    /// One for each channel that the port can have. The first `Settings::channels` are in use.
-    channels: KVec<Channel>,
+    /// The counters of each channel that the port can have. The first `Settings::channels` are in use.
+    channels: KVec<ChannelCounters>,
     status: Arc<Status>,
     /// Frames that the device dropped for lack of an RX WQE, on all ports together.
     #[doc(alias = "rx_missed_errors")]
-    missed: Gauge,
+    missed: SharedU64,
     #[pin]
     log: RatelimitedLog,
     #[pin]
@@ -176,12 +165,8 @@ impl Port {
     #[inline(never)]
     fn new(dev: &Device<Bound>, vport: Vport, mut dir: DebugfsDir) -> Result<Pin<KBox<Self>>> {
         let mut channels = KVec::new();
-        for index in 0..vport.max_queues() {
-            let channel = Channel {
-                txq: NetTxq::new(dev, index)?,
-                rxq: NetRxq::new(dev, index)?,
-            };
-            channels.push(channel, GFP_KERNEL)?;
+        for _ in 0..vport.max_queues() {
+            channels.push(ChannelCounters::new()?, GFP_KERNEL)?;
         }
         let moderation = moderation::default(vport.gd.caps().moderation());
         let settings = Settings {
@@ -212,7 +197,7 @@ impl Port {
         let port = pin_init!(Self {
             channels,
             status,
-            missed: Gauge::default(),
+            missed: SharedU64::default(),
             log <- RatelimitedLog::new(dev.into()),
             state <- new_mutex!(state),
         });
@@ -224,7 +209,7 @@ impl Port {
     pub(crate) fn detach(&self, ndev: &Locked<'_>) {
         let state = &mut *self.state.lock();
         ndev.set_present(false);
-        state.stop(ndev);
+        state.stop();
         (state.claim, state.debugfs) = (None, None);
     }
 
@@ -256,7 +241,7 @@ impl Port {
     }
 
     /// Returns the sum of a counter over all channels.
-    fn total(&self, counter: impl Fn(&Channel) -> &Counter) -> u64 {
+    fn total(&self, counter: impl Fn(&ChannelCounters) -> &SharedU64) -> u64 {
         self.channels
             .iter()
             .fold(0, |sum, channel| sum.wrapping_add(counter(channel).get()))
@@ -275,16 +260,10 @@ impl Driver for Port {
     }
 
     /// `mana_close()` in C.
-    fn stop(&self, ndev: &Locked<'_>) {
+    fn stop(&self, _: &Locked<'_>) {
         let state = &mut *self.state.lock();
-        state.stop(ndev);
+        state.stop();
         state.claim = None;
-    }
-
-    fn start_xmit(&self, interface: &Interface, packet: Packet<'_>, more: bool) {
-        if let Some(channel) = self.channels.get(usize::from(packet.queue())) {
-            channel.txq.start_xmit(interface, packet, more);
-        }
     }
 
     /// `mana_change_mtu()` in C.
@@ -329,6 +308,21 @@ impl Driver for Port {
         Ok(())
     }
 
+    fn xsk_changed(&self, ndev: &Locked<'_>, attached: bool) -> Result {
+        if attached {
+            return self.reconfigure(ndev, |_| ());
+        }
+        let state = &mut *self.state.lock();
+        match state.queues {
+            Some(_) => self.rebuild(ndev, state),
+            None => Ok(()),
+        }
+    }
+
+    fn counters(&self, index: u16) -> Option<&Counters> {
+        Some(&self.channels.get(usize::from(index))?.netdev)
+    }
+
     /// `mana_shaper_set()` and `mana_shaper_del()` of `mana_shaper_ops` in C. The `netdev` crate
     /// reports the capabilities, as `mana_shaper_cap()` does.
     fn set_rate_limit(&self, limit: Option<u64>, extack: &ExtAck<'_>) -> Result {
@@ -341,15 +335,16 @@ impl Driver for Port {
     /// `mana_get_stats64()` in C.
     fn get_stats64(&self) -> Stats {
         Stats {
-            rx_packets: self.total(|channel| &channel.rxq.counters.packets),
-            rx_bytes: self.total(|channel| &channel.rxq.counters.bytes),
-            rx_errors: self.total(|channel| &channel.rxq.counters.errors),
-            rx_dropped: self.total(|channel| &channel.rxq.counters.dropped),
+            rx_packets: self.total(|channel| &channel.netdev.rx.packets),
+            rx_bytes: self.total(|channel| &channel.netdev.rx.bytes),
+            rx_errors: self.total(|channel| &channel.netdev.rx.errors),
+            rx_dropped: (self.total(|channel| &channel.netdev.rx.xdp_drop))
+                .wrapping_add(self.total(|channel| &channel.netdev.rx.alloc_fail)),
             rx_missed_errors: self.missed.get(),
-            tx_packets: self.total(|channel| &channel.txq.counters.packets),
-            tx_bytes: self.total(|channel| &channel.txq.counters.bytes),
-            tx_errors: self.total(|channel| &channel.txq.counters.errors),
-            tx_dropped: self.total(|channel| &channel.txq.counters.dropped),
+            tx_packets: self.total(|channel| &channel.netdev.tx.packets),
+            tx_bytes: self.total(|channel| &channel.netdev.tx.bytes),
+            tx_errors: self.total(|channel| &channel.mana.tx_errors),
+            tx_dropped: self.total(|channel| &channel.netdev.tx.dropped),
         }
     }
 }

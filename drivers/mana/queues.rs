@@ -21,18 +21,13 @@
 
 use crate::{
     debugfs::Status,
-    rx::{
-        NetRxq,
-        RxQueue, //
-    },
+    rx::RxQueue,
+    stats::ChannelCounters,
     steering::{
         Changes,
         Steering, //
     },
-    tx::{
-        NetTxq,
-        TxQueue, //
-    },
+    tx::TxQueue,
     vport::Vport, //
 };
 use gdma::{
@@ -66,12 +61,6 @@ pub(crate) use set::QueueSet;
 /// How long to wait for TX completions before the queues are destroyed anyway.
 const DRAIN_TIMEOUT: Delta = Delta::from_secs(10);
 const DRAIN_POLL: Delta = Delta::from_millis(1);
-
-/// An ethtool channel: a TX queue and an RX queue that share an EQ.
-pub(crate) struct Channel {
-    pub(crate) txq: Arc<NetTxq>,
-    pub(crate) rxq: Arc<NetRxq>,
-}
 
 /// The user's settings that the queues are created from.
 #[derive(Clone)]
@@ -107,7 +96,7 @@ pub(crate) struct Queues {
     /// Dropping it corresponds to `mana_pf_deregister_filter()` in C.
     #[doc(alias = "pf_filter_handle")]
     filter: Option<Object<DeregisterFilter>>,
-    /// Dropping it corresponds to `mana_destroy_rxqs()` in C.
+    /// Dropping it corresponds to `mana_destroy_rxqs()` in C, and also stops polling `tx`.
     #[doc(alias = "rxqs")]
     rx: KVec<RxQueue>,
     #[doc(alias = "tx_qp")]
@@ -130,7 +119,7 @@ impl Queues {
     pub(crate) fn activate(
         ndev: &Locked<'_>,
         vport: &Vport,
-        channels: &[Channel],
+        counters: &[ChannelCounters],
         set: QueueSet,
         settings: &Settings,
         status: &Arc<Status>,
@@ -164,28 +153,19 @@ impl Queues {
             let eq = EventQueue::on(&vport.gd, vector, &memory.events)?;
             eqs.push(Arc::new(eq, GFP_KERNEL)?, GFP_KERNEL)?;
         }
-        for ((channel, eq), memory) in channels.iter().zip(&*eqs).zip(&*memory) {
-            let queue = TxQueue::new(
-                ndev,
-                vport,
-                &port,
-                &channel.txq,
-                eq,
-                &memory.tx,
-                settings.tx_moderation,
-            )?;
-            tx.push(queue, GFP_KERNEL)?;
+        let mut parts = KVec::with_capacity(memory.len(), GFP_KERNEL)?;
+        tx.reserve(memory.len(), GFP_KERNEL)?;
+        for (index, ((counters, eq), memory)) in (0..).zip(counters.iter().zip(&*eqs).zip(&*memory))
+        {
+            let moderation = settings.tx_moderation;
+            let (queue, part) =
+                TxQueue::new(vport, &port, index, counters, eq, &memory.tx, moderation)?;
+            tx.push_within_capacity(queue)?;
+            parts.push_within_capacity(part)?;
         }
-        for ((channel, eq), memory) in channels.iter().zip(&*eqs).zip(memory) {
-            let queue = RxQueue::new(
-                ndev,
-                vport,
-                &channel.rxq,
-                eq,
-                &mut memory.rx,
-                settings.program.clone(),
-                settings.rx_moderation,
-            )?;
+        for (((counters, eq), memory), part) in counters.iter().zip(&*eqs).zip(&*memory).zip(parts)
+        {
+            let queue = RxQueue::new(ndev, vport, counters, eq, &memory.rx, settings, part)?;
             rx.push(queue, GFP_KERNEL)?;
         }
         Ok(this)
@@ -193,7 +173,11 @@ impl Queues {
 
     /// Adds a debugfs directory for each queue below the port's directory.
     #[doc(alias = "mana_create_eq_debugfs")]
-    pub(crate) fn add_debugfs(&mut self, port: &DebugfsDir) -> Result {
+    pub(crate) fn add_debugfs(
+        &mut self,
+        port: &DebugfsDir,
+        counters: &[ChannelCounters],
+    ) -> Result {
         let eqs = port.subdir(fmt!("EQs"));
         for (index, (eq, (tx, rx))) in self
             .eqs
@@ -209,6 +193,10 @@ impl Queues {
             eq.add_debugfs(&mut dirs[0]);
             tx.add_debugfs(&mut dirs[1]);
             rx.add_debugfs(&mut dirs[2]);
+            for dir in &mut dirs[1..] {
+                let counters = counters.get(index).ok_or(EINVAL)?.mana.clone();
+                dir.number(c"cq_budget", move || counters.budget.get());
+            }
             for dir in dirs {
                 self.dirs.push(dir, GFP_KERNEL)?;
             }
@@ -232,7 +220,7 @@ impl Queues {
         // This is the last step that can fail, because lowering the count discards the stack's
         // settings for the removed queues.
         ndev.set_real_num_queues(self.tx.len().try_into()?)?;
-        self.tx.iter().for_each(TxQueue::resume);
+        self.rx.iter().for_each(|queue| queue.channel.resume());
         ndev.wake_all_queues();
         Ok(())
     }
@@ -279,12 +267,14 @@ impl Queues {
     }
 
     /// Drains TX and disables RX. After an error, RX is still enabled.
-    pub(crate) fn pause(&mut self, ndev: &Locked<'_>) -> Result {
+    pub(crate) fn pause(&mut self) -> Result {
         self.filter = None;
-        let busy = || self.tx.iter().filter(|queue| !queue.drain()).count();
-        // Mark the queues as draining first, so that no completion wakes a stopped queue.
-        busy();
-        ndev.tx_disable();
+        let busy = || {
+            self.rx
+                .iter()
+                .filter(|queue| !queue.channel.pause())
+                .count()
+        };
         let over = |busy: &usize| *busy == 0 || self.vport.gd.is_stopped();
         if read_poll_timeout(|| Ok(busy()), over, DRAIN_POLL, DRAIN_TIMEOUT).is_err() {
             self.vport
@@ -301,21 +291,16 @@ impl Queues {
 
     /// Destroys paused queues, and returns their memory.
     pub(crate) fn destroy(mut self) -> QueueSet {
-        let mut set = QueueSet(core::mem::take(&mut self.set.0));
-        self.dirs.clear();
-        for (queue, memory) in self.rx.drain_all().zip(&mut set.0) {
-            queue.destroy(&mut memory.rx);
-        }
-        set
+        QueueSet(core::mem::take(&mut self.set.0))
     }
 
     /// Pauses and destroys the queues, even if the device reports errors.
     #[doc(alias = "mana_dealloc_queues")]
-    pub(crate) fn stop(mut self, ndev: &Locked<'_>) -> QueueSet {
+    pub(crate) fn stop(mut self) -> QueueSet {
         // Try again to disable RX: the device does not destroy an RQ that it steers to, and the
         // port could then not restart. A second failure is logged, and the buffers stay mapped
         // until the device has released them.
-        if matches!(self.pause(ndev), Err(EPROTO | ENOMEM)) {
+        if matches!(self.pause(), Err(EPROTO | ENOMEM)) {
             let _ = self.steer(None);
         }
         self.destroy()

@@ -5,48 +5,48 @@
 //! Each RX queue is a WQ object: an RQ and its CQ. An RQ WQE points to one buffer, and the device
 //! fills the buffers in the order in which they were posted. A CQE reports one frame, up to 4 or 8
 //! coalesced frames, a truncated frame, or a fence. The NAPI poll posts a buffer for each one that
-//! was used, and re-arms the CQ once it is empty.
+//! was used. Only under an AF_XDP socket can the RQ run empty, and the device then drops frames.
 //!
 //! The buffers are posted before RX is steered to the queue, and stay mapped until the device has
 //! destroyed it.
 //!
-//! C counterpart: the RX half of `mana_en.c`.
+//! C counterpart: the RX half of `mana_en.c`. [`netdev::rx`] keeps the buffers, runs XDP and builds
+//! the skbs, which is `mana_refill_rx_oob()`, `mana_run_xdp()`, `mana_rx_skb()` and
+//! `mana_build_skb()` there.
 
 use crate::{
+    cq::PolledCq,
     memory::QueueMemory,
-    moderation::{
-        CoalesceConfig,
-        DimState, //
+    moderation::CoalesceConfig,
+    queues::Settings,
+    stats::{
+        ChannelCounters,
+        ManaCounters, //
     },
-    stats::RxCounters,
+    tx::{
+        TxParts,
+        TxPoller, //
+    },
     vport::{
         Vport,
         WqObject, //
     }, //
 };
 use gdma::{
-    CompletionQueue,
     CqHandler,
     EventQueue,
     GdmaDev,
     WorkQueue, //
 };
 use kernel::{
-    device::{
-        Bound,
-        Device, //
-    },
+    dma::DmaAddress,
     prelude::*,
     sync::Arc,
     time::Delta, //
 };
 use kernel_ext::{
     completion::TimedCompletion,
-    debugfs::DebugfsDir,
-    dma::{
-        gfp_mayfail,
-        DmaDevice, //
-    }, //
+    debugfs::DebugfsDir, //
 };
 use mana_wire::{
     eth::{
@@ -54,40 +54,30 @@ use mana_wire::{
         FenceRq,
         HashTypes,
         RxCompletion,
-        RxFlags, //
+        RxFlags,
+        RxSingle, //
     },
     gdma::QueueKind,
-    ring::Cqe,
     wqe::{
         Sge,
-        Wqe,
-        WqeHeader,
-        SHORT_SIZE,
-        SMALL_OOB,
         UNIT, //
     },
     U64, //
 };
 use netdev::{
+    channel::{
+        Channel,
+        Parts,
+        RxPoll, //
+    },
     dim::Direction,
-    ethtool::Moderation,
-    napi::{
-        Context,
-        Napi,
-        Poll, //
-    },
-    pool::{
-        self,
-        Batch,
-        Buffer,
-        PagePool,
-        XdpAction, //
-    },
     rx::{
+        Batch,
+        Buffers,
+        Config,
         Frame,
         Hash, //
     },
-    xdp::Program,
     Locked, //
 };
 
@@ -95,281 +85,275 @@ const FENCE_TIMEOUT: Delta = Delta::from_secs(10);
 /// The number of buffers to post before ringing the doorbell: an eighth of the smallest ring.
 const DOORBELL_BATCH: u32 = 16;
 
-/// The part of an RX queue that lasts as long as the netdev.
-pub(crate) struct NetRxq {
-    #[doc(alias = "rxq_idx")]
-    index: u16,
-    /// Each queue has its own handle, so that queues do not contend on it.
-    dma: DmaDevice,
-    pub(crate) counters: RxCounters,
-}
-
-impl NetRxq {
-    pub(crate) fn new(dev: &Device<Bound>, index: u16) -> Result<Arc<Self>> {
-        let this = Self {
-            index,
-            dma: DmaDevice::new(dev)?,
-            counters: RxCounters::default(),
-        };
-        Ok(Arc::new(this, GFP_KERNEL)?)
-    }
-}
-
 /// Converts the flags of a CQE and the length and hash of one of its frames.
-fn frame(flags: RxFlags, (len, hash): (u16, u32), queue: u16) -> Frame {
+#[inline(always)]
+fn frame(flags: RxFlags, (len, hash): (u16, u32)) -> Frame {
     let hash = match HashTypes::new(flags.hash_type()) {
         types if types.covers_ports() => Some(Hash::L4(hash)),
         types => (types.get() != 0).then_some(Hash::L3(hash)),
     };
     Frame {
         len: len.into(),
-        queue,
         checksum_verified: flags.tcp_ok() || flags.udp_ok(),
         hash,
         vlan_tag: flags.has_vlan().then_some(flags.vlan()),
     }
 }
 
-/// An RQ and its buffers. It stays full: a used buffer is replaced, or else posted again.
+/// The RQ.
 struct RxRing {
     #[doc(alias = "gdma_rq")]
     rq: WorkQueue,
-    /// Dropping a buffer corresponds to `mana_put_rx_page()` in C.
-    #[doc(alias("rx_oobs", "mana_recv_buf_oob"))]
-    buffers: KVVec<Buffer>,
-    /// The index of the buffer that the device fills next.
-    #[doc(alias = "buf_index")]
-    next: usize,
-    /// The number of buffers posted since the last doorbell.
-    since_doorbell: u32,
     gpa_mkey: u32,
-    rxq: Arc<NetRxq>,
-    #[doc(alias = "fence_event")]
-    fenced: Arc<TimedCompletion>,
-    dim: DimState,
+    #[doc(alias = "datasize")]
+    buffer_size: u32,
 }
 
 impl RxRing {
-    /// Posts buffer `next` at the tail of the RQ, and advances `next`.
+    /// Posts a buffer. The RQ has room for every buffer that is not in use.
     #[doc(alias("mana_post_pkt_rxq", "mana_push_wqe"))]
-    fn post(&mut self) -> Result {
-        let buffer = self.buffers.get(self.next).ok_or(EINVAL)?;
-        let mut wqe = Wqe::<SHORT_SIZE>::with_oob(WqeHeader::default(), &[0u8; SMALL_OOB]);
-        let sge = Sge::new(buffer.address(), self.gpa_mkey, buffer.size().into());
-        wqe.push(sge).map_err(|_| EINVAL)?;
-        self.next = (self.next + 1) % self.buffers.len();
-        self.rq.post(&mut wqe).map(drop)
-    }
-
-    /// Counts the `outcome` of a frame of `len` bytes, retires its WQE, and posts the buffer that
-    /// is now in its slot.
-    fn recycle(&mut self, outcome: Result<XdpAction>, len: u32) {
-        let counters = &self.rxq.counters;
-        match outcome {
-            Ok(XdpAction::Drop) => {
-                counters.xdp_drop.increment();
-                counters.dropped.increment();
-            }
-            Ok(action) => {
-                counters.packets.increment();
-                counters.bytes.add(len);
-                match action {
-                    XdpAction::Tx => counters.xdp_tx.increment(),
-                    XdpAction::Redirect => counters.xdp_redirect.increment(),
-                    _ => (),
-                }
-            }
-            Err(EMSGSIZE) => counters.errors.increment(),
-            Err(_) => counters.dropped.increment(),
-        }
-        self.dim.count(len);
-        self.rq.retire(UNIT as u32);
-        // This cannot fail, as a WQE was just retired.
-        let _ = self.post();
-    }
-
-    /// Handles a CQE, and returns the number of buffers that it used.
-    ///
-    /// [`Batch::receive`] replaces each buffer, runs XDP and builds the skb.
-    #[doc(alias("mana_process_rx_cqe", "mana_process_one_rx_pkt"))]
-    #[doc(alias("mana_refill_rx_oob", "mana_rx_skb", "mana_build_skb"))]
-    #[doc(alias("mana_run_xdp", "mana_xdp_tx"))]
-    fn complete(&mut self, batch: &mut Batch<'_>, entry: &Cqe) -> u32 {
-        let completion: RxCompletion = entry.decode();
-        let ours = !entry.info.is_send() && entry.info.queue() == self.rq.id();
-        let mut used = 0;
-        match ours.then_some(completion.header.kind()) {
-            Some(CqeKind::RX_OK | CqeKind::RX_COALESCED_4 | CqeKind::RX_COALESCED_8) => {
-                for packet in completion.iter() {
-                    let frame = frame(completion.flags, packet, self.rxq.index);
-                    let slot = self.buffers.get_mut(self.next).ok_or(EINVAL);
-                    let outcome = slot.and_then(|slot| batch.receive(slot, &frame));
-                    self.recycle(outcome, frame.len);
-                    used += 1;
-                }
-                let counters = &self.rxq.counters;
-                match used {
-                    0 => counters.pkt_len0_err.increment(),
-                    1 => (),
-                    _ => {
-                        if let Some(counter) = counters.coalesced_cqe.get(used as usize - 2) {
-                            counter.increment();
-                        }
-                    }
-                }
-            }
-            Some(CqeKind::RX_TRUNCATED) => {
-                self.recycle(Err(EMSGSIZE), 0);
-                used = 1;
-            }
-            Some(CqeKind::RX_FENCE) => self.fenced.complete(),
-            _ => self.rxq.counters.unknown_cqes.increment(),
-        }
-        used
+    #[inline(always)]
+    fn post(&mut self, address: DmaAddress) {
+        let sge = Sge::new(address, self.gpa_mkey, self.buffer_size);
+        let _ = self.rq.post_receive(sge, None);
     }
 }
 
-/// The state that the NAPI poll owns.
-#[doc(alias = "mana_cq")]
-struct RxPoller {
-    #[doc(alias = "gdma_cq")]
-    cq: CompletionQueue,
+/// What one poll has received.
+#[derive(Default)]
+struct Received {
+    buffers: u32,
+    bytes: u32,
+}
+
+impl Received {
+    #[doc(alias = "mana_process_one_rx_pkt")]
+    #[inline(always)]
+    fn add(&mut self, batch: &mut Batch<'_>, frame: &Frame) {
+        self.buffers = self.buffers.wrapping_add(batch.receive(frame).into());
+        self.bytes = self.bytes.wrapping_add(frame.len);
+    }
+}
+
+/// The RQ and its CQ.
+pub(crate) struct RxPoller {
+    cq: PolledCq,
     ring: RxRing,
-    /// Also holds the XDP program, which C reads with `mana_chn_xdp_get()`.
-    pool: PagePool,
+    /// The number of buffers posted since the last doorbell.
+    since_doorbell: u32,
+    counters: Arc<ManaCounters>,
+    #[doc(alias = "fence_event")]
+    fenced: Arc<TimedCompletion>,
 }
 
-impl Poll for RxPoller {
-    const IS_RX: bool = true;
+impl RxPoller {
+    /// Creates the WQ object on `memory`. The poller must be dropped before it.
+    ///
+    /// Not inlined, to keep its caller's stack frame small.
+    #[inline(never)]
+    fn new(
+        vport: &Vport,
+        counters: &ChannelCounters,
+        eq: &Arc<EventQueue>,
+        memory: &RxMemory,
+        settings: &Settings,
+        fenced: &Arc<TimedCompletion>,
+    ) -> Result<(WqObject<Buffers>, KBox<Self>)> {
+        let moderation = settings.rx_moderation;
+        let (hw, rq, cq) = vport.create_wq_obj(QueueKind::RQ, memory, eq, moderation.delay)?;
+        let this = Self {
+            cq: PolledCq::new(cq, Direction::Rx, moderation.adaptive)?,
+            ring: RxRing {
+                rq,
+                gpa_mkey: vport.gd.memory_key(),
+                buffer_size: (*memory.packets.lock())
+                    .as_ref()
+                    .ok_or(EINVAL)?
+                    .config()
+                    .size
+                    .into(),
+            },
+            since_doorbell: 0,
+            counters: counters.mana.clone(),
+            fenced: fenced.clone(),
+        };
+        let this = KBox::new(this, GFP_KERNEL)?;
+        Ok((hw, this))
+    }
 
-    /// `mana_poll()`, `mana_cq_handler()` and `mana_poll_rx_cq()` in C.
-    fn poll(&mut self, context: &Context<'_>, budget: u32) -> u32 {
-        let Self { cq, ring, pool } = self;
-        ring.rxq.counters.budget.set(budget);
-        let mut done = 0;
-        // This fails only after unbind, when nothing is received any more.
-        let _ = pool.receive(context, |batch| {
-            // The budget is in frames, and the last CQE may exceed it if it is coalesced.
-            while done < budget {
-                let Some(entry) = cq.pop() else { break };
-                let used = ring.complete(batch, &entry);
-                ring.since_doorbell += used;
-                done += used.max(1);
+    /// Starts the channel that has this poller and `tx`.
+    ///
+    /// Not inlined, to keep its caller's stack frame small.
+    #[inline(never)]
+    fn start(
+        this: KBox<Self>,
+        ndev: &Locked<'_>,
+        counters: &ChannelCounters,
+        eq: &EventQueue,
+        settings: &Settings,
+        buffers: Buffers,
+        tx: KBox<TxParts>,
+    ) -> Result<Channel<Self, TxPoller>> {
+        let tx = KBox::into_inner(tx);
+        let parts = Parts {
+            irq: eq.irq(),
+            counters: counters.netdev.clone(),
+            buffers,
+            program: settings.program.clone(),
+            rx: KBox::into_inner(this),
+            ring: tx.ring,
+            pending: tx.pending,
+            tx: tx.poller,
+        };
+        Channel::new(ndev, parts)
+    }
+
+    /// Handles any CQE of the RQ, and returns how many frames it reports.
+    #[doc(alias = "mana_process_rx_cqe")]
+    #[inline(never)]
+    fn complete(&self, batch: &mut Batch<'_>, all: &mut Received, cqe: &RxCompletion) -> u32 {
+        let mut frames = 0u32;
+        let mut receive = |frame: Frame| {
+            all.add(batch, &frame);
+            frames += 1;
+        };
+        match cqe.header.kind() {
+            CqeKind::RX_OK | CqeKind::RX_COALESCED_4 | CqeKind::RX_COALESCED_8 => {
+                cqe.iter()
+                    .for_each(|packet| receive(frame(cqe.flags, packet)));
+                let counter = match frames {
+                    0 => Some(&self.counters.pkt_len0_err),
+                    _ => self
+                        .counters
+                        .coalesced_cqe
+                        .get((frames as usize).wrapping_sub(2)),
+                };
+                counter.inspect(|counter| counter.increment());
             }
-        });
-        if ring.since_doorbell >= DOORBELL_BATCH {
-            ring.since_doorbell = 0;
-            ring.rq.ring_doorbell();
+            CqeKind::RX_TRUNCATED => receive(Frame::default()),
+            CqeKind::RX_FENCE => self.fenced.complete(),
+            _ => self.counters.rx_unknown_cqes.increment(),
         }
-        if done < budget {
-            cq.arm();
-            ring.dim.sample();
+        frames
+    }
+}
+
+impl RxPoll for RxPoller {
+    /// `mana_poll()` and `mana_poll_rx_cq()` in C.
+    #[inline(always)]
+    fn poll(&mut self, mut batch: Batch<'_>, event: bool, budget: u32) -> u32 {
+        self.counters.budget.set(budget);
+        let (mut done, mut all) = (0u32, Received::default());
+        // The budget is in frames, and the last CQE may exceed it if it is coalesced.
+        while done < budget {
+            let Some(cqe) = self.cq.queue.pop() else {
+                break;
+            };
+            let RxSingle {
+                header,
+                flags,
+                packet,
+            } = cqe.decode();
+            let packet = (packet.length.get(), packet.hash.get());
+            let mut frames = 1;
+            if cqe.info.is_send() || cqe.info.queue() != self.ring.rq.id() {
+                self.counters.rx_unknown_cqes.increment();
+            } else if header.kind() == CqeKind::RX_OK && packet.0 != 0 {
+                all.add(&mut batch, &frame(flags, packet));
+            } else {
+                let cqe = cqe.decode();
+                frames = self.complete(&mut batch, &mut all, &cqe).max(1);
+            }
+            done = done.wrapping_add(frames);
         }
-        done.min(budget)
+        // An AF_XDP socket can have new buffers at any time.
+        if all.buffers != 0 || !batch.is_full() {
+            self.cq.dim.count(all.buffers, all.bytes);
+            self.ring.rq.retire(all.buffers.wrapping_mul(UNIT as u32));
+            let posted = batch.refill(|address| self.ring.post(address));
+            self.since_doorbell = self.since_doorbell.wrapping_add(posted);
+            let least = if batch.is_full() { DOORBELL_BATCH } else { 1 };
+            if self.since_doorbell >= least {
+                self.since_doorbell = 0;
+                self.ring.rq.ring_doorbell();
+            } else {
+                self.ring.rq.update_head_tail();
+            }
+        }
+        self.cq.finish(event || done != 0, done < budget);
+        done
     }
 }
 
 /// The host memory of an [`RxQueue`].
-pub(crate) struct RxMemory {
-    queue: QueueMemory<KVVec<Buffer>>,
-    /// `None` while a queue is using the pool.
-    pool: Option<PagePool>,
-}
+#[doc(alias("rx_oobs", "mana_recv_buf_oob"))]
+pub(crate) type RxMemory = QueueMemory<Buffers>;
 
 impl RxMemory {
-    /// Allocates the ring pages, the page pool and a full ring of buffers.
+    /// Allocates the ring pages, the page pool and a full ring of buffers. Dropping them corresponds
+    /// to `mana_put_rx_page()` in C.
     #[doc(alias("mana_create_page_pool", "mana_alloc_rx_wqe"))]
     #[doc(alias("mana_fill_rx_oob", "mana_get_rxfrag"))]
-    pub(crate) fn new(
-        ndev: &Locked<'_>,
-        gd: &GdmaDev,
-        rxq: &NetRxq,
-        config: pool::Config,
-    ) -> Result<Self> {
-        let count = config.buffers;
-        let mut pool = PagePool::new(ndev, &rxq.dma, config)?;
-        let mut buffers = KVVec::with_capacity(count as usize, gfp_mayfail())?;
-        for _ in 0..count {
-            buffers.push_within_capacity(pool.allocate()?)?;
-        }
-        Ok(Self {
-            // The CQ needs one entry for each buffer, and one for a fence.
-            queue: QueueMemory::new(gd, count, count.saturating_add(1), buffers)?,
-            pool: Some(pool),
-        })
-    }
-
-    /// Returns the memory for reuse, or `None` if the device has not destroyed the WQ object.
-    pub(crate) fn reclaim(self) -> Option<Self> {
-        Some(Self {
-            queue: self.queue.reclaim()?,
-            pool: Some(self.pool?),
-        })
+    pub(crate) fn for_rx(ndev: &Locked<'_>, gd: &GdmaDev, config: Config) -> Result<Self> {
+        let (count, buffers) = (config.buffers, Buffers::new(ndev, config)?);
+        // The CQ needs one entry for each buffer, and one for a fence.
+        Self::new(gd, count, count.saturating_add(1), buffers)
     }
 }
 
-/// An RX queue of a port that is up. The fields are in teardown order.
-#[doc(alias = "mana_rxq")]
+/// An RX queue in the device, and the channel that polls it and a TX queue. The fields are in
+/// teardown order.
+#[doc(alias("mana_rxq", "mana_destroy_rxq"))]
 pub(crate) struct RxQueue {
     pub(crate) coalesce: Arc<CoalesceConfig>,
-    rxq: Arc<NetRxq>,
     #[doc(alias = "num_rx_buf")]
     count: u32,
     fenced: Arc<TimedCompletion>,
-    /// Schedules NAPI for each completion event of the CQ.
+    /// They schedule NAPI for each completion event of the two CQs.
     #[doc(alias = "mana_schedule_napi")]
-    _cq_handler: CqHandler,
-    #[doc(alias = "rx_cq")]
-    napi: Napi<RxPoller>,
-    hw: WqObject<KVVec<Buffer>>,
+    _cq_handlers: [CqHandler; 2],
+    #[doc(alias("rx_cq", "tx_cq"))]
+    pub(crate) channel: Channel<RxPoller, TxPoller>,
+    hw: WqObject<Buffers>,
 }
 
 impl RxQueue {
-    /// Creates the WQ object on `memory`, posts the buffers and enables NAPI.
+    /// Creates the WQ object on `memory`, posts the buffers, and starts a channel with `tx`.
     ///
     /// Not inlined, to keep its caller's stack frame small.
-    #[doc(alias("mana_create_rxq", "mana_chn_setxdp"))]
+    #[doc(alias("mana_create_rxq", "mana_chn_setxdp", "mana_chn_xdp_get"))]
     #[inline(never)]
     pub(crate) fn new(
         ndev: &Locked<'_>,
         vport: &Vport,
-        rxq: &Arc<NetRxq>,
+        counters: &ChannelCounters,
         eq: &Arc<EventQueue>,
-        memory: &mut RxMemory,
-        program: Option<Program>,
-        moderation: Moderation,
+        memory: &RxMemory,
+        settings: &Settings,
+        tx: KBox<TxParts>,
     ) -> Result<Self> {
-        let mut pool = memory.pool.take().ok_or(EINVAL)?;
-        pool.set_xdp_prog(program)?;
-        let buffers = memory.queue.take_buffers()?;
-        let count = u32::try_from(buffers.len())?;
         let fenced = Arc::pin_init(TimedCompletion::new(), GFP_KERNEL)?;
-        let (hw, rq, mut cq) =
-            vport.create_wq_obj(QueueKind::RQ, &memory.queue, eq, moderation.delay)?;
-        let mut ring = RxRing {
-            rq,
-            buffers,
-            next: 0,
-            since_doorbell: 0,
-            gpa_mkey: vport.gd.memory_key(),
-            rxq: rxq.clone(),
-            fenced: fenced.clone(),
-            dim: DimState::new(&cq, Direction::Rx, moderation.adaptive)?,
-        };
+        let (hw, mut poller) = RxPoller::new(vport, counters, eq, memory, settings, &fenced)?;
         // No frame is steered here yet, so a failure below may free the buffers at once.
-        (0..count).try_for_each(|_| ring.post())?;
-        ring.rq.ring_doorbell();
-        cq.arm();
-        let (cq_id, coalesce) = (cq.id(), ring.dim.coalesce.clone());
-        let napi = Napi::new(ndev, RxPoller { cq, ring, pool })?;
-        let cq_handler = eq.add_cq(cq_id, napi.scheduler())?;
+        let mut buffers = hw.packets().lock().take().ok_or(EINVAL)?;
+        let count = buffers.config().buffers;
+        if buffers.post(|address| poller.ring.post(address)) != 0 {
+            poller.ring.rq.ring_doorbell();
+        }
+        poller.cq.queue.arm();
+        let (rx_cq, tx_cq) = (poller.cq.queue.id(), tx.poller.cq.queue.id());
+        let coalesce = poller.cq.dim.coalesce.clone();
+        let channel = RxPoller::start(poller, ndev, counters, eq, settings, buffers, tx)?;
+        let cq_handlers = [
+            eq.add_cq(tx_cq, channel.scheduler(Direction::Tx))?,
+            eq.add_cq(rx_cq, channel.scheduler(Direction::Rx))?,
+        ];
         Ok(Self {
             coalesce,
-            rxq: rxq.clone(),
             count,
             fenced,
-            _cq_handler: cq_handler,
-            napi,
+            _cq_handlers: cq_handlers,
+            channel,
             hw,
         })
     }
@@ -377,11 +361,10 @@ impl RxQueue {
     /// Creates the queue's debugfs files.
     #[doc(alias = "mana_create_rxq_debugfs")]
     pub(crate) fn add_debugfs(&self, dir: &mut DebugfsDir) {
-        let (rxq, count) = (self.rxq.clone(), self.count);
+        let count = self.count;
         self.hw
             .add_debugfs(dir, [c"rq_head", c"rq_tail", c"rxq_dump"]);
         dir.number(c"rq_nbuf", move || count);
-        dir.number(c"cq_budget", move || rxq.counters.budget.get());
     }
 
     /// Returns the handle of the WQ object, for the indirection table.
@@ -402,24 +385,11 @@ impl RxQueue {
         }
         Ok(())
     }
-
-    /// Disables NAPI, and leaves the buffers with the WQ object. Returns the pool on the first
-    /// call, and `None` after that.
-    fn disable(&mut self) -> Option<PagePool> {
-        let RxPoller { ring, pool, .. } = self.napi.disable()?;
-        self.hw.keep(ring.buffers);
-        Some(pool)
-    }
-
-    /// Destroys the queue, and returns the pool and the buffers to `memory`.
-    #[doc(alias = "mana_destroy_rxq")]
-    pub(crate) fn destroy(mut self, memory: &mut RxMemory) {
-        memory.pool = self.disable();
-    }
 }
 
 impl Drop for RxQueue {
+    /// Stops the channel, and leaves the buffers with the WQ object.
     fn drop(&mut self) {
-        self.disable();
+        *self.hw.packets().lock() = self.channel.disable();
     }
 }

@@ -10,103 +10,51 @@
 use kernel::{
     fmt,
     prelude::*,
-    sync::atomic::{
-        Atomic,
-        Relaxed, //
-    }, //
+    sync::Arc, //
 };
+use kernel_ext::word::SharedU64;
 use mana_wire::eth::{
     PhyStats,
     Stats,
     MAX_COALESCED, //
 };
+use netdev::stats::Counters;
 
-/// A counter that can be updated and read in any context.
-pub(crate) struct Counter(Atomic<u64>);
-
-impl Default for Counter {
-    fn default() -> Self {
-        Self(Atomic::new(0))
-    }
-}
-
-impl Counter {
-    pub(crate) fn add(&self, amount: u32) {
-        self.0.add(amount.into(), Relaxed);
-    }
-
-    pub(crate) fn increment(&self) {
-        self.add(1);
-    }
-
-    pub(crate) fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-}
-
-/// A value that is overwritten, where a [`Counter`] is added to.
+/// What only this driver counts for a channel. Each counter has one writer at a time.
 #[derive(Default)]
-pub(crate) struct Gauge(Counter);
-
-impl Gauge {
-    pub(crate) fn set(&self, value: impl Into<u64>) {
-        self.0 .0.store(value.into(), Relaxed);
-    }
-
-    pub(crate) fn get(&self) -> u64 {
-        self.0.get()
-    }
-}
-
-#[doc(alias = "mana_stats_tx")]
-#[derive(Default)]
-pub(crate) struct TxCounters {
-    pub(crate) packets: Counter,
-    pub(crate) bytes: Counter,
-    pub(crate) dropped: Counter,
-    pub(crate) csum_partial: Counter,
-    #[doc(alias = "tx_linear_pkt_cnt")]
-    pub(crate) linearized: Counter,
-    pub(crate) xdp_xmit: Counter,
-    /// TSO packets, before segmentation.
-    pub(crate) tso_packets: Counter,
-    /// The payload of `tso_packets`.
-    pub(crate) tso_bytes: Counter,
-    pub(crate) long_pkt_fmt: Counter,
-    pub(crate) short_pkt_fmt: Counter,
-    pub(crate) mana_map_err: Counter,
-    /// The budget of the last NAPI poll.
-    pub(crate) budget: Gauge,
-    pub(crate) stop_queue: Counter,
-    pub(crate) wake_queue: Counter,
-    /// CQEs with a known error type.
+pub(crate) struct ManaCounters {
+    pub(crate) long_pkt_fmt: SharedU64,
+    pub(crate) short_pkt_fmt: SharedU64,
+    /// TX CQEs with a known error type.
     #[doc(alias = "tx_cqe_err")]
-    pub(crate) errors: Counter,
-    /// CQEs with an unknown type, or that match no posted packet.
+    pub(crate) tx_errors: SharedU64,
+    /// TX CQEs with an unknown type, or that match no posted packet.
     #[doc(alias = "tx_cqe_unknown_type")]
-    pub(crate) unknown_cqes: Counter,
+    pub(crate) tx_unknown_cqes: SharedU64,
+    #[doc(alias = "rx_cqe_unknown_type")]
+    pub(crate) rx_unknown_cqes: SharedU64,
+    /// RX CQEs that report no frame.
+    pub(crate) pkt_len0_err: SharedU64,
+    /// Entry `n` counts the CQEs that report `n + 2` frames.
+    pub(crate) coalesced_cqe: [SharedU64; MAX_COALESCED - 1],
+    /// The budget of the last NAPI poll.
+    pub(crate) budget: SharedU64,
 }
 
-#[doc(alias = "mana_stats_rx")]
-#[derive(Default)]
-pub(crate) struct RxCounters {
-    pub(crate) packets: Counter,
-    pub(crate) bytes: Counter,
-    /// Frames that XDP dropped, or for which there was no memory.
-    pub(crate) dropped: Counter,
-    /// Frames that were truncated, or have an invalid length.
-    pub(crate) errors: Counter,
-    /// CQEs that report no frame.
-    pub(crate) pkt_len0_err: Counter,
-    pub(crate) xdp_drop: Counter,
-    pub(crate) xdp_tx: Counter,
-    pub(crate) xdp_redirect: Counter,
-    /// Entry `n` counts the CQEs that report `n + 2` frames.
-    pub(crate) coalesced_cqe: [Counter; MAX_COALESCED - 1],
-    /// The budget of the last NAPI poll.
-    pub(crate) budget: Gauge,
-    #[doc(alias = "rx_cqe_unknown_type")]
-    pub(crate) unknown_cqes: Counter,
+/// The counters of one channel, which last as long as the netdev.
+#[doc(alias("mana_stats_rx", "mana_stats_tx", "tx_linear_pkt_cnt"))]
+pub(crate) struct ChannelCounters {
+    pub(crate) netdev: Arc<Counters>,
+    pub(crate) mana: Arc<ManaCounters>,
+}
+
+impl ChannelCounters {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self {
+            netdev: Arc::new(Counters::default(), GFP_KERNEL)?,
+            mana: Arc::new(ManaCounters::default(), GFP_KERNEL)?,
+        })
+    }
 }
 
 /// Passes the function's counters to `visit`, with their ethtool names less the `hc_` prefix.

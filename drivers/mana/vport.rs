@@ -76,9 +76,9 @@ pub(crate) struct WqResources<B> {
 pub(crate) struct WqObject<B: Send + 'static>(Object<DestroyWq, WqResources<B>>);
 
 impl<B: Send + Unpin + 'static> WqObject<B> {
-    /// Takes the packets that are still posted, and keeps them until the object is destroyed.
-    pub(crate) fn keep(&self, packets: B) {
-        *self.resources().packets.lock() = Some(packets);
+    /// Returns the packets or buffers that stay mapped until the object is destroyed.
+    pub(crate) fn packets(&self) -> &Packets<B> {
+        &self.resources().packets
     }
 
     /// Creates the head, tail and dump files of both rings. `wq_names` names the WQ's three files.

@@ -15,13 +15,76 @@
 #include <linux/tcp.h>
 #include <net/net_shaper.h>
 #include <net/netdev_lock.h>
+#include <net/netdev_queues.h>
+#include <net/netdev_rx_queue.h>
 #include <net/page_pool/helpers.h>
 #include <net/xdp.h>
+#include <net/xdp_sock_drv.h>
+
+/* What the TX path needs of an skb. @data, @shinfo, @headlen and @nr_frags suit an XDP frame too. */
+struct rdma_rs_tx {
+	void *data;
+	const struct skb_shared_info *shinfo;
+	u32 len;
+	u32 headlen;
+	int network_offset;
+	int csum_start_offset;
+	u16 csum_offset;
+	__be16 protocol;
+	u16 vlan_tci;
+	u8 nr_frags;
+	bool csum_partial;
+	bool is_gso;
+	bool vlan_present;
+	bool more;
+};
+
+/* The state of one RX queue that the helpers use for each frame. */
+struct rdma_rs_rx {
+	struct xdp_buff xdp;
+	struct napi_struct *napi;
+	struct bpf_prog *prog;
+	/* NULL if the buffers need no sync, because they are unmapped first. */
+	struct device *dma;
+	u32 dma_dir;
+	u32 headroom;
+	u32 size;
+};
+
+/* The offload results of a received frame. It fits in a register. */
+struct rdma_rs_rx_offloads {
+	u32 hash;
+	u16 vlan_tci;
+	u8 hash_type;
+	u8 flags;
+};
+
+static const u8 RDMA_RS_RX_CSUM_OK = BIT(0);
+static const u8 RDMA_RS_RX_VLAN = BIT(1);
+
+/**
+ * struct rdma_rs_channel - what the stack's callbacks know of a pair of queues
+ * @instance: the first argument of the functions, or NULL if there is no channel
+ * @transmit: the Rust half of ndo_start_xmit, which takes ownership of the skb
+ * @xdp_xmit: posts frames and returns how many. @dma is NULL, or has the address of each frame
+ *	that is mapped already, and otherwise 0
+ * @xsk: the reference-counted state of the queue's AF_XDP pool, or NULL
+ *
+ * @xsk is under the instance lock. The others are written under that lock and the TX queue's lock,
+ * and the functions are called under the TX queue's lock.
+ */
+struct rdma_rs_channel {
+	const void *instance;
+	void (*transmit)(const void *instance, struct sk_buff *skb, struct rdma_rs_tx *fields);
+	u32 (*xdp_xmit)(const void *instance, struct xdp_frame *const *frames, const dma_addr_t *dma,
+			u32 count, bool doorbell);
+	const void *xsk;
+};
 
 /**
  * struct rdma_rs_netdev - the private area of a net device whose driver is written in Rust
  * @driver: the driver's data, valid while the stack can call into the driver
- * @transmit: the Rust half of ndo_start_xmit, which takes ownership of the skb
+ * @dma: the parent's DmaDevice, which is not revoked while the device is registered
  * @controller: the task that holds the instance lock through a netdev::Locked, or NULL
  * @counters: the last result of get_sset_count(ETH_SS_STATS), under the instance lock
  * @rss_key_size: bytes in the RSS key
@@ -31,10 +94,11 @@
  * @failed_over: whether a failover is in effect, written under the instance lock
  * @admin_down: whether the device was down and its hv_netvsc master up when the failover began,
  *	under the instance lock
+ * @channels: one for each TX queue
  */
 struct rdma_rs_netdev {
 	const void *driver;
-	void (*transmit)(struct sk_buff *skb, struct net_device *dev, bool more);
+	const void *dma;
 	struct task_struct *controller;
 	u16 counters;
 	u16 rss_key_size;
@@ -43,6 +107,7 @@ struct rdma_rs_netdev {
 	u16 tso_max_header_len;
 	bool failed_over;
 	bool admin_down;
+	struct rdma_rs_channel channels[];
 };
 
 /* Values for the net_device members of the same names: see rdma_rs_helper_netdev_setup(). */
@@ -50,6 +115,7 @@ struct rdma_rs_netdev_setup {
 	struct device *parent;
 	const struct net_device_ops *netdev_ops;
 	const struct ethtool_ops *ethtool_ops;
+	const struct netdev_stat_ops *stat_ops;
 	netdev_features_t features;
 	netdev_features_t hw_features;
 	xdp_features_t xdp_features;
@@ -58,14 +124,6 @@ struct rdma_rs_netdev_setup {
 	int watchdog_timeo;
 	unsigned short dev_port;
 	u8 dev_addr[ETH_ALEN];
-};
-
-/* The checksum request of a CHECKSUM_PARTIAL skb. */
-struct rdma_rs_skb_checksum {
-	u16 protocol;
-	int network_offset;
-	int start_offset;
-	u16 csum_offset;
 };
 
 /* The segmentation request of a TCP GSO skb. */
@@ -86,7 +144,6 @@ static const netdev_features_t RDMA_RS_NETIF_F_HW_VLAN_CTAG =
 	NETIF_F_HW_VLAN_CTAG_TX | NETIF_F_HW_VLAN_CTAG_RX;
 static const u32 RDMA_RS_SPEED_UNKNOWN = SPEED_UNKNOWN;
 static const netdev_features_t RDMA_RS_NETIF_F_TSO = NETIF_F_TSO | NETIF_F_TSO6;
-static const netdev_features_t RDMA_RS_NETIF_F_GSO_MASK = NETIF_F_GSO_MASK;
 static const u32 RDMA_RS_GSO_MAX_SIZE = GSO_MAX_SIZE;
 static const u32 RDMA_RS_RX_TAILROOM = SKB_DATA_ALIGN(sizeof(struct skb_shared_info));
 static const u32 RDMA_RS_CACHE_LINE = SMP_CACHE_BYTES;
@@ -98,12 +155,15 @@ static const u32 RDMA_RS_ETHTOOL_NEEDS_RTNL =
 	ETHTOOL_OP_NEEDS_RTNL_SCHANNELS | ETHTOOL_OP_NEEDS_RTNL_SRINGPARAM |
 	ETHTOOL_OP_NEEDS_RTNL_SPFLAGS | ETHTOOL_OP_NEEDS_RTNL_GLINK;
 static const xdp_features_t RDMA_RS_XDP_FEATURES =
-	NETDEV_XDP_ACT_BASIC | NETDEV_XDP_ACT_REDIRECT | NETDEV_XDP_ACT_NDO_XMIT;
+	NETDEV_XDP_ACT_BASIC | NETDEV_XDP_ACT_REDIRECT | NETDEV_XDP_ACT_NDO_XMIT |
+	NETDEV_XDP_ACT_RX_SG | NETDEV_XDP_ACT_NDO_XMIT_SG |
+	(IS_ENABLED(CONFIG_XDP_SOCKETS) ? NETDEV_XDP_ACT_XSK_ZEROCOPY : 0);
 static const u32 RDMA_RS_XDP_HEADROOM = XDP_PACKET_HEADROOM;
 static const u32 RDMA_RS_XDP_DROP = XDP_DROP;
 static const u32 RDMA_RS_XDP_PASS = XDP_PASS;
 static const u32 RDMA_RS_XDP_TX = XDP_TX;
 static const u32 RDMA_RS_XDP_REDIRECT = XDP_REDIRECT;
+static const u32 RDMA_RS_XDP_BULK = XDP_BULK_QUEUE_SIZE;
 static const u32 RDMA_RS_XDP_XMIT_FLAGS = XDP_XMIT_FLAGS_MASK;
 
 #endif

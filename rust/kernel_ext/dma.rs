@@ -29,10 +29,12 @@ use kernel::{
 mod coherent;
 mod device;
 mod mapping;
+mod window;
 
 #[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 pub use coherent::TestMemory;
 pub use coherent::{
+    read_words,
     CoherentBuffer,
     DmaMemory, //
 };
@@ -41,6 +43,7 @@ pub use device::{
     DmaResource, //
 };
 pub use mapping::Mapping;
+pub use window::Window;
 
 /// Returns the flags for an allocation whose size or number a user has chosen.
 ///

@@ -286,6 +286,22 @@ unsigned int rdma_rs_helper_cpu_thread_index(unsigned int cpu)
 	return bitmap_weight(cpumask_bits(topology_sibling_cpumask(cpu)), cpu);
 }
 
+void rdma_rs_helper_writeq_if_mapped(const unsigned long *base, size_t offset, u64 value)
+{
+	unsigned long address;
+
+	rcu_read_lock_sched();
+	address = READ_ONCE(*base);
+	if (likely(address))
+		writeq(value, (void __iomem *)(address + offset));
+	rcu_read_unlock_sched();
+}
+
+bool rdma_rs_helper_in_hardirq(void)
+{
+	return in_hardirq();
+}
+
 int rdma_rs_helper_irq_set_cpu(unsigned int irq, unsigned int cpu)
 {
 	return irq_set_affinity_and_hint(irq, cpumask_of(cpu));

@@ -28,6 +28,7 @@ pub mod page_list;
 pub mod pci;
 pub mod ratelimit;
 pub mod system;
+pub mod word;
 
 #[allow(improper_ctypes, unreachable_pub)]
 mod bindings {

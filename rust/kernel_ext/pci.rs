@@ -45,14 +45,25 @@ use kernel::{
 };
 
 mod affinity;
+mod doorbell;
 mod irq;
+mod irq_mutex;
 mod region;
 mod rescan;
 mod work;
 
+pub use doorbell::{
+    DoorbellBar,
+    DoorbellPage, //
+};
 pub use irq::{
     Irq,
     MsixVectors, //
+};
+pub use irq_mutex::{
+    Exclusive,
+    HandlerMut,
+    IrqMutex, //
 };
 pub use region::Region;
 pub use rescan::rescan_bridge;

@@ -174,10 +174,23 @@ pub enum Entry {
     Overflow,
 }
 
+impl Entry {
+    /// Compares an entry's `owner` bits with the `expected` ones.
+    #[inline]
+    pub const fn of(expected: u8, owner: u8) -> Self {
+        match expected.wrapping_sub(owner) & 7 {
+            0 => Self::Ready,
+            1 => Self::Empty,
+            _ => Self::Overflow,
+        }
+    }
+}
+
 /// A position in a CQ or EQ: the `head` of the C driver's `struct gdma_queue`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor {
     position: u32,
+    entries: u32,
     log2_entries: u32,
 }
 
@@ -191,6 +204,7 @@ impl Cursor {
         }
         Some(Self {
             position: entries,
+            entries,
             log2_entries: entries.trailing_zeros(),
         })
     }
@@ -198,7 +212,7 @@ impl Cursor {
     /// Entries in the ring.
     #[inline]
     pub const fn entries(self) -> u32 {
-        1 << self.log2_entries
+        self.entries
     }
 
     /// The index of the entry in the ring.
@@ -210,7 +224,7 @@ impl Cursor {
     /// The owner bits that the entry has once it is written.
     #[inline]
     pub const fn owner(self) -> u8 {
-        (self.position >> self.log2_entries) as u8
+        self.position.wrapping_shr(self.log2_entries) as u8
     }
 
     /// The owner bits and the index together, as doorbells carry them.
@@ -222,17 +236,23 @@ impl Cursor {
     /// Compares an entry's owner bits with those expected at this position.
     #[inline]
     pub const fn check(self, owner: u8) -> Entry {
-        match self.owner().wrapping_sub(owner) & 7 {
-            0 => Entry::Ready,
-            1 => Entry::Empty,
-            _ => Entry::Overflow,
-        }
+        Entry::of(self.owner(), owner)
     }
 
     /// Moves to the next entry.
     #[inline]
     pub fn advance(&mut self) {
-        self.position = self.wrap(self.position.wrapping_add(1));
+        *self = self.after(1);
+    }
+
+    /// Returns the position `count` entries further on.
+    #[inline]
+    #[must_use]
+    pub const fn after(self, count: u32) -> Self {
+        Self {
+            position: self.wrap(self.position.wrapping_add(count)),
+            ..self
+        }
     }
 
     /// Returns how many entries this cursor is past `position`, modulo [`LAPS`] laps.
@@ -252,6 +272,6 @@ impl Cursor {
 
     #[inline]
     const fn wrap(self, position: u32) -> u32 {
-        position & (LAPS << self.log2_entries).wrapping_sub(1)
+        position & self.entries.wrapping_mul(LAPS).wrapping_sub(1)
     }
 }

@@ -158,11 +158,6 @@ pub type SendWqe = Wqe<MAX_SEND_SIZE>;
 /// A WQE for an RQ.
 pub type ReceiveWqe = Wqe<MAX_RECEIVE_SIZE>;
 
-/// Bytes in a [`Wqe`] that is cheap to build, and has room for [`SHORT_SGES`].
-pub const SHORT_SIZE: usize = 3 * UNIT;
-/// The SGEs that fit in [`SHORT_SIZE`] bytes, after large out-of-band data.
-pub const SHORT_SGES: usize = (SHORT_SIZE - HEADER_SIZE - LARGE_OOB) / SGE_SIZE;
-
 impl ReceiveWqe {
     /// Starts a receive.
     #[inline]

@@ -24,6 +24,7 @@ use kernel::{
         Opaque, //
     }, //
 };
+use kernel_ext::dma::DmaDevice;
 
 /// An Ethernet address, in network byte order.
 pub type MacAddress = [u8; 6];
@@ -52,11 +53,6 @@ impl Features {
     /// The hardware inserts and strips 802.1Q tags.
     #[doc(alias("NETIF_F_HW_VLAN_CTAG_TX", "NETIF_F_HW_VLAN_CTAG_RX"))]
     pub const HW_VLAN_CTAG: Self = Self(bindings::RDMA_RS_NETIF_F_HW_VLAN_CTAG);
-
-    /// Returns whether all of `other` is in the set.
-    pub fn contains(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
-    }
 }
 
 impl BitOr for Features {
@@ -136,12 +132,6 @@ impl Device {
         unsafe { bindings::netdev_mtu(self.raw()) }
     }
 
-    /// Returns the offloads that are enabled.
-    pub fn features(&self) -> Features {
-        // SAFETY: The device is valid, by the type invariant.
-        Features(unsafe { bindings::netdev_features(self.raw()) })
-    }
-
     /// Returns whether the device is administratively up.
     #[doc(alias = "netif_running")]
     pub fn is_running(&self) -> bool {
@@ -192,30 +182,20 @@ impl Interface {
         unsafe { &*raw.cast() }
     }
 
-    #[doc(alias = "netdev_get_tx_queue")]
-    pub(crate) fn tx_queue(&self, index: u16) -> Option<*mut bindings::netdev_queue> {
-        // SAFETY: The device is valid, and the number of its queues never changes.
-        let count = unsafe { bindings::netdev_num_tx_queues(self.raw()) };
-        // SAFETY: The device is valid, and has this queue.
-        (u32::from(index) < count)
-            .then(|| unsafe { bindings::netdev_get_tx_queue(self.raw(), index.into()) })
+    /// Returns the parent, as a DMA device that is not revoked while the netdev is registered.
+    pub(crate) fn dma(&self) -> &DmaDevice {
+        // SAFETY: The private area points to a `DmaDevice`, which outlives the registration.
+        unsafe { &*(*bindings::netdev_priv(self.raw())).dma.cast() }
     }
 
-    /// Stops TX queue `index`. Does nothing if there is no such queue.
-    #[doc(alias = "netif_tx_stop_queue")]
-    pub fn stop_queue(&self, index: u16) {
-        if let Some(queue) = self.tx_queue(index) {
-            // SAFETY: The queue lives as long as the device.
-            unsafe { bindings::netif_tx_stop_queue(queue) }
-        }
-    }
-
-    /// Wakes TX queue `index`. Does nothing if there is no such queue.
-    #[doc(alias = "netif_tx_wake_queue")]
-    pub fn wake_queue(&self, index: u16) {
-        if let Some(queue) = self.tx_queue(index) {
-            // SAFETY: The queue lives as long as the device.
-            unsafe { bindings::netif_tx_wake_queue(queue) }
+    /// Returns the slot of channel `index` in the private area, or `EINVAL` if there is none.
+    pub(crate) fn channel(&self, index: u16) -> Result<*mut bindings::rdma_rs_channel> {
+        // SAFETY: The device is valid, and its private area has a slot for each TX queue.
+        unsafe {
+            let slots = &raw mut (*bindings::netdev_priv(self.raw())).channels;
+            (u32::from(index) < bindings::netdev_num_tx_queues(self.raw()))
+                .then(|| slots.cast::<bindings::rdma_rs_channel>().add(index.into()))
+                .ok_or(EINVAL)
         }
     }
 
@@ -271,13 +251,6 @@ impl Locked<'_> {
         to_result(unsafe {
             bindings::netif_set_real_num_queues(self.raw(), count.into(), count.into())
         })
-    }
-
-    /// Stops every TX queue, and waits for any `ndo_start_xmit` that is in progress.
-    #[doc(alias = "netif_tx_disable")]
-    pub fn tx_disable(&self) {
-        // SAFETY: The device is valid, and this is process context.
-        unsafe { bindings::netif_tx_disable(self.raw()) }
     }
 
     /// Wakes every TX queue.

@@ -112,6 +112,7 @@ impl Dim {
     }
 
     /// Adds completed packets to the totals that the next sample reports.
+    #[inline]
     pub fn count(&mut self, packets: u32, bytes: u32) {
         self.packets = self.packets.wrapping_add(packets.into());
         self.bytes = self.bytes.wrapping_add(bytes.into());

@@ -10,17 +10,14 @@
 //!
 //! Only the stack may call the callbacks, and only for a netdev that was registered for `D`. It
 //! holds the RTNL lock and the instance lock (every registration sets `request_ops_lock`), except
-//! in `start_xmit`, `features_check`, `get_stats64` and `tx_timeout`.
+//! in `get_stats64` and `tx_timeout`.
 
 use crate::{
     bindings,
     failover,
-    skb::Skb,
-    tx::{
-        self,
-        Packet, //
-    },
+    stats::Counters,
     xdp,
+    xsk,
     ExtAck, //
     Interface,
     Locked,
@@ -57,21 +54,18 @@ pub struct Stats {
 /// The operations of an Ethernet driver. `Self` is the private data of one netdev.
 ///
 /// A method that takes a [`Locked`] may sleep. This crate supplies `ndo_validate_addr` and
-/// `ndo_features_check`, and turns `ndo_xdp_xmit` into [`Self::start_xmit`]. There is no
-/// `ndo_select_queue`: the stack picks the TX queue.
+/// `ndo_features_check`. Packets go to the [`Channel`](crate::channel::Channel) of their queue, and
+/// are dropped if there is none. There is no `ndo_select_queue`: the stack picks the TX queue.
 ///
 /// # Examples
 ///
-/// A netdev that drops and counts every packet:
+/// A netdev that has no channel, and so drops every packet:
 ///
 /// ```
 /// use kernel::prelude::*;
-/// use kernel::sync::atomic::{Atomic, Relaxed};
-/// use netdev::{tx::Packet, Driver, Interface, Locked, Stats};
+/// use netdev::{stats::Counters, Driver, Locked, Stats};
 ///
-/// struct Sink {
-///     dropped: Atomic<u64>,
-/// }
+/// struct Sink;
 ///
 /// impl Driver for Sink {
 ///     fn open(&self, ndev: &Locked<'_>) -> Result {
@@ -81,12 +75,7 @@ pub struct Stats {
 ///     }
 ///
 ///     fn stop(&self, ndev: &Locked<'_>) {
-///         ndev.tx_disable();
-///     }
-///
-///     fn start_xmit(&self, _: &Interface, packet: Packet<'_>, _more: bool) {
-///         drop(packet);
-///         self.dropped.add(1, Relaxed);
+///         ndev.set_carrier(false);
 ///     }
 ///
 ///     fn change_mtu(&self, _: &Locked<'_>, _mtu: u32) -> Result {
@@ -99,7 +88,11 @@ pub struct Stats {
 ///     }
 ///
 ///     fn get_stats64(&self) -> Stats {
-///         Stats { tx_dropped: self.dropped.load(Relaxed), ..Stats::default() }
+///         Stats::default()
+///     }
+///
+///     fn counters(&self, _index: u16) -> Option<&Counters> {
+///         None
 ///     }
 /// }
 /// ```
@@ -109,16 +102,9 @@ pub trait Driver: Send + Sync + Sized + 'static {
     #[doc(alias = "ndo_open")]
     fn open(&self, ndev: &Locked<'_>) -> Result;
 
-    /// Takes the interface down. It must drop every [`Napi`](crate::napi::Napi) of the interface.
+    /// Takes the interface down. It must drop every [`Channel`](crate::channel::Channel).
     #[doc(alias = "ndo_stop")]
     fn stop(&self, ndev: &Locked<'_>);
-
-    /// Posts or drops a packet. Must not sleep. Netpoll calls it with interrupts disabled.
-    ///
-    /// If `more` is set, another packet follows unless the queue is stopped, so the driver may
-    /// postpone the doorbell. There is no `NETDEV_TX_BUSY`: stop the queue before it is full.
-    #[doc(alias("ndo_start_xmit", "netdev_xmit_more"))]
-    fn start_xmit(&self, interface: &Interface, packet: Packet<'_>, more: bool);
 
     /// Reconfigures the hardware for `mtu`, which the stack has checked against the range. On
     /// success the caller stores it in the netdev.
@@ -136,6 +122,10 @@ pub trait Driver: Send + Sync + Sized + 'static {
     #[doc(alias = "ndo_get_stats64")]
     fn get_stats64(&self) -> Stats;
 
+    /// Returns the counters of the queues with this index, which outlive their channel.
+    #[doc(alias = "netdev_stat_ops")]
+    fn counters(&self, index: u16) -> Option<&Counters>;
+
     /// Reports a TX timeout. Returning `true` schedules [`Self::reset_queues`]. Must not sleep.
     #[doc(alias = "ndo_tx_timeout")]
     fn tx_timeout(&self, _queue: u32) -> bool {
@@ -145,10 +135,22 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// Attaches or detaches an XDP program. Called only if [`Config::xdp`](crate::Config::xdp) is
     /// set.
     ///
-    /// When a program is attached the MTU is at most [`xdp::MAX_MTU`], and the driver must keep it
-    /// so. Detaching must not fail: the stack would warn, and forget the program anyway.
+    /// The MTU is at most [`xdp::Program::max_mtu`], and the driver must keep it so. Detaching must
+    /// not fail: the stack would warn, and forget the program anyway.
     #[doc(alias("ndo_bpf", "XDP_SETUP_PROG"))]
     fn set_xdp_prog(&self, _ndev: &Locked<'_>, _program: Option<xdp::Program>) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Recreates the channels with new [`Buffers`](crate::rx::Buffers), because an AF_XDP socket has
+    /// been `attached` to a queue, or has been detached. Called only if
+    /// [`Config::xdp`](crate::Config::xdp) is set.
+    ///
+    /// If attaching fails, the old channels must run on. After detaching, the driver must destroy
+    /// the old queues even if it then fails, which schedules [`Self::reset_queues`]. The socket's
+    /// memory is unmapped on return, but stays allocated while the driver has the old buffers.
+    #[doc(alias("ndo_bpf", "XDP_SETUP_XSK_POOL"))]
+    fn xsk_changed(&self, _ndev: &Locked<'_>, _attached: bool) -> Result {
         Err(EOPNOTSUPP)
     }
 
@@ -192,7 +194,7 @@ pub(crate) fn ops<D: Driver>() -> bindings::net_device_ops {
         ndo_validate_addr: Some(bindings::eth_validate_addr),
         ndo_change_mtu: Some(change_mtu::<D>),
         ndo_tx_timeout: Some(tx_timeout::<D>),
-        ndo_features_check: Some(features_check),
+        ndo_features_check: Some(bindings::features_check),
         ndo_work: Some(work::<D>),
         ndo_get_stats64: Some(get_stats64::<D>),
         ..Default::default()
@@ -220,57 +222,20 @@ unsafe extern "C" fn stop<D: Driver>(dev: *mut bindings::net_device) -> c_int {
 
 /// # Safety
 ///
-/// See the module's documentation. The caller gives up `skb`.
-pub(crate) unsafe extern "C" fn start_xmit<D: Driver>(
-    skb: *mut bindings::sk_buff,
-    dev: *mut bindings::net_device,
-    more: bool,
-) {
-    // SAFETY: `dev` was registered for `D`, and stays registered during the call.
-    let (driver, interface) = unsafe { (data::<D>(dev), Interface::from_raw(dev)) };
-    // SAFETY: The packet is ours, and the caller has made sure that it is not shared.
-    if let Some(skb) = unsafe { Skb::from_raw(skb) } {
-        driver.start_xmit(interface, Packet::new(skb, false), more);
-    }
-}
-
-/// # Safety
-///
 /// See the module's documentation.
 unsafe extern "C" fn change_mtu<D: Driver>(dev: *mut bindings::net_device, mtu: c_int) -> c_int {
     // SAFETY: `dev` was registered for `D`, and the stack holds both locks.
     let (driver, ndev) = unsafe { locked::<D>(dev) };
     from_result(|| {
         let mtu = mtu.try_into()?;
+        if !xsk::allows_mtu(&ndev, mtu) {
+            return Err(EINVAL);
+        }
         driver.change_mtu(&ndev, mtu)?;
         // SAFETY: The RTNL lock is held, and the stack has checked the value.
         unsafe { bindings::netdev_set_mtu(dev, mtu) };
         Ok(0)
     })
-}
-
-/// Falls back to software GSO for a TSO packet that exceeds the hardware's limits.
-///
-/// # Safety
-///
-/// See the module's documentation.
-#[doc(alias = "ndo_features_check")]
-unsafe extern "C" fn features_check(
-    skb: *mut bindings::sk_buff,
-    dev: *mut bindings::net_device,
-    features: bindings::netdev_features_t,
-) -> bindings::netdev_features_t {
-    // SAFETY: The packet is valid for the call, and these members of the private area never change.
-    let (features, fits) = unsafe {
-        let private = bindings::netdev_priv(dev);
-        let fits = tx::fits_tso_limits(skb, (*private).tso_max_sges, (*private).tso_max_header_len);
-        (bindings::vlan_features_check(skb, features), fits)
-    };
-    if fits {
-        features
-    } else {
-        features & !bindings::RDMA_RS_NETIF_F_GSO_MASK
-    }
 }
 
 /// # Safety

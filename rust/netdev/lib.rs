@@ -16,25 +16,22 @@
 //! | Type          | Who has it                   | Context                                |
 //! |---------------|------------------------------|----------------------------------------|
 //! | [`Device`]    | Anyone, with a reference     | Any                                    |
-//! | [`Interface`] | The driver's data path       | Any                                    |
+//! | [`Interface`] | The driver                   | Any                                    |
 //! | [`Locked`]    | The driver's control path    | RTNL and instance lock held, may sleep |
 //!
 //! The instance lock is the mutex that `netdev_lock()` takes.
 //!
 //! # Data path
 //!
-//! [`Driver::start_xmit`] gets a [`tx::Packet`], and maps it for DMA as a [`tx::MappedPacket`]. The
-//! driver keeps that until the TX completion.
-//!
-//! A [`pool::PagePool`] allocates the [`pool::Buffer`]s that the hardware receives into. During a
-//! [`napi::Poll`], a [`pool::Batch`] runs the [`xdp::Program`] on each frame, builds the skb and
-//! passes it to GRO.
+//! While the netdev is up, the driver has a [`channel::Channel`] for each pair of queues. The driver
+//! writes and reads the hardware's descriptors. [`tx`] and [`rx`] own the packets and the buffers,
+//! and do what is the same for all hardware: DMA, BQL, XDP, AF_XDP and the [`stats`].
 
+pub mod channel;
 pub mod dim;
 pub mod ethtool;
-pub mod napi;
-pub mod pool;
 pub mod rx;
+pub mod stats;
 pub mod tx;
 pub mod xdp;
 
@@ -44,7 +41,7 @@ mod extack;
 mod failover;
 mod registration;
 mod shaper;
-mod skb;
+mod xsk;
 
 pub use device::{
     Device,

@@ -16,6 +16,7 @@ use crate::{
     },
     failover,
     shaper,
+    stats,
     xdp,
     Device,
     Driver,
@@ -39,7 +40,10 @@ use kernel::{
         Msecs, //
     }, //
 };
-use kernel_ext::raw_device;
+use kernel_ext::{
+    dma::DmaDevice,
+    raw_device, //
+};
 
 /// The limits of the hardware's TSO. The stack segments a packet that exceeds them in software.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -73,7 +77,7 @@ pub struct Config {
     pub watchdog: Msecs,
     /// The limits that apply with [`Features::TSO`].
     pub tso: TsoLimits,
-    /// Whether the driver implements [`Driver::set_xdp_prog`], and accepts `ndo_xdp_xmit`.
+    /// Whether the driver implements [`Driver::set_xdp_prog`] and [`Driver::xsk_changed`].
     #[doc(alias = "xdp_features")]
     pub xdp: bool,
     /// Whether the driver implements [`Driver::set_rate_limit`].
@@ -212,6 +216,7 @@ struct Ops {
     netdev: bindings::net_device_ops,
     ethtool: bindings::ethtool_ops,
     shaper: bindings::net_shaper_ops,
+    stats: bindings::netdev_stat_ops,
 }
 
 // SAFETY: The tables hold only integers, function pointers and pointers to each other.
@@ -226,6 +231,7 @@ impl Ops {
                 netdev: driver::ops::<D>(),
                 ethtool: ethtool::ops::<D>(),
                 shaper: shaper::ops::<D>(),
+                stats: stats::ops::<D>(),
             }),
             GFP_KERNEL,
         )
@@ -234,11 +240,13 @@ impl Ops {
 
 /// # Invariants
 ///
-/// `device` is registered, and points to `_ops` and `driver`.
+/// `device` is registered, and points to `_ops`, `driver` and `_dma`. That was created for the parent
+/// before the `Devres` around this value, so at unbind it is revoked after this is dropped.
 struct Registered<D> {
     device: Allocation,
     _ops: KBox<Ops>,
     driver: Pin<KBox<D>>,
+    _dma: KBox<DmaDevice>,
 }
 
 impl<D: Driver + Ethtool> Registered<D> {
@@ -252,12 +260,14 @@ impl<D: Driver + Ethtool> Registered<D> {
         }
         if config.xdp {
             ops.netdev.ndo_bpf = Some(xdp::bpf::<D>);
-            ops.netdev.ndo_xdp_xmit = Some(xdp::xmit::<D>);
+            ops.netdev.ndo_xdp_xmit = Some(xdp::xmit);
+            ops.netdev.ndo_xsk_wakeup = Some(bindings::xsk_wakeup);
         }
         let (rss_key_size, rss_table_size) = ethtool::rss_sizes(&*driver);
+        let dma = KBox::new(DmaDevice::new(parent)?, GFP_KERNEL)?;
         let private = bindings::rdma_rs_netdev {
             driver: core::ptr::from_ref::<D>(&driver).cast(),
-            transmit: Some(driver::start_xmit::<D>),
+            dma: core::ptr::from_ref::<DmaDevice>(&dma).cast(),
             controller: core::ptr::null_mut(),
             counters: 0,
             rss_key_size,
@@ -266,11 +276,13 @@ impl<D: Driver + Ethtool> Registered<D> {
             tso_max_header_len: config.tso.max_header_len,
             failed_over: false,
             admin_down: false,
+            channels: Default::default(),
         };
         let setup = bindings::rdma_rs_netdev_setup {
             parent: raw_device(parent).cast(),
             netdev_ops: &ops.netdev,
             ethtool_ops: &ops.ethtool,
+            stat_ops: &ops.stats,
             features: (config.features | config.fixed_features).0,
             hw_features: config.features.0,
             xdp_features: if config.xdp {
@@ -302,6 +314,7 @@ impl<D: Driver + Ethtool> Registered<D> {
             device,
             _ops: ops,
             driver,
+            _dma: dma,
         })
     }
 }

@@ -1,18 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! RX offload results: what a completion says about a frame.
+//! The RX path.
 //!
-//! The driver passes a [`Frame`] to [`Batch::receive`](crate::pool::Batch::receive), which copies
-//! the results into the skb.
+//! [`Buffers`] are the RX buffers of one hardware ring, which fills them in order. They come from a
+//! page pool, or from the fill ring of an AF_XDP socket. During a poll, the driver tells a
+//! [`Batch`] what each completion says about a [`Frame`]. The batch runs the XDP program, builds
+//! the skb, and gives the driver the next buffers to post.
 //!
-//! C header: [`include/linux/skbuff.h`](srctree/include/linux/skbuff.h)
+//! C headers: [`include/net/xdp.h`](srctree/include/net/xdp.h),
+//! [`include/linux/skbuff.h`](srctree/include/linux/skbuff.h)
 
-use crate::{
-    bindings,
-    skb::Skb,
-    Features,
-    Interface, //
-};
+use crate::bindings;
+
+mod batch;
+mod buffers;
+mod pool;
+
+pub use batch::Batch;
+pub(crate) use batch::Receiver;
+pub use buffers::Buffers;
+pub use pool::Config;
 
 /// The RSS hash of a frame.
 #[doc(alias("pkt_hash_types", "skb_set_hash"))]
@@ -32,9 +39,6 @@ pub enum Hash {
 pub struct Frame {
     /// The length of the frame, including the Ethernet header.
     pub len: u32,
-    /// The index of the RX queue. Ignored unless it is below `real_num_rx_queues`.
-    #[doc(alias = "skb_record_rx_queue")]
-    pub queue: u16,
     /// Whether the hardware verified the TCP or UDP checksum.
     #[doc(alias = "CHECKSUM_UNNECESSARY")]
     pub checksum_verified: bool,
@@ -46,25 +50,20 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// Copies the metadata into `skb`.
-    pub(crate) fn annotate(&self, skb: &mut Skb, interface: &Interface) {
-        let (raw, features) = (skb.raw(), interface.features());
-        // SAFETY: We own the skb, and the calls only access its fields and the netdev's.
-        unsafe {
-            if u32::from(self.queue) < bindings::netdev_real_num_rx_queues(interface.raw()) {
-                bindings::skb_record_rx_queue(raw, self.queue);
-            }
-            if self.checksum_verified && features.contains(Features::RXCSUM) {
-                bindings::skb_set_checksum_unnecessary(raw);
-            }
-            match self.hash.filter(|_| features.contains(Features::RXHASH)) {
-                Some(Hash::L3(hash)) => bindings::skb_set_hash(raw, hash, false),
-                Some(Hash::L4(hash)) => bindings::skb_set_hash(raw, hash, true),
-                None => (),
-            }
-            if let Some(tag) = self.vlan_tag {
-                bindings::skb_vlan_tag_put(raw, tag);
-            }
+    #[inline(always)]
+    fn offloads(&self) -> bindings::rdma_rs_rx_offloads {
+        let (hash, hash_type) = match self.hash {
+            Some(Hash::L3(hash)) => (hash, bindings::PKT_HASH_TYPE_L3),
+            Some(Hash::L4(hash)) => (hash, bindings::PKT_HASH_TYPE_L4),
+            None => (0, bindings::PKT_HASH_TYPE_NONE),
+        };
+        let flag = |is_set, flag| if is_set { flag } else { 0 };
+        bindings::rdma_rs_rx_offloads {
+            hash,
+            vlan_tci: self.vlan_tag.unwrap_or(0),
+            hash_type: hash_type as u8,
+            flags: flag(self.checksum_verified, bindings::RDMA_RS_RX_CSUM_OK)
+                | flag(self.vlan_tag.is_some(), bindings::RDMA_RS_RX_VLAN),
         }
     }
 }

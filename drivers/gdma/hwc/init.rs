@@ -32,14 +32,7 @@ use kernel::{
 };
 use mana_wire::{
     doorbell,
-    hwc::{
-        Destination,
-        InitData,
-        InitIds,
-        InitKey,
-        MAX_MESSAGE_SIZE,
-        RING_SIZE, //
-    },
+    hwc::{Destination, InitData, InitIds, InitKey, MAX_MESSAGE_SIZE},
     message::DeviceId,
     ring::{
         Eqe,
@@ -120,7 +113,7 @@ impl Parameters {
         let poll = || {
             let mut count = 0;
             while !init.done && count < reader.entries() {
-                let Some(event) = reader.pop(&*smc.eq)? else {
+                let Some(event) = reader.pop()? else {
                     break;
                 };
                 init.update(&event);
@@ -189,13 +182,13 @@ impl HwcGuard {
     ) -> Result<Self> {
         let smc = &resources.smc;
         let teardown = smc.setup_hwc(HWC_VECTOR)?;
-        let mut reader = Reader::new(RING_SIZE)?;
+        let mut reader = Reader::new(&smc.eq)?;
         let parameters = Parameters::read(smc, &mut reader, resources.hwc_depth)?;
         let hwc = Hwc::new(smc, &parameters, vector, resources.poll_us)?;
 
         let (for_eq, for_cq, doorbell) = (hwc.clone(), hwc.clone(), &parameters.doorbell);
         let callback = move |eqe: &Eqe| callback(&for_eq, eqe);
-        let eq = EqRegistration::new(vector, parameters.eq, &smc.eq, reader, doorbell, callback)?;
+        let eq = EqRegistration::new(vector, parameters.eq, reader, doorbell, 1, callback)?;
         let cq = eq.add_cq(parameters.cq, move || for_cq.handle_completions())?;
         eq.arm();
         // The counterpart of `mana_hwc_test_channel`.

@@ -33,8 +33,6 @@ use mana_wire::{
         RING_SIZE, //
     },
     wqe::{
-        ReceiveWqe,
-        SendWqe,
         Sge,
         WqeHeader,
         UNIT, //
@@ -106,10 +104,8 @@ impl Rings {
 
     #[doc(alias = "mana_hwc_post_rx_wqe")]
     fn post_receive(&mut self, index: usize) -> Result {
-        let mut wqe = ReceiveWqe::new();
-        wqe.push(self.sge(index, MAX_MESSAGE_SIZE)?)
-            .map_err(|_| EINVAL)?;
-        self.rq.post(&mut wqe)?;
+        let sge = self.sge(index, MAX_MESSAGE_SIZE)?;
+        self.rq.post_receive(sge, None)?;
         self.rq_unrung = self.rq_unrung.saturating_add(1);
         Ok(())
     }
@@ -128,9 +124,8 @@ impl Rings {
             destination: self.destination,
             ..SendOob::new(self.sq.id(), self.cq.id())
         };
-        let mut wqe = SendWqe::with_oob(WqeHeader::default(), &oob);
-        wqe.push(self.sge(index, size)?).map_err(|_| EINVAL)?;
-        let posted = self.sq.post(&mut wqe)?;
+        let sge = self.sge(index, size)?;
+        let posted = self.sq.post(WqeHeader::default(), &oob, sge, None)?;
         // The space can be retired at once, as the ring has room for one unread WQE of each slot.
         self.sq.retire(posted);
 

@@ -7,23 +7,13 @@
 //! device gets it, so that no stale owner bits look like a new entry.
 
 use crate::GdmaDev;
-use core::{
-    num::NonZeroUsize,
-    ops::Range, //
-};
 use kernel::{
     debugfs::BinaryWriter,
     dma::DmaAddress,
     fs::file::Offset,
     page::PAGE_SIZE,
     prelude::*,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Arc, //
-    },
+    sync::Arc,
     uaccess::UserSliceWriter, //
 };
 use kernel_ext::{
@@ -33,25 +23,20 @@ use kernel_ext::{
         CoherentBuffer,
         DmaDevice,
         DmaMemory, //
-    }, //
+    },
+    word::SharedU64, //
 };
 use mana_wire::wqe::ring_size;
 
-/// Splits an access of `len` bytes at `offset` among chunks of `size` bytes.
-///
-/// Each item is a chunk's index, the offset in that chunk, and the range within the `len` bytes.
-#[doc(alias("mana_gd_ring_contig_avail", "mana_gd_ring_ptr"))]
-fn pieces(
-    size: NonZeroUsize,
-    offset: usize,
-    len: usize,
-) -> impl Iterator<Item = (usize, usize, Range<usize>)> {
-    let mut done = 0;
-    core::iter::from_fn(move || {
-        let (start, at) = (done, offset.saturating_add(done));
-        done += (len - done).min(size.get() - at % size);
-        (start < len).then_some((at / size, at % size, start..done))
-    })
+/// Memory that holds the entries of a ring.
+pub(crate) trait Entries: 'static {
+    /// Returns the size in bytes.
+    fn len(&self) -> usize;
+
+    /// Returns the words from byte `offset` on that are contiguous. No entry is split between two
+    /// such runs, except a WQE between its units.
+    #[doc(alias("mana_gd_ring_contig_avail", "mana_gd_ring_ptr"))]
+    fn words_from(&self, offset: usize) -> &[SharedU64];
 }
 
 /// The memory of a ring.
@@ -60,81 +45,74 @@ pub(crate) struct RingMemory {
     /// One allocation for the whole ring, or else one for each page.
     #[doc(alias("pages_va", "pages_dma"))]
     chunks: KVVec<CoherentBuffer>,
-    chunk_size: NonZeroUsize,
+    log2_chunk_size: u32,
+    /// The size of a chunk, less 1.
+    chunk_mask: usize,
     /// Copies of the driver's head and tail, for debugfs.
-    head: Atomic<u32>,
-    tail: Atomic<u32>,
+    head: SharedU64,
+    tail: SharedU64,
 }
 
 impl RingMemory {
     /// Allocates `size` zeroed bytes. `size` must be a power of two.
     #[doc(alias = "mana_gd_alloc_memory")]
     pub(crate) fn new(dma: &DmaDevice, size: usize) -> Result<Arc<Self>> {
-        let allocate = |chunk_size| -> Result<_> {
-            let chunk_size = NonZeroUsize::new(chunk_size).ok_or(EINVAL)?;
-            let mut chunks = KVVec::with_capacity(size / chunk_size, gfp_mayfail())?;
-            for _ in 0..size / chunk_size {
-                chunks.push(dma.coherent(chunk_size.get())?, GFP_KERNEL)?;
+        let allocate = |chunk_size: usize| -> Result<_> {
+            let log2_chunk_size = chunk_size.checked_ilog2().ok_or(EINVAL)?;
+            let mut chunks = KVVec::with_capacity(size >> log2_chunk_size, gfp_mayfail())?;
+            for _ in 0..size >> log2_chunk_size {
+                chunks.push(dma.coherent(chunk_size)?, GFP_KERNEL)?;
             }
-            let (head, tail) = (Atomic::new(0), Atomic::new(0));
-            Ok(Arc::new(
-                Self {
-                    chunks,
-                    chunk_size,
-                    head,
-                    tail,
-                },
-                GFP_KERNEL,
-            )?)
+            let this = Self {
+                chunks,
+                log2_chunk_size,
+                chunk_mask: chunk_size - 1,
+                head: SharedU64::default(),
+                tail: SharedU64::default(),
+            };
+            Ok(Arc::new(this, GFP_KERNEL)?)
         };
         allocate(size).or_else(|_| allocate(size.min(PAGE_SIZE)))
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.chunks.len() * self.chunk_size.get()
+    /// Returns the chunk that `offset` is in, and the offset within it.
+    #[inline(always)]
+    fn locate(&self, offset: usize) -> Option<(&CoherentBuffer, usize)> {
+        let chunk = self.chunks.get(offset.wrapping_shr(self.log2_chunk_size))?;
+        Some((chunk, offset & self.chunk_mask))
     }
 
     /// Returns the DMA address of `offset`, which must be inside the ring.
     pub(crate) fn address(&self, offset: usize) -> DmaAddress {
-        let chunk = self.chunks.get(offset / self.chunk_size);
-        chunk.map_or(0, |chunk| {
-            chunk.dma_address() + (offset % self.chunk_size) as u64
-        })
+        self.locate(offset)
+            .map_or(0, |(chunk, at)| chunk.dma_address() + at as u64)
     }
 
+    /// Zeroes the ring.
+    pub(crate) fn clear(&self) {
+        let words = self.chunks.iter().flat_map(CoherentBuffer::words);
+        words.for_each(|word| word.set(0u64));
+        self.set_head_tail(0, 0);
+    }
+
+    #[inline]
     pub(crate) fn set_head_tail(&self, head: u32, tail: u32) {
-        self.head.store(head, Relaxed);
-        self.tail.store(tail, Relaxed);
+        self.head.set(head);
+        self.tail.set(tail);
     }
 }
 
-impl DmaMemory for RingMemory {
-    #[inline]
-    fn read(&self, offset: usize, bytes: &mut [u8]) -> Result {
-        if let [whole] = &self.chunks[..] {
-            return DmaMemory::read(whole, offset, bytes);
-        }
-        pieces(self.chunk_size, offset, bytes.len()).try_for_each(|(index, at, range)| {
-            DmaMemory::read(
-                self.chunks.get(index).ok_or(ERANGE)?,
-                at,
-                bytes.get_mut(range).ok_or(ERANGE)?,
-            )
-        })
+impl Entries for RingMemory {
+    fn len(&self) -> usize {
+        self.chunks.len() << self.log2_chunk_size
     }
 
-    #[inline]
-    fn write(&self, offset: usize, bytes: &[u8]) -> Result {
-        if let [whole] = &self.chunks[..] {
-            return DmaMemory::write(whole, offset, bytes);
-        }
-        pieces(self.chunk_size, offset, bytes.len()).try_for_each(|(index, at, range)| {
-            DmaMemory::write(
-                self.chunks.get(index).ok_or(ERANGE)?,
-                at,
-                bytes.get(range).ok_or(ERANGE)?,
-            )
-        })
+    #[inline(always)]
+    fn words_from(&self, offset: usize) -> &[SharedU64] {
+        let words = self
+            .locate(offset)
+            .and_then(|(chunk, at)| chunk.words().get(at / 8..));
+        words.unwrap_or_default()
     }
 }
 
@@ -153,12 +131,8 @@ impl RingPages {
     /// Returns `None` if the previous ring still holds the memory, as it does while the device has
     /// not confirmed its destruction.
     pub fn reclaim(self) -> Option<Self> {
-        static ZEROS: [u8; mana_wire::PAGE_SIZE] = [0; mana_wire::PAGE_SIZE];
         let memory: Arc<RingMemory> = Arc::into_unique_or_drop(self.0)?.into();
-        for offset in (0..memory.len()).step_by(ZEROS.len()) {
-            memory.write(offset, &ZEROS).ok()?;
-        }
-        memory.set_head_tail(0, 0);
+        memory.clear();
         Some(Self(memory))
     }
 }
@@ -171,8 +145,8 @@ impl RingView {
     /// Adds files with the given names for the head, the tail and the ring's contents.
     pub fn add_debugfs(self, dir: &mut DebugfsDir, [head, tail, dump]: [&CStr; 3]) {
         let (first, second) = (self.0.clone(), self.0.clone());
-        dir.number(head, move || first.head.load(Relaxed));
-        dir.number(tail, move || second.tail.load(Relaxed));
+        dir.number(head, move || first.head.get());
+        dir.number(tail, move || second.tail.get());
         dir.bytes(dump, self);
     }
 }
@@ -180,32 +154,39 @@ impl RingView {
 impl BinaryWriter for RingView {
     /// The counterpart of `mana_gd_read_ring`.
     fn write_to_slice(&self, writer: &mut UserSliceWriter, offset: &mut Offset) -> Result<usize> {
-        let start = usize::try_from(*offset)?;
-        let len = self
-            .0
-            .len()
-            .saturating_sub(start)
-            .min(writer.len())
-            .min(PAGE_SIZE);
+        let Some((chunk, at)) = self.0.locate(usize::try_from(*offset)?) else {
+            return Ok(0);
+        };
+        let len = (chunk.size() - at).min(writer.len()).min(PAGE_SIZE);
         let mut copy = KVec::from_elem(0, len, GFP_KERNEL)?;
-        self.0.read(start, &mut copy)?;
+        chunk.read(at, &mut copy)?;
         writer.write_slice(&copy)?;
         *offset += len as Offset;
         Ok(len)
     }
 }
 
+/// Ordinary memory in two chunks, for tests that have no device.
 #[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
-#[kunit_tests(mana_rs_ring_memory)]
-mod tests {
-    use super::*;
+pub(super) struct TestRing(pub(super) KVec<SharedU64>);
 
-    const SIZE: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
+impl TestRing {
+    pub(super) fn new(size: usize) -> Result<Arc<Self>> {
+        let mut words = KVec::with_capacity(size / 8, GFP_KERNEL)?;
+        (0..size / 8).try_for_each(|_| words.push_within_capacity(SharedU64::default()))?;
+        Ok(Arc::new(Self(words), GFP_KERNEL)?)
+    }
+}
 
-    #[test]
-    fn an_access_is_split_where_chunks_end() {
-        assert!(pieces(SIZE, 4064, 96).eq([(0, 4064, 0..32), (1, 0, 32..96)]));
-        assert!(pieces(SIZE, 8192, 4096).eq([(2, 0, 0..4096)]));
-        assert_eq!(pieces(SIZE, usize::MAX, 0).count(), 0);
+#[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
+impl Entries for TestRing {
+    fn len(&self) -> usize {
+        self.0.len() * 8
+    }
+
+    fn words_from(&self, offset: usize) -> &[SharedU64] {
+        let end = (offset / 8 + 1).next_multiple_of(self.0.len() / 2);
+        self.0.get(offset / 8..end).unwrap_or_default()
     }
 }

@@ -7,15 +7,28 @@
 //! bits first, then issues a read barrier, and then reads the entry. The driver must also report
 //! its position through the doorbell at least once every eight laps.
 
+use super::memory::{
+    Entries,
+    RingMemory, //
+};
 use core::marker::PhantomData;
 use kernel::{
     prelude::*,
-    sync::barrier::{
-        dma_mb,
-        Read, //
+    sync::{
+        barrier::{
+            dma_mb,
+            Read, //
+        },
+        Arc, //
     }, //
 };
-use kernel_ext::dma::DmaMemory;
+use kernel_ext::{
+    dma::{
+        read_words,
+        Window, //
+    },
+    word::SharedU64, //
+};
 use mana_wire::{
     doorbell::RingDoorbell,
     ring::{
@@ -27,64 +40,114 @@ use mana_wire::{
 };
 
 /// The read position in a ring of `E`s. The owner bits are the top bits of an `E`'s last byte.
-pub(crate) struct Reader<E> {
-    cursor: Cursor,
+pub(crate) struct Reader<E, M: Entries = RingMemory> {
+    /// The unread entries of one contiguous run, which are all in one lap.
+    window: Window<M>,
+    /// The owner bits of those entries, once the device has written them.
+    owner: u8,
+    /// The position after them.
+    end: Cursor,
     /// The position that was last written to the doorbell.
     last_doorbell: u32,
     _entry: PhantomData<E>,
 }
 
-impl<E: Wire> Reader<E> {
-    /// Starts on a zeroed ring of `size` bytes.
-    pub(crate) fn new(size: usize) -> Result<Self> {
-        let cursor = Cursor::new((size / size_of::<E>()).try_into()?).ok_or(EINVAL)?;
+impl<E: Wire, M: Entries> Reader<E, M> {
+    const WORDS: usize = size_of::<E>() / 8;
+
+    /// Starts on a zeroed ring.
+    pub(crate) fn new(memory: &Arc<M>) -> Result<Self> {
+        let end = Cursor::new((memory.len() / size_of::<E>()).try_into()?).ok_or(EINVAL)?;
         Ok(Self {
-            cursor,
-            last_doorbell: cursor.position(),
+            window: Window::new(memory.clone()),
+            owner: 0,
+            end,
+            last_doorbell: end.position(),
             _entry: PhantomData,
         })
     }
 
+    #[inline(always)]
+    pub(crate) fn memory(&self) -> &M {
+        self.window.owner()
+    }
+
+    #[inline]
     pub(crate) fn entries(&self) -> u32 {
-        self.cursor.entries()
+        self.end.entries()
     }
 
-    fn offset(&self) -> usize {
-        self.cursor.index() * size_of::<E>()
+    #[inline(always)]
+    fn cursor(&self) -> Cursor {
+        let unread = (self.window.rest().len() / Self::WORDS) as u32;
+        self.end.after(unread.wrapping_neg())
     }
 
-    /// Returns whether there is a new entry. Fails with `EOVERFLOW` if the device has overwritten
-    /// unread entries.
-    fn is_ready(&self, memory: &impl DmaMemory) -> Result<bool> {
-        let last: u8 = memory.load(self.offset() + size_of::<E>() - 1)?;
-        match self.cursor.check(last >> 5) {
-            Entry::Empty => Ok(false),
-            Entry::Ready => Ok(true),
+    /// Returns whether [`Self::turn`] must be called before [`Self::check`]. That is so at least
+    /// once in each lap.
+    #[inline(always)]
+    pub(crate) fn needs_turn(&self) -> bool {
+        self.window.rest().len() < Self::WORDS
+    }
+
+    /// Moves on to the next contiguous run of entries.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn turn(&mut self) {
+        let offset = self.end.index() * size_of::<E>();
+        self.window.select(|memory| memory.words_from(offset));
+        self.owner = self.end.owner();
+        self.end = (self.end).after((self.window.rest().len() / Self::WORDS) as u32);
+    }
+
+    /// Returns the last word of the next entry, if that is new. Fails with `EOVERFLOW` if the device
+    /// has overwritten unread entries.
+    #[inline(always)]
+    pub(crate) fn check(&self) -> Result<Option<u64>> {
+        let Some(last) = self.window.rest().get(Self::WORDS - 1) else {
+            return Ok(None);
+        };
+        let last = u64::from_le(last.get());
+        match Entry::of(self.owner, (last >> 61) as u8) {
+            Entry::Ready => Ok(Some(last)),
+            Entry::Empty => Ok(None),
             Entry::Overflow => Err(EOVERFLOW),
         }
     }
 
-    pub(crate) fn pop(&mut self, memory: &impl DmaMemory) -> Result<Option<E>> {
-        if !self.is_ready(memory)? {
-            return Ok(None);
-        }
+    /// Consumes the entry that [`Self::check`] has found, and returns it in place.
+    #[inline(always)]
+    pub(crate) fn take(&mut self) -> Option<&[SharedU64]> {
         // The device writes the owner bits last.
-        dma_mb(Read);
-        let entry = memory.load(self.offset())?;
-        self.cursor.advance();
-        Ok(Some(entry))
+        self.window.take(Self::WORDS).inspect(|_| dma_mb(Read))
+    }
+
+    /// Consumes the next entry, if there is one, and returns a copy. Fails like [`Self::check`].
+    #[inline(always)]
+    pub(crate) fn pop(&mut self) -> Result<Option<E>> {
+        if self.needs_turn() {
+            self.turn();
+        }
+        let words = self.check()?.and_then(|_| self.take());
+        Ok(words.map(|words| {
+            let mut entry = E::new_zeroed();
+            read_words(words, &mut entry);
+            entry
+        }))
     }
 
     /// Returns whether a doorbell is due, which it is after half the laps that the device allows.
     pub(crate) fn needs_doorbell(&self) -> bool {
-        self.cursor.since(self.last_doorbell) >= LAPS / 2 * self.entries()
+        self.cursor().since(self.last_doorbell) >= LAPS / 2 * self.entries()
     }
 
     /// Returns the doorbell value that reports the position of queue `id`. The caller must write
     /// it.
+    #[inline(always)]
     pub(crate) fn doorbell(&mut self, id: u32, arm: bool) -> RingDoorbell {
-        self.last_doorbell = self.cursor.position();
-        self.cursor.doorbell(id, arm)
+        let cursor = self.cursor();
+        self.last_doorbell = cursor.position();
+        cursor.doorbell(id, arm)
     }
 }
 
@@ -92,7 +155,7 @@ impl<E: Wire> Reader<E> {
 #[kunit_tests(mana_rs_owner_bits)]
 mod tests {
     use super::*;
-    use kernel_ext::dma::TestMemory;
+    use crate::queue::memory::TestRing;
     use mana_wire::ring::{
         Cqe,
         Eqe,
@@ -102,26 +165,31 @@ mod tests {
     const ENTRIES: u32 = 4;
     const SIZE: usize = ENTRIES as usize * size_of::<Eqe>();
 
+    fn write<E: Wire>(memory: &TestRing, index: u32, entry: &E) -> Result {
+        let words = memory.words_from(index as usize * size_of::<E>());
+        for (word, bytes) in words.iter().zip(entry.as_bytes().chunks(8)) {
+            word.set(u64::read_from_bytes(bytes).map_err(|_| EINVAL)?);
+        }
+        Ok(())
+    }
+
     /// Writes the `n`-th event ever, whose detail is `n`.
-    fn produce(memory: &impl DmaMemory, n: u32) -> Result {
+    fn produce(memory: &TestRing, n: u32) -> Result {
         let mut event = Eqe::new(EventKind::TEST, n);
         event.info = event.info.with_owner((n / ENTRIES + 1) as u8);
-        memory.write((n % ENTRIES) as usize * size_of::<Eqe>(), event.as_bytes())
+        write(memory, n % ENTRIES, &event)
     }
 
     #[test]
     fn entries_arrive_once_through_more_laps_than_the_bits_count() -> Result {
-        let memory = &TestMemory::new(SIZE)?;
-        let mut reader = Reader::<Eqe>::new(SIZE)?;
+        let memory = &TestRing::new(SIZE)?;
+        let mut reader = Reader::<Eqe, _>::new(memory)?;
         let mut next = 0;
         for burst in [1, 4, 3, 2].into_iter().cycle().take(40) {
-            assert_eq!(reader.pop(&memory), Ok(None));
-            (next..next + burst).try_for_each(|n| produce(&memory, n))?;
+            assert_eq!(reader.pop(), Ok(None));
+            (next..next + burst).try_for_each(|n| produce(memory, n))?;
             for _ in 0..burst {
-                assert_eq!(
-                    reader.pop(&memory)?.map(|event| event.detail.get()),
-                    Some(next)
-                );
+                assert_eq!(reader.pop()?.map(|event| event.detail.get()), Some(next));
                 next += 1;
             }
         }
@@ -131,34 +199,34 @@ mod tests {
 
     #[test]
     fn the_first_lap_of_a_completion_queue_has_owner_one() -> Result {
-        let memory = &TestMemory::new(4096)?;
-        let mut reader = Reader::<Cqe>::new(4096)?;
+        let memory = &TestRing::new(4096)?;
+        let mut reader = Reader::<Cqe, _>::new(memory)?;
         assert_eq!(reader.doorbell(9, true).position(), 64);
         let mut entry = Cqe::new(7, true, &0xabu8);
-        memory.write(0, entry.as_bytes())?;
-        assert_eq!(reader.pop(&memory), Ok(None));
+        write(memory, 0, &entry)?;
+        assert_eq!(reader.pop(), Ok(None));
         entry.info = entry.info.with_owner(1);
-        memory.write(0, entry.as_bytes())?;
-        assert_eq!(reader.pop(&memory), Ok(Some(entry)));
+        write(memory, 0, &entry)?;
+        assert_eq!(reader.pop(), Ok(Some(entry)));
         Ok(())
     }
 
     #[test]
     fn an_overwritten_entry_is_not_returned() -> Result {
-        let memory = &TestMemory::new(SIZE)?;
-        let mut reader = Reader::<Eqe>::new(SIZE)?;
-        (0..=ENTRIES).try_for_each(|n| produce(&memory, n))?;
-        assert_eq!(reader.pop(&memory), Err(EOVERFLOW));
+        let memory = &TestRing::new(SIZE)?;
+        let mut reader = Reader::<Eqe, _>::new(memory)?;
+        (0..=ENTRIES).try_for_each(|n| produce(memory, n))?;
+        assert_eq!(reader.pop(), Err(EOVERFLOW));
         Ok(())
     }
 
     #[test]
     fn a_doorbell_is_due_every_four_laps() -> Result {
-        let memory = &TestMemory::new(SIZE)?;
-        let mut reader = Reader::<Eqe>::new(SIZE)?;
+        let memory = &TestRing::new(SIZE)?;
+        let mut reader = Reader::<Eqe, _>::new(memory)?;
         for n in 0..20 * ENTRIES {
-            produce(&memory, n)?;
-            reader.pop(&memory)?;
+            produce(memory, n)?;
+            reader.pop()?;
             assert_eq!(reader.needs_doorbell(), (n + 1) % (4 * ENTRIES) == 0);
             if reader.needs_doorbell() {
                 assert_eq!(

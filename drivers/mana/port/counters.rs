@@ -8,17 +8,17 @@
 
 use super::Port;
 use crate::{
-    queues::Channel,
     stats::{
         hc_stats,
         phy_stats,
-        Counter, //
+        ChannelCounters, //
     }, //
 };
 use kernel::{
     fmt,
     prelude::*, //
 };
+use kernel_ext::word::SharedU64;
 use mana_wire::eth::{
     QueryPhyStats,
     QueryStats,
@@ -51,15 +51,15 @@ impl Port {
     ))]
     pub(super) fn visit_stats(&self, visit: &mut dyn FnMut(fmt::Arguments<'_>, u64)) {
         let state = self.state.lock();
-        let mut total = |name: &str, select: fn(&Channel) -> &Counter| {
+        let mut total = |name: &str, select: fn(&ChannelCounters) -> &SharedU64| {
             visit(fmt!("{}", name), self.total(select))
         };
-        total("stop_queue", |ch| &ch.txq.counters.stop_queue);
-        total("wake_queue", |ch| &ch.txq.counters.wake_queue);
-        total("tx_cq_err", |ch| &ch.txq.counters.errors);
-        total("tx_cqe_unknown_type", |ch| &ch.txq.counters.unknown_cqes);
-        total("tx_linear_pkt_cnt", |ch| &ch.txq.counters.linearized);
-        total("rx_cqe_unknown_type", |ch| &ch.rxq.counters.unknown_cqes);
+        total("stop_queue", |ch| &ch.netdev.tx.stop);
+        total("wake_queue", |ch| &ch.netdev.tx.wake);
+        total("tx_cq_err", |ch| &ch.mana.tx_errors);
+        total("tx_cqe_unknown_type", |ch| &ch.mana.tx_unknown_cqes);
+        total("tx_linear_pkt_cnt", |ch| &ch.netdev.tx.linearized);
+        total("rx_cqe_unknown_type", |ch| &ch.mana.rx_unknown_cqes);
         hc_stats(&state.hc_stats, |name, value| {
             visit(fmt!("hc_{}", name), value)
         });
@@ -72,37 +72,37 @@ impl Port {
                 .enumerate()
         };
         for (index, channel) in channels() {
-            let rx = &channel.rxq.counters;
+            let (rx, mana) = (&channel.netdev.rx, &channel.mana);
             for (name, counter) in [
                 ("packets", &rx.packets),
                 ("bytes", &rx.bytes),
                 ("xdp_drop", &rx.xdp_drop),
                 ("xdp_tx", &rx.xdp_tx),
                 ("xdp_redirect", &rx.xdp_redirect),
-                ("pkt_len0_err", &rx.pkt_len0_err),
+                ("pkt_len0_err", &mana.pkt_len0_err),
             ] {
                 visit(fmt!("rx_{}_{}", index, name), counter.get());
             }
-            for (frames, counter) in (2u32..).zip(&rx.coalesced_cqe) {
+            for (frames, counter) in (2u32..).zip(&mana.coalesced_cqe) {
                 visit(fmt!("rx_{}_coalesced_cqe_{}", index, frames), counter.get());
             }
         }
         // The `tso_inner_*` counters stay 0: like the C driver, we advertise no tunnel TSO.
-        let never = Counter::default();
+        let never = SharedU64::default();
         for (index, channel) in channels() {
-            let tx = &channel.txq.counters;
+            let (tx, mana) = (&channel.netdev.tx, &channel.mana);
             for (name, counter) in [
                 ("packets", &tx.packets),
                 ("bytes", &tx.bytes),
                 ("xdp_xmit", &tx.xdp_xmit),
-                ("tso_packets", &tx.tso_packets),
-                ("tso_bytes", &tx.tso_bytes),
+                ("tso_packets", &tx.hw_gso_packets),
+                ("tso_bytes", &tx.hw_gso_payload),
                 ("tso_inner_packets", &never),
                 ("tso_inner_bytes", &never),
-                ("long_pkt_fmt", &tx.long_pkt_fmt),
-                ("short_pkt_fmt", &tx.short_pkt_fmt),
-                ("csum_partial", &tx.csum_partial),
-                ("mana_map_err", &tx.mana_map_err),
+                ("long_pkt_fmt", &mana.long_pkt_fmt),
+                ("short_pkt_fmt", &mana.short_pkt_fmt),
+                ("csum_partial", &tx.needs_csum),
+                ("mana_map_err", &tx.map_errors),
             ] {
                 visit(fmt!("tx_{}_{}", index, name), counter.get());
             }

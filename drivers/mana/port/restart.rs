@@ -26,14 +26,14 @@ use netdev::Locked;
 
 impl State {
     /// Destroys the port's queues, if it has any, and returns their memory.
-    pub(super) fn stop(&mut self, ndev: &Locked<'_>) -> Option<QueueSet> {
-        Some(KBox::into_inner(self.queues.take()?).stop(ndev))
+    pub(super) fn stop(&mut self) -> Option<QueueSet> {
+        Some(KBox::into_inner(self.queues.take()?).stop())
     }
 
     /// Like [`Self::stop`], but leaves the queues running if the device refuses to disable RX.
     fn try_stop(&mut self, ndev: &Locked<'_>) -> Result<Option<QueueSet>> {
         if let Some(queues) = &mut self.queues {
-            queues.pause(ndev).inspect_err(|_| {
+            queues.pause().inspect_err(|_| {
                 if queues.resume(ndev).is_err() {
                     ndev.schedule_reset();
                 }
@@ -53,7 +53,7 @@ impl Port {
         settings: &Settings,
     ) -> Result<Option<QueueSet>> {
         ndev.is_running()
-            .then(|| QueueSet::prepare(ndev, &state.vport.gd, &self.channels, settings))
+            .then(|| QueueSet::prepare(ndev, &state.vport.gd, settings))
             .transpose()
     }
 
@@ -77,11 +77,11 @@ impl Port {
             &self.status,
         )?;
         if let Some(dir) = &state.debugfs {
-            queues.add_debugfs(dir)?;
+            queues.add_debugfs(dir, &self.channels)?;
         }
         let outcome = queues.start(ndev, &state.steering);
         state.queues = Some(queues);
-        state.rx_cqe_nsecs = outcome.inspect_err(|_| drop(state.stop(ndev)))?;
+        state.rx_cqe_nsecs = outcome.inspect_err(|_| drop(state.stop()))?;
         state.vport.set_failed(false);
         Ok(())
     }
@@ -116,7 +116,7 @@ impl Port {
 
     /// Destroys the queues of an attached port, and creates them again on the same memory.
     pub(super) fn rebuild(&self, ndev: &Locked<'_>, state: &mut State) -> Result {
-        let old_set = state.stop(ndev);
+        let old_set = state.stop();
         // A failure is logged, and the previous vPort configuration stays in use.
         let _ = state.vport.refresh();
         self.restart(ndev, state, old_set)

@@ -7,13 +7,13 @@
 //!
 //! C counterpart: `mana_pre_alloc_rxbufs()` in `mana_en.c`, which covers only the RX buffers.
 
-use super::{
-    Channel,
-    Settings, //
-};
+use super::Settings;
 use crate::{
     rx::RxMemory,
-    tx::TxMemory, //
+    tx::{
+        TxMemory,
+        TxPackets, //
+    }, //
 };
 use gdma::{
     EventQueue,
@@ -22,7 +22,10 @@ use gdma::{
 };
 use kernel::prelude::*;
 use netdev::{
-    pool,
+    rx::{
+        self,
+        Buffers, //
+    },
     Locked, //
 };
 
@@ -41,8 +44,8 @@ impl Settings {
     /// `netdev` crate derives the layout from it, which C has in `alloc_size` and `frag_count`.
     #[doc(alias("mana_get_rxbuf_cfg", "mana_get_rxbuf_size"))]
     #[doc(alias("mana_get_rxbuf_headroom", "mana_use_single_rxbuf_per_page"))]
-    fn buffers(&self, queue: u16) -> Result<pool::Config> {
-        Ok(pool::Config {
+    fn buffers(&self, queue: u16) -> Result<rx::Config> {
+        Ok(rx::Config {
             queue,
             buffers: self.rings.rx,
             size: self.mtu.saturating_add(netdev::ETH_HLEN).try_into()?,
@@ -53,7 +56,7 @@ impl Settings {
 
     /// Returns the size of all RX buffers, which are most of a set's memory.
     pub(crate) fn buffer_bytes(&self) -> Result<usize> {
-        let each = self.buffers(0)?.bytes()?;
+        let each = self.buffers(0)?.bytes();
         Ok(each.saturating_mul(self.channels.into()))
     }
 }
@@ -65,20 +68,14 @@ impl QueueSet {
     /// Not inlined, to keep its caller's stack frame small.
     #[doc(alias = "mana_pre_alloc_rxbufs")]
     #[inline(never)]
-    pub(crate) fn prepare(
-        ndev: &Locked<'_>,
-        gd: &GdmaDev,
-        channels: &[Channel],
-        settings: &Settings,
-    ) -> Result<Self> {
-        let channels = channels.get(..settings.channels.into()).ok_or(EINVAL)?;
-        let mut set = KVec::with_capacity(channels.len(), GFP_KERNEL)?;
-        for (queue, channel) in (0..).zip(channels) {
-            let buffers = settings.buffers(queue)?;
+    pub(crate) fn prepare(ndev: &Locked<'_>, gd: &GdmaDev, settings: &Settings) -> Result<Self> {
+        let mut set = KVec::with_capacity(settings.channels.into(), GFP_KERNEL)?;
+        for queue in 0..settings.channels {
+            let rx = RxMemory::for_rx(ndev, gd, settings.buffers(queue)?)?;
             set.push_within_capacity(ChannelMemory {
                 events: EventQueue::pages(gd)?,
-                tx: TxMemory::new(gd, settings.rings.tx)?,
-                rx: RxMemory::new(ndev, gd, &channel.rxq, buffers)?,
+                tx: TxMemory::for_tx(ndev, gd, settings.rings.tx, &rx)?,
+                rx,
             })?;
         }
         Ok(Self(set))
@@ -90,8 +87,8 @@ impl QueueSet {
         for ChannelMemory { events, tx, rx } in self.0 {
             let memory = ChannelMemory {
                 events: events.reclaim()?,
-                tx: tx.reclaim()?,
-                rx: rx.reclaim()?,
+                tx: tx.reclaim(TxPackets::reclaim)?,
+                rx: rx.reclaim(Buffers::reclaim)?,
             };
             set.push_within_capacity(memory).ok()?;
         }

@@ -18,26 +18,14 @@ use mana_wire::{
         TxShortOob,
         MAX_SHORT_PORT_OFFSET, //
     },
-    wqe::{
-        Wqe,
-        WqeHeader, //
-    }, //
+    wqe::WqeHeader, //
 };
 use netdev::tx::{
     Checksum,
     IpVersion,
+    Offloads,
     Transport, //
-    Tso,
 };
-
-/// The offloads that a packet needs.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Offloads {
-    pub(super) tso: Option<Tso>,
-    /// Unused with `tso`, which implies the checksums.
-    pub(super) checksum: Option<Checksum>,
-    pub(super) vlan_tag: Option<u16>,
-}
 
 /// Returns the OOB fields that are the same for every packet of a queue.
 #[doc(alias("tx_vp_offset", "tx_shortform_allowed"))]
@@ -62,9 +50,9 @@ pub(super) fn base_oob(sq: u32, cq: u32, port: &TxConfig) -> Result<TxOob> {
     })
 }
 
-/// Builds a WQE with its header and OOB data. The caller adds the SGEs.
-#[inline]
-pub(super) fn start_wqe<const N: usize>(mut oob: TxOob, offloads: Offloads) -> Result<Wqe<N>> {
+/// Returns the header and the OOB data of a WQE with `offloads`.
+#[inline(always)]
+pub(super) fn with_offloads(mut oob: TxOob, offloads: Offloads) -> Result<(WqeHeader, TxOob)> {
     let Offloads {
         tso,
         mut checksum,
@@ -110,18 +98,14 @@ pub(super) fn start_wqe<const N: usize>(mut oob: TxOob, offloads: Offloads) -> R
             .with_drop_eligible(tag & 0x1000 != 0)
             .with_vlan(tag & 0xfff);
     }
-    Ok(if oob.short.format() == TxFormat::SHORT {
-        Wqe::with_oob(header, &oob.short)
-    } else {
-        Wqe::with_oob(header, &oob)
-    })
+    Ok((header, oob))
 }
 
 #[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]
 #[kunit_tests(mana_rs_tx_oob)]
 mod tests {
     use super::*;
-    use mana_wire::wqe::SHORT_SIZE;
+    use netdev::tx::Tso;
 
     fn oob(port_offset: u16) -> Result<TxOob> {
         let port = TxConfig {
@@ -140,11 +124,9 @@ mod tests {
         }
     }
 
-    /// Returns the length of a WQE's OOB data in 32-bit words, and its first two 64-bit values.
-    fn words(mut wqe: Wqe<SHORT_SIZE>) -> Result<(u8, u64, u64)> {
-        let ([header, short, long], _) =
-            <[u64; 3]>::read_from_prefix(wqe.finish()).map_err(|_| EINVAL)?;
-        Ok((WqeHeader::new(header).oob_words(), short, long))
+    /// Returns the format of OOB data, and its first two 64-bit values.
+    fn words((_, oob): (WqeHeader, TxOob)) -> (TxFormat, u64, u64) {
+        (oob.short.format(), oob.short.get(), oob.long.get())
     }
 
     #[test]
@@ -154,15 +136,15 @@ mod tests {
             transport: Transport::Tcp,
             offset: 54,
         };
-        let (size, short, _) = words(start_wqe(oob(3)?, offloads(Some(tcp), None))?)?;
-        assert_eq!((size, short), (2, 0x0300_1436_0000_0928));
+        let (format, short, _) = words(with_offloads(oob(3)?, offloads(Some(tcp), None))?);
+        assert_eq!((format, short), (TxFormat::SHORT, 0x0300_1436_0000_0928));
         let udp = Checksum {
             network: IpVersion::V4,
             transport: Transport::Udp,
             offset: 34,
         };
-        let (size, short, _) = words(start_wqe(oob(3)?, offloads(Some(udp), None))?)?;
-        assert_eq!((size, short), (2, 0x0300_1400_0000_0944));
+        let (format, short, _) = words(with_offloads(oob(3)?, offloads(Some(udp), None))?);
+        assert_eq!((format, short), (TxFormat::SHORT, 0x0300_1400_0000_0944));
         Ok(())
     }
 
@@ -178,25 +160,22 @@ mod tests {
             ..Default::default()
         };
         assert_eq!(
-            words(start_wqe(oob(3)?, tso(16383))?)?.1,
+            words(with_offloads(oob(3)?, tso(16383))?).1,
             0x0300_1422_0000_0934
         );
-        assert_eq!(
-            start_wqe::<SHORT_SIZE>(oob(3)?, tso(16384)).err(),
-            Some(EMSGSIZE)
-        );
+        assert_eq!(with_offloads(oob(3)?, tso(16384)).err(), Some(EMSGSIZE));
         Ok(())
     }
 
     #[test]
     fn a_tag_or_a_high_port_takes_the_long_form() -> Result {
         assert_eq!(
-            words(start_wqe(oob(3)?, offloads(None, Some(0xb123)))?),
-            Ok((6, 0x0300_1400_0000_0901, 0x123d_0008))
+            words(with_offloads(oob(3)?, offloads(None, Some(0xb123)))?),
+            (TxFormat::LONG, 0x0300_1400_0000_0901, 0x123d_0008)
         );
         assert_eq!(
-            words(start_wqe(oob(256)?, offloads(None, None))?),
-            Ok((6, 0x1400_0000_0901, 256 << 48))
+            words(with_offloads(oob(256)?, offloads(None, None))?),
+            (TxFormat::LONG, 0x1400_0000_0901, 256 << 48)
         );
         assert!(oob(4096).is_err());
         Ok(())

@@ -85,7 +85,7 @@ impl KernelCq {
     /// Reports the CQEs in the ring, and then flushes the queues that were drained.
     #[doc(alias("mana_ib_poll_cq", "mana_handle_cqe", "mana_process_completions"))]
     pub(super) fn poll(&self, out: &mut Completions<'_>) -> Result {
-        let mut state = self.state.lock();
+        let state = &mut *self.state.lock();
         // A CQE need not yield a work completion, so the size of `out` does not bound the loop.
         for _ in 0..self.depth {
             if out.is_full() {
@@ -98,7 +98,7 @@ impl KernelCq {
             let Some(queue) = state.queues.get(&key(cqe.info.is_send(), cqe.info.queue())) else {
                 continue;
             };
-            let done = queue.lock().complete(&cqe);
+            let done = queue.lock().complete(cqe);
             done.map_or(Ok(()), |(request, wc)| out.push(request, wc))?;
         }
 

@@ -52,10 +52,7 @@ use mana_wire::{
     },
     wqe::{
         wqe_size,
-        ReceiveWqe,
-        SendWqe,
         Sge,
-        Wqe,
         WqeHeader,
         LARGE_OOB,
         MAX_SEND_SGES,
@@ -134,14 +131,14 @@ impl Memory {
     }
 }
 
-/// Appends a request's SGEs to its WQE. Fails with `EINVAL` if there are more than `limit`.
-fn append<const N: usize>(wqe: &mut Wqe<N>, sges: &[kverbs::Sge], limit: u32) -> Result {
+/// Returns the first of a request's SGEs, and the rest. Fails with `EINVAL` if there are more than
+/// `limit`. The device refuses a WQE without a data SGE, so a request that has none gets a dummy.
+fn split_sges(sges: &[kverbs::Sge], limit: u32) -> Result<(Sge, impl Iterator<Item = Sge> + '_)> {
     if sges.len() > limit.max(1) as usize {
         return Err(EINVAL);
     }
-    sges.iter()
-        .try_for_each(|sge| wqe.push(Sge::new(sge.addr(), sge.lkey(), sge.length())))
-        .map_err(|_| EINVAL)
+    let mut sges = (sges.iter()).map(|sge| Sge::new(sge.addr(), sge.lkey(), sge.length()));
+    Ok((sges.next().unwrap_or(Sge::DUMMY), sges))
 }
 
 /// The SQ and the RQ of a kernel QP.
@@ -251,11 +248,16 @@ impl Queues {
         let header = WqeHeader::default()
             .with_oob_in_sgl(true)
             .with_segment_size(mtu.bytes());
-        let mut wqe = SendWqe::with_oob(header, &SendOob::new(control, &details));
-        wqe.push(av).map_err(|_| EINVAL)?;
-        append(&mut wqe, request.sges(), self.cap.max_send_sge)?;
-        let lengths = request.sges().iter().map(|sge| u64::from(sge.length()));
-        queue.post(&mut wqe, lengths.sum(), || request.accept())?;
+        let oob = SendOob::new(control, &details);
+        let (first, rest) = split_sges(request.sges(), self.cap.max_send_sge)?;
+        let data = Iterator::chain(core::iter::once(first), rest);
+        let length = request
+            .sges()
+            .iter()
+            .map(|sge| u64::from(sge.length()))
+            .sum();
+        let size = queue.write(|ring| ring.post(header, &oob, av, data))?;
+        queue.push(size, length, || request.accept())?;
         queue.psn = queue.psn.wrapping_add(1) & PSN_MASK;
         Ok(())
     }
@@ -267,9 +269,9 @@ impl Queues {
             let Some(request) = requests.first() else {
                 return Ok(None);
             };
-            let mut wqe = ReceiveWqe::new();
-            append(&mut wqe, request.sges(), self.cap.max_recv_sge)?;
-            queue.post(&mut wqe, 0, || request.accept()).map(Some)
+            let (first, rest) = split_sges(request.sges(), self.cap.max_recv_sge)?;
+            let size = queue.write(|ring| ring.post_receive(first, rest))?;
+            queue.push(size, 0, || request.accept()).map(Some)
         })
     }
 }

@@ -7,7 +7,10 @@
 //!
 //! C counterpart: `shadow_queue.h`.
 
-use gdma::WorkQueue;
+use gdma::{
+    CqeRef,
+    WorkQueue, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -23,9 +26,7 @@ use mana_wire::{
         ReceiveCompletion,
         VendorError,
         PSN_MASK, //
-    },
-    ring::Cqe,
-    wqe::Wqe, //
+    }, //
 };
 use rdma::kverbs::{
     PendingWr,
@@ -112,18 +113,26 @@ impl ShadowQueue {
         self.posted.next_slot().ok_or(ENOMEM)
     }
 
-    /// Writes `wqe` to the ring, and calls `accept` only if that succeeds. `length` is zero for a
-    /// receive.
-    pub(super) fn post<const N: usize>(
+    /// Lets `post` write a WQE to the ring, if there is a slot for it. Returns its size, for
+    /// [`Self::push`].
+    pub(super) fn write(
         &mut self,
-        wqe: &mut Wqe<N>,
+        post: impl FnOnce(&mut WorkQueue) -> Result<u32>,
+    ) -> Result<u32> {
+        self.next_slot()?;
+        post(&mut self.ring)
+    }
+
+    /// Records the request of the WQE that was just written. `length` is zero for a receive.
+    pub(super) fn push(
+        &mut self,
+        bytes: u32,
         length: u64,
         accept: impl FnOnce() -> PendingWr,
     ) -> Result {
-        self.next_slot()?;
         self.posted.push_with(|| {
             Ok(ShadowWqe {
-                bytes: self.ring.post(wqe)?,
+                bytes,
                 request: accept(),
                 length,
             })
@@ -153,7 +162,7 @@ impl ShadowQueue {
 
     /// Completes the oldest request with the status in `cqe`.
     #[doc(alias("handle_ud_sq_cqe", "handle_ud_rq_cqe", "fill_verbs_from_shadow_wqe"))]
-    pub(super) fn complete(&mut self, cqe: &Cqe) -> Option<(PendingWr, Wc)> {
+    pub(super) fn complete(&mut self, cqe: CqeRef<'_>) -> Option<(PendingWr, Wc)> {
         // Send and receive CQEs start with the same header.
         let report: ReceiveCompletion = cqe.decode();
         let error = report.header.datagram_error(cqe.info.is_send());

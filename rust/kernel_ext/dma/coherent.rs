@@ -6,6 +6,7 @@ use super::{
     gfp_mayfail,
     DmaDevice, //
 };
+use crate::word::SharedU64;
 use kernel::{
     device::{
         Bound,
@@ -35,6 +36,15 @@ pub trait DmaMemory {
         let mut value = T::new_zeroed();
         self.read(offset, value.as_mut_bytes())?;
         Ok(value)
+    }
+}
+
+/// Copies the first of `words` to `value`, and reads no more of them than that takes.
+#[inline(always)]
+pub fn read_words<T: FromBytes + IntoBytes>(words: &[SharedU64], value: &mut T) {
+    for (bytes, word) in value.as_mut_bytes().chunks_mut(8).zip(words) {
+        let word = word.get().to_ne_bytes();
+        bytes.iter_mut().zip(word).for_each(|(to, from)| *to = from);
     }
 }
 
@@ -76,6 +86,14 @@ impl CoherentBuffer {
     pub fn size(&self) -> usize {
         self.0.size()
     }
+
+    /// Returns the memory as words, to be read and written in place.
+    #[inline(always)]
+    pub fn words(&self) -> &[SharedU64] {
+        // SAFETY: Coherent memory is initialised, and aligned to a page. `SharedU64` allows access
+        // by others at any time, and this type hands out no other reference to the memory.
+        unsafe { core::slice::from_raw_parts(self.0.as_ptr().cast(), self.size() / 8) }
+    }
 }
 
 impl DmaMemory for CoherentBuffer {
@@ -89,6 +107,18 @@ impl DmaMemory for CoherentBuffer {
         let end = offset.checked_add(bytes.len()).ok_or(ERANGE)?;
         io_project!(self.0, [try: offset..end]).copy_from_slice(bytes);
         Ok(())
+    }
+
+    /// Reads a value of whole, aligned words without a call to `memcpy()`.
+    #[inline]
+    fn load<T: FromBytes + IntoBytes>(&self, offset: usize) -> Result<T> {
+        let mut value = T::new_zeroed();
+        if (offset | size_of::<T>()) % 8 != 0 {
+            return self.read(offset, value.as_mut_bytes()).map(|()| value);
+        }
+        let words = self.words().get(offset / 8..).ok_or(ERANGE)?;
+        read_words(words.get(..size_of::<T>() / 8).ok_or(ERANGE)?, &mut value);
+        Ok(value)
     }
 }
 

@@ -101,6 +101,11 @@ impl DmaDevice {
         Ok(Self(Arc::new(Inner { state, revoker }, GFP_KERNEL)?))
     }
 
+    /// Returns whether `other` is a clone of `self`.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// Returns the device.
     pub fn device(&self) -> &Device {
         self.0.revoker.device()

@@ -88,6 +88,14 @@ impl MsixVectors {
         self.count
     }
 
+    pub(super) fn vector<'a>(
+        &'a self,
+        pdev: &'a pci::Device<Bound>,
+        index: usize,
+    ) -> Result<IrqRequest<'a>> {
+        Ok(self.vectors.access(pdev.as_ref())?.index(index)?.into())
+    }
+
     /// Runs `handler` in hard interrupt context for vector `index`.
     ///
     /// If `cpu` is less than [`Self::count`], the IRQ's affinity is set to the `cpu`-th CPU. CPUs
@@ -102,7 +110,7 @@ impl MsixVectors {
         handler: Arc<H>,
     ) -> Result<Irq<H>> {
         let dev = pdev.as_ref();
-        let request = IrqRequest::from(self.vectors.access(dev)?.index(index)?);
+        let request = self.vector(pdev, index)?;
         let number = request.irq();
         let name = CString::try_from_fmt(name)?;
         // SAFETY: The string is on the heap, and `Line` frees it after the registration, which is
@@ -127,7 +135,6 @@ impl MsixVectors {
             unsafe { bindings::irq_set_cpu(number, cpu.as_u32()) };
         }
         Ok(Irq {
-            number,
             _line: line,
             _vectors: self.vectors.clone(),
         })
@@ -137,17 +144,8 @@ impl MsixVectors {
 /// A requested IRQ. Dropping this frees the IRQ, and waits for a running handler.
 #[doc(alias = "free_irq")]
 pub struct Irq<H: Handler + Send + 'static> {
-    number: u32,
     _line: DevresLt<LineOf<H>>,
     _vectors: Arc<Vectors>,
-}
-
-impl<H: Handler + Send + 'static> Irq<H> {
-    /// Returns the number that `/proc/interrupts` shows.
-    #[doc(alias = "pci_irq_vector")]
-    pub fn number(&self) -> u32 {
-        self.number
-    }
 }
 
 #[pin_data(PinnedDrop)]

@@ -322,6 +322,18 @@ records! {
     }
 }
 
+records! {
+    /// The start of an [`RxCompletion`], which is all that [`CqeKind::RX_OK`] needs.
+    struct RxSingle {
+        /// The CQE's type.
+        header: CqeHeader,
+        /// The offload results.
+        flags: RxFlags,
+        /// The first packet.
+        packet: RxPacket,
+    }
+}
+
 impl RxCompletion {
     /// The length and the hash of each packet, in the order of their receives.
     #[inline]

@@ -6,10 +6,7 @@
 //!
 //! C header: [`include/linux/skbuff.h`](srctree/include/linux/skbuff.h)
 
-use super::{
-    IpVersion,
-    Packet, //
-};
+use super::IpVersion;
 use crate::bindings;
 use kernel::{
     error::to_result,
@@ -37,33 +34,6 @@ pub struct Tso {
     pub mss: u16,
 }
 
-/// # Safety
-///
-/// `skb` must be a valid TX skb.
-unsafe fn request(skb: *mut bindings::sk_buff) -> Option<bindings::rdma_rs_skb_gso> {
-    let mut request = bindings::rdma_rs_skb_gso::default();
-    // SAFETY: By the safety requirements `skb` is valid, and `request` has room.
-    unsafe { bindings::skb_gso_request(skb, &mut request) }.then_some(request)
-}
-
-/// Returns `false` if `skb` needs TSO and exceeds the hardware's limits.
-///
-/// # Safety
-///
-/// `skb` must be a valid TX skb.
-pub(crate) unsafe fn fits_tso_limits(
-    skb: *mut bindings::sk_buff,
-    tso_max_sges: u16,
-    tso_max_header_len: u16,
-) -> bool {
-    // SAFETY: By the safety requirements `skb` is valid.
-    let (request, fragments) = unsafe { (request(skb), bindings::skb_nr_frags(skb)) };
-    // The linear part may take two SGEs: one for the headers, and one for payload.
-    request.is_none_or(|request| {
-        request.headers <= tso_max_header_len.into() && fragments + 2 <= tso_max_sges.into()
-    })
-}
-
 /// Zeroes the IP length and checksum, and stores the TCP pseudo-header sum for a length of 0.
 fn make_template(ip: &mut [u8], tcp: &mut [u8], network: IpVersion) -> Option<()> {
     let addresses = match network {
@@ -86,46 +56,52 @@ fn make_template(ip: &mut [u8], tcp: &mut [u8], network: IpVersion) -> Option<()
     Some(())
 }
 
-impl Packet<'_> {
-    /// Prepares a GSO packet for TSO. Returns `None` for any other packet, and `EINVAL` for a
-    /// malformed one.
-    #[doc(alias("skb_is_gso", "skb_cow_head"))]
-    pub fn prepare_tso(&mut self) -> Result<Option<Tso>> {
-        let skb = self.skb.raw();
-        // SAFETY: This is a valid TX skb.
-        let Some(request) = (unsafe { request(skb) }) else {
-            return Ok(None);
-        };
-        let tso = Tso {
-            network: if request.ipv6 {
-                IpVersion::V6
-            } else {
-                IpVersion::V4
-            },
-            offset: request.transport_offset.try_into()?,
-            header_len: request.headers.try_into()?,
-            mss: request.gso_size,
-        };
-        let length = u32::from(tso.header_len);
-        // SAFETY: The packet is valid.
-        if tso.mss == 0 || length >= self.size() || length > unsafe { bindings::skb_headlen(skb) } {
-            return Err(EINVAL);
-        }
-        // SAFETY: We are the skb's only owner.
-        to_result(unsafe { bindings::skb_cow_head(skb) })?;
-        // SAFETY: The bytes are in the linear part, and no clone shares the headers any more.
-        let headers = unsafe {
-            core::slice::from_raw_parts_mut(bindings::skb_data(skb).cast::<u8>(), length as usize)
-        };
-        let (before, tcp) = headers
-            .split_at_mut_checked(tso.offset.into())
-            .ok_or(EINVAL)?;
-        let ip = before
-            .get_mut(usize::try_from(request.network_offset)?..)
-            .ok_or(EINVAL)?;
-        make_template(ip, tcp, tso.network).ok_or(EINVAL)?;
-        Ok(Some(tso))
+/// Prepares a TCP GSO skb for TSO, and updates `fields`. Returns `None` for any other GSO skb, and
+/// `EINVAL` for a malformed one.
+///
+/// # Safety
+///
+/// The caller must be the only owner of `skb`, which `fields` must describe.
+#[doc(alias("skb_is_gso", "skb_cow_head"))]
+#[inline(never)]
+pub(super) unsafe fn prepare(
+    skb: *mut bindings::sk_buff,
+    fields: &mut bindings::rdma_rs_tx,
+) -> Result<Option<Tso>> {
+    let mut request = bindings::rdma_rs_skb_gso::default();
+    // SAFETY: The skb is valid, and `request` has room.
+    if !unsafe { bindings::skb_gso_request(skb, &mut request) } {
+        return Ok(None);
     }
+    let tso = Tso {
+        network: if request.ipv6 {
+            IpVersion::V6
+        } else {
+            IpVersion::V4
+        },
+        offset: request.transport_offset.try_into()?,
+        header_len: request.headers.try_into()?,
+        mss: request.gso_size,
+    };
+    let length = u32::from(tso.header_len);
+    if tso.mss == 0 || length >= fields.len || length > fields.headlen {
+        return Err(EINVAL);
+    }
+    // SAFETY: We are the skb's only owner. The bytes are in the linear part, and after
+    // `skb_cow_head` no clone shares the headers.
+    let headers = unsafe {
+        to_result(bindings::skb_cow_head(skb))?;
+        bindings::skb_read_fields(skb, fields);
+        core::slice::from_raw_parts_mut(fields.data.cast::<u8>(), length as usize)
+    };
+    let (before, tcp) = headers
+        .split_at_mut_checked(tso.offset.into())
+        .ok_or(EINVAL)?;
+    let ip = before
+        .get_mut(usize::try_from(request.network_offset)?..)
+        .ok_or(EINVAL)?;
+    make_template(ip, tcp, tso.network).ok_or(EINVAL)?;
+    Ok(Some(tso))
 }
 
 #[cfg(CONFIG_RDMA_RS_KUNIT_TEST)]

@@ -360,6 +360,8 @@ rdma_servicing() {
 # stall INTERFACE: fills a transmit queue that the device has stopped serving.
 stall() {
 	ethtool -L "$1" combined 1
+	# Otherwise BQL would stop the Rust driver's queue long before it is full.
+	echo max >"/sys/class/net/$1/queues/tx-0/byte_queue_limits/limit_min"
 	ethtool -G "$1" tx 128
 	eventually can_ping "$1"
 	ethtool -S "$1" >/dev/null

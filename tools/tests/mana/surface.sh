@@ -40,8 +40,9 @@ done
 for option in -i -k -x -P -T -a -n -d -e -m --show-eee --show-fec; do show ethtool $option eth0; done
 ethtool -S eth0 | cut -d : -f 1
 ip -details link show eth0
-net-tool xdp-features eth0
-files /sys/class/net/eth0 '/statistics/.x_(bytes|packets)|/power/runtime_.*_time'
+# The Rust driver also has the features for fragments and for AF_XDP.
+echo $(($(net-tool xdp-features eth0) & ~0x68))
+files /sys/class/net/eth0 '/statistics/.x_(bytes|packets)|/byte_queue_limits/(inflight|limit)$|/power/runtime_.*_time'
 files /sys/kernel/debug/mana '[_/](head|tail|dump|qlen|budget)$'
 grep mana_ /proc/interrupts | while read -r number rest; do
 	echo "${rest##* } $(<"/proc/irq/${number%:}/affinity_hint")"

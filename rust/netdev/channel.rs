@@ -1,0 +1,531 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Channels: an RX queue and a TX queue with the same index, and the NAPI instance that polls both.
+//!
+//! The driver gives a [`Channel`] its TX [`Ring`], its RX [`Buffers`], and a poller for each
+//! direction's completions. The pollers have `&mut` access to their state without a lock. They run
+//! with bottom halves disabled, and must not sleep.
+//!
+//! No packet takes a reference or checks that the device is bound. A channel holds its netdev, a
+//! held netdev stays registered, and a netdev is unregistered before its parent loses its DMA ops.
+//!
+//! C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
+
+use crate::{
+    bindings,
+    dim::Direction,
+    rx::{
+        Batch,
+        Buffers,
+        Receiver, //
+    },
+    stats::Counters,
+    tx::{
+        Completer,
+        Pending,
+        Queue,
+        Ring,
+        Sent, //
+    },
+    xdp::Program,
+    Device,
+    Interface,
+    Locked, //
+};
+use core::{
+    cell::UnsafeCell,
+    ptr, //
+};
+use kernel::{
+    dma::DmaAddress,
+    prelude::*,
+    sync::{
+        aref::ARef,
+        atomic::{
+            Acquire,
+            AtomicFlag,
+            Release, //
+        },
+        Arc, //
+    },
+    types::Opaque, //
+};
+use kernel_ext::word::SharedU64;
+
+/// The poller of an RX queue's completions.
+pub trait RxPoll: Send + 'static {
+    /// Receives at most `budget` frames, posts new buffers, and returns how many frames there were.
+    ///
+    /// It is called in every poll. `event` says whether the queue has interrupted since the last
+    /// call. If it returns less than `budget`, which is not 0, the interrupt must be armed.
+    #[doc(alias = "napi_complete_done")]
+    fn poll(&mut self, batch: Batch<'_>, event: bool, budget: u32) -> u32;
+}
+
+/// The poller of a TX queue's completions.
+pub trait TxPoll: Send + 'static {
+    /// The queue's ring.
+    type Ring: Ring;
+
+    /// Completes packets, and returns whether there may be more. If not, the interrupt must be
+    /// armed.
+    ///
+    /// It is called at least after an interrupt of the queue, which `event` reports, and after it
+    /// has returned `true`.
+    fn poll(&mut self, sent: Sent<'_, Self::Ring>, event: bool) -> bool;
+
+    /// Consumes completions for netpoll, with interrupts disabled, and returns how many packets
+    /// they are for. It must not arm the interrupt.
+    fn netpoll(&mut self) -> u32;
+}
+
+/// The parts of a [`Channel`].
+pub struct Parts<R, T: TxPoll> {
+    /// The number of the IRQ, which user space can ask for.
+    #[doc(alias = "netif_napi_set_irq")]
+    pub irq: u32,
+    /// Where the channel counts.
+    pub counters: Arc<Counters>,
+    /// The RX buffers. Their queue is the channel's index.
+    pub buffers: Buffers,
+    /// The XDP program, which needs buffers with [`Config::xdp`](crate::rx::Config::xdp).
+    pub program: Option<Program>,
+    /// The poller of the RX queue.
+    pub rx: R,
+    /// The TX ring, which must be empty.
+    pub ring: T::Ring,
+    /// New or reclaimed memory for the packets on `ring`.
+    pub pending: Pending,
+    /// The poller of the TX queue.
+    pub tx: T,
+}
+
+/// The producer of a TX queue, under the lock of the stack's queue.
+///
+/// # Invariants
+///
+/// `queue` belongs to the holder of the lock of `txq`, and was created for `txq`.
+pub(crate) struct TxLock<R> {
+    txq: *mut bindings::netdev_queue,
+    queue: UnsafeCell<Option<Queue<R>>>,
+}
+
+impl<R: Ring> TxLock<R> {
+    /// Runs `body` on the producer, unless the channel is disabled.
+    ///
+    /// # Safety
+    ///
+    /// The netdev must be registered, and the caller must hold the lock.
+    #[inline(always)]
+    unsafe fn with_locked<T>(&self, body: impl FnOnce(&mut Queue<R>) -> T) -> Option<T> {
+        // SAFETY: By the safety requirements and the type invariant.
+        unsafe { &mut *self.queue.get() }.as_mut().map(body)
+    }
+
+    /// Takes the lock around [`Self::with_locked`].
+    ///
+    /// # Safety
+    ///
+    /// The netdev must be registered, and bottom halves must be disabled.
+    #[inline(always)]
+    pub(crate) unsafe fn with<T>(&self, body: impl FnOnce(&mut Queue<R>) -> T) -> Option<T> {
+        // SAFETY: The queue is valid, and is locked for the call.
+        unsafe {
+            bindings::netif_tx_lock(self.txq);
+            let result = self.with_locked(body);
+            bindings::netif_tx_unlock(self.txq);
+            result
+        }
+    }
+
+    /// Like [`Self::with`], but does nothing if the lock is taken.
+    ///
+    /// # Safety
+    ///
+    /// The netdev must be registered, and interrupts or bottom halves must be disabled.
+    pub(crate) unsafe fn try_with(&self, body: impl FnOnce(&mut Queue<R>)) {
+        // SAFETY: The queue is valid, and is locked for the call.
+        unsafe {
+            if bindings::netif_tx_trylock(self.txq) {
+                self.with_locked(body);
+                bindings::netif_tx_unlock(self.txq);
+            }
+        }
+    }
+
+    /// Runs `body` under the lock, from process context.
+    ///
+    /// # Safety
+    ///
+    /// The netdev must be registered.
+    unsafe fn with_bh<T>(&self, body: impl FnOnce(&mut Option<Queue<R>>) -> T) -> T {
+        // SAFETY: The queue is valid, and is locked for the call.
+        unsafe {
+            bindings::netif_tx_lock_bh(self.txq);
+            let result = body(&mut *self.queue.get());
+            bindings::netif_tx_unlock_bh(self.txq);
+            result
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Must be called as the `transmit` of a `struct rdma_rs_channel` whose instance is a `Self`.
+    unsafe extern "C" fn transmit(
+        this: *const c_void,
+        skb: *mut bindings::sk_buff,
+        fields: *mut bindings::rdma_rs_tx,
+    ) {
+        // SAFETY: The helper has checked that the lock is held, and gives us an unshared skb with
+        // its fields. The producer is there for as long as the instance is set.
+        unsafe {
+            if let Some(queue) = &mut *(*this.cast::<Self>()).queue.get() {
+                queue.transmit(skb, &mut *fields);
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Must be called as the `xdp_xmit` of a `struct rdma_rs_channel` whose instance is a `Self`.
+    unsafe extern "C" fn xdp_xmit(
+        this: *const c_void,
+        frames: *const *mut bindings::xdp_frame,
+        mapped: *const DmaAddress,
+        count: u32,
+        doorbell: bool,
+    ) -> u32 {
+        // SAFETY: The lock is held. The caller owns `count` frames, and `mapped` is null or has as
+        // many addresses.
+        let posted = unsafe {
+            let frames = core::slice::from_raw_parts(frames, count as usize);
+            let mapped = ptr::slice_from_raw_parts(mapped, frames.len()).as_ref();
+            (*this.cast::<Self>()).with_locked(|queue| {
+                let posted = queue.xdp_xmit(frames, mapped);
+                if doorbell {
+                    queue.ring_doorbell();
+                }
+                posted
+            })
+        };
+        posted.unwrap_or(0)
+    }
+}
+
+/// The state of the poll that has a budget.
+struct RxHalf<R> {
+    receiver: KBox<Receiver>,
+    poller: R,
+    /// Whether the last poll has left TX work.
+    tx_again: bool,
+}
+
+/// A `struct napi_struct`, and what its poll function needs.
+///
+/// # Invariants
+///
+/// Once [`Channel::new`] has returned, `napi` is either enabled, or disabled for good. While it is
+/// enabled, `device` is held, `rx` belongs to the task that polls with a budget, and `tx` to the task
+/// that has set `busy`. The completer and the producer in `lock` were created together.
+#[repr(C)]
+struct Instance<R, T: TxPoll> {
+    napi: Opaque<bindings::napi_struct>,
+    device: *mut bindings::net_device,
+    /// Whether each queue has interrupted, by [`Direction`].
+    events: [SharedU64; 2],
+    /// Keeps netpoll from running `tx` at the same time as another poll. The core's `poll_owner`
+    /// lock is not enough, as a poll that began before netpoll was set up does not hold that lock.
+    busy: AtomicFlag,
+    rx: UnsafeCell<Option<RxHalf<R>>>,
+    tx: UnsafeCell<Option<(Completer, T)>>,
+    lock: TxLock<T::Ring>,
+}
+
+// SAFETY: The pollers and the ring are `Send`, and nothing else is tied to a thread.
+unsafe impl<R: RxPoll, T: TxPoll> Send for Instance<R, T> {}
+
+// SAFETY: Any thread may schedule `napi`, and by the type invariants each cell has one owner.
+unsafe impl<R: RxPoll, T: TxPoll> Sync for Instance<R, T> {}
+
+impl<R: RxPoll, T: TxPoll> Instance<R, T> {
+    /// Returns and forgets whether a queue has interrupted. The poller then arms the interrupt, so
+    /// no event is lost between the two accesses.
+    #[inline(always)]
+    fn take_event(&self, direction: Direction) -> bool {
+        let event = &self.events[direction as usize];
+        let is_set = event.get() != 0;
+        if is_set {
+            event.set(false);
+        }
+        is_set
+    }
+
+    /// Runs `body` on the TX half, unless another poll has it.
+    ///
+    /// # Safety
+    ///
+    /// This must be a poll of `napi`.
+    #[inline(always)]
+    unsafe fn with_tx<U>(&self, body: impl FnOnce(&mut Completer, &mut T) -> U) -> Option<U> {
+        if self.busy.xchg(true, Acquire) {
+            return None;
+        }
+        // SAFETY: By the type invariant `tx` is ours until `busy` is cleared.
+        let tx = unsafe { &mut *self.tx.get() }.as_mut();
+        let result = tx.map(|(completer, poller)| body(completer, poller));
+        self.busy.store(false, Release);
+        result
+    }
+
+    /// Polls the TX queue, and returns whether there may be more to do.
+    ///
+    /// # Safety
+    ///
+    /// This must be a poll of `napi` with `budget`, which is not 0. `xsk` must be null or the
+    /// channel's AF_XDP pool.
+    #[inline(never)]
+    unsafe fn poll_tx(&self, budget: c_int, xsk: *mut bindings::xsk_buff_pool) -> bool {
+        // SAFETY: By the safety requirements and the type invariant.
+        let more = unsafe {
+            self.with_tx(|completer, poller| {
+                let sent = Sent::new(
+                    completer,
+                    &self.lock,
+                    Interface::from_raw(self.device),
+                    budget,
+                );
+                let more = poller.poll(sent, self.take_event(Direction::Tx));
+                completer.finish(&self.lock, xsk) || more
+            })
+        };
+        more.unwrap_or(true)
+    }
+
+    /// # Safety
+    ///
+    /// This must be a poll of `napi` with a budget of 0.
+    #[cold]
+    #[inline(never)]
+    unsafe fn netpoll(&self) {
+        // SAFETY: By the safety requirements and the type invariant.
+        unsafe {
+            self.with_tx(|completer, poller| completer.netpoll(poller.netpoll(), &self.lock))
+        };
+    }
+
+    /// # Safety
+    ///
+    /// Must be called by the stack, as the poll function of a `Self`.
+    unsafe extern "C" fn poll(napi: *mut bindings::napi_struct, budget: c_int) -> c_int {
+        // SAFETY: `napi` is the first field of an instance that is enabled. By its invariant, `rx`
+        // is ours in a poll with a budget until `napi_complete_done`, and the borrow ends first.
+        unsafe {
+            let this = &*napi.cast::<Self>();
+            if budget <= 0 {
+                // Netpoll must not reach a page pool or XDP.
+                this.netpoll();
+                return 0;
+            }
+            let Some(rx) = &mut *this.rx.get() else {
+                return 0;
+            };
+            let xsk = rx.receiver.xsk();
+            if this.events[Direction::Tx as usize].get() != 0 || rx.tx_again || !xsk.is_null() {
+                rx.tx_again = this.poll_tx(budget, xsk);
+            }
+            let event = this.take_event(Direction::Rx);
+            let poll = |batch: Batch<'_>| rx.poller.poll(batch, event, budget as u32);
+            let (done, is_starved) = rx.receiver.poll(xsk, poll);
+            if done >= budget as u32 || rx.tx_again || is_starved {
+                return budget;
+            }
+            bindings::napi_complete_done(napi, done as c_int);
+            done as c_int
+        }
+    }
+}
+
+/// An RX queue and a TX queue, with an enabled NAPI instance. The TX queue starts paused.
+///
+/// It holds a reference to the netdev, so `unregister_netdev()` waits until it is dropped.
+///
+/// Dropping it sleeps until a poll in progress has returned. It takes the instance lock unless the
+/// task has a [`Locked`], so dropping it in a callback that has no `Locked` would deadlock.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use netdev::channel::{Channel, Parts, RxPoll, TxPoll};
+/// use netdev::{dim::Direction, Locked};
+/// # fn set_irq_handler(handler: impl Fn() + Send + Sync + 'static) {}
+///
+/// fn start<R: RxPoll, T: TxPoll>(ndev: &Locked<'_>, parts: Parts<R, T>) -> Result<Channel<R, T>> {
+///     let channel = Channel::new(ndev, parts)?;
+///     set_irq_handler(channel.scheduler(Direction::Rx));
+///     set_irq_handler(channel.scheduler(Direction::Tx));
+///     channel.resume();
+///     ndev.wake_all_queues();
+///     Ok(channel)
+/// }
+/// ```
+#[doc(alias("napi_struct", "netdev_queue"))]
+pub struct Channel<R: RxPoll, T: TxPoll> {
+    instance: Arc<Instance<R, T>>,
+    index: u16,
+    has_xsk: bool,
+    /// `None` once the channel is disabled.
+    device: Option<ARef<Device>>,
+}
+
+impl<R: RxPoll, T: TxPoll> Channel<R, T> {
+    /// Adds a NAPI instance to `ndev` and enables it. It has the id and the settings of the last one
+    /// with its index. Fails with `EBUSY` if there is a channel with that index.
+    #[doc(alias("netif_napi_add_config", "netif_queue_set_napi", "napi_enable"))]
+    #[inline(never)]
+    pub fn new(ndev: &Locked<'_>, parts: Parts<R, T>) -> Result<Self> {
+        let (index, device) = (parts.buffers.config().queue, ndev.raw());
+        let slot = ndev.channel(index)?;
+        // SAFETY: The instance lock is held, and the netdev has this queue.
+        let (is_taken, txq) = unsafe {
+            let txq = bindings::netdev_get_tx_queue(device, index.into());
+            (!(*slot).instance.is_null(), txq)
+        };
+        if is_taken {
+            return Err(EBUSY);
+        }
+        let receiver = Receiver::new(ndev, parts.buffers, parts.program, parts.counters.clone())?;
+        // SAFETY: Both go into an instance, which uses them only while it holds the netdev, and
+        // keeps the producer under the lock.
+        let (queue, completer) =
+            unsafe { Queue::new(ndev, txq, parts.ring, parts.pending, parts.counters) }?;
+        let has_xsk = !receiver.xsk().is_null();
+        let rx = RxHalf {
+            receiver,
+            poller: parts.rx,
+            tx_again: false,
+        };
+        let instance = init!(Instance::<R, T> {
+            napi <- pin_init::init_zeroed(),
+            device,
+            events: Default::default(),
+            busy: AtomicFlag::new(false),
+            rx: UnsafeCell::new(Some(rx)),
+            tx: UnsafeCell::new(Some((completer, parts.tx))),
+            lock: TxLock {
+                txq,
+                queue: UnsafeCell::new(Some(queue)),
+            },
+        });
+        let instance = Arc::init(instance, GFP_KERNEL)?;
+        let (napi, poll) = (instance.napi.get(), Instance::<R, T>::poll);
+        // SAFETY: `napi` is zeroed and on the heap, where it stays until `disable` has deleted it
+        // and cleared the slot. The instance lock is held, and `rx` is ours until it is enabled.
+        unsafe {
+            bindings::netif_napi_add(device, napi, Some(poll), index.into(), parts.irq as c_int);
+            if let Some(rx) = &mut *instance.rx.get() {
+                rx.receiver.attach(napi);
+            }
+            instance.lock.with_bh(|_| {
+                bindings::netif_tx_stop_queue(txq);
+                (*slot).instance = ptr::from_ref(&instance.lock).cast();
+                (*slot).transmit = Some(TxLock::<T::Ring>::transmit);
+                (*slot).xdp_xmit = Some(TxLock::<T::Ring>::xdp_xmit);
+            });
+            bindings::napi_enable_locked(napi);
+        }
+        // INVARIANT: The instance is enabled, and `device` holds the netdev until `disable`.
+        let device: &Device = ndev;
+        Ok(Self {
+            instance,
+            index,
+            has_xsk,
+            device: Some(device.into()),
+        })
+    }
+
+    /// Returns a function for the interrupt handler of one queue to call, which schedules a poll.
+    ///
+    /// The function may outlive `self`. It does nothing once the channel is disabled.
+    #[doc(alias = "napi_schedule")]
+    pub fn scheduler(&self, direction: Direction) -> impl Fn() + Send + Sync + 'static {
+        let instance = self.instance.clone();
+        move || {
+            instance.events[direction as usize].set(true);
+            // This is a full barrier, so the poll sees the event.
+            // SAFETY: The instance is enabled or disabled, by its invariant. On a disabled instance
+            // `NAPI_STATE_SCHED` is set, so `napi_schedule()` touches only `state`.
+            unsafe { bindings::napi_schedule(instance.napi.get()) }
+        }
+    }
+
+    fn with_queue<U>(&self, body: impl FnOnce(&mut Queue<T::Ring>) -> U) -> Option<U> {
+        self.device.as_ref()?;
+        // SAFETY: We hold the netdev, so it is registered.
+        unsafe { self.instance.lock.with_bh(|queue| queue.as_mut().map(body)) }
+    }
+
+    /// Stops the TX queue until [`Self::resume`], and rings any postponed doorbell. Returns whether
+    /// no more completions are due. It needs process context.
+    #[doc(alias = "netif_tx_disable")]
+    pub fn pause(&self) -> bool {
+        self.with_queue(Queue::pause).unwrap_or(true)
+    }
+
+    /// Lets the TX queue take packets once [`Locked::wake_all_queues`] has woken it. It needs
+    /// process context.
+    pub fn resume(&self) {
+        self.with_queue(Queue::resume);
+        if let Some(device) = self.device.as_ref().filter(|_| self.has_xsk) {
+            // A poll posts the socket's buffers, and sends the frames that wait.
+            // SAFETY: We hold the netdev, and this is process context.
+            unsafe { bindings::xsk_wakeup(device.raw(), self.index.into(), 0) };
+        }
+    }
+
+    /// Stops both queues, deletes the NAPI instance, and drops the ring and the pollers. Returns the
+    /// RX buffers, or `None` if it was called before. May sleep.
+    #[doc(alias("napi_disable", "netif_napi_del", "netdev_tx_reset_queue"))]
+    #[inline(never)]
+    pub fn disable(&mut self) -> Option<Buffers> {
+        let (device, this) = (self.device.take()?, &*self.instance);
+        // INVARIANT: The instance is disabled before the device is released, and never enabled
+        // again.
+        // SAFETY: The instance was enabled. This task holds the netdev's instance lock, through a
+        // `Locked` or by taking it here. Once NAPI is disabled no poll runs, so both halves and the
+        // AF_XDP pool are ours. Once the slot is cleared, the stack no longer finds the producer.
+        let (rx, _tx, _queue) = unsafe {
+            let unlocked = !bindings::netdev_is_controlled(device.raw());
+            if unlocked {
+                bindings::netdev_lock(device.raw());
+            }
+            bindings::napi_disable_locked(this.napi.get());
+            let slot = Interface::from_raw(device.raw()).channel(self.index);
+            let queue = this.lock.with_bh(|queue| {
+                if let Ok(slot) = slot {
+                    (*slot).instance = ptr::null();
+                }
+                bindings::netif_tx_stop_queue(this.lock.txq);
+                bindings::netdev_tx_reset_queue(this.lock.txq);
+                queue.take()
+            });
+            let (mut rx, tx) = ((*this.rx.get()).take(), (*this.tx.get()).take());
+            if let (Some(rx), Some((completer, _))) = (&mut rx, &tx) {
+                rx.receiver.detach();
+                completer.abandon_xsk(rx.receiver.xsk());
+            }
+            bindings::netif_napi_del(this.napi.get());
+            if unlocked {
+                bindings::netdev_unlock(device.raw());
+            }
+            (rx, tx, queue)
+        };
+        Some(KBox::into_inner(rx?.receiver).into_buffers())
+    }
+}
+
+impl<R: RxPoll, T: TxPoll> Drop for Channel<R, T> {
+    fn drop(&mut self) {
+        self.disable();
+    }
+}
