@@ -10,8 +10,9 @@ use std::{env, fs, path::PathBuf, process::Command};
 
 const ITEMS: &str =
     "_*(ibv|IBV|efa|EFA|manadv|MANADV|ib_uverbs|IB_USER_VERBS|uverbs|UVERBS|rdma_driver_id|\
-    rdma_nl|RDMA_NL|udmabuf|UDMABUF|RAI_|NET_SHAPER_|NETDEV_A_DEV|NETDEV_CMD).*|\
-    net_shaper_scope|bpf_(cmd|prog_type|attach_type)|\
+    rdma_nl|RDMA_NL|udmabuf|UDMABUF|RAI_|NET_SHAPER_|NETDEV_).*|\
+    net_shaper_scope|netdev_(queue_type|qstats_scope)|\
+    bpf_(cmd|prog_type|attach_type|map_type)|BPF_(F_XDP_HAS_FRAGS|PSEUDO_MAP_FD)|\
     rdma_((get|free)addrinfo|(create|destroy)_ep|listen|get_request|accept|(dis)?connect)";
 
 fn run(command: &mut Command) {
@@ -47,7 +48,7 @@ fn main() {
         .args(["--target=bpfel", "-O2", "-Werror", "-c", "xdp.bpf.c"])
         .args([&multiarch, "-o"])
         .arg(out.join("xdp.o")));
-    let sections = ["pass", "drop", "abort", "reflect", "redirect"];
+    let sections = ["pass", "drop", "abort", "reflect", "redirect", "socket"];
     run(Command::new("objcopy")
         .current_dir(&out)
         .arg("--input-target=elf64-little")

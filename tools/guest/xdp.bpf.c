@@ -12,6 +12,9 @@
 
 #define DISCARD_PORT 9
 
+/* xdp.rs replaces this constant with an XSKMAP. */
+#define SOCKETS ((void *)0x0123456789abcdef)
+
 #define PROGRAM(name, action)							\
 	__attribute__((section(#name))) int xdp_##name(struct xdp_md *ctx)	\
 	{									\
@@ -31,6 +34,8 @@ struct headers {
 } __attribute__((packed));
 
 static long (*const bpf_redirect)(__u32 ifindex, __u64 flags) = (void *)BPF_FUNC_redirect;
+static long (*const bpf_redirect_map)(void *map, __u64 key, __u64 flags) =
+	(void *)BPF_FUNC_redirect_map;
 
 /* Swapping source and destination leaves the checksums valid. */
 static __always_inline void swap_addresses(struct headers *h)
@@ -48,3 +53,4 @@ PROGRAM(drop, XDP_DROP)
 PROGRAM(abort, XDP_ABORTED)
 PROGRAM(reflect, (swap_addresses(h), XDP_TX))
 PROGRAM(redirect, (swap_addresses(h), bpf_redirect(ctx->ingress_ifindex, 0)))
+PROGRAM(socket, bpf_redirect_map(SOCKETS, ctx->rx_queue_index, XDP_PASS))

@@ -95,14 +95,23 @@ impl Buffer {
             .collect()
     }
 
-    /// Stores a word in one access, as a doorbell needs. Panics if it is out of
-    /// bounds or not aligned.
-    pub fn store(&self, offset: usize, value: u32) {
+    fn word(&self, offset: usize) -> &AtomicU32 {
         let word = self.bytes()[offset..][..4].as_ptr().cast::<AtomicU32>();
         assert!(word.is_aligned(), "offset {offset} is not aligned");
         // SAFETY: The word is mapped and aligned, and atomics may change under a
         // shared reference.
-        unsafe { &*word }.store(value, Ordering::Release);
+        unsafe { &*word }
+    }
+
+    /// Stores a word in one access, as a doorbell needs. Panics if it is out of
+    /// bounds or not aligned.
+    pub fn store(&self, offset: usize, value: u32) {
+        self.word(offset).store(value, Ordering::Release);
+    }
+
+    /// Loads a word in one access. Panics if it is out of bounds or not aligned.
+    pub fn load(&self, offset: usize) -> u32 {
+        self.word(offset).load(Ordering::Acquire)
     }
 
     /// Copies bytes in. Panics if they are out of bounds.

@@ -8,8 +8,10 @@ pub mod any;
 pub mod buffer;
 pub mod cm;
 pub mod efa;
+pub mod hosts;
 pub mod interface;
 pub mod mana;
+pub mod netdev;
 pub mod nldev;
 pub mod orders;
 pub mod pattern;
@@ -22,6 +24,7 @@ pub mod verbs;
 pub mod wait;
 pub mod worker;
 pub mod xdp;
+pub mod xsk;
 
 /// Generated bindings to the headers named in `headers.h`.
 #[allow(nonstandard_style, unnecessary_transmutes, clippy::all)]

@@ -96,20 +96,34 @@ impl Socket {
     }
 }
 
-/// Sends a command to a generic netlink family, and returns the attributes of the reply.
-pub fn generic(family: &str, command: u32, attributes: &[Vec<u8>]) -> Result<Vec<u8>> {
+/// Sends a command to a generic netlink family, and returns the attributes of each reply.
+fn generic_request(
+    family: &str,
+    command: u32,
+    flags: u16,
+    attributes: &[Vec<u8>],
+) -> Result<Vec<Vec<u8>>> {
     let socket = Socket::open(SockProtocol::NetlinkGeneric)?;
-    let call = |id, command, attributes: &[u8]| {
+    let call = |id, command, flags, attributes: &[u8]| {
         // `struct genlmsghdr`, for version 1.
         let header = [command, 1, 0, 0];
-        let reply = socket
-            .request(id, NLM_F_ACK, [&header, attributes].concat())?
-            .concat();
-        io::Result::Ok(reply.get(header.len()..).unwrap_or_default().to_vec())
+        let replies = socket.request(id, flags, [&header, attributes].concat())?;
+        let strip = |reply: &Vec<u8>| reply.get(header.len()..).unwrap_or_default().to_vec();
+        io::Result::Ok(Vec::from_iter(replies.iter().map(strip)))
     };
     let name = attribute(CTRL_ATTR_FAMILY_NAME as _, format!("{family}\0").as_bytes());
-    let reply = call(GENL_ID_CTRL as _, CTRL_CMD_GETFAMILY as _, &name)
+    let reply = call(GENL_ID_CTRL as _, CTRL_CMD_GETFAMILY as _, NLM_F_ACK, &name)
         .with_context(|| format!("the kernel has no family {family}"))?;
-    let id = parse_u16(find(&reply, CTRL_ATTR_FAMILY_ID as _)?)?;
-    Ok(call(id, command as u8, &attributes.concat())?)
+    let id = parse_u16(find(&reply.concat(), CTRL_ATTR_FAMILY_ID as _)?)?;
+    Ok(call(id, command as u8, flags, &attributes.concat())?)
+}
+
+/// Sends a command to a generic netlink family, and returns the attributes of the reply.
+pub fn generic(family: &str, command: u32, attributes: &[Vec<u8>]) -> Result<Vec<u8>> {
+    Ok(generic_request(family, command, NLM_F_ACK, attributes)?.concat())
+}
+
+/// Like [`generic`], for a dump.
+pub fn generic_dump(family: &str, command: u32, attributes: &[Vec<u8>]) -> Result<Vec<Vec<u8>>> {
+    generic_request(family, command, NLM_F_DUMP, attributes)
 }
