@@ -12,6 +12,9 @@ use super::host::output_of;
 use super::lab::{expect, lab_bash, lab_run};
 use crate::harness::{Case, Lab, Session};
 
+/// The devices of the guest that the cases on the stock kernel share.
+pub const STOCK_DEVICES: [&str; 3] = ["mana", "mana", "efa"];
+
 /// Prints the kernel's release and what `efa` and `mana` are, and sends traffic through both.
 const TRAFFIC: &str = "set -e; uname -r; modinfo -F filename efa mana | cut -d/ -f5
     rdma-check traffic >&2; rdma-check mana-each-verb --device mana_0 >&2";
@@ -96,7 +99,7 @@ fn image(lab: &mut Lab) -> Result<()> {
 }
 
 pub fn cases() -> Vec<Case> {
-    let rust = Case::guest("kernels::stock", stock_rust).devices(&["efa", "mana"]);
+    let rust = Case::guest("kernels::stock", stock_rust).devices(&STOCK_DEVICES);
     vec![
         rust.driver(Driver::Rust).kernel(Kernel::Stock),
         Case::lab("kernels::stock::c", stock_c)

@@ -3,6 +3,7 @@
 //! MANA as programs see it.
 
 mod changes;
+mod datapath;
 mod demo;
 mod ethernet;
 mod failover;
@@ -116,6 +117,7 @@ pub fn cases() -> Result<Vec<Case>> {
             .collect(),
         features::cases(),
         changes::cases(),
+        datapath::cases(),
         failover::cases(),
         ethernet::cases(),
         ports::cases(),
