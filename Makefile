@@ -20,8 +20,8 @@ make test-arm64    cross-build the modules, and try them in an arm64 guest
 make test-intree   build the drivers inside a kernel tree, and run kunit.py and guests
 make test-package  take a Debian guest through installation, a kernel update and removal
 make stress        all fault tests, on both kernels
-make bench         Rust against C, in instructions and in time; T=packets, control or times runs
-                   one part, and T=NAME counts only such rows
+make bench         Rust against C, in instructions and in time; T=packets, af_xdp, control or
+                   times runs one part, and T=NAME counts only such rows
 make dist          pack the lab with its kernel, modules and tools, into build/dist
 make lint          only the lint checks
 make rustdoc       document the library crates and compile their examples; takes KDIR=DIR too
@@ -97,9 +97,7 @@ stress:
 	@scripts/test stress:: faults::
 
 bench:
-	@scripts/setup release
-	@scripts/build tools bench
-	@scripts/enter /src/build/cargo/release/rdma-compare -- "$$T"
+	@scripts/bench "$$T"
 
 dist:
 	@scripts/setup release

@@ -13,7 +13,7 @@ use std::process::{self, Command};
 use std::{fs, thread};
 
 use anyhow::{anyhow, ensure, Result};
-use rdma_lab::{paths, Config, Driver, Guest};
+use rdma_lab::{paths, Config, Driver, Guest, Kernel};
 use serde::Serialize;
 
 use crate::guest;
@@ -30,6 +30,9 @@ pub struct Suite {
     devices: &'static [&'static str],
     /// The module that has `poll_us`.
     module: &'static str,
+    /// Whether the rows compare AF_XDP under the Rust driver with a UDP socket under the C driver.
+    /// Only the stock kernel has AF_XDP.
+    pub af_xdp: bool,
 }
 
 // Adaptive moderation depends on the clock. So does whether a command sleeps, unless the reply
@@ -40,6 +43,13 @@ pub const PACKETS: Suite = Suite {
     scope: Scope::Packets,
     devices: &["mana,moderation=off"; 2],
     module: "mana",
+    af_xdp: false,
+};
+pub const AF_XDP: Suite = Suite {
+    name: "af_xdp",
+    title: "C's UDP and Rust's AF_XDP",
+    af_xdp: true,
+    ..PACKETS
 };
 pub const EFA: Suite = Suite {
     name: "efa",
@@ -47,6 +57,7 @@ pub const EFA: Suite = Suite {
     scope: Scope::Control,
     devices: &["efa,latency-us=5000"],
     module: "efa",
+    af_xdp: false,
 };
 pub const MANA: Suite = Suite {
     name: "mana",
@@ -54,6 +65,7 @@ pub const MANA: Suite = Suite {
     scope: Scope::Control,
     devices: &["mana,moderation=off,latency-us=5000"; 2],
     module: "mana",
+    af_xdp: false,
 };
 
 #[derive(Serialize)]
@@ -67,7 +79,7 @@ pub struct Row {
 #[derive(Serialize)]
 pub struct Table {
     pub title: &'static str,
-    /// Packet rows are judged by the driver's instructions, and the others by the kernel's.
+    /// The rows of [`PACKETS`] are judged by the driver's instructions, and others by the kernel's.
     pub packets: bool,
     pub rows: Vec<Row>,
 }
@@ -128,6 +140,8 @@ impl Suite {
     /// the two drivers' guests run at once.
     pub fn run(&self, base: &Config, filter: &str) -> Result<Table> {
         eprintln!("bench: {}", self.title);
+        let stock = guest::config(Kernel::Stock);
+        let base = if self.af_xdp { &stock } else { base };
         let [c, rust] = thread::scope(|scope| {
             [Driver::C, Driver::Rust]
                 .map(|driver| scope.spawn(move || self.count(base, driver, filter)))
@@ -141,7 +155,7 @@ impl Suite {
         let pair = |((name, c), (_, rust))| Row { name, c, rust };
         Ok(Table {
             title: self.title,
-            packets: self.scope == Scope::Packets,
+            packets: self.scope == Scope::Packets && !self.af_xdp,
             rows: c.into_iter().zip(rust).map(pair).collect(),
         })
     }

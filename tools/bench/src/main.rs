@@ -15,7 +15,7 @@ use anyhow::{ensure, Result};
 use clap::Parser;
 use rdma_lab::{paths, Kernel};
 
-use counts::{profile, Suite, EFA, MANA, PACKETS};
+use counts::{profile, Suite, AF_XDP, EFA, MANA, PACKETS};
 use results::Results;
 
 /// Runs the benchmarks. Use it through `make bench`.
@@ -27,8 +27,11 @@ struct Arguments {
     /// The kernel to boot. Its modules must have been built.
     #[arg(long, default_value_t)]
     kernel: Kernel,
-    /// PART, PART:NAME or NAME. The parts are packets, control, efa, mana and times. NAME selects
-    /// the rows whose names contain it: by itself the packet rows, or else the control rows.
+    /// Only prints the parts of `scripts/build` that the selection needs.
+    #[arg(long, hide = true)]
+    needs: bool,
+    /// PART, PART:NAME or NAME. The parts are packets, af_xdp, control, efa, mana and times. NAME
+    /// selects the rows whose names contain it: by itself the packet rows, or else the control rows.
     #[arg(default_value = "", hide_default_value = true)]
     selection: String,
 }
@@ -37,13 +40,15 @@ struct Arguments {
 fn select(selection: &str) -> Result<(&'static [Suite], bool, &str)> {
     let (part, filter) = selection.split_once(':').unwrap_or((selection, ""));
     Ok(match part {
-        "" => (&[PACKETS, EFA, MANA], true, filter),
+        "" => (&[PACKETS, AF_XDP, EFA, MANA], true, filter),
         "packets" => (&[PACKETS], false, filter),
+        "af_xdp" => (&[AF_XDP], false, filter),
         "control" => (&[EFA, MANA], false, filter),
         "efa" => (&[EFA], false, filter),
         "mana" => (&[MANA], false, filter),
         "times" => (&[], true, filter),
         times::BOUND => (&[], true, selection),
+        _ if selection.starts_with("AF_XDP") => (&[AF_XDP], false, selection),
         _ if counts::has_packet_row(selection)? => (&[PACKETS], false, selection),
         _ => (&[EFA, MANA], false, selection),
     })
@@ -54,10 +59,24 @@ fn main() -> Result<()> {
     // The scripts put it in quotes.
     let selection = arguments.selection.replace('\'', "");
     let (suites, timed, filter) = select(&selection)?;
+    if arguments.needs {
+        if timed || suites.iter().any(|suite| !suite.af_xdp) {
+            println!("bench");
+        }
+        if suites.iter().any(|suite| suite.af_xdp) {
+            println!("stock");
+        }
+        return Ok(());
+    }
     let base = guest::config(arguments.kernel);
 
     let mut results = Results::new(arguments.rounds);
+    let lacks_stock = fs::read("/cache/stock/found").is_ok_and(|found| found.is_empty());
     for suite in suites {
+        if suite.af_xdp && lacks_stock {
+            eprintln!("bench: skipping AF_XDP, as no Debian suite has a Linux 7.3 kernel");
+            continue;
+        }
         results.counts.push(suite.run(&base, filter)?);
     }
     results.counts.retain(|table| !table.rows.is_empty());

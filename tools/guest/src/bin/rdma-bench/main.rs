@@ -19,7 +19,7 @@ use anyhow::{bail, ensure, Result};
 use meter::{Meter, Method};
 
 const USAGE: &str = "usage: rdma-bench rows|scale efa|mana ROUNDS [PART-OF-A-NAME]
-       rdma-bench count packets|efa|mana c|rust [PART-OF-A-NAME]
+       rdma-bench count packets|af_xdp|efa|mana c|rust [PART-OF-A-NAME]
        rdma-bench packet-rows";
 
 /// Replaces the drivers of `kind` with the `c` or `rust` ones, and waits until the devices are ready.
@@ -78,7 +78,12 @@ fn main() -> Result<()> {
         }
         ["scale", kind, rounds, filter] => interleave([kind, rounds, filter], scale::rows),
         ["count", "packets", driver, filter] => {
-            packets::rows(&Meter::new(Method::Count, "mana", driver, filter)?)
+            let meter = Meter::new(Method::Count, "mana", driver, filter)?;
+            packets::rows(&meter, packets::table())
+        }
+        ["count", "af_xdp", driver, filter] => {
+            let meter = Meter::new(Method::Count, "mana", driver, filter)?;
+            packets::rows(&meter, packets::af_xdp_table(driver))
         }
         ["count", kind, driver, filter] => {
             count_control_path(&Meter::new(Method::Count, kind, driver, filter)?)

@@ -2,7 +2,6 @@
 
 //! The rows that need two MANA devices. The second netdev is in the namespace `far`.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 
@@ -12,8 +11,9 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{anyhow, ensure, Result};
-use nix::sched::{sched_setaffinity, setns, CloneFlags, CpuSet};
+use nix::sched::{sched_setaffinity, CpuSet};
 use nix::unistd::Pid;
+use rdma_guest::hosts::{enter_far, far, DISCARD};
 use rdma_guest::{cm, xdp};
 
 use crate::meter::{Meter, Method};
@@ -23,28 +23,15 @@ pub const TIME_CONNECTIONS: &str = "time-connections";
 pub const COUNT_CONNECTIONS: &str = "count-connections";
 
 const PEER: &str = "192.0.2.2";
-/// The port whose datagrams the XDP program drops.
-pub const DISCARD: u16 = 9;
 /// Datagrams in a lap. They fit in a socket's buffer.
 const BURST: usize = 128;
 const MIB: usize = 1 << 20;
-
-fn enter_far() -> Result<()> {
-    let namespace = File::open("/run/netns/far")?;
-    Ok(setns(namespace, CloneFlags::CLONE_NEWNET)?)
-}
 
 /// Pins this thread, and those that it starts, to `cpus`.
 fn run_on(cpus: &[usize]) -> Result<()> {
     let mut set = CpuSet::new();
     cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
     Ok(sched_setaffinity(Pid::from_raw(0), &set)?)
-}
-
-/// Runs `work` in the peer's namespace.
-pub fn far<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    let joined = thread::scope(|scope| scope.spawn(|| enter_far().and_then(|()| work())).join());
-    joined.map_err(|_| anyhow!("a thread panicked"))?
 }
 
 fn tcp(meter: &Meter) -> Result<()> {

@@ -67,8 +67,31 @@ pub fn table() -> Vec<Row> {
     rows
 }
 
-pub fn rows(meter: &Meter) -> Result<()> {
-    let mut rows = table();
+/// The C driver has no zero copy, so under it these rows count a UDP socket.
+pub fn af_xdp_table(driver: &str) -> Vec<Row> {
+    let (send, receive) = match driver {
+        "c" => (Path::Send, Path::Receive),
+        _ => (Path::XskSend, Path::XskReceive),
+    };
+    let (frame, batch) = (SMALL, 32);
+    let traffic = |path| Traffic {
+        path,
+        frame,
+        batch,
+        vlan: false,
+    };
+    let row = |title: &str, path, baseline: Option<Path>| Row {
+        name: format!("AF_XDP {title}, {frame} B x{batch}"),
+        traffic: traffic(path),
+        baseline: baseline.map(traffic),
+    };
+    vec![
+        row("send", send, None),
+        row("receive", receive, Some(Path::Send)),
+    ]
+}
+
+pub fn rows(meter: &Meter, mut rows: Vec<Row>) -> Result<()> {
     rows.retain(|row| meter.wants(&row.name));
     let needs = |row: &Row| [Some(row.traffic), row.baseline];
     let mut workloads = Vec::from_iter(BTreeSet::from_iter(rows.iter().flat_map(needs).flatten()));

@@ -2,31 +2,27 @@
 
 //! Sends checked batches of packets from `eth0`, on the network of `tools/bench/prepare`.
 
-use std::fs;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::process::Command;
 use std::time::{Duration, Instant};
+use std::{fs, iter};
 
 use anyhow::{ensure, Context, Result};
 use nix::sys::socket::{setsockopt, sockopt::UdpGsoSegment};
+use rdma_guest::hosts::{self, far, DISCARD, FAR, NEAR, NOBODY, UDP_HEADERS};
 use rdma_guest::xdp::Program;
+use rdma_guest::xsk;
 
 use crate::lockstep::Lockstep;
 use crate::meter::Meter;
-use crate::network::{far, xdp_drops, DISCARD};
+use crate::network::xdp_drops;
 
 const ETHERNET_HEADER: usize = 14;
-const UDP_HEADERS: usize = ETHERNET_HEADER + 20 + 8;
 /// With the timestamp option.
 const TCP_HEADERS: usize = ETHERNET_HEADER + 20 + 32;
 const STANDARD_MTU: usize = 1500;
-
-/// The last bytes of the addresses. Nobody has the third one's MAC address.
-const NEAR: u8 = 1;
-const FAR: u8 = 2;
-const NOBODY: u8 = 3;
 
 /// A window has at least this many batches and packets, so that it includes its share of what
 /// happens only now and then, such as refilling a cache.
@@ -36,6 +32,9 @@ const LEAST_PACKETS: usize = 64;
 /// More packets than a receive ring has buffers by default. The C driver fills a new ring with
 /// pages from outside its pool, which cost more to free.
 const RUN_IN: usize = 1280;
+
+/// The chunks of an AF_XDP socket, which are more than a receive ring takes.
+const CHUNKS: u32 = 2048;
 
 /// This only has to catch a lost packet.
 const LIMIT: Duration = Duration::from_secs(10);
@@ -60,6 +59,10 @@ pub enum Path {
     Reflect,
     /// Datagrams that `XDP_REDIRECT` returns to their socket.
     Redirect,
+    /// Datagrams from an AF_XDP socket, which no device receives.
+    XskSend,
+    /// Datagrams to an AF_XDP socket at the far end.
+    XskReceive,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -94,6 +97,7 @@ impl Traffic {
             Path::Drop => Some("drop"),
             Path::Reflect => Some("reflect"),
             Path::Redirect => Some("redirect"),
+            Path::XskReceive => Some("socket"),
             _ => None,
         };
         (STANDARD_MTU.max(self.frame - ETHERNET_HEADER), program)
@@ -102,7 +106,7 @@ impl Traffic {
     fn address(&self, host: u8) -> Ipv4Addr {
         match self.vlan {
             true => Ipv4Addr::new(198, 51, 100, host),
-            false => Ipv4Addr::new(192, 0, 2, host),
+            false => hosts::address(host),
         }
     }
 
@@ -141,10 +145,10 @@ impl Traffic {
         let sender = UdpSocket::bind((self.address(NEAR), DISCARD))?;
         let peer = far(|| Ok(UdpSocket::bind((self.address(FAR), DISCARD))?))?;
         let (host, receiver) = match self.path {
-            Path::Send | Path::Segment => (NOBODY, None),
             Path::Drop => (FAR, None),
             Path::Reflect | Path::Redirect => (FAR, Some(&sender)),
-            Path::Receive | Path::Stream => (FAR, Some(&peer)),
+            Path::Receive => (FAR, Some(&peer)),
+            _ => (NOBODY, None),
         };
         sender.connect((self.address(host), DISCARD))?;
         if let Some(socket) = receiver {
@@ -211,8 +215,62 @@ impl Traffic {
         Ok(())
     }
 
-    fn run(&self, meter: Option<&Meter>) -> Result<()> {
+    fn xsk_send(&self, meter: Option<&Meter>) -> Result<()> {
+        let mut socket = xsk::Socket::new(CHUNKS)?;
+        socket.bind("eth0", 0, true)?;
+        let data = self.payloads(UDP_HEADERS);
+        let payloads = data.chunks(self.frame - UDP_HEADERS);
+        let frames = Vec::from_iter(payloads.map(|data| hosts::frame(NEAR, NOBODY, data)));
+        let before = sent_packets()?;
+        let total = self.count(meter, |lockstep| {
+            for (chunk, frame) in (0..).zip(&frames) {
+                socket.send(chunk, frame)?;
+            }
+            socket.wake_tx()?;
+            lockstep.settle()?;
+            let completed = iter::from_fn(|| socket.completed());
+            ensure!(
+                completed.eq(0..self.batch as u32),
+                "a send has not completed"
+            );
+            Ok(())
+        })?;
+        let sent = sent_packets()? - before;
+        ensure!(sent == total, "eth0 has sent {sent} of {total} packets");
+        socket.close()
+    }
+
+    fn xsk_receive(&self, meter: Option<&Meter>, program: &Program) -> Result<()> {
+        let sender = UdpSocket::bind((self.address(NEAR), DISCARD))?;
+        sender.connect((self.address(FAR), DISCARD))?;
+        let mut socket = far(|| {
+            let mut socket = xsk::Socket::new(CHUNKS)?;
+            (0..CHUNKS).try_for_each(|chunk| socket.fill(chunk))?;
+            socket.bind("eth1", 0, true)?;
+            Ok(socket)
+        })?;
+        program.add_socket(0, &socket)?;
+        let (data, size) = (self.payloads(UDP_HEADERS), self.frame - UDP_HEADERS);
+        self.count(meter, |lockstep| {
+            for payload in data.chunks(size) {
+                sender.send(payload)?;
+            }
+            lockstep.settle()?;
+            for payload in data.chunks(size) {
+                let (chunk, frame) = socket.receive().context("a datagram is missing")?;
+                ensure!(frame[UDP_HEADERS..] == *payload, "a datagram has changed");
+                socket.fill(chunk)?;
+            }
+            Ok(socket.wake_rx()?)
+        })?;
+        far(|| socket.close())
+    }
+
+    /// `program` is the one that the far end has.
+    fn run(&self, meter: Option<&Meter>, program: Option<&Program>) -> Result<()> {
         let outcome = match self.path {
+            Path::XskSend => self.xsk_send(meter),
+            Path::XskReceive => self.xsk_receive(meter, program.context("there is no program")?),
             Path::Stream => self.stream(meter),
             _ => self.datagrams(meter),
         };
@@ -260,15 +318,16 @@ impl Network {
     /// Counts `traffic`, as the workload of its name.
     pub fn run(&mut self, meter: &Meter, traffic: Traffic) -> Result<()> {
         self.configure(traffic.settings())?;
-        let arrives = !matches!(traffic.path, Path::Send | Path::Segment);
+        let program = self.attached.as_ref().and(self.programs.last());
+        let arrives = !matches!(traffic.path, Path::Send | Path::Segment | Path::XskSend);
         if arrives && self.run_in != Some(traffic.settings()) {
             Traffic {
                 batch: 32,
                 ..traffic
             }
-            .run(None)?;
+            .run(None, program)?;
             self.run_in = Some(traffic.settings());
         }
-        traffic.run(Some(meter))
+        traffic.run(Some(meter), program)
     }
 }
