@@ -19,7 +19,7 @@ use kernel_ext::word::SharedU64;
 #[doc(alias = "netdev_queue_stats_rx")]
 #[derive(Default)]
 pub struct RxCounters {
-    /// Frames that went to the stack, or that XDP sent on.
+    /// Frames that went to the stack, or that XDP sent on or dropped.
     pub packets: SharedU64,
     /// Bytes in `packets`.
     pub bytes: SharedU64,

@@ -253,7 +253,7 @@ impl Receiver {
                 self.count(frame);
             } else {
                 bindings::rx_free_buff(rx, xdp);
-                self.count_drop(action);
+                self.count_drop(action, frame);
             }
         }
     }
@@ -284,13 +284,14 @@ impl Receiver {
 
     /// Counts a frame that was dropped, by or in spite of `action`.
     #[inline(always)]
-    fn count_drop(&self, action: u32) {
+    fn count_drop(&self, action: u32, frame: &Frame) {
         match action {
             bindings::RDMA_RS_XDP_PASS => return self.counters.rx.alloc_fail.increment(),
             bindings::RDMA_RS_XDP_DROP => (),
             // SAFETY: The netdev is valid, and only a program returns such an action.
             _ => unsafe { bindings::xdp_exception(self.dev, self.rx.prog, action) },
         }
+        self.count(frame);
         self.counters.rx.xdp_drop.increment();
     }
 
@@ -341,7 +342,7 @@ impl Receiver {
                 else {
                     bindings::rx_sync_for_device(rx, address);
                     fifo.push(buffer);
-                    return self.count_drop(action);
+                    return self.count_drop(action, frame);
                 };
                 fifo.push(new);
                 (action, address)
