@@ -39,7 +39,9 @@ void rdma_rs_helper_netdev_setup(struct net_device *dev, const struct rdma_rs_ne
 void rdma_rs_helper_shaper_capabilities(struct net_shaper_binding *binding,
 					enum net_shaper_scope scope, unsigned long *flags)
 {
-	*flags = BIT(NET_SHAPER_A_CAPS_SUPPORT_METRIC_BPS) | BIT(NET_SHAPER_A_CAPS_SUPPORT_BW_MAX);
+	if (scope == NET_SHAPER_SCOPE_NETDEV)
+		*flags = BIT(NET_SHAPER_A_CAPS_SUPPORT_METRIC_BPS) |
+			 BIT(NET_SHAPER_A_CAPS_SUPPORT_BW_MAX);
 }
 
 void rdma_rs_helper_netdev_lock(struct net_device *dev)
