@@ -19,6 +19,8 @@ make test-debug    all guest tests on the debug kernel; takes T=NAME too
 make test-arm64    cross-build the modules, and try them in an arm64 guest
 make test-intree   build the drivers inside a kernel tree, and run kunit.py and guests
 make test-package  take a Debian guest through installation, a kernel update and removal
+make test-selftests
+                   the kernel's selftests for network drivers and AF_XDP, on MANA
 make stress        all fault tests, on both kernels
 make bench         Rust against C, in instructions and in time; T=packets, af_xdp, control or
                    times runs one part, and T=NAME counts only such rows
@@ -31,7 +33,7 @@ make clean-cache   remove from the cache what no checkout uses
 endef
 
 .PHONY: all modules_install intree rustdoc rust-analyzer demo deb dist clean clean-cache help
-.PHONY: test test-long test-debug test-arm64 test-intree test-package kunit stress bench lint
+.PHONY: test test-long test-debug test-arm64 test-intree test-package test-selftests kunit stress bench lint
 .NOTPARALLEL:
 
 # The recipes take these from the environment, which keeps their spaces and quotes.
@@ -92,6 +94,9 @@ test-package: deb
 	@scripts/setup root +test-package stock
 	@scripts/build tools
 	@tools/tests/package/run
+
+test-selftests:
+	@scripts/test selftests::
 
 stress:
 	@scripts/test stress:: faults::

@@ -17,8 +17,9 @@ use rdma_lab::Kernel;
 use harness::Test;
 
 /// Tests whose names begin with one of these run only if a name on the command line does too.
-const ON_REQUEST: [&str; 2] = ["stress::", ARM64];
+const ON_REQUEST: [&str; 3] = ["stress::", ARM64, SELFTESTS];
 const ARM64: &str = "arm64::";
+const SELFTESTS: &str = "selftests::";
 
 /// Runs the project's tests. Use it through `make test` or scripts/test.
 #[derive(Parser)]
@@ -86,6 +87,9 @@ fn run(arguments: &Arguments) -> Result<bool> {
         kernels.iter().for_each(|kernel| println!("{kernel}"));
         if tests.iter().any(|test| test.name.starts_with(ARM64)) {
             println!("arm64");
+        }
+        if tests.iter().any(|test| test.name.starts_with(SELFTESTS)) {
+            println!("selftests");
         }
     } else if arguments.list {
         tests.iter().for_each(|test| println!("{}", test.name));

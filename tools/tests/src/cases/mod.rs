@@ -22,6 +22,7 @@ mod parity;
 mod patches;
 mod probe;
 mod pyverbs;
+mod selftests;
 mod setup;
 mod stack;
 mod standalone;
@@ -59,5 +60,6 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend(counters::cases());
     cases.extend(usage::cases());
     cases.extend(faults::cases()?);
+    cases.extend(selftests::cases()?);
     Ok(cases)
 }

@@ -131,6 +131,11 @@ impl Session {
             Kernel::Release | Kernel::Patched | Kernel::Stock => TIMEOUT,
             Kernel::Debug => TIMEOUT * DEBUG_FACTOR,
         };
+        self.try_run_for(script, timeout)
+    }
+
+    /// Like [`Session::try_run`], with a timeout of the caller's choice.
+    pub fn try_run_for(&mut self, script: &str, timeout: Duration) -> Result<Output> {
         let guest = self
             .guest
             .as_mut()
