@@ -24,7 +24,8 @@ use kernel::sync::{
 /// it does not change.
 pub struct OnceArc<T> {
     address: Atomic<usize>,
-    _owns: PhantomData<Arc<T>>,
+    /// A `T` is stored through `&self`, so the type must be invariant in `T`, as `Cell` is.
+    _owns: PhantomData<(Arc<T>, fn(T) -> T)>,
 }
 
 impl<T> Default for OnceArc<T> {
