@@ -66,7 +66,8 @@ pub trait Context<D: Driver>: Send + Sync + Sized + 'static {
 pub(crate) struct State<D: Driver> {
     pub(crate) data: D::Context,
     pub(crate) open_flag: mmap::OpenFlag,
-    pub(crate) mapping_at_zero: SetOnce<mmap::BarPages>,
+    /// Holds `None` once the context has had an mmap entry, as the first of those has the key 0.
+    pub(crate) mapping_at_zero: SetOnce<Option<mmap::BarPages>>,
     closing: AtomicFlag,
     /// `ib_uverbs_open()` pins the driver's module only if it has no `disassociate_ucontext`.
     _module: Option<ModuleRef>,

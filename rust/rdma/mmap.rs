@@ -213,8 +213,8 @@ impl<D: Driver> User<'_, D> {
     /// Like [`Self::mmap_entry_for_bar`], but with no entry: the key is 0, and the pages can be
     /// mapped until the context is closed.
     ///
-    /// This is for a context that has no entries, as the first of those also has the key 0. A
-    /// second call fails with `EEXIST`.
+    /// A context has either this mapping or entries, as its first entry would have the key 0 too.
+    /// Whichever comes second fails with `EEXIST`, and so does a second call.
     pub fn map_bar_at_zero(
         &self,
         bar: &Region,
@@ -223,7 +223,7 @@ impl<D: Driver> User<'_, D> {
         caching: Caching,
     ) -> Result {
         let pages = self.bar_pages(bar, offset, len, caching)?;
-        let is_first = self.state.mapping_at_zero.populate(pages);
+        let is_first = self.state.mapping_at_zero.populate(Some(pages));
         is_first.then_some(()).ok_or(EEXIST)
     }
 
@@ -256,6 +256,12 @@ impl<D: Driver> User<'_, D> {
     fn insert(&self, backing: Backing, size: usize) -> Result<MmapEntry> {
         // The core counts an entry's pages in 32 bits.
         u32::try_from(size >> PAGE_SHIFT)?;
+        let at_zero = &self.state.mapping_at_zero;
+        match at_zero.as_ref() {
+            Some(Some(_)) => return Err(EEXIST),
+            Some(None) => (),
+            None => _ = at_zero.populate(None),
+        }
         let entry = Entry::allocate(backing)?;
         // SAFETY: The entry is ours alone until it has been inserted.
         let guard = ScopeGuard::new(|| unsafe { Entry::free(entry) });
@@ -282,7 +288,7 @@ unsafe extern "C" fn mmap<D: Driver>(
     let body = |_: &D| {
         // SAFETY: The arguments are this callback's, and the context is fully created.
         let (state, key) = unsafe { (ContextObject::<D>::get(context), (*vma).vm_pgoff) };
-        if let (0, Some(pages)) = (key, state.mapping_at_zero.as_ref()) {
+        if let (0, Some(Some(pages))) = (key, state.mapping_at_zero.as_ref()) {
             // SAFETY: The arguments are this callback's, and the pages are this context's.
             return unsafe { pages.map(context, vma, core::ptr::null_mut()) };
         }
