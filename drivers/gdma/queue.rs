@@ -45,7 +45,7 @@ use mana_wire::{
     wqe::{
         Sge,
         WqeHeader,
-        SMALL_OOB,
+        MAX_SEND_SIZE,
         UNIT, //
     },
     Wire,
@@ -207,13 +207,14 @@ impl WorkQueue {
         first: Sge,
         rest: impl IntoIterator<Item = Sge>,
     ) -> Result<u32> {
-        self.writer.write(header, oob, first, rest.into_iter())
+        self.writer
+            .write(MAX_SEND_SIZE, header, oob, first, rest.into_iter())
     }
 
-    /// Like [`Self::post`], for an RQ.
+    /// Like [`Self::post`], for an RQ, whose WQEs hold at most 15 SGEs.
     #[inline(always)]
     pub fn post_receive(&mut self, first: Sge, rest: impl IntoIterator<Item = Sge>) -> Result<u32> {
-        self.post(WqeHeader::default(), &[0u8; SMALL_OOB], first, rest)
+        self.writer.write_receive(first, rest.into_iter())
     }
 
     /// Tells the device about all WQEs posted so far.

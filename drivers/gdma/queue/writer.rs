@@ -23,7 +23,7 @@ use mana_wire::{
         Sge,
         WqeHeader,
         LARGE_OOB,
-        MAX_SEND_SIZE,
+        MAX_RECEIVE_SIZE,
         SMALL_OOB,
         UNIT, //
     },
@@ -121,12 +121,29 @@ impl<M: Entries> Writer<M> {
         }
     }
 
-    /// Builds a WQE in the ring, and returns its size. Its SGEs are `first` and then `rest`. The
-    /// sizes and counts in `header` are filled in.
+    /// Like [`Self::write`], for an RQ.
+    #[inline(always)]
+    pub(super) fn write_receive(
+        &mut self,
+        first: Sge,
+        rest: impl Iterator<Item = Sge>,
+    ) -> Result<u32> {
+        self.write(
+            MAX_RECEIVE_SIZE,
+            WqeHeader::default(),
+            &[0u8; SMALL_OOB],
+            first,
+            rest,
+        )
+    }
+
+    /// Builds a WQE of at most `max_size` bytes in the ring, and returns its size. Its SGEs are
+    /// `first` and then `rest`. The sizes and counts in `header` are filled in.
     #[doc(alias("mana_gd_write_client_oob", "mana_gd_write_sgl"))]
     #[inline(always)]
     pub(super) fn write<T: Wire>(
         &mut self,
+        max_size: usize,
         header: WqeHeader,
         oob: &T,
         first: Sge,
@@ -141,7 +158,7 @@ impl<M: Entries> Writer<M> {
         };
         let mut size = UNIT as u32;
         while let Some(sge) = next {
-            if size == MAX_SEND_SIZE as u32 {
+            if size as usize == max_size {
                 return Err(EMSGSIZE);
             }
             let partner = rest.next();
@@ -190,7 +207,13 @@ mod tests {
     }
 
     fn write(writer: &mut Writer<TestRing>, oob: &impl Wire, sges: usize) -> Result<u32> {
-        writer.write(WqeHeader::default(), oob, sge(0), (1..sges).map(sge))
+        writer.write(
+            MAX_SEND_SIZE,
+            WqeHeader::default(),
+            oob,
+            sge(0),
+            (1..sges).map(sge),
+        )
     }
 
     fn load<T: Wire>(ring: &TestRing, offset: usize) -> T {
@@ -232,6 +255,18 @@ mod tests {
     fn every_size_of_entry_wraps_with_the_ring_and_the_count() -> Result {
         matches_the_builder(&SMALL, 31)?;
         matches_the_builder(&LARGE, 30)
+    }
+
+    #[test]
+    fn a_receive_has_at_most_fifteen_sges() -> Result {
+        let ring = &TestRing::new(SIZE as usize)?;
+        let mut writer = Writer::new(ring)?;
+        assert_eq!(
+            writer.write_receive(sge(0), (1..16).map(sge)),
+            Err(EMSGSIZE)
+        );
+        assert_eq!(writer.write_receive(sge(0), (1..15).map(sge)), Ok(256));
+        Ok(())
     }
 
     #[test]
