@@ -24,8 +24,9 @@ use kernel::sync::{
 /// it does not change.
 pub struct OnceArc<T> {
     address: Atomic<usize>,
+    _owns: PhantomData<Arc<T>>,
     /// A `T` is stored through `&self`, so the type must be invariant in `T`, as `Cell` is.
-    _owns: PhantomData<(Arc<T>, fn(T) -> T)>,
+    _invariant: PhantomData<fn(T) -> T>,
 }
 
 impl<T> Default for OnceArc<T> {
@@ -34,6 +35,7 @@ impl<T> Default for OnceArc<T> {
         Self {
             address: Atomic::new(0),
             _owns: PhantomData,
+            _invariant: PhantomData,
         }
     }
 }
