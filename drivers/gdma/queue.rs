@@ -319,6 +319,12 @@ impl CompletionQueue {
         Some(CqeRef { info, words })
     }
 
+    /// Returns whether there is a new CQE. It misses one at the start of a lap or of a DMA chunk.
+    #[inline(always)]
+    pub fn has_cqe(&self) -> bool {
+        matches!(self.reader.check(), Ok(Some(_)))
+    }
+
     #[cold]
     #[inline(never)]
     fn turn(&mut self) {

@@ -36,12 +36,17 @@ impl PolledCq {
         })
     }
 
-    /// Ends a poll, which has seen an EQE or a CQE if `was_active`. Arms the CQ if `is_empty`.
+    /// Ends a poll, which has seen an EQE or a CQE if `was_active`.
+    #[inline(always)]
+    pub(crate) fn finish(&mut self, was_active: bool) {
+        self.needs_arming |= was_active;
+    }
+
+    /// Arms the CQ, unless it is still armed.
     #[doc(alias = "mana_cq_handler")]
     #[inline(always)]
-    pub(crate) fn finish(&mut self, was_active: bool, is_empty: bool) {
-        self.needs_arming |= was_active;
-        if is_empty && core::mem::take(&mut self.needs_arming) {
+    pub(crate) fn arm(&mut self) {
+        if core::mem::take(&mut self.needs_arming) {
             self.queue.arm();
             self.dim.sample();
         }

@@ -101,7 +101,7 @@ impl DimState {
         self.dim.count(packets, bytes);
     }
 
-    /// Gives DIM a sample. Called when a poll has emptied the CQ.
+    /// Gives DIM a sample. Called when the CQ is armed.
     #[doc(alias("mana_update_rx_dim", "mana_update_tx_dim"))]
     pub(crate) fn sample(&mut self) {
         if self.coalesce.adaptive.load(Relaxed) {

@@ -280,8 +280,18 @@ impl RxPoll for RxPoller {
                 self.ring.rq.update_head_tail();
             }
         }
-        self.cq.finish(event || done != 0, done < budget);
+        self.cq.finish(event || done != 0);
         done
+    }
+
+    #[inline(always)]
+    fn has_completion(&self) -> bool {
+        self.cq.queue.has_cqe()
+    }
+
+    #[inline(always)]
+    fn arm(&mut self) {
+        self.cq.arm();
     }
 }
 

@@ -268,11 +268,16 @@ impl TxPoll for TxPoller {
             (self.counters.tx_unknown_cqes).add(packets - completed.packets);
         }
         self.cq.dim.count(completed.packets, completed.bytes);
-        self.cq.finish(event || cqes != 0, cqes < POLL_LIMIT);
+        self.cq.finish(event || cqes != 0);
         if self.disabled {
             self.report_disabled(&mut sent);
         }
         cqes == POLL_LIMIT
+    }
+
+    #[inline(always)]
+    fn arm(&mut self) {
+        self.cq.arm();
     }
 
     /// The event for these CQEs still schedules a normal poll, which arms the CQ.

@@ -6,6 +6,10 @@
 //! direction's completions. The pollers have `&mut` access to their state without a lock. They run
 //! with bottom halves disabled, and must not sleep.
 //!
+//! The interrupts are armed only after `napi_complete_done()` has returned true. So they stay off
+//! while GRO is flushed, during busy polling, and for as long as `napi_defer_hard_irqs` asks. With
+//! `PREEMPT_RT` they are armed just before it.
+//!
 //! No packet takes a reference or checks that the device is bound. A channel holds its netdev, a
 //! held netdev stays registered, and a netdev is unregistered before its parent loses its DMA ops.
 //!
@@ -44,6 +48,7 @@ use kernel::{
         atomic::{
             Acquire,
             AtomicFlag,
+            Relaxed,
             Release, //
         },
         Arc, //
@@ -57,9 +62,15 @@ pub trait RxPoll: Send + 'static {
     /// Receives at most `budget` frames, posts new buffers, and returns how many frames there were.
     ///
     /// It is called in every poll. `event` says whether the queue has interrupted since the last
-    /// call. If it returns less than `budget`, which is not 0, the interrupt must be armed.
-    #[doc(alias = "napi_complete_done")]
+    /// call. `budget` is not 0.
     fn poll(&mut self, batch: Batch<'_>, event: bool, budget: u32) -> u32;
+
+    /// Returns whether a completion is known to wait. Another poll then follows, with no interrupt.
+    fn has_completion(&self) -> bool;
+
+    /// Arms the interrupt, which must also fire for a completion that is already there.
+    #[doc(alias = "napi_complete_done")]
+    fn arm(&mut self);
 }
 
 /// The poller of a TX queue's completions.
@@ -67,12 +78,14 @@ pub trait TxPoll: Send + 'static {
     /// The queue's ring.
     type Ring: Ring;
 
-    /// Completes packets, and returns whether there may be more. If not, the interrupt must be
-    /// armed.
+    /// Completes packets, and returns whether there may be more.
     ///
-    /// It is called at least after an interrupt of the queue, which `event` reports, and after it
-    /// has returned `true`.
+    /// It is called at least in every poll from an interrupt of the queue, which `event` reports,
+    /// until [`Self::arm`].
     fn poll(&mut self, sent: Sent<'_, Self::Ring>, event: bool) -> bool;
+
+    /// Arms the interrupt, which must also fire for a completion that is already there.
+    fn arm(&mut self);
 
     /// Consumes completions for netpoll, with interrupts disabled, and returns how many packets
     /// they are for. It must not arm the interrupt.
@@ -216,8 +229,45 @@ impl<R: Ring> TxLock<R> {
 struct RxHalf<R> {
     receiver: KBox<Receiver>,
     poller: R,
-    /// Whether the last poll has left TX work.
-    tx_again: bool,
+    /// Whether the TX queue's interrupt may be off, so that every poll must look at the queue.
+    tx_unarmed: bool,
+}
+
+impl<R: RxPoll> RxHalf<R> {
+    /// Arms the interrupt of the RX queue, and that of the TX queue if the poll has looked at it.
+    #[inline(always)]
+    fn arm<T: TxPoll>(&mut self, tx: Option<&mut TxGuard<'_, T>>) {
+        self.poller.arm();
+        if let Some((_, poller)) = tx.and_then(TxGuard::get) {
+            poller.arm();
+            self.tx_unarmed = false;
+        }
+    }
+}
+
+/// A poll's exclusive access to the TX half of an [`Instance`].
+///
+/// # Invariants
+///
+/// This guard has set `busy`, and `half` points to the `tx` of the same instance.
+struct TxGuard<'a, T> {
+    busy: &'a AtomicFlag,
+    half: &'a UnsafeCell<Option<(Completer, T)>>,
+}
+
+impl<T> TxGuard<'_, T> {
+    #[inline(always)]
+    fn get(&mut self) -> Option<&mut (Completer, T)> {
+        // SAFETY: By the type invariant, the half is ours until the guard is dropped.
+        unsafe { &mut *self.half.get() }.as_mut()
+    }
+}
+
+impl<T> Drop for TxGuard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.busy.store(false, Release);
+    }
 }
 
 /// A `struct napi_struct`, and what its poll function needs.
@@ -225,8 +275,9 @@ struct RxHalf<R> {
 /// # Invariants
 ///
 /// Once [`Channel::new`] has returned, `napi` is either enabled, or disabled for good. While it is
-/// enabled, `device` is held, `rx` belongs to the task that polls with a budget, and `tx` to the task
-/// that has set `busy`. The completer and the producer in `lock` were created together.
+/// enabled or `completing` is set, `device` is held, and `tx` belongs to the task that has set `busy`.
+/// `rx` then belongs to the task that has set `completing`, or else to the task that polls with a
+/// budget. The completer and the producer in `lock` were created together.
 #[repr(C)]
 struct Instance<R, T: TxPoll> {
     napi: Opaque<bindings::napi_struct>,
@@ -236,6 +287,9 @@ struct Instance<R, T: TxPoll> {
     /// Keeps netpoll from running `tx` at the same time as another poll. The core's `poll_owner`
     /// lock is not enough, as a poll that began before netpoll was set up does not hold that lock.
     busy: AtomicFlag,
+    /// Set by a poll from before `napi_complete_done()` until it has armed the interrupts. The next
+    /// poll can begin on another CPU in that time.
+    completing: AtomicFlag,
     rx: UnsafeCell<Option<RxHalf<R>>>,
     tx: UnsafeCell<Option<(Completer, T)>>,
     lock: TxLock<T::Ring>,
@@ -248,7 +302,7 @@ unsafe impl<R: RxPoll, T: TxPoll> Send for Instance<R, T> {}
 unsafe impl<R: RxPoll, T: TxPoll> Sync for Instance<R, T> {}
 
 impl<R: RxPoll, T: TxPoll> Instance<R, T> {
-    /// Returns and forgets whether a queue has interrupted. The poller then arms the interrupt, so
+    /// Returns and forgets whether a queue has interrupted. The interrupt is armed later, so
     /// no event is lost between the two accesses.
     #[inline(always)]
     fn take_event(&self, direction: Direction) -> bool {
@@ -260,45 +314,48 @@ impl<R: RxPoll, T: TxPoll> Instance<R, T> {
         is_set
     }
 
-    /// Runs `body` on the TX half, unless another poll has it.
+    /// Returns whether an interrupt is not handled yet. A busy poll ends by clearing
+    /// `NAPI_STATE_MISSED` with no barrier, so its last poll can have missed the event.
+    #[inline(always)]
+    fn has_event(&self) -> bool {
+        self.events[0].get() | self.events[1].get() != 0
+    }
+
+    /// Takes the TX half, unless another poll has it.
     ///
     /// # Safety
     ///
-    /// This must be a poll of `napi`.
+    /// This must be a poll of `napi`, which must drop the guard while it is polling or completing.
     #[inline(always)]
-    unsafe fn with_tx<U>(&self, body: impl FnOnce(&mut Completer, &mut T) -> U) -> Option<U> {
-        if self.busy.xchg(true, Acquire) {
-            return None;
-        }
-        // SAFETY: By the type invariant `tx` is ours until `busy` is cleared.
-        let tx = unsafe { &mut *self.tx.get() }.as_mut();
-        let result = tx.map(|(completer, poller)| body(completer, poller));
-        self.busy.store(false, Release);
-        result
+    unsafe fn take_tx(&self) -> Option<TxGuard<'_, T>> {
+        // INVARIANT: There is a guard only if `busy` was clear.
+        (!self.busy.xchg(true, Acquire)).then(|| TxGuard {
+            busy: &self.busy,
+            half: &self.tx,
+        })
     }
 
     /// Polls the TX queue, and returns whether there may be more to do.
     ///
     /// # Safety
     ///
-    /// This must be a poll of `napi` with `budget`, which is not 0. `xsk` must be null or the
-    /// channel's AF_XDP pool.
+    /// This must be a poll of `napi` with `budget`, which is not 0. `half` must be the instance's,
+    /// and `xsk` must be null or the channel's AF_XDP pool.
     #[inline(never)]
-    unsafe fn poll_tx(&self, budget: c_int, xsk: *mut bindings::xsk_buff_pool) -> bool {
+    unsafe fn poll_tx(
+        &self,
+        half: &mut (Completer, T),
+        budget: c_int,
+        xsk: *mut bindings::xsk_buff_pool,
+    ) -> bool {
+        let (completer, poller) = half;
         // SAFETY: By the safety requirements and the type invariant.
-        let more = unsafe {
-            self.with_tx(|completer, poller| {
-                let sent = Sent::new(
-                    completer,
-                    &self.lock,
-                    Interface::from_raw(self.device),
-                    budget,
-                );
-                let more = poller.poll(sent, self.take_event(Direction::Tx));
-                completer.finish(&self.lock, xsk) || more
-            })
-        };
-        more.unwrap_or(true)
+        unsafe {
+            let interface = Interface::from_raw(self.device);
+            let sent = Sent::new(completer, &self.lock, interface, budget);
+            let more = poller.poll(sent, self.take_event(Direction::Tx));
+            completer.finish(&self.lock, xsk) || more
+        }
     }
 
     /// # Safety
@@ -309,8 +366,10 @@ impl<R: RxPoll, T: TxPoll> Instance<R, T> {
     unsafe fn netpoll(&self) {
         // SAFETY: By the safety requirements and the type invariant.
         unsafe {
-            self.with_tx(|completer, poller| completer.netpoll(poller.netpoll(), &self.lock))
-        };
+            if let Some((completer, poller)) = self.take_tx().as_mut().and_then(TxGuard::get) {
+                completer.netpoll(poller.netpoll(), &self.lock);
+            }
+        }
     }
 
     /// # Safety
@@ -318,7 +377,8 @@ impl<R: RxPoll, T: TxPoll> Instance<R, T> {
     /// Must be called by the stack, as the poll function of a `Self`.
     unsafe extern "C" fn poll(napi: *mut bindings::napi_struct, budget: c_int) -> c_int {
         // SAFETY: `napi` is the first field of an instance that is enabled. By its invariant, `rx`
-        // is ours in a poll with a budget until `napi_complete_done`, and the borrow ends first.
+        // is ours in a poll with a budget that finds `completing` clear, and stays ours after
+        // `napi_complete_done` until we clear that flag. No borrow is used after that.
         unsafe {
             let this = &*napi.cast::<Self>();
             if budget <= 0 {
@@ -326,20 +386,53 @@ impl<R: RxPoll, T: TxPoll> Instance<R, T> {
                 this.netpoll();
                 return 0;
             }
+            if this.completing.load(Acquire) {
+                return budget;
+            }
             let Some(rx) = &mut *this.rx.get() else {
                 return 0;
             };
-            let xsk = rx.receiver.xsk();
-            if this.events[Direction::Tx as usize].get() != 0 || rx.tx_again || !xsk.is_null() {
-                rx.tx_again = this.poll_tx(budget, xsk);
+            let (xsk, mut tx, mut has_tx_work) = (rx.receiver.xsk(), None, false);
+            if this.events[Direction::Tx as usize].get() != 0 || rx.tx_unarmed || !xsk.is_null() {
+                (rx.tx_unarmed, tx) = (true, this.take_tx());
+                let half = tx.as_mut().and_then(TxGuard::get);
+                has_tx_work = half.is_none_or(|half| this.poll_tx(half, budget, xsk));
             }
             let event = this.take_event(Direction::Rx);
             let poll = |batch: Batch<'_>| rx.poller.poll(batch, event, budget as u32);
             let (done, is_starved) = rx.receiver.poll(xsk, poll);
-            if done >= budget as u32 || rx.tx_again || is_starved {
+            // A starved socket can keep the poll going for ever, but turning threaded NAPI off waits
+            // for it to complete.
+            if done >= budget as u32
+                || has_tx_work
+                || (is_starved && !bindings::napi_thread_is_stopping(napi))
+            {
                 return budget;
             }
-            bindings::napi_complete_done(napi, done as c_int);
+            if cfg!(CONFIG_PREEMPT_RT) {
+                // A poll that found `completing` set could have preempted the task that clears it.
+                rx.arm(tx.as_mut());
+                drop(tx);
+                if bindings::napi_complete_done(napi, done as c_int)
+                    && (is_starved || this.has_event())
+                {
+                    bindings::napi_schedule(napi);
+                }
+                return done as c_int;
+            }
+            // `napi_complete_done` gives up the instance with a full barrier, so its next owner
+            // sees this.
+            this.completing.store(true, Relaxed);
+            if bindings::napi_complete_done(napi, done as c_int) {
+                // A completion can arrive while the stack takes the frames from GRO.
+                if is_starved || this.has_event() || (done != 0 && rx.poller.has_completion()) {
+                    bindings::napi_schedule(napi);
+                } else {
+                    rx.arm(tx.as_mut());
+                }
+            }
+            drop(tx);
+            this.completing.store(false, Release);
             done as c_int
         }
     }
@@ -403,13 +496,14 @@ impl<R: RxPoll, T: TxPoll> Channel<R, T> {
         let rx = RxHalf {
             receiver,
             poller: parts.rx,
-            tx_again: false,
+            tx_unarmed: false,
         };
         let instance = init!(Instance::<R, T> {
             napi <- pin_init::init_zeroed(),
             device,
             events: Default::default(),
             busy: AtomicFlag::new(false),
+            completing: AtomicFlag::new(false),
             rx: UnsafeCell::new(Some(rx)),
             tx: UnsafeCell::new(Some((completer, parts.tx))),
             lock: TxLock {
@@ -452,7 +546,7 @@ impl<R: RxPoll, T: TxPoll> Channel<R, T> {
         let instance = self.instance.clone();
         move || {
             instance.events[direction as usize].set(true);
-            // This is a full barrier, so the poll sees the event.
+            // This is a full barrier, so a poll sees the event by the time that it has completed.
             // SAFETY: The instance is enabled or disabled, by its invariant. On a disabled instance
             // `NAPI_STATE_SCHED` is set, so `napi_schedule()` touches only `state`.
             unsafe { bindings::napi_schedule(instance.napi.get()) }
@@ -492,14 +586,19 @@ impl<R: RxPoll, T: TxPoll> Channel<R, T> {
         // INVARIANT: The instance is disabled before the device is released, and never enabled
         // again.
         // SAFETY: The instance was enabled. This task holds the netdev's instance lock, through a
-        // `Locked` or by taking it here. Once NAPI is disabled no poll runs, so both halves and the
-        // AF_XDP pool are ours. Once the slot is cleared, the stack no longer finds the producer.
+        // `Locked` or by taking it here. Once NAPI is disabled no poll begins, and one that is
+        // completing has bottom halves disabled, so it ends within a grace period. Both halves and
+        // the AF_XDP pool are then ours. Once the slot is cleared, the stack no longer finds the
+        // producer.
         let (rx, _tx, _queue) = unsafe {
             let unlocked = !bindings::netdev_is_controlled(device.raw());
             if unlocked {
                 bindings::netdev_lock(device.raw());
             }
             bindings::napi_disable_locked(this.napi.get());
+            if this.completing.load(Acquire) {
+                bindings::synchronize_net();
+            }
             let slot = Interface::from_raw(device.raw()).channel(self.index);
             let queue = this.lock.with_bh(|queue| {
                 if let Ok(slot) = slot {

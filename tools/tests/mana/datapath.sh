@@ -207,6 +207,31 @@ napi_instances() {
 	ethtool -G eth0 tx 256
 }
 
+# interrupts_for_pings: how often eth0's queues interrupt for 20 pings, each of which must be answered.
+interrupts_for_pings() {
+	local eq sum=0 sign
+	for sign in - +; do
+		[ $sign = - ] || ping -q -c 20 -A -w 20 192.0.2.2 >/dev/null || return
+		for eq in "$(debugfs_dir eth0)"/vport0/EQs/*; do
+			sum=$((sum $sign ($(tr , + <"/sys/kernel/irq/$(<"$eq/irq")/per_cpu_count"))))
+		done
+	done
+	echo $sum
+}
+
+deferred_interrupts() {
+	local deferred normal
+	eventually can_ping
+	# A timer polls every 2 ms, for 20 s after the last packet.
+	echo 2000000 >$ETH0/gro_flush_timeout
+	echo 10000 >$ETH0/napi_defer_hard_irqs
+	deferred=$(interrupts_for_pings)
+	echo 0 | tee $ETH0/{napi_defer_hard_irqs,gro_flush_timeout} >/dev/null
+	normal=$(interrupts_for_pings)
+	# Each of the four CQs was armed at the start.
+	assert "$deferred <= 4 && $normal >= 10"
+}
+
 # The remaining tests need the stock kernel.
 
 # prepare_af_xdp: gives eth0 the settings that `net-tool af-xdp` needs. They stay for the next test.

@@ -270,6 +270,21 @@ fn empty_fill_ring(rig: &mut Rig) -> Result<()> {
     Ok(())
 }
 
+/// Without `need_wakeup`, an empty fill ring is polled until it has chunks. That must not keep a NAPI
+/// thread from stopping, and must go on without the thread.
+fn threaded(rig: &mut Rig) -> Result<()> {
+    let path = format!("/sys/class/net/{INTERFACE}/threaded");
+    fs::write(&path, "1")?;
+    rig.bind()?;
+    let stop = thread::spawn(move || fs::write(path, "0"));
+    let stopped = poll("the thread's end", || Ok(stop.is_finished().then_some(())));
+    // This ends a poll that hangs, and with it the write.
+    rig.give(RX_CHUNKS)?;
+    stopped?;
+    stop.join().expect("writing a file cannot panic")?;
+    rig.await_reception()
+}
+
 /// Frames for the stack pass through the socket's chunks, and must not use them up.
 fn pass(rig: &mut Rig) -> Result<()> {
     rig.start()?;
@@ -408,6 +423,7 @@ pub fn run(name: &str, need_wakeup: bool) -> Result<()> {
     let check = match name {
         "traffic" => traffic,
         "empty_fill_ring" => empty_fill_ring,
+        "threaded" => threaded,
         "pass" => pass,
         "other_actions" => other_actions,
         "ring_size" => ring_size,
