@@ -23,6 +23,7 @@ use crate::{
         ChannelCounters,
         ManaCounters, //
     },
+    steering::hash_type,
     tx::{
         TxParts,
         TxPoller, //
@@ -75,8 +76,7 @@ use netdev::{
         Batch,
         Buffers,
         Config,
-        Frame,
-        Hash, //
+        Frame, //
     },
     Locked, //
 };
@@ -88,14 +88,11 @@ const DOORBELL_BATCH: u32 = 16;
 /// Converts the flags of a CQE and the length and hash of one of its frames.
 #[inline(always)]
 fn frame(flags: RxFlags, (len, hash): (u16, u32)) -> Frame {
-    let hash = match HashTypes::new(flags.hash_type()) {
-        types if types.covers_ports() => Some(Hash::L4(hash)),
-        types => (types.get() != 0).then_some(Hash::L3(hash)),
-    };
     Frame {
         len: len.into(),
         checksum_verified: flags.tcp_ok() || flags.udp_ok(),
         hash,
+        hash_type: hash_type(HashTypes::new(flags.hash_type())),
         vlan_tag: flags.has_vlan().then_some(flags.vlan()),
     }
 }

@@ -8,7 +8,45 @@
 //! C counterpart: the RSS fields of `struct mana_port_context`.
 
 use kernel::prelude::*;
-use mana_wire::eth::HASH_KEY_SIZE;
+use mana_wire::eth::{
+    HashTypes,
+    HASH_KEY_SIZE, //
+};
+use netdev::rx::HashType;
+
+/// The meaning of each bit of [`HashTypes`].
+const HASH_TYPES: [HashType; 9] = [
+    HashType::Ipv4,
+    HashType::TcpIpv4,
+    HashType::UdpIpv4,
+    HashType::Ipv6,
+    HashType::TcpIpv6,
+    HashType::UdpIpv6,
+    HashType::Ipv6Ex,
+    HashType::TcpIpv6Ex,
+    HashType::UdpIpv6Ex,
+];
+
+/// The hashes that the driver enables.
+pub(crate) const STANDARD_HASH_TYPES: &[HashType] = HASH_TYPES
+    .split_at(HashTypes::STANDARD.get().count_ones() as usize)
+    .0;
+
+/// Converts the hash types of a CQE. If there are several, one with ports comes first, as in C.
+#[inline(always)]
+pub(crate) fn hash_type(types: HashTypes) -> HashType {
+    static TABLE: [HashType; 1 << HASH_TYPES.len()] = {
+        let (mut table, mut bits) = ([HashType::None; 1 << HASH_TYPES.len()], 1);
+        while bits < table.len() {
+            let with_ports = bits & HashTypes::WITH_PORTS.get() as usize;
+            let chosen = if with_ports != 0 { with_ports } else { bits };
+            table[bits] = HASH_TYPES[chosen.ilog2() as usize];
+            bits += 1;
+        }
+        table
+    };
+    TABLE[usize::from(types.get()) % TABLE.len()]
+}
 
 #[doc(alias = "mana_cleanup_indir_table")]
 pub(crate) struct Steering {
@@ -80,6 +118,18 @@ impl Steering {
 #[kunit_tests(mana_rs_steering)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_hash_with_ports_comes_first() {
+        let none = HashTypes::default();
+        assert_eq!(hash_type(none), HashType::None);
+        assert_eq!(hash_type(none.with_ipv4(true)), HashType::Ipv4);
+        assert_eq!(hash_type(none.with_udp_ipv4(true)), HashType::UdpIpv4);
+        let extended = none.with_ipv6_ex(true);
+        assert_eq!(hash_type(extended), HashType::Ipv6Ex);
+        assert_eq!(hash_type(extended.with_tcp_ipv6(true)), HashType::TcpIpv6);
+        assert_eq!(hash_type(none.with_udp_ipv6_ex(true)), HashType::UdpIpv6Ex);
+    }
 
     #[test]
     fn a_chosen_table_is_kept_while_its_channels_exist() -> Result {

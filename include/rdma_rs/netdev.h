@@ -39,9 +39,16 @@ struct rdma_rs_tx {
 	bool more;
 };
 
+/* A frame's RSS hash, with an enum xdp_rss_hash_type. It follows each struct xdp_buff of ours. */
+struct rdma_rs_xdp_hash {
+	u32 value;
+	u32 type;
+};
+
 /* The state of one RX queue that the helpers use for each frame. */
 struct rdma_rs_rx {
 	struct xdp_buff xdp;
+	struct rdma_rs_xdp_hash hash;
 	struct napi_struct *napi;
 	struct bpf_prog *prog;
 	/* NULL if the buffers need no sync, because they are unmapped first. */
@@ -55,6 +62,7 @@ struct rdma_rs_rx {
 struct rdma_rs_rx_offloads {
 	u32 hash;
 	u16 vlan_tci;
+	/* An enum xdp_rss_hash_type. */
 	u8 hash_type;
 	u8 flags;
 };
@@ -148,6 +156,13 @@ static const u32 RDMA_RS_GSO_MAX_SIZE = GSO_MAX_SIZE;
 static const u32 RDMA_RS_RX_TAILROOM = SKB_DATA_ALIGN(sizeof(struct skb_shared_info));
 static const u32 RDMA_RS_CACHE_LINE = SMP_CACHE_BYTES;
 static const u8 RDMA_RS_RSS_TOEPLITZ = ETH_RSS_HASH_TOP;
+static const u8 RDMA_RS_RSS_IPV4 = XDP_RSS_TYPE_L3_IPV4;
+static const u8 RDMA_RS_RSS_IPV6 = XDP_RSS_TYPE_L3_IPV6;
+static const u8 RDMA_RS_RSS_IPV6_EX = XDP_RSS_TYPE_L3_IPV6_EX;
+static const u8 RDMA_RS_RSS_TCP = XDP_RSS_L4 | XDP_RSS_L4_TCP;
+static const u8 RDMA_RS_RSS_UDP = XDP_RSS_L4 | XDP_RSS_L4_UDP;
+static const u32 RDMA_RS_RXH_ADDRESSES = RXH_IP_SRC | RXH_IP_DST;
+static const u32 RDMA_RS_RXH_PORTS = RXH_L4_B_0_1 | RXH_L4_B_2_3;
 static const u32 RDMA_RS_COALESCE_PARAMS =
 	ETHTOOL_COALESCE_USECS | ETHTOOL_COALESCE_MAX_FRAMES | ETHTOOL_COALESCE_USE_ADAPTIVE |
 	ETHTOOL_COALESCE_RX_CQE_FRAMES;

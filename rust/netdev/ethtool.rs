@@ -114,6 +114,10 @@ pub trait Ethtool {
     #[doc(alias = "ETH_SS_PRIV_FLAGS")]
     const PRIV_FLAGS: &'static [&'static str] = &[];
 
+    /// The hashes that RSS computes. A frame gets the one that covers most of its fields.
+    #[doc(alias = "get_rxfh_fields")]
+    const HASH_TYPES: &'static [crate::rx::HashType] = &[];
+
     /// Returns the link speed in Mb/s, or `None` if it is unknown. The link is full duplex.
     #[doc(alias = "get_link_ksettings")]
     fn link_speed(&self) -> Option<u32>;
@@ -195,6 +199,7 @@ pub(crate) fn ops<D: Ethtool>() -> bindings::ethtool_ops {
         get_rxfh_indir_size: Some(rss::table_size),
         get_rxfh: Some(rss::get::<D>),
         set_rxfh: Some(rss::set::<D>),
+        get_rxfh_fields: Some(rss::fields::<D>),
         supported_coalesce_params: bindings::RDMA_RS_COALESCE_PARAMS,
         op_needs_rtnl: bindings::RDMA_RS_ETHTOOL_NEEDS_RTNL,
         ..Default::default()

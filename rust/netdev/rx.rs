@@ -21,16 +21,32 @@ pub(crate) use batch::Receiver;
 pub use buffers::Buffers;
 pub use pool::Config;
 
-/// The RSS hash of a frame.
-#[doc(alias("pkt_hash_types", "skb_set_hash"))]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hash {
-    /// A hash of the IP addresses.
-    #[doc(alias = "PKT_HASH_TYPE_L3")]
-    L3(u32),
-    /// A hash of the IP addresses and the ports.
-    #[doc(alias = "PKT_HASH_TYPE_L4")]
-    L4(u32),
+/// The fields that an RSS hash covers. `Ex` means that addresses may come from extension headers.
+#[doc(alias("xdp_rss_hash_type", "pkt_hash_types"))]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u8)]
+pub enum HashType {
+    /// There is no hash.
+    #[default]
+    None = 0,
+    /// IPv4 addresses.
+    Ipv4 = bindings::RDMA_RS_RSS_IPV4,
+    /// IPv4 addresses and TCP ports.
+    TcpIpv4 = bindings::RDMA_RS_RSS_IPV4 | bindings::RDMA_RS_RSS_TCP,
+    /// IPv4 addresses and UDP ports.
+    UdpIpv4 = bindings::RDMA_RS_RSS_IPV4 | bindings::RDMA_RS_RSS_UDP,
+    /// IPv6 addresses.
+    Ipv6 = bindings::RDMA_RS_RSS_IPV6,
+    /// IPv6 addresses and TCP ports.
+    TcpIpv6 = bindings::RDMA_RS_RSS_IPV6 | bindings::RDMA_RS_RSS_TCP,
+    /// IPv6 addresses and UDP ports.
+    UdpIpv6 = bindings::RDMA_RS_RSS_IPV6 | bindings::RDMA_RS_RSS_UDP,
+    /// Like [`Self::Ipv6`].
+    Ipv6Ex = bindings::RDMA_RS_RSS_IPV6_EX,
+    /// Like [`Self::TcpIpv6`].
+    TcpIpv6Ex = bindings::RDMA_RS_RSS_IPV6_EX | bindings::RDMA_RS_RSS_TCP,
+    /// Like [`Self::UdpIpv6`].
+    UdpIpv6Ex = bindings::RDMA_RS_RSS_IPV6_EX | bindings::RDMA_RS_RSS_UDP,
 }
 
 /// The metadata of a received frame. The checksum and the hash are ignored if their feature is
@@ -43,7 +59,10 @@ pub struct Frame {
     #[doc(alias = "CHECKSUM_UNNECESSARY")]
     pub checksum_verified: bool,
     /// The RSS hash.
-    pub hash: Option<Hash>,
+    #[doc(alias("skb_set_hash", "xmo_rx_hash"))]
+    pub hash: u32,
+    /// What `hash` covers.
+    pub hash_type: HashType,
     /// The TCI of the 802.1Q tag that the hardware stripped.
     #[doc(alias = "__vlan_hwaccel_put_tag")]
     pub vlan_tag: Option<u16>,
@@ -51,17 +70,20 @@ pub struct Frame {
 
 impl Frame {
     #[inline(always)]
+    fn xdp_hash(&self) -> bindings::rdma_rs_xdp_hash {
+        bindings::rdma_rs_xdp_hash {
+            value: self.hash,
+            type_: self.hash_type as u32,
+        }
+    }
+
+    #[inline(always)]
     fn offloads(&self) -> bindings::rdma_rs_rx_offloads {
-        let (hash, hash_type) = match self.hash {
-            Some(Hash::L3(hash)) => (hash, bindings::PKT_HASH_TYPE_L3),
-            Some(Hash::L4(hash)) => (hash, bindings::PKT_HASH_TYPE_L4),
-            None => (0, bindings::PKT_HASH_TYPE_NONE),
-        };
         let flag = |is_set, flag| if is_set { flag } else { 0 };
         bindings::rdma_rs_rx_offloads {
-            hash,
+            hash: self.hash,
             vlan_tci: self.vlan_tag.unwrap_or(0),
-            hash_type: hash_type as u8,
+            hash_type: self.hash_type as u8,
             flags: flag(self.checksum_verified, bindings::RDMA_RS_RX_CSUM_OK)
                 | flag(self.vlan_tag.is_some(), bindings::RDMA_RS_RX_VLAN),
         }

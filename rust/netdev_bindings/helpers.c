@@ -5,6 +5,8 @@
 
 /* Devices */
 
+static const struct xdp_metadata_ops xdp_metadata_ops;
+
 struct net_device *rdma_rs_helper_alloc_etherdev_mq(unsigned int queues)
 {
 	return alloc_etherdev_mq(struct_size_t(struct rdma_rs_netdev, channels, queues), queues);
@@ -32,6 +34,7 @@ void rdma_rs_helper_netdev_setup(struct net_device *dev, const struct rdma_rs_ne
 	dev->priv_flags &= ~IFF_TX_SKB_SHARING;
 	dev->request_ops_lock = true;
 	dev->xdp_features = setup->xdp_features;
+	dev->xdp_metadata_ops = &xdp_metadata_ops;
 	netif_set_tso_max_size(dev, setup->tso_max_size);
 }
 

@@ -114,7 +114,8 @@ static __always_inline bool rx_pass(struct napi_struct *napi, struct sk_buff *sk
 	if (offloads.flags & RDMA_RS_RX_CSUM_OK && dev->features & NETIF_F_RXCSUM)
 		skb->ip_summed = CHECKSUM_UNNECESSARY;
 	if (offloads.hash_type && dev->features & NETIF_F_RXHASH)
-		skb_set_hash(skb, offloads.hash, offloads.hash_type);
+		skb_set_hash(skb, offloads.hash,
+			     offloads.hash_type & XDP_RSS_L4 ? PKT_HASH_TYPE_L4 : PKT_HASH_TYPE_L3);
 	if (offloads.flags & RDMA_RS_RX_VLAN)
 		__vlan_hwaccel_put_tag(skb, htons(ETH_P_8021Q), offloads.vlan_tci);
 	napi_gro_receive(napi, skb);
@@ -175,8 +176,10 @@ void rdma_rs_helper_rx_sync_for_device(struct rdma_rs_rx *rx, dma_addr_t address
 }
 
 /* Runs the program on a page pool's buffer, which it leaves in @rx->xdp. */
-u32 rdma_rs_helper_rx_run_xdp(struct rdma_rs_rx *rx, void *va, dma_addr_t address, u32 len)
+u32 rdma_rs_helper_rx_run_xdp(struct rdma_rs_rx *rx, void *va, dma_addr_t address, u32 len,
+			      struct rdma_rs_xdp_hash hash)
 {
+	rx->hash = hash;
 	rx_prepare(rx, va, address, len);
 	return bpf_prog_run_xdp(rx->prog, &rx->xdp);
 }

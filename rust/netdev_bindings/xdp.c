@@ -5,6 +5,32 @@
 
 /* XDP */
 
+/* An AF_XDP buffer has a private area at the same offset as struct rdma_rs_rx has the hash. */
+static struct rdma_rs_xdp_hash *xdp_hash(const struct xdp_buff *xdp)
+{
+	static_assert(offsetof(struct rdma_rs_rx, hash) == sizeof(*xdp));
+	static_assert(offsetof(struct xdp_buff_xsk, cb) == sizeof(*xdp));
+	static_assert(sizeof(struct rdma_rs_xdp_hash) <= XSK_PRIV_MAX);
+	return (struct rdma_rs_xdp_hash *)(xdp + 1);
+}
+
+/* The core lets a program that is bound to a device run only in that device's own RX path. */
+static int xdp_rx_hash(const struct xdp_md *ctx, u32 *value, enum xdp_rss_hash_type *type)
+{
+	const struct xdp_buff *xdp = (const void *)ctx;
+	const struct rdma_rs_xdp_hash *hash = xdp_hash(xdp);
+
+	if (!hash->type || !(xdp->rxq->dev->features & NETIF_F_RXHASH))
+		return -ENODATA;
+	*value = hash->value;
+	*type = hash->type;
+	return 0;
+}
+
+static const struct xdp_metadata_ops xdp_metadata_ops = {
+	.xmo_rx_hash = xdp_rx_hash,
+};
+
 /* Registers @info for @pool, or for AF_XDP if that is NULL. */
 int rdma_rs_helper_xdp_rxq_info_reg(struct xdp_rxq_info *info, struct net_device *dev, u32 queue,
 				    struct page_pool *pool)
@@ -168,8 +194,10 @@ bool rdma_rs_helper_xsk_set_rx_need_wakeup(struct xsk_buff_pool *pool, bool need
 	return true;
 }
 
-u32 rdma_rs_helper_xsk_run_xdp(struct rdma_rs_rx *rx, struct xdp_buff *xdp, u32 len)
+u32 rdma_rs_helper_xsk_run_xdp(struct rdma_rs_rx *rx, struct xdp_buff *xdp, u32 len,
+			       struct rdma_rs_xdp_hash hash)
 {
+	*xdp_hash(xdp) = hash;
 	xsk_buff_set_size(xdp, len);
 	xsk_buff_dma_sync_for_cpu(xdp);
 	return rx->prog ? bpf_prog_run_xdp(rx->prog, xdp) : XDP_PASS;

@@ -8,7 +8,10 @@
 //! C counterpart: `mana_ethtool.c`.
 
 use super::Port;
-use crate::steering::Changes;
+use crate::steering::{
+    self,
+    Changes, //
+};
 use gdma::Moderator;
 use kernel::{
     fmt,
@@ -23,8 +26,9 @@ use netdev::{
         Rss,
         Setting, //
     },
-    ExtAck, //
-    Locked,
+    rx::HashType,
+    ExtAck,
+    Locked, //
 };
 
 /// A WQ must be at least one 4 KiB page, which holds this many of the smallest WQEs.
@@ -71,6 +75,8 @@ impl Ethtool for Port {
     /// `mana_priv_flag_bits` and `mana_get_strings_priv_flags()` in C. Bit 0 is
     /// `MANA_PRIV_FLAG_USE_FULL_PAGE_RXBUF`.
     const PRIV_FLAGS: &'static [&'static str] = &["full-page-rx"];
+
+    const HASH_TYPES: &'static [HashType] = steering::STANDARD_HASH_TYPES;
 
     /// `mana_get_link_ksettings()` in C.
     fn link_speed(&self) -> Option<u32> {

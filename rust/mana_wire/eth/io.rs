@@ -383,10 +383,7 @@ impl HashTypes {
     #[doc(alias = "MANA_HASH_ENABLE_SUPPORTED")]
     pub const STANDARD: Self = Self::new(0x3f);
 
-    /// Whether the hash covers TCP or UDP ports, and not only addresses.
+    /// The hashes that cover TCP or UDP ports, and not only addresses.
     #[doc(alias("MANA_HASH_L4", "MANA_HASH_L3"))]
-    #[inline]
-    pub const fn covers_ports(self) -> bool {
-        self.get() & 0x1b6 != 0
-    }
+    pub const WITH_PORTS: Self = Self::new(0x1b6);
 }

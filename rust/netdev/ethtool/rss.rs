@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Receive-side scaling (RSS): `ethtool -x` and `ethtool -X`.
+//! Receive-side scaling (RSS): `ethtool -x`, `ethtool -X` and `ethtool -n DEV rx-flow-hash`.
 //!
 //! The safety requirements of the C callbacks are those of the [parent module](super).
 //!
@@ -9,7 +9,8 @@
 use super::Ethtool;
 use crate::{
     bindings,
-    driver::data, //
+    driver::data,
+    rx::HashType, //
 };
 use core::slice;
 use kernel::{
@@ -88,6 +89,43 @@ pub(super) unsafe extern "C" fn get<D: Ethtool>(
         outcome = 0;
     });
     outcome
+}
+
+/// # Safety
+///
+/// See the module's documentation.
+#[doc(alias = "ethtool_rxfh_fields")]
+pub(super) unsafe extern "C" fn fields<D: Ethtool>(
+    _: *mut bindings::net_device,
+    request: *mut bindings::ethtool_rxfh_fields,
+) -> c_int {
+    // SAFETY: `request` is valid for the call.
+    let request = unsafe { &mut *request };
+    let (addresses, ports) = match request.flow_type {
+        bindings::TCP_V4_FLOW => (HashType::Ipv4, Some(HashType::TcpIpv4)),
+        bindings::UDP_V4_FLOW => (HashType::Ipv4, Some(HashType::UdpIpv4)),
+        bindings::TCP_V6_FLOW => (HashType::Ipv6, Some(HashType::TcpIpv6)),
+        bindings::UDP_V6_FLOW => (HashType::Ipv6, Some(HashType::UdpIpv6)),
+        bindings::IPV4_FLOW
+        | bindings::SCTP_V4_FLOW
+        | bindings::AH_V4_FLOW
+        | bindings::ESP_V4_FLOW
+        | bindings::AH_ESP_V4_FLOW => (HashType::Ipv4, None),
+        bindings::IPV6_FLOW
+        | bindings::SCTP_V6_FLOW
+        | bindings::AH_V6_FLOW
+        | bindings::ESP_V6_FLOW
+        | bindings::AH_ESP_V6_FLOW => (HashType::Ipv6, None),
+        _ => return EINVAL.to_errno(),
+    };
+    request.data = if ports.is_some_and(|ports| D::HASH_TYPES.contains(&ports)) {
+        bindings::RDMA_RS_RXH_ADDRESSES | bindings::RDMA_RS_RXH_PORTS
+    } else if D::HASH_TYPES.contains(&addresses) {
+        bindings::RDMA_RS_RXH_ADDRESSES
+    } else {
+        0
+    };
+    0
 }
 
 fn copy<T: Copy>(to: Option<&mut [T]>, from: &[T]) {

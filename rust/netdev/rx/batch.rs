@@ -312,7 +312,8 @@ impl Receiver {
             let Source::Pages(pages) = source else {
                 // The buffers of a pool that has gone must not be touched.
                 if !self.xsk.is_null() {
-                    let action = bindings::xsk_run_xdp(rx, start.cast(), frame.len);
+                    let action =
+                        bindings::xsk_run_xdp(rx, start.cast(), frame.len, frame.xdp_hash());
                     self.act(action, start.cast(), 0, frame);
                 }
                 return;
@@ -325,7 +326,8 @@ impl Receiver {
                 fifo.push(new);
                 pages.unmap(buffer, frame.len);
                 if !(*rx).prog.is_null() {
-                    (bindings::rx_run_xdp(rx, start, address, frame.len), 0)
+                    let hash = frame.xdp_hash();
+                    (bindings::rx_run_xdp(rx, start, address, frame.len, hash), 0)
                 } else if bindings::rx_pass_page(rx, start, address, frame.len, frame.offloads()) {
                     return self.count(frame);
                 } else {
@@ -333,7 +335,7 @@ impl Receiver {
                     return self.counters.rx.alloc_fail.increment();
                 }
             } else {
-                let action = bindings::rx_run_xdp(rx, start, address, frame.len);
+                let action = bindings::rx_run_xdp(rx, start, address, frame.len, frame.xdp_hash());
                 let leaves = bindings::RDMA_RS_XDP_PASS..=bindings::RDMA_RS_XDP_REDIRECT;
                 let Some(new) = leaves
                     .contains(&action)

@@ -232,6 +232,16 @@ deferred_interrupts() {
 	assert "$deferred <= 4 && $normal >= 10"
 }
 
+hashed_fields() {
+	local flow
+	for flow in {tcp,udp}{4,6}; do
+		assert "$(ethtool -n eth0 rx-flow-hash "$flow" | grep -cE '^(IP [SD]A|L4 bytes)') == 4"
+	done
+	for flow in {sctp,esp}{4,6}; do
+		diff <(printf 'IP SA\nIP DA\n\n') <(ethtool -n eth0 rx-flow-hash "$flow" | tail -n +2)
+	done
+}
+
 # The remaining tests need the stock kernel.
 
 # prepare_af_xdp: gives eth0 the settings that `net-tool af-xdp` needs. They stay for the next test.

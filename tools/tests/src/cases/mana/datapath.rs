@@ -50,6 +50,7 @@ pub fn cases() -> Vec<Case> {
         check("queue_statistics"),
         check("napi_instances"),
         check("deferred_interrupts"),
+        check("hashed_fields"),
         socket_check("traffic"),
         without_wakeup("traffic"),
         socket_check("empty_fill_ring"),
