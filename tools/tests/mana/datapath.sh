@@ -207,29 +207,30 @@ napi_instances() {
 	ethtool -G eth0 tx 256
 }
 
-# interrupts_for_pings: how often eth0's queues interrupt for 20 pings, each of which must be answered.
+# interrupts_for_pings: how often channel 0 interrupts for 20 pings, each of which must be answered.
 interrupts_for_pings() {
-	local eq sum=0 sign
-	for sign in - +; do
-		[ $sign = - ] || ping -q -c 20 -A -w 20 192.0.2.2 >/dev/null || return
-		for eq in "$(debugfs_dir eth0)"/vport0/EQs/*; do
-			sum=$((sum $sign ($(tr , + <"/sys/kernel/irq/$(<"$eq/irq")/per_cpu_count"))))
-		done
-	done
-	echo $sum
+	local counts before
+	counts=/sys/kernel/irq/$(<"$(debugfs_dir eth0)/vport0/EQs/eq0/irq")/per_cpu_count
+	before=$(($(tr , + <"$counts")))
+	ping -q -c 20 -A -w 20 192.0.2.2 >/dev/null || return
+	echo $(($(tr , + <"$counts") - before))
 }
 
 deferred_interrupts() {
 	local deferred normal
+	# The core defers only a channel that has received a frame, so the pings must use the same one.
+	ethtool -L eth0 combined 1
 	eventually can_ping
-	# A timer polls every 2 ms, for 20 s after the last packet.
+	# A timer polls every 2 ms, for 20 s after the last frame.
 	echo 2000000 >$ETH0/gro_flush_timeout
 	echo 10000 >$ETH0/napi_defer_hard_irqs
+	# Both CQs are still armed for the first round.
+	interrupts_for_pings >/dev/null
 	deferred=$(interrupts_for_pings)
 	echo 0 | tee $ETH0/{napi_defer_hard_irqs,gro_flush_timeout} >/dev/null
 	normal=$(interrupts_for_pings)
-	# Each of the four CQs was armed at the start.
-	assert "$deferred <= 4 && $normal >= 10"
+	ethtool -L eth0 combined 2
+	assert "$deferred == 0 && $normal >= 10"
 }
 
 hashed_fields() {
