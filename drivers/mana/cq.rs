@@ -46,7 +46,8 @@ impl PolledCq {
     #[doc(alias = "mana_cq_handler")]
     #[inline(always)]
     pub(crate) fn arm(&mut self) {
-        if core::mem::take(&mut self.needs_arming) {
+        if self.needs_arming {
+            self.needs_arming = false;
             self.queue.arm();
             self.dim.sample();
         }

@@ -15,15 +15,12 @@ use gdma::{
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{
-            AtomicFlag,
-            Relaxed, //
-        },
         new_mutex,
         Arc,
         Mutex, //
     }, //
 };
+use kernel_ext::word::SharedU64;
 use netdev::{
     dim::{
         Delay,
@@ -53,7 +50,7 @@ pub(crate) struct CoalesceConfig {
     /// Written under the `moderator` lock, so that a late DIM work item cannot override a fixed
     /// delay.
     #[doc(alias("rx_dim_enabled", "tx_dim_enabled"))]
-    adaptive: AtomicFlag,
+    adaptive: SharedU64,
     #[pin]
     moderator: Mutex<Moderator>,
 }
@@ -63,7 +60,7 @@ impl CoalesceConfig {
     #[doc(alias = "mana_dim_change")]
     pub(crate) fn set(&self, setting: Moderation) {
         let moderator = self.moderator.lock();
-        self.adaptive.store(setting.adaptive, Relaxed);
+        self.adaptive.set(setting.adaptive);
         if !setting.adaptive {
             moderator.set(setting.delay.usecs, setting.delay.frames);
         }
@@ -73,7 +70,7 @@ impl CoalesceConfig {
     #[doc(alias("mana_rx_dim_work", "mana_tx_dim_work"))]
     fn adapt(&self, delay: Delay) {
         let moderator = self.moderator.lock();
-        if self.adaptive.load(Relaxed) {
+        if self.adaptive.get() != 0 {
             moderator.set(delay.usecs, delay.frames);
         }
     }
@@ -88,8 +85,12 @@ pub(crate) struct DimState {
 
 impl DimState {
     pub(crate) fn new(cq: &CompletionQueue, direction: Direction, adaptive: bool) -> Result<Self> {
-        let coalesce = pin_init!(CoalesceConfig { adaptive: AtomicFlag::new(adaptive), moderator <- new_mutex!(cq.moderator()) });
+        let coalesce = pin_init!(CoalesceConfig {
+            adaptive: SharedU64::default(),
+            moderator <- new_mutex!(cq.moderator()),
+        });
         let coalesce = Arc::pin_init(coalesce, GFP_KERNEL)?;
+        coalesce.adaptive.set(adaptive);
         let shared = coalesce.clone();
         let dim = Dim::new(direction, move |delay| shared.adapt(delay))?;
         Ok(Self { dim, coalesce })
@@ -103,8 +104,9 @@ impl DimState {
 
     /// Gives DIM a sample. Called when the CQ is armed.
     #[doc(alias("mana_update_rx_dim", "mana_update_tx_dim"))]
+    #[inline(always)]
     pub(crate) fn sample(&mut self) {
-        if self.coalesce.adaptive.load(Relaxed) {
+        if self.coalesce.adaptive.get() != 0 {
             self.dim.sample();
         }
     }

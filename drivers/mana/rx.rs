@@ -239,7 +239,6 @@ impl RxPoll for RxPoller {
     /// `mana_poll()` and `mana_poll_rx_cq()` in C.
     #[inline(always)]
     fn poll(&mut self, mut batch: Batch<'_>, event: bool, budget: u32) -> u32 {
-        self.counters.budget.set(budget);
         let (mut done, mut all) = (0u32, Received::default());
         // The budget is in frames, and the last CQE may exceed it if it is coalesced.
         while done < budget {
@@ -277,7 +276,10 @@ impl RxPoll for RxPoller {
                 self.ring.rq.update_head_tail();
             }
         }
-        self.cq.finish(event || done != 0);
+        if event || done != 0 {
+            self.counters.budget.set(budget);
+            self.cq.finish(true);
+        }
         done
     }
 

@@ -8,9 +8,10 @@
 //! C header: [`include/asm-generic/rwonce.h`](srctree/include/asm-generic/rwonce.h)
 
 use core::cell::UnsafeCell;
+use kernel::sync::atomic::Atomic;
 
-/// A word that is accessed only with `READ_ONCE()` and `WRITE_ONCE()`, in any context. Accesses
-/// give no ordering.
+/// A word that is accessed with `READ_ONCE()` and `WRITE_ONCE()`, in any context. Those give no
+/// ordering, which needs [`Self::as_atomic`].
 ///
 /// # Examples
 ///
@@ -27,8 +28,8 @@ use core::cell::UnsafeCell;
 #[repr(transparent)]
 pub struct SharedU64(UnsafeCell<u64>);
 
-// SAFETY: Every access is volatile, aligned and of the machine's word size. In the kernel's memory
-// model such accesses are marked, and so do not race.
+// SAFETY: Every access is volatile or atomic, aligned and of the machine's word size. In the kernel's
+// memory model such accesses are marked, and so do not race.
 unsafe impl Sync for SharedU64 {}
 
 const _: () = assert!(usize::BITS == 64);
@@ -44,8 +45,16 @@ impl SharedU64 {
     /// Replaces the value.
     #[inline(always)]
     pub fn set(&self, value: impl Into<u64>) {
-        // SAFETY: The cell is valid and aligned, and no reference to its contents exists.
+        // SAFETY: The cell is valid and aligned, and no reference assumes that it stays the same.
         unsafe { self.0.get().write_volatile(value.into()) }
+    }
+
+    /// Returns the word as an atomic, for an access with ordering.
+    #[inline(always)]
+    pub fn as_atomic(&self) -> &Atomic<u64> {
+        // SAFETY: The cell is valid and aligned while `self` is borrowed, and every other access to
+        // it is marked.
+        unsafe { Atomic::from_ptr(self.0.get()) }
     }
 
     /// Adds `amount`, and wraps around. It is for one writer at a time: of two concurrent

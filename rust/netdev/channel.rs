@@ -48,7 +48,6 @@ use kernel::{
         atomic::{
             Acquire,
             AtomicFlag,
-            Relaxed,
             Release, //
         },
         Arc, //
@@ -289,7 +288,7 @@ struct Instance<R, T: TxPoll> {
     busy: AtomicFlag,
     /// Set by a poll from before `napi_complete_done()` until it has armed the interrupts. The next
     /// poll can begin on another CPU in that time.
-    completing: AtomicFlag,
+    completing: SharedU64,
     rx: UnsafeCell<Option<RxHalf<R>>>,
     tx: UnsafeCell<Option<(Completer, T)>>,
     lock: TxLock<T::Ring>,
@@ -319,6 +318,11 @@ impl<R: RxPoll, T: TxPoll> Instance<R, T> {
     #[inline(always)]
     fn has_event(&self) -> bool {
         self.events[0].get() | self.events[1].get() != 0
+    }
+
+    #[inline(always)]
+    fn is_completing(&self) -> bool {
+        self.completing.as_atomic().load(Acquire) != 0
     }
 
     /// Takes the TX half, unless another poll has it.
@@ -386,7 +390,7 @@ impl<R: RxPoll, T: TxPoll> Instance<R, T> {
                 this.netpoll();
                 return 0;
             }
-            if this.completing.load(Acquire) {
+            if this.is_completing() {
                 return budget;
             }
             let Some(rx) = &mut *this.rx.get() else {
@@ -422,7 +426,7 @@ impl<R: RxPoll, T: TxPoll> Instance<R, T> {
             }
             // `napi_complete_done` gives up the instance with a full barrier, so its next owner
             // sees this.
-            this.completing.store(true, Relaxed);
+            this.completing.set(true);
             if bindings::napi_complete_done(napi, done as c_int) {
                 // A completion can arrive while the stack takes the frames from GRO.
                 if is_starved || this.has_event() || (done != 0 && rx.poller.has_completion()) {
@@ -432,7 +436,7 @@ impl<R: RxPoll, T: TxPoll> Instance<R, T> {
                 }
             }
             drop(tx);
-            this.completing.store(false, Release);
+            this.completing.as_atomic().store(0, Release);
             done as c_int
         }
     }
@@ -503,7 +507,7 @@ impl<R: RxPoll, T: TxPoll> Channel<R, T> {
             device,
             events: Default::default(),
             busy: AtomicFlag::new(false),
-            completing: AtomicFlag::new(false),
+            completing: SharedU64::default(),
             rx: UnsafeCell::new(Some(rx)),
             tx: UnsafeCell::new(Some((completer, parts.tx))),
             lock: TxLock {
@@ -596,7 +600,7 @@ impl<R: RxPoll, T: TxPoll> Channel<R, T> {
                 bindings::netdev_lock(device.raw());
             }
             bindings::napi_disable_locked(this.napi.get());
-            if this.completing.load(Acquire) {
+            if this.is_completing() {
                 bindings::synchronize_net();
             }
             let slot = Interface::from_raw(device.raw()).channel(self.index);

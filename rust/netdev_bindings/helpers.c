@@ -201,7 +201,10 @@ bool rdma_rs_helper_napi_thread_is_stopping(const struct napi_struct *napi)
 
 void rdma_rs_helper_napi_schedule(struct napi_struct *napi)
 {
-	napi_schedule(napi);
+	if (likely(in_hardirq()))
+		napi_schedule_irqoff(napi);
+	else
+		napi_schedule(napi);
 }
 
 /* Dynamic interrupt moderation */

@@ -179,10 +179,12 @@ impl Receiver {
         let result = body(Batch(self, NotThreadSafe));
         // SAFETY: This is still the poll, and `xsk` is null or valid during it.
         unsafe {
-            if mem::take(&mut self.has_sent) {
+            if self.has_sent {
+                self.has_sent = false;
                 self.send_collected(true);
             }
-            if mem::take(&mut self.has_redirected) {
+            if self.has_redirected {
+                self.has_redirected = false;
                 bindings::xdp_do_flush();
             }
             let fifo = &self.buffers.fifo;
