@@ -405,11 +405,11 @@ impl<R: RxPoll, T: TxPoll> Instance<R, T> {
             let event = this.take_event(Direction::Rx);
             let poll = |batch: Batch<'_>| rx.poller.poll(batch, event, budget as u32);
             let (done, is_starved) = rx.receiver.poll(xsk, poll);
-            // A starved socket can keep the poll going for ever, but turning threaded NAPI off waits
-            // for it to complete.
+            // A starved socket can keep the poll going for ever, but it moves to or from a thread
+            // only when it completes, and `napi_stop_kthread()` waits for both moves.
             if done >= budget as u32
                 || has_tx_work
-                || (is_starved && !bindings::napi_thread_is_stopping(napi))
+                || (is_starved && !bindings::napi_threading_has_changed(napi))
             {
                 return budget;
             }

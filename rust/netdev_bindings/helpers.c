@@ -191,12 +191,12 @@ void rdma_rs_helper_netif_napi_del(struct napi_struct *napi)
 	netif_napi_del_locked(napi);
 }
 
-/* Whether napi_stop_kthread() waits for this poll to complete. */
-bool rdma_rs_helper_napi_thread_is_stopping(const struct napi_struct *napi)
+/* Whether threaded NAPI has been turned on or off since this poll was scheduled. */
+bool rdma_rs_helper_napi_threading_has_changed(const struct napi_struct *napi)
 {
 	unsigned long state = READ_ONCE(napi->state);
 
-	return (state & NAPIF_STATE_SCHED_THREADED) && !(state & NAPIF_STATE_THREADED);
+	return !(state & NAPIF_STATE_SCHED_THREADED) != !(state & NAPIF_STATE_THREADED);
 }
 
 void rdma_rs_helper_napi_schedule(struct napi_struct *napi)

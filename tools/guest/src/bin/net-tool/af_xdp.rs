@@ -270,12 +270,12 @@ fn empty_fill_ring(rig: &mut Rig) -> Result<()> {
     Ok(())
 }
 
-/// Without `need_wakeup`, an empty fill ring is polled until it has chunks. That must not keep a NAPI
-/// thread from stopping, and must go on without the thread.
+/// Without `need_wakeup`, an empty fill ring is polled until it has chunks. That poll must move to a NAPI
+/// thread and back, and must then go on.
 fn threaded(rig: &mut Rig) -> Result<()> {
     let path = format!("/sys/class/net/{INTERFACE}/threaded");
-    fs::write(&path, "1")?;
     rig.bind()?;
+    fs::write(&path, "1")?;
     let stop = thread::spawn(move || fs::write(path, "0"));
     let stopped = poll("the thread's end", || Ok(stop.is_finished().then_some(())));
     // This ends a poll that hangs, and with it the write.
