@@ -14,7 +14,8 @@ use crate::results::{self, Results, Row};
 /// Room for the rows that hold many objects.
 const EFA: &str = "efa,max-qp=1024,max-cq=2048,max-pd=2048,max-mr=16384";
 const MANA: &str = "mana,max-qp=2048,max-pd=2048";
-const LATENCIES_US: [u32; 2] = [0, 100];
+/// About what a command takes on an adapter.
+const COMMAND_US: u32 = 200;
 /// The row that is repeated with `hwc_depth=8`.
 const PARALLEL: &str = "8 x 32 QPs at once";
 /// The table of `tools/bench/counters`.
@@ -107,7 +108,7 @@ impl Timer {
     pub fn add_rows(&self, results: &mut Results, row: &str) -> Result<()> {
         let rounds = self.rounds;
         for (name, device) in [("EFA", EFA), ("MANA", MANA)] {
-            for latency in LATENCIES_US {
+            for latency in [0, COMMAND_US] {
                 let device = format!("{device},latency-us={latency}");
                 let label = format!("{name} {latency} us");
                 let rows = self.bench(&device, &label, "rows", rounds, row)?;
@@ -115,10 +116,11 @@ impl Timer {
             }
         }
         if PARALLEL.contains(row) {
-            let guest = self.boot(vec![format!("{MANA},latency-us=100"); 2])?;
+            let guest = self.boot(vec![format!("{MANA},latency-us={COMMAND_US}"); 2])?;
             let script =
                 format!("RUST_OPTIONS=hwc_depth=8 rdma-bench rows mana {rounds} '{PARALLEL}'");
-            results.deep = measure(guest, "MANA 100 us, hwc_depth=8", &script)?;
+            let label = format!("MANA {COMMAND_US} us, hwc_depth=8");
+            results.deep = measure(guest, &label, &script)?;
         }
         if row.is_empty() {
             self.add_extras(results)?;
